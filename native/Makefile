@@ -1,0 +1,22 @@
+# Each folder here is one program: NAME/*.c becomes dist/native/skiff-NAME.
+OUT      ?= ../dist/native
+CFLAGS   ?= -O2
+REQUIRED := -std=gnu11 -D_GNU_SOURCE -D_FORTIFY_SOURCE=2 -fstack-protector-strong -ffunction-sections -fdata-sections \
+            -Wall -Wextra -Wshadow -Wformat=2 -Wstrict-prototypes -Wmissing-prototypes -Werror
+
+# Static programs start sooner, share more memory and run inside any image. Not every machine has a static C library.
+STATIC  := $(shell echo 'int main(void) { return 0; }' | $(CC) -static -x c -o /dev/null - 2>/dev/null && echo -static)
+LDFLAGS ?= $(STATIC) -Wl,--gc-sections -s
+
+PROGRAMS := $(patsubst %/main.c,$(OUT)/skiff-%,$(wildcard */main.c))
+
+all: $(PROGRAMS)
+
+# The rename lets a build replace a program that is running.
+.SECONDEXPANSION:
+$(OUT)/skiff-%: $$(wildcard %/*.c %/*.h) Makefile
+	mkdir -p $(OUT)
+	$(CC) $(REQUIRED) $(CFLAGS) -o $@.new $(filter %.c,$^) $(LDFLAGS)
+	mv $@.new $@
+
+.PHONY: all

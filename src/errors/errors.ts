@@ -1,0 +1,20 @@
+/** A fault that its reader can mend. The message names the object, the cause and the remedy; no stack trace is shown. */
+export class UserError extends Error {
+  override readonly name: string = 'UserError';
+}
+
+/** A command line that makes no sense. The command exits 2. */
+export class UsageError extends UserError {
+  override readonly name: string = 'UsageError';
+}
+
+export function messageOf(error: unknown): string {
+  // A connection that tried several addresses fails with an empty message of its own.
+  if (error instanceof AggregateError && !error.message) return error.errors.map(messageOf).join('; ');
+  return error instanceof Error ? error.message : String(error);
+}
+
+/** Whether `error` carries one of these codes, as system errors (`ENOENT`) and the project's coded errors do. */
+export function hasCode(error: unknown, ...codes: string[]): boolean {
+  return error instanceof Error && 'code' in error && typeof error.code === 'string' && codes.includes(error.code);
+}

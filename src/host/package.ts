@@ -1,0 +1,20 @@
+import { existsSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+
+const root = findRoot(dirname(fileURLToPath(import.meta.url)));
+
+/** The path of a file that ships with this package, such as `packageFile('proto/cri.proto')`. */
+export function packageFile(path: string): string {
+  return join(root, path);
+}
+
+/** The path of the program built from `native/<name>/`. */
+export function nativeProgram(name: string): string {
+  return packageFile(`dist/native/skiff-${name}`);
+}
+
+/** This file runs bundled or compiled, at different depths below the package. */
+function findRoot(folder: string): string {
+  return folder === '/' || existsSync(join(folder, 'package.json')) ? folder : findRoot(dirname(folder));
+}

@@ -1,0 +1,170 @@
+import type { Duplex } from 'node:stream';
+import type { ImageService } from '../images/contract.js';
+import type { ProcessStreams } from '../streams/contract.js';
+import type { ContainerConfig, Mount, Resources, SandboxConfig } from './config.js';
+
+/**
+ * Runs sandboxes and containers. It has CRI's shape, and one test suite holds every implementation to it.
+ *
+ * - The runtime owns what exists. Sandboxes and containers outlive the process that made them, and are found again.
+ * - Stopping and removing can be repeated, and succeed for what is already gone.
+ * - A container starts at most once. A restart is a new container with the next `attempt`.
+ * - Calls fail with a {@link RuntimeError}. After `Timeout` or `Unavailable` the outcome is unknown: look, then act.
+ * - Times are milliseconds since the epoch.
+ */
+export interface Runtime {
+  /** The scheme of container IDs in a pod's status, as in `containerd://…`. */
+  readonly name: string;
+  readonly images: ImageService;
+
+  /** Asks the runtime afresh; fails if it does not answer. */
+  info(): Promise<RuntimeInfo>;
+
+  /** Fails with `AlreadyExists` if the pod has a sandbox of this `attempt`. */
+  runSandbox(config: SandboxConfig): Promise<Sandbox>;
+  /** Kills the containers that still run in it, and gives back its addresses. */
+  stopSandbox(id: string): Promise<void>;
+  /** Stops it if need be, and removes its containers too. */
+  removeSandbox(id: string): Promise<void>;
+  /** One pod's sandboxes, or all. A failure never means that there are none. */
+  listSandboxes(podUid?: string): Promise<Sandbox[]>;
+
+  /** Returns the new container's ID. Fails with `AlreadyExists` if the pod has one of this `name` and `attempt`. */
+  createContainer(sandboxId: string, config: ContainerConfig, sandbox: SandboxConfig): Promise<string>;
+  /**
+   * Resolves once the program runs. If it cannot, fails with `StartFailed` and leaves the container exited with code
+   * 128 and reason `StartError`. Fails with `WrongState` if the container was started before.
+   */
+  startContainer(id: string): Promise<void>;
+  /** Sends the stop signal, kills after the grace period, and resolves on exit. A later, shorter call wins. */
+  stopContainer(id: string, graceSeconds: number): Promise<void>;
+  /** Kills it if need be. Its log stays. */
+  removeContainer(id: string): Promise<void>;
+  /** One pod's containers, or all. */
+  listContainers(podUid?: string): Promise<RuntimeContainer[]>;
+  updateResources(id: string, resources: Resources): Promise<void>;
+  /** Makes a running container write to a new file at its log path, after the caller has renamed the old one. */
+  reopenLog(id: string): Promise<void>;
+
+  /** Runs a command to its end. At the timeout (0 for none) it is killed, and the call fails with `Timeout`. */
+  run(id: string, command: string[], timeoutSeconds: number, signal?: AbortSignal): Promise<CommandResult>;
+  /** Runs a command on the caller's streams, and resolves with its exit code after the last of its output. */
+  exec(id: string, command: string[], streams: ProcessStreams, signal: AbortSignal): Promise<number>;
+  /** Joins the main process's streams until it exits or `signal` aborts. */
+  attach(id: string, streams: ProcessStreams, signal: AbortSignal): Promise<void>;
+  /** Connects to a TCP port on the sandbox's loopback. */
+  dial(sandboxId: string, port: number): Promise<Duplex>;
+
+  /** Of one pod's running containers, or of all. */
+  stats(podUid?: string): Promise<ContainerStats[]>;
+
+  /** Calls `listener` until the returned function is called. A change may be lost or repeated: it only prompts a read. */
+  onChange(listener: (change: Change) => void): () => void;
+  /** Lets go of the runtime. Everything in it goes on running. */
+  close(): Promise<void>;
+}
+
+export interface RuntimeInfo {
+  version: string;
+  /** Why no pod can start, if none can. */
+  notReady?: string;
+  /** Why pods cannot have a network of their own yet. Pods on the node's network still run. */
+  networkNotReady?: string;
+  /** Whether a pod that does not ask for the node's network gets one of its own. */
+  podNetworks: boolean;
+  /** How the process runtime confines containers. */
+  isolation?: string;
+  /** What this runtime cannot enforce on this machine, each as a sentence. */
+  limitations: string[];
+}
+
+export interface Sandbox
+  extends Pick<SandboxConfig, 'pod' | 'attempt' | 'labels' | 'annotations' | 'namespaces' | 'runtimeHandler'> {
+  id: string;
+  /** False once it has been stopped or has died. It never becomes ready again. */
+  ready: boolean;
+  createdAt: number;
+  /** Its addresses, the primary one first. None means that it has the node's. */
+  ips: string[];
+}
+
+export interface RuntimeContainer
+  extends Pick<ContainerConfig, 'name' | 'attempt' | 'imageName' | 'labels' | 'annotations'> {
+  id: string;
+  sandboxId: string;
+  podUid: string;
+  imageId: string;
+  /** `registry/name@sha256:…` where the image has such a name, else its ID. */
+  imageRef: string;
+  /** Absolute, or empty. */
+  logPath: string;
+  mounts: Mount[];
+  resources: Resources;
+  createdAt: number;
+  state: RunState;
+  /** What was asked for and is not enforced, each as a sentence. */
+  unenforced?: string[];
+}
+
+export type RunState =
+  { is: 'created' } | { is: 'running'; startedAt: number; oomKills?: number } | Exited | { is: 'unknown' };
+
+export interface Exited {
+  is: 'exited';
+  /** Absent if the program never ran. */
+  startedAt?: number;
+  finishedAt: number;
+  /** 128 plus the signal's number for a death by signal. */
+  exitCode: number;
+  /** `Completed`, `Error`, `OOMKilled`, `StartError` or `ContainerStatusUnknown`. */
+  reason: string;
+  message?: string;
+}
+
+export interface CommandResult {
+  exitCode: number;
+  stdout: Buffer;
+  stderr: Buffer;
+}
+
+export interface ContainerStats {
+  id: string;
+  sampledAt: number;
+  cpuUsageNs: number;
+  memory: {
+    usageBytes: number;
+    workingSetBytes: number;
+    rssBytes: number;
+    pageFaults: number;
+    majorPageFaults: number;
+  };
+  /** What the container has written to its own root, where known. */
+  writableLayer?: { usedBytes: number; usedInodes: number };
+}
+
+/** Names what to read again. With no `podUid`, anything may have changed, the runtime's own health included. */
+export interface Change {
+  podUid?: string;
+  /** The container or sandbox that changed, where known. */
+  id?: string;
+}
+
+export type RuntimeErrorCode =
+  'NotFound' | 'AlreadyExists' | 'Invalid' | 'WrongState' | 'StartFailed' | 'Timeout' | 'Unavailable' | 'Failed';
+
+export class RuntimeError extends Error {
+  override readonly name = 'RuntimeError';
+  readonly code: RuntimeErrorCode;
+
+  constructor(code: RuntimeErrorCode, message: string, options?: ErrorOptions) {
+    super(message, options);
+    this.code = code;
+  }
+}
+
+/** How a runtime bounds each container's log. Full files are renamed `<log>.<YYYYMMDD-hhmmss>[.<n>]`, in name order. */
+export interface LogRotation {
+  maxBytes: number;
+  /** The current file included. */
+  maxFiles: number;
+}

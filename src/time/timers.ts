@@ -1,0 +1,48 @@
+// Built on the global timers, so that tests can put a fake clock in their place.
+
+/** Node.js fires a longer timer at once. */
+export const LONGEST_TIMER_MS = 2 ** 31 - 1;
+
+/** Waits `ms`, or less if `signal` aborts. Never rejects: a loop tests `signal.aborted` itself. */
+export function sleep(ms: number, signal?: AbortSignal): Promise<void> {
+  return new Promise((resolve) => {
+    if (signal?.aborted) return resolve();
+    const wake = (): void => {
+      clearTimeout(timer);
+      signal?.removeEventListener('abort', wake);
+      resolve();
+    };
+    const timer = setTimeout(wake, Math.min(ms, LONGEST_TIMER_MS));
+    signal?.addEventListener('abort', wake);
+  });
+}
+
+export function untilAborted(signal: AbortSignal): Promise<void> {
+  return new Promise((resolve) => {
+    if (signal.aborted) resolve();
+    else signal.addEventListener('abort', () => resolve(), { once: true });
+  });
+}
+
+/**
+ * Runs `work` with a signal that aborts after `ms` (with a `TimeoutError`) or when `parent` does.
+ * Unlike `AbortSignal.any`, it leaves nothing attached to a long-lived parent.
+ */
+export async function withTimeout<T>(
+  ms: number,
+  parent: AbortSignal | undefined,
+  work: (signal: AbortSignal) => Promise<T>,
+): Promise<T> {
+  parent?.throwIfAborted();
+  const controller = new AbortController();
+  const follow = (): void => controller.abort(parent?.reason);
+  const expire = (): void => controller.abort(new DOMException(`timed out after ${ms / 1000} s`, 'TimeoutError'));
+  const timer = setTimeout(expire, Math.min(ms, LONGEST_TIMER_MS));
+  parent?.addEventListener('abort', follow);
+  try {
+    return await work(controller.signal);
+  } finally {
+    clearTimeout(timer);
+    parent?.removeEventListener('abort', follow);
+  }
+}
