@@ -1,0 +1,69 @@
+import test from 'ava';
+import fc from 'fast-check';
+import { UserError } from '../../src/errors/errors.js';
+import { fieldName, parseYaml } from '../../src/kube/yaml.js';
+
+const values = (content) => parseYaml(content, 'f.yaml').map((document) => document.value);
+const clean = 'a: é\nscript: |\n  one\n  two\n---\nb: 2\n';
+const utf16 = (text) => Buffer.from(text, 'utf16le');
+
+for (const [form, content] of Object.entries({
+  'a byte order mark': Buffer.from(`\uFEFF${clean}`),
+  'files with marks joined together': `\uFEFF${clean.replace('b:', '\uFEFFb:')}`,
+  CRLF: clean.replaceAll('\n', '\r\n'),
+  CR: clean.replaceAll('\n', '\r'),
+  'UTF-16LE': utf16(`\uFEFF${clean}`),
+  'UTF-16BE': utf16(`\uFEFF${clean}`).swap16(),
+  'UTF-16 with no mark': utf16(clean),
+  'empty documents': `---\n# nothing\n---\n${clean}---\n`,
+})) {
+  test(`reads ${form} like a clean file`, (t) => {
+    t.deepEqual(values(content), [{ a: 'é', script: 'one\ntwo\n' }, { b: 2 }]);
+  });
+}
+
+test('scalars mean what they mean to kubectl', (t) => {
+  t.deepEqual(values('[0644, 0o644, 0x10, -1_000, 1e3, .5, 0, yes, Off, ~, "yes"]'), [
+    [420, 420, 16, -1000, 1000, 0.5, 0, true, false, null, 'yes'],
+  ]);
+  const texts = ['2024-01-02', '12:30', '.', 'e5', '1.2.3', '500m', '..'];
+  t.deepEqual(values(`[${texts.join(', ')}]`), [texts]);
+  t.deepEqual(values('on: 1\n80: 2'), [{ on: 1, 80: 2 }]);
+});
+
+test('merges anchors', (t) => {
+  t.deepEqual(values('a: &a {x: 1, z: 1}\nb: {<<: *a, z: 2}'), [{ a: { x: 1, z: 1 }, b: { x: 1, z: 2 } }]);
+});
+
+test('locates a field, or what encloses it', (t) => {
+  const [, document] = parseYaml('a: 1\n---\nspec:\n  list:\n    - x: 1\n    - z: 2\n', 'f.yaml');
+  t.is(document.locate(['spec', 'list', 1, 'z']), 'f.yaml:6:7');
+  t.is(document.locate(['spec', 'list', 5, 'z']), 'f.yaml:4:3');
+  t.is(fieldName(['spec', 'list', 1, 'z']), 'spec.list[1].z');
+});
+
+const laughs = Array.from({ length: 9 }, (_, n) => `k${n + 1}: &k${n + 1} [${`*k${n},`.repeat(9)}]`).join('\n');
+
+for (const [fault, content, message] of [
+  ['a tab', 'a:\n\tb: 1', /^f.yaml:2:1: a tab/],
+  ['a repeated key', 'a: 1\na: 2', /^f.yaml:2:1: the key "a" is given twice/],
+  ['another encoding', Buffer.from('a: 1\nb: caf\xe9', 'latin1'), /^f.yaml:2: is not UTF-8/],
+  ['a file cut short', 'a: "hunter2', /^f.yaml:1:\d+: not valid YAML: Missing closing "quote$/],
+  ['a template', 'a: {{ name }}', /template/],
+  ['aliases that multiply', `k0: &k0 [x]\n${laughs}`, /alias/],
+  ['an alias inside its own anchor', 'a: &a [*a]', /^f.yaml:1:8: the alias \*a is inside/],
+  ['endless nesting', '['.repeat(5000), /^f.yaml/],
+  ['a huge file', '#'.repeat(5 << 20), /limit of 4 MiB/],
+]) {
+  test(`names ${fault}`, (t) => {
+    t.throws(() => values(content), { instanceOf: UserError, message });
+  });
+}
+
+test('reads any JSON as JSON does', (t) => {
+  const sameValue = (value) => {
+    const text = JSON.stringify([value]);
+    t.is(JSON.stringify(values(text)[0]), text);
+  };
+  fc.assert(fc.property(fc.jsonValue(), sameValue), { seed: 1 });
+});
