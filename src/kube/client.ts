@@ -1,0 +1,186 @@
+import type { IncomingHttpHeaders, IncomingMessage, OutgoingHttpHeaders } from 'node:http';
+import type { Duplex } from 'node:stream';
+import { hasCode } from '../errors/errors.js';
+import { Connections, type Use } from './connections.js';
+import { addressOf, type Credential, type Endpoint } from './endpoint.js';
+import { hasStatus, noAnswer, refusal } from './errors.js';
+import { type Answer, exchange, isSuccess } from './exchange.js';
+import { type Query, withQuery } from './paths.js';
+
+export interface ClientOptions {
+  /** How many calls may be under way at once, each on a connection of its own; 16 unless given. Others wait. */
+  connections?: number;
+  /** For a whole call, its wait for a connection included, or for a stream's headers; 30 s unless given. */
+  timeoutMs?: number;
+}
+
+export interface RequestOptions {
+  query?: Query;
+  headers?: OutgoingHttpHeaders;
+  signal?: AbortSignal;
+  timeoutMs?: number;
+}
+
+export interface Upgrade {
+  socket: Duplex;
+  /** Bytes of the new protocol that came with the answer. */
+  head: Buffer;
+  headers: IncomingHttpHeaders;
+}
+
+const PATCH_TYPES = {
+  strategic: 'application/strategic-merge-patch+json',
+  merge: 'application/merge-patch+json',
+  json: 'application/json-patch+json',
+  /** Server-side apply, which needs `query: { fieldManager }`. */
+  apply: 'application/apply-patch+yaml',
+};
+
+/**
+ * A thin client of the Kubernetes API, by path (see `apiPath`) and in JSON. A failure is a `KubeError`, or the reason
+ * of the caller's own signal. Whether to try again is the caller's decision. A body that is a Buffer is sent as it is.
+ */
+export class KubeClient {
+  readonly #options: ClientOptions;
+  /** Shared with every lane. */
+  #target: { endpoint: Endpoint; pools: Map<KubeClient, Connections> };
+
+  constructor(endpoint: Endpoint, options: ClientOptions = {}) {
+    addressOf(endpoint);
+    this.#options = options;
+    this.#target = { endpoint, pools: new Map() };
+  }
+
+  get endpoint(): Endpoint {
+    return this.#target.endpoint;
+  }
+
+  /** A client of the same server with connections of its own, so that its calls and these never wait for each other. */
+  lane(options: ClientOptions): KubeClient {
+    const lane = new KubeClient(this.endpoint, options);
+    lane.#target = this.#target;
+    return lane;
+  }
+
+  /** Takes up a new address or credential, in every lane. Streams are broken off; watches then list afresh. */
+  retarget(endpoint: Endpoint): void {
+    addressOf(endpoint);
+    this.#target.endpoint = endpoint;
+    for (const pool of this.#target.pools.values()) pool.retire();
+    this.#target.pools.clear();
+  }
+
+  get<T>(path: string, options?: RequestOptions): Promise<T> {
+    return this.#call('GET', path, undefined, options);
+  }
+
+  /** Like `get`, but answers undefined if the API server says that there is no such thing. A gateway's 404 fails. */
+  async find<T>(path: string, options?: RequestOptions): Promise<T | undefined> {
+    try {
+      return await this.get<T>(path, options);
+    } catch (error) {
+      if (hasStatus(error, 404) && error.reason === 'NotFound') return undefined;
+      throw error;
+    }
+  }
+
+  create<T>(path: string, object: object, options?: RequestOptions): Promise<T> {
+    return this.#call('POST', path, object, options);
+  }
+
+  update<T>(path: string, object: object, options?: RequestOptions): Promise<T> {
+    return this.#call('PUT', path, object, options);
+  }
+
+  patch<T>(path: string, type: keyof typeof PATCH_TYPES, patch: object, options?: RequestOptions): Promise<T> {
+    const headers = { 'content-type': PATCH_TYPES[type], ...options?.headers };
+    return this.#call('PATCH', path, patch, { ...options, headers });
+  }
+
+  /** `deleteOptions` is the API's own, such as `{ gracePeriodSeconds: 0, preconditions: { uid } }`. */
+  async delete(path: string, deleteOptions?: object, options?: RequestOptions): Promise<void> {
+    await this.#send('call', 'DELETE', path, encode(deleteOptions), options);
+  }
+
+  /** Opens a watch or a log. The answer runs until it ends, is destroyed, or `options.signal` aborts. */
+  async stream(path: string, options?: RequestOptions): Promise<IncomingMessage> {
+    return (await this.#send('stream', 'GET', path, undefined, options)).response;
+  }
+
+  /** Switches to the protocol in `headers.upgrade`, for exec, attach or port-forward. The caller owns the socket. */
+  async upgrade(path: string, options: RequestOptions & { method?: 'GET' | 'POST' }): Promise<Upgrade> {
+    const { method = 'POST' } = options;
+    const headers = { connection: 'Upgrade', ...options.headers };
+    const { response, upgraded } = await this.#send('stream', method, path, undefined, { ...options, headers });
+    if (upgraded) return { ...upgraded, headers: response.headers };
+    response.destroy();
+    throw refusal(`${method} ${path}`, response.statusCode ?? 0, 'the connection was not upgraded');
+  }
+
+  /** Closes this lane's connections, in use or not. A later call opens new ones. */
+  close(): void {
+    this.#target.pools.get(this)?.close();
+    this.#target.pools.delete(this);
+  }
+
+  async #call<T>(method: string, path: string, object: object | undefined, options?: RequestOptions): Promise<T> {
+    const { text } = await this.#send('call', method, path, encode(object), options);
+    try {
+      return JSON.parse(text);
+    } catch {
+      throw noAnswer(`${method} ${path}`, this.endpoint.server, 'what came back is not JSON; is it an API server?');
+    }
+  }
+
+  async #send(
+    use: Use,
+    method: string,
+    path: string,
+    body?: string | Buffer,
+    options: RequestOptions = {},
+  ): Promise<Answer> {
+    const { signal, timeoutMs = this.#options.timeoutMs ?? 30_000 } = options;
+    const { credentials, server } = this.endpoint;
+    const asked = credentials?.current() ?? {};
+    const credential = asked instanceof Promise ? await asked : asked;
+    signal?.throwIfAborted();
+
+    const headers: OutgoingHttpHeaders = { accept: 'application/json, */*', 'user-agent': 'skiff' };
+    if (credential.authorization) headers.authorization = credential.authorization;
+    if (body !== undefined) {
+      headers['content-type'] = 'application/json';
+      headers['content-length'] = Buffer.byteLength(body);
+    }
+    const pool = this.#poolFor(credential);
+    const request = pool.request(use, method, withQuery(path, options.query), { ...headers, ...options.headers });
+
+    let answer: Answer;
+    try {
+      answer = await exchange(request, { body, streaming: use === 'stream', timeoutMs, signal });
+    } catch (error) {
+      signal?.throwIfAborted();
+      pool.dropIdle();
+      // The server may close an idle connection just as it is used again. Only a POST is unsafe to repeat.
+      const wasStale = request.reusedSocket && hasCode(error, 'ECONNRESET', 'EPIPE');
+      const isOpen = this.#target.pools.get(this) === pool;
+      if (wasStale && isOpen && method !== 'POST') return this.#send(use, method, path, body, options);
+      throw noAnswer(`${method} ${path}`, server, error);
+    }
+    if (answer.upgraded || isSuccess(answer.response)) return answer;
+    if (answer.response.statusCode === 401) credentials?.refused?.();
+    throw refusal(`${method} ${path}`, answer.response.statusCode ?? 0, answer.text);
+  }
+
+  #poolFor(credential: Credential): Connections {
+    const known = this.#target.pools.get(this);
+    if (known && known.cert === credential.cert) return known;
+    const pool = new Connections(this.endpoint, credential, this.#options.connections ?? 16);
+    known?.retire();
+    this.#target.pools.set(this, pool);
+    return pool;
+  }
+}
+
+function encode(body: object | undefined): string | Buffer | undefined {
+  return body === undefined || Buffer.isBuffer(body) ? body : JSON.stringify(body);
+}

@@ -1,0 +1,20 @@
+import { isIPv6 } from 'node:net';
+import { join } from 'node:path';
+import { bearer, readCredentialFile, rotatingCredentials } from './credentials.js';
+import type { Endpoint } from './endpoint.js';
+
+const SERVICE_ACCOUNT = '/var/run/secrets/kubernetes.io/serviceaccount';
+
+/** The cluster that this process runs in, as its pod's service account; undefined outside a pod. */
+export function inClusterEndpoint(env = process.env, folder = SERVICE_ACCOUNT): Endpoint | undefined {
+  const { KUBERNETES_SERVICE_HOST: host, KUBERNETES_SERVICE_PORT: port } = env;
+  if (!host || !port) return undefined;
+  const read = (name: string): string =>
+    readCredentialFile(join(folder, name), `the ${name} of this pod's service account`);
+  return {
+    server: `https://${isIPv6(host) ? `[${host}]` : host}:${port}`,
+    credentials: rotatingCredentials(() => ({ authorization: bearer(read('token')) })),
+    ca: read('ca.crt'),
+    namespace: read('namespace').trim(),
+  };
+}

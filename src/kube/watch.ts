@@ -1,0 +1,151 @@
+import type { IncomingMessage } from 'node:http';
+import { type Backoff, delayAfter } from '../time/backoff.js';
+import { sleep } from '../time/timers.js';
+import type { KubeClient, RequestOptions } from './client.js';
+import { type FailureStatus, hasStatus, KubeError } from './errors.js';
+import { MAX_ANSWER_BYTES } from './exchange.js';
+import type { KubeObject } from './types.js';
+
+export interface WatchListener<T> {
+  /** The whole collection, first and after any gap. What is not in it has been deleted; compare by UID. */
+  replace(objects: T[]): void;
+  put(object: T): void;
+  drop(object: T): void;
+  /** A watch is open, so changes arrive as they happen. Called for each new one. */
+  connected?(): void;
+  /** Changes do not arrive for now. It is tried again; `failures` counts from 1 in each outage. */
+  failed?(error: unknown, failures: number): void;
+}
+
+export interface Selectors {
+  fieldSelector?: string;
+  labelSelector?: string;
+}
+
+export interface WatchOptions extends Selectors {
+  signal: AbortSignal;
+  /** The version of a list that the caller already has. The first list is then left out. */
+  resourceVersion?: string;
+  /** The server ends each watch after about this long, which proves the connection alive; 30 unless given. */
+  periodSeconds?: number;
+  backoff?: Backoff;
+}
+
+type WatchEvent<T> =
+  { type: 'ADDED' | 'MODIFIED' | 'DELETED' | 'BOOKMARK'; object: T } | { type: 'ERROR'; object: FailureStatus };
+
+const BACKOFF: Backoff = { initialMs: 100, maxMs: 5000, jitter: 0.25 };
+/** A watch that lasts this long ends an outage. One that ends sooner counts as a failure, so that nothing can spin. */
+const STEADY_MS = 1000;
+/** A server sends a bookmark every minute, so a longer silence means a dead connection whatever the period. */
+const LONGEST_SILENCE_MS = 90_000;
+
+/** Reads a collection. The objects get their `kind` and `apiVersion`, which the server leaves out of lists. */
+export async function list<T extends KubeObject>(
+  client: KubeClient,
+  path: string,
+  { fieldSelector, labelSelector, ...options }: Selectors & Omit<RequestOptions, 'query'> = {},
+): Promise<{ items: T[]; resourceVersion: string }> {
+  type Listed = { apiVersion: string; kind: string; metadata: { resourceVersion: string }; items: T[] | null };
+  const listed = await client.get<Listed>(path, { ...options, query: { fieldSelector, labelSelector } });
+  const type = { apiVersion: listed.apiVersion, kind: listed.kind.replace(/List$/, '') };
+  const items = (listed.items ?? []).map((item) => slim({ ...type, ...item }));
+  return { items, resourceVersion: listed.metadata.resourceVersion };
+}
+
+/**
+ * Follows a collection until `signal` aborts, and never rejects. A watch that ends, breaks or falls silent resumes from
+ * the last version seen. After anything else, such as an expired version or an outage, it lists afresh.
+ */
+export async function listAndWatch<T extends KubeObject>(
+  client: KubeClient,
+  path: string,
+  listener: WatchListener<T>,
+  options: WatchOptions,
+): Promise<void> {
+  const { signal, fieldSelector, labelSelector, periodSeconds = 30, backoff = BACKOFF } = options;
+  let { resourceVersion } = options;
+  let endpoint = client.endpoint;
+  let failures = 0;
+
+  const take = (event: WatchEvent<T>): void => {
+    if (event.type === 'ERROR') throw new KubeError(`watch ${path}`, event.object);
+    resourceVersion = event.object.metadata.resourceVersion;
+    if (event.type === 'DELETED') listener.drop(slim(event.object));
+    else if (event.type !== 'BOOKMARK') listener.put(slim(event.object));
+  };
+
+  while (!signal.aborted) {
+    let openedAt = Number.POSITIVE_INFINITY;
+    let failure: unknown;
+    try {
+      if (resourceVersion === undefined || endpoint !== client.endpoint) {
+        endpoint = client.endpoint;
+        const listed = await list<T>(client, path, { fieldSelector, labelSelector, signal });
+        resourceVersion = listed.resourceVersion;
+        listener.replace(listed.items);
+      }
+      const timeoutSeconds = Math.ceil(periodSeconds * (1 + Math.random() / 4));
+      const query = { watch: true, allowWatchBookmarks: true, fieldSelector, labelSelector, timeoutSeconds };
+      const stream = await client.stream(path, { signal, query: { ...query, resourceVersion } });
+      openedAt = performance.now();
+      listener.connected?.();
+      const silenceMs = Math.min(timeoutSeconds * 1200, LONGEST_SILENCE_MS);
+      const ending = await readLines(stream, silenceMs, (line) => take(JSON.parse(line)));
+      if (ending === 'silent')
+        failure = new KubeError(`watch ${path}`, { code: 0, message: 'the connection fell silent' });
+    } catch (error) {
+      resourceVersion = undefined;
+      // Versions expire in the ordinary course of things.
+      if (!hasStatus(error, 410)) failure = error;
+    }
+    if (signal.aborted) return;
+    if (performance.now() - openedAt >= STEADY_MS) failures = 0;
+    else failure ??= new KubeError(`watch ${path}`, { code: 0, message: 'the watch ended as soon as it began' });
+    if (failure === undefined) continue;
+    failures += 1;
+    listener.failed?.(failure, failures);
+    await sleep(delayAfter(failures, backoff), signal);
+  }
+}
+
+/** Hands over each whole line as it arrives. Rejects only if `onLine` throws or a line is too long. */
+function readLines(
+  stream: IncomingMessage,
+  silenceMs: number,
+  onLine: (line: string) => void,
+): Promise<'ended' | 'silent'> {
+  return new Promise((resolve, reject) => {
+    const silence = setTimeout(() => {
+      resolve('silent');
+      stream.destroy();
+    }, silenceMs);
+    let partial = '';
+    stream.setEncoding('utf8').on('data', (chunk: string) => {
+      if (stream.destroyed) return;
+      silence.refresh();
+      try {
+        const lines = chunk.split('\n');
+        lines[0] = partial + lines[0];
+        partial = lines.pop() ?? '';
+        if (partial.length > MAX_ANSWER_BYTES)
+          throw new Error(`a watch event is larger than ${MAX_ANSWER_BYTES} bytes`);
+        for (const line of lines) if (line) onLine(line);
+      } catch (error) {
+        reject(error);
+        stream.destroy();
+      }
+    });
+    stream.once('close', () => {
+      clearTimeout(silence);
+      resolve('ended');
+    });
+  });
+}
+
+/** The record of who set which field is often half of an object, and nothing here reads it. */
+function slim<T extends KubeObject>(object: T): T {
+  const { managedFields: _, ...metadata } = object.metadata;
+  object.metadata = metadata;
+  return object;
+}
