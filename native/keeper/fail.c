@@ -1,0 +1,33 @@
+#include "fail.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "wire.h"
+
+#define FAILURE_EXIT_CODE 125
+
+static int listener = -1;
+
+void report_failures_to(int fd) { listener = fd; }
+
+void fail_with(const char *report) {
+  if (listener >= 0) send_text(listener, FRAME_FAILED, report);
+  else fprintf(stderr, "%s\n", report + strspn(report, "0123456789") + 1);
+  _exit(FAILURE_EXIT_CODE);
+}
+
+void fail(const char *format, ...) {
+  int cause = errno;
+  char text[1024], report[1200];
+  va_list arguments;
+  va_start(arguments, format);
+  vsnprintf(text, sizeof text, format, arguments);
+  va_end(arguments);
+  if (cause) snprintf(report, sizeof report, "%d cannot %s: %s", cause, text, strerror(cause));
+  else snprintf(report, sizeof report, "0 %s", text);
+  fail_with(report);
+}

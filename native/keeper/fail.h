@@ -1,0 +1,27 @@
+/* Giving up. Each process here does one job, so an error ends the process and the kernel frees what it held. */
+#pragma once
+
+#include <errno.h>
+
+/* Sends failures to `fd` as FRAME_FAILED. Until this is called they go to standard error. */
+void report_failures_to(int fd);
+
+/* Reports "cannot <text>: <errno's text>" (the text alone if errno is 0) and exits. */
+_Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
+
+/* Passes on the payload of another process's FRAME_FAILED, and exits. */
+_Noreturn void fail_with(const char *report);
+
+/* The result of a system call, which must not be negative. */
+#define MUST(call, ...)                                                                                                \
+  ({                                                                                                                   \
+    __auto_type result_ = (call);                                                                                      \
+    if (result_ < 0) fail(__VA_ARGS__);                                                                                \
+    result_;                                                                                                           \
+  })
+
+/* Fails for a reason that no errno describes. */
+#define REFUSE(...) (errno = 0, fail(__VA_ARGS__))
+
+/* For a call whose failure changes nothing that follows. */
+#define TRY(call) ((void)!(call))

@@ -1,0 +1,27 @@
+/* skiff-keeper: what must outlive the agent, or happen between fork and exec, or call what Node.js cannot. */
+#include <errno.h>
+#include <string.h>
+
+#include "fail.h"
+#include "io.h"
+#include "tools.h"
+
+static const struct command {
+  const char *name;
+  int least_arguments;
+  int (*run)(char **arguments);
+} commands[] = {
+    {"lock", 0, lock_command},
+    {"notify", 1, notify_command},
+    {"mount-tmpfs", 2, mount_tmpfs_command},
+    {"bind-beneath", 3, bind_beneath_command},
+    {"remove", 1, remove_command},
+    {"as-root", 3, as_root_command},
+    {"try-mounting", 0, try_mounting_command},
+};
+
+int main(int argc, char **argv) {
+  for (const struct command *command = commands; command < commands + COUNT(commands); command++)
+    if (argc >= 2 + command->least_arguments && strcmp(argv[1], command->name) == 0) return command->run(argv + 2);
+  REFUSE("skiff-keeper is a part of Skiff that only the agent runs");
+}

@@ -1,0 +1,93 @@
+#include "tools.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <sched.h>
+#include <signal.h>
+#include <stddef.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/file.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
+#include <unistd.h>
+
+#include "fail.h"
+#include "io.h"
+#include "paths.h"
+#include "remove.h"
+#include "userns.h"
+
+#define LOCKED_FD 3
+
+int lock_command(char **arguments) {
+  int kind = LOCK_EX, patience = LOCK_NB;
+  for (; *arguments; arguments++) {
+    if (strcmp(*arguments, "--shared") == 0) kind = LOCK_SH;
+    else if (strcmp(*arguments, "--wait") == 0) patience = 0;
+    else REFUSE("lock has no option %s", *arguments);
+  }
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+  if (flock(LOCKED_FD, kind | patience) == 0) return 0;
+  if (errno != EWOULDBLOCK) fail("lock the file");
+  return 1;
+}
+
+int notify_command(char **arguments) {
+  const char *name = getenv("NOTIFY_SOCKET");
+  struct sockaddr_un address = {.sun_family = AF_UNIX};
+  if (!name || strlen(name) >= sizeof address.sun_path) REFUSE("NOTIFY_SOCKET does not name a socket");
+  strcpy(address.sun_path, name);
+  if (name[0] == '@') address.sun_path[0] = '\0';
+
+  int fd = MUST(socket(AF_UNIX, SOCK_DGRAM, 0), "make a socket");
+  MUST(connect(fd, (struct sockaddr *)&address, offsetof(struct sockaddr_un, sun_path) + strlen(name)), "reach %s", name);
+
+  /* systemd believes the service's main process, so speak in its name where that is allowed. */
+  union {
+    struct cmsghdr header;
+    char bytes[CMSG_SPACE(sizeof(struct ucred))];
+  } sender = {.header = {.cmsg_len = CMSG_LEN(sizeof(struct ucred)), .cmsg_level = SOL_SOCKET, .cmsg_type = SCM_CREDENTIALS}};
+  memcpy(CMSG_DATA(&sender.header), &(struct ucred){getppid(), getuid(), getgid()}, sizeof(struct ucred));
+  struct iovec text = {arguments[0], strlen(arguments[0])};
+  struct msghdr message = {.msg_iov = &text, .msg_iovlen = 1, .msg_control = &sender, .msg_controllen = sizeof sender};
+  if (sendmsg(fd, &message, 0) < 0) MUST(send(fd, text.iov_base, text.iov_len, 0), "write to %s", name);
+  return 0;
+}
+
+int mount_tmpfs_command(char **arguments) {
+  MUST(mount("tmpfs", arguments[0], "tmpfs", MS_NOSUID | MS_NODEV, arguments[1]), "mount a tmpfs on %s", arguments[0]);
+  return 0;
+}
+
+int bind_beneath_command(char **arguments) {
+  const char *target = arguments[2];
+  int source = open_beneath(arguments[0], arguments[1]);
+  struct stat status;
+  MUST(fstat(source, &status), "examine %s", arguments[1]);
+  int made = S_ISDIR(status.st_mode) ? mkdir(target, 0700) : mknod(target, S_IFREG | 0600, 0);
+  if (made < 0 && errno != EEXIST) fail("make %s", target);
+  MUST(mount(path_of(source).text, target, NULL, MS_BIND | MS_REC, NULL), "mount %s on %s", arguments[1], target);
+  return 0;
+}
+
+int remove_command(char **arguments) {
+  remove_tree(arguments[0]);
+  return 0;
+}
+
+int as_root_command(char **arguments) {
+  enter_user_namespace(arguments[0], arguments[1]);
+  execvp(arguments[2], arguments + 2);
+  fail("run %s", arguments[2]);
+}
+
+int try_mounting_command(char **arguments) {
+  (void)arguments;
+  MUST(unshare(CLONE_NEWNS), "make a mount namespace");
+  MUST(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL), "make its mounts private");
+  return 0;
+}

@@ -1,0 +1,58 @@
+import { lstatSync, readFileSync } from 'node:fs';
+import { messageOf } from '../errors/errors.js';
+import { runNative } from './native.js';
+import { nativeProgram } from './package.js';
+import { asNamespaceRoot } from './user-namespace.js';
+
+export interface MountEntry {
+  /** The folder of the file system that is mounted. */
+  root: string;
+  mountPoint: string;
+  type: string;
+  /** The mount's own options, then the file system's. */
+  options: string[];
+}
+
+export function readMounts(file = '/proc/self/mountinfo'): MountEntry[] {
+  return readFileSync(file, 'utf8')
+    .split('\n')
+    .filter(Boolean)
+    .map((line) => {
+      const fields = line.split(' ');
+      const [, , , root = '', mountPoint = '', own = ''] = fields;
+      const [type = '', , shared = ''] = fields.slice(fields.indexOf('-', 6) + 1);
+      return {
+        root: unescapeOctal(root),
+        mountPoint: unescapeOctal(mountPoint),
+        type,
+        options: `${own},${shared}`.split(','),
+      };
+    });
+}
+
+/** Mounts a tmpfs on an existing folder, in the agent's own mount namespace. `options` are tmpfs's: `size=…,mode=…`. */
+export async function mountTmpfs(path: string, options: string): Promise<void> {
+  await runNative([nativeProgram('keeper'), 'mount-tmpfs', path, options]);
+}
+
+/** Mounts `subPath` of `root` on `target`, which is made if need be. Fails if the path leads out of `root`. */
+export async function bindBeneath(root: string, subPath: string, target: string): Promise<void> {
+  await runNative([nativeProgram('keeper'), 'bind-beneath', root, subPath, target]);
+}
+
+/**
+ * Removes a tree that workloads have written to, whatever its depth, modes and owners. It follows no link, and detaches
+ * a mount rather than entering it. An absent path is no error.
+ */
+export async function removeTree(path: string): Promise<void> {
+  if (!lstatSync(path, { throwIfNoEntry: false })) return;
+  try {
+    await runNative(asNamespaceRoot([nativeProgram('keeper'), 'remove', path]));
+  } catch (error) {
+    throw new Error(`cannot remove ${path}: ${messageOf(error)}`, { cause: error });
+  }
+}
+
+function unescapeOctal(text: string): string {
+  return text.replace(/\\([0-7]{3})/g, (_, digits: string) => String.fromCharCode(Number.parseInt(digits, 8)));
+}
