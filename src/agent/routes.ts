@@ -1,0 +1,7 @@
+import type { Route } from '../server/control/route.js';
+import type { Context } from './context.js';
+
+/** Everything that the control socket answers. This file is loaded at the first call. */
+export function controlRoutes(context: Context): Route[] {
+  return [{ method: 'GET', path: '/modules', handle: () => context.report() }];
+}

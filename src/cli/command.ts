@@ -1,0 +1,65 @@
+// What the files of commands share.
+import { type Command, Option } from 'commander';
+import { type Config, type ConfigSources, loadConfig } from '../config/config.js';
+import { flags } from '../config/flags.js';
+import type { ControlClient } from '../server/control/client.js';
+
+/** Ends a command's help with examples. Every command has at least one. */
+export function withExamples(command: Command, ...examples: string[]): Command {
+  const heading = examples.length > 1 ? 'Examples' : 'Example';
+  return command.addHelpText('after', `\n${heading}:\n${examples.map((line) => `  ${line}`).join('\n')}`);
+}
+
+/** The flag of a setting. Its value reaches {@link configOf}. */
+class SettingOption extends Option {}
+
+/** Gives a command the flags of the settings named (`'--node-ip'`), or of all. */
+export function withSettings(command: Command, ...names: string[]): Command {
+  for (const { name, usage, setting } of flags) {
+    if (name === '--root-dir' || (names.length > 0 && !names.includes(name))) continue;
+    const preset = setting.options.default;
+    const shown = typeof preset === 'string' || typeof preset === 'number' ? ` (default: ${preset})` : '';
+    const option = new SettingOption(usage, setting.about + shown);
+    if (['array', 'object'].includes(String(setting.kind.schema.type))) {
+      option.argParser((word, earlier?: string) => (earlier ? `${earlier},${word}` : word));
+    }
+    command.addOption(option);
+  }
+  return command;
+}
+
+/** The configuration that a command was called with: its flags over the environment over the file. */
+export function configOf(command: Command): Promise<Config> {
+  return loadConfig(sourcesOf(command));
+}
+
+export function sourcesOf(command: Command): ConfigSources {
+  const values = command.optsWithGlobals<Record<string, string | true | undefined>>();
+  const given: Record<string, string> = {};
+  if (values.rootDir !== undefined) given['--root-dir'] = String(values.rootDir);
+  for (const option of command.options) {
+    const value = values[option.attributeName()];
+    if (option instanceof SettingOption && value !== undefined) given[`--${option.name()}`] = String(value);
+  }
+  return { flags: given, env: process.env, file: values.config?.toString() };
+}
+
+/** Aborts at the first SIGINT or SIGTERM, with the signal's name as its reason. A second one ends the process. */
+export function interruption(): AbortSignal {
+  const controller = new AbortController();
+  const interrupt = (name: NodeJS.Signals): void => {
+    process.off('SIGINT', interrupt).off('SIGTERM', interrupt);
+    controller.abort(name);
+  };
+  process.on('SIGINT', interrupt).on('SIGTERM', interrupt);
+  return controller.signal;
+}
+
+/** The agent that runs on the command's root folder. */
+export async function agentOf(command: Command): Promise<ControlClient> {
+  const [{ ControlClient }, { rootDir }] = await Promise.all([
+    import('../server/control/client.js'),
+    configOf(command),
+  ]);
+  return new ControlClient(rootDir);
+}

@@ -1,0 +1,29 @@
+import type { Command } from 'commander';
+import { printable } from '../log/printable.js';
+
+export function print(text: string): void {
+  if (text) process.stdout.write(`${text}\n`);
+}
+
+export function printJson(data: unknown): void {
+  print(JSON.stringify(data, undefined, 2));
+}
+
+/** Every command that prints data takes `--json`; {@link printData} obeys it. */
+export function withJson(command: Command): Command {
+  return command.option('--json', 'print JSON');
+}
+
+export function printData<T>(command: Command, data: T, forPeople: (data: T) => string): void {
+  if (command.opts<{ json?: true }>().json) printJson(data);
+  else print(forPeople(data));
+}
+
+/** Lines up rows in columns, as kubectl does. The cells may hold anyone's text. */
+export function table(rows: readonly (readonly (string | number)[])[]): string {
+  const cells = rows.map((row) => row.map((cell) => printable(String(cell))));
+  const widths: number[] = [];
+  for (const row of cells) row.forEach((cell, column) => (widths[column] = Math.max(widths[column] ?? 0, cell.length)));
+  const lines = cells.map((row) => row.map((cell, column) => cell.padEnd(widths[column] ?? 0)).join('   '));
+  return lines.map((line) => line.trimEnd()).join('\n');
+}

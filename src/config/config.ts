@@ -1,0 +1,58 @@
+import { homedir, hostname } from 'node:os';
+import { isAbsolute, join, resolve } from 'node:path';
+import { UsageError } from '../errors/errors.js';
+import type { ConfigFile } from './file.js';
+import { layerFromWords } from './flags.js';
+import { BadValue } from './kinds.js';
+import { type Layer, type Settings, sections } from './sections.js';
+import { combine, readLayer } from './setting.js';
+
+/** Every setting, checked, with defaults filled in and paths made absolute. Durations are in milliseconds. */
+export type Config = Settings &
+  Omit<ConfigFile, 'layers'> & {
+    rootDir: string;
+    node: { name: string };
+    /** The file that it was read from, if any. */
+    file?: string;
+  };
+
+/** Where settings come from, the strongest first. */
+export interface ConfigSources {
+  /** Values by flag, as in `{'--node-name': 'a'}`. */
+  flags?: Readonly<Record<string, string>>;
+  /** Settings in the shape of the file. */
+  settings?: object;
+  env?: NodeJS.ProcessEnv;
+  file?: string;
+}
+
+/** Fails with a {@link UsageError} that names the flag, the variable, or the place in the file. */
+export async function loadConfig({ flags = {}, settings = {}, env = {}, file }: ConfigSources): Promise<Config> {
+  const given = [layerFromWords(flags, 'name'), layerFromObject(settings), layerFromWords(env, 'variable')];
+  const named = file ?? env.SKIFF_CONFIG;
+  const path = named ? resolve(named) : undefined;
+  const { layers, ...extras }: ConfigFile = path
+    ? await (await import('./file.js')).readConfigFile(path)
+    : { layers: [] };
+  const values = combine(sections, [...given, ...layers], { path: [], folder: '.' });
+  return {
+    ...values,
+    ...extras,
+    rootDir: values.rootDir ?? defaultRoot(env),
+    node: { ...values.node, name: values.node.name ?? hostname().toLowerCase() },
+    file: path,
+  };
+}
+
+function layerFromObject(settings: object): Layer {
+  try {
+    return readLayer(sections, settings, { path: [], folder: '.' });
+  } catch (error) {
+    throw error instanceof BadValue ? new UsageError(`${error.path.join('.')} ${error.message}`) : error;
+  }
+}
+
+function defaultRoot({ XDG_STATE_HOME }: NodeJS.ProcessEnv): string {
+  if (process.geteuid?.() === 0) return '/var/lib/skiff';
+  return join(XDG_STATE_HOME && isAbsolute(XDG_STATE_HOME) ? XDG_STATE_HOME : join(homedir(), '.local/state'), 'skiff');
+}

@@ -1,0 +1,24 @@
+import { path } from './kinds.js';
+import { cluster } from './sections/cluster.js';
+import { health } from './sections/health.js';
+import { kubeletApi } from './sections/kubelet-api.js';
+import { log } from './sections/log.js';
+import { node } from './sections/node.js';
+import { pods } from './sections/pods.js';
+import { runtime } from './sections/runtime.js';
+import { type LayerOf, setting, type ValuesOf } from './setting.js';
+
+/** The whole configuration, in the shape of its file. */
+export const sections = {
+  rootDir: setting(path, 'the folder under which the node keeps everything', { flag: '--root-dir <dir>' }),
+  node,
+  cluster,
+  runtime,
+  pods,
+  kubeletApi,
+  health,
+  log,
+};
+
+export type Settings = ValuesOf<typeof sections>;
+export type Layer = LayerOf<typeof sections>;

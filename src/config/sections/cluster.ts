@@ -1,0 +1,11 @@
+import { httpUrl, path, text } from '../kinds.js';
+import { setting } from '../setting.js';
+
+/** The control plane. With none, the node stands alone. */
+export const cluster = {
+  kubeconfig: setting(path, "the control plane's address and the node's credentials", { flag: '--kubeconfig <file>' }),
+  apiServer: setting(httpUrl, "the API server's address, alone or in place of the kubeconfig's", {
+    flag: '--api-server <url>',
+  }),
+  namespace: setting(text, 'serve only the pods of this namespace', { flag: '--namespace <name>' }),
+};

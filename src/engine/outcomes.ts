@@ -1,0 +1,45 @@
+// What a module throws to steer the engine. After any other error it is started again, with a growing delay.
+import { messageOf } from '../errors/errors.js';
+
+/** Leaves the module stopped until one of its inputs starts or stops. */
+export class MissingInput extends Error {
+  override readonly name = 'MissingInput';
+
+  constructor(input: string) {
+    super(`waiting for ${input}`);
+  }
+}
+
+/** Starts the module again almost at once. */
+export class Bounce extends Error {
+  override readonly name = 'Bounce';
+}
+
+/** Removes the module for good. */
+export class Uninstall extends Error {
+  override readonly name = 'Uninstall';
+}
+
+/** Stops every module. The engine ends with `cause`. */
+export class Fatal extends Error {
+  override readonly name = 'Fatal';
+
+  constructor(cause: unknown) {
+    super(messageOf(cause), { cause });
+  }
+}
+
+/** Stops every module, and the engine ends without an error: the program is not meant to run again. */
+export class Terminate extends Error {
+  override readonly name = 'Terminate';
+}
+
+type Outcome = MissingInput | Bounce | Uninstall | Fatal | Terminate;
+
+/** The outcome that `error` is, or wraps. */
+export function outcomeOf(error: unknown): Outcome | undefined {
+  for (let link = error; link instanceof Error; link = link.cause) {
+    for (const kind of [MissingInput, Bounce, Uninstall, Fatal, Terminate]) if (link instanceof kind) return link;
+  }
+  return undefined;
+}
