@@ -1,9 +1,27 @@
 #!/usr/bin/env bash
-# Builds, then runs the test files named (test/….test.ts), or all of them.
+# Sets itself up, builds, then runs the test files named (test/….test.ts), or all of them. Options go to ava.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 [[ -d node_modules ]] || npm ci
+SKIFF_TEST_TOOLS=$(bash scripts/install-test-tools.sh)
+export SKIFF_TEST_TOOLS PATH=$SKIFF_TEST_TOOLS/bin:$PATH:/usr/sbin:/sbin
 sh scripts/build.sh --no-types
 sh scripts/compile-tests.sh
+
 files=("${@/#test\//build/test/}")
-node_modules/.bin/ava "${files[@]/%.ts/.js}"
+command=(node_modules/.bin/ava "${files[@]/%.ts/.js}")
+[[ -t 1 ]] && command+=(--color)
+if [[ $EUID == 0 ]] && unshare --mount --net true 2>/dev/null; then command=(bash scripts/test-sandbox.sh "${command[@]}"); fi
+
+status=0
+"${command[@]}" 2>&1 | tee build/test.log || status=$?
+
+# Adds up the lines of ava's summary that match a pattern, such as "3 tests passed".
+count() {
+  sed 's/\x1b\[[0-9;]*m//g' build/test.log | awk "/^  [0-9]+ ($1)/ { sum += \$1 } END { print sum + 0 }"
+}
+failed=$(count '(tests?|hooks?) failed|tests? remained pending|uncaught exception|unhandled rejection')
+# A file that could not be loaded, or did not exit, is in no line of the summary.
+((status == 0 || failed > 0)) || failed=1
+echo "$(count 'tests? passed') passed, $failed failed"
+exit "$status"

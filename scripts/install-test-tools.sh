@@ -1,0 +1,62 @@
+#!/usr/bin/env bash
+# Installs the programs that the tests run, and prints the folder whose bin/ and cni/ hold them.
+# What cannot be had is reported and left out; the suites that need it then say so.
+set -euo pipefail
+tools=${SKIFF_TEST_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/skiff-test-tools}
+
+# Installed in the usual way. None of them is a service.
+debian_installed=(apache2-utils attr git iproute2 iptables libcap2-bin openssh-client openssl proot runc skopeo zstd)
+# Only unpacked, since installing them would start services or replace the machine's own programs.
+debian_unpacked=(busybox-static containerd containernetworking-plugins docker-registry etcd-server)
+conda=(kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3 kubernetes-helm)
+
+say() { echo "test tools: $*" >&2; }
+
+update_package_lists() {
+  [[ -n ${lists_updated:-} || $EUID != 0 ]] || apt-get update -qq
+  lists_updated=1
+}
+
+install_debian() {
+  dpkg -s "$@" >/dev/null 2>&1 && return
+  [[ $EUID == 0 ]] || { say "for every suite, run as root: apt-get install $*"; return; }
+  update_package_lists
+  DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends -o DPkg::Lock::Timeout=300 "$@" >/dev/null
+}
+
+unpack_debian() {
+  update_package_lists
+  mkdir debian && (cd debian && apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$@") || return
+  for archive in debian/*.deb; do dpkg -x "$archive" debian && rm "$archive" || return; done
+  ln -sfn debian/usr/lib/cni cni
+  find "$tools/debian" -type f -path "$tools/debian*/bin/*" -exec ln -sf -t bin {} +
+}
+
+unpack_conda() {
+  command -v micromamba >/dev/null || { say 'Kubernetes comes from conda-forge: install micromamba and run this again'; return 1; }
+  micromamba create -q -y -p "$tools/conda" --override-channels -c conda-forge "$@" >/dev/null || return
+  ln -sf -t bin "$tools"/conda/bin/{kube-apiserver,kube-controller-manager,kube-scheduler,kubectl,kubelet,helm}
+}
+
+# Usage: provide SOURCE PACKAGE...      Does nothing if exactly these packages were unpacked before.
+provide() {
+  local source=$1; shift
+  [[ -f $source.done && $(<"$source.done") == "$*" ]] && return
+  say "fetching $*"
+  rm -rf "$source" "$source.done"
+  if "unpack_$source" "$@"; then echo "$*" >"$source.done"; else say "could not fetch $*"; fi
+}
+
+mkdir -p "$tools/bin"
+cd "$tools"
+tools=$PWD
+exec 9>lock
+flock 9
+if command -v apt-get >/dev/null; then
+  install_debian "${debian_installed[@]}" >&2 || say "could not install ${debian_installed[*]}"
+  provide debian "${debian_unpacked[@]}" >&2
+else
+  say "this is not Debian; put the programs of these packages on the PATH: ${debian_installed[*]} ${debian_unpacked[*]}"
+fi
+provide conda "${conda[@]}" >&2
+echo "$tools"

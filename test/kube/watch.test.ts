@@ -1,0 +1,126 @@
+import type { ExecutionContext } from 'ava';
+import { KubeClient } from '../../src/kube/client.js';
+import { apiPath } from '../../src/kube/paths.js';
+import type { ConfigMap } from '../../src/kube/types.js';
+import { listAndWatch, type WatchOptions } from '../../src/kube/watch.js';
+import { type ControlPlane, startControlPlane } from '../support/control-plane.js';
+import { type Call, startGateway } from '../support/gateway.js';
+import { controlPlane, suite } from '../support/suite.js';
+import { waitFor, waitForValue } from '../support/wait.js';
+
+const test = suite(...controlPlane);
+let plane: ControlPlane;
+test.before(async () => {
+  plane = await startControlPlane();
+});
+test.after.always(() => plane?.close());
+
+const isWatch = (call: Call) => call.query.has('watch');
+
+/** Follows the ConfigMaps of a new namespace, which holds `old`, through a gateway. */
+async function follow(t: ExecutionContext, options: Partial<WatchOptions> = {}) {
+  const path = apiPath('v1', 'configmaps', await plane.namespace());
+  const create = (name: string) => plane.client.create(path, { metadata: { name } });
+  await create('old');
+  const gateway = await startGateway(plane.admin);
+  const client = new KubeClient({ server: gateway.url });
+  const known = new Map<string, ConfigMap>();
+  const failures: string[] = [];
+  const controller = new AbortController();
+  let connections = 0;
+  const put = (object: ConfigMap) => known.set(object.metadata.name, object);
+  const watching = listAndWatch<ConfigMap>(
+    client,
+    path,
+    {
+      replace(objects) {
+        known.clear();
+        objects.forEach(put);
+      },
+      put,
+      drop: (object) => known.delete(object.metadata.name),
+      connected: () => connections++,
+      failed: (error) => failures.push(String(error)),
+    },
+    { signal: controller.signal, ...options },
+  );
+  t.teardown(async () => {
+    controller.abort();
+    await watching;
+    client.close();
+    gateway.close();
+  });
+  await waitFor('the watch', () => connections > 0);
+  const holds = (...names: string[]) => waitForValue(() => [...known.keys()].sort(), names);
+  const lists = () => gateway.calls.filter((call) => !isWatch(call)).length;
+  return { path, create, gateway, client, known, failures, holds, lists };
+}
+
+test('objects arrive with their kind and without managed fields, and deletions follow', async (t) => {
+  const { path, create, known, holds, failures } = await follow(t);
+  await create('new');
+  await holds('new', 'old');
+  for (const object of known.values()) t.like(object, { kind: 'ConfigMap', metadata: { managedFields: undefined } });
+  await plane.client.delete(`${path}/old`);
+  await holds('new');
+  t.deepEqual(failures, []);
+});
+
+test('a connection that falls silent is replaced, and the watch resumes without a list', async (t) => {
+  const { create, gateway, holds, failures, lists } = await follow(t, { periodSeconds: 1 });
+  gateway.freeze();
+  await create('new');
+  await holds('new', 'old');
+  t.regex(failures[0] ?? '', /fell silent/);
+  t.is(lists(), 1);
+});
+
+test('a connection that a gateway cuts is resumed without a list', async (t) => {
+  const { create, gateway, holds, lists } = await follow(t);
+  gateway.cut();
+  await create('new');
+  await holds('new', 'old');
+  t.is(lists(), 1);
+});
+
+const expired = { kind: 'Status', code: 410, reason: 'Expired', message: 'too old resource version' };
+for (const [form, status, body] of [
+  ['an event', 200, { type: 'ERROR', object: expired }],
+  ['an HTTP status', 410, expired],
+] as const) {
+  test(`after an expiry told by ${form}, a deletion in the gap is noticed`, async (t) => {
+    const { path, gateway, holds, lists } = await follow(t);
+    gateway.intercept = async (_, response) => {
+      gateway.intercept = undefined;
+      await plane.client.delete(`${path}/old`);
+      response.writeHead(status).end(`${JSON.stringify(body)}\n`);
+      return true;
+    };
+    gateway.cut();
+    await holds();
+    t.is(lists(), 2);
+  });
+}
+
+test('watches that end at once are tried ever more slowly', async (t) => {
+  const { create, gateway, holds } = await follow(t, { backoff: { initialMs: 20, maxMs: 5000 } });
+  const times: number[] = [];
+  gateway.intercept = (_, response) => {
+    if (times.push(performance.now()) === 5) gateway.intercept = undefined;
+    response.end();
+    return true;
+  };
+  gateway.cut();
+  await create('new');
+  await holds('new', 'old');
+  t.true((times[4] ?? 0) - (times[0] ?? 0) > 250);
+});
+
+test('a new address is taken up at once', async (t) => {
+  const { create, gateway, client, holds } = await follow(t, { periodSeconds: 600 });
+  gateway.freeze();
+  await create('new');
+  client.retarget(plane.admin.endpoint);
+  await holds('new', 'old');
+  t.is(gateway.calls.length, 2);
+});

@@ -1,0 +1,25 @@
+import { randomInt } from 'node:crypto';
+import { createServer, type ListenOptions } from 'node:net';
+
+/**
+ * A TCP port for a program that cannot pick its own. It is below the range of outgoing connections, and no other
+ * test file gets it while this one runs: an abstract socket of the same number is held as a reservation.
+ */
+export async function freePort(): Promise<number> {
+  for (;;) {
+    const port = randomInt(11_000, 20_000);
+    const reservation = await tryListen({ path: `\0skiff-test-port-${port}` });
+    reservation?.unref();
+    const trial = reservation && (await tryListen({ port, host: '127.0.0.1' }));
+    if (!trial) continue;
+    await new Promise<void>((resolve) => trial.close(resolve));
+    return port;
+  }
+}
+
+function tryListen(options: ListenOptions): Promise<{ unref(): void; close(done: () => void): void } | undefined> {
+  return new Promise((resolve) => {
+    const server = createServer().on('error', () => resolve(undefined));
+    server.listen(options, () => resolve(server));
+  });
+}
