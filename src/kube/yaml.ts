@@ -7,6 +7,7 @@ import {
   isScalar,
   isSeq,
   LineCounter,
+  type ParseOptions,
   parseAllDocuments,
   type ScalarTag,
   visit,
@@ -25,11 +26,18 @@ export interface YamlDocument {
   locate(path?: FieldPath): string;
 }
 
+export interface YamlOptions {
+  maxBytes?: number;
+  /** Gives integers that a number cannot hold exactly as `bigint`. */
+  bigIntegers?: boolean;
+}
+
 /**
  * Reads the documents of a file, leaving out empty ones. Scalars mean what they mean to kubectl: `0644` is octal,
  * `yes` is true, and dates and times stay text. Fails with a {@link UserError} that starts with `name` and the place.
  */
-export function parseYaml(content: Uint8Array | string, name: string, maxBytes = MAX_YAML_BYTES): YamlDocument[] {
+export function parseYaml(content: Uint8Array | string, name: string, options: YamlOptions = {}): YamlDocument[] {
+  const { maxBytes = MAX_YAML_BYTES, bigIntegers = false } = options;
   if (content.length > maxBytes) {
     throw new UserError(`${name}: larger than the limit of ${maxBytes / 2 ** 20} MiB; split it into several files`);
   }
@@ -46,6 +54,7 @@ export function parseYaml(content: Uint8Array | string, name: string, maxBytes =
     lineCounter,
     schema: 'failsafe',
     customTags: SCALARS,
+    intAsBigInt: bigIntegers,
     merge: true,
     stringKeys: true,
     // The library's check takes quadratic time, and its pretty errors quote the file, which may hold secrets.
@@ -80,13 +89,14 @@ const SCALARS: ScalarTag[] = [
   scalar('float', /^[-+]?(?:\.\d+|\d+(?:\.\d*)?)(?:[eE][-+]?\d+)?$/, Number),
 ];
 
-function scalar(type: string, test: RegExp, resolve: (source: string) => unknown): ScalarTag {
+function scalar(type: string, test: RegExp, resolve: ScalarTag['resolve']): ScalarTag {
   return { tag: `tag:yaml.org,2002:${type}`, default: true, test, resolve };
 }
 
-function parseInteger(source: string): number {
-  const magnitude = Number(source.replace(/^[-+]|_/g, '').replace(/^0(?=\d)/, '0o'));
-  return source.startsWith('-') ? 0 - magnitude : magnitude;
+function parseInteger(source: string, _onError: unknown, { intAsBigInt }: ParseOptions): number | bigint {
+  const digits = source.replace(/^[-+]|_/g, '').replace(/^0(?=\d)/, '0o');
+  const [sign, magnitude] = [source.startsWith('-') ? -1 : 1, Number(digits)];
+  return intAsBigInt && !Number.isSafeInteger(magnitude) ? BigInt(sign) * BigInt(digits) : sign * magnitude || 0;
 }
 
 function decode(bytes: Uint8Array, name: string): string {

@@ -31,6 +31,10 @@ test('scalars mean what they mean to kubectl', (t) => {
   t.deepEqual(values('on: 1\n80: 2'), [{ on: 1, 80: 2 }]);
 });
 
+test('keeps 64-bit integers exact on request', (t) => {
+  t.deepEqual(parseYaml('[-9007199254740993, 7]', 'f', { bigIntegers: true })[0].value, [-9007199254740993n, 7]);
+});
+
 test('merges anchors', (t) => {
   t.deepEqual(values('a: &a {x: 1, z: 1}\nb: {<<: *a, z: 2}'), [{ a: { x: 1, z: 1 }, b: { x: 1, z: 2 } }]);
 });

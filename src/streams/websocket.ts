@@ -1,0 +1,105 @@
+// Loads `ws`: import this file on demand. The API server reaches a node by SPDY unless its own client insists.
+import type { IncomingMessage } from 'node:http';
+import type { Duplex } from 'node:stream';
+import { createWebSocketStream, type WebSocket, WebSocketServer } from 'ws';
+import { Brake, Channel } from './channel.js';
+import { RemoteError } from './errors.js';
+import { offeredIn, refuseUpgrade } from './handshake.js';
+import { MAX_WEBSOCKET_MESSAGE_BYTES, PING_INTERVAL_MS } from './limits.js';
+
+/** In protocol v5, a message on this channel names another whose input has ended. */
+const END_OF_INPUT = 255;
+const DIGIT_ZERO = 0x30;
+
+/** Completes the handshake with the client's first choice among `supported`, or with none if it names none. */
+export function acceptWebSocket(
+  request: IncomingMessage,
+  socket: Duplex,
+  head: Buffer,
+  supported: readonly string[],
+): Promise<WebSocket | undefined> {
+  const offered = offeredIn(request, 'sec-websocket-protocol');
+  const protocol = offered.find((name) => supported.includes(name));
+  return new Promise((resolve) => {
+    if (socket.destroyed) return resolve(undefined);
+    socket.once('close', () => resolve(undefined));
+    if (offered.length > 0 && !protocol) {
+      return refuseUpgrade(socket, 403, `unable to upgrade: the server speaks only ${supported.join(', ')}`);
+    }
+    new WebSocketServer({
+      noServer: true,
+      clientTracking: false,
+      maxPayload: MAX_WEBSOCKET_MESSAGE_BYTES,
+      handleProtocols: () => protocol ?? false,
+    }).handleUpgrade(request, socket, head, resolve);
+  });
+}
+
+/** The bytes of a WebSocket's messages, for a protocol that is tunnelled through it. */
+export function tunnelOf(webSocket: WebSocket): Duplex {
+  return createWebSocketStream(webSocket);
+}
+
+/** Kubernetes' channels over a WebSocket: a message starts with its channel's number, as a byte or, in base64, a digit. */
+export class WebSocketChannels {
+  readonly #webSocket: WebSocket;
+  readonly #isBase64: boolean;
+  readonly #brake: Brake;
+  readonly #channels = new Map<number, Channel>();
+  readonly #closed = new AbortController();
+
+  constructor(webSocket: WebSocket) {
+    this.#webSocket = webSocket;
+    this.#isBase64 = webSocket.protocol.includes('base64');
+    this.#brake = new Brake(webSocket);
+    const pinger = setInterval(() => webSocket.ping(), PING_INTERVAL_MS).unref();
+    const lost = (reason: Error): void => {
+      clearInterval(pinger);
+      this.#closed.abort(reason);
+      for (const channel of this.#channels.values()) channel.cutOff();
+    };
+    webSocket.on('message', (message: Buffer) => this.#receive(message));
+    webSocket.on('error', lost).on('close', () => lost(new RemoteError('the connection was closed')));
+  }
+
+  /** Aborts, with the cause, when the connection is over. */
+  get closed(): AbortSignal {
+    return this.#closed.signal;
+  }
+
+  /** Messages for a channel that is not open are dropped. */
+  open(number: number): Channel {
+    const channel = new Channel(
+      {
+        send: (chunk, done) => this.#webSocket.send(this.#encode(number, chunk), () => done()),
+        sendEnd: () => {},
+        release: () => this.#channels.delete(number),
+      },
+      this.#brake,
+    );
+    this.#channels.set(number, channel);
+    return channel;
+  }
+
+  /** Says goodbye after all that has been sent. */
+  close(): void {
+    for (const channel of this.#channels.values()) channel.destroy();
+    this.#webSocket.close(1000);
+  }
+
+  #encode(number: number, chunk: Buffer): Buffer | string {
+    if (this.#isBase64) return String.fromCharCode(DIGIT_ZERO + number) + chunk.toString('base64');
+    return Buffer.concat([Buffer.of(number), chunk]);
+  }
+
+  #receive(message: Buffer): void {
+    const [number = -1, ended = -1] = message;
+    if (this.#isBase64) {
+      this.#channels.get(number - DIGIT_ZERO)?.receive(Buffer.from(message.toString('latin1', 1), 'base64'));
+    } else if (number === END_OF_INPUT && this.#webSocket.protocol.startsWith('v5.')) {
+      this.#channels.get(ended)?.receiveEnd();
+    } else {
+      this.#channels.get(number)?.receive(message.subarray(1));
+    }
+  }
+}
