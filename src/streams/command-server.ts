@@ -109,12 +109,12 @@ async function overWebSocket(
   types: StreamType[],
 ): Promise<Connection | undefined> {
   const { acceptWebSocket, WebSocketChannels } = await import('./websocket.js');
-  const webSocket = await acceptWebSocket(request, socket, head, WEBSOCKET_PROTOCOLS);
-  if (!webSocket) return undefined;
-  const connection = new WebSocketChannels(webSocket);
+  const accepted = await acceptWebSocket(request, socket, head, WEBSOCKET_PROTOCOLS);
+  if (!accepted) return undefined;
+  const connection = new WebSocketChannels(accepted);
   const channels: Connection['channels'] = {};
   for (const type of types) channels[type] = connection.open(STREAM_TYPES.indexOf(type));
   // Clients take an empty message on the first output channel as the sign that the session is up.
   (channels.stdout ?? channels.stderr ?? channels.error)?.write(Buffer.alloc(0));
-  return { protocol: webSocket.protocol, channels, closed: connection.closed, finish: () => connection.close() };
+  return { protocol: accepted.protocol, channels, closed: connection.closed, finish: () => connection.close() };
 }

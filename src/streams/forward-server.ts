@@ -34,16 +34,16 @@ export async function servePortForward(
   }
   const { acceptWebSocket, tunnelOf, WebSocketChannels } = await import('./websocket.js');
   if (offeredIn(request, 'sec-websocket-protocol').includes(TUNNEL)) {
-    const webSocket = await acceptWebSocket(request, socket, head, [TUNNEL]);
-    if (webSocket) await overSpdy(tunnelOf(webSocket), dial);
+    const accepted = await acceptWebSocket(request, socket, head, [TUNNEL]);
+    if (accepted) await overSpdy(tunnelOf(accepted), dial);
     return;
   }
   if (ports.length === 0 || ports.length > MAX_CHANNEL_PORTS || !ports.every(isPort)) {
     return refuseUpgrade(socket, 400, `query parameter "port" must list 1 to ${MAX_CHANNEL_PORTS} ports of 1 to 65535`);
   }
-  const webSocket = await acceptWebSocket(request, socket, head, CHANNEL_PROTOCOLS);
-  if (!webSocket) return;
-  const connection = new WebSocketChannels(webSocket);
+  const accepted = await acceptWebSocket(request, socket, head, CHANNEL_PROTOCOLS);
+  if (!accepted) return;
+  const connection = new WebSocketChannels(accepted);
   const open = (number: number, port: number): Channel => {
     const channel = connection.open(number);
     channel.write(Buffer.of(port & 0xff, port >> 8));

@@ -11,13 +11,18 @@ import { MAX_WEBSOCKET_MESSAGE_BYTES, PING_INTERVAL_MS } from './limits.js';
 const END_OF_INPUT = 255;
 const DIGIT_ZERO = 0x30;
 
+export interface Accepted {
+  webSocket: WebSocket;
+  protocol: string;
+}
+
 /** Completes the handshake with the client's first choice among `supported`, or with none if it names none. */
 export function acceptWebSocket(
   request: IncomingMessage,
   socket: Duplex,
   head: Buffer,
   supported: readonly string[],
-): Promise<WebSocket | undefined> {
+): Promise<Accepted | undefined> {
   const offered = offeredIn(request, 'sec-websocket-protocol');
   const protocol = offered.find((name) => supported.includes(name));
   return new Promise((resolve) => {
@@ -26,17 +31,16 @@ export function acceptWebSocket(
     if (offered.length > 0 && !protocol) {
       return refuseUpgrade(socket, 403, `unable to upgrade: the server speaks only ${supported.join(', ')}`);
     }
-    new WebSocketServer({
-      noServer: true,
-      clientTracking: false,
-      maxPayload: MAX_WEBSOCKET_MESSAGE_BYTES,
-      handleProtocols: () => protocol ?? false,
-    }).handleUpgrade(request, socket, head, resolve);
+    // The tunnel's name holds a slash, which the library refuses, so the choice of protocol is kept from it.
+    delete request.headers['sec-websocket-protocol'];
+    new WebSocketServer({ noServer: true, clientTracking: false, maxPayload: MAX_WEBSOCKET_MESSAGE_BYTES })
+      .on('headers', (headers) => protocol && headers.push(`Sec-WebSocket-Protocol: ${protocol}`))
+      .handleUpgrade(request, socket, head, (webSocket) => resolve({ webSocket, protocol: protocol ?? '' }));
   });
 }
 
 /** The bytes of a WebSocket's messages, for a protocol that is tunnelled through it. */
-export function tunnelOf(webSocket: WebSocket): Duplex {
+export function tunnelOf({ webSocket }: Accepted): Duplex {
   return createWebSocketStream(webSocket);
 }
 
@@ -44,13 +48,15 @@ export function tunnelOf(webSocket: WebSocket): Duplex {
 export class WebSocketChannels {
   readonly #webSocket: WebSocket;
   readonly #isBase64: boolean;
+  readonly #canEndInput: boolean;
   readonly #brake: Brake;
   readonly #channels = new Map<number, Channel>();
   readonly #closed = new AbortController();
 
-  constructor(webSocket: WebSocket) {
+  constructor({ webSocket, protocol }: Accepted) {
     this.#webSocket = webSocket;
-    this.#isBase64 = webSocket.protocol.includes('base64');
+    this.#isBase64 = protocol.includes('base64');
+    this.#canEndInput = protocol.startsWith('v5.');
     this.#brake = new Brake(webSocket);
     const pinger = setInterval(() => webSocket.ping(), PING_INTERVAL_MS).unref();
     const lost = (reason: Error): void => {
@@ -96,7 +102,7 @@ export class WebSocketChannels {
     const [number = -1, ended = -1] = message;
     if (this.#isBase64) {
       this.#channels.get(number - DIGIT_ZERO)?.receive(Buffer.from(message.toString('latin1', 1), 'base64'));
-    } else if (number === END_OF_INPUT && this.#webSocket.protocol.startsWith('v5.')) {
+    } else if (number === END_OF_INPUT && this.#canEndInput) {
       this.#channels.get(ended)?.receiveEnd();
     } else {
       this.#channels.get(number)?.receive(message.subarray(1));

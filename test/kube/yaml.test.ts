@@ -58,7 +58,7 @@ for (const [fault, content, message] of [
   ['an alias inside its own anchor', 'a: &a [*a]', /^f.yaml:1:8: the alias \*a is inside/],
   ['endless nesting', '['.repeat(5000), /^f.yaml/],
   ['a huge file', '#'.repeat(5 << 20), /limit of 4 MiB/],
-]) {
+] as const) {
   test(`names ${fault}`, (t) => {
     t.throws(() => values(content), { instanceOf: UserError, message });
   });

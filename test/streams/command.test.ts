@@ -82,7 +82,7 @@ test('a stalled reader holds the command back, and then loses nothing', async (t
 
 test('a client that leaves aborts the command', async (t) => {
   const controller = new AbortController();
-  let aborted;
+  let aborted: Promise<void>;
   const url = await serve(t, { stdout: true }, async (_, signal) => {
     aborted = untilAborted(signal);
     controller.abort(new Error('enough'));
@@ -113,7 +113,7 @@ test('refuses a protocol that it does not speak', async (t) => {
 async function converse(url, protocols, messages) {
   const webSocket = new WebSocket(url, protocols);
   const heard = [];
-  webSocket.on('message', (message) => heard.push(message.toString()));
+  webSocket.on('message', (message: Buffer) => heard.push(message.toString()));
   await once(webSocket, 'open');
   for (const message of messages) webSocket.send(message);
   await once(webSocket, 'close');
@@ -136,7 +136,7 @@ for (const [protocol, message, outcome] of [
   ['v4.base64.channel.k8s.io', base64, [success]],
   ['base64.channel.k8s.io', base64, []],
   [undefined, binary, []],
-]) {
+] as const) {
   test(`WebSocket with ${protocol ?? 'no protocol named'} carries a terminal`, async (t) => {
     const url = await serve(t, { stdin: true, stdout: true, tty: true }, async ({ stdin, stdout, resizes }) => {
       const [typed] = await once(stdin, 'data');

@@ -14,7 +14,13 @@ const serve = (t, dial = dialLoopback) =>
 const echo = (socket) => socket.pipe(socket);
 
 async function tunnel(t) {
-  const webSocket = new WebSocket(await serve(t), 'SPDY/3.1+portforward.k8s.io');
+  // The library would refuse this name, so it is added to the request and taken out of the answer.
+  const [header, protocol] = ['sec-websocket-protocol', 'SPDY/3.1+portforward.k8s.io'];
+  const webSocket = new WebSocket(await serve(t), { headers: { [header]: protocol } });
+  webSocket.on('upgrade', ({ headers }) => {
+    t.is(headers[header], protocol);
+    delete headers[header];
+  });
   await once(webSocket, 'open');
   return new SpdySession(createWebSocketStream(webSocket));
 }

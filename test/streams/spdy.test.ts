@@ -19,7 +19,12 @@ const headers = fc
 const frames = fc.array(
   fc.oneof(
     fc.record({ is: fc.constantFrom('open', 'reply'), id, headers, fin: fc.boolean() }),
-    fc.record({ is: fc.constant('data'), id, data: fc.uint8Array().map(Buffer.from), fin: fc.boolean() }),
+    fc.record({
+      is: fc.constant('data'),
+      id,
+      data: fc.uint8Array().map((bytes) => Buffer.from(bytes)),
+      fin: fc.boolean(),
+    }),
     fc.record({ is: fc.constant('reset'), id, status: fc.nat(11) }),
     fc.record({ is: fc.constant('ping'), id }),
   ),
