@@ -11,4 +11,4 @@ esbuild agent=src/cli/main.ts index=src/agent/index.ts --outdir=dist --log-level
   --minify-whitespace --minify-syntax --legal-comments=external \
   --banner:js="import { createRequire as _createRequire } from 'node:module'; const require = _createRequire(import.meta.url);"
 chmod +x dist/agent.js
-[ "${1:-}" = --no-types ] || node node_modules/typescript-native/bin/tsc
+[ "${1:-}" = --no-types ] || { sh scripts/generate-types.sh && node node_modules/typescript-native/bin/tsc; }

@@ -1,0 +1,57 @@
+// Fits a request to what the runtime can do. What it cannot is refused or, for a limit, recorded as unenforced.
+
+import { realpathSync } from 'node:fs';
+import { readMounts } from '../../host/mounts.js';
+import type { ContainerConfig, Mount, SandboxConfig } from '../config.js';
+import { RuntimeError } from '../contract.js';
+import { CONTAINER_NAME, IMAGE_NAME, podLabels, UNENFORCED } from './marks.js';
+import { LIMITATIONS, type Profile } from './profile.js';
+
+/**
+ * The cgroup of a pod is its CRI client's to make and remove, and the agent may not share containerd's view of
+ * cgroups. So containers go where containerd puts them by default, `/k8s.io`; systemd's driver insists on a slice.
+ */
+const SYSTEMD_SLICE = 'skiff.slice';
+
+export function adaptSandbox(config: SandboxConfig, owner: string, profile: Profile): SandboxConfig {
+  return {
+    ...config,
+    labels: { ...config.labels, ...podLabels(config.pod, owner) },
+    cgroupParent: profile.handler(config.runtimeHandler).systemdCgroups ? SYSTEMD_SLICE : undefined,
+  };
+}
+
+export function adaptContainer(
+  config: ContainerConfig,
+  sandbox: SandboxConfig,
+  owner: string,
+  profile: Profile,
+): ContainerConfig {
+  if (config.security.strictGroups && !profile.strictGroups)
+    throw new RuntimeError('Invalid', LIMITATIONS.strictGroups);
+  const unenforced = [
+    config.resources.pidsLimit && LIMITATIONS.pids,
+    config.stopSignal && !profile.stopSignals && LIMITATIONS.stopSignal,
+    sandbox.resources?.memoryLimitBytes && !config.resources.memoryLimitBytes && LIMITATIONS.podLimits,
+  ].filter(Boolean);
+  return {
+    ...config,
+    mounts: profile.handler(sandbox.runtimeHandler).recursiveReadOnly
+      ? config.mounts
+      : config.mounts.map(plainReadOnly),
+    labels: { ...config.labels, ...podLabels(sandbox.pod, owner), [CONTAINER_NAME]: config.name },
+    annotations: {
+      ...config.annotations,
+      [IMAGE_NAME]: config.imageName,
+      ...(unenforced.length > 0 && { [UNENFORCED]: unenforced.join('\n') }),
+    },
+  };
+}
+
+/** With nothing mounted beneath it, a plain read-only mount is as good as a recursive one. */
+function plainReadOnly({ recursiveReadOnly, ...mount }: Mount): Mount {
+  if (!recursiveReadOnly) return mount;
+  const folder = realpathSync(mount.hostPath).replace(/\/?$/, '/');
+  if (!readMounts().some(({ mountPoint }) => mountPoint.startsWith(folder) && mountPoint !== folder)) return mount;
+  throw new RuntimeError('Invalid', `${mount.containerPath}: ${LIMITATIONS.recursiveReadOnly}`);
+}

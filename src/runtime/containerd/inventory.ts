@@ -1,0 +1,127 @@
+import { hasCode } from '../../errors/errors.js';
+import { sleep, untilAborted, withTimeout } from '../../time/timers.js';
+import type { RuntimeContainer, Sandbox } from '../contract.js';
+import type { CriClient } from '../cri/client.js';
+import { fromContainer } from '../cri/messages/container.js';
+import { fromSandboxStatus } from '../cri/messages/sandbox.js';
+import { fromNanoseconds, type Received } from '../cri/wire.js';
+import type { OwnLists } from './lists.js';
+import { IMAGE_NAME, POD_UID, UNENFORCED } from './marks.js';
+import { StatusCache } from './status-cache.js';
+import type { Timing } from './timing.js';
+
+const READS_AT_ONCE = 16;
+
+/** containerd hears of a kill for memory by another way than of the exit, and at times a little later. */
+const LATE_REASON = { awaitedMs: 100, acceptedMs: 10_000 };
+
+/**
+ * Answers what exists. Each answer starts from a fresh list, so it is never older than the caller's last action; the
+ * details that lists lack are asked for only when a state has changed.
+ */
+export class Inventory {
+  readonly #client: CriClient;
+  readonly #lists: OwnLists;
+  readonly #timing: Timing;
+  readonly #sandboxes = new StatusCache((id) => this.#readSandbox(id));
+  readonly #containers = new StatusCache((id) => this.#readContainer(id));
+
+  constructor(client: CriClient, lists: OwnLists, timing: Timing) {
+    this.#client = client;
+    this.#lists = lists;
+    this.#timing = timing;
+  }
+
+  async sandboxes(podUid?: string): Promise<Sandbox[]> {
+    return mapPresent(await this.#lists.sandboxes({ podUid }), async (listed) => {
+      const status = await this.#patiently(podUid, this.#sandboxes.get(listed));
+      if (status === 'late') return fromSandboxStatus({ ...listed, network: null, linux: null });
+      return status && fromSandboxStatus(status);
+    });
+  }
+
+  async newSandbox(id: string): Promise<Sandbox | undefined> {
+    const status = await this.#sandboxes.get({ id, state: 'SANDBOX_READY' });
+    return status && fromSandboxStatus(status);
+  }
+
+  async containers(podUid?: string): Promise<RuntimeContainer[]> {
+    return mapPresent(await this.#lists.containers({ podUid }), async (listed) => {
+      const status = await this.#patiently(podUid, this.#containers.get(listed));
+      if (status === 'late') return describe(listed, undefined);
+      if (status && killedWithin(status, LATE_REASON.acceptedMs)) this.#containers.forget(listed.id);
+      return status && describe(listed, status);
+    });
+  }
+
+  /** For a change that leaves the state as it was. */
+  forget(id: string): void {
+    this.#sandboxes.forget(id);
+    this.#containers.forget(id);
+  }
+
+  keepOnly(ids: { has(id: string): boolean }): void {
+    this.#sandboxes.keepOnly(ids);
+    this.#containers.keepOnly(ids);
+  }
+
+  /** One pod's caller needs the truth or a failure. A caller that asks for all must not be held up by one of them. */
+  #patiently<Status>(podUid: string | undefined, status: Promise<Status>): Promise<Status | 'late'> {
+    if (podUid !== undefined) return status;
+    const late = (): 'late' => 'late';
+    return withTimeout(this.#timing.stragglerMs, undefined, (signal) =>
+      Promise.race([status.catch(late), untilAborted(signal).then(late)]),
+    );
+  }
+
+  async #readSandbox(podSandboxId: string): Promise<Received<'PodSandboxStatus'> | undefined> {
+    return statusIn(this.#client.call('PodSandboxStatus', { podSandboxId }, { timeoutMs: this.#timing.readMs }));
+  }
+
+  async #readContainer(containerId: string): Promise<Received<'ContainerStatus'> | undefined> {
+    const read = (): Promise<Received<'ContainerStatus'> | undefined> =>
+      statusIn(this.#client.call('ContainerStatus', { containerId }, { timeoutMs: this.#timing.readMs }));
+    const status = await read();
+    if (!status || !killedWithin(status, LATE_REASON.awaitedMs)) return status;
+    await sleep(LATE_REASON.awaitedMs - ageOfExit(status));
+    return read();
+  }
+}
+
+function describe(listed: Received<'Container'>, status: Received<'ContainerStatus'> | undefined): RuntimeContainer {
+  const container = fromContainer(listed, status, listed.labels[POD_UID] ?? '');
+  const { [IMAGE_NAME]: imageName = container.imageName, [UNENFORCED]: unenforced } = listed.annotations;
+  return { ...container, imageName, ...(unenforced && { unenforced: unenforced.split('\n') }) };
+}
+
+/** Whether it has just died of SIGKILL, and nobody has said why yet. */
+function killedWithin(status: Received<'ContainerStatus'>, ms: number): boolean {
+  return status.exitCode === 137 && status.reason === 'Error' && ageOfExit(status) < ms;
+}
+
+function ageOfExit({ finishedAt }: Received<'ContainerStatus'>): number {
+  return Math.abs(Date.now() - fromNanoseconds(finishedAt));
+}
+
+async function statusIn<Status>(response: Promise<{ status: Status | null }>): Promise<Status | undefined> {
+  try {
+    return (await response).status ?? undefined;
+  } catch (error) {
+    if (hasCode(error, 'NotFound')) return undefined;
+    throw error;
+  }
+}
+
+/** Maps a few items at a time, and leaves out those that have gone since the list. */
+async function mapPresent<Item, Result>(
+  items: Item[],
+  map: (item: Item) => Promise<Result | undefined>,
+): Promise<Result[]> {
+  const results: (Result | undefined)[] = [];
+  const queue = items.entries();
+  const work = async (): Promise<void> => {
+    for (const [index, item] of queue) results[index] = await map(item);
+  };
+  await Promise.all(items.slice(0, READS_AT_ONCE).map(work));
+  return results.filter((result) => result !== undefined);
+}

@@ -1,0 +1,74 @@
+import { RuntimeError, type RuntimeInfo } from '../contract.js';
+import type { CriClient } from '../cri/client.js';
+import { parseInfo, SKIFF_INFO } from '../cri/messages/info.js';
+import type { Received } from '../cri/wire.js';
+
+/** What the runtime says of its health, its abilities and its configuration. */
+export interface Profile {
+  name: string;
+  info: RuntimeInfo;
+  /** The pause image, without which no pod starts. */
+  sandboxImage?: string;
+  strictGroups: boolean;
+  stopSignals: boolean;
+  /** What a runtime handler can do; the default one unless named. */
+  handler(name?: string): { recursiveReadOnly: boolean; systemdCgroups: boolean };
+}
+
+/** The part of containerd's configuration, as its verbose status shows it, that matters here. */
+interface Settings {
+  sandboxImage: string;
+  containerd: {
+    defaultRuntimeName?: string;
+    runtimes?: Record<string, { options?: { SystemdCgroup?: boolean } | null }>;
+  };
+}
+
+export const LIMITATIONS = {
+  podLimits: "Limits on a whole pod are not enforced through CRI; its containers' own limits are.",
+  pids: 'A limit on the number of processes cannot be set through CRI.',
+  stopSignal: "A container's own stop signal is not used; it gets its image's, or SIGTERM.",
+  strictGroups: 'The supplemental groups policy Strict is refused; it needs containerd 2.',
+  recursiveReadOnly: 'A recursively read-only mount with other mounts beneath it is refused; it needs containerd 2.',
+};
+
+export async function readProfile(client: CriClient, timeoutMs: number): Promise<Profile> {
+  const [version, response] = await Promise.all([
+    client.call('Version', { version: 'v1' }, { timeoutMs }),
+    client.call('Status', { verbose: true }, { timeoutMs }),
+  ]);
+  if (!response.status) throw new RuntimeError('Failed', `the container runtime at ${client.path} sent no status`);
+  const { sandboxImage, containerd } = parseInfo<Settings>(response.info.config);
+  const skiff = parseInfo<RuntimeInfo>(response.info[SKIFF_INFO]);
+  const strictGroups = response.features?.supplementalGroupsPolicy ?? false;
+  const stopSignals = version.runtimeName !== 'containerd';
+  const handler: Profile['handler'] = (name = '') => ({
+    recursiveReadOnly:
+      response.runtimeHandlers.find((each) => each.name === name)?.features?.recursiveReadOnlyMounts ?? false,
+    systemdCgroups:
+      containerd?.runtimes?.[name || (containerd.defaultRuntimeName ?? '')]?.options?.SystemdCgroup ?? false,
+  });
+  const limitations = [
+    LIMITATIONS.podLimits,
+    LIMITATIONS.pids,
+    ...(stopSignals ? [] : [LIMITATIONS.stopSignal]),
+    ...(strictGroups ? [] : [LIMITATIONS.strictGroups]),
+    ...(handler().recursiveReadOnly ? [] : [LIMITATIONS.recursiveReadOnly]),
+    ...(skiff.limitations ?? []),
+  ];
+  const info = {
+    version: version.runtimeVersion,
+    notReady: faultOf(response.status, 'RuntimeReady'),
+    networkNotReady: faultOf(response.status, 'NetworkReady'),
+    podNetworks: skiff.podNetworks ?? true,
+    isolation: skiff.isolation,
+    limitations,
+  };
+  return { name: version.runtimeName, info, sandboxImage, strictGroups, stopSignals, handler };
+}
+
+function faultOf({ conditions }: Received<'RuntimeStatus'>, type: string): string | undefined {
+  const condition = conditions.find((each) => each.type === type);
+  if (condition?.status) return undefined;
+  return condition?.message || condition?.reason || `the container runtime does not report ${type}`;
+}

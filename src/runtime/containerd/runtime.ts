@@ -1,0 +1,251 @@
+import { mkdirSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import type { Duplex } from 'node:stream';
+import type { Logger } from 'pino';
+import { hasCode, messageOf } from '../../errors/errors.js';
+import type { Layout } from '../../host/layout.js';
+import type { ImageService } from '../../images/contract.js';
+import type { ProcessStreams } from '../../streams/contract.js';
+import type { ContainerConfig, Resources, SandboxConfig } from '../config.js';
+import {
+  type Change,
+  type CommandResult,
+  type ContainerStats,
+  type LogRotation,
+  type Runtime,
+  type RuntimeContainer,
+  RuntimeError,
+  type RuntimeInfo,
+  type Sandbox,
+} from '../contract.js';
+import { CriClient } from '../cri/client.js';
+import { toContainerConfig } from '../cri/messages/container-config.js';
+import { toResources } from '../cri/messages/resources.js';
+import { toSandboxConfig } from '../cri/messages/sandbox.js';
+import { fromContainerStats } from '../cri/messages/stats.js';
+import type { Call, Received, Sent } from '../cri/wire.js';
+import { adaptContainer, adaptSandbox } from './adapt.js';
+import { Commands } from './commands.js';
+import { ContainerdImages } from './images.js';
+import { Inventory } from './inventory.js';
+import { OwnLists } from './lists.js';
+import { LogRotator } from './log-rotator.js';
+import { type Profile, readProfile } from './profile.js';
+import { SubPaths } from './sub-paths.js';
+import { DEFAULT_TIMING, type Timing } from './timing.js';
+import { type Listed, Watcher } from './watcher.js';
+
+export interface ContainerdOptions {
+  /** The runtime service's socket, as a path or as `unix://PATH`. */
+  endpoint: string;
+  /** The image service's socket, if it is another. */
+  imageEndpoint?: string;
+  /** Marks this agent's sandboxes, and must be the same after a restart. Those of other owners are never touched. */
+  owner: string;
+  /** containerd must see these folders at the same paths. */
+  layout: Pick<Layout, 'state'>;
+  logRotation: LogRotation;
+  log: Logger;
+  timing?: Partial<Timing>;
+}
+
+/** Drives containerd, or any other CRI runtime. It need not be running yet: `info` fails until it is. */
+export async function connectContainerd(options: ContainerdOptions): Promise<Runtime> {
+  return new ContainerdRuntime(options);
+}
+
+class ContainerdRuntime implements Runtime {
+  readonly name = 'containerd';
+  readonly images: ImageService;
+  readonly #owner: string;
+  readonly #log: Logger;
+  readonly #timing: Timing;
+  readonly #client: CriClient;
+  readonly #imageClient: CriClient;
+  readonly #lists: OwnLists;
+  readonly #inventory: Inventory;
+  readonly #commands: Commands;
+  readonly #subPaths: SubPaths;
+  readonly #rotator: LogRotator;
+  readonly #watcher: Watcher;
+  readonly #listeners = new Set<(change: Change) => void>();
+  #knownProfile: Profile | undefined;
+
+  constructor({ endpoint, imageEndpoint, owner, layout, logRotation, log, ...options }: ContainerdOptions) {
+    const timing = { ...DEFAULT_TIMING, ...options.timing };
+    const client = new CriClient(endpoint);
+    const lists = new OwnLists(client, owner, timing.readMs);
+    this.#owner = owner;
+    this.#log = log;
+    this.#timing = timing;
+    this.#client = client;
+    this.#imageClient = imageEndpoint ? new CriClient(imageEndpoint) : client;
+    this.#lists = lists;
+    this.#inventory = new Inventory(client, lists, timing);
+    this.#commands = new Commands(client, timing);
+    this.#subPaths = new SubPaths(join(layout.state, 'sub-paths'));
+    this.#rotator = new LogRotator(logRotation, (id) => this.reopenLog(id), log);
+    this.images = new ContainerdImages(this.#imageClient, timing, () => this.#profile());
+    this.#watcher = new Watcher({
+      client,
+      lists,
+      timing,
+      log,
+      onChange: (change) => this.#announce(change),
+      onList: (all) => this.#tidy(all),
+    });
+  }
+
+  async info(): Promise<RuntimeInfo> {
+    this.#knownProfile = await readProfile(this.#client, this.#timing.readMs);
+    return this.#knownProfile.info;
+  }
+
+  async runSandbox(config: SandboxConfig): Promise<Sandbox> {
+    const adapted = adaptSandbox(config, this.#owner, await this.#profile());
+    const request = { config: toSandboxConfig(adapted), runtimeHandler: config.runtimeHandler };
+    // It may have to pull the pause image as well.
+    const { podSandboxId } = await this.#act('RunPodSandbox', request, this.#timing.actionMs);
+    const sandbox = await this.#inventory.newSandbox(podSandboxId);
+    if (!sandbox) throw new RuntimeError('NotFound', `sandbox ${podSandboxId} was removed as soon as it was made`);
+    return sandbox;
+  }
+
+  async stopSandbox(podSandboxId: string): Promise<void> {
+    await this.#act('StopPodSandbox', { podSandboxId }).catch(unlessGone);
+    this.#inventory.forget(podSandboxId);
+  }
+
+  async removeSandbox(podSandboxId: string): Promise<void> {
+    const containers = this.#subPaths.inUse ? await this.#lists.containers({ podSandboxId }) : [];
+    await this.#act('RemovePodSandbox', { podSandboxId }).catch(unlessGone);
+    await this.#subPaths.release(containers);
+  }
+
+  listSandboxes(podUid?: string): Promise<Sandbox[]> {
+    return this.#inventory.sandboxes(podUid);
+  }
+
+  async createContainer(podSandboxId: string, wanted: ContainerConfig, sandbox: SandboxConfig): Promise<string> {
+    const profile = await this.#profile();
+    if (wanted.logPath) mkdirSync(dirname(join(sandbox.logDirectory, wanted.logPath)), { recursive: true });
+    const config = await this.#subPaths.bind(adaptContainer(wanted, sandbox, this.#owner, profile));
+    try {
+      const { containerId } = await this.#act('CreateContainer', {
+        podSandboxId,
+        config: toContainerConfig(config, sandbox),
+        sandboxConfig: toSandboxConfig(adaptSandbox(sandbox, this.#owner, profile)),
+      });
+      return containerId;
+    } catch (error) {
+      if (!hasCode(error, 'Timeout', 'Unavailable')) await this.#subPaths.release([config]);
+      throw error;
+    }
+  }
+
+  async startContainer(containerId: string): Promise<void> {
+    try {
+      await this.#act('StartContainer', { containerId });
+    } catch (error) {
+      throw hasCode(error, 'Failed') ? new RuntimeError('StartFailed', messageOf(error), { cause: error }) : error;
+    }
+  }
+
+  async stopContainer(containerId: string, graceSeconds: number): Promise<void> {
+    const timeout = Math.ceil(graceSeconds);
+    await this.#act('StopContainer', { containerId, timeout }, timeout * 1000).catch(unlessGone);
+  }
+
+  async removeContainer(containerId: string): Promise<void> {
+    const containers = this.#subPaths.inUse ? await this.#lists.containers({ id: containerId }) : [];
+    await this.#act('RemoveContainer', { containerId }).catch(unlessGone);
+    await this.#subPaths.release(containers);
+  }
+
+  async listContainers(podUid?: string): Promise<RuntimeContainer[]> {
+    const containers = await this.#inventory.containers(podUid);
+    for (const container of containers) this.#rotator.track(container);
+    return containers;
+  }
+
+  async updateResources(containerId: string, resources: Resources): Promise<void> {
+    try {
+      await this.#act('UpdateContainerResources', { containerId, linux: toResources(resources) });
+    } finally {
+      this.#inventory.forget(containerId);
+    }
+  }
+
+  async reopenLog(containerId: string): Promise<void> {
+    await this.#client.call('ReopenContainerLog', { containerId }, { timeoutMs: this.#timing.readMs });
+  }
+
+  run(id: string, command: string[], timeoutSeconds: number, signal?: AbortSignal): Promise<CommandResult> {
+    return this.#commands.run(id, command, timeoutSeconds, signal);
+  }
+
+  exec(id: string, command: string[], streams: ProcessStreams, signal: AbortSignal): Promise<number> {
+    return this.#commands.exec(id, command, streams, signal);
+  }
+
+  attach(id: string, streams: ProcessStreams, signal: AbortSignal): Promise<void> {
+    return this.#commands.attach(id, streams, signal);
+  }
+
+  dial(sandboxId: string, port: number): Promise<Duplex> {
+    return this.#commands.dial(sandboxId, port);
+  }
+
+  async stats(podUid?: string): Promise<ContainerStats[]> {
+    const filter = this.#lists.filter({ podUid });
+    const { stats } = await this.#client.call('ListContainerStats', { filter }, { timeoutMs: this.#timing.readMs });
+    return stats.flatMap((each) => fromContainerStats(each) ?? []);
+  }
+
+  onChange(listener: (change: Change) => void): () => void {
+    this.#listeners.add(listener);
+    return () => this.#listeners.delete(listener);
+  }
+
+  async close(): Promise<void> {
+    this.#listeners.clear();
+    await Promise.all([this.#watcher.stop(), this.#rotator.close()]);
+    this.#client.close();
+    this.#imageClient.close();
+  }
+
+  async #profile(): Promise<Profile> {
+    this.#knownProfile ??= await readProfile(this.#client, this.#timing.readMs);
+    return this.#knownProfile;
+  }
+
+  /** Makes a call that changes something. `extraMs` is added to the usual deadline. */
+  async #act<Name extends Call>(
+    name: Name,
+    request: Sent<`${Name}Request`>,
+    extraMs = 0,
+  ): Promise<Received<`${Name}Response`>> {
+    try {
+      return await this.#client.call(name, request, { timeoutMs: this.#timing.actionMs + extraMs });
+    } catch (error) {
+      // A reserved name or a start under way is an earlier call, perhaps an earlier agent's, that has yet to end.
+      if (hasCode(error, 'Timeout', 'Unavailable', 'AlreadyExists', 'WrongState')) this.#watcher.expectChange();
+      throw error;
+    }
+  }
+
+  #announce(change: Change): void {
+    if (change.id) this.#inventory.forget(change.id);
+    else this.#knownProfile = undefined;
+    for (const listener of this.#listeners) listener(change);
+  }
+
+  #tidy(all: ReadonlyMap<string, Listed>): void {
+    this.#inventory.keepOnly(all);
+    this.#subPaths.sweep(all.values(), 5 * this.#timing.actionMs).catch((error) => this.#log.debug(messageOf(error)));
+  }
+}
+
+function unlessGone(error: unknown): void {
+  if (!hasCode(error, 'NotFound')) throw error;
+}

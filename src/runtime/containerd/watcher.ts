@@ -1,0 +1,141 @@
+import type { Logger } from 'pino';
+import { messageOf } from '../../errors/errors.js';
+import { delayAfter } from '../../time/backoff.js';
+import { sleep } from '../../time/timers.js';
+import type { Change } from '../contract.js';
+import type { CriClient } from '../cri/client.js';
+import type { Received } from '../cri/wire.js';
+import { followEvents, type Hint } from './events.js';
+import type { OwnLists } from './lists.js';
+import { POD_UID } from './marks.js';
+import type { Timing } from './timing.js';
+
+export type Listed = Received<'Container'> | Received<'PodSandbox'>;
+
+export interface WatcherOptions {
+  client: CriClient;
+  lists: OwnLists;
+  timing: Timing;
+  log: Logger;
+  onChange: (change: Change) => void;
+  /** Gets everything that the owner has, by ID, after each full list. */
+  onList: (all: ReadonlyMap<string, Listed>) => void;
+}
+
+/** From an exit's event to its showing in CRI takes a few milliseconds, or seconds on a machine under load. */
+const AWAIT_EXIT = { initialMs: 2, factor: 1.5, maxMs: 250 };
+const AWAIT_EXIT_TRIES = 50;
+const RESUBSCRIBE_MS = 250;
+
+/** Notices changes: at once through events, and by comparing lists for those whose events were lost. */
+export class Watcher {
+  readonly #options: WatcherOptions;
+  readonly #stop = new AbortController();
+  readonly #loops: Promise<unknown>;
+  /** The newest wait for each exit. A further event starts a new one, which the older one gives way to. */
+  readonly #awaitedExits = new Map<string, object>();
+  #nap = new AbortController();
+  #known: ReadonlyMap<string, Listed> = new Map();
+  #fault: string | undefined;
+  #hasEvents = true;
+  #urgentUntil = 0;
+
+  constructor(options: WatcherOptions) {
+    this.#options = options;
+    this.#loops = Promise.all([this.#subscribe(), this.#relist()]);
+  }
+
+  /** Lists often for a while, since a call whose outcome is unknown may yet take effect with no event to tell of it. */
+  expectChange(): void {
+    this.#urgentUntil = Date.now() + this.#options.timing.actionMs;
+    this.#nap.abort();
+  }
+
+  async stop(): Promise<void> {
+    this.#stop.abort();
+    this.#nap.abort();
+    await this.#loops;
+  }
+
+  async #subscribe(): Promise<void> {
+    const { client, timing } = this.#options;
+    const { signal } = this.#stop;
+    while (!signal.aborted) {
+      const outcome = await followEvents(client, (id, hint) => void this.#lookInto(id, hint), signal);
+      this.#hasEvents = outcome !== 'unimplemented';
+      // The runtime may have gone, and what happens before the next subscription is told to nobody.
+      this.#urgentUntil = Math.max(this.#urgentUntil, Date.now() + RESUBSCRIBE_MS + timing.urgentRelistMs);
+      this.#nap.abort();
+      await sleep(this.#hasEvents ? RESUBSCRIBE_MS : timing.relistMs, signal);
+    }
+  }
+
+  async #lookInto(id: string, hint: Hint): Promise<void> {
+    const wait = {};
+    if (hint === 'exiting') this.#awaitedExits.set(id, wait);
+    try {
+      for (let tries = 1; tries <= AWAIT_EXIT_TRIES; tries++) {
+        const found = await this.#find(id);
+        if (hint === 'exiting' && this.#awaitedExits.get(id) !== wait) return;
+        if (!found || hint === 'changed' || hasEnded(found)) return this.#report(found ?? this.#known.get(id));
+        await sleep(delayAfter(tries, AWAIT_EXIT));
+      }
+    } catch {
+      this.expectChange();
+    } finally {
+      if (this.#awaitedExits.get(id) === wait) this.#awaitedExits.delete(id);
+    }
+  }
+
+  async #find(id: string): Promise<Listed | undefined> {
+    const { lists } = this.#options;
+    const { signal } = this.#stop;
+    return (await lists.containers({ id }, signal))[0] ?? (await lists.sandboxes({ id }, signal))[0];
+  }
+
+  async #relist(): Promise<void> {
+    const { timing } = this.#options;
+    while (!this.#stop.signal.aborted) {
+      this.#nap = new AbortController();
+      await this.#compareLists();
+      const urgent = this.#fault !== undefined || !this.#hasEvents || Date.now() < this.#urgentUntil;
+      await sleep(urgent ? timing.urgentRelistMs : timing.relistMs, this.#nap.signal);
+    }
+  }
+
+  async #compareLists(): Promise<void> {
+    const { lists, onList } = this.#options;
+    const { signal } = this.#stop;
+    let listed: Listed[];
+    try {
+      listed = (await Promise.all([lists.sandboxes({}, signal), lists.containers({}, signal)])).flat();
+    } catch (error) {
+      if (!signal.aborted) this.#setFault(messageOf(error));
+      return;
+    }
+    const before = this.#known;
+    this.#known = new Map(listed.map((item) => [item.id, item]));
+    onList(this.#known);
+    this.#setFault(undefined);
+    for (const item of listed) if (item.state !== before.get(item.id)?.state) this.#report(item);
+    for (const item of before.values()) if (!this.#known.has(item.id)) this.#report(item);
+  }
+
+  #setFault(fault: string | undefined): void {
+    const { client, log, onChange } = this.#options;
+    const flipped = (fault === undefined) !== (this.#fault === undefined);
+    this.#fault = fault;
+    if (!flipped) return;
+    if (fault === undefined) log.info(`the container runtime at ${client.path} answers`);
+    else log.warn(fault);
+    onChange({});
+  }
+
+  #report(item: Listed | undefined): void {
+    if (item) this.#options.onChange({ podUid: item.labels[POD_UID], id: item.id });
+  }
+}
+
+function hasEnded({ state }: Listed): boolean {
+  return state === 'CONTAINER_EXITED' || state === 'SANDBOX_NOTREADY';
+}

@@ -1,0 +1,108 @@
+import { Client, credentials, type ServiceError, status } from '@grpc/grpc-js';
+import type { MethodDefinition } from '@grpc/proto-loader';
+import { LONGEST_TIMER_MS } from '../../time/timers.js';
+import { RuntimeError } from '../contract.js';
+import { socketPathOf } from './endpoint.js';
+import { fromStatus } from './errors.js';
+import { type Call, MESSAGE_LIMITS, methods, type Received, type Sent } from './wire.js';
+
+export interface CallOptions {
+  /** Every call has a deadline, so that a runtime that hangs cannot hold its caller for good. */
+  timeoutMs: number;
+  signal?: AbortSignal;
+}
+
+/** A connection to a CRI socket. The socket may come and go: calls fail with `Unavailable` meanwhile. */
+export class CriClient {
+  readonly path: string;
+  readonly #grpc: Client;
+  #closed = false;
+
+  constructor(endpoint: string) {
+    this.path = socketPathOf(endpoint);
+    this.#grpc = new Client(`unix:${this.path}`, credentials.createInsecure(), {
+      ...MESSAGE_LIMITS,
+      // A strict server resets a stream whose authority is a path.
+      'grpc.default_authority': 'localhost',
+      'grpc.initial_reconnect_backoff_ms': 100,
+      'grpc.max_reconnect_backoff_ms': 1000,
+      // Whether to repeat a call is for its caller to decide, after a look at what the first one did.
+      'grpc.enable_retries': 0,
+      'grpc.enable_http_proxy': 0,
+      'grpc.enable_channelz': 0,
+      'grpc.use_local_subchannel_pool': 1,
+    });
+  }
+
+  /** Fails with a {@link RuntimeError}, or with the reason of `signal`. */
+  call<Name extends Call>(
+    name: Name,
+    request: Sent<`${Name}Request`>,
+    { timeoutMs, signal }: CallOptions,
+  ): Promise<Received<`${Name}Response`>> {
+    return new Promise((resolve, reject) => {
+      signal?.throwIfAborted();
+      if (this.#closed) throw new RuntimeError('Unavailable', `the connection to ${this.path} is closed`);
+      const { path, requestSerialize, responseDeserialize } = methods[name];
+      const deadline = Date.now() + Math.min(timeoutMs, LONGEST_TIMER_MS);
+      const cancel = (): void => call.cancel();
+      const settle = (error: ServiceError | null, response?: object): void => {
+        signal?.removeEventListener('abort', cancel);
+        if (error) reject(signal?.aborted ? signal.reason : this.#failure(name, error));
+        else resolve(response as Received<`${Name}Response`>);
+      };
+      const call = this.#grpc.makeUnaryRequest(
+        path,
+        requestSerialize,
+        responseDeserialize,
+        request as object,
+        { deadline },
+        settle,
+      );
+      signal?.addEventListener('abort', cancel);
+    });
+  }
+
+  /** Passes on a stream's messages until it ends, for whatever cause. `unimplemented`: the server has no such call. */
+  follow<Request, Message>(
+    {
+      path,
+      requestSerialize,
+      responseDeserialize,
+    }: Omit<MethodDefinition<Request, never, unknown, Message>, 'responseSerialize'>,
+    request: Request,
+    listener: (message: Message) => void,
+    signal: AbortSignal,
+  ): Promise<'ended' | 'unimplemented'> {
+    return new Promise((resolve) => {
+      if (signal.aborted) return resolve('ended');
+      const stream = this.#grpc.makeServerStreamRequest(path, requestSerialize, responseDeserialize, request);
+      const cancel = (): void => stream.cancel();
+      signal.addEventListener('abort', cancel);
+      stream.on('data', listener);
+      stream.on('error', () => {}); // The status that follows says the same.
+      stream.on('status', ({ code }) => {
+        signal.removeEventListener('abort', cancel);
+        resolve(code === status.UNIMPLEMENTED ? 'unimplemented' : 'ended');
+      });
+    });
+  }
+
+  /** Calls under way run to their end: containerd would undo a start that is cancelled. */
+  close(): void {
+    this.#closed = true;
+    this.#grpc.close();
+  }
+
+  #failure(name: Call, error: ServiceError): RuntimeError {
+    const code = fromStatus(error);
+    const runtime = `the container runtime at ${this.path}`;
+    let message = error.details;
+    if (code === 'Unavailable') message = `${runtime} is not available (${message}); check that it runs`;
+    else if (message.startsWith('Deadline exceeded')) message = `${runtime} did not answer ${name} in time`;
+    else if (error.code === status.UNIMPLEMENTED) {
+      message = `${runtime} does not offer CRI v1's ${name}; in containerd's config.toml, take "cri" out of disabled_plugins`;
+    }
+    return new RuntimeError(code, message, { cause: error });
+  }
+}

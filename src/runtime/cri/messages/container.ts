@@ -1,0 +1,93 @@
+import type { RunState, RuntimeContainer } from '../../contract.js';
+import { fromNanoseconds, type Received, type Sent, toNanoseconds, whereSet } from '../wire.js';
+import { fromMount, toMount } from './mounts.js';
+import { fromResources, toResources } from './resources.js';
+
+type State = Received<'Container'>['state'];
+
+export const CONTAINER_STATES: Record<RunState['is'], State> = {
+  created: 'CONTAINER_CREATED',
+  running: 'CONTAINER_RUNNING',
+  exited: 'CONTAINER_EXITED',
+  unknown: 'CONTAINER_UNKNOWN',
+};
+
+/** In a list, `imageRef` is the image's ID: that is how kubelet learns which images are in use. */
+export function toListedContainer(container: RuntimeContainer): Sent<'Container'> {
+  return {
+    id: container.id,
+    podSandboxId: container.sandboxId,
+    metadata: { name: container.name, attempt: container.attempt },
+    state: CONTAINER_STATES[container.state.is],
+    createdAt: toNanoseconds(container.createdAt),
+    image: { image: container.imageId, userSpecifiedImage: container.imageName },
+    imageRef: container.imageId,
+    imageId: container.imageId,
+    labels: container.labels,
+    annotations: container.annotations,
+  };
+}
+
+export function toContainerStatus(container: RuntimeContainer): Sent<'ContainerStatus'> {
+  return {
+    ...toListedContainer(container),
+    ...toRunState(container.state),
+    image: { image: container.imageName, userSpecifiedImage: container.imageName },
+    imageRef: container.imageRef,
+    logPath: container.logPath,
+    mounts: container.mounts.map(toMount),
+    resources: { linux: toResources(container.resources) },
+  };
+}
+
+/** Only the list names a container's sandbox, and neither message its pod. With no `status` its state is unknown. */
+export function fromContainer(
+  listed: Received<'Container'>,
+  status: Received<'ContainerStatus'> | undefined,
+  podUid: string,
+): RuntimeContainer {
+  const image = (status ?? listed).image;
+  return {
+    id: listed.id,
+    sandboxId: listed.podSandboxId,
+    podUid,
+    name: listed.metadata?.name ?? '',
+    attempt: listed.metadata?.attempt ?? 0,
+    imageName: image?.userSpecifiedImage || image?.image || '',
+    imageId: listed.imageId || listed.imageRef,
+    imageRef: (status ?? listed).imageRef,
+    labels: listed.labels,
+    annotations: listed.annotations,
+    logPath: status?.logPath ?? '',
+    mounts: status?.mounts.map(fromMount) ?? [],
+    resources: fromResources(status?.resources?.linux),
+    createdAt: fromNanoseconds(listed.createdAt),
+    state: fromRunState(status),
+  };
+}
+
+function toRunState(state: RunState): Sent<'ContainerStatus'> {
+  if (state.is === 'running') return { startedAt: toNanoseconds(state.startedAt) };
+  if (state.is !== 'exited') return {};
+  const { startedAt, finishedAt, exitCode, reason, message } = state;
+  return { startedAt: toNanoseconds(startedAt), finishedAt: toNanoseconds(finishedAt), exitCode, reason, message };
+}
+
+function fromRunState(status: Received<'ContainerStatus'> | undefined): RunState {
+  switch (status?.state) {
+    case 'CONTAINER_CREATED':
+      return { is: 'created' };
+    case 'CONTAINER_RUNNING':
+      return { is: 'running', startedAt: fromNanoseconds(status.startedAt) };
+    case 'CONTAINER_EXITED':
+      return {
+        is: 'exited',
+        finishedAt: fromNanoseconds(status.finishedAt),
+        exitCode: status.exitCode,
+        reason: status.reason,
+        ...whereSet({ startedAt: fromNanoseconds(status.startedAt), message: status.message }),
+      };
+    default:
+      return { is: 'unknown' };
+  }
+}

@@ -1,0 +1,78 @@
+import type { SecurityConfig } from '../../config.js';
+import { RuntimeError } from '../../contract.js';
+import { type Received, type Sent, whereSet } from '../wire.js';
+
+type Context = Received<'LinuxContainerSecurityContext'> | null | undefined;
+
+export function toSecurity(security: SecurityConfig): Sent<'LinuxContainerSecurityContext'> {
+  const { user, group, capabilities } = security;
+  return {
+    privileged: security.privileged,
+    runAsUser: typeof user === 'number' ? { value: user } : null,
+    runAsUsername: typeof user === 'string' ? user : '',
+    runAsGroup: group === undefined ? null : { value: group },
+    supplementalGroups: security.supplementalGroups,
+    supplementalGroupsPolicy: security.strictGroups ? 'Strict' : 'Merge',
+    capabilities: { addCapabilities: capabilities.add, dropCapabilities: capabilities.drop },
+    noNewPrivs: security.noNewPrivileges,
+    readonlyRootfs: security.readOnlyRoot,
+    seccomp: toSeccomp(security.seccomp),
+    maskedPaths: security.maskedPaths,
+    readonlyPaths: security.readOnlyPaths,
+  };
+}
+
+/** Refuses what would leave the container less confined, or less able, than its caller asked for. */
+export function fromSecurity(context: Context): SecurityConfig {
+  const user = context?.runAsUser?.value ?? (context?.runAsUsername || undefined);
+  const group = context?.runAsGroup?.value;
+  if (group !== undefined && user === undefined) {
+    throw new RuntimeError('Invalid', `group ${group} is given without a user; set run_as_user too`);
+  }
+  if (context?.apparmor?.profileType === 'Localhost' || context?.apparmorProfile.startsWith('localhost/')) {
+    throw new RuntimeError('Invalid', 'AppArmor profiles are not supported');
+  }
+  if (context?.capabilities?.addAmbientCapabilities.length) {
+    throw new RuntimeError('Invalid', 'ambient capabilities are not supported');
+  }
+  return {
+    privileged: context?.privileged ?? false,
+    ...(user !== undefined && { user }),
+    ...(group !== undefined && { group }),
+    supplementalGroups: context?.supplementalGroups ?? [],
+    ...whereSet({ strictGroups: context?.supplementalGroupsPolicy === 'Strict' }),
+    capabilities: {
+      add: context?.capabilities?.addCapabilities.map(bareCapability) ?? [],
+      drop: context?.capabilities?.dropCapabilities.map(bareCapability) ?? [],
+    },
+    noNewPrivileges: context?.noNewPrivs ?? false,
+    readOnlyRoot: context?.readonlyRootfs ?? false,
+    seccomp: fromSeccomp(context),
+    maskedPaths: context?.maskedPaths ?? [],
+    readOnlyPaths: context?.readonlyPaths ?? [],
+  };
+}
+
+function bareCapability(name: string): string {
+  return name.toUpperCase().replace(/^CAP_/, '');
+}
+
+function toSeccomp(seccomp: SecurityConfig['seccomp']): Sent<'SecurityProfile'> {
+  if (typeof seccomp === 'object') return { profileType: 'Localhost', localhostRef: seccomp.file };
+  return { profileType: seccomp === 'unconfined' ? 'Unconfined' : 'RuntimeDefault' };
+}
+
+function fromSeccomp(context: Context): SecurityConfig['seccomp'] {
+  if (!context?.seccomp) return fromSeccompPath(context?.seccompProfilePath ?? '');
+  const { profileType, localhostRef } = context.seccomp;
+  if (profileType === 'Localhost') return { file: localhostRef.replace(/^localhost\//, '') };
+  return profileType === 'Unconfined' ? 'unconfined' : 'runtimeDefault';
+}
+
+/** The one string that older clients send in place of a profile. */
+function fromSeccompPath(path: string): SecurityConfig['seccomp'] {
+  if (path === '' || path === 'unconfined') return 'unconfined';
+  if (path === 'runtime/default' || path === 'docker/default') return 'runtimeDefault';
+  if (path.startsWith('localhost/')) return { file: path.slice('localhost/'.length) };
+  throw new RuntimeError('Invalid', `seccomp profile "${path}" is unknown; name a file as localhost/PATH`);
+}

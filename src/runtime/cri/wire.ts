@@ -1,0 +1,54 @@
+import type { MethodDefinition } from '@grpc/grpc-js';
+import { loadSync, type MessageTypeDefinition, type PackageDefinition } from '@grpc/proto-loader';
+import type { ProtoGrpcType } from '#proto/cri.js';
+import { packageFile } from '../../host/package.js';
+
+type Package = ProtoGrpcType['runtime']['v1'];
+type Methods = Package['RuntimeService']['service'] & Package['ImageService']['service'];
+
+/** A message as it is written, where any field may be left out. */
+export type Sent<Name extends keyof Package> =
+  Package[Name] extends MessageTypeDefinition<infer Message, infer _> ? Message : never;
+
+/** A message as it is read: an unset value is zero or empty, and an unset message is null. */
+export type Received<Name extends keyof Package> =
+  Package[Name] extends MessageTypeDefinition<infer _, infer Message> ? Message : never;
+
+/** The calls with one request and one response. Their messages are named after them. */
+export type Call = Exclude<CallOf<keyof Package>, 'ContainerEvent'>;
+type CallOf<Message> = Message extends `${infer Name}Response` ? Name : never;
+
+/** kubelet's and containerd's limit. gRPC's default of 4 MiB is too small for the lists of a busy node. */
+export const MESSAGE_LIMITS = {
+  'grpc.max_receive_message_length': 16 * 2 ** 20,
+  'grpc.max_send_message_length': 16 * 2 ** 20,
+};
+
+/** Reads a file of proto/, with the options that its types were generated for. */
+export function loadDefinitions(file: string): PackageDefinition {
+  return loadSync(packageFile(`proto/${file}`), { longs: Number, enums: String, defaults: true });
+}
+
+const definitions = loadDefinitions('cri.proto');
+
+/** The methods of the runtime service and the image service, which share no name. */
+export const methods = {
+  ...definitions['runtime.v1.RuntimeService'],
+  ...definitions['runtime.v1.ImageService'],
+} as Record<Call, MethodDefinition<object, object>> & Pick<Methods, 'GetContainerEvents'>;
+
+export function toNanoseconds(epochMs: number | undefined): number {
+  return Math.round(epochMs ?? 0) * 1e6;
+}
+
+/** A double holds today's nanoseconds only to the nearest 256, so this rounds. */
+export function fromNanoseconds(epochNs: number): number {
+  return Math.round(epochNs / 1e6);
+}
+
+/** Leaves out the optional fields that the wire reads as zero, false or empty. */
+export function whereSet<Fields extends object>(
+  fields: Fields,
+): { [Name in keyof Fields]?: Exclude<Fields[Name], false | null> } {
+  return Object.fromEntries(Object.entries(fields).filter(([, value]) => value)) as never;
+}

@@ -1,0 +1,68 @@
+import { execFile } from 'node:child_process';
+import { join } from 'node:path';
+
+const PLUGIN_TIMEOUT_MS = 60_000;
+/** Plugins run iptables, which a service's PATH may lack. */
+const SYSTEM_PATH = '/usr/local/sbin:/usr/sbin:/sbin:/usr/bin:/bin';
+
+/** The interface that a pod gets. */
+export const INTERFACE = 'eth0';
+
+export interface Invocation {
+  command: 'ADD' | 'DEL';
+  binDir: string;
+  sandboxId: string;
+  /** The network namespace's file. */
+  path: string | undefined;
+  args: string;
+}
+
+/** What a plugin prints after ADD. `ip4` and `ip6` are the form from before CNI 0.3. */
+export interface Result {
+  interfaces?: { name: string; sandbox?: string }[];
+  ips?: { address: string; interface?: number }[];
+  ip4?: { ip: string };
+  ip6?: { ip: string };
+}
+
+/** Runs one plugin with `config` on its input, and returns what it prints. */
+export function runPlugin(config: { type: string }, invocation: Invocation): Promise<Result | undefined> {
+  const { command, binDir, sandboxId, path = '', args } = invocation;
+  const env = {
+    PATH: [process.env.PATH, SYSTEM_PATH].filter(Boolean).join(':'),
+    CNI_COMMAND: command,
+    CNI_CONTAINERID: sandboxId,
+    CNI_NETNS: path,
+    CNI_IFNAME: INTERFACE,
+    CNI_ARGS: args,
+    CNI_PATH: binDir,
+  };
+  return new Promise((resolve, reject) => {
+    const options = { env, timeout: PLUGIN_TIMEOUT_MS, killSignal: 'SIGKILL' } as const;
+    const child = execFile(join(binDir, config.type), options, (error, stdout, stderr) => {
+      const output = parseOutput(stdout);
+      if (!error && (output || command === 'DEL')) return resolve(output);
+      const said = [output?.msg, output?.details].filter(Boolean).join(': ') || stderr.trim();
+      const cause = error?.killed ? `no answer in ${PLUGIN_TIMEOUT_MS / 1000} s` : said || error?.message;
+      reject(new Error(`CNI plugin ${config.type} failed (${command}): ${cause ?? 'it printed no result'}`));
+    });
+    // A plugin that ends without reading is judged by its exit.
+    child.stdin?.on('error', () => {}).end(JSON.stringify(config));
+  });
+}
+
+/** The addresses of the pod's own interface, IPv4 first. */
+export function addressesIn({ interfaces = [], ips = [], ip4, ip6 }: Result): string[] {
+  const own = ips.filter((ip) => (interfaces[ip.interface ?? -1]?.name ?? INTERFACE) === INTERFACE);
+  return [...own.map(({ address }) => address), ip4?.ip, ip6?.ip]
+    .flatMap((address) => address?.replace(/\/\d+$/, '') ?? [])
+    .sort((a, b) => Number(a.includes(':')) - Number(b.includes(':')));
+}
+
+function parseOutput(text: string): (Result & { msg?: string; details?: string }) | undefined {
+  try {
+    return JSON.parse(text) ?? undefined;
+  } catch {
+    return undefined;
+  }
+}
