@@ -1,0 +1,137 @@
+import { hasCode, messageOf } from '../../errors/errors.js';
+import type { Probe } from '../../kube/types.js';
+import { sleep } from '../../time/timers.js';
+import type { PodEvent } from '../source.js';
+import { check, type Verdict } from './check.js';
+import { Schedule } from './schedule.js';
+import type { Target } from './target.js';
+
+export interface ProberOptions extends Target {
+  startedAt: number;
+  /** What the stored status says of this same container, so that nothing flips when the agent restarts. */
+  seed?: { started: boolean; ready: boolean };
+  record: (event: PodEvent) => void;
+  /** Called when `started`, `ready` or `failed` changes; never from the constructor. */
+  onChange: () => void;
+}
+
+type Kind = 'Startup' | 'Liveness' | 'Readiness';
+
+/** A try that does not count is worth an event only once the container has had this long to come up. */
+const QUIET_MS = 1000;
+const DEFAULT_FAILURE_THRESHOLD = 3;
+
+/** Runs the probes of one running container. Liveness and readiness wait for the startup probe. */
+export class Prober {
+  started: boolean;
+  ready: boolean;
+  /** Set when the container must be stopped. `graceSeconds` is the probe's own grace period. */
+  failed?: { probe: 'liveness' | 'startup'; graceSeconds?: number };
+
+  readonly #options: ProberOptions;
+  readonly #running = new Map<Kind, AbortController>();
+
+  constructor(options: ProberOptions) {
+    const { container, seed } = options;
+    this.#options = options;
+    this.started = !container.startupProbe || seed?.started === true;
+    this.ready = this.started && (!container.readinessProbe || seed?.ready === true);
+    if (this.started) this.#watchHealth();
+    else this.#watch('Startup', container.startupProbe, (passed) => this.#settleStartup(passed));
+  }
+
+  /** For a container that is being stopped anyway. Its readiness is still followed. */
+  stopLiveness(): void {
+    this.#running.get('Startup')?.abort();
+    this.#running.get('Liveness')?.abort();
+  }
+
+  stop(): void {
+    for (const controller of this.#running.values()) controller.abort();
+  }
+
+  #settleStartup(passed: boolean): void {
+    if (!passed) return this.#fail('startup', this.#options.container.startupProbe);
+    this.#running.get('Startup')?.abort();
+    this.started = true;
+    this.ready = !this.#options.container.readinessProbe;
+    this.#watchHealth();
+    this.#options.onChange();
+  }
+
+  #watchHealth(): void {
+    const { livenessProbe, readinessProbe } = this.#options.container;
+    this.#watch('Liveness', livenessProbe, (passed) => {
+      if (!passed) this.#fail('liveness', livenessProbe);
+    });
+    this.#watch('Readiness', readinessProbe, (passed) => {
+      if (this.ready === passed) return;
+      this.ready = passed;
+      this.#options.onChange();
+    });
+  }
+
+  #fail(probe: 'liveness' | 'startup', spec: Probe | undefined): void {
+    this.stopLiveness();
+    this.failed = { probe, graceSeconds: spec?.terminationGracePeriodSeconds };
+    this.#options.onChange();
+  }
+
+  #watch(kind: Kind, probe: Probe | undefined, settle: (passed: boolean) => void): void {
+    if (!probe) return;
+    const controller = new AbortController();
+    this.#running.set(kind, controller);
+    void this.#loop(kind, probe, settle, controller.signal);
+  }
+
+  /** Calls `settle` after each try that completes or prolongs a run as long as its threshold. */
+  async #loop(kind: Kind, probe: Probe, settle: (passed: boolean) => void, signal: AbortSignal): Promise<void> {
+    // The schedule runs on the steady clock, so that setting the time neither stalls nor hurries it.
+    const startedAt = performance.now() - Math.max(Date.now() - this.#options.startedAt, 0);
+    const schedule = new Schedule(probe, startedAt);
+    const run = { passes: 0, failures: 0 };
+    let isAwaited = kind !== 'Liveness' && !this.ready;
+    let hasSpoken = false;
+
+    for (let next = schedule.first; await waitUntil(next, signal); next = schedule.next(performance.now(), isAwaited)) {
+      const now = performance.now();
+      const counts = schedule.begin(now);
+      const speaks: boolean = counts || (!hasSpoken && now - schedule.first >= QUIET_MS);
+      const verdict = await this.#try(kind, probe, speaks, signal);
+      hasSpoken ||= speaks;
+      if (verdict?.passed) {
+        isAwaited = false;
+        run.failures = 0;
+        if (++run.passes >= (probe.successThreshold || 1)) settle(true);
+      } else if (verdict && counts) {
+        run.passes = 0;
+        if (++run.failures >= (probe.failureThreshold || DEFAULT_FAILURE_THRESHOLD)) settle(false);
+      }
+    }
+  }
+
+  /** Undefined if the try says nothing of the container. */
+  async #try(kind: Kind, probe: Probe, speaks: boolean, signal: AbortSignal): Promise<Verdict | undefined> {
+    const warn = (reason: string, what: string): void => {
+      const { record, container } = this.#options;
+      if (speaks) record({ type: 'Warning', reason, message: `${kind} probe ${what}`, container: container.name });
+    };
+    try {
+      const verdict = await check(probe, this.#options, signal);
+      if (signal.aborted) return undefined;
+      if (!verdict.passed) warn('Unhealthy', `failed: ${verdict.output}`);
+      else if (verdict.warning) warn('ProbeWarning', `warning: ${verdict.warning}`);
+      return verdict;
+    } catch (error) {
+      const hasEnded = signal.aborted || hasCode(error, 'NotFound', 'WrongState');
+      if (!hasEnded) warn('Unhealthy', `errored and resulted in unknown state: ${messageOf(error)}`);
+      return undefined;
+    }
+  }
+}
+
+/** Whether the time came before the signal. A timer may fire a little early, so it looks again. */
+async function waitUntil(time: number, signal: AbortSignal): Promise<boolean> {
+  while (!signal.aborted && performance.now() < time) await sleep(Math.ceil(time - performance.now()), signal);
+  return !signal.aborted;
+}

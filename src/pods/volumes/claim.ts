@@ -1,0 +1,58 @@
+import { closeSync } from 'node:fs';
+import { messageOf } from '../../errors/errors.js';
+import type { PersistentVolume } from '../../kube/types.js';
+import { selectsNode } from '../admission/selectors.js';
+import type { PodFacts } from '../setup/downward.js';
+import { entryOf, openFolderBeneath } from './beneath.js';
+import { prepareHostPath } from './host-path.js';
+import { shareTree } from './ownership.js';
+import type { Location, ReadyVolume, VolumeSources } from './volume.js';
+
+/** The fields of a PersistentVolume's spec that hold an object and are not its type. */
+const COMMON_FIELDS = ['accessModes', 'capacity', 'claimRef', 'mountOptions', 'nodeAffinity'];
+
+/** A claim bound to a `local` or `hostPath` volume is a host path like any other, under the same policy. */
+export async function setUpClaim(
+  { claimName, readOnly = false }: { claimName: string; readOnly?: boolean },
+  facts: PodFacts,
+  sources: VolumeSources,
+): Promise<ReadyVolume> {
+  const volume = await sources.objects.claimedVolume(claimName);
+  if (!volume) throw new Error(`persistentvolumeclaim "${claimName}" is missing or not bound`);
+  const location = prepareHostPath(hostPathOf(volume, facts), sources.allowedHostPaths);
+
+  const { fsGroup, fsGroupChangePolicy } = facts.pod.spec.securityContext ?? {};
+  if (volume.spec?.local && fsGroup !== undefined && !readOnly) {
+    await shareLocalVolume(location, fsGroup, fsGroupChangePolicy).catch((error: unknown) => {
+      const message = `fsGroup could not be applied to claim "${claimName}": ${messageOf(error)}`;
+      sources.record({ type: 'Warning', reason: 'NotEnforced', message });
+    });
+  }
+  return { ...location, readOnly };
+}
+
+function hostPathOf({ metadata, spec = {} }: PersistentVolume, { node }: PodFacts): { path: string; type?: string } {
+  const refuse = (what: string): never => {
+    throw new Error(`persistentvolume "${metadata.name}" has ${what}, which this node does not support`);
+  };
+  if (spec.volumeMode === 'Block') refuse('volumeMode Block');
+  if (spec.mountOptions?.length) refuse('mountOptions');
+  const required = spec.nodeAffinity?.required;
+  if (required && !selectsNode(required, node)) {
+    throw new Error(`the node affinity of persistentvolume "${metadata.name}" does not match this node`);
+  }
+  if (spec.hostPath) return spec.hostPath;
+  if (spec.local) return { path: spec.local.path, type: 'Directory' };
+  const [type] =
+    Object.entries(spec).find(([key, value]) => typeof value === 'object' && !COMMON_FIELDS.includes(key)) ?? [];
+  return refuse(`type ${type}`);
+}
+
+async function shareLocalVolume({ hostPath, subPath = '' }: Location, fsGroup: number, policy?: string): Promise<void> {
+  const folder = openFolderBeneath(hostPath, subPath);
+  try {
+    await shareTree(entryOf(folder, '.'), fsGroup, policy);
+  } finally {
+    closeSync(folder);
+  }
+}

@@ -1,0 +1,117 @@
+import {
+  lstatSync,
+  mkdirSync,
+  mkdtempSync,
+  readlinkSync,
+  rmdirSync,
+  statfsSync,
+  symlinkSync,
+  unlinkSync,
+} from 'node:fs';
+import { dirname, join } from 'node:path';
+import type { Logger } from 'pino';
+import { hasCode, messageOf } from '../../errors/errors.js';
+import { listIfPresent } from '../../host/files.js';
+import { mountTmpfs, removeTree } from '../../host/mounts.js';
+import { isRoot } from '../../host/user-namespace.js';
+
+const TMPFS_MAGIC = 0x01021994;
+
+/**
+ * One place in memory for all pods' secrets, made when it is first needed. `path` is a tmpfs where the agent may mount
+ * one, else a link to a private folder on a tmpfs of the machine, else a plain folder. A later agent finds it there.
+ */
+export class MemoryArea {
+  readonly #path: string;
+  readonly #log: Logger;
+  #opening: Promise<string> | undefined;
+
+  constructor(path: string, log: Logger) {
+    this.#path = path;
+    this.#log = log;
+  }
+
+  /** Where a pod's files go. The caller makes the folder. */
+  async folderOf(uid: string): Promise<string> {
+    this.#opening ??= this.#open().catch((error: unknown) => {
+      this.#opening = undefined;
+      throw error;
+    });
+    return join(await this.#opening, uid);
+  }
+
+  /** Where a pod's files are, if the area is there. Makes nothing. */
+  existingFolderOf(uid: string): string | undefined {
+    const root = this.#existingRoot();
+    return root && join(root, uid);
+  }
+
+  /** Gives the area back unless pods still have files in it. */
+  async close(): Promise<void> {
+    await this.#opening?.catch(() => undefined);
+    this.#opening = undefined;
+    const root = this.#existingRoot();
+    if (!root || listIfPresent(root).length > 0) return;
+    if (root !== this.#path) rmdirSync(root);
+    await removeTree(this.#path);
+  }
+
+  async #open(): Promise<string> {
+    const existing = this.#existingRoot();
+    // Files on disk stay where running containers have them mounted.
+    if (existing && (isInMemory(existing) || listIfPresent(existing).length > 0)) return existing;
+    if (lstatSync(this.#path, { throwIfNoEntry: false })?.isSymbolicLink()) unlinkSync(this.#path);
+    mkdirSync(this.#path, { recursive: true, mode: 0o700 });
+    if (await tryMountTmpfs(this.#path, 'mode=700', this.#log)) return this.#path;
+
+    const borrowed = borrowFolder();
+    if (!borrowed) {
+      this.#log.warn(`no tmpfs can be had, so pods' secrets are kept on disk, in ${this.#path}`);
+      return this.#path;
+    }
+    rmdirSync(this.#path);
+    symlinkSync(borrowed, this.#path);
+    return borrowed;
+  }
+
+  #existingRoot(): string | undefined {
+    const stats = lstatSync(this.#path, { throwIfNoEntry: false });
+    if (!stats?.isSymbolicLink()) return stats && this.#path;
+    // After a reboot the folder is gone, and any user may have made one of its name.
+    const target = readlinkSync(this.#path);
+    const found = lstatSync(target, { throwIfNoEntry: false });
+    return found?.isDirectory() && found.uid === process.geteuid?.() && (found.mode & 0o077) === 0 ? target : undefined;
+  }
+}
+
+export function isMountPoint(folder: string): boolean {
+  return lstatSync(folder).dev !== lstatSync(dirname(folder)).dev;
+}
+
+/** Whether it could be mounted: that takes root with `CAP_SYS_ADMIN`. */
+export async function tryMountTmpfs(folder: string, options: string, log: Logger): Promise<boolean> {
+  if (!isRoot()) return false;
+  try {
+    await mountTmpfs(folder, options);
+    return true;
+  } catch (error) {
+    log.debug(`cannot mount a tmpfs on ${folder}: ${messageOf(error)}`);
+    return false;
+  }
+}
+
+function isInMemory(path: string): boolean {
+  return statfsSync(path).type === TMPFS_MAGIC;
+}
+
+/** /dev/shm comes first: it outlives a login, and a builtin image, which sees the machine's files, gets its own. */
+function borrowFolder(): string | undefined {
+  for (const parent of ['/dev/shm', process.env.XDG_RUNTIME_DIR]) {
+    try {
+      if (parent && isInMemory(parent)) return mkdtempSync(join(parent, 'skiff-'));
+    } catch (error) {
+      if (!hasCode(error, 'ENOENT', 'EACCES', 'EPERM', 'EROFS', 'ENOSPC')) throw error;
+    }
+  }
+  return undefined;
+}

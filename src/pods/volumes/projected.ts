@@ -1,0 +1,84 @@
+// ConfigMap, Secret, downward API and projected volumes: folders that the agent fills and keeps up to date.
+import { mkdirSync } from 'node:fs';
+import { join } from 'node:path';
+import type { IProjectedVolumeSource } from 'kubernetes-models/v1';
+import { messageOf } from '../../errors/errors.js';
+import type { Volume } from '../../kube/types.js';
+import type { PodFacts } from '../setup/downward.js';
+import { hasFiles, writeAtomically } from './atomic-writer.js';
+import { TOP_MODE } from './empty-dir.js';
+import { shareFolder } from './ownership.js';
+import { projectionReader, type ReadProjection } from './projections.js';
+import type { ReadyVolume, VolumeSources } from './volume.js';
+
+const DEFAULT_FILE_MODE = 0o644;
+const RETRY_MS = 10_000;
+
+/** Each of the simpler volume types is a projected volume with one source. */
+export function asProjected({ configMap, secret, downwardAPI, projected }: Volume): IProjectedVolumeSource | undefined {
+  if (configMap) return { defaultMode: configMap.defaultMode, sources: [{ configMap }] };
+  if (secret) return { defaultMode: secret.defaultMode, sources: [{ secret: { ...secret, name: secret.secretName } }] };
+  if (downwardAPI) return { defaultMode: downwardAPI.defaultMode, sources: [{ downwardAPI }] };
+  return projected;
+}
+
+export class ProjectedVolume {
+  readonly #name: string;
+  readonly #medium: keyof typeof TOP_MODE;
+  readonly #sources: VolumeSources;
+  readonly #readers: ReadProjection[];
+  #written: unknown[] | undefined;
+  #reportedFault: string | undefined;
+
+  constructor(volume: Volume, spec: IProjectedVolumeSource, sources: VolumeSources) {
+    this.#name = volume.name;
+    this.#medium = volume.configMap ? 'disk' : 'memory';
+    this.#sources = sources;
+    const mode = spec.defaultMode ?? DEFAULT_FILE_MODE;
+    this.#readers = (spec.sources ?? []).map((source) => projectionReader(source, mode, sources.objects));
+  }
+
+  /** Once it has files, a source that is deleted or out of reach leaves them as they are, and containers still start. */
+  async setUp(facts: PodFacts): Promise<ReadyVolume> {
+    const { folder, memory, uid } = this.#sources;
+    const hostPath = join(this.#medium === 'disk' ? folder : join(await memory.folderOf(uid), 'volumes'), this.#name);
+    const ready = { hostPath, readOnly: true, projected: true };
+    try {
+      const renewAt = await this.#update(hostPath, facts);
+      this.#reportedFault = undefined;
+      return { ...ready, renewAt };
+    } catch (error) {
+      if (!hasFiles(hostPath)) throw error;
+      this.#report(mountFault(this.#name, error));
+      return { ...ready, renewAt: Date.now() + RETRY_MS };
+    }
+  }
+
+  async #update(folder: string, facts: PodFacts): Promise<number | undefined> {
+    const projections = await Promise.all(this.#readers.map((read) => read(facts)));
+    const versions = projections.map(({ version }) => version);
+    if (!this.#written?.every((version, index) => version === versions[index])) {
+      const files = projections.flatMap((projection) => projection.files());
+      const fsGroup = facts.pod.spec.securityContext?.fsGroup;
+      mkdirSync(folder, { recursive: true, mode: 0o700 });
+      shareFolder(folder, TOP_MODE[this.#medium], fsGroup);
+      writeAtomically(folder, files, fsGroup);
+      this.#written = versions;
+    }
+    return earliest(projections.map(({ renewAt }) => renewAt));
+  }
+
+  #report(message: string): void {
+    if (message !== this.#reportedFault) this.#sources.record({ type: 'Warning', reason: 'FailedMount', message });
+    this.#reportedFault = message;
+  }
+}
+
+export function mountFault(volumeName: string, error: unknown): string {
+  return `MountVolume.SetUp failed for volume "${volumeName}" : ${messageOf(error)}`;
+}
+
+export function earliest(times: (number | undefined)[]): number | undefined {
+  const known = times.filter((time) => time !== undefined);
+  return known.length > 0 ? Math.min(...known) : undefined;
+}

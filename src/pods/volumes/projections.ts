@@ -1,0 +1,90 @@
+// The files that each source of a projected volume gives.
+import type { IDownwardAPIVolumeFile, IKeyToPath, IVolumeProjection } from 'kubernetes-models/v1';
+import type { ConfigMap, Pod, Secret } from '../../kube/types.js';
+import { allContainers } from '../setup/containers.js';
+import { fieldValue, type PodFacts, resourceValue } from '../setup/downward.js';
+import type { PodObjects } from '../source.js';
+import type { ProjectedFile } from './atomic-writer.js';
+import { tokenKeeper } from './token.js';
+
+/** What a source holds now. While `version` is the same value, so are the files, and nobody need ask for them. */
+export interface Projection {
+  version: unknown;
+  files(): ProjectedFile[];
+  renewAt?: number;
+}
+
+export type ReadProjection = (facts: PodFacts) => Promise<Projection>;
+
+interface ObjectSelection {
+  name?: string;
+  items?: IKeyToPath[];
+  optional?: boolean;
+}
+
+export function projectionReader(source: IVolumeProjection, defaultMode: number, objects: PodObjects): ReadProjection {
+  const { configMap, secret, serviceAccountToken, downwardAPI } = source;
+  if (configMap) {
+    return async () =>
+      projectObject('configmap', await objects.configMap(configMap.name ?? ''), configMap, defaultMode);
+  }
+  if (secret) return async () => projectObject('secret', await objects.secret(secret.name ?? ''), secret, defaultMode);
+  if (serviceAccountToken) {
+    const currentToken = tokenKeeper(serviceAccountToken, objects);
+    return async ({ pod }) => {
+      const { token, renewAt } = await currentToken();
+      return { version: token, renewAt, files: () => [tokenFile(serviceAccountToken.path, token, defaultMode, pod)] };
+    };
+  }
+  return async (facts) => projectFacts(downwardAPI?.items ?? [], facts, defaultMode);
+}
+
+function projectObject(
+  kind: 'configmap' | 'secret',
+  object: ConfigMap | Secret | undefined,
+  { name, items, optional }: ObjectSelection,
+  defaultMode: number,
+): Projection {
+  if (!object && !optional) throw new Error(`${kind} "${name}" not found`);
+  const files = (): ProjectedFile[] => {
+    const contents = contentsOf(kind, object);
+    const wanted: IKeyToPath[] = items?.length ? items : [...contents.keys()].map((key) => ({ key, path: key }));
+    return wanted.flatMap(({ key, path, mode = defaultMode }) => {
+      const content = contents.get(key);
+      if (content || optional) return content ? [{ path, content, mode }] : [];
+      throw new Error(`${kind} "${name}" references non-existent ${kind === 'secret' ? kind : 'config'} key: ${key}`);
+    });
+  };
+  return { version: object, files };
+}
+
+function contentsOf(
+  kind: 'configmap' | 'secret',
+  object: Pick<ConfigMap, 'data' | 'binaryData'> = {},
+): Map<string, Buffer> {
+  const decode = (data: Record<string, string> | undefined, encoding: BufferEncoding): [string, Buffer][] =>
+    Object.entries(data ?? {}).map(([key, text]) => [key, Buffer.from(text, encoding)]);
+  return new Map([
+    ...decode(object.data, kind === 'secret' ? 'base64' : 'utf8'),
+    ...decode(object.binaryData, 'base64'),
+  ]);
+}
+
+function projectFacts(items: IDownwardAPIVolumeFile[], facts: PodFacts, defaultMode: number): Projection {
+  const values = items.map(({ fieldRef, resourceFieldRef }) =>
+    resourceFieldRef ? resourceValue(resourceFieldRef, facts) : fieldValue(fieldRef?.fieldPath ?? '', facts),
+  );
+  return {
+    version: values.join('\0'),
+    files: () =>
+      items.map(({ path, mode = defaultMode }, index) => ({ path, mode, content: Buffer.from(values[index] ?? '') })),
+  };
+}
+
+/** Where the pod says who will read its token, nobody else may. */
+function tokenFile(path: string, token: string, defaultMode: number, { spec }: Pod): ProjectedFile {
+  const { runAsUser, fsGroup } = spec.securityContext ?? {};
+  const users = new Set(allContainers(spec).map((container) => container.securityContext?.runAsUser ?? runAsUser));
+  const [owner] = users.size === 1 ? users : [];
+  return { path, content: Buffer.from(token), owner, mode: (owner ?? fsGroup) === undefined ? defaultMode : 0o600 };
+}

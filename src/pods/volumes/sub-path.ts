@@ -1,0 +1,43 @@
+import { chmodSync, closeSync, linkSync, lstatSync, mkdirSync, readdirSync, rmSync, statSync } from 'node:fs';
+import { basename, dirname, join } from 'node:path';
+import { DATA_LINK } from './atomic-writer.js';
+import { openFolderBeneath, pathWithin, resolveLinks } from './beneath.js';
+import { pathOf } from './host-path.js';
+import type { Location } from './volume.js';
+
+/** Finds a path in a volume that workloads write to. One that is missing becomes a folder with the volume's own mode. */
+export function prepareSubPath(volume: Location, subPath: string): Location {
+  const hostPath = resolveLinks(volume.hostPath);
+  const top = pathOf({ ...volume, hostPath });
+  const target = resolveLinks(join(top, subPath));
+  const inVolume = pathWithin(top, target);
+  if (inVolume === undefined) throw new Error('it leads out of the volume');
+
+  const way = join(volume.subPath ?? '', inVolume);
+  const found = lstatSync(target, { throwIfNoEntry: false });
+  if (found?.isSymbolicLink()) throw new Error('it is a link to nothing');
+  if (!found) closeSync(openFolderBeneath(hostPath, way, statSync(top).mode & 0o7777));
+  return way === '.' ? { hostPath } : { hostPath, subPath: way };
+}
+
+/**
+ * Gives a path of a projected volume a home of its own, by hard links. An update removes the volume's old files, which
+ * would fail a container that is about to start, and empty a folder that one has mounted.
+ */
+export function pinSubPath(volumeFolder: string, subPath: string, pinName: string): Location {
+  // Beside the volumes, to be on their file system. No volume's name starts with a dot.
+  const hostPath = join(dirname(volumeFolder), '.pinned', basename(volumeFolder), pinName);
+  rmSync(hostPath, { recursive: true, force: true });
+  mkdirSync(dirname(hostPath), { recursive: true, mode: 0o700 });
+  linkTree(join(volumeFolder, DATA_LINK, subPath), hostPath);
+  return { hostPath };
+}
+
+/** A path that is missing becomes an empty folder, as with kubelet. */
+function linkTree(from: string, to: string): void {
+  const stats = statSync(from, { throwIfNoEntry: false });
+  if (stats?.isFile()) return linkSync(from, to);
+  mkdirSync(to);
+  chmodSync(to, 0o755);
+  for (const name of stats ? readdirSync(from) : []) linkTree(join(from, name), join(to, name));
+}

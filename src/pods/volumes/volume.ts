@@ -1,0 +1,33 @@
+import type { Logger } from 'pino';
+import type { PodFacts } from '../setup/downward.js';
+import type { PodEvent, PodObjects } from '../source.js';
+import type { MemoryArea } from './memory-area.js';
+
+/** A folder or file of the node. `subPath` leads to it from `hostPath` through a tree that workloads may change. */
+export interface Location {
+  hostPath: string;
+  subPath?: string;
+}
+
+export interface ReadyVolume extends Location {
+  readOnly: boolean;
+  /** Whether the agent writes its files, and replaces them when their source changes. */
+  projected?: boolean;
+  /** When it must be set up again even if nothing has changed. */
+  renewAt?: number;
+}
+
+/** Makes one volume or brings it up to date, whatever an earlier agent or a reboot has left of it. */
+export type SetUpVolume = (facts: PodFacts) => Promise<ReadyVolume> | ReadyVolume;
+
+/** What one pod's volumes are made from. */
+export interface VolumeSources {
+  uid: string;
+  /** The pod's folder for volumes on disk. */
+  folder: string;
+  memory: MemoryArea;
+  allowedHostPaths: string[];
+  objects: PodObjects;
+  record: (event: PodEvent) => void;
+  log: Logger;
+}

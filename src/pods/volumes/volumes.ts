@@ -1,0 +1,73 @@
+import type { Volume } from '../../kube/types.js';
+import { allContainers } from '../setup/containers.js';
+import type { PodFacts } from '../setup/downward.js';
+import { setUpClaim } from './claim.js';
+import { setUpDiskEmptyDir, setUpMemoryEmptyDir } from './empty-dir.js';
+import { prepareHostPath } from './host-path.js';
+import { asProjected, earliest, mountFault, ProjectedVolume } from './projected.js';
+import type { ReadyVolume, SetUpVolume, VolumeSources } from './volume.js';
+
+/** One pod's volumes. As with kubelet, one that no container mounts is not made, and holds nothing up. */
+export class PodVolumes {
+  readonly #sources: VolumeSources;
+  readonly #setUps = new Map<string, SetUpVolume>();
+  readonly #ready = new Map<string, ReadyVolume>();
+
+  constructor(sources: VolumeSources) {
+    this.#sources = sources;
+  }
+
+  /** Sets up all side by side, so that one's fault keeps no other stale. Resolves with the time to call again, if any. */
+  async sync(facts: PodFacts): Promise<number | undefined> {
+    const { spec } = facts.pod;
+    if (!spec.volumes?.length) return undefined;
+    const mounted = new Set(
+      allContainers(spec).flatMap(({ volumeMounts = [] }) => volumeMounts.map(({ name }) => name)),
+    );
+    const due = spec.volumes.filter(({ name }) => mounted.has(name) && this.#mayChange(name));
+    const faults = (await Promise.all(due.map((volume) => this.#setUp(volume, facts)))).filter(Boolean);
+    if (faults.length > 0) throw new Error(faults.join('; '));
+    return earliest([...this.#ready.values()].map(({ renewAt }) => renewAt));
+  }
+
+  find(name: string): ReadyVolume | undefined {
+    return this.#ready.get(name);
+  }
+
+  /** For when their files are being removed. */
+  forget(): void {
+    this.#setUps.clear();
+    this.#ready.clear();
+  }
+
+  #mayChange(name: string): boolean {
+    const ready = this.#ready.get(name);
+    return !ready || ready.projected === true;
+  }
+
+  /** Resolves with the fault, if there is one. */
+  async #setUp(volume: Volume, facts: PodFacts): Promise<string | undefined> {
+    try {
+      const setUp = this.#setUps.get(volume.name) ?? setUpOf(volume, this.#sources);
+      this.#setUps.set(volume.name, setUp);
+      this.#ready.set(volume.name, await setUp(facts));
+      return undefined;
+    } catch (error) {
+      return mountFault(volume.name, error);
+    }
+  }
+}
+
+/** Admission has refused the other types, and a volume with none is an emptyDir. */
+function setUpOf(volume: Volume, sources: VolumeSources): SetUpVolume {
+  const { name, emptyDir, hostPath, persistentVolumeClaim } = volume;
+  const projection = asProjected(volume);
+  if (projection) {
+    const projected = new ProjectedVolume(volume, projection, sources);
+    return (facts) => projected.setUp(facts);
+  }
+  if (hostPath) return () => ({ ...prepareHostPath(hostPath, sources.allowedHostPaths), readOnly: false });
+  if (persistentVolumeClaim) return (facts) => setUpClaim(persistentVolumeClaim, facts, sources);
+  if (emptyDir?.medium === 'Memory') return (facts) => setUpMemoryEmptyDir(name, emptyDir.sizeLimit, facts, sources);
+  return (facts) => setUpDiskEmptyDir(name, facts, sources);
+}
