@@ -16,12 +16,12 @@ if [[ $EUID == 0 ]] && unshare --mount --net true 2>/dev/null; then command=(bas
 status=0
 "${command[@]}" 2>&1 | tee build/test.log || status=$?
 
-# Adds up the lines of ava's summary that match a pattern, such as "3 tests passed".
-count() {
-  sed 's/\x1b\[[0-9;]*m//g' build/test.log | awk "/^  [0-9]+ ($1)/ { sum += \$1 } END { print sum + 0 }"
-}
-failed=$(count '(tests?|hooks?) failed|tests? remained pending|uncaught exception|unhandled rejection')
+log=$(sed 's/\x1b\[[0-9;]*m//g' build/test.log)
+# ava's summary leaves out the passes when anything fails.
+passed=$(grep -cE '^  (✔|√) ' <<<"$log" || true)
+failures='(tests?|hooks?) failed|tests? remained pending|uncaught exception|unhandled rejection'
+failed=$(awk "/^  [0-9]+ ($failures)/ { sum += \$1 } END { print sum + 0 }" <<<"$log")
 # A file that could not be loaded, or did not exit, is in no line of the summary.
 ((status == 0 || failed > 0)) || failed=1
-echo "$(count 'tests? passed') passed, $failed failed"
+echo "$passed passed, $failed failed"
 exit "$status"

@@ -3,7 +3,7 @@ import type { Duplex } from 'node:stream';
 import { hasCode } from '../errors/errors.js';
 import { Connections, type Use } from './connections.js';
 import { addressOf, type Credential, type Endpoint } from './endpoint.js';
-import { hasStatus, noAnswer, refusal } from './errors.js';
+import { isNotFound, noAnswer, refusal } from './errors.js';
 import { type Answer, exchange, isSuccess } from './exchange.js';
 import { type Query, withQuery } from './paths.js';
 
@@ -74,12 +74,12 @@ export class KubeClient {
     return this.#call('GET', path, undefined, options);
   }
 
-  /** Like `get`, but answers undefined if the API server says that there is no such thing. A gateway's 404 fails. */
+  /** Like `get`, but answers undefined if the API server says that there is no such thing. */
   async find<T>(path: string, options?: RequestOptions): Promise<T | undefined> {
     try {
       return await this.get<T>(path, options);
     } catch (error) {
-      if (hasStatus(error, 404) && error.reason === 'NotFound') return undefined;
+      if (isNotFound(error)) return undefined;
       throw error;
     }
   }

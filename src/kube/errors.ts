@@ -29,6 +29,16 @@ export function hasStatus(error: unknown, ...statuses: number[]): error is KubeE
   return error instanceof KubeError && statuses.includes(error.status);
 }
 
+/** Whether the API server itself says that there is no such object. A gateway without a route answers 404 too. */
+export function isNotFound(error: unknown): boolean {
+  return hasStatus(error, 404) && error.reason === 'NotFound';
+}
+
+/** Whether the API server found fault with the request itself, so that sending it again is of no use. */
+export function isInvalid(error: unknown): boolean {
+  return hasStatus(error, 400, 413, 422) && error.reason !== '';
+}
+
 export function refusal(request: string, code: number, body: string): KubeError {
   const status = parseStatus(body);
   if (code === 401) {
