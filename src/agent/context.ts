@@ -2,26 +2,40 @@ import type { Config } from '../config/config.js';
 import type { Module, NameIn } from '../engine/module.js';
 import type { ModuleReport } from '../engine/report.js';
 import type { Layout } from '../host/layout.js';
+import type { MachineLock } from '../host/machine-lock.js';
+import type { LogBuffer } from '../log/buffer.js';
 import type { Logs } from '../log/logs.js';
 import type { Plugin } from '../pods/plugin.js';
 import type { PodRunner } from '../pods/runner.js';
 import type { Runtime } from '../runtime/contract.js';
+import type { MetricFamily } from '../server/prometheus.js';
+import type { Readiness } from './readiness.js';
 
 /** What the agent's modules offer to each other, by name. A module that offers nothing needs no entry. */
 export interface Outputs extends Record<string, unknown> {
   runtime: Runtime;
   pods: PodRunner;
+  'pod-metrics': () => MetricFamily[];
+  'log-buffer': { buffer: LogBuffer; metrics(): MetricFamily[] };
 }
 
-export type AgentModule = Module<Outputs>;
+export type AgentModule = Module<Outputs> & {
+  /** The agent is ready only while this module runs and has no problem. */
+  essential?: true;
+};
 
 /** What the wiring knows. Each part gets only the few options that it declares, never this. */
 export interface Context {
   readonly config: Config;
   readonly layout: Layout;
   readonly logs: Logs;
+  readonly machineLock: MachineLock;
   /** Those of the program that embeds the agent. */
   readonly plugins: readonly Plugin[];
+  /** A module calls its `update` when its `problem` has cleared. */
+  readonly readiness: Readiness;
+  /** Whether the agent is ending and takes its pods with it. */
+  readonly stopsPods: boolean;
   /** A module's output at this moment, for a caller that must not restart with it. Fails with why it is not up. */
   use<Name extends NameIn<Outputs>>(name: Name): Outputs[Name];
   /** Like `use`, but undefined if the module is not up. */

@@ -1,1 +1,49 @@
-export type { Plugin } from '../pods/plugin.js';
+// The library. Whatever is exported here stays, so it is little.
+import { loadConfig } from '../config/config.js';
+import type { Plugin } from '../pods/plugin.js';
+import { Agent as WiredAgent } from './agent.js';
+import type { WaitOptions } from './readiness.js';
+
+export type { ContainerDraft, ForwardedDraft, Plugin, PluginContext } from '../pods/plugin.js';
+export { ConfigError, PodRefusal } from '../pods/plugin.js';
+export type { WaitOptions };
+
+export interface AgentOptions {
+  /** Settings in the shape of the configuration file. They win over `configFile`. The environment is not read. */
+  settings?: Record<string, unknown>;
+  /** Skiff's configuration file, or a kuscia.yaml. */
+  configFile?: string;
+  /** Run in this order, after the built-in ones. */
+  plugins?: readonly Plugin[];
+  /** Takes each log record, a line of JSON, in place of standard error. It must not throw. */
+  log?: (line: string) => void;
+}
+
+/** A Kubernetes node inside this process. It handles no signals and never exits the process. */
+export interface Agent {
+  /** The node's name. */
+  readonly name: string;
+  /**
+   * Resolves once the runtime answers, the node is registered and the existing pods have been seen.
+   * Rejects if the run ends before that.
+   */
+  readonly ready: Promise<void>;
+  /** Runs the node until `signal` aborts; its pods go on without it. It can be called once. */
+  run(signal: AbortSignal): Promise<void>;
+  /** Waits for `ready`, 60 s unless told. The error at the timeout names the modules that are not up, and why. */
+  waitReady(options?: WaitOptions): Promise<void>;
+  /** Stops every pod within its grace period, and then ends the run. */
+  stopPods(): Promise<void>;
+}
+
+/** Checks the configuration and makes an agent. Nothing starts, and nothing is written, before its `run`. */
+export async function createAgent({ settings, configFile, plugins, log }: AgentOptions = {}): Promise<Agent> {
+  const agent = new WiredAgent(await loadConfig({ settings, file: configFile }), { plugins, logSink: log });
+  return {
+    name: agent.name,
+    ready: agent.ready,
+    run: (signal) => agent.run(signal),
+    waitReady: (options) => agent.waitReady(options),
+    stopPods: () => agent.stopPods(),
+  };
+}

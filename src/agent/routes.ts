@@ -1,7 +1,8 @@
 import type { Route } from '../server/control/route.js';
 import type { Context } from './context.js';
+import { introspectionRoutes } from './introspection.js';
 
 /** Everything that the control socket answers. This file is loaded at the first call. */
 export function controlRoutes(context: Context): Route[] {
-  return [{ method: 'GET', path: '/modules', handle: () => context.report() }];
+  return [...introspectionRoutes(context)];
 }

@@ -1,17 +1,24 @@
 import { Command } from 'commander';
+import { packageVersion } from '../host/package.js';
 import { withExamples } from './command.js';
 import { exitAfter } from './exit.js';
+import { argumentsInName } from './tool-links.js';
 
 /** A command's file exports `define`, which gives the command its arguments, flags, examples and action. */
 type Loader = () => Promise<{ define(command: Command): void }>;
 
 /** Every command, in the order of the help. A command's file is loaded only when it is called. */
 const COMMANDS: [name: string, summary: string, load: Loader][] = [
+  ['run', 'run the node until SIGTERM; its pods go on without it', () => import('./run.js')],
+  ['status', "show the state of the running agent's modules", () => import('./status.js')],
+  ['log-level', "show or change the running agent's log levels", () => import('./log-level.js')],
+  ['lock', 'show the machine lock, or run a command under it', () => import('./lock.js')],
+  ['profile', 'take a CPU or heap profile of the running agent', () => import('./profile.js')],
   ['config', 'check the configuration, or print its JSON Schema', () => import('./config.js')],
 ];
 
-export function main(argv: string[]): Promise<never> {
-  return exitAfter(() => createProgram().parseAsync(argv));
+export function main([, path = '', ...args]: string[]): Promise<never> {
+  return exitAfter(() => createProgram().parseAsync([...argumentsInName(path), ...args], { from: 'user' }));
 }
 
 export function createProgram(): Command {
@@ -19,6 +26,7 @@ export function createProgram(): Command {
     .description('Skiff makes this machine a Kubernetes node.')
     .option('--root-dir <dir>', 'the folder under which the node keeps everything')
     .option('--config <file>', "Skiff's configuration file, or a kuscia.yaml")
+    .version(packageVersion(), '--version', "print Skiff's version")
     .configureHelp({ showGlobalOptions: true })
     .configureOutput({ outputError: (text, write) => write(text.replace(/^error:/, 'agent:')) })
     .showHelpAfterError('Add --help to see the usage and an example.')

@@ -2,7 +2,7 @@ import { homedir, hostname } from 'node:os';
 import { isAbsolute, join, resolve } from 'node:path';
 import { UsageError } from '../errors/errors.js';
 import type { ConfigFile } from './file.js';
-import { layerFromWords } from './flags.js';
+import { layerFromWords, layersFromEnvironment } from './flags.js';
 import { BadValue } from './kinds.js';
 import { type Layer, type Settings, sections } from './sections.js';
 import { combine, readLayer } from './setting.js';
@@ -28,7 +28,7 @@ export interface ConfigSources {
 
 /** Fails with a {@link UsageError} that names the flag, the variable, or the place in the file. */
 export async function loadConfig({ flags = {}, settings = {}, env = {}, file }: ConfigSources): Promise<Config> {
-  const given = [layerFromWords(flags, 'name'), layerFromObject(settings), layerFromWords(env, 'variable')];
+  const given = [layerFromWords(flags, 'name'), layerFromObject(settings), ...layersFromEnvironment(env)];
   const named = file ?? env.SKIFF_CONFIG;
   const path = named ? resolve(named) : undefined;
   const { layers, ...extras }: ConfigFile = path
@@ -42,6 +42,11 @@ export async function loadConfig({ flags = {}, settings = {}, env = {}, file }: 
     node: { ...values.node, name: values.node.name ?? hostname().toLowerCase() },
     file: path,
   };
+}
+
+/** Whether something other than this machine's own files decides what runs here. */
+export function hasControlPlane({ cluster }: Config): boolean {
+  return cluster.kubeconfig !== undefined || cluster.apiServer !== undefined || cluster.inCluster;
 }
 
 function layerFromObject(settings: object): Layer {

@@ -1,5 +1,5 @@
 import { UsageError } from '../errors/errors.js';
-import { BadValue } from './kinds.js';
+import { BadValue, type Kind, port } from './kinds.js';
 import { type Layer, sections } from './sections.js';
 import { type Setting, settingsIn } from './setting.js';
 
@@ -28,13 +28,24 @@ export function layerFromWords(words: Readonly<Record<string, string | undefined
     const word = words[flag[key]];
     // Unit files and charts set a variable to nothing where they mean to leave it out.
     if (word === undefined || (word === '' && key === 'variable')) continue;
-    try {
-      put(layer, flag.path, flag.setting.kind.read(word, { path: [], folder: '.' }));
-    } catch (error) {
-      throw error instanceof BadValue ? new UsageError(`${flag[key]} ${error.message}`) : error;
-    }
+    put(layer, flag.path, readWord(flag.setting.kind, word, flag[key]));
   }
   return layer;
+}
+
+/** Skiff's own variables, then `HTTP_PROBE_PORT`. Probes come to a pod's address, so that one listens on all. */
+export function layersFromEnvironment(env: NodeJS.ProcessEnv): Layer[] {
+  const probePort = env.HTTP_PROBE_PORT ? readWord(port, env.HTTP_PROBE_PORT, 'HTTP_PROBE_PORT') : undefined;
+  const listen = probePort === undefined ? undefined : { host: '0.0.0.0', port: probePort };
+  return [layerFromWords(env, 'variable'), { health: { listen } }];
+}
+
+function readWord<T>(kind: Kind<T>, word: string, origin: string): T {
+  try {
+    return kind.read(word, { path: [], folder: '.' });
+  } catch (error) {
+    throw error instanceof BadValue ? new UsageError(`${origin} ${error.message}`) : error;
+  }
 }
 
 function put(tree: Record<string, unknown>, [name = '', ...rest]: string[], value: unknown): void {

@@ -2,6 +2,7 @@
 // JSON Schema. It is this small so that a start with no file needs no validation library.
 import { isIP } from 'node:net';
 import { resolve } from 'node:path';
+import { isQuantity, parseQuantity } from '../kube/quantity.js';
 import type { FieldPath } from '../kube/yaml.js';
 
 export type JsonSchema = Record<string, unknown>;
@@ -107,6 +108,13 @@ export const duration = scalar(
     return parts.reduce((sum, [, count, unit = '']) => sum + Number(count) * (UNIT_MS[unit] ?? 0), 0);
   },
   { type: 'string', pattern: DURATION.source },
+);
+
+/** A size as Kubernetes writes it: `512Mi`, `1G`. */
+export const bytes = scalar(
+  'a size above zero, such as 512Mi or 1G',
+  (word) => (isQuantity(word) && parseQuantity(word) >= 1 ? Math.ceil(parseQuantity(word)) : undefined),
+  { type: ['string', 'integer'] },
 );
 
 export interface ListenAddress {

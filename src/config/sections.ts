@@ -1,4 +1,4 @@
-import { path } from './kinds.js';
+import { list, path, scalar } from './kinds.js';
 import { cluster } from './sections/cluster.js';
 import { health } from './sections/health.js';
 import { kubeletApi } from './sections/kubelet-api.js';
@@ -11,6 +11,14 @@ import { type LayerOf, setting, type ValuesOf } from './setting.js';
 /** The whole configuration, in the shape of its file. */
 export const sections = {
   rootDir: setting(path, 'the folder under which the node keeps everything', { flag: '--root-dir <dir>' }),
+  featureFlags: setting(
+    list(scalar('a name', (word) => word.trim().toLowerCase())),
+    "switches for Skiff's developers",
+    {
+      default: [],
+      flag: '--feature-flags <names>',
+    },
+  ),
   node,
   cluster,
   runtime,

@@ -1,4 +1,4 @@
-import { existsSync } from 'node:fs';
+import { existsSync, readFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 
@@ -17,4 +17,8 @@ export function nativeProgram(name: string): string {
 /** This file runs bundled or compiled, at different depths below the package. */
 function findRoot(folder: string): string {
   return folder === '/' || existsSync(join(folder, 'package.json')) ? folder : findRoot(dirname(folder));
+}
+
+export function packageVersion(): string {
+  return (JSON.parse(readFileSync(packageFile('package.json'), 'utf8')) as { version: string }).version;
 }

@@ -6,9 +6,9 @@ export function controlModule(context: Context): AgentModule {
   return {
     name: 'control',
     inputs: [],
+    essential: true,
     start: () =>
-      serveControl({
-        layout: context.layout,
+      serveControl(context.layout, {
         routes: async () => (await import('../routes.js')).controlRoutes(context),
         log: context.logs.for('control'),
       }),

@@ -1,5 +1,5 @@
 import { parseLevels } from '../../log/levels.js';
-import { oneOf, path, scalar } from '../kinds.js';
+import { bytes, httpUrl, integer, oneOf, path, scalar } from '../kinds.js';
 import { setting } from '../setting.js';
 
 /** The agent's own log. */
@@ -17,4 +17,12 @@ export const log = {
     flag: '--log-format <format>',
   }),
   file: setting(path, 'also write the log to this file, rotated', { flag: '--log-file <file>' }),
+  maxSize: setting(bytes, 'the size at which the log file is rotated', { default: '10Mi' }),
+  maxFiles: setting(integer(1, 1000), 'how many log files are kept, the current one included', { default: 5 }),
+  remote: {
+    url: setting(httpUrl, 'also post the log to this URL, as lines of JSON'),
+    bufferSize: setting(bytes, 'how much of the log waits while that URL is away; the oldest goes first', {
+      default: '4Mi',
+    }),
+  },
 };

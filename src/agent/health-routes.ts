@@ -1,0 +1,21 @@
+import type { Route } from '../server/control/route.js';
+import { probeRoutes } from '../server/health/probes.js';
+import { profileRoutes } from '../server/health/profiles.js';
+import { sendMetrics } from '../server/prometheus.js';
+import type { Context } from './context.js';
+import { metricsOf } from './metrics.js';
+
+/** What the health port answers, to anyone who can reach it. This file is loaded at the first call. */
+export function healthRoutes(context: Context): Route[] {
+  const { readiness, config } = context;
+  return [
+    ...probeRoutes({
+      // The engine restarts a failed module by itself, so an agent that answers is never mended by being killed.
+      liveness: () => [{ name: 'agent' }],
+      readiness: () => readiness.checks(),
+      startup: () => readiness.checks().map((check) => (readiness.reached ? { name: check.name } : check)),
+    }),
+    { method: 'GET', path: '/metrics', handle: ({ response }) => sendMetrics(response, metricsOf(context)) },
+    ...(config.health.profiles ? profileRoutes() : []),
+  ];
+}

@@ -1,0 +1,58 @@
+import type { ModuleReport } from '../engine/report.js';
+import { packageVersion } from '../host/package.js';
+import { parseLevels } from '../log/levels.js';
+import type { Route } from '../server/control/route.js';
+import { heapSnapshotRoute, profileRoutes } from '../server/health/profiles.js';
+import { timestamp } from '../time/timestamp.js';
+import type { Context } from './context.js';
+import { healthRoutes } from './health-routes.js';
+
+export interface AgentStatus {
+  node: string;
+  version: string;
+  pid: number;
+  rootDir: string;
+  startedAt: string;
+  ready: boolean;
+  /** The essential modules that are not up, and why. */
+  notReady?: string;
+  featureFlags: string[];
+  modules: ModuleReport[];
+}
+
+/** The control socket's routes about the agent itself. */
+export function introspectionRoutes(context: Context): Route[] {
+  const { logs, machineLock } = context;
+  return [
+    { method: 'GET', path: '/status', handle: () => statusOf(context) },
+    { method: 'GET', path: '/lock', handle: () => machineLock.report() },
+    { method: 'GET', path: '/log-level', handle: () => logs.describe() },
+    {
+      method: 'PUT',
+      path: '/log-level',
+      handle({ query }) {
+        logs.setLevels(parseLevels(query.get('levels') ?? ''), { reset: query.get('reset') === 'true' });
+        return logs.describe();
+      },
+    },
+    heapSnapshotRoute,
+    ...profileRoutes(),
+    ...healthRoutes(context),
+  ];
+}
+
+function statusOf(context: Context): AgentStatus {
+  const { node, rootDir, featureFlags } = context.config;
+  const notReady = context.readiness.whyNot();
+  return {
+    node: node.name,
+    version: packageVersion(),
+    pid: process.pid,
+    rootDir,
+    startedAt: timestamp(performance.timeOrigin),
+    ready: notReady === undefined,
+    notReady,
+    featureFlags,
+    modules: context.report(),
+  };
+}

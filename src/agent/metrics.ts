@@ -1,0 +1,82 @@
+import { listIfPresent } from '../host/files.js';
+import { packageVersion } from '../host/package.js';
+import type { ContainerStatus } from '../kube/types.js';
+import type { PodView } from '../pods/runner.js';
+import type { MetricFamily, Sample } from '../server/prometheus.js';
+import type { Context } from './context.js';
+import { checkOf } from './readiness.js';
+
+/** The agent's metrics at this moment, under kubelet's names where it has them. */
+export function metricsOf(context: Context): MetricFamily[] {
+  return [
+    ...agentMetrics(context),
+    ...podMetrics(context.peek('pods')?.list() ?? []),
+    ...(context.peek('pod-metrics')?.() ?? []),
+    ...(context.peek('log-buffer')?.metrics() ?? []),
+    ...processMetrics(),
+  ];
+}
+
+function agentMetrics(context: Context): MetricFamily[] {
+  const modules = context.report();
+  return [
+    gauge('kubelet_node_name', "The node's name.", [{ value: 1, labels: { node: context.config.node.name } }]),
+    gauge('skiff_build_info', "The agent's version.", [{ value: 1, labels: { version: packageVersion() } }]),
+    gauge('skiff_ready', 'Whether every essential module is up.', context.readiness.whyNot() ? 0 : 1),
+    gauge(
+      'skiff_module_up',
+      'Whether a module runs and can do its job.',
+      modules.map((module) => ({ value: checkOf(module).error ? 0 : 1, labels: { module: module.name } })),
+    ),
+    {
+      name: 'skiff_module_starts_total',
+      help: 'How often a module has started.',
+      type: 'counter',
+      samples: modules.map(({ name, startCount }) => ({ value: startCount, labels: { module: name } })),
+    },
+  ];
+}
+
+function podMetrics(pods: PodView[]): MetricFamily[] {
+  const statesOf = ({ status }: PodView): ContainerStatus['state'][] =>
+    [...(status.initContainerStatuses ?? []), ...(status.containerStatuses ?? [])].map(({ state }) => state);
+  const states = pods.flatMap(statesOf);
+  const inPhase = (phase: string): number => pods.filter(({ status }) => status.phase === phase).length;
+  return [
+    gauge(
+      'kubelet_running_pods',
+      'Pods that have a running container.',
+      pods.filter((pod) => statesOf(pod).some((state) => state?.running)).length,
+    ),
+    gauge('kubelet_running_containers', 'Containers by state.', [
+      { value: states.filter((state) => state?.running).length, labels: { container_state: 'running' } },
+      { value: states.filter((state) => state?.terminated).length, labels: { container_state: 'exited' } },
+    ]),
+    gauge(
+      'skiff_pods',
+      'Pods by phase.',
+      ['Pending', 'Running', 'Succeeded', 'Failed'].map((phase) => ({ value: inPhase(phase), labels: { phase } })),
+    ),
+  ];
+}
+
+function processMetrics(): MetricFamily[] {
+  const { user, system } = process.cpuUsage();
+  const { rss, heapUsed } = process.memoryUsage();
+  return [
+    {
+      name: 'process_cpu_seconds_total',
+      help: "The agent's processor time.",
+      type: 'counter',
+      samples: [{ value: (user + system) / 1e6 }],
+    },
+    gauge('process_resident_memory_bytes', "The agent's resident memory.", rss),
+    gauge('process_open_fds', "The agent's open file descriptors.", listIfPresent('/proc/self/fd').length),
+    gauge('process_start_time_seconds', 'When the agent started.', Math.round(performance.timeOrigin / 1000)),
+    gauge('nodejs_heap_size_used_bytes', "What is used of the agent's JavaScript heap.", heapUsed),
+  ];
+}
+
+function gauge(name: string, help: string, samples: Sample[] | number): MetricFamily {
+  return { name, help, type: 'gauge', samples: typeof samples === 'number' ? [{ value: samples }] : samples };
+}

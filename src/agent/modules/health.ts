@@ -1,0 +1,32 @@
+import { Fatal, Uninstall } from '../../engine/outcomes.js';
+import { messageOf, UserError } from '../../errors/errors.js';
+import type { Route } from '../../server/control/route.js';
+import { serveRoutes } from '../../server/control/router.js';
+import type { AgentModule, Context } from '../context.js';
+
+const DEFAULT_ADDRESS = { host: '127.0.0.1', port: 10_248 };
+
+/** Has no inputs, so that it can say what is down. */
+export function healthModule(context: Context): AgentModule {
+  const { listen } = context.config.health;
+  const log = context.logs.for('health');
+  const routes = async (): Promise<Route[]> => (await import('../health-routes.js')).healthRoutes(context);
+  return {
+    name: 'health',
+    inputs: [],
+    essential: true,
+    async start() {
+      if (listen === 'off') throw new Uninstall();
+      try {
+        const router = await serveRoutes(listen ?? DEFAULT_ADDRESS, { routes, log });
+        return { close: () => router.close(), report: () => ({ address: router.address }) };
+      } catch (error) {
+        const message = `cannot serve health checks: ${messageOf(error)}; name another address with --health-listen`;
+        if (listen) throw new Fatal(new UserError(message));
+        // A port that nobody asked for, taken by kubelet or a second agent, is no reason to refuse pods.
+        log.warn(message);
+        throw new Uninstall();
+      }
+    },
+  };
+}

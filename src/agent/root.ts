@@ -1,0 +1,53 @@
+import { chmodSync, ftruncateSync, mkdirSync, writeSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import { hasCode, messageOf, UsageError, UserError } from '../errors/errors.js';
+import { publishFile, readIfPresent } from '../host/files.js';
+import type { Layout } from '../host/layout.js';
+import { type Lock, tryLock } from '../host/locks.js';
+
+/** The version of everything under the state folder. Raise it only with a change that an older release would misread. */
+const FORMAT = 1;
+
+/** Makes the state folder if need be, and checks that this release can read it. For every command that writes there. */
+export function prepareRoot({ root, state }: Layout): void {
+  const file = join(state, 'format');
+  let stored: string | undefined;
+  try {
+    mkdirSync(dirname(state), { recursive: true });
+    mkdirSync(state, { recursive: true, mode: 0o700 });
+    chmodSync(state, 0o700);
+    stored = readIfPresent(file)?.trim();
+    if (!stored) return publishFile(file, `${FORMAT}\n`, { durable: true });
+  } catch (cause) {
+    const remedy = hasCode(cause, 'ENOSPC', 'EDQUOT') ? 'free some space' : 'name one that you own with --root-dir';
+    throw new UserError(`cannot use the root folder ${root}: ${messageOf(cause)}; ${remedy}`, { cause });
+  }
+  if (!/^\d+$/.test(stored)) throw new UsageError(`${file} holds no format number; is ${root} Skiff's root folder?`);
+  if (Number(stored) > FORMAT) {
+    throw new UsageError(
+      `${root} was written by a newer Skiff (format ${stored}; this release reads ${FORMAT}); ` +
+        'upgrade, or use another --root-dir',
+    );
+  }
+}
+
+/** Makes this process the one agent of a root folder, until it releases the lock or ends. */
+export async function claimRoot(layout: Layout): Promise<Lock> {
+  prepareRoot(layout);
+  const file = join(layout.state, 'lock');
+  const lock = await tryLock(file);
+  if (!lock) {
+    const holder = readIfPresent(file)?.trim();
+    throw new UserError(
+      `another agent${holder ? ` (process ${holder})` : ''} is already running on ${layout.root}; ` +
+        'stop it, or use another --root-dir',
+    );
+  }
+  try {
+    ftruncateSync(lock.fd);
+    writeSync(lock.fd, `${process.pid}\n`);
+  } catch {
+    // The number only adorns a message. A full disk must not keep away the agent that could free it.
+  }
+  return lock;
+}

@@ -1,0 +1,67 @@
+import { constants } from 'node:os';
+import type { Command } from 'commander';
+import { prepareRoot } from '../agent/root.js';
+import { UserError } from '../errors/errors.js';
+import { layoutOf } from '../host/layout.js';
+import { type Hold, type LockReport, MachineLock } from '../host/machine-lock.js';
+import { printable } from '../log/printable.js';
+import { AgentNotRunning, ControlClient } from '../server/control/client.js';
+import { configOf, interruption, withExamples } from './command.js';
+import { printData, table, withJson } from './output.js';
+
+export function define(command: Command): void {
+  withExamples(command, 'agent lock', 'agent lock run --comment backup -- tar -cf images.tar var/agent/images');
+
+  const show = command.command('show', { isDefault: true }).description("show the lock's holder, waiters and history");
+  withExamples(withJson(show), 'agent lock show --json').action(async () => {
+    const { rootDir } = await configOf(show);
+    const report = await new ControlClient(rootDir).json<LockReport>('/lock').catch((error: unknown) => {
+      if (error instanceof AgentNotRunning) return new MachineLock(layoutOf(rootDir)).report();
+      throw error;
+    });
+    printData(show, report, describe);
+  });
+
+  const run = command
+    .command('run')
+    .description('wait for the lock, and run a command while holding it')
+    .argument('<command...>')
+    .option('--comment <text>', 'what others see as the reason');
+  withExamples(run, 'agent lock run --comment backup -- tar -cf images.tar var/agent/images').action(
+    async (words: string[], { comment }: { comment?: string }) => {
+      const layout = layoutOf((await configOf(run)).rootDir);
+      prepareRoot(layout);
+      const signal = interruption();
+      const request = { worker: 'agent lock run', comment };
+      process.exitCode = await new MachineLock(layout).hold(request, signal, () => exitCodeOf(words, signal));
+    },
+  );
+}
+
+async function exitCodeOf([program = '', ...args]: string[], cancelSignal: AbortSignal): Promise<number> {
+  const { execa } = await import('execa');
+  const { exitCode, signal, code } = await execa(program, args, { stdio: 'inherit', reject: false, cancelSignal });
+  if (signal) return 128 + constants.signals[signal];
+  if (exitCode === undefined) throw new UserError(`cannot run ${program}: ${code}`);
+  return exitCode;
+}
+
+function describe({ holder, waiting, history }: LockReport): string {
+  const now = new Date().toISOString();
+  const seconds = (from = now, to = now): string => `${((Date.parse(to) - Date.parse(from)) / 1000).toFixed(1)}s`;
+  const who = ({ worker, comment }: Hold): string => printable(comment ? `${worker} (${comment})` : worker);
+  const rows = history.map((hold) => [
+    hold.released ?? '',
+    hold.pid,
+    seconds(hold.requested, hold.acquired),
+    seconds(hold.acquired, hold.released),
+    who(hold),
+  ]);
+  return [
+    `Holder: ${holder ? `${who(holder)}, process ${holder.pid}, holding ${seconds(holder.acquired)}` : 'none'}`,
+    ...waiting.map((hold) => `Waiting: ${who(hold)}, for ${seconds(hold.requested)}`),
+    ...(rows.length > 0
+      ? ['', table([['RELEASED', 'PROCESS', 'WAITED', 'HELD', 'WORKER'], ...rows.slice(0, 20)])]
+      : []),
+  ].join('\n');
+}

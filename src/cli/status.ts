@@ -1,0 +1,29 @@
+import type { Command } from 'commander';
+import type { AgentStatus } from '../agent/introspection.js';
+import { printable } from '../log/printable.js';
+import { agentOf, withExamples } from './command.js';
+import { printData, table, withJson } from './output.js';
+
+export function define(command: Command): void {
+  withExamples(withJson(command), 'agent status', 'agent status --json').action(async () => {
+    const agent = await agentOf(command);
+    printData(command, await agent.json<AgentStatus>('/status'), describe);
+  });
+}
+
+function describe({ node, ready, notReady, version, pid, startedAt, featureFlags, modules }: AgentStatus): string {
+  const rows = modules.map((module) => [
+    module.name,
+    module.state,
+    module.startCount,
+    module.inputs.join(',') || '-',
+    module.error ?? '',
+  ]);
+  return [
+    printable(ready ? `Node ${node} is ready.` : `Node ${node} is not ready: ${notReady}`),
+    `Skiff ${version}, process ${pid}, started at ${startedAt}.`,
+    ...(featureFlags.length > 0 ? [`Feature flags: ${featureFlags.join(', ')}`] : []),
+    '',
+    table([['MODULE', 'STATE', 'STARTS', 'INPUTS', 'ERROR'], ...rows]),
+  ].join('\n');
+}
