@@ -1,0 +1,33 @@
+#include "fail.h"
+
+#include <errno.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+// The same as the other native programs.
+#define FAILURE_EXIT_CODE 125
+
+void fail(const char *format, ...) {
+  va_list arguments;
+  va_start(arguments, format);
+  vfprintf(stderr, format, arguments);
+  va_end(arguments);
+  fputc('\n', stderr);
+  _exit(FAILURE_EXIT_CODE);
+}
+
+void fail_on(const char *action, const char *path) { fail("cannot %s %.300s: %s", action, path, strerror(errno)); }
+
+static void *present(void *memory) {
+  if (!memory) fail("out of memory");
+  return memory;
+}
+
+void *allocate(size_t size) { return present(calloc(1, size)); }
+
+void *resize(void *memory, size_t size) { return present(realloc(memory, size)); }
+
+char *duplicate(const char *text) { return present(strdup(text)); }
