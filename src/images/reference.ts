@@ -47,6 +47,13 @@ export function parseReference(text: string): Reference {
   return { registry, repository, tag, digest, name, full: digest ? `${name}@${digest}` : `${name}:${tag}` };
 }
 
+/** For a name that is being given to an image. A digest follows from the content, so it cannot be given. */
+export function parseTagged(text: string): Reference {
+  const reference = parseReference(text);
+  if (reference.digest) throw new InvalidReference(text, 'a name that is given to an image has a tag, not a digest');
+  return reference;
+}
+
 /** Like {@link parseReference}, for text that need not be a name. */
 export function tryParseReference(text: string): Reference | undefined {
   try {

@@ -1,0 +1,104 @@
+// What the catalog's file holds. Every later release reads this format: add fields, and never change one's meaning.
+import type { Image } from '../contract.js';
+import { digestOf, hexOf } from '../oci/digest.js';
+
+export const CATALOG_VERSION = 1;
+
+export type Compression = 'none' | 'gzip' | 'zstd';
+
+export interface Unsynced {
+  /** Set while the files may exist only in memory: the ID of the boot that wrote them, a slash, and a unique word. */
+  unsynced?: string;
+}
+
+export interface LayerRecord extends Unsynced {
+  parent?: string;
+  blob: { digest: string; size: number; compression: Compression };
+  unpackedBytes: number;
+  entries: number;
+}
+
+export interface ImageRecord extends Omit<Image, 'sizeBytes'>, Unsynced {
+  /** The name of the highest layer. A builtin image has none, and no blobs either. */
+  top?: string;
+  /** The digest of the manifest that it came with, if any. */
+  manifest?: string;
+}
+
+export interface Records {
+  version: number;
+  images: ImageRecord[];
+  layers: Record<string, LayerRecord>;
+  /** The images of a Kuscia store that were taken over or removed here, as `name@digest`. */
+  inherited: string[];
+}
+
+export type Names = Pick<Image, 'tags' | 'digests'>;
+
+export function noRecords(): Records {
+  return { version: CATALOG_VERSION, images: [], layers: {}, inherited: [] };
+}
+
+/**
+ * The names of an image's layers, the lowest first. What a layer's folder holds depends on those below it, so its name
+ * is that of the whole stack: 96 bits of OCI's chain ID, which lets 128 names fit into the options of one mount.
+ */
+export function layerNamesOf(diffIds: string[]): string[] {
+  let chainId = '';
+  return diffIds.map((diffId) => {
+    chainId = chainId ? digestOf(`${chainId} ${diffId}`) : diffId;
+    return hexOf(chainId).slice(0, 24);
+  });
+}
+
+/** The layers from the lowest up to `top`. */
+export function stackOf({ layers }: Records, top: string | undefined): (LayerRecord & { name: string })[] {
+  const stack = [];
+  for (let name = top; name; name = layers[name]?.parent) {
+    const layer = layers[name];
+    if (layer) stack.push({ ...layer, name });
+  }
+  return stack.reverse();
+}
+
+/** The digests of the blobs that the records need. */
+export function blobsOf({ images, layers }: Records): Set<string> {
+  const documents = images.flatMap(({ id, manifest }) => (manifest ? [id, manifest] : [id]));
+  return new Set([...documents, ...Object.values(layers).map(({ blob }) => blob.digest)]);
+}
+
+/** Adds an image, or only its names and its pin if it is there already. The names leave any other image. */
+export function putImage(records: Records, added: ImageRecord): void {
+  const known = records.images.find(({ id }) => id === added.id);
+  for (const other of records.images) {
+    if (other !== known) dropNames(other, [...added.tags, ...added.digests]);
+  }
+  if (known) {
+    known.tags = [...new Set([...known.tags, ...added.tags])];
+    known.digests = [...new Set([...known.digests, ...added.digests])];
+    known.pinned ||= added.pinned;
+  } else records.images.push(added);
+  // A builtin image is nothing but its names.
+  records.images = records.images.filter(({ top, tags }) => top || tags.length > 0);
+}
+
+/** Removes an image by its ID, or one of its names. An image goes with its last tag. */
+export function removeName(records: Records, key: string): void {
+  const image = records.images.find(({ id, tags, digests }) => [id, ...tags, ...digests].includes(key));
+  if (!image) return;
+  dropNames(image, [key]);
+  if (key === image.id || image.tags.length === 0) records.images = records.images.filter((other) => other !== image);
+}
+
+/** Forgets what an earlier boot wrote and did not see reach the disk, and everything that stands on it. */
+export function dropUnsafe(records: Records, bootId: string): void {
+  const isSafe = ({ unsynced }: Unsynced): boolean => !unsynced || unsynced.startsWith(`${bootId}/`);
+  const safe = Object.entries(records.layers).filter(([name]) => stackOf(records, name).every(isSafe));
+  records.layers = Object.fromEntries(safe);
+  records.images = records.images.filter((image) => isSafe(image) && (!image.top || image.top in records.layers));
+}
+
+function dropNames(image: Names, names: string[]): void {
+  image.tags = image.tags.filter((name) => !names.includes(name));
+  image.digests = image.digests.filter((name) => !names.includes(name));
+}

@@ -1,0 +1,82 @@
+import { randomUUID } from 'node:crypto';
+import { renameSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { BOOT_ID, type Catalog } from '../catalog/catalog.js';
+import { blobsOf, putImage } from '../catalog/records.js';
+import { discard, type Staging } from '../catalog/staging.js';
+import type { PullOptions } from '../contract.js';
+import { digestOf } from '../oci/digest.js';
+import type { Job, LayerTask, UnpackedLayer } from './job.js';
+import type { PlannedImage, PlannedLayer } from './plan.js';
+import { runInWorker } from './worker.js';
+
+const DEFAULT_MAX_LAYER_BYTES = 64 * 2 ** 30;
+
+export interface InstallOptions extends Pick<PullOptions, 'signal' | 'onProgress'> {
+  repository?: Job['repository'];
+  maxLayerBytes?: number;
+}
+
+export interface StagedLayer extends UnpackedLayer {
+  name: string;
+  parent?: string;
+  target: NonNullable<LayerTask['target']>;
+}
+
+/** Fetches, verifies and unpacks the layers that the store lacks. The store itself does not change. */
+export async function stageLayers(
+  catalog: Catalog,
+  staging: Staging,
+  images: PlannedImage[],
+  { repository, maxLayerBytes = DEFAULT_MAX_LAYER_BYTES, signal, onProgress }: InstallOptions,
+): Promise<StagedLayer[]> {
+  const layers = [...new Map(images.flatMap((image) => image.layers).map((layer) => [layer.name, layer])).values()];
+  await staging.keep(layers.map(({ name }) => name));
+  const present = catalog.read().records.layers;
+  const folderOf = (name: string): string =>
+    name in present ? catalog.folders.layer(name) : join(staging.folder, name);
+  const taskOf = ({ name, source, diffId, lowers }: PlannedLayer): LayerTask => ({
+    source,
+    diffId,
+    lowers: lowers.map(folderOf),
+    target: name in present ? undefined : { folder: folderOf(name), blob: `${folderOf(name)}.blob` },
+  });
+  // An archive is checked whole, so that a damaged one does not pass here and then fail on the next machine.
+  const wanted = layers.filter(({ name }) => !(name in present) || !repository);
+  if (wanted.length === 0) return [];
+
+  const tasks = wanted.map(taskOf);
+  const totalBytes = wanted.reduce((sum, { source }) => sum + source.size, 0);
+  const progress = (doneBytes: number): void => onProgress?.({ doneBytes, totalBytes });
+  progress(0);
+  const results = await runInWorker({ tasks, repository, maxLayerBytes }, progress, signal);
+  progress(totalBytes);
+  return wanted.flatMap(({ name, lowers }, index) => {
+    const [target, result] = [tasks[index]?.target, results[index]];
+    return target && result ? { ...result, name, parent: lowers.at(-1), target } : [];
+  });
+}
+
+/** Moves staged layers into the store, and makes all the images appear in one step. They are not yet on disk. */
+export function commit(catalog: Catalog, images: PlannedImage[], staged: StagedLayer[]): Promise<void> {
+  const { folders } = catalog;
+  const unsynced = `${BOOT_ID}/${randomUUID()}`;
+  return catalog.update((records) => {
+    // A blob that is in use may be on disk already, and its replacement would not be.
+    const blobs = blobsOf(records);
+    for (const { name, target, ...layer } of staged) {
+      if (name in records.layers) continue;
+      discard(folders, folders.layer(name));
+      renameSync(target.folder, folders.layer(name));
+      if (!blobs.has(layer.blob.digest)) renameSync(target.blob, folders.blob(layer.blob.digest));
+      records.layers[name] = { ...layer, unsynced };
+    }
+    for (const { record, documents } of images) {
+      for (const document of documents) {
+        const digest = digestOf(document);
+        if (!blobs.has(digest)) writeFileSync(folders.blob(digest), document, { mode: 0o600 });
+      }
+      putImage(records, { ...record, unsynced });
+    }
+  });
+}

@@ -1,0 +1,63 @@
+import { UserError } from '../../errors/errors.js';
+import { type ImageRecord, layerNamesOf, type Names } from '../catalog/records.js';
+import { digestOf } from '../oci/digest.js';
+import { parseConfiguration } from '../oci/documents.js';
+import { runsHere, wrongPlatform } from '../oci/platform.js';
+import type { LayerSource } from './job.js';
+
+/** An image that a registry or an archive offers. */
+export interface OfferedImage extends Names {
+  config: Buffer;
+  manifest?: Buffer;
+  layers: LayerSource[];
+}
+
+export interface PlannedLayer {
+  name: string;
+  /** The names of the layers below it, the lowest first. */
+  lowers: string[];
+  diffId: string;
+  source: LayerSource;
+}
+
+export interface PlannedImage {
+  record: ImageRecord;
+  documents: Buffer[];
+  layers: PlannedLayer[];
+}
+
+/** Checks that an image can run here, and works out what the store would hold for it. */
+export function planImage(offered: OfferedImage, pinned: boolean): PlannedImage {
+  const { tags, digests, manifest } = offered;
+  const configuration = parseConfiguration(offered.config);
+  const { config, architecture, diffIds } = configuration;
+  if (!runsHere(configuration)) throw wrongPlatform([configuration]);
+  if (diffIds.length !== offered.layers.length) {
+    throw new UserError(`the image has ${offered.layers.length} layers, but its configuration lists ${diffIds.length}`);
+  }
+  // Such an image would run on the machine's own files, which only the operator may allow.
+  if (diffIds.length === 0) {
+    throw new UserError('the image has no layers; if its program is on this machine, use "agent image builtin"');
+  }
+  const names = layerNamesOf(diffIds);
+  const id = digestOf(offered.config);
+  return {
+    record: {
+      id,
+      tags,
+      digests,
+      config,
+      architecture,
+      pinned,
+      top: names.at(-1),
+      manifest: manifest && digestOf(manifest),
+    },
+    documents: manifest ? [offered.config, manifest] : [offered.config],
+    layers: offered.layers.map((source, index) => ({
+      name: names[index] ?? '',
+      lowers: names.slice(0, index),
+      diffId: diffIds[index] ?? '',
+      source,
+    })),
+  };
+}

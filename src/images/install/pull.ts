@@ -1,0 +1,93 @@
+import { rmSync } from 'node:fs';
+import { join } from 'node:path';
+import type { Logger } from 'pino';
+import { messageOf, UserError } from '../../errors/errors.js';
+import { waitForLock } from '../../host/locks.js';
+import type { Catalog } from '../catalog/catalog.js';
+import { Staging } from '../catalog/staging.js';
+import type { PullOptions } from '../contract.js';
+import { checkDigest, digestOf } from '../oci/digest.js';
+import { resolveImage } from '../oci/resolve.js';
+import type { Reference } from '../reference.js';
+import { nodeLogin } from '../registry/node-login.js';
+import { Repository } from '../registry/repository.js';
+import { endpointsOf, type NetworkSettings } from '../registry/settings.js';
+import { commit, stageLayers } from './install.js';
+import { type PlannedImage, planImage } from './plan.js';
+
+export interface Pull extends Pick<PullOptions, 'login'> {
+  catalog: Catalog;
+  reference: Reference;
+  network: NetworkSettings;
+  maxLayerBytes?: number;
+  signal: AbortSignal;
+  onProgress: PullOptions['onProgress'];
+  log: Logger;
+}
+
+/** Brings an image from the first of its mirrors and its registry that delivers it. Returns its ID. */
+export async function pullImage(pull: Pull): Promise<string> {
+  const { reference, network, signal, log } = pull;
+  const faults: string[] = [];
+  for (const endpoint of endpointsOf(reference, network)) {
+    const login = (endpoint.mirrorOf ? undefined : pull.login) ?? (await nodeLogin(endpoint, network, log));
+    const repository = new Repository({ ...endpoint, login }, network, signal);
+    try {
+      return await pullFrom(repository, pull);
+    } catch (error) {
+      signal.throwIfAborted();
+      if (!(error instanceof UserError)) throw error;
+      if (endpoint.mirrorOf) log.warn(`the mirror ${endpoint.registry} failed for ${reference.full}: ${error.message}`);
+      faults.unshift(messageOf(error));
+    } finally {
+      repository.close();
+    }
+  }
+  throw new UserError(faults.join('. From a mirror: '));
+}
+
+async function pullFrom(repository: Repository, pull: Pull): Promise<string> {
+  const { catalog, network, maxLayerBytes, signal, onProgress } = pull;
+  const { name, full, digest: wanted, tag = '' } = pull.reference;
+  if (catalog.read().byName.has(full)) {
+    const current = await repository.currentDigest(wanted ?? tag);
+    const known = catalog.read().byName.get(full)?.image;
+    if (known?.digests.includes(`${name}@${current}`)) return known.id;
+  }
+
+  const top = await repository.manifest(wanted ?? tag);
+  const digest = digestOf(top, wanted);
+  checkDigest('the manifest', digest, wanted ?? digest);
+  const names = { tags: wanted ? [] : [full], digests: [`${name}@${digest}`] };
+  const image = planImage({ ...(await resolveImage(top, repository)), ...names }, false);
+
+  const options = { repository: { endpoint: repository.endpoint, network }, maxLayerBytes, signal, onProgress };
+  await whenItsTurn(image, pull, () =>
+    Staging.during(catalog, async (staging) =>
+      commit(catalog, [image], await stageLayers(catalog, staging, [image], options)),
+    ),
+  );
+  return image.record.id;
+}
+
+/**
+ * Lets one pull at a time, in any process, fetch a missing layer. Layers are named by their whole stack, so two images
+ * that lack a common layer lack the same lowest one. This only saves work: pulls that overlap are still right.
+ */
+async function whenItsTurn(image: PlannedImage, { catalog, signal }: Pull, work: () => Promise<void>): Promise<void> {
+  const lowestMissing = (): string | undefined => {
+    const present = catalog.read().records.layers;
+    return image.layers.find(({ name }) => !(name in present))?.name;
+  };
+  for (let name = lowestMissing(); name; name = lowestMissing()) {
+    const path = join(catalog.folders.locks, name);
+    const lock = await waitForLock(path, { signal });
+    try {
+      if (name === lowestMissing()) return await work();
+    } finally {
+      rmSync(path, { force: true });
+      lock.release();
+    }
+  }
+  return work();
+}

@@ -1,0 +1,77 @@
+// Logins in Docker's format, as pull secrets and ~/.docker/config.json hold them.
+import type { RegistryLogin } from '../contract.js';
+import { fieldsOf, parseJson, textOf } from '../oci/documents.js';
+import { canonicalRegistry, type Reference } from '../reference.js';
+
+export interface LoginEntry {
+  /** A registry, perhaps with `*` in the labels of its host. */
+  host: string;
+  /** The start of a repository's path. */
+  path: string;
+  login: RegistryLogin;
+}
+
+/** Reads a `config.json`, or the older `.dockercfg`. */
+export function parseLogins(content: Buffer): LoginEntry[] {
+  const file = fieldsOf(parseJson(content, 'the file'));
+  return Object.entries('auths' in file ? fieldsOf(file.auths) : file).flatMap(([key, entry]) => {
+    const login = loginOf(entry);
+    return login ? { host: canonicalRegistry(key), path: pathOf(key), login } : [];
+  });
+}
+
+/** The logins that match, in kubelet's order: a host's name before a pattern for it, then the longest path first. */
+export function loginsFor(
+  { registry, repository }: Pick<Reference, 'registry' | 'repository'>,
+  entries: LoginEntry[],
+): RegistryLogin[] {
+  const keyOf = ({ host, path }: LoginEntry): Buffer => Buffer.from(`${host}/${path}`);
+  return entries
+    .filter(({ host, path }) => hostMatches(host, registry) && repository.startsWith(path))
+    .sort((a, b) => Buffer.compare(keyOf(b), keyOf(a)))
+    .map(({ login }) => login);
+}
+
+/** Splits `user:password`. The password may hold colons. */
+export function loginFromPair(pair: string): RegistryLogin | undefined {
+  const colon = pair.indexOf(':');
+  return colon < 0 ? undefined : { username: pair.slice(0, colon), password: pair.slice(colon + 1) };
+}
+
+/** A leading `/v1/` or `/v2/` names the registry's API, not a repository. */
+function pathOf(key: string): string {
+  return key.replace(/^(?:https?:\/\/)?[^/]*\/?(?:v[12]\/)?/i, '');
+}
+
+function hostMatches(pattern: string, host: string): boolean {
+  const portOf = (address: string): string | undefined => /:\d+$/.exec(address)?.[0];
+  const [patterns, labels] = [pattern.split('.'), host.split('.')];
+  if (portOf(pattern) !== portOf(host) || patterns.length !== labels.length) return false;
+  return labels.every((label, at) => labelMatches(patterns[at] ?? '', label));
+}
+
+function labelMatches(pattern: string, label: string): boolean {
+  const [head = '', ...pieces] = pattern.split('*');
+  const tail = pieces.pop();
+  if (tail === undefined) return pattern === label;
+  let at = head.length;
+  for (const piece of pieces) {
+    at = label.indexOf(piece, at);
+    if (at < 0) return false;
+    at += piece.length;
+  }
+  return label.startsWith(head) && label.slice(at).endsWith(tail);
+}
+
+function loginOf(entry: unknown): RegistryLogin | undefined {
+  const { auth, username, password, identitytoken, registrytoken } = fieldsOf(entry);
+  const login = {
+    username: textOf(username),
+    password: textOf(password),
+    ...loginFromPair(Buffer.from(textOf(auth) ?? '', 'base64').toString()),
+    identityToken: textOf(identitytoken),
+    registryToken: textOf(registrytoken),
+  };
+  const given = Object.entries(login).filter(([, value]) => value);
+  return given.length > 0 ? Object.fromEntries(given) : undefined;
+}

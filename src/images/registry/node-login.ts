@@ -1,0 +1,51 @@
+import { execFile } from 'node:child_process';
+import { readFileSync } from 'node:fs';
+import { homedir } from 'node:os';
+import { join } from 'node:path';
+import type { Logger } from 'pino';
+import { hasCode, messageOf } from '../../errors/errors.js';
+import type { RegistryLogin } from '../contract.js';
+import { fieldsOf, parseJson, textOf } from '../oci/documents.js';
+import { canonicalRegistry, IMPLIED_REGISTRY } from '../reference.js';
+import { loginsFor, parseLogins } from './docker-config.js';
+import { type Endpoint, type NetworkSettings, settingsFor } from './settings.js';
+
+const HELPER_TIMEOUT_MS = 20_000;
+
+/** The node's own login for a repository: from its configuration, or else from `docker login`. */
+export async function nodeLogin(
+  { registry, repository }: Pick<Endpoint, 'registry' | 'repository'>,
+  network: NetworkSettings,
+  log: Logger,
+): Promise<RegistryLogin | undefined> {
+  const { username, password } = settingsFor(registry, network) ?? {};
+  if (username) return { username, password };
+  const path = join(process.env.DOCKER_CONFIG || join(homedir(), '.docker'), 'config.json');
+  try {
+    const content = readFileSync(path);
+    return loginsFor({ registry, repository }, parseLogins(content))[0] ?? (await askHelper(content, registry));
+  } catch (error) {
+    // The image may need no login at all.
+    if (!hasCode(error, 'ENOENT', 'ENOTDIR')) log.warn(`ignoring the logins of ${path}: ${messageOf(error)}`);
+    return undefined;
+  }
+}
+
+async function askHelper(content: Buffer, registry: string): Promise<RegistryLogin | undefined> {
+  const { auths, credHelpers, credsStore } = fieldsOf(parseJson(content, 'the file'));
+  const entryIn = (map: unknown): [string, unknown] | undefined =>
+    Object.entries(fieldsOf(map)).find(([key]) => canonicalRegistry(key) === registry);
+  const helper = textOf(entryIn(credHelpers)?.[1]) ?? (entryIn(auths) && textOf(credsStore));
+  if (!helper) return undefined;
+
+  const program = `docker-credential-${helper}`;
+  const answer = await new Promise<Buffer>((resolve, reject) => {
+    const child = execFile(program, ['get'], { timeout: HELPER_TIMEOUT_MS, encoding: 'buffer' }, (error, stdout) =>
+      error ? reject(new Error(`${program} failed (${error.code ?? error.signal})`)) : resolve(stdout),
+    );
+    child.stdin?.on('error', () => {}).end(registry === IMPLIED_REGISTRY ? `https://index.${registry}/v1/` : registry);
+  });
+  const { Username, Secret } = fieldsOf(parseJson(answer, `the answer of ${program}`));
+  if (Username === '<token>') return { identityToken: textOf(Secret) };
+  return { username: textOf(Username), password: textOf(Secret) };
+}
