@@ -3,6 +3,7 @@ import type { Module, NameIn } from '../engine/module.js';
 import type { ModuleReport } from '../engine/report.js';
 import type { Layout } from '../host/layout.js';
 import type { MachineLock } from '../host/machine-lock.js';
+import type { KubeClient } from '../kube/client.js';
 import type { LogBuffer } from '../log/buffer.js';
 import type { Logs } from '../log/logs.js';
 import type { Plugin } from '../pods/plugin.js';
@@ -10,11 +11,14 @@ import type { PodRunner } from '../pods/runner.js';
 import type { Runtime } from '../runtime/contract.js';
 import type { MetricFamily } from '../server/prometheus.js';
 import type { Readiness } from './readiness.js';
+import type { Reloaded } from './reloader.js';
 
 /** What the agent's modules offer to each other, by name. A module that offers nothing needs no entry. */
 export interface Outputs extends Record<string, unknown> {
   runtime: Runtime;
   pods: PodRunner;
+  api: KubeClient;
+  reload: (signal: AbortSignal) => Promise<Reloaded>;
   'pod-metrics': () => MetricFamily[];
   'log-buffer': { buffer: LogBuffer; metrics(): MetricFamily[] };
 }

@@ -26,6 +26,7 @@ export function introspectionRoutes(context: Context): Route[] {
   return [
     { method: 'GET', path: '/status', handle: () => statusOf(context) },
     { method: 'GET', path: '/lock', handle: () => machineLock.report() },
+    { method: 'POST', path: '/reload', handle: ({ signal }) => context.use('reload')(signal) },
     { method: 'GET', path: '/log-level', handle: () => logs.describe() },
     {
       method: 'PUT',

@@ -5,23 +5,34 @@ import { exitAfter } from './exit.js';
 import { argumentsInName } from './tool-links.js';
 
 /** A command's file exports `define`, which gives the command its arguments, flags, examples and action. */
-type Loader = () => Promise<{ define(command: Command): void }>;
+type Loader = () => Promise<{ define(command: Command, wholeProgram: () => Promise<Command>): void }>;
 
 /** Every command, in the order of the help. A command's file is loaded only when it is called. */
 const COMMANDS: [name: string, summary: string, load: Loader][] = [
   ['run', 'run the node until SIGTERM; its pods go on without it', () => import('./run.js')],
   ['status', "show the state of the running agent's modules", () => import('./status.js')],
+  ['reload', 'take up a changed configuration or kubeconfig now', () => import('./reload.js')],
   ['log-level', "show or change the running agent's log levels", () => import('./log-level.js')],
   ['lock', 'show the machine lock, or run a command under it', () => import('./lock.js')],
   ['profile', 'take a CPU or heap profile of the running agent', () => import('./profile.js')],
   ['config', 'check the configuration, or print its JSON Schema', () => import('./config.js')],
+  ['completion', 'print the completion script of a shell', () => import('./completion.js')],
 ];
 
 export function main([, path = '', ...args]: string[]): Promise<never> {
-  return exitAfter(() => createProgram().parseAsync([...argumentsInName(path), ...args], { from: 'user' }));
+  // Commander's own help command would describe a command before its file is loaded.
+  const words = args[0] === 'help' ? [...args.slice(1), '--help'] : args;
+  return exitAfter(() => createProgram().parseAsync([...argumentsInName(path), ...words], { from: 'user' }));
 }
 
-export function createProgram(): Command {
+/** The program with every command loaded, for those that describe it. */
+export async function wholeProgram(): Promise<Command> {
+  const program = createProgram();
+  await Promise.all(program.commands.map(defineCommand));
+  return program;
+}
+
+function createProgram(): Command {
   const program = new Command('agent')
     .description('Skiff makes this machine a Kubernetes node.')
     .option('--root-dir <dir>', 'the folder under which the node keeps everything')
@@ -38,7 +49,7 @@ export function createProgram(): Command {
 }
 
 /** Loads the file of one of the program's commands, which until then has only a name and a summary. */
-export async function defineCommand(command: Command): Promise<void> {
+async function defineCommand(command: Command): Promise<void> {
   const [, , load] = COMMANDS.find(([name]) => name === command.name()) ?? [];
-  (await load?.())?.define(command);
+  (await load?.())?.define(command, wholeProgram);
 }

@@ -14,6 +14,8 @@ export type Config = Settings &
     node: { name: string };
     /** The file that it was read from, if any. */
     file?: string;
+    /** For reading it again. */
+    sources: ConfigSources;
   };
 
 /** Where settings come from, the strongest first. */
@@ -27,7 +29,8 @@ export interface ConfigSources {
 }
 
 /** Fails with a {@link UsageError} that names the flag, the variable, or the place in the file. */
-export async function loadConfig({ flags = {}, settings = {}, env = {}, file }: ConfigSources): Promise<Config> {
+export async function loadConfig(sources: ConfigSources): Promise<Config> {
+  const { flags = {}, settings = {}, env = {}, file } = sources;
   const given = [layerFromWords(flags, 'name'), layerFromObject(settings), ...layersFromEnvironment(env)];
   const named = file ?? env.SKIFF_CONFIG;
   const path = named ? resolve(named) : undefined;
@@ -41,6 +44,7 @@ export async function loadConfig({ flags = {}, settings = {}, env = {}, file }: 
     rootDir: values.rootDir ?? defaultRoot(env),
     node: { ...values.node, name: values.node.name ?? hostname().toLowerCase() },
     file: path,
+    sources,
   };
 }
 

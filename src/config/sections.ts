@@ -1,10 +1,12 @@
 import { list, path, scalar } from './kinds.js';
 import { cluster } from './sections/cluster.js';
+import { devices } from './sections/devices.js';
 import { health } from './sections/health.js';
 import { kubeletApi } from './sections/kubelet-api.js';
 import { log } from './sections/log.js';
 import { node } from './sections/node.js';
 import { pods } from './sections/pods.js';
+import { policy } from './sections/policy.js';
 import { runtime } from './sections/runtime.js';
 import { type LayerOf, setting, type ValuesOf } from './setting.js';
 
@@ -23,6 +25,8 @@ export const sections = {
   cluster,
   runtime,
   pods,
+  policy,
+  devices,
   kubeletApi,
   health,
   log,

@@ -9,7 +9,7 @@ export class Logs {
   readonly #sinks = new Set<LogSink>();
   readonly #loggers = new Map<string, Logger>();
   readonly #root: Logger;
-  readonly #configured: Levels;
+  #configured: Levels;
   #levels: Levels;
 
   constructor(levels: Levels) {
@@ -35,6 +35,12 @@ export class Logs {
   addSink(sink: LogSink): () => void {
     this.#sinks.add(sink);
     return () => this.#sinks.delete(sink);
+  }
+
+  /** Puts these in place of the configured levels, and of every change since. */
+  configure(levels: Levels): void {
+    this.#configured = levels;
+    this.setLevels(levels, { reset: true });
   }
 
   /** Changes the levels named, and leaves the others; with `reset`, those go back to their configured ones. */

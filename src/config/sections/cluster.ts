@@ -7,6 +7,9 @@ export const cluster = {
   apiServer: setting(httpUrl, "the API server's address, alone or in place of the kubeconfig's", {
     flag: '--api-server <url>',
   }),
+  gateway: setting(text, "connect to this HOST[:PORT] instead, which routes on the API server's name", {
+    flag: '--gateway <address>',
+  }),
   inCluster: setting(yesNo, "use the cluster that the agent's own pod runs in, as that pod's service account", {
     default: false,
     flag: '--in-cluster',

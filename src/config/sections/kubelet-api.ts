@@ -1,4 +1,4 @@
-import { path, port } from '../kinds.js';
+import { ip, list, path, port, text } from '../kinds.js';
 import { setting } from '../setting.js';
 
 export const kubeletApi = {
@@ -6,4 +6,17 @@ export const kubeletApi = {
     flag: '--client-ca-file <file>',
   }),
   port: setting(port, "the kubelet API's port", { default: 10_250, flag: '--port <port>' }),
+  address: setting(ip, 'the address that it listens on; all unless given'),
+  allowedClients: setting(
+    list(text),
+    "its callers, by their certificates' common names; else the control plane decides",
+    {
+      default: [],
+      flag: '--allowed-clients <names>',
+    },
+  ),
+  certFile: setting(path, "the kubelet API's certificate; the node makes its own unless given", {
+    flag: '--tls-cert-file <file>',
+  }),
+  keyFile: setting(path, "that certificate's key, if it is in another file", { flag: '--tls-private-key-file <file>' }),
 };

@@ -1,4 +1,4 @@
-import { duration, ip, list, path, text } from '../kinds.js';
+import { bytes, duration, integer, ip, list, path, text } from '../kinds.js';
 import { setting } from '../setting.js';
 
 export const pods = {
@@ -11,6 +11,16 @@ export const pods = {
     default: 'cluster.local',
     flag: '--cluster-domain <name>',
   }),
+  resolverFile: setting(path, "the resolver file that pods inherit, if not the node's /etc/resolv.conf", {
+    flag: '--resolv-conf <file>',
+  }),
+  logs: {
+    maxSize: setting(bytes, "the size at which a container's log is rotated", { default: '10Mi' }),
+    maxFiles: setting(integer(2, 1000), "how many files of a container's log are kept, the current one included", {
+      default: 5,
+    }),
+    maxAge: setting(duration, 'how long the logs of a pod that is gone are kept', { default: '7d' }),
+  },
   restartBackoff: {
     initial: setting(duration, "the wait before a failing container's second restart; it doubles", { default: '10s' }),
     max: setting(duration, 'the longest wait before a restart', { default: '5m' }),

@@ -1,0 +1,19 @@
+import type { Config } from '../config/config.js';
+import { UserError } from '../errors/errors.js';
+import { addressOf, type Endpoint } from '../kube/endpoint.js';
+import { inClusterEndpoint } from '../kube/in-cluster.js';
+import { loadKubeconfig } from '../kube/kubeconfig.js';
+
+/** Reads where the configured API server is, and the node's credentials for it. */
+export async function endpointFor({ kubeconfig, apiServer, inCluster, gateway }: Config['cluster']): Promise<Endpoint> {
+  let found: Endpoint | undefined;
+  if (kubeconfig) found = await loadKubeconfig(kubeconfig);
+  else if (inCluster) found = inClusterEndpoint();
+  const server = apiServer ?? found?.server;
+  if (!server) {
+    throw new UserError('--in-cluster needs KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT, which a pod has');
+  }
+  const endpoint = { ...found, server, gateway };
+  // Like kubectl, send no credential in the clear.
+  return addressOf(endpoint).secure ? endpoint : { ...endpoint, credentials: undefined };
+}

@@ -1,0 +1,18 @@
+import { Fatal } from '../../engine/outcomes.js';
+import { KubeClient } from '../../kube/client.js';
+import type { AgentModule, Context } from '../context.js';
+import { endpointFor } from '../endpoint.js';
+
+/** The client of the API server. It starts whether or not the server answers, so an outage restarts nothing. */
+export function apiModule({ config }: Context): AgentModule {
+  return {
+    name: 'api',
+    inputs: [],
+    essential: true,
+    async start() {
+      const client = new KubeClient(await endpointFor(config.cluster));
+      return { output: client, close: () => client.close(), report: () => ({ server: client.endpoint.server }) };
+    },
+    filter: (error) => new Fatal(error),
+  };
+}
