@@ -1,0 +1,59 @@
+// Reads the templates behind a mount, and writes what becomes of them.
+import {
+  chmodSync,
+  chownSync,
+  mkdirSync,
+  readdirSync,
+  readFileSync,
+  type Stats,
+  statSync,
+  writeFileSync,
+} from 'node:fs';
+import { join } from 'node:path';
+import { ConfigError } from '../../pods/plugin.js';
+import type { Mount } from '../../runtime/config.js';
+import { LIMITS } from '../template/values.js';
+
+export interface Entry {
+  /** From the mount's root, which is the empty path. */
+  path: string;
+  stats: Stats;
+  /** A folder has none. */
+  content?: Buffer;
+}
+
+const MOST_ENTRIES = 1000;
+
+/** Folders come before what they hold. */
+export function readTemplates({ hostPath, subPath = '' }: Mount): Entry[] {
+  const entries: Entry[] = [];
+  let bytes = 0;
+  const visit = (path: string): void => {
+    const real = join(hostPath, subPath, path);
+    const stats = statSync(real);
+    bytes += stats.isFile() ? stats.size : 0;
+    if (bytes > LIMITS.templateBytes || entries.length >= MOST_ENTRIES) {
+      throw new ConfigError(
+        `with ${join(subPath, path)}, the templates pass the limit of ${MOST_ENTRIES} files or ${LIMITS.templateBytes >> 20} MiB`,
+      );
+    }
+    if (stats.isFile()) entries.push({ path, stats, content: readFileSync(real) });
+    if (!stats.isDirectory()) return;
+    entries.push({ path, stats });
+    // Names that start with two dots are the volume's means of changing all its files at once.
+    for (const name of readdirSync(real)) if (!name.startsWith('..')) visit(join(path, name));
+  };
+  visit('');
+  return entries;
+}
+
+/** Files keep their mode and group, by which the container's user reads them. */
+export function writeEntries(target: string, entries: Entry[]): void {
+  for (const { path, stats, content } of entries) {
+    const file = join(target, path);
+    if (content) writeFileSync(file, content);
+    else mkdirSync(file);
+    if (stats.gid !== process.getegid?.() && process.geteuid?.() === 0) chownSync(file, stats.uid, stats.gid);
+    chmodSync(file, stats.mode & 0o777);
+  }
+}

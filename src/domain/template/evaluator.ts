@@ -1,0 +1,111 @@
+import { asString, callBuiltin, isTrue } from './functions.js';
+import { Queries } from './query.js';
+import type { Scope } from './scope.js';
+import type { Command, Operand, Pipeline } from './syntax.js';
+import {
+  checkSize,
+  Fault,
+  LIMITS,
+  type Spent,
+  toBytes,
+  toText,
+  typeOf,
+  type Value,
+  VariableMap,
+  type Variables,
+} from './values.js';
+
+/** What `.` and the `$variables` stand for at one place in a template. */
+export interface Frame {
+  dot: Value;
+  scope: Scope;
+}
+
+/** Computes the values of pipelines and queries, within one rendering's allowance of work. */
+export class Evaluator {
+  readonly #queries: Queries;
+  readonly #doubt: (message: string) => void;
+  readonly #spent: Spent;
+
+  constructor(variables: Variables, spent: Spent, doubt: (message: string) => void) {
+    this.#queries = new Queries(variables, (steps) => this.spend(steps));
+    this.#spent = spent;
+    this.#doubt = doubt;
+  }
+
+  spend(steps: number): void {
+    this.#spent.steps += steps;
+    if (this.#spent.steps > LIMITS.steps)
+      throw new Fault(`rendering takes more than the limit of ${LIMITS.steps} steps`);
+  }
+
+  query(path: string): string {
+    this.#count(path);
+    const { text, doubt } = this.#queries.answer(toText(path));
+    if (doubt) this.#doubt(`{{{${toText(path)}}}} ${doubt}`);
+    return this.#count(toBytes(text));
+  }
+
+  /** Also sets the pipeline's variables. */
+  pipeline({ commands, targets, declares }: Pipeline, frame: Frame): Value {
+    let piped: Value[] = [];
+    for (const command of commands) piped = [this.#command(command, piped, frame)];
+    for (const name of targets) frame.scope[declares ? 'declare' : 'assign'](name, piped[0]);
+    return piped[0];
+  }
+
+  #command([head, ...operands]: Command, piped: Value[], frame: Frame): Value {
+    if (head.is === 'function' && head.fields.length === 0) return this.#call(head.name, operands, piped, frame);
+    if (operands.length + piped.length > 0) throw new Fault('only a function can be given arguments');
+    if (head.is === 'constant' && head.value === undefined) throw new Fault('nil is not a command');
+    return this.#operand(head, frame);
+  }
+
+  #call(name: string, operands: Operand[], piped: Value[], frame: Frame): Value {
+    if ((name === 'and' || name === 'or') && operands.length + piped.length > 0) {
+      let value: Value;
+      for (const operand of operands) {
+        value = this.#operand(operand, frame);
+        if (isTrue(value) === (name === 'or')) return value;
+      }
+      return piped.length > 0 ? piped[0] : value;
+    }
+    const args = [...operands.map((operand) => this.#operand(operand, frame)), ...piped];
+    if (name === 'kuscia' && args.length === 1) return this.query(asString(args[0]));
+    checkSize(args.reduce((bytes: number, arg) => bytes + (typeof arg === 'string' ? arg.length : 0), 0));
+    return this.#count(callBuiltin(name, args));
+  }
+
+  #operand(operand: Operand, frame: Frame): Value {
+    let value = this.#term(operand, frame);
+    for (const field of operand.fields) {
+      if (value instanceof VariableMap) value = value.get(field) ?? '';
+      else if (value !== undefined) {
+        const hint = typeof value === 'string' ? '; read inside a JSON value with three braces: {{{.NAME.field}}}' : '';
+        throw new Fault(`a ${typeOf(value)} has no field ${toText(field)}${hint}`);
+      }
+    }
+    return this.#count(value);
+  }
+
+  #term(operand: Operand, frame: Frame): Value {
+    switch (operand.is) {
+      case 'constant':
+        return operand.value;
+      case 'dot':
+        return frame.dot;
+      case 'variable':
+        return frame.scope.get(operand.name);
+      case 'function':
+        return this.#call(operand.name, [], [], frame);
+      case 'group':
+        return this.pipeline(operand.pipeline, frame);
+    }
+  }
+
+  #count<T extends Value>(value: T): T {
+    if (typeof value === 'string') checkSize(value.length);
+    this.spend(typeof value === 'string' ? 1 + (value.length >> 8) : 1);
+    return value;
+  }
+}

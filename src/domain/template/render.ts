@@ -1,0 +1,162 @@
+import { Evaluator, type Frame } from './evaluator.js';
+import { isTrue } from './functions.js';
+import { parse } from './parser.js';
+import { formatValue } from './printf.js';
+import { Scope } from './scope.js';
+import { type Pipeline, type Program, type Statement, TemplateError } from './syntax.js';
+import {
+  checkSize,
+  Fault,
+  LIMITS,
+  type Spent,
+  toText,
+  typeOf,
+  type Value,
+  VariableMap,
+  type Variables,
+} from './values.js';
+
+export interface Rendering {
+  content: Buffer;
+  /** The first few names and queries that printed nothing, each with its file and line. */
+  doubts: string[];
+}
+
+const MOST_DOUBTS = 5;
+
+/** Renders Go's text/template, and Kuscia's triple-brace queries. Fails with a {@link TemplateError}. */
+export function renderTemplate(
+  file: string,
+  source: Buffer,
+  variables: Variables,
+  spent: Spent = { steps: 0, bytes: 0 },
+): Rendering {
+  if (source.length > LIMITS.templateBytes) {
+    throw new TemplateError(file, 1, `the template is larger than the limit of ${LIMITS.templateBytes >> 20} MiB`);
+  }
+  return new Renderer(file, parse(source.toString('latin1'), file), variables, spent).run();
+}
+
+/** The names that begin a tag, as in `{{.NAME` and `{{{.NAME`. Kuscia looks only these up in the domain's settings. */
+export function leadingNames(source: Buffer): string[] {
+  const tags = source.toString('latin1').matchAll(/\{\{\.([\w\x80-\xff-]+)/g);
+  return Array.from(tags, ([, name = '']) => toText(name));
+}
+
+type Jump = 'break' | 'continue' | undefined;
+type Control = Extract<Statement, { body: Statement[] }>;
+
+class Renderer {
+  readonly #file: string;
+  readonly #program: Program;
+  readonly #root: VariableMap;
+  readonly #evaluator: Evaluator;
+  readonly #doubts = new Set<string>();
+  readonly #spent: Spent;
+  #output = '';
+  #line = 1;
+  #depth = 0;
+
+  constructor(file: string, program: Program, variables: Variables, spent: Spent) {
+    this.#file = file;
+    this.#program = program;
+    this.#spent = spent;
+    this.#root = new VariableMap(variables);
+    this.#evaluator = new Evaluator(variables, spent, (message) => this.#doubt(message));
+  }
+
+  run(): Rendering {
+    try {
+      this.#list(this.#program.main, { dot: this.#root, scope: new Scope(this.#root) });
+    } catch (error) {
+      throw error instanceof Fault ? new TemplateError(this.#file, this.#line, error.message) : error;
+    }
+    return { content: Buffer.from(this.#output, 'latin1'), doubts: [...this.#doubts] };
+  }
+
+  #list(statements: Statement[], frame: Frame): Jump {
+    if (this.#depth++ > LIMITS.depth) throw new Fault(`templates call each other more than ${LIMITS.depth} deep`);
+    this.#evaluator.spend(1 + statements.length);
+    let jump: Jump;
+    for (const statement of statements) {
+      this.#line = statement.line;
+      jump = this.#statement(statement, frame);
+      if (jump) break;
+    }
+    this.#depth--;
+    return jump;
+  }
+
+  #statement(statement: Statement, frame: Frame): Jump {
+    switch (statement.is) {
+      case 'break':
+      case 'continue':
+        return statement.is;
+      case 'if':
+      case 'with':
+      case 'range':
+        return this.#control(statement, { dot: frame.dot, scope: new Scope(frame.scope) });
+      case 'template': {
+        const body = this.#program.named.get(statement.name);
+        if (!body) throw new Fault(`template "${toText(statement.name)}" is not defined`);
+        const dot = statement.pipeline && this.#evaluator.pipeline(statement.pipeline, frame);
+        return this.#list(body, { dot, scope: new Scope(dot) });
+      }
+      case 'text':
+        this.#write(statement.text);
+        break;
+      case 'query':
+        this.#write(this.#evaluator.query(statement.path));
+        break;
+      case 'action':
+        this.#action(statement.pipeline, frame);
+    }
+    return undefined;
+  }
+
+  #action(pipeline: Pipeline, frame: Frame): void {
+    const value = this.#evaluator.pipeline(pipeline, frame);
+    if (pipeline.targets.length > 0) return;
+    this.#write(formatValue(value ?? '<no value>'));
+    const name = pipeline.commands[0]?.[0].fields[0];
+    if (value === '' && name !== undefined && this.#root.get(name) === undefined) {
+      this.#doubt(`{{.${toText(name)}}} printed nothing: it is not defined`);
+    }
+  }
+
+  #control({ is, pipeline, body, otherwise }: Control, frame: Frame): Jump {
+    const value = this.#evaluator.pipeline(pipeline, frame);
+    if (is !== 'range') {
+      if (!isTrue(value)) return this.#list(otherwise, frame);
+      return this.#list(body, is === 'with' ? { ...frame, dot: value } : frame);
+    }
+    let empty = true;
+    for (const [key, dot] of itemsOf(value, pipeline.targets.length)) {
+      empty = false;
+      const values = pipeline.targets.length === 2 ? [key, dot] : [dot];
+      for (const [at, name] of pipeline.targets.entries()) frame.scope.assign(name, values[at]);
+      if (this.#list(body, { dot, scope: new Scope(frame.scope) }) === 'break') break;
+    }
+    return empty ? this.#list(otherwise, frame) : undefined;
+  }
+
+  #write(bytes: string): void {
+    this.#spent.bytes += bytes.length;
+    checkSize(this.#spent.bytes);
+    this.#output += bytes;
+  }
+
+  #doubt(message: string): void {
+    if (this.#doubts.size < MOST_DOUBTS) this.#doubts.add(`${this.#file}:${this.#line}: ${message}`);
+  }
+}
+
+function* itemsOf(value: Value, targets: number): Generator<[key: Value, item: Value]> {
+  if (value instanceof VariableMap) {
+    for (const name of value.names()) yield [name, value.get(name)];
+  } else if (typeof value === 'bigint' && targets < 2) {
+    for (let count = 0n; count < value; count++) yield [count, count];
+  } else if (value !== undefined) {
+    throw new Fault(`cannot range over a ${typeOf(value)}${targets < 2 ? '' : ' with two variables'}`);
+  }
+}

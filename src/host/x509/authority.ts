@@ -1,0 +1,150 @@
+import { createHash, type KeyObject, randomBytes, sign, type X509Certificate } from 'node:crypto';
+import { isIPv4 } from 'node:net';
+import { childrenOf, contentOf, element, objectId, sequence, TAG, time } from './der.js';
+
+export interface Subject {
+  commonName: string;
+  unit?: string;
+  /** As SubjectPublicKeyInfo, in DER. */
+  publicKey: Buffer;
+  usage: 'server' | 'client';
+  dnsNames?: string[];
+  addresses?: string[];
+  validDays: number;
+}
+
+const DAY_MS = 86_400_000;
+/** Certificates start this long ago, so that a peer whose clock is behind accepts them. */
+const CLOCK_SKEW_MS = DAY_MS;
+
+const ID = {
+  commonName: objectId('2.5.4.3'),
+  unit: objectId('2.5.4.11'),
+  subjectKey: objectId('2.5.29.14'),
+  keyUsage: objectId('2.5.29.15'),
+  alternativeNames: objectId('2.5.29.17'),
+  basicConstraints: objectId('2.5.29.19'),
+  authorityKey: objectId('2.5.29.35'),
+  extendedKeyUsage: objectId('2.5.29.37'),
+  server: objectId('1.3.6.1.5.5.7.3.1'),
+  client: objectId('1.3.6.1.5.5.7.3.2'),
+};
+const SHA256_WITH_RSA = sequence(objectId('1.2.840.113549.1.1.11'), element(TAG.null));
+const SHA256_WITH_ECDSA = sequence(objectId('1.2.840.10045.4.3.2'));
+const TRUE = element(TAG.boolean, Buffer.of(0xff));
+// Each starts with the count of unused bits.
+const SIGNS = element(TAG.bitString, Buffer.of(7, 0x80));
+const SIGNS_AND_CERTIFIES = element(TAG.bitString, Buffer.of(2, 0x84));
+
+/** A certificate authority with an RSA or elliptic-curve key. */
+export class Authority {
+  /** What peers must trust, in PEM. */
+  readonly pem: string;
+  readonly #key: KeyObject;
+  readonly #name: Buffer;
+  readonly #keyId: Buffer[];
+
+  constructor(certificate: X509Certificate, key: KeyObject, pem: string) {
+    const fields = childrenOf(childrenOf(certificate.raw)[0] as Buffer);
+    const hasVersion = fields[0]?.[0] === TAG.explicit;
+    const keyId = subjectKeyIdIn(fields);
+    this.pem = pem;
+    this.#key = key;
+    // Copied byte for byte, since some verifiers compare names that way.
+    this.#name = fields[hasVersion ? 5 : 4] as Buffer;
+    this.#keyId = keyId ? [extension(ID.authorityKey, sequence(element(TAG.implicit, keyId)))] : [];
+  }
+
+  /** Returns the certificate in PEM. */
+  issue(subject: Subject): string {
+    const names = [
+      ...(subject.dnsNames ?? []).map((name) => element(TAG.implicit + 2, Buffer.from(name))),
+      ...(subject.addresses ?? []).map((address) => element(TAG.implicit + 7, addressBytes(address))),
+    ];
+    return certify(this.#key, {
+      // The leading byte keeps it positive and in its shortest form.
+      serial: Buffer.concat([Buffer.of(1), randomBytes(15)]),
+      issuer: this.#name,
+      subject: nameOf(subject),
+      publicKey: subject.publicKey,
+      validDays: subject.validDays,
+      extensions: [
+        extension(ID.keyUsage, SIGNS, TRUE),
+        extension(ID.extendedKeyUsage, sequence(ID[subject.usage])),
+        ...this.#keyId,
+        ...(names.length > 0 ? [extension(ID.alternativeNames, sequence(...names))] : []),
+      ],
+    });
+  }
+}
+
+/** A domain's own CA certificate, as Kuscia makes it, in PEM. */
+export function selfSignedAuthority(commonName: string, key: KeyObject, publicKey: Buffer): string {
+  const name = nameOf({ commonName });
+  return certify(key, {
+    serial: Buffer.of(1),
+    issuer: name,
+    subject: name,
+    publicKey,
+    validDays: 50 * 365.25,
+    extensions: [
+      extension(ID.keyUsage, SIGNS_AND_CERTIFIES, TRUE),
+      extension(ID.extendedKeyUsage, sequence(ID.client, ID.server)),
+      extension(ID.basicConstraints, sequence(TRUE), TRUE),
+    ],
+  });
+}
+
+interface Fields {
+  serial: Buffer;
+  issuer: Buffer;
+  subject: Buffer;
+  publicKey: Buffer;
+  validDays: number;
+  extensions: Buffer[];
+}
+
+function certify(key: KeyObject, { serial, issuer, subject, publicKey, validDays, extensions }: Fields): string {
+  const algorithm = key.asymmetricKeyType === 'ec' ? SHA256_WITH_ECDSA : SHA256_WITH_RSA;
+  const keyBits = contentOf(childrenOf(publicKey)[1] as Buffer).subarray(1);
+  const keyId = extension(ID.subjectKey, element(TAG.octetString, createHash('sha1').update(keyBits).digest()));
+  const body = sequence(
+    element(TAG.explicit, element(TAG.integer, Buffer.of(2))),
+    element(TAG.integer, serial),
+    algorithm,
+    issuer,
+    sequence(time(Date.now() - CLOCK_SKEW_MS), time(Date.now() + validDays * DAY_MS)),
+    subject,
+    publicKey,
+    element(TAG.explicit + 3, sequence(...extensions, keyId)),
+  );
+  const signed = sequence(body, algorithm, element(TAG.bitString, Buffer.of(0), sign('sha256', body, key)));
+  return `-----BEGIN CERTIFICATE-----\n${signed.toString('base64').replace(/.{1,64}/g, '$&\n')}-----END CERTIFICATE-----\n`;
+}
+
+function nameOf({ commonName, unit }: Pick<Subject, 'commonName' | 'unit'>): Buffer {
+  const part = (id: Buffer, text: string): Buffer =>
+    element(TAG.set, sequence(id, element(TAG.utf8String, Buffer.from(text))));
+  return sequence(...(unit ? [part(ID.unit, unit)] : []), part(ID.commonName, commonName));
+}
+
+function extension(id: Buffer, value: Buffer, critical: Buffer = Buffer.of()): Buffer {
+  return sequence(id, critical, element(TAG.octetString, value));
+}
+
+function subjectKeyIdIn(fields: Buffer[]): Buffer | undefined {
+  const wrapper = fields.find((field) => field[0] === TAG.explicit + 3);
+  const extensions = wrapper ? childrenOf(contentOf(wrapper)).map(childrenOf) : [];
+  const value = extensions.find(([id]) => id?.equals(ID.subjectKey))?.at(-1);
+  return value && contentOf(contentOf(value));
+}
+
+function addressBytes(address: string): Buffer {
+  if (isIPv4(address)) return Buffer.from(address.split('.').map(Number));
+  // URL writes every form of an IPv6 address as hexadecimal groups with at most one gap.
+  const halves = new URL(`http://[${address}]`).hostname.slice(1, -1).split('::');
+  const [head = '', tail = ''] = halves.map((half) =>
+    half.replace(/[^:]+:?/g, (group) => group.replace(':', '').padStart(4, '0')),
+  );
+  return Buffer.from(head + tail.padStart(32 - head.length, '0'), 'hex');
+}

@@ -1,0 +1,119 @@
+// What Kuscia's control plane gives a node: a domain's key, and the objects of a task and of a deployment.
+import { deflateSync } from 'node:zlib';
+import { generateRsaKey } from '../../src/domain/certificates/rsa.js';
+
+export async function newKeyData() {
+  return Buffer.from((await generateRsaKey()).privatePem).toString('base64');
+}
+
+export const TASK_TEMPLATE = `{"task_id": "{{.TASK_ID}}", "task_input_config": "{{.TASK_INPUT_CONFIG}}",
+ "task_cluster_def": "{{.TASK_CLUSTER_DEFINE}}", "allocated_ports": "{{.ALLOCATED_PORTS}}"}
+`;
+
+export const ALLOCATED_PORTS = JSON.stringify({
+  ports: [
+    { name: 'spu', port: 20001, scope: 'Cluster', protocol: 'GRPC' },
+    { name: 'node-manager', port: 20002, scope: 'Local', protocol: 'GRPC' },
+  ],
+});
+
+export const CLUSTER_DEFINE = JSON.stringify({
+  parties: ['bob', 'alice'].map((name) => ({
+    name,
+    role: '',
+    services: [{ portName: 'spu', endpoints: [`psi-7f3a-0-spu.${name}.svc`] }],
+  })),
+  selfPartyIdx: 1,
+  selfEndpointIdx: 0,
+});
+
+const ROLES = {
+  'kuscia.secretflow/communication-role-server': 'true',
+  'kuscia.secretflow/communication-role-client': 'true',
+};
+
+export interface Workload {
+  name: string;
+  namespace?: string;
+  nodeName?: string;
+  image?: string;
+  script?: string;
+  template?: string;
+}
+
+export function task(workload: Workload) {
+  const { name, namespace = 'alice' } = workload;
+  const { pod, template } = templated(workload, `${name}-0`, '/app/kuscia/task-config.conf');
+  pod.metadata.labels['kuscia.secretflow/controller'] = 'kusciatask';
+  pod.metadata.annotations['kuscia.secretflow/config-template-value-cm-name'] = `${name}-kuscia-gen-conf`;
+  const values = {
+    apiVersion: 'v1',
+    kind: 'ConfigMap',
+    metadata: {
+      name: `${name}-kuscia-gen-conf`,
+      namespace,
+      annotations: { 'kuscia.secretflow/config-value-compress-fields-name': 'TASK_INPUT_CONFIG' },
+    },
+    data: { KUSCIA_DOMAIN_ID: namespace, TASK_ID: name, ALLOCATED_PORTS, TASK_CLUSTER_DEFINE: CLUSTER_DEFINE },
+    binaryData: { TASK_INPUT_CONFIG: deflateSync('{"op":"psi"}').toString('base64') },
+  };
+  return { pod, configMaps: [template, values] };
+}
+
+/** A deployment's pod has its values as variables. This one also has a relative mount path. */
+export function deployment(workload: Workload) {
+  const { pod, template } = templated(workload, `${workload.name}-5d8f7-x2x9k`, './kuscia/serving.conf');
+  pod.metadata.labels['kuscia.secretflow/controller'] = 'KusciaDeployment';
+  pod.spec.restartPolicy = 'Always';
+  const values = { KUSCIA_DOMAIN_ID: 'alice', CLUSTER_DEFINE, ALLOCATED_PORTS, INPUT_CONFIG: '{"model":"m1"}' };
+  pod.spec.containers[0].env.push(...Object.entries(values).map(([name, value]) => ({ name, value })));
+  return { pod, configMaps: [template] };
+}
+
+function templated(workload: Workload, podName: string, mountPath: string) {
+  const {
+    name,
+    namespace = 'alice',
+    nodeName,
+    image = 'engine:1',
+    script = 'true',
+    template = TASK_TEMPLATE,
+  } = workload;
+  const subPath = mountPath.replace(/.*\//, '');
+  const container = {
+    name: 'secretflow',
+    image,
+    imagePullPolicy: 'IfNotPresent',
+    command: ['sh'],
+    args: ['-c', script],
+    workingDir: '/app',
+    env: [{ name: 'KUSCIA_PORT_SPU_NUMBER', value: '20001' }],
+    ports: [{ name: 'spu', containerPort: 20001, protocol: 'TCP' }],
+    resources: { requests: { cpu: '10m', memory: '16Mi' }, limits: { cpu: '1500m', memory: '256Mi' } },
+    terminationMessagePolicy: 'FallbackToLogsOnError',
+    volumeMounts: [{ name: 'config-template', mountPath, subPath }],
+  };
+  const pod: any = {
+    apiVersion: 'v1',
+    kind: 'Pod',
+    metadata: {
+      name: podName,
+      namespace,
+      labels: { ...ROLES },
+      annotations: { 'kuscia.secretflow/config-template-volumes': 'config-template' },
+    },
+    spec: {
+      schedulerName: 'kuscia-scheduler',
+      nodeName,
+      nodeSelector: { 'kuscia.secretflow/namespace': namespace },
+      tolerations: [{ key: 'kuscia.secretflow/agent', operator: 'Exists', effect: 'NoSchedule' }],
+      restartPolicy: 'Never',
+      automountServiceAccountToken: false,
+      terminationGracePeriodSeconds: 1,
+      containers: [container],
+      volumes: [{ name: 'config-template', configMap: { name: `${name}-configtemplate`, defaultMode: 420 } }],
+    },
+  };
+  const metadata = { name: `${name}-configtemplate`, namespace };
+  return { pod, template: { apiVersion: 'v1', kind: 'ConfigMap', metadata, data: { [subPath]: template } } };
+}
