@@ -98,7 +98,8 @@ export class CriClient {
     const code = fromStatus(error);
     const runtime = `the container runtime at ${this.path}`;
     let message = error.details;
-    if (code === 'Unavailable') message = `${runtime} is not available (${message}); check that it runs`;
+    if (code === 'Unavailable' && error.code !== status.UNKNOWN)
+      message = `${runtime} is not available (${message}); check that it runs`;
     else if (message.startsWith('Deadline exceeded')) message = `${runtime} did not answer ${name} in time`;
     else if (error.code === status.UNIMPLEMENTED) {
       message = `${runtime} does not offer CRI v1's ${name}; in containerd's config.toml, take "cri" out of disabled_plugins`;

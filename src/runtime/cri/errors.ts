@@ -24,6 +24,8 @@ const WORDINGS: [RegExp, RuntimeErrorCode][] = [
     'WrongState',
   ],
   [/^server is not initialized yet/, 'Unavailable'],
+  // A machine that has run short of something is no fault of the request, and may recover.
+  [/no space left on device|too many open files|resource temporarily unavailable/i, 'Unavailable'],
 ];
 
 /** A call whose answer was cut off may have been carried out all the same. */

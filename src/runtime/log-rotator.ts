@@ -1,9 +1,9 @@
 import { existsSync, renameSync, rmSync, statSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import type { Logger } from 'pino';
-import { hasCode, messageOf } from '../../errors/errors.js';
-import { listIfPresent } from '../../host/files.js';
-import type { LogRotation, RuntimeContainer } from '../contract.js';
+import { hasCode, messageOf } from '../errors/errors.js';
+import { listIfPresent } from '../host/files.js';
+import type { LogRotation, RuntimeContainer } from './contract.js';
 
 /** The bounds of the time between two looks at the logs' sizes. */
 const SOONEST_MS = 20;
@@ -19,7 +19,7 @@ interface Watched {
 }
 
 /**
- * Bounds the logs that containerd writes, by renaming a full file and asking for a new one.
+ * Bounds logs whose writer does not, by renaming a full file and asking for a new one.
  * It looks the more often the faster a log grows, so that a busy one overshoots by little and a quiet node sleeps.
  */
 export class LogRotator {
@@ -38,7 +38,7 @@ export class LogRotator {
   }
 
   /** Watches a container's log for as long as it runs. */
-  track({ id, logPath, state }: RuntimeContainer): void {
+  track({ id, logPath, state }: Pick<RuntimeContainer, 'id' | 'logPath' | 'state'>): void {
     if (state.is === 'exited') this.#watched.delete(id);
     if (state.is !== 'running' || !logPath || this.#watched.has(id) || this.#closed) return;
     this.#watched.set(id, { path: logPath, size: 0, seenAt: state.startedAt, waitMs: SOONEST_MS });

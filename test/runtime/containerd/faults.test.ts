@@ -1,0 +1,283 @@
+import { status } from '@grpc/grpc-js';
+import test, { type ExecutionContext } from 'ava';
+import type { ContainerdOptions } from '../../../src/runtime/containerd/runtime.js';
+import type { Change } from '../../../src/runtime/contract.js';
+import { connectTo } from '../../support/containerd.js';
+import { FakeCri, grpcError } from '../../support/fake-cri.js';
+import { containerConfig, sandboxConfig } from '../../support/runtime-configs.js';
+import { waitFor, waitForValue } from '../../support/wait.js';
+
+const HOUR = 3_600_000;
+/** With these, only an event can tell of a change. */
+const NO_RELIST = { relistMs: HOUR, urgentRelistMs: HOUR };
+const hang = () => new Promise(() => {});
+
+async function connect(t: ExecutionContext, cri: FakeCri, options: Partial<ContainerdOptions> = {}) {
+  const runtime = await connectTo(`unix://${cri.endpoint}`, options);
+  const changes: Change[] = [];
+  runtime.onChange((change) => changes.push(change));
+  t.teardown(() => runtime.close().then(() => cri.stop()));
+
+  const startPod = async () => {
+    const config = sandboxConfig();
+    const sandbox = await runtime.runSandbox(config);
+    const id = await runtime.createContainer(sandbox.id, containerConfig('app'), config);
+    await runtime.startContainer(id);
+    const { uid } = config.pod;
+    const state = async () => (await runtime.listContainers(uid))[0]?.state;
+    /** Resolves with the state that a reader sees when the container is next announced. */
+    const announced = () =>
+      new Promise((resolve) =>
+        runtime.onChange((change) => change.id === id && change.podUid === uid && resolve(state())),
+      );
+    return { id, uid, state, announced };
+  };
+  const settled = () => waitFor('the subscription', () => cri.subscribers.size > 0 && cri.count('ListContainers') > 0);
+  return { runtime, changes, startPod, settled };
+}
+
+test('a creation that ends after its deadline is found, and is never sent twice unasked', async (t) => {
+  const cri = await new FakeCri().start();
+  const config = sandboxConfig();
+  const sandbox = await (await connect(t, cri)).runtime.runSandbox(config);
+  const { runtime, changes } = await connect(t, cri, {
+    timing: { actionMs: 2000, relistMs: HOUR, urgentRelistMs: 20 },
+  });
+  const create = () => runtime.createContainer(sandbox.id, containerConfig('app'), config);
+
+  let finish: (() => { containerId?: string }) | undefined;
+  cri.intercept.CreateContainer = (_, proceed) => {
+    if (finish) throw grpcError(status.UNKNOWN, 'failed to reserve container name "main_pod": name is reserved');
+    finish = proceed;
+    return hang();
+  };
+  await t.throwsAsync(create(), { code: 'Timeout', message: /did not answer CreateContainer/ });
+  t.deepEqual(await runtime.listContainers(config.pod.uid), []);
+  await t.throwsAsync(create(), { code: 'AlreadyExists' });
+
+  const id = finish?.().containerId;
+  await waitFor('the news', () => changes.some((change) => change.id === id && change.podUid === config.pod.uid));
+  t.like(await runtime.listContainers(config.pod.uid), [{ id, state: { is: 'created' } }]);
+  t.is(cri.count('CreateContainer'), 2);
+});
+
+test('a status that hangs holds up its own pod alone', async (t) => {
+  const cri = await new FakeCri().start();
+  const { runtime, startPod, settled } = await connect(t, cri, {
+    timing: { ...NO_RELIST, readMs: 4000, stragglerMs: 1000 },
+  });
+  await settled();
+  const [stuck, ...others] = await Promise.all(Array.from({ length: 10 }, startPod));
+  cri.intercept.ContainerStatus = ({ containerId }, proceed) => (containerId === stuck?.id ? hang() : proceed());
+
+  const failing = [1, 2, 3].map(() => t.throwsAsync(runtime.listContainers(stuck?.uid), { code: 'Timeout' }));
+  for (const { state } of others) t.like(await state(), { is: 'running' });
+  t.is((await runtime.info()).notReady, undefined);
+  const all = await runtime.listContainers();
+  t.deepEqual(
+    all.flatMap(({ id, state }) => (state.is === 'running' ? [] : [[id, state.is]])),
+    [[stuck?.id, 'unknown']],
+  );
+  t.is(all.length, 10);
+  t.is(cri.count('ContainerStatus'), 10);
+  await Promise.all(failing);
+
+  delete cri.intercept.ContainerStatus;
+  t.like(await stuck?.state(), { is: 'running' });
+});
+
+test('a thousand dead containers are read a few at a time, and once', async (t) => {
+  const cri = await new FakeCri().start();
+  const labels = { 'skiff/owner': 'node-a' };
+  for (let n = 0; n < 1000; n++) cri.containers.set(`${n}.`, { id: `${n}.`, labels, state: 'CONTAINER_EXITED' });
+  let [open, most] = [0, 0];
+  cri.intercept.ContainerStatus = async (_, proceed) => {
+    most = Math.max(most, ++open);
+    await new Promise(setImmediate);
+    open--;
+    return proceed();
+  };
+  const { runtime, changes } = await connect(t, cri, { timing: { ...NO_RELIST, stragglerMs: HOUR } });
+  await waitForValue(() => changes.length, 1000);
+  t.is((await runtime.listContainers()).length, 1000);
+  t.is((await runtime.listContainers()).length, 1000);
+  t.is(cri.count('ContainerStatus'), 1000);
+  t.true(most <= 16);
+});
+
+test('a status is asked for again only when it can have changed', async (t) => {
+  const cri = await new FakeCri().start();
+  const { runtime, startPod, settled } = await connect(t, cri, { timing: NO_RELIST });
+  await settled();
+  const { id, uid, state } = await startPod();
+  for (let n = 0; n < 3; n++) await Promise.all([state(), runtime.listSandboxes(uid)]);
+  t.deepEqual([cri.count('ContainerStatus'), cri.count('PodSandboxStatus')], [1, 1]);
+  await runtime.updateResources(id, { cpuShares: 7 });
+  t.like(await runtime.listContainers(uid), [{ resources: { cpuShares: 7 } }]);
+  cri.exit(id, 1);
+  t.like(await state(), { is: 'exited', exitCode: 1 });
+});
+
+test('an exit is announced once CRI shows it, however early, often or disorderly its events come', async (t) => {
+  const cri = await new FakeCri().start();
+  const { startPod, settled } = await connect(t, cri, { timing: NO_RELIST });
+  await settled();
+  const { id, announced } = await startPod();
+  const seen = announced();
+  for (const topic of ['delete', 'exit', 'exit'] as const) cri.publish(topic, id);
+  const looks = cri.count('ListContainers');
+  await waitFor('several looks', () => cri.count('ListContainers') > looks + 5);
+  cri.exit(id, 3);
+  t.like(await seen, { is: 'exited', exitCode: 3 });
+});
+
+test("the exits of probes and of strangers' containers are not announced", async (t) => {
+  const cri = await new FakeCri().start();
+  const { changes, startPod, settled } = await connect(t, cri, { timing: NO_RELIST });
+  await settled();
+  const [probed, last] = [await startPod(), await startPod()];
+  const stranger = await (await connect(t, cri, { owner: 'node-b', timing: NO_RELIST })).startPod();
+  for (const { id } of [probed, stranger, last]) cri.exit(id, 1);
+  cri.publish('exit', probed.id, 'exec-1');
+  cri.publish('exit', stranger.id);
+  cri.publish('exit', last.id);
+  await last.announced();
+  t.deepEqual(changes, [{ podUid: last.uid, id: last.id }]);
+});
+
+for (const withEvents of [true, false]) {
+  test(`an exit is found by listing when ${withEvents ? 'its event is lost' : 'there are no events'}`, async (t) => {
+    const cri = await new FakeCri().start({ withEvents });
+    const timing = withEvents ? { relistMs: 20 } : { relistMs: HOUR, urgentRelistMs: 20 };
+    const { changes, startPod } = await connect(t, cri, { timing });
+    const { id, announced } = await startPod();
+    const lists = cri.count('ListContainers');
+    await waitFor(
+      'its start',
+      () => changes.some((change) => change.id === id) && cri.count('ListContainers') > lists + 1,
+    );
+    cri.exit(id, 1);
+    t.like(await announced(), { is: 'exited' });
+  });
+}
+
+test('a reason that comes after the exit is accepted, and code 137 alone proves nothing', async (t) => {
+  const cri = await new FakeCri().start();
+  const { startPod, settled } = await connect(t, cri, { timing: NO_RELIST });
+  await settled();
+  const { id, state, announced } = await startPod();
+  cri.exit(id, 137);
+  t.like(await state(), { exitCode: 137, reason: 'Error' });
+  cri.update(id, { reason: 'OOMKilled' });
+  cri.publish('oom', id);
+  t.like(await announced(), { reason: 'OOMKilled' });
+});
+
+test('a reason that is only a moment late is in the first answer', async (t) => {
+  const cri = await new FakeCri().start();
+  const { id, state } = await (await connect(t, cri, { timing: NO_RELIST })).startPod();
+  cri.intercept.ContainerStatus = (_, proceed) => {
+    delete cri.intercept.ContainerStatus;
+    cri.exit(id, 137);
+    const early = structuredClone(proceed());
+    cri.update(id, { reason: 'OOMKilled' });
+    return early;
+  };
+  t.like(await state(), { reason: 'OOMKilled' });
+});
+
+test('a list of 15 MiB is read, and one that fails is a failure, not an empty list', async (t) => {
+  const cri = await new FakeCri().start();
+  const { runtime, changes, startPod } = await connect(t, cri, { timing: { relistMs: HOUR } });
+  const { id, uid } = await startPod();
+  cri.update(id, { annotations: { bulk: 'x'.repeat(15 * 2 ** 20) } });
+  t.is((await runtime.listContainers(uid))[0]?.annotations.bulk?.length, 15 * 2 ** 20);
+
+  cri.update(id, { annotations: {} });
+  cri.intercept.ListContainers = () => Promise.reject(grpcError(status.UNKNOWN, 'the disk is broken'));
+  await t.throwsAsync(runtime.listContainers(uid), { code: 'Failed', message: 'the disk is broken' });
+  await t.throwsAsync(runtime.listContainers(), { code: 'Failed' });
+  changes.length = 0;
+  cri.publish('exit', id);
+  await waitForValue(() => changes, [{}]);
+});
+
+test('a runtime that is absent at first, and restarts later, is followed each time', async (t) => {
+  const cri = new FakeCri();
+  const { runtime, changes, startPod, settled } = await connect(t, cri, { timing: { relistMs: HOUR } });
+  const flips = () => changes.filter((change) => !change.podUid).length;
+  await t.throwsAsync(runtime.info(), { code: 'Unavailable', message: new RegExp(cri.endpoint) });
+  await waitForValue(flips, 1);
+
+  await cri.start();
+  await waitForValue(flips, 2);
+  await settled();
+  const [meanwhile, afterwards] = [await startPod(), await startPod()];
+  cri.stop();
+  await waitForValue(flips, 3);
+  await t.throwsAsync(meanwhile.state(), { code: 'Unavailable' });
+
+  cri.exit(meanwhile.id, 1);
+  const found = meanwhile.announced();
+  await cri.start();
+  t.like(await found, { is: 'exited' });
+  await settled();
+  cri.exit(afterwards.id, 2);
+  cri.publish('exit', afterwards.id);
+  t.like(await afterwards.announced(), { exitCode: 2 });
+  t.deepEqual([...new Set(cri.calls.map(({ authority }) => authority))], ['localhost']);
+});
+
+test("the runtime's own word on its health is passed on", async (t) => {
+  const cri = await new FakeCri().start();
+  const { runtime } = await connect(t, cri);
+  cri.intercept.Status = () => ({
+    status: { conditions: [{ type: 'NetworkReady', message: 'cni plugin not initialized' }] },
+  });
+  t.like(await runtime.info(), {
+    notReady: 'the container runtime does not report RuntimeReady',
+    networkNotReady: 'cni plugin not initialized',
+  });
+  cri.intercept.Status = () => Promise.reject(grpcError(status.UNKNOWN, 'server is not initialized yet'));
+  await t.throwsAsync(runtime.info(), { code: 'Unavailable' });
+  cri.intercept.Status = () => Promise.reject(grpcError(status.UNIMPLEMENTED, 'unknown service'));
+  await t.throwsAsync(runtime.info(), { message: /disabled_plugins/ });
+});
+
+test("pods go into a slice under systemd's cgroup driver, and their runtime class is passed on", async (t) => {
+  const cri = await new FakeCri().start();
+  cri.config = { containerd: { defaultRuntimeName: 'runc', runtimes: { runc: { options: { SystemdCgroup: true } } } } };
+  const { runtime } = await connect(t, cri);
+  await runtime.runSandbox(sandboxConfig({ cgroupParent: '/kubepods/pod1' }));
+  await runtime.runSandbox(sandboxConfig({ cgroupParent: '/kubepods/pod2', runtimeHandler: 'kata' }));
+  const sent = cri.calls.filter(({ name }) => name === 'RunPodSandbox').map(({ request }) => request);
+  t.deepEqual(
+    sent.map(({ runtimeHandler, config }) => [runtimeHandler, config.linux.cgroupParent]),
+    [
+      ['', 'skiff.slice'],
+      ['kata', ''],
+    ],
+  );
+});
+
+test('images may have a socket of their own, and those that could not be fetched again are pinned', async (t) => {
+  const [cri, store] = [await new FakeCri().start(), await new FakeCri().start()];
+  t.teardown(() => store.stop());
+  cri.config = { sandboxImage: 'pause:3' };
+  const image = (id: string, repoDigests: string[]) => ({ id, repoTags: [`docker.io/library/${id}:3`], repoDigests });
+  store.intercept.ListImages = () => ({
+    images: [image('pause', ['p@d']), image('pulled', ['a@d']), image('loaded', [])],
+  });
+  const { runtime } = await connect(t, cri, { imageEndpoint: store.endpoint });
+  const pinned = (await runtime.images.list()).filter((each) => each.pinned);
+  t.deepEqual(
+    pinned.map(({ id }) => id),
+    ['pause', 'loaded'],
+  );
+});
+
+test('an endpoint that is not a Unix socket is refused by name', async (t) => {
+  for (const endpoint of ['tcp://localhost:1234', 'unix://', `/${'x'.repeat(200)}`]) {
+    await t.throwsAsync(connect(t, new FakeCri(), { endpoint }), { name: 'UserError' });
+  }
+});

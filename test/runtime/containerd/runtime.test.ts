@@ -1,0 +1,146 @@
+import { readdirSync, renameSync, symlinkSync, utimesSync } from 'node:fs';
+import { join } from 'node:path';
+import type { ExecutionContext } from 'ava';
+import { readMounts } from '../../../src/host/mounts.js';
+import type { ContainerdOptions } from '../../../src/runtime/containerd/runtime.js';
+import { toSandboxConfig } from '../../../src/runtime/cri/messages/sandbox.js';
+import { type Containerd, connectTo, containerdNeeds, PAUSE_IMAGE, startContainerd } from '../../support/containerd.js';
+import { temporaryFolder } from '../../support/folders.js';
+import { busyboxImage } from '../../support/images.js';
+import { startRegistry } from '../../support/registry.js';
+import { sandboxConfig } from '../../support/runtime-configs.js';
+import { suite } from '../../support/suite.js';
+import { waitFor, waitForValue } from '../../support/wait.js';
+import { IDLE, TestPod } from '../contract/pod.js';
+
+const test = suite(...containerdNeeds, 'docker-registry', 'htpasswd');
+const IMAGE = 'localhost/busybox:1';
+const HOUR = 3_600_000;
+const call = { timeoutMs: 60_000 };
+let containerd: Containerd;
+
+test.before(async () => {
+  containerd = await startContainerd();
+  await containerd.load({ [IMAGE]: busyboxImage() });
+});
+test.after.always(() => containerd.close());
+
+/** Each test is an owner of its own. */
+async function connect(t: ExecutionContext, options: Partial<ContainerdOptions> = {}) {
+  const runtime = await connectTo(containerd.endpoint, { owner: t.title, ...options });
+  t.teardown(() => runtime.close());
+  return runtime;
+}
+
+test.serial('containers outlive a restart of containerd, and its events tell of exits again afterwards', async (t) => {
+  const runtime = await connect(t, { timing: { relistMs: HOUR } });
+  const pod = await TestPod.run(runtime, IMAGE);
+  const id = await pod.start(IDLE);
+  const before = await pod.container(id);
+  await containerd.kill();
+  await t.throwsAsync(runtime.info(), { code: 'Unavailable' });
+  await containerd.start();
+  t.deepEqual(await waitFor('an answer', () => pod.container(id)), before);
+
+  const exited = new Promise((resolve) =>
+    runtime.onChange(
+      async (change) => change.id === id && (await pod.container(id)).state.is === 'exited' && resolve(id),
+    ),
+  );
+  await containerd.client.call('StopContainer', { containerId: id }, call);
+  t.is(await exited, id);
+});
+
+test('exits of containers and of sandboxes are known with no list to find them', async (t) => {
+  const runtime = await connect(t, { timing: { relistMs: HOUR, urgentRelistMs: HOUR } });
+  const pod = await TestPod.run(runtime, IMAGE);
+  const announced = new Set<string | undefined>();
+  runtime.onChange(({ id }) => announced.add(id));
+  const id = await pod.start('true');
+  await waitFor('the container', () => announced.has(id));
+  t.like((await pod.container(id)).state, { is: 'exited' });
+  await containerd.client.call('StopPodSandbox', { podSandboxId: pod.sandbox.id }, call);
+  await waitFor('the sandbox', () => announced.has(pod.sandbox.id));
+});
+
+test("pods carry kubelet's labels, and strangers' sandboxes are not seen", async (t) => {
+  const runtime = await connect(t);
+  const pod = await TestPod.run(runtime, IMAGE);
+  const id = await pod.create('true', { name: 'job' });
+  const { containers } = await containerd.client.call('ListContainers', { filter: { id } }, call);
+  t.deepEqual(containers[0]?.labels, {
+    'io.kubernetes.pod.name': 'pod',
+    'io.kubernetes.pod.namespace': 'test',
+    'io.kubernetes.pod.uid': pod.uid,
+    'io.kubernetes.container.name': 'job',
+    'skiff/owner': t.title,
+  });
+
+  const stranger = sandboxConfig({ labels: { 'io.kubernetes.pod.uid': pod.uid } });
+  await containerd.client.call('RunPodSandbox', { config: toSandboxConfig(stranger) }, call);
+  t.deepEqual([await runtime.listSandboxes(), await runtime.listSandboxes(pod.uid)], [[pod.sandbox], [pod.sandbox]]);
+  const other = await connect(t, { owner: 'another' });
+  t.deepEqual([await other.listSandboxes(), await other.listContainers(), await other.stats()], [[], [], []]);
+});
+
+test('a runtime class picks a handler, and an unknown one is named', async (t) => {
+  const runtime = await connect(t);
+  t.is((await runtime.runSandbox(sandboxConfig({ runtimeHandler: 'second' }))).runtimeHandler, 'second');
+  await t.throwsAsync(runtime.runSandbox(sandboxConfig({ runtimeHandler: 'kata' })), { message: /"kata"/ });
+});
+
+test('a pull sends its login, and only images that can be pulled again may be collected', async (t) => {
+  const login = { username: 'me', password: 'open: sesame' };
+  const [runtime, registry] = await Promise.all([connect(t), startRegistry({ login })]);
+  t.teardown(() => registry.close());
+  const image = busyboxImage({ User: '12' });
+  const name = await registry.push('private:1', image);
+  await t.throwsAsync(runtime.images.pull(name), { message: /authoriz/i });
+  t.like(await runtime.images.pull(name, { login }), {
+    id: image.id,
+    tags: [name],
+    pinned: false,
+    config: { User: '12' },
+  });
+  for (const loaded of [IMAGE, PAUSE_IMAGE]) t.true((await runtime.images.inspect(loaded))?.pinned);
+});
+
+test('a sub-path stays what it was when checked, and its bind goes with the container', async (t) => {
+  const state = temporaryFolder();
+  const runtime = await connect(t, { layout: { state } });
+  const binds = () => readMounts().filter(({ mountPoint }) => mountPoint.startsWith(`${state}/`)).length;
+  const pod = await TestPod.run(runtime, IMAGE);
+  const hostPath = temporaryFolder({ key: 'checked\n' });
+  const mounts = [{ hostPath, subPath: 'key', containerPath: '/key', readOnly: true }];
+  const [id] = [await pod.create('cat /key', { name: 'a', mounts }), await pod.create('true', { mounts })];
+  await t.throwsAsync(pod.create('true', { name: 'a', mounts }), { code: 'AlreadyExists' });
+  t.is(binds(), 2);
+
+  renameSync(join(hostPath, 'key'), join(hostPath, 'moved'));
+  symlinkSync(join(temporaryFolder({ other: 'swapped\n' }), 'other'), join(hostPath, 'key'));
+  await runtime.startContainer(id);
+  await pod.exit(id);
+  t.deepEqual(await pod.lines(id), ['checked']);
+  await runtime.removeContainer(id);
+  t.is(binds(), 1);
+  await runtime.removeSandbox(pod.sandbox.id);
+  t.deepEqual([binds(), readdirSync(join(state, 'sub-paths'))], [0, []]);
+});
+
+test('binds that a crash left are swept once no container can still be on its way', async (t) => {
+  const state = temporaryFolder({ 'sub-paths/old/0': '', 'sub-paths/young/0': '' });
+  utimesSync(join(state, 'sub-paths/old'), 0, 0);
+  await connect(t, { layout: { state } });
+  await t.notThrowsAsync(waitForValue(() => readdirSync(join(state, 'sub-paths')), ['young']));
+});
+
+test('what containerd 1.6 cannot do is refused, or recorded as unenforced', async (t) => {
+  const pod = await TestPod.run(await connect(t), IMAGE);
+  await t.throwsAsync(pod.create('true', { security: { strictGroups: true } }), { code: 'Invalid', message: /Strict/ });
+  const recursive = (hostPath: string) => ({
+    mounts: [{ hostPath, containerPath: '/m', readOnly: true, recursiveReadOnly: true }],
+  });
+  await t.throwsAsync(pod.create('true', recursive('/sys')), { code: 'Invalid', message: /^\/m: .*beneath/ });
+  const id = await pod.create('true', { ...recursive(temporaryFolder()), resources: { pidsLimit: 5 } });
+  t.deepEqual((await pod.container(id)).unenforced, ['A limit on the number of processes cannot be set through CRI.']);
+});

@@ -1,0 +1,86 @@
+import { execFile } from 'node:child_process';
+import { join } from 'node:path';
+import { promisify } from 'node:util';
+import { pino } from 'pino';
+import { type ContainerdOptions, connectContainerd } from '../../src/runtime/containerd/runtime.js';
+import { CriClient } from '../../src/runtime/cri/client.js';
+import { bridgeNetwork } from './cni.js';
+import { temporaryFolder, writeFiles } from './folders.js';
+import { archiveFile, busyboxImage, type TestImage } from './images.js';
+import { type Program, startProgram } from './programs.js';
+import { cniPlugins } from './suite.js';
+import { waitFor } from './wait.js';
+
+/** What `startContainerd` needs: `suite(...containerdNeeds)`. */
+export const containerdNeeds = ['root', 'cni', 'containerd', 'ctr', 'runc', 'iptables', 'busybox'];
+
+export const PAUSE_IMAGE = 'localhost/pause:1';
+const timeoutMs = 60_000;
+
+export type Containerd = Awaited<ReturnType<typeof startContainerd>>;
+
+/** A real containerd of its own, with a pod network, a pause image, and a runtime handler `second` beside the default. */
+export async function startContainerd() {
+  const folder = temporaryFolder();
+  const endpoint = join(folder, 'containerd.sock');
+  const runc = 'runtime_type = "io.containerd.runc.v2"';
+  writeFiles(folder, {
+    'config.toml': `
+      version = 2
+      root = "${folder}/root"
+      state = "${folder}/state"
+      disabled_plugins = ["io.containerd.internal.v1.opt"]
+      grpc = { address = "${endpoint}" }
+      [plugins."io.containerd.grpc.v1.cri"]
+      sandbox_image = "${PAUSE_IMAGE}"
+      restrict_oom_score_adj = true
+      disable_apparmor = true
+      cni = { bin_dir = "${cniPlugins}", conf_dir = "${bridgeNetwork().confDir}" }
+      containerd = { runtimes = { runc = { ${runc} }, second = { ${runc} } } }`,
+  });
+  /** Speaks plain CRI, as any other client of this containerd would. */
+  const client = new CriClient(endpoint);
+  let program: Program;
+
+  async function start() {
+    program = startProgram('containerd', ['--config', join(folder, 'config.toml')]);
+    await program.waitUntil('to answer', () => client.call('ListContainers', {}, { timeoutMs }));
+  }
+
+  async function load(images: Record<string, TestImage>) {
+    await promisify(execFile)('ctr', ['-a', endpoint, '-n', 'k8s.io', 'images', 'import', archiveFile(images)]);
+    for (const image of Object.keys(images)) {
+      await waitFor(image, async () => (await client.call('ImageStatus', { image: { image } }, { timeoutMs })).image);
+    }
+  }
+
+  await start();
+  await load({ [PAUSE_IMAGE]: busyboxImage({ Entrypoint: ['sleep', '1000000'], Cmd: null }) });
+  return {
+    endpoint,
+    client,
+    load,
+    /** Containers go on running until `start`, and after it. */
+    kill: () => program.stop(),
+    start,
+    async close() {
+      for (const { id } of (await client.call('ListPodSandbox', {}, { timeoutMs })).items) {
+        await client.call('RemovePodSandbox', { podSandboxId: id }, { timeoutMs });
+      }
+      client.close();
+      await program.stop();
+    },
+  };
+}
+
+/** The runtime that drives any CRI socket. */
+export function connectTo(endpoint: string, options: Partial<ContainerdOptions> = {}) {
+  return connectContainerd({
+    endpoint,
+    owner: 'node-a',
+    layout: { state: temporaryFolder() },
+    logRotation: { maxBytes: 2 ** 20, maxFiles: 2 },
+    log: pino({ enabled: false }),
+    ...options,
+  });
+}
