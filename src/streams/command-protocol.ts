@@ -25,6 +25,12 @@ export function wantedBy({ stdin, stdout, stderr, tty }: ProcessStreams): Wanted
   return { ...wanted, stdout: stdout !== undefined || !(wanted.stdin || wanted.stderr) };
 }
 
+/** Reads the parameters by which kubelet is asked for streams. */
+export function wantedIn(query: URLSearchParams): WantedStreams {
+  const isSet = (name: string): boolean => query.get(name) === '1';
+  return { stdin: isSet('input'), stdout: isSet('output'), stderr: isSet('error') && !isSet('tty'), tty: isSet('tty') };
+}
+
 export function streamTypesOf({ stdin, stdout, stderr, tty }: WantedStreams): StreamType[] {
   const isUsed = { stdin, stdout, stderr: stderr && !tty, error: true, resize: tty };
   return STREAM_TYPES.filter((type) => isUsed[type]);

@@ -1,3 +1,4 @@
+import { statSync } from 'node:fs';
 import { join } from 'node:path';
 import { listIfPresent } from '../../host/files.js';
 
@@ -15,4 +16,24 @@ export function listLogFolders(podLogs: string): LogFolder[] {
     const [namespace, name, uid, ...rest] = entry.split('_');
     return namespace && name && uid && rest.length === 0 ? [{ path: join(podLogs, entry), namespace, name, uid }] : [];
   });
+}
+
+/** Of several pods that had one name in turn, the folder of the last. */
+export function newestOf(folders: LogFolder[]): LogFolder | undefined {
+  const madeAt = ({ path }: LogFolder): number => statSync(path, { throwIfNoEntry: false })?.mtimeMs ?? 0;
+  return folders.toSorted((a, b) => madeAt(a) - madeAt(b)).at(-1);
+}
+
+export function containersIn(folder: LogFolder): string[] {
+  return listIfPresent(folder.path);
+}
+
+/** The log of a container's last run, or of the one before it. */
+export function keptLog(folder: LogFolder, container: string, previous = false): string | undefined {
+  if (!containersIn(folder).includes(container)) return undefined;
+  const run = listIfPresent(join(folder.path, container))
+    .filter((name) => /^\d+\.log$/.test(name))
+    .sort((a, b) => Number.parseInt(a, 10) - Number.parseInt(b, 10))
+    .at(previous ? -2 : -1);
+  return run && join(folder.path, container, run);
 }

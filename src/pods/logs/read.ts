@@ -29,6 +29,8 @@ export async function readLog(
   signal: AbortSignal,
   follow?: Following,
 ): Promise<void> {
+  // Makes an HTTP response send its headers, though the container may be silent for hours.
+  if (follow) out.write('');
   let bytesLeft = options.limitBytes ?? Number.POSITIVE_INFINITY;
   for await (const output of outputOf(path, options, follow && { ...follow, signal })) {
     if (!(await writeAndDrain(out, output.subarray(0, bytesLeft), signal))) return;

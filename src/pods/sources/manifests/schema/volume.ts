@@ -1,0 +1,80 @@
+import * as v from 'valibot';
+import { fieldRef, resourceFieldRef } from './container.js';
+import {
+  anyMapping,
+  choice,
+  dataKey,
+  dnsLabel,
+  dnsName,
+  each,
+  fields,
+  flag,
+  integer,
+  listOf,
+  matching,
+  oneOf,
+  quantity,
+  relativePath,
+  text,
+  withDefault,
+} from './values.js';
+
+/** Valid in a manifest. Admission refuses them by name, as it does for a pod from any source. */
+const OTHER_TYPES = (
+  'awsElasticBlockStore azureDisk azureFile cephfs cinder csi ephemeral fc flexVolume flocker gcePersistentDisk ' +
+  'gitRepo glusterfs image iscsi nfs photonPersistentDisk portworxVolume quobyte rbd scaleIO storageos vsphereVolume'
+).split(' ');
+
+const mode = integer(0, 0o777, '; write an octal mode with a leading zero, as in 0644');
+const defaultMode = withDefault(mode, 0o644);
+const path = v.pipe(
+  relativePath,
+  v.check((given) => given !== '' && !given.startsWith('..'), 'must not be empty or start with ".."'),
+);
+const keys = { items: listOf(fields({ key: dataKey, path }, { mode })), optional: flag };
+const podFields = { items: listOf(choice({ fieldRef, resourceFieldRef }, { path, mode: v.optional(mode) })) };
+
+const projection = choice({
+  ...each(['configMap', 'secret'], fields({ name: dnsName }, keys)),
+  downwardAPI: fields({}, podFields),
+  serviceAccountToken: fields(
+    { path, expirationSeconds: withDefault(integer(600, 2 ** 32), 3600) },
+    { audience: text },
+  ),
+  ...each(['clusterTrustBundle', 'podCertificate'], anyMapping),
+});
+
+const hostPathType = oneOf(
+  '',
+  'DirectoryOrCreate',
+  'Directory',
+  'FileOrCreate',
+  'File',
+  'Socket',
+  'CharDevice',
+  'BlockDevice',
+);
+
+export const volume = v.pipe(
+  fields(
+    { name: dnsLabel },
+    {
+      emptyDir: fields({}, { medium: text, sizeLimit: quantity }),
+      hostPath: fields(
+        {
+          path: matching(/^(?!.*\/\.\.(?:\/|$))\//s, 'must be an absolute path without ".."'),
+          type: withDefault(hostPathType, ''),
+        },
+        {},
+      ),
+      configMap: fields({ name: dnsName, defaultMode }, keys),
+      secret: fields({ secretName: dnsName, defaultMode }, keys),
+      downwardAPI: fields({ defaultMode }, podFields),
+      projected: fields({ defaultMode }, { sources: listOf(projection) }),
+      persistentVolumeClaim: fields({ claimName: dnsName }, { readOnly: flag }),
+      ...each(OTHER_TYPES, anyMapping),
+    },
+  ),
+  v.check((given) => Object.keys(given).length <= 2, 'must have only one type'),
+  v.transform((given) => (Object.keys(given).length === 1 ? { ...given, emptyDir: {} } : given)),
+);

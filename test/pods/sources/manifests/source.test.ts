@@ -1,0 +1,136 @@
+import { readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import test from 'ava';
+import { layoutOf } from '../../../../src/host/layout.js';
+import { ManifestSource } from '../../../../src/pods/sources/manifests/source.js';
+import { temporaryFolder, writeFiles } from '../../../support/folders.js';
+import { waitFor } from '../../../support/wait.js';
+
+const pod = (name, image = 'app:1') =>
+  `apiVersion: v1\nkind: Pod\nmetadata: {name: ${name}}\nspec: {containers: [{name: c, image: "${image}"}]}\n`;
+const secret = (value) => `apiVersion: v1\nkind: Secret\nmetadata: {name: s}\nstringData: {k: ${value}}\n`;
+
+/** Follows a folder as an agent does. `restart` gives the same for the next agent, after `meanwhile`. */
+function follow(t, folder, layout = layoutOf(temporaryFolder())) {
+  const controller = new AbortController();
+  const node = { folder, layout, pods: [], warnings: [] };
+  const log = { warn: (message) => node.warnings.push(message) };
+  node.source = new ManifestSource({ folder, layout, nodeName: 'n', log });
+  const done = node.source.follow({ replace: (pods) => (node.pods = pods) }, controller.signal);
+  const stop = () => {
+    controller.abort();
+    return done;
+  };
+  node.restart = async (meanwhile = () => {}) => {
+    await stop();
+    meanwhile();
+    return follow(t, folder, layout);
+  };
+  t.teardown(stop);
+  return node;
+}
+
+const names = ({ pods }) => pods.map(({ metadata }) => metadata.name);
+const isDeleted = ({ metadata }) => metadata.deletionTimestamp !== undefined;
+
+test('takes the manifests of a folder, and nothing else in it', (t) => {
+  const others = { '.a.yaml': pod('x'), 'a.yaml~': pod('x'), 'old/a.yaml': pod('x'), 'README.md': 'hello' };
+  const node = follow(t, temporaryFolder({ 'a.yaml': pod('a'), 'B.YML': pod('b'), ...others }));
+  t.deepEqual(names(node), ['b', 'a']);
+  t.like(node.pods[0], { metadata: { namespace: 'default' }, spec: { nodeName: 'n', restartPolicy: 'Always' } });
+  t.deepEqual(node.warnings, []);
+});
+
+test('a restart, a new file name and a comment change nothing, and a finished pod stays finished', async (t) => {
+  const node = follow(t, temporaryFolder({ 'a.yaml': pod('a') }));
+  node.source.report(node.pods[0], { phase: 'Succeeded' });
+  await waitFor('the status', () => node.pods[0].status);
+  const next = await node.restart(() => {
+    rmSync(join(node.folder, 'a.yaml'));
+    writeFiles(node.folder, { 'b.yaml': `# moved\n${pod('a')}` });
+  });
+  t.is(JSON.stringify(next.pods), JSON.stringify(node.pods));
+  t.is(next.pods[0].status.phase, 'Succeeded');
+});
+
+test('a changed pod is stopped before its successor is made, also across a restart', async (t) => {
+  const node = follow(t, temporaryFolder({ 'a.yaml': pod('a') }));
+  const { uid } = node.pods[0].metadata;
+  writeFiles(node.folder, { 'a.yaml': pod('a', 'app:2') });
+  await waitFor('the deletion', () => isDeleted(node.pods[0]));
+
+  const next = await node.restart();
+  t.like(next.pods, [{ metadata: { uid, deletionGracePeriodSeconds: 30 } }]);
+  t.is(next.pods.length, 1);
+  next.source.finishDeletion(next.pods[0]);
+  await waitFor('the successor', () => next.pods[0].metadata.uid !== uid);
+  t.like(next.pods, [{ metadata: { deletionTimestamp: undefined }, spec: { containers: [{ image: 'app:2' }] } }]);
+});
+
+test('a removed file takes its pod with it', async (t) => {
+  const node = follow(t, temporaryFolder({ 'a.yaml': pod('a'), 'b.yaml': pod('b') }));
+  rmSync(join(node.folder, 'a.yaml'));
+  node.source.finishDeletion(await waitFor('the deletion', () => node.pods.find(isDeleted)));
+  await waitFor('the pod to go', () => node.pods.length === 1);
+  t.deepEqual(names(node), ['b']);
+});
+
+for (const [fault, content] of [
+  ['half saved', pod('a').slice(0, -9)],
+  ['empty', ''],
+  ['misspelt', pod('a').replace('Pod', 'Pdo')],
+]) {
+  test(`a file that is ${fault} leaves its pod alone, also across a restart`, async (t) => {
+    const node = follow(t, temporaryFolder({ 'a.yaml': pod('a') }));
+    const before = JSON.stringify(node.pods[0]);
+    writeFiles(node.folder, { 'a.yaml': content, 'b.yaml': pod('b') });
+    await waitFor('the other pod', () => node.pods.length === 2);
+    t.regex(node.warnings.join(), /a\.yaml:\d+:\d+: /);
+    t.is(node.warnings.length, 1);
+
+    const next = await node.restart();
+    writeFiles(node.folder, { 'a.yaml': pod('a') });
+    t.is(next.source.faults.length, 1);
+    await waitFor('the mended file', () => next.source.faults.length === 0);
+    t.is(JSON.stringify(next.pods[0]), before);
+  });
+}
+
+test('a folder that goes away leaves its pods alone', async (t) => {
+  const node = follow(t, temporaryFolder({ 'a.yaml': pod('a') }));
+  const next = await node.restart(() => renameSync(node.folder, join(temporaryFolder(), 'away')));
+  t.regex(next.warnings[0], /cannot list the manifests: it does not exist/);
+  t.deepEqual(next.pods.map(isDeleted), [false]);
+  // No watch could be set on it, so this is found by looking again.
+  writeFiles(node.folder, { 'a.yaml': pod('a'), 'b.yaml': pod('b') });
+  await waitFor('the new pod', () => next.pods.length === 2);
+  t.deepEqual(next.pods.map(isDeleted), [false, false]);
+});
+
+test('a copy of a file does not replace its pod', async (t) => {
+  const node = follow(t, temporaryFolder({ 'b.yaml': pod('a') }));
+  writeFiles(node.folder, { 'a copy.yaml': pod('a', 'app:0') });
+  t.regex(await waitFor('a warning', () => node.warnings[0]), /a copy.yaml:1:1: Pod default\/a is also in b.yaml/);
+  t.deepEqual(node.pods.map(isDeleted), [false]);
+});
+
+test('a Secret follows its file, is never stored, and is not taken for missing while the file is broken', async (t) => {
+  const node = follow(t, temporaryFolder({ 'a.yaml': pod('a'), 's.yaml': secret('one') }));
+  let changes = 0;
+  const objects = node.source.objectsFor(node.pods[0], () => changes++);
+  t.deepEqual((await objects.secret('s')).data, { k: btoa('one') });
+  t.is(await objects.configMap('s'), undefined);
+  writeFiles(node.folder, { 's.yaml': secret('two') });
+  await waitFor('the change', () => changes === 1);
+  t.deepEqual((await objects.secret('s')).data, { k: btoa('two') });
+  t.notRegex(readFileSync(join(node.layout.state, 'sources/manifests.json'), 'utf8'), /two|dHdv/);
+
+  const next = await node.restart(() => writeFiles(node.folder, { 's.yaml': '{' }));
+  await t.throwsAsync(next.source.objectsFor(next.pods[0], () => {}).secret('s'), { message: /s\.yaml:1/ });
+});
+
+test('a ledger of a newer release is refused', async (t) => {
+  const node = follow(t, temporaryFolder({ 'a.yaml': pod('a') }));
+  const upgrade = () => writeFileSync(join(node.layout.state, 'sources/manifests.json'), '{"version":2}');
+  await t.throwsAsync(node.restart(upgrade), { message: /newer Skiff/ });
+});
