@@ -1,0 +1,126 @@
+import type { IncomingMessage, ServerResponse } from 'node:http';
+import type { Duplex } from 'node:stream';
+import type { TLSSocket } from 'node:tls';
+import { messageOf, UserError } from '../../errors/errors.js';
+import { PodAccessError } from '../../pods/runner.js';
+import { refuseUpgrade } from '../../streams/handshake.js';
+import { sendMetrics } from '../prometheus.js';
+import { type AccessOptions, Authorizer, callerOf, type Right } from './access.js';
+import { HttpError } from './errors.js';
+import { containerLogs } from './logs.js';
+import { resourceMetrics } from './metrics.js';
+import type { Call, Route, ServedNode } from './route.js';
+import { attach, exec, portForward } from './streams.js';
+import { statsSummary } from './summary.js';
+
+const TEXT = 'text/plain; charset=utf-8';
+const POD = '(?<namespace>[^/]+)/(?<name>[^/]+)';
+const UID = '(?:/(?<uid>[^/]+))?';
+const CONTAINER = '(?<container>[^/]+)';
+
+const read = (...subresources: string[]): Right => ({ verb: 'get', subresources });
+/** Whatever the method: a WebSocket starts with GET, and the right to read must not be enough to run commands. */
+const ENTER: Right = { verb: 'create', subresources: ['proxy'] };
+
+const ROUTES: Route[] = [
+  { path: pattern(`/containerLogs/${POD}/${CONTAINER}`), right: read('proxy'), answer: containerLogs },
+  { path: pattern(`/exec/${POD}${UID}/${CONTAINER}`), right: ENTER, upgrade: exec },
+  { path: pattern(`/attach/${POD}${UID}/${CONTAINER}`), right: ENTER, upgrade: attach },
+  { path: pattern(`/portForward/${POD}${UID}`), right: ENTER, upgrade: portForward },
+  document('/pods', read('pods', 'proxy'), podList),
+  document('/healthz(?:/ping)?', read('healthz', 'proxy'), health),
+  document('/configz', read('configz', 'proxy'), ({ settings }) => ({ kubeletconfig: settings })),
+  document('/stats/summary', read('stats'), statsSummary),
+  {
+    path: pattern('/metrics/resource'),
+    right: read('metrics'),
+    answer: async (_, response, served) => sendMetrics(response, await resourceMetrics(served)),
+  },
+];
+
+/** Takes every request through authentication and authorization to its route. */
+export class KubeletApi {
+  readonly #served: ServedNode;
+  readonly #authorizer: Authorizer;
+
+  constructor(options: ServedNode & Omit<AccessOptions, 'nodeName'>) {
+    this.#served = options;
+    this.#authorizer = new Authorizer({ ...options, nodeName: options.node.name });
+  }
+
+  async answer(request: IncomingMessage, response: ServerResponse): Promise<void> {
+    try {
+      const { route, call } = await this.#admit(request);
+      if (!('answer' in route)) throw new HttpError(400, 'Upgrade request required');
+      if (request.method !== 'GET') throw new HttpError(405, '405: Method Not Allowed');
+      if (response.destroyed) return;
+      await route.answer(call, response, this.#served);
+      response.end();
+    } catch (error) {
+      if (response.destroyed) return;
+      const status = this.#statusOf(error, request);
+      if (response.headersSent) response.destroy();
+      else response.writeHead(status, { 'content-type': TEXT }).end(messageOf(error));
+    }
+  }
+
+  async upgrade(request: IncomingMessage, socket: Duplex, head: Buffer): Promise<void> {
+    try {
+      const { route, call } = await this.#admit(request);
+      if (!('upgrade' in route)) throw new HttpError(400, 'this path takes no upgrade');
+      await route.upgrade(call, socket, head, this.#served);
+    } catch (error) {
+      refuseUpgrade(socket, this.#statusOf(error, request), messageOf(error));
+    }
+  }
+
+  async #admit(request: IncomingMessage): Promise<{ route: Route; call: Call }> {
+    const caller = callerOf(request.socket as TLSSocket);
+    const [path = '', ...search] = (request.url ?? '').split('?');
+    const route = ROUTES.find((candidate) => candidate.path.test(path));
+    await this.#authorizer.check(caller, route?.right ?? read('proxy'));
+    if (!route) throw new HttpError(404, '404 page not found');
+    // The query is left out: a command's arguments may be secret.
+    if (route.right === ENTER) this.#served.log.info(`${caller.user} opens ${path}`);
+    const params = route.path.exec(path)?.groups ?? {};
+    return { route, call: { request, params, query: new URLSearchParams(search.join('?')) } };
+  }
+
+  #statusOf(error: unknown, request: IncomingMessage): number {
+    if (error instanceof HttpError) return error.status;
+    if (error instanceof PodAccessError) return 400;
+    const path = request.url?.split('?')[0];
+    if (!(error instanceof UserError)) this.#served.log.error({ err: error }, `the kubelet API failed at ${path}`);
+    return 500;
+  }
+}
+
+function pattern(path: string): RegExp {
+  return new RegExp(`^${path}/?$`);
+}
+
+/** A route that answers with text, or with anything else as JSON. */
+function document(path: string, right: Right, make: (served: ServedNode) => unknown): Route {
+  return {
+    path: pattern(path),
+    right,
+    async answer(_, response, served): Promise<void> {
+      const content: unknown = await make(served);
+      const isText = typeof content === 'string';
+      response.writeHead(200, { 'content-type': isText ? TEXT : 'application/json' });
+      response.write(isText ? content : JSON.stringify(content));
+    },
+  };
+}
+
+function podList({ pods }: ServedNode): object {
+  const views = pods().list();
+  const items = views.filter(({ dropped }) => !dropped).map(({ pod, status }) => ({ ...pod, status }));
+  return { kind: 'PodList', apiVersion: 'v1', metadata: {}, items };
+}
+
+function health({ problem }: ServedNode): string {
+  const reason = problem();
+  if (reason) throw new HttpError(500, `healthz check failed: ${reason}`);
+  return 'ok';
+}

@@ -1,0 +1,61 @@
+import { X509Certificate } from 'node:crypto';
+import { readFileSync, statSync } from 'node:fs';
+import { createSecureContext, type SecureContextOptions } from 'node:tls';
+import { messageOf, UserError } from '../../errors/errors.js';
+
+export interface TlsPaths {
+  clientCaFile: string;
+  certFile: string;
+  keyFile: string;
+}
+
+/** The server's certificate, key and client CA, which may be replaced while it runs. */
+export class TlsFiles {
+  readonly #paths: TlsPaths;
+  #version = '';
+
+  constructor(paths: TlsPaths) {
+    this.#paths = paths;
+  }
+
+  /** Undefined if the files are as they were at the last call. Fails with a {@link UserError} that names the file. */
+  readIfChanged(): SecureContextOptions | undefined {
+    const { clientCaFile, certFile, keyFile } = this.#paths;
+    const version = [clientCaFile, certFile, keyFile].map(versionOf).join();
+    if (version === this.#version) return undefined;
+    this.#version = version;
+
+    const options = {
+      ca: readPem(clientCaFile, 'client CA', (pem) => new X509Certificate(pem)),
+      cert: readPem(certFile, 'certificate', (pem) => new X509Certificate(pem)),
+      key: readPem(keyFile, 'key', (key) => createSecureContext({ key })),
+      // Like kubelet, trusts an intermediate CA without its root.
+      allowPartialTrustChain: true,
+    };
+    try {
+      createSecureContext(options);
+    } catch (cause) {
+      throw new UserError(`the kubelet API's key ${keyFile} does not fit ${certFile}: ${messageOf(cause)}`, { cause });
+    }
+    return options;
+  }
+}
+
+function versionOf(path: string): string {
+  try {
+    const { ino, ctimeMs } = statSync(path);
+    return `${ino} ${ctimeMs}`;
+  } catch {
+    return 'unreadable';
+  }
+}
+
+function readPem(path: string, what: string, check: (pem: string) => unknown): string {
+  try {
+    const pem = readFileSync(path, 'utf8').replace(/^\uFEFF/gm, '');
+    check(pem);
+    return pem;
+  } catch (cause) {
+    throw new UserError(`the kubelet API's ${what} ${path} is not a usable PEM file: ${messageOf(cause)}`, { cause });
+  }
+}
