@@ -1,4 +1,4 @@
-import { list, path, scalar } from './kinds.js';
+import { list, path, scalar, text } from './kinds.js';
 import { cluster } from './sections/cluster.js';
 import { devices } from './sections/devices.js';
 import { health } from './sections/health.js';
@@ -21,6 +21,7 @@ export const sections = {
       flag: '--feature-flags <names>',
     },
   ),
+  $schema: setting(text, 'for editors: where the output of "agent config schema" is'),
   node,
   cluster,
   runtime,
