@@ -1,3 +1,4 @@
+import { setMaxListeners } from 'node:events';
 import type { Logger } from 'pino';
 import { messageOf } from '../../errors/errors.js';
 import { delayAfter } from '../../time/backoff.js';
@@ -42,6 +43,7 @@ export class Watcher {
 
   constructor(options: WatcherOptions) {
     this.#options = options;
+    setMaxListeners(0, this.#stop.signal); // Every call under way listens to it.
     this.#loops = Promise.all([this.#subscribe(), this.#relist()]);
   }
 

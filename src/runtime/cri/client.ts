@@ -1,10 +1,12 @@
 import { Client, credentials, type ServiceError, status } from '@grpc/grpc-js';
 import type { MethodDefinition } from '@grpc/proto-loader';
-import { LONGEST_TIMER_MS } from '../../time/timers.js';
 import { RuntimeError } from '../contract.js';
 import { socketPathOf } from './endpoint.js';
 import { fromStatus } from './errors.js';
 import { type Call, MESSAGE_LIMITS, methods, type Received, type Sent } from './wire.js';
+
+/** About twelve days. Not far beyond, a grpc-js server's timer overflows and ends the call at once. */
+const LONGEST_DEADLINE_MS = 2 ** 30;
 
 export interface CallOptions {
   /** Every call has a deadline, so that a runtime that hangs cannot hold its caller for good. */
@@ -44,7 +46,7 @@ export class CriClient {
       signal?.throwIfAborted();
       if (this.#closed) throw new RuntimeError('Unavailable', `the connection to ${this.path} is closed`);
       const { path, requestSerialize, responseDeserialize } = methods[name];
-      const deadline = Date.now() + Math.min(timeoutMs, LONGEST_TIMER_MS);
+      const deadline = timeoutMs > LONGEST_DEADLINE_MS ? Number.POSITIVE_INFINITY : Date.now() + timeoutMs;
       const cancel = (): void => call.cancel();
       const settle = (error: ServiceError | null, response?: object): void => {
         signal?.removeEventListener('abort', cancel);

@@ -42,7 +42,10 @@ export const sandboxes = [
     const first = await pod();
     await t.throwsAsync(runtime.runSandbox(first.config), { code: 'AlreadyExists' });
     await pod({ pod: first.config.pod, attempt: 1 });
-    t.deepEqual(new Set((await runtime.listSandboxes(first.uid)).map(({ attempt }) => attempt)), new Set([0, 1]));
+    t.deepEqual(
+      (await runtime.listSandboxes(first.uid)).map(({ attempt }) => attempt).sort((a, b) => a - b),
+      [0, 1],
+    );
   }),
 
   rule('stopping a sandbox kills its containers, and no more can run in it', async (t, { runtime, pod }) => {
