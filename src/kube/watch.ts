@@ -15,6 +15,8 @@ export interface WatchListener<T> {
   connected?(): void;
   /** Changes do not arrive for now. It is tried again; `failures` counts from 1 in each outage. */
   failed?(error: unknown, failures: number): void;
+  /** Ends the watch for good after this failure. */
+  givesUpOn?(error: unknown): boolean;
 }
 
 export interface Selectors {
@@ -105,6 +107,7 @@ export async function listAndWatch<T extends KubeObject>(
     if (failure === undefined) continue;
     failures += 1;
     listener.failed?.(failure, failures);
+    if (listener.givesUpOn?.(failure)) return;
     await sleep(delayAfter(failures, backoff), signal);
   }
 }

@@ -1,0 +1,65 @@
+import { type Dir, lstatSync, opendirSync } from 'node:fs';
+import { setImmediate } from 'node:timers/promises';
+
+export interface Footprint {
+  bytes: number;
+  inodes: number;
+}
+
+/** Other work gets its turn after this many entries, about a millisecond's worth. */
+const ENTRIES_AT_ONCE = 200;
+
+/**
+ * The disk space that a folder takes, as `du -x` counts it: links are not followed, mounts are not entered, and a file
+ * with several names counts once. What is missing or cannot be read counts as nothing.
+ */
+export async function footprintOf(folder: string, signal?: AbortSignal): Promise<Footprint> {
+  const total = { bytes: 0, inodes: 0 };
+  const linked = new Set<number>();
+  const folders: Buffer[] = [];
+  let device: number | undefined;
+  let entries = 0;
+
+  const count = (path: Buffer): void => {
+    const stats = unlessRefused(() => lstatSync(path));
+    device ??= stats?.dev;
+    if (!stats || stats.dev !== device || linked.has(stats.ino)) return;
+    if (stats.isDirectory()) folders.push(path);
+    else if (stats.nlink > 1) linked.add(stats.ino);
+    total.bytes += stats.blocks * 512;
+    total.inodes += 1;
+  };
+
+  count(Buffer.from(folder));
+  while (folders.length > 0 && !signal?.aborted) {
+    const parent = folders.pop() as Buffer;
+    for (const name of namesIn(parent)) {
+      count(Buffer.concat([parent, Buffer.from(`/${name}`, 'latin1')]));
+      entries += 1;
+      if (entries % ENTRIES_AT_ONCE === 0) await setImmediate();
+    }
+  }
+  return total;
+}
+
+/** In Latin-1, which keeps every byte of a name that is not UTF-8. */
+function* namesIn(folder: Buffer): Generator<string> {
+  const dir: Dir | undefined = unlessRefused(() => opendirSync(folder, { encoding: 'latin1' }));
+  if (!dir) return;
+  try {
+    for (let entry = unlessRefused(() => dir.readSync()); entry; entry = unlessRefused(() => dir.readSync())) {
+      yield entry.name;
+    }
+  } finally {
+    dir.closeSync();
+  }
+}
+
+/** A workload changes its files while they are counted. */
+function unlessRefused<T>(read: () => T): T | undefined {
+  try {
+    return read();
+  } catch {
+    return undefined;
+  }
+}

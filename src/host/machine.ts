@@ -1,0 +1,77 @@
+import { readFileSync } from 'node:fs';
+import { networkInterfaces, release } from 'node:os';
+import type { Cgroup } from './cgroups.js';
+
+/** In the words of a Node's `nodeInfo`. What cannot be read is empty. */
+export interface MachineIdentity {
+  machineID: string;
+  systemUUID: string;
+  bootID: string;
+  kernelVersion: string;
+  osImage: string;
+  /** In Go's and OCI's words, such as `amd64`. */
+  architecture: string;
+}
+
+const GO_ARCHITECTURES: Record<string, string> = { x64: 'amd64', ia32: '386', ppc64: 'ppc64le' };
+
+export function machineIdentity(): MachineIdentity {
+  const osRelease = readFact('/etc/os-release') || readFact('/usr/lib/os-release');
+  return {
+    machineID: readFact('/etc/machine-id') || readFact('/var/lib/dbus/machine-id'),
+    systemUUID: readFact('/sys/class/dmi/id/product_uuid'),
+    bootID: readFact('/proc/sys/kernel/random/boot_id'),
+    kernelVersion: release(),
+    osImage: /^PRETTY_NAME=["']?(.*?)["']?$/m.exec(osRelease)?.[1] ?? 'Linux',
+    architecture: GO_ARCHITECTURES[process.arch] ?? process.arch,
+  };
+}
+
+/** The address of the default route's interface. A machine that is offline may have none; then any, or loopback. */
+export function defaultAddress(routes = readFact('/proc/net/route'), interfaces = networkInterfaces()): string {
+  const defaults = routes
+    .split('\n')
+    .map((line) => line.split('\t'))
+    .filter(([, destination, , , , , , mask]) => destination === '00000000' && mask === '00000000')
+    .sort((a, b) => Number(a[6]) - Number(b[6]))
+    .map(([name = '']) => name);
+  const others = Object.keys(interfaces).filter((name) => !/^(docker|cni|veth|virbr|br-)/.test(name));
+  const usable = [...defaults, ...others]
+    .flatMap((name) => interfaces[name] ?? [])
+    .filter(({ internal, address }) => !internal && !/^(169\.254\.|fe80:)/.test(address));
+  return (usable.find(({ family }) => family === 'IPv4') ?? usable[0])?.address ?? '127.0.0.1';
+}
+
+/** How many processors this process may run on. A quota on their time is not counted. */
+export function processorCount(): number {
+  const allowed = /^Cpus_allowed_list:\s*(.*)$/m.exec(readFact('/proc/self/status'))?.[1] ?? '';
+  const counts = [allowed, readFact('/sys/devices/system/cpu/online')].filter(Boolean).map(sizeOfList);
+  return counts.length > 0 ? Math.min(...counts) : 1;
+}
+
+/** The process IDs of the machine or of `cgroup`, whichever has fewer left. */
+export function processIds(
+  cgroup: Cgroup | undefined,
+  limit: number | undefined,
+): { capacity: number; available: number } {
+  const capacity = Number(readFact('/proc/sys/kernel/pid_max'));
+  const available = capacity - Number(/\/(\d+)/.exec(readFact('/proc/loadavg'))?.[1] ?? 0);
+  if (limit === undefined) return { capacity, available };
+  const left = limit - Number(cgroup?.read('pids', 'pids.current') ?? 0);
+  return left < available ? { capacity: limit, available: left } : { capacity, available };
+}
+
+/** Counts a list such as `0-3,8`. */
+function sizeOfList(list: string): number {
+  const ranges = list.split(',').map((range) => range.split('-').map(Number));
+  return ranges.reduce((sum, [first = 0, last = first]) => sum + last - first + 1, 0);
+}
+
+/** Containers hide some of these files, and some are for root alone. */
+function readFact(path: string): string {
+  try {
+    return readFileSync(path, 'utf8').trim();
+  } catch {
+    return '';
+  }
+}

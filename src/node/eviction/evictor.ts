@@ -1,0 +1,158 @@
+import { join } from 'node:path';
+import type { Logger } from 'pino';
+import { messageOf } from '../../errors/errors.js';
+import { footprintOf } from '../../host/footprint.js';
+import type { Layout } from '../../host/layout.js';
+import type { Pod } from '../../kube/types.js';
+import type { ContainerUsage, Usage } from '../../meta/usage.js';
+import type { PodRunner, PodView } from '../../pods/runner.js';
+import { isCritical } from '../../pods/setup/resources.js';
+import { logDirectoryOf } from '../../pods/setup/sandbox.js';
+import { sleep, untilAborted } from '../../time/timers.js';
+import type { LocalNode } from '../local-node.js';
+import type { Measurement } from '../measure.js';
+import { defaultThresholds, type Scarce, type Shortage, shortageOf, type Thresholds } from '../thresholds.js';
+import {
+  type Candidate,
+  firstToEvict,
+  hasStorageLimit,
+  type PodStorage,
+  shortageMessage,
+  storageOverrun,
+  totalOf,
+} from './ranking.js';
+
+export interface EvictorOptions {
+  node: Pick<LocalNode, 'refresh' | 'onMeasured'>;
+  runner: Pick<PodRunner, 'list' | 'evict'>;
+  usage: Pick<Usage, 'containers'>;
+  layout: Layout;
+  thresholds?: Thresholds;
+  /** Frees disk space that no running pod needs, such as unused images. It is tried before any pod is evicted. */
+  reclaimDisk?: () => Promise<unknown>;
+  log: Logger;
+}
+
+type Usages = Map<string, ContainerUsage>;
+
+/** Ending a pod that holds less than this would lose a task and free nothing, as when the disk is full of data. */
+const WORTH_EVICTING = { memory: 0, disk: 2 ** 20, inodes: 100 };
+/** An evicted pod's memory and files take a moment to show as free. */
+const SETTLE_MS = 2000;
+
+/** Evicts pods that are over their own limits on storage and, while the node is short of memory or disk, one at a time. */
+export class Evictor {
+  readonly #options: EvictorOptions;
+
+  constructor(options: EvictorOptions) {
+    this.#options = options;
+  }
+
+  /** Acts on the node's measurements until `signal` aborts. With no shortage and no such limit, it measures no pod. */
+  async follow(signal: AbortSignal): Promise<void> {
+    const { node, runner, log } = this.#options;
+    let round: Promise<void> | undefined;
+    const stopListening = node.onMeasured((measurement) => {
+      if (round || !(this.#shortageIn(measurement) || runner.list().some(isLimited))) return;
+      // The round measures the node again, so it must not begin before it is known to be under way.
+      round = Promise.resolve()
+        .then(() => this.#act(signal))
+        .catch((error) => log.warn(`cannot check whether a pod must be evicted: ${messageOf(error)}`))
+        .finally(() => {
+          round = undefined;
+        });
+    });
+    await untilAborted(signal);
+    stopListening();
+  }
+
+  async #act(signal: AbortSignal): Promise<void> {
+    const { node, reclaimDisk, log } = this.#options;
+    if (await this.#evictOverruns(signal)) await sleep(SETTLE_MS, signal);
+    let hasReclaimed = false;
+    while (!signal.aborted) {
+      const shortage = this.#shortageIn(node.refresh());
+      if (!shortage) return;
+      if (shortage.of !== 'memory' && !hasReclaimed) {
+        hasReclaimed = true;
+        await reclaimDisk?.().catch((error) => log.warn(`cannot free disk space: ${messageOf(error)}`));
+        continue;
+      }
+      const victim = firstToEvict(await this.#candidates(shortage, signal), shortage);
+      if (!victim || signal.aborted) return;
+      await this.#evict(victim.pod, shortageMessage(shortage, victim));
+      await sleep(SETTLE_MS, signal);
+    }
+  }
+
+  #shortageIn(measurement: Measurement): Shortage | undefined {
+    const { thresholds = defaultThresholds } = this.#options;
+    const scarce = Object.keys(WORTH_EVICTING) as Scarce[];
+    return scarce.map((of) => shortageOf(of, measurement, thresholds)).find(Boolean);
+  }
+
+  async #evictOverruns(signal: AbortSignal): Promise<boolean> {
+    const limited = this.#options.runner.list().filter(isLimited);
+    if (limited.length === 0) return false;
+    const usages = await this.#options.usage.containers();
+    const evictions: Promise<void>[] = [];
+    for (const view of limited) {
+      const overrun = storageOverrun(view.pod, await this.#storageOf(view, usages, signal));
+      if (overrun && !signal.aborted) evictions.push(this.#evict(view.pod, overrun));
+    }
+    return (await Promise.all(evictions)).length > 0;
+  }
+
+  async #candidates({ of }: Shortage, signal: AbortSignal): Promise<Candidate[]> {
+    const usages = await this.#options.usage.containers();
+    const candidates: Candidate[] = [];
+    for (const view of this.#options.runner.list().filter(isReplaceable)) {
+      const uses =
+        of === 'memory'
+          ? containersOf(view, usages).reduce((sum, { usage }) => sum + (usage?.memory.workingSetBytes ?? 0), 0)
+          : totalOf(await this.#storageOf(view, usages, signal))[of === 'disk' ? 'bytes' : 'inodes'];
+      if (uses > WORTH_EVICTING[of as keyof typeof WORTH_EVICTING]) candidates.push({ pod: view.pod, uses });
+    }
+    return candidates;
+  }
+
+  async #storageOf(view: PodView, usages: Usages, signal: AbortSignal): Promise<PodStorage> {
+    const { layout } = this.#options;
+    const { pod } = view;
+    const storage: PodStorage = { containers: new Map(), volumes: new Map() };
+    for (const { name, usage } of containersOf(view, usages)) {
+      const logs = await footprintOf(join(logDirectoryOf(layout, pod), name), signal);
+      const { usedBytes = 0, usedInodes = 0 } = usage?.writableLayer ?? {};
+      storage.containers.set(name, { bytes: logs.bytes + usedBytes, inodes: logs.inodes + usedInodes });
+    }
+    for (const { name, emptyDir } of pod.spec.volumes ?? []) {
+      if (!emptyDir || emptyDir.medium === 'Memory') continue;
+      storage.volumes.set(name, await footprintOf(join(layout.pods, pod.metadata.uid, 'volumes', name), signal));
+    }
+    return storage;
+  }
+
+  #evict({ metadata: { namespace, name, uid } }: Pod, message: string): Promise<void> {
+    this.#options.log.warn(`evicting pod ${namespace}/${name}: ${message}`);
+    return this.#options.runner.evict(uid, message);
+  }
+}
+
+function isEvictable({ pod, status, dropped }: PodView): boolean {
+  return !dropped && status.phase !== 'Succeeded' && status.phase !== 'Failed' && !isCritical(pod);
+}
+
+function isLimited(view: PodView): boolean {
+  return isEvictable(view) && hasStorageLimit(view.pod);
+}
+
+/** No controller would start a local service again, so it is spared as kubelet spares its static pods. */
+function isReplaceable(view: PodView): boolean {
+  return isEvictable(view) && (view.source === 'api' || view.pod.spec.restartPolicy !== 'Always');
+}
+
+function containersOf({ status }: PodView, usages: Usages): { name: string; usage: ContainerUsage | undefined }[] {
+  return [status.initContainerStatuses, status.containerStatuses, status.ephemeralContainerStatuses]
+    .flatMap((statuses) => statuses ?? [])
+    .map(({ name, containerID = '' }) => ({ name, usage: usages.get(containerID.replace(/^.*:\/\//, '')) }));
+}

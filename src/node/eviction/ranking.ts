@@ -1,0 +1,81 @@
+// Which pod goes, and why: kubelet's rules and words.
+import type { Footprint } from '../../host/footprint.js';
+import { formatBytes, wholeValue } from '../../kube/quantity.js';
+import type { Container, Pod } from '../../kube/types.js';
+import { allContainers, isSidecar } from '../../pods/setup/containers.js';
+import { amountOf, requestsOf } from '../../pods/setup/resources.js';
+import type { Shortage } from '../thresholds.js';
+
+/** What a pod keeps on the node's disk. */
+export interface PodStorage {
+  /** Each container's logs, and what it has written to its own root. */
+  containers: Map<string, Footprint>;
+  /** Each emptyDir on disk. */
+  volumes: Map<string, Footprint>;
+}
+
+export interface Candidate {
+  pod: Pod;
+  /** Of the resource that is short. */
+  uses: number;
+}
+
+const STORAGE = 'ephemeral-storage';
+const RESOURCE_NAMES = { memory: 'memory', disk: STORAGE, inodes: 'inodes', pids: 'pids' };
+
+/** Those that use more than they asked for go first, then the lowest priority, then the furthest over. */
+export function firstToEvict(candidates: Candidate[], { of }: Shortage): Candidate | undefined {
+  const excess = ({ pod, uses }: Candidate): number => uses - (requestsOf(pod)[RESOURCE_NAMES[of]] ?? 0);
+  const priority = ({ pod }: Candidate): number => pod.spec.priority ?? 0;
+  return candidates.toSorted(
+    (a, b) => Number(excess(b) > 0) - Number(excess(a) > 0) || priority(a) - priority(b) || excess(b) - excess(a),
+  )[0];
+}
+
+export function shortageMessage({ of, threshold, available }: Shortage, { pod, uses }: Candidate): string {
+  const resource = RESOURCE_NAMES[of];
+  const show = (amount: number): string =>
+    of === 'inodes' ? String(amount) : formatBytes(Math.ceil(amount / 1024) * 1024);
+  return (
+    `The node was low on resource: ${resource}. Threshold quantity: ${show(threshold)}, available: ${show(available)}. ` +
+    `The pod was using ${show(uses)}, request is ${show(requestsOf(pod)[resource] ?? 0)}.`
+  );
+}
+
+export function hasStorageLimit({ spec }: Pod): boolean {
+  return (
+    (spec.volumes?.some(({ emptyDir }) => emptyDir?.sizeLimit !== undefined && emptyDir.medium !== 'Memory') ??
+      false) ||
+    allContainers(spec).some((container) => amountOf(container, 'limits', STORAGE) > 0)
+  );
+}
+
+/** Says which of the pod's own limits on storage it is over, if any. */
+export function storageOverrun({ spec }: Pod, storage: PodStorage): string | undefined {
+  for (const { name, emptyDir } of spec.volumes ?? []) {
+    const limit = wholeValue(emptyDir?.sizeLimit ?? 0);
+    if (limit > 0 && (storage.volumes.get(name)?.bytes ?? 0) > limit) {
+      return `Usage of EmptyDir volume "${name}" exceeds the limit "${emptyDir?.sizeLimit}". `;
+    }
+  }
+  const limitOf = (container: Container): number => amountOf(container, 'limits', STORAGE);
+  const inits = spec.initContainers ?? [];
+  const running = [...inits.filter(isSidecar), ...spec.containers];
+  const podLimit = Math.max(sum(running.map(limitOf)), ...inits.map(limitOf));
+  if (podLimit > 0 && totalOf(storage).bytes > podLimit) {
+    return `Pod ephemeral local storage usage exceeds the total limit of containers ${formatBytes(podLimit)}. `;
+  }
+  const over = allContainers(spec).find(
+    (container) => limitOf(container) > 0 && (storage.containers.get(container.name)?.bytes ?? 0) > limitOf(container),
+  );
+  return over && `Container ${over.name} exceeded its local ephemeral storage limit "${formatBytes(limitOf(over))}". `;
+}
+
+export function totalOf({ containers, volumes }: PodStorage): Footprint {
+  const parts = [...containers.values(), ...volumes.values()];
+  return { bytes: sum(parts.map(({ bytes }) => bytes)), inodes: sum(parts.map(({ inodes }) => inodes)) };
+}
+
+function sum(amounts: number[]): number {
+  return amounts.reduce((total, amount) => total + amount, 0);
+}

@@ -1,0 +1,100 @@
+import { messageOf } from '../errors/errors.js';
+import type { KubeClient } from '../kube/client.js';
+import { apiPath } from '../kube/paths.js';
+import type { Node } from '../kube/types.js';
+import { NameRefused } from './lease.js';
+import { DEVICES_ANNOTATION, type LocalNode } from './local-node.js';
+import type { Condition } from './profile.js';
+import { isReported, type Report, statusFor, transitions } from './status.js';
+
+/** An unchanged status is still sent this often, as kubelet does, for tools that read its heartbeat times. */
+const HEARTBEAT_MS = 5 * 60_000;
+
+/** This node's object in the API server, as last seen, and the writes that the agent makes to it. */
+export class NodeObject {
+  readonly #client: KubeClient;
+  readonly #node: LocalNode;
+  readonly #path: string;
+  #stored: Node | undefined;
+  #reportedAt = Number.NEGATIVE_INFINITY;
+
+  constructor(client: KubeClient, node: LocalNode) {
+    this.#client = client;
+    this.#node = node;
+    this.#path = apiPath('v1', 'nodes', undefined, node.name);
+  }
+
+  get stored(): Node | undefined {
+    return this.#stored;
+  }
+
+  /** Undefined says that it has been deleted. */
+  observe(stored: Node | undefined): void {
+    this.#stored = stored;
+    if (stored) this.#node.observe(stored);
+  }
+
+  /** Like `observe`, unless a newer version is known: the watch and the answers to writes overtake each other. */
+  advance(stored: Node): boolean {
+    if (Number(stored.metadata.resourceVersion) <= Number(this.#stored?.metadata.resourceVersion)) return false;
+    this.observe(stored);
+    return true;
+  }
+
+  async read(signal: AbortSignal): Promise<void> {
+    this.observe(await this.#client.find<Node>(this.#path, { signal }));
+  }
+
+  /** The merge patch that makes a Node from before this agent's. Fails with {@link NameRefused} if it must not be. */
+  takeOverPatch(): object | undefined {
+    if (!this.#stored) return undefined;
+    const { profile } = this.#node;
+    const labels = this.#stored.metadata.labels ?? {};
+    const changed = Object.entries(profile.labels).filter(([key, value]) => labels[key] !== value);
+    try {
+      const patch: { metadata?: { labels?: object } } | undefined = profile.takeOver?.(this.#stored);
+      if (changed.length === 0) return patch;
+      return {
+        ...patch,
+        metadata: { ...patch?.metadata, labels: { ...patch?.metadata?.labels, ...Object.fromEntries(changed) } },
+      };
+    } catch (error) {
+      throw new NameRefused(messageOf(error), { cause: error });
+    }
+  }
+
+  async patch(patch: object, signal: AbortSignal): Promise<void> {
+    this.advance(await this.#client.patch<Node>(this.#path, 'merge', patch, { signal }));
+  }
+
+  /** Creates the Node, or writes its status if that is due. Gives the conditions whose status it changed. */
+  async report(own: Report, signal: AbortSignal): Promise<Condition[]> {
+    const { name, profile, devices } = this.#node;
+    const stored = this.#stored;
+    const added = stored && this.#node.resourcesAddedTo(stored);
+    const report = { ...own, capacity: { ...added, ...own.capacity }, allocatable: { ...added, ...own.allocatable } };
+    const before = stored?.status ?? {};
+    if (isReported(before, report) && performance.now() - this.#reportedAt < HEARTBEAT_MS) return [];
+
+    const status = statusFor(before, report);
+    const offered = Object.keys(devices).join(',') || (stored?.metadata.annotations?.[DEVICES_ANNOTATION] && null);
+    const annotations = { [DEVICES_ANNOTATION]: offered };
+    if (stored) {
+      const patch = { metadata: { annotations }, status };
+      this.advance(await this.#client.patch<Node>(`${this.#path}/status`, 'strategic', patch, { signal }));
+    } else {
+      const created = {
+        metadata: { name, labels: profile.labels, annotations },
+        spec: { taints: profile.taints },
+        status,
+      };
+      this.observe(await this.#client.create<Node>(apiPath('v1', 'nodes'), created, { signal }));
+    }
+    this.#reportedAt = performance.now();
+    return transitions(before, report);
+  }
+
+  async delete(signal: AbortSignal): Promise<void> {
+    await this.#client.delete(this.#path, { preconditions: { uid: this.#stored?.metadata.uid } }, { signal });
+  }
+}

@@ -1,0 +1,41 @@
+import type { Node, Taint } from '../kube/types.js';
+import type { Amounts } from '../pods/setup/resources.js';
+import type { Measurement } from './measure.js';
+
+export interface Condition {
+  type: string;
+  status: boolean;
+  reason: string;
+  /** A change of it is a write to the API server, so it holds no figure that keeps moving. */
+  message: string;
+}
+
+export interface Resources {
+  capacity: Amounts;
+  allocatable: Amounts;
+}
+
+/** How the node presents itself to a control plane: as kubelet does, or as another kind of agent. */
+export interface NodeProfile {
+  /** Set at every start. Others' labels stay. */
+  labels: Record<string, string>;
+  /** Set when the Node is created; after that a node may not change its own. */
+  taints: Taint[];
+  /** In place of the machine's own. */
+  nodeInfo?: Record<string, string>;
+  /** Whether the node's name is listed among its addresses. */
+  listsHostname: boolean;
+  lease: { durationSeconds: number; renewEveryMs: number; ownedByNode: boolean };
+
+  /** In base units. Called for each measurement, so it follows a cgroup that is resized. */
+  resources(measurement: Measurement): Resources;
+  /** All but `Ready`. Pods are refused while one whose type ends in `Pressure` is true. */
+  conditions(measurement: Measurement): Condition[];
+  /** Words the `Ready` condition. `problem` says why no pod can start, if none can. */
+  ready(problem: string | undefined): Pick<Condition, 'reason' | 'message'>;
+
+  /** Sees a Node of this name from before, ahead of any write. Throws to refuse it, or gives a merge patch for it. */
+  takeOver?(existing: Node): { metadata?: object; spec?: object } | undefined;
+  /** What becomes of the Node when the agent stops; `leave` unless given. `cordon` also makes it not ready. */
+  onExit?(): 'leave' | 'delete' | { cordon: Pick<Condition, 'reason' | 'message'> };
+}

@@ -1,0 +1,51 @@
+import { messageOf } from '../errors/errors.js';
+import type { RuntimeInfo } from '../runtime/contract.js';
+import { sleep, untilAborted, withTimeout } from '../time/timers.js';
+
+/** What runs this node's pods. */
+export interface Checkable {
+  name: string;
+  info(): Promise<Pick<RuntimeInfo, 'version' | 'notReady' | 'networkNotReady'>>;
+}
+
+const TIMEOUT_MS = 10_000;
+const RETRY_MS = 500;
+
+/** Whether pods can start, as the runtime says. One that is only restarting does not make the node flap. */
+export class RuntimeHealth {
+  /** Such as `containerd://1.7.28`; empty until the runtime has answered. */
+  version = '';
+  problem: string | undefined;
+  readonly #runtime: () => Checkable;
+  readonly #patienceMs: number;
+
+  /** `runtime` throws while there is none. Silence becomes a problem after `patienceMs`. */
+  constructor(runtime: () => Checkable, patienceMs = 5000) {
+    this.#runtime = runtime;
+    this.#patienceMs = patienceMs;
+  }
+
+  async check(signal: AbortSignal): Promise<void> {
+    const deadline = performance.now() + (this.problem ? 0 : this.#patienceMs);
+    while (!signal.aborted) {
+      try {
+        return await withTimeout(TIMEOUT_MS, signal, (timeout) => this.#ask(timeout));
+      } catch (error) {
+        if (performance.now() >= deadline && !signal.aborted) {
+          this.problem = `container runtime is down: ${messageOf(error)}`;
+          return;
+        }
+        await sleep(RETRY_MS, signal);
+      }
+    }
+  }
+
+  async #ask(signal: AbortSignal): Promise<void> {
+    const runtime = this.#runtime();
+    const info = await Promise.race([runtime.info(), untilAborted(signal)]);
+    if (!info) throw signal.reason;
+    this.version = `${runtime.name}://${info.version}`;
+    this.problem =
+      info.notReady ?? (info.networkNotReady && `container runtime network not ready: ${info.networkNotReady}`);
+  }
+}

@@ -1,0 +1,97 @@
+import { sameContent } from '../kube/compare.js';
+import { formatBytes, formatCores, milliValue } from '../kube/quantity.js';
+import type { Node } from '../kube/types.js';
+import type { Amounts } from '../pods/setup/resources.js';
+import { timestamp } from '../time/timestamp.js';
+import type { Condition, Resources } from './profile.js';
+
+type NodeStatus = NonNullable<Node['status']>;
+type Quantities = NodeStatus['capacity'];
+
+/** The agent's part of a Node's status. */
+export interface Report extends Resources {
+  conditions: Condition[];
+  addresses: { type: string; address: string }[];
+  nodeInfo: Record<string, string>;
+  /** Of the kubelet API; 0 if it is off. */
+  port: number;
+}
+
+/** Whether `stored` already says all that `report` does. */
+export function isReported(stored: NodeStatus, report: Report): boolean {
+  const { capacity, allocatable, conditions, nodeInfo, port } = report;
+  return (
+    sameAmounts(stored.capacity, capacity) &&
+    sameAmounts(stored.allocatable, allocatable) &&
+    sameContent(addressesFor(stored, report), stored.addresses) &&
+    sameContent({ ...stored.nodeInfo, ...nodeInfo }, stored.nodeInfo) &&
+    (stored.daemonEndpoints?.kubeletEndpoint?.Port ?? 0) === port &&
+    conditions.every((condition) => {
+      const { status, reason, message } = storedCondition(stored, condition) ?? {};
+      return sameContent(
+        { ...condition, status: statusOf(condition) },
+        { type: condition.type, status, reason, message },
+      );
+    })
+  );
+}
+
+/** The status of a new Node or, over a stored one, a strategic merge patch. Others' conditions stay. */
+export function statusFor(stored: NodeStatus, report: Report): object {
+  const now = timestamp();
+  const replacing = stored.addresses ? [{ $patch: 'replace' }] : [];
+  return {
+    capacity: quantitiesOver(stored.capacity, report.capacity),
+    allocatable: quantitiesOver(stored.allocatable, report.allocatable),
+    addresses: [...addressesFor(stored, report), ...replacing],
+    nodeInfo: report.nodeInfo,
+    daemonEndpoints: { kubeletEndpoint: { Port: report.port } },
+    conditions: report.conditions.map((condition) => {
+      const status = statusOf(condition);
+      const before = storedCondition(stored, condition);
+      const since = before?.status === status ? before.lastTransitionTime : undefined;
+      return { ...condition, status, lastHeartbeatTime: now, lastTransitionTime: since ?? now };
+    }),
+  };
+}
+
+/** The conditions whose status `report` changes. */
+export function transitions(stored: NodeStatus, report: Report): Condition[] {
+  return report.conditions.filter((condition) => storedCondition(stored, condition)?.status !== statusOf(condition));
+}
+
+function storedCondition(
+  stored: NodeStatus,
+  { type }: Condition,
+): NonNullable<NodeStatus['conditions']>[number] | undefined {
+  return stored.conditions?.find((condition) => condition.type === type);
+}
+
+function statusOf({ status }: Condition): string {
+  return status ? 'True' : 'False';
+}
+
+/** A cloud's controller may add addresses of other types. */
+function addressesFor(stored: NodeStatus, { addresses }: Report): Report['addresses'] {
+  const others = stored.addresses?.filter(({ type }) => type !== 'InternalIP' && type !== 'Hostname') ?? [];
+  return [...addresses, ...others];
+}
+
+function sameAmounts(stored: Quantities = {}, amounts: Amounts): boolean {
+  return Object.entries(quantitiesOver(stored, amounts)).every(([resource, quantity]) => {
+    const before = stored[resource];
+    return quantity !== null && before !== undefined && milliValue(quantity) === milliValue(before);
+  });
+}
+
+/** Null removes a resource that the node no longer has. */
+function quantitiesOver(stored: Quantities = {}, amounts: Amounts): Record<string, string | null> {
+  const resources = Object.keys({ ...stored, ...amounts });
+  return Object.fromEntries(resources.map((resource) => [resource, quantityOf(resource, amounts[resource])]));
+}
+
+function quantityOf(resource: string, amount: number | undefined): string | null {
+  if (amount === undefined) return null;
+  if (resource === 'cpu') return formatCores(amount);
+  return /^(memory|storage|ephemeral-storage)$/.test(resource) ? formatBytes(amount) : String(amount);
+}
