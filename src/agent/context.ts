@@ -6,18 +6,26 @@ import type { MachineLock } from '../host/machine-lock.js';
 import type { KubeClient } from '../kube/client.js';
 import type { LogBuffer } from '../log/buffer.js';
 import type { Logs } from '../log/logs.js';
+import type { Usage } from '../meta/usage.js';
+import type { LocalNode } from '../node/local-node.js';
 import type { Plugin } from '../pods/plugin.js';
 import type { PodRunner } from '../pods/runner.js';
+import type { Resources } from '../runtime/config.js';
 import type { Runtime } from '../runtime/contract.js';
 import type { MetricFamily } from '../server/prometheus.js';
+import type { Mode } from './mode.js';
 import type { Readiness } from './readiness.js';
 import type { Reloaded } from './reloader.js';
 
 /** What the agent's modules offer to each other, by name. A module that offers nothing needs no entry. */
 export interface Outputs extends Record<string, unknown> {
-  runtime: Runtime;
+  mode: Mode;
+  node: { node: LocalNode; usage: Usage };
+  runtime: Runtime & { limitPods?(resources: Resources): void };
   pods: PodRunner;
   api: KubeClient;
+  /** Resolves once the node's name is this agent's. */
+  registration: { registered: Promise<void> };
   reload: (signal: AbortSignal) => Promise<Reloaded>;
   'pod-metrics': () => MetricFamily[];
   'log-buffer': { buffer: LogBuffer; metrics(): MetricFamily[] };

@@ -4,20 +4,34 @@ import { apiModule } from './modules/api.js';
 import { apiPodsModule } from './modules/api-pods.js';
 import { controlModule } from './modules/control.js';
 import { healthModule } from './modules/health.js';
+import { kubeletApiModule } from './modules/kubelet-api.js';
 import { logRetentionModule } from './modules/log-retention.js';
+import { manifestsModule } from './modules/manifests.js';
+import { modeModule } from './modules/mode.js';
+import { nodeModule } from './modules/node.js';
+import { podLimitsModule } from './modules/pod-limits.js';
 import { podMetricsModule } from './modules/pod-metrics.js';
+import { registrationModule } from './modules/registration.js';
 import { reloadModule } from './modules/reload.js';
 import { remoteLogModules } from './modules/remote-log.js';
 
 /** The modules that a configuration calls for. An optional one imports its code in `start`. */
 export function modulesFor(context: Context): AgentModule[] {
+  const { config } = context;
+  const { manifests } = config.pods;
+  const { clientCaFile } = config.kubeletApi;
   return [
     ...remoteLogModules(context),
     controlModule(context),
     healthModule(context),
     reloadModule(context),
+    modeModule(context),
+    nodeModule(context),
+    podLimitsModule(),
     podMetricsModule(),
     logRetentionModule(context),
-    ...(hasControlPlane(context.config) ? [apiModule(context), apiPodsModule(context)] : []),
+    ...(hasControlPlane(config) ? [apiModule(context), registrationModule(context), apiPodsModule(context)] : []),
+    ...(manifests ? [manifestsModule(context, manifests)] : []),
+    ...(clientCaFile ? [kubeletApiModule(context, clientCaFile)] : []),
   ];
 }

@@ -1,5 +1,7 @@
-import { ip, scalar } from '../kinds.js';
-import { setting } from '../setting.js';
+import { formatBytes, isQuantity, parseQuantity } from '../../kube/quantity.js';
+import { defaultThresholds, type Scarce, type Threshold } from '../../node/thresholds.js';
+import { integer, ip, list, map, scalar, text } from '../kinds.js';
+import { type Setting, setting } from '../setting.js';
 
 const nodeName = scalar('a DNS name: letters, digits, "-" and ".", at most 253', (word) =>
   word.length <= 253 && word.split('.').every((label) => /^[a-z\d]([-a-z\d]*[a-z\d])?$/i.test(label))
@@ -7,7 +9,54 @@ const nodeName = scalar('a DNS name: letters, digits, "-" and ".", at most 253',
     : undefined,
 );
 
+const taint = scalar('KEY[=VALUE]:EFFECT, with NoSchedule, PreferNoSchedule or NoExecute', (word) => {
+  const [, key, value, effect] = /^([\w./-]+)(?:=([\w.-]*))?:(NoSchedule|PreferNoSchedule|NoExecute)$/.exec(word) ?? [];
+  return key && effect ? { key, value, effect: effect as 'NoSchedule' | 'PreferNoSchedule' | 'NoExecute' } : undefined;
+});
+
+const amountIn = (word: string): number | undefined =>
+  isQuantity(word) && parseQuantity(word) >= 0 ? parseQuantity(word) : undefined;
+
+const WORD_OR_NUMBER = { type: ['string', 'number'] };
+
+const threshold = scalar<Threshold>(
+  'an amount, a share, or both for the smaller: 500Mi, 10%, "2Gi or 10%"',
+  (words) => {
+    const read: Threshold = {};
+    for (const word of words.split(' or ')) {
+      const isShare = word.endsWith('%');
+      const amount = amountIn(isShare ? word.slice(0, -1) : word);
+      if (amount === undefined || (isShare && amount > 100)) return undefined;
+      if (isShare) read.share = amount / 100;
+      else read.amount = amount;
+    }
+    return read;
+  },
+  WORD_OR_NUMBER,
+);
+
+function pressureOn(of: Scarce, what: string): Setting<Threshold> {
+  const { amount, share } = defaultThresholds[of];
+  const written = amount && (of === 'memory' || of === 'disk' ? formatBytes(amount) : amount);
+  const preset = [written, share && `${share * 100}%`].filter(Boolean).join(' or ');
+  return setting(threshold, `the node is under pressure with less than this of ${what} free`, { default: preset });
+}
+
 export const node = {
   name: setting(nodeName, "the node's name; the host name unless given", { flag: '--node-name <name>' }),
   ip: setting(ip, "the node's address; that of the default route unless given", { flag: '--node-ip <ip>' }),
+  labels: setting(map(text), 'labels of the Node', { default: {}, flag: '--node-labels <key=value>' }),
+  taints: setting(list(taint), 'taints that a new Node gets', { default: [], flag: '--taints <key=value:effect>' }),
+  maxPods: setting(integer(1), 'how many pods the node takes', { default: 500, flag: '--max-pods <n>' }),
+  reserved: setting(
+    map(scalar('an amount, such as 500m or 1Gi', amountIn, WORD_OR_NUMBER)),
+    'the cpu, memory and ephemeral-storage that are kept from pods',
+    { default: {}, flag: '--reserved <resource=amount>' },
+  ),
+  pressure: {
+    memory: pressureOn('memory', 'its memory'),
+    disk: pressureOn('disk', "the root folder's disk"),
+    inodes: pressureOn('inodes', "that disk's inodes"),
+    pids: pressureOn('pids', 'its process IDs'),
+  },
 };

@@ -11,6 +11,9 @@ export const runtime = {
     default: '/run/containerd/containerd.sock',
     flag: '--containerd <socket>',
   }),
+  containerdImages: setting(text, "the image service's socket, if it is not containerd's own", {
+    flag: '--image-endpoint <socket>',
+  }),
   isolation: setting(
     oneOf(['auto', 'namespaces', 'userns', 'proot']),
     'how processes are confined: auto, namespaces, userns or proot',

@@ -1,0 +1,17 @@
+import type { NodeProfile } from '../node/profile.js';
+import type { ImagePolicy } from '../pods/image-policy.js';
+import type { Plugin } from '../pods/plugin.js';
+import type { SetupSettings } from '../pods/setup/settings.js';
+
+/** All that differs, beyond settings, between a plain Kubernetes node and one of another kind. */
+export interface Mode {
+  profile: NodeProfile;
+  /** They run before those of an embedding program. */
+  plugins: Plugin[];
+  imagePolicy?: ImagePolicy;
+  setup?: Pick<SetupSettings, 'sharedMounts' | 'dropOnNodeNetwork' | 'serviceLinks'>;
+  /** The credential has no rights outside its namespace but to get and write its Node and lease. */
+  namespaceRightsOnly?: boolean;
+  /** Shown as the source of events. */
+  eventComponent?: string;
+}

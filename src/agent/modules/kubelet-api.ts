@@ -1,0 +1,46 @@
+import { Fatal } from '../../engine/outcomes.js';
+import { UserError } from '../../errors/errors.js';
+import type { AgentModule, Context } from '../context.js';
+
+/** The runner and the API server are looked up at each call, so that their restarts break no one's stream. */
+export function kubeletApiModule(context: Context, clientCaFile: string): AgentModule {
+  const { config, layout, logs } = context;
+  return {
+    name: 'kubelet-api',
+    inputs: ['node'],
+    essential: true,
+    async start(inputs) {
+      const { node, usage } = inputs.get('node');
+      const { serveKubeletApi } = await import('../../server/kubelet/server.js');
+      const server = await serveKubeletApi({
+        ...config.kubeletApi,
+        clientCaFile,
+        node,
+        layout,
+        usage,
+        pods: () => context.use('pods'),
+        preferredSource: 'api',
+        reviewer: () => context.peek('api'),
+        problem: () => context.readiness.whyNot(),
+        settings: kubeletSettings(context),
+        log: logs.for('kubelet-api'),
+      });
+      return { close: () => server.close(), report: () => ({ port: server.port }) };
+    },
+    filter: (error) => (error instanceof UserError ? new Fatal(error) : error),
+  };
+}
+
+function kubeletSettings({ config: { kubeletApi, node, pods, policy }, layout }: Context): Record<string, unknown> {
+  return {
+    port: kubeletApi.port,
+    staticPodPath: pods.manifests,
+    podLogsDir: layout.podLogs,
+    clusterDNS: pods.clusterDns,
+    clusterDomain: pods.clusterDomain,
+    maxPods: node.maxPods,
+    containerLogMaxSize: String(pods.logs.maxSize),
+    containerLogMaxFiles: pods.logs.maxFiles,
+    allowedUnsafeSysctls: policy.allowedUnsafeSysctls,
+  };
+}

@@ -1,0 +1,18 @@
+import type { AgentModule, Context } from '../context.js';
+
+/** A broken file leaves the node ready, so its faults are facts in the report and no problem of the module. */
+export function manifestsModule({ config, layout, logs }: Context, folder: string): AgentModule {
+  return {
+    name: 'manifests',
+    inputs: ['pods'],
+    essential: true,
+    async start(inputs, signal) {
+      const runner = inputs.get('pods');
+      const { ManifestSource } = await import('../../pods/sources/manifests/source.js');
+      const { node, cluster } = config;
+      const log = logs.for('manifests');
+      const source = new ManifestSource({ folder, namespace: cluster.namespace, nodeName: node.name, layout, log });
+      return { done: source.follow(runner.connect(source), signal), report: () => ({ folder, faults: source.faults }) };
+    },
+  };
+}

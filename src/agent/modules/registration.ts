@@ -1,0 +1,51 @@
+import { Fatal } from '../../engine/outcomes.js';
+import { messageOf } from '../../errors/errors.js';
+import type { Node } from '../../kube/types.js';
+import { NameRefused } from '../../node/lease.js';
+import { Registration } from '../../node/registration.js';
+import type { AgentModule, Context } from '../context.js';
+import { recordNodeUid } from '../move.js';
+
+/** Keeps the Node and its lease. It waits out an outage itself, so nothing that depends on it restarts. */
+export function registrationModule({ config, layout, logs, readiness }: Context): AgentModule {
+  const log = logs.for('registration');
+  const onRegistered = ({ metadata }: Node): void => {
+    try {
+      if (metadata.uid) recordNodeUid(layout, metadata.uid);
+    } catch (error) {
+      log.warn(`cannot record the Node's UID, by which a move to another API server is checked: ${messageOf(error)}`);
+    }
+  };
+  return {
+    name: 'registration',
+    inputs: ['api', 'mode', 'node', 'runtime'],
+    essential: true,
+    start(inputs, signal) {
+      const { namespaceRightsOnly, eventComponent } = inputs.get('mode');
+      const runtime = inputs.get('runtime');
+      const registration = new Registration({
+        client: inputs.get('api'),
+        node: inputs.get('node').node,
+        runtime: () => runtime,
+        stateFolder: layout.state,
+        port: config.kubeletApi.clientCaFile ? config.kubeletApi.port : undefined,
+        watchNode: !namespaceRightsOnly,
+        eventComponent,
+        onRegistered,
+        log,
+      });
+      let unregistered: string | undefined = 'the node is not registered yet';
+      const registered = registration.register(signal).then(() => {
+        unregistered = undefined;
+        readiness.update();
+      });
+      return {
+        output: { registered },
+        done: registered.then(() => registration.keep(signal)),
+        close: runtime.onChange(({ podUid }) => podUid === undefined && registration.recheck()),
+        problem: () => registration.problem() ?? unregistered,
+      };
+    },
+    filter: (error) => (error instanceof NameRefused ? new Fatal(error) : error),
+  };
+}
