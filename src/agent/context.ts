@@ -10,6 +10,7 @@ import type { Usage } from '../meta/usage.js';
 import type { LocalNode } from '../node/local-node.js';
 import type { Plugin } from '../pods/plugin.js';
 import type { PodRunner } from '../pods/runner.js';
+import type { PlaySource } from '../pods/sources/manifests/play.js';
 import type { Resources } from '../runtime/config.js';
 import type { Runtime } from '../runtime/contract.js';
 import type { MetricFamily } from '../server/prometheus.js';
@@ -23,6 +24,7 @@ export interface Outputs extends Record<string, unknown> {
   node: { node: LocalNode; usage: Usage };
   runtime: Runtime & { limitPods?(resources: Resources): void };
   pods: PodRunner;
+  play: PlaySource;
   api: KubeClient;
   /** Resolves once the node's name is this agent's. */
   registration: { registered: Promise<void> };

@@ -1,8 +1,15 @@
+import { podRoutes } from '../server/control/pods.js';
 import type { Route } from '../server/control/route.js';
 import type { Context } from './context.js';
 import { introspectionRoutes } from './introspection.js';
 
 /** Everything that the control socket answers. This file is loaded at the first call. */
 export function controlRoutes(context: Context): Route[] {
-  return [...introspectionRoutes(context)];
+  return [
+    ...introspectionRoutes(context),
+    ...podRoutes(
+      () => context.use('pods'),
+      () => context.use('play'),
+    ),
+  ];
 }

@@ -10,6 +10,10 @@ type Loader = () => Promise<{ define(command: Command, wholeProgram: () => Promi
 /** Every command, in the order of the help. A command's file is loaded only when it is called. */
 const COMMANDS: [name: string, summary: string, load: Loader][] = [
   ['run', 'run the node until SIGTERM; its pods go on without it', () => import('./run.js')],
+  ['play', 'run manifests to their end and print their output', () => import('./play.js')],
+  ['pods', "list this node's pods", () => import('./pods.js')],
+  ['logs', "print a container's output, also after its pod is gone", () => import('./logs.js')],
+  ['exec', 'run a command in a container', () => import('./exec.js')],
   ['status', "show the state of the running agent's modules", () => import('./status.js')],
   ['reload', 'take up a changed configuration or kubeconfig now', () => import('./reload.js')],
   ['log-level', "show or change the running agent's log levels", () => import('./log-level.js')],

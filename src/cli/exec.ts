@@ -1,0 +1,66 @@
+import { on } from 'node:events';
+import type { Command } from 'commander';
+import type { PodView } from '../pods/runner.js';
+import { remoteCommand, type Upgrader } from '../streams/client.js';
+import type { ProcessStreams, TerminalSize } from '../streams/contract.js';
+import { agentOf, withExamples } from './command.js';
+import { findPod, noSuchPod, podNameIn, selectContainer, withPod } from './select-pod.js';
+
+interface Options {
+  namespace?: string;
+  container?: string;
+  stdin?: true;
+  tty?: true;
+}
+
+export function define(command: Command): void {
+  withPod(command)
+    .argument('<command...>', 'the program and its arguments, after "--"')
+    .option('-c, --container <name>', 'which container; the first unless given')
+    .option('-i, --stdin', 'pass standard input to it')
+    .option('-t, --tty', 'give it a terminal')
+    .action(async (name: string, argv: string[], options: Options) => {
+      const [agent, wanted] = [await agentOf(command), podNameIn(name, options.namespace)];
+      const views = await agent.json<PodView[]>('/pods');
+      const view = findPod(wanted, views);
+      if (!view) throw noSuchPod(wanted, views);
+
+      const streams = streamsFor(options);
+      const target = { uid: view.pod.metadata.uid, container: selectContainer(view, options.container) };
+      const query = {
+        ...target,
+        command: argv,
+        input: streams.stdin && 1,
+        output: 1,
+        error: 1,
+        tty: Number(streams.tty),
+      };
+      const upgrade: Upgrader = async (headers, signal) => {
+        const { socket } = await agent.upgrade('/exec', { method: 'POST', query, headers, signal });
+        return { socket, head: Buffer.alloc(0) };
+      };
+      // Keys such as Ctrl-C belong to the remote terminal.
+      const isRaw = streams.tty && streams.stdin !== undefined;
+      if (isRaw) process.stdin.setRawMode(true);
+      try {
+        process.exitCode = await remoteCommand(upgrade, streams, new AbortController().signal);
+      } finally {
+        if (isRaw) process.stdin.setRawMode(false);
+      }
+    });
+  withExamples(command, 'agent exec web -- cat /etc/hosts', 'agent exec -it web -- sh');
+}
+
+function streamsFor(options: Options): ProcessStreams {
+  const { stdout, stderr } = process;
+  const stdin = options.stdin && process.stdin;
+  const tty = options.tty === true && (!stdin || stdin.isTTY === true);
+  if (options.tty && !tty) stderr.write('agent: standard input is not a terminal, so the command gets none\n');
+  return { stdin, stdout, stderr, tty, resizes: tty && stdout.isTTY ? windowSizes() : undefined };
+}
+
+async function* windowSizes(): AsyncGenerator<TerminalSize> {
+  const resizes = on(process.stdout, 'resize');
+  do yield { width: process.stdout.columns, height: process.stdout.rows };
+  while (!(await resizes.next()).done);
+}

@@ -1,0 +1,82 @@
+import type { Socket } from 'node:net';
+import { constants } from 'node:os';
+import { createInterface } from 'node:readline';
+import type { Command } from 'commander';
+import { UserError } from '../errors/errors.js';
+import { type Layout, layoutOf } from '../host/layout.js';
+import type { Declared } from '../pods/sources/manifests/declared.js';
+import type { PlayNews } from '../pods/sources/manifests/play.js';
+import { untilAborted } from '../time/timers.js';
+import { configOf, interruption, withExamples, withSettings } from './command.js';
+import { readInputs } from './play/inputs.js';
+import { withNode } from './play/node.js';
+import { Screen } from './play/screen.js';
+import { PodStory } from './play/story.js';
+
+const NODE_FLAGS = (
+  '--namespace --runtime --containerd --isolation --cgroup-parent --cni-conf-dir --cni-bin-dir --node-name --node-ip ' +
+  '--cluster-dns --log-level'
+).split(' ');
+
+export function define(command: Command): void {
+  withSettings(command, ...NODE_FLAGS)
+    .argument('<manifests...>', 'files or folders of Pods, ConfigMaps and Secrets, or - for standard input')
+    .option('-q, --quiet', "print only the pods' output, and failures")
+    .action(async (paths: string[], options: { quiet?: true; logLevel?: string }) => {
+      const config = await configOf(command);
+      const { objects, skipped } = await readInputs(paths, config.cluster.namespace);
+      const screen = new Screen(objects, options.quiet === true);
+      for (const sentence of skipped) screen.say('warning', sentence);
+      const cancelled = cancellation();
+      process.exitCode = await withNode(
+        config,
+        { screen, verbose: options.logLevel !== undefined, cancelled },
+        (socket) => play(socket, objects, screen, layoutOf(config.rootDir), cancelled),
+      );
+    });
+  withExamples(command, 'agent play job.yaml', 'agent play ./manifests', 'helm template ./chart | agent play -');
+}
+
+/** Resolves with the command's exit code, once the pods are gone and all their output is printed. */
+async function play(
+  socket: Socket,
+  objects: Declared[],
+  screen: Screen,
+  layout: Layout,
+  cancelled: AbortSignal,
+): Promise<number> {
+  const stories = new Map<string, PodStory>();
+  const endPlay = (): void => {
+    for (const each of stories.values()) each.isStopping = true;
+    socket.end();
+  };
+  const allAreOver = (): boolean => [...stories.values()].every(({ outcome }) => outcome);
+  void untilAborted(cancelled).then(() => {
+    screen.say('progress', 'stopping the pods; press Ctrl-C again to leave at once');
+    endPlay();
+  });
+
+  socket.write(`${JSON.stringify(objects)}\n`);
+  const lines = createInterface({ input: socket }).on('error', () => {});
+  lines.on('line', (line) => {
+    const news: PlayNews = JSON.parse(line);
+    if ('pod' in news) stories.set(news.pod.metadata.uid, new PodStory(news.pod, screen, layout));
+    else stories.get(news.uid)?.hear(news);
+    if ('uid' in news && allAreOver()) endPlay();
+  });
+  await new Promise((resolve) => socket.once('close', resolve));
+  await Promise.all([...stories.values()].map((each) => each.finish()));
+
+  if (cancelled.aborted) return 128 + constants.signals[cancelled.reason as NodeJS.Signals];
+  if (stories.size === 0 || !allAreOver()) throw new UserError('the agent stopped before the pods had finished');
+  const failures = [...stories.values()].flatMap(({ outcome }) => (outcome?.exitCode ? [outcome] : []));
+  return failures.sort((a, b) => a.at - b.at)[0]?.exitCode ?? 0;
+}
+
+/** The pods must be stopped also when the terminal is closed, or the reader of the output goes away. */
+function cancellation(): AbortSignal {
+  const controller = new AbortController();
+  process.once('SIGHUP', (name) => controller.abort(name));
+  process.stdout.removeAllListeners('error').on('error', () => controller.abort('SIGPIPE'));
+  return AbortSignal.any([interruption(), controller.signal]);
+}

@@ -1,0 +1,77 @@
+import { Writable } from 'node:stream';
+import { styleText } from 'node:util';
+import { printable } from '../../log/printable.js';
+import { allContainers } from '../../pods/setup/containers.js';
+import type { Declared, DeclaredPod } from '../../pods/sources/manifests/declared.js';
+
+const TONES = { progress: 'dim', success: 'green', warning: 'yellow', failure: 'red' } as const;
+const LABEL_COLOURS = ['cyan', 'magenta', 'blue', 'yellow', 'green'] as const;
+/** With labels, a longer line is broken rather than held. */
+const MAX_LINE_BYTES = 2 ** 20;
+
+export type Tone = keyof typeof TONES;
+type Colour = Parameters<typeof styleText>[0];
+
+/**
+ * Containers' output goes to standard output, and everything else to standard error. The output of a single container
+ * is passed on byte for byte. With several, each line starts with its container's label.
+ */
+export class Screen {
+  readonly #isQuiet: boolean;
+  readonly #showsNamespaces: boolean;
+  readonly #labels: string[];
+  #isInsideLine = false;
+
+  constructor(objects: Declared[], isQuiet: boolean) {
+    const pods = objects.flatMap((declared) => (declared.kind === 'Pod' ? [declared.object] : []));
+    this.#isQuiet = isQuiet;
+    this.#showsNamespaces = new Set(pods.map(({ metadata }) => metadata.namespace)).size > 1;
+    this.#labels = pods.flatMap((pod) => allContainers(pod.spec).map(({ name }) => this.nameOf(pod, name)));
+  }
+
+  /** As short as is unambiguous in this play. */
+  nameOf({ metadata, spec }: DeclaredPod, container?: string): string {
+    const parts = [
+      this.#showsNamespaces && metadata.namespace,
+      metadata.name,
+      allContainers(spec).length > 1 && container,
+    ];
+    return parts.filter(Boolean).join('/');
+  }
+
+  say(tone: Tone, sentence: string): void {
+    if (this.#isQuiet && (tone === 'progress' || tone === 'success')) return;
+    const lineBreak = this.#isInsideLine && process.stdout.isTTY ? '\n' : '';
+    this.#isInsideLine = false;
+    process.stderr.write(`${lineBreak}${paint(process.stderr, TONES[tone], `==> ${printable(sentence)}`)}\n`);
+  }
+
+  /** For one run of a container. End it to print a last line that has no newline. */
+  outputOf(label: string): Writable {
+    const width = Math.max(...this.#labels.map(({ length }) => length));
+    const colour = LABEL_COLOURS[this.#labels.indexOf(label) % LABEL_COLOURS.length] ?? 'cyan';
+    const prefix = paint(process.stdout, colour, `${label.padEnd(width)} | `);
+    let partial = '';
+    // Latin-1 carries any bytes unchanged.
+    const labelled = (chunk: Buffer): Buffer => {
+      const lines = (partial + chunk.toString('latin1')).split('\n');
+      partial = lines.pop() ?? '';
+      if (partial.length > MAX_LINE_BYTES) [lines[lines.length], partial] = [partial, ''];
+      return Buffer.from(lines.map((line) => `${prefix}${line}\n`).join(''), 'latin1');
+    };
+    return new Writable({
+      write: (chunk: Buffer, _, done) => this.#print(this.#labels.length > 1 ? labelled(chunk) : chunk, done),
+      final: (done) => (partial ? this.#print(labelled(Buffer.from('\n')), done) : done()),
+    });
+  }
+
+  #print(bytes: Buffer, done: () => void): void {
+    if (bytes.length === 0) return done();
+    this.#isInsideLine = bytes.at(-1) !== 0x0a;
+    process.stdout.write(bytes, () => done());
+  }
+}
+
+function paint(stream: NodeJS.WriteStream, colour: Colour, text: string): string {
+  return stream.isTTY && stream.hasColors() ? styleText(colour, text, { validateStream: false }) : text;
+}

@@ -1,0 +1,145 @@
+import { join } from 'node:path';
+import { finished } from 'node:stream/promises';
+import { messageOf } from '../../errors/errors.js';
+import type { Layout } from '../../host/layout.js';
+import type { ContainerStatus, Pod, PodStatus } from '../../kube/types.js';
+import { readLog } from '../../pods/logs/read.js';
+import { isSidecar } from '../../pods/setup/containers.js';
+import { logDirectoryOf } from '../../pods/setup/sandbox.js';
+import type { PodEvent } from '../../pods/source.js';
+import { allStatuses } from '../../pods/statuses.js';
+import { untilAborted } from '../../time/timers.js';
+import type { Screen, Tone } from './screen.js';
+
+/** A node would wait for these to be mended. Nobody can edit the manifests of a play, so it gives the pod up. */
+const HOPELESS = /^(?:ErrImage\w+|ImagePullBackOff|InvalidImageName|CreateContainer(?:Config)?Error|FailedMount)$/;
+/** Their news is in the pod's status too. */
+const REDUNDANT_EVENTS = ['Failed', 'BackOff', 'InspectFailed', 'ErrImageNeverPull'];
+
+export interface Outcome {
+  exitCode: number;
+  /** When it was first seen, to tell which failure came first. */
+  at: number;
+}
+
+/** Tells one pod's story in order: what a container printed comes before the news of its end. */
+export class PodStory {
+  /** Set once nothing more is to be expected of the pod. */
+  outcome: Outcome | undefined;
+  /** Once it is being deleted, the way that its containers end is no news. */
+  isStopping = false;
+  readonly #pod: Pod;
+  readonly #screen: Screen;
+  readonly #logFolder: string;
+  readonly #startedAt = performance.now();
+  /** By the path of its log, each run that is or was followed, with how to see it to its end. */
+  readonly #runs = new Map<string, () => Promise<void>>();
+  readonly #said = new Set<string>();
+  #firstFailure: Outcome | undefined;
+  #told = Promise.resolve();
+
+  constructor(pod: Pod, screen: Screen, layout: Layout) {
+    this.#pod = pod;
+    this.#screen = screen;
+    this.#logFolder = logDirectoryOf(layout, pod);
+  }
+
+  hear(news: { status: PodStatus } | { event: PodEvent }): void {
+    if ('event' in news) this.#hearEvent(news.event);
+    else this.#hearStatus(news.status);
+  }
+
+  async finish(): Promise<void> {
+    if (this.isStopping && !this.outcome) this.#say('progress', 'stopped');
+    await this.#told;
+    for (const endRun of this.#runs.values()) await endRun();
+  }
+
+  #hearEvent({ type, reason, message, container }: PodEvent): void {
+    if (this.outcome || this.isStopping || REDUNDANT_EVENTS.includes(reason)) return;
+    if (HOPELESS.test(reason)) this.#conclude(1, `cannot start: ${message}`, container);
+    else if (type === 'Warning') this.#say('warning', `${reason}: ${message}`, container);
+    else if (reason === 'Pulling') this.#say('progress', message, container);
+  }
+
+  #hearStatus(status: PodStatus): void {
+    const isNews = !this.outcome && !this.isStopping;
+    for (const container of allStatuses(status)) {
+      const isInit = status.initContainerStatuses?.includes(container);
+      if (isNews && !isInit && status.phase === 'Running') this.#sayRunning();
+      this.#followRuns(container);
+      if (isNews) this.#hearContainer(container);
+    }
+    if (!isNews || this.outcome) return;
+    const took = `${((performance.now() - this.#startedAt) / 1000).toFixed(2)} s`;
+    const exitCode = this.#firstFailure?.exitCode ?? 1;
+    const why = status.reason ? `${status.reason}: ${status.message ?? ''}` : `exit code ${exitCode}`;
+    if (status.phase === 'Succeeded') this.#conclude(0, `Succeeded in ${took}`);
+    if (status.phase === 'Failed') this.#conclude(exitCode, `Failed after ${took}: ${why}`);
+  }
+
+  #hearContainer({ name, state, lastState, restartCount }: ContainerStatus): void {
+    const end = state?.terminated ?? lastState?.terminated;
+    const { restartPolicy, initContainers = [] } = this.#pod.spec;
+    const isHelper = initContainers.some((each) => each.name === name && isSidecar(each));
+    if (end?.exitCode && !(isHelper && state?.terminated)) {
+      if (!isHelper) this.#firstFailure ??= { exitCode: end.exitCode, at: performance.now() };
+      const cause = [end.reason !== 'Error' && end.reason, end.message?.trim()].filter(Boolean).join(': ');
+      const run = restartCount + Number(!state?.running);
+      const isAllThereIs =
+        restartPolicy === 'Never' && !cause && this.#screen.nameOf(this.#pod, name) === this.#screen.nameOf(this.#pod);
+      const sentence = `exited with code ${end.exitCode}${restartPolicy === 'Never' ? '' : ` in run ${run}`}`;
+      if (!isAllThereIs) this.#say('warning', cause ? `${sentence}: ${cause}` : sentence, name);
+    }
+    const { reason = '', message } = state?.waiting ?? {};
+    if (HOPELESS.test(reason)) this.#conclude(1, `cannot start: ${reason}: ${message}`, name);
+    else if (message) this.#say('warning', `${reason}: ${message}`, name);
+  }
+
+  #sayRunning(): void {
+    const isEndless = this.#pod.spec.restartPolicy === 'Always';
+    this.#say('progress', isEndless ? 'Running until Ctrl-C, since its restartPolicy is Always' : 'Running');
+  }
+
+  /** Statuses are merged, so one may tell of several runs. */
+  #followRuns({ name, state, lastState, restartCount }: ContainerStatus): void {
+    const hasRun = state?.running ?? state?.terminated ?? lastState?.terminated;
+    for (let run = 0; hasRun && run <= restartCount; run++) {
+      const path = join(this.#logFolder, name, `${run}.log`);
+      this.#then(async () => {
+        const endRun = this.#runs.get(path) ?? this.#follow(path, name);
+        this.#runs.set(path, endRun);
+        if (run < restartCount || !state?.running) await endRun();
+      });
+    }
+  }
+
+  #follow(path: string, container: string): () => Promise<void> {
+    const out = this.#screen.outputOf(this.#screen.nameOf(this.#pod, container));
+    const ending = new AbortController();
+    const printed = readLog(path, {}, out, new AbortController().signal, { ended: untilAborted(ending.signal) })
+      .then(() => finished(out.end()))
+      .catch((error: unknown) => this.#say('warning', `cannot read its log: ${messageOf(error)}`, container));
+    return () => {
+      ending.abort();
+      return printed;
+    };
+  }
+
+  #conclude(exitCode: number, sentence: string, container?: string): void {
+    if (this.outcome) return;
+    this.outcome = { exitCode, at: this.#firstFailure?.at ?? performance.now() };
+    this.#say(exitCode === 0 ? 'success' : 'failure', sentence, container);
+  }
+
+  /** Says nothing twice. */
+  #say(tone: Tone, sentence: string, container?: string): void {
+    const line = `${this.#screen.nameOf(this.#pod, container)}: ${sentence}`;
+    if (!this.#said.has(line)) this.#then(() => this.#screen.say(tone, line));
+    this.#said.add(line);
+  }
+
+  #then(step: () => Promise<void> | void): void {
+    this.#told = this.#told.then(step);
+  }
+}
