@@ -1,15 +1,18 @@
-import { mkdirSync } from 'node:fs';
-import { resolve } from 'node:path';
+import { existsSync, mkdirSync } from 'node:fs';
+import { join, resolve } from 'node:path';
 import type { Logger } from 'pino';
 import { messageOf, UserError } from '../errors/errors.js';
 import { runNative } from '../host/native.js';
 import { nativeProgram } from '../host/package.js';
 import { asNamespaceRoot } from '../host/user-namespace.js';
+import type { KusciaStore } from './archive/kuscia.js';
+import type { ArchiveSource } from './archive/read.js';
+import type { LoadedImage } from './archive/transfer.js';
 import { type BuiltinImage, builtinRecord } from './builtin.js';
 import { Catalog, type Entry, type Snapshot } from './catalog/catalog.js';
 import { StoreFolders } from './catalog/folders.js';
-import { dropLease, takeLease } from './catalog/leases.js';
-import { putImage, removeName } from './catalog/records.js';
+import { dropLease, leasedLayers, takeLease } from './catalog/leases.js';
+import { type ImageRecord, putImage, removeName } from './catalog/records.js';
 import { hasLeftovers, makeDurable, sweep, unsyncedIn } from './catalog/upkeep.js';
 import type { DiskUsage, Image, LayerStore, PullOptions, UnpackedImage } from './contract.js';
 import { SharedWork } from './install/shared-work.js';
@@ -22,6 +25,8 @@ const SYNC_DELAY_MS = 10_000;
 
 export interface ImageStoreOptions extends NetworkSettings {
   folder: string;
+  /** Where a Kuscia keeps, or kept, its own images. They are usable here. */
+  kusciaFolder?: string;
   /** Registered on opening. */
   builtin?: BuiltinImage[];
   /** What one layer may unpack to; 64 GiB unless given. */
@@ -44,6 +49,7 @@ export class ImageStore implements LayerStore {
   readonly #catalog: Catalog;
   readonly #options: ImageStoreOptions;
   readonly #pulls = new SharedWork<string>();
+  readonly #takeOvers = new SharedWork<void>();
   #upkeep: Promise<void> = Promise.resolve();
   #syncTimer: NodeJS.Timeout | undefined;
 
@@ -55,15 +61,21 @@ export class ImageStore implements LayerStore {
   }
 
   async inspect(reference: string): Promise<Image | undefined> {
-    return find(this.#catalog.read(), reference)?.image;
+    return (find(this.#catalog.read(), reference) ?? (await this.#takeOver(reference)))?.image;
   }
 
   async list(): Promise<Image[]> {
-    return this.#catalog.read().entries.map(({ image }) => image);
+    const waiting = (await (await this.#kuscia())?.list()) ?? [];
+    const images = new Map(this.#catalog.read().entries.map(({ image }) => [image.id, image]));
+    for (const image of waiting) {
+      const same = images.get(image.id);
+      images.set(image.id, same ? { ...same, tags: [...same.tags, ...image.tags] } : image);
+    }
+    return [...images.values()];
   }
 
   async pull(text: string, options: PullOptions = {}): Promise<Image> {
-    const local = find(this.#catalog.read(), text);
+    const local = find(this.#catalog.read(), text) ?? (await this.#takeOver(text));
     if (local && (local.layers.length === 0 || imageIdIn(text))) return local.image;
     const reference = parseReference(text);
     const { registries, proxy, stallMs, maxLayerBytes, log } = this.#options;
@@ -82,6 +94,37 @@ export class ImageStore implements LayerStore {
     return this.#require(this.#catalog.read(), id).image;
   }
 
+  /** Adds all the images of an archive, pinned, or fails and changes nothing. */
+  async load(source: ArchiveSource, options: Omit<PullOptions, 'login'> = {}): Promise<LoadedImage[]> {
+    const { loadArchive } = await import('./archive/transfer.js');
+    const { maxLayerBytes } = this.#options;
+    return this.#reading(source, loadArchive(this.#catalog, source, { ...options, maxLayerBytes }));
+  }
+
+  /** Verifies an archive and hands it to `consume` as a plain OCI archive, for another runtime. Nothing is stored. */
+  async repack(
+    source: ArchiveSource,
+    consume: (archive: AsyncIterable<Buffer>) => Promise<unknown>,
+    signal?: AbortSignal,
+  ): Promise<LoadedImage[]> {
+    const { repackArchive } = await import('./archive/transfer.js');
+    const { maxLayerBytes } = this.#options;
+    return this.#reading(source, repackArchive(this.#catalog, source, { signal, maxLayerBytes }, consume));
+  }
+
+  /** An archive of the images. One that is named by a tag is saved with that tag alone. */
+  async save(references: string[]): Promise<AsyncIterable<Buffer>> {
+    const { saveArchive } = await import('./archive/transfer.js');
+    const chosen = new Map<string, ImageRecord>();
+    for (const reference of references) {
+      await this.inspect(reference);
+      const { record } = this.#require(this.#catalog.read(), reference);
+      const tags = record.tags.includes(keyOf(reference)) ? [keyOf(reference)] : record.tags;
+      chosen.set(record.id, { ...record, tags: [...new Set([...(chosen.get(record.id)?.tags ?? []), ...tags])] });
+    }
+    return saveArchive(this.#catalog, [...chosen.values()]);
+  }
+
   async addBuiltin(image: BuiltinImage): Promise<Image> {
     const record = builtinRecord(image);
     if (find(this.#catalog.read(), image.name)?.image.id !== record.id) {
@@ -93,6 +136,7 @@ export class ImageStore implements LayerStore {
   /** Gives an image another name. No registry knows it by that name, so the image is pinned. */
   async tag(source: string, target: string): Promise<void> {
     const tags = [parseTagged(target).full];
+    await this.inspect(source);
     await this.#catalog.update((records) => {
       const { record } = this.#require(this.#catalog.read(), source);
       putImage(records, { ...record, tags, digests: [], pinned: true });
@@ -101,6 +145,7 @@ export class ImageStore implements LayerStore {
 
   /** Removes an image by its ID, or one name of it. The image goes with its last tag. */
   async remove(reference: string): Promise<void> {
+    await (await this.#kuscia())?.dismiss(keyOf(reference));
     await this.#catalog.update((records) => removeName(records, keyOf(reference)));
     await sweep(this.#catalog);
   }
@@ -115,6 +160,7 @@ export class ImageStore implements LayerStore {
   }
 
   async lease(reference: string, holder: string): Promise<UnpackedImage> {
+    if (!find(this.#catalog.read(), reference)) await this.#takeOver(reference);
     for (;;) {
       const snapshot = this.#catalog.read();
       const { record, image, layers } = this.#require(snapshot, reference);
@@ -130,6 +176,12 @@ export class ImageStore implements LayerStore {
     if (top && !this.#catalog.read().records.images.some((image) => image.top === top)) this.#inBackground(sweep);
   }
 
+  /** The IDs of the images whose layers are leased. */
+  async inUse(): Promise<string[]> {
+    const leased = leasedLayers(this.#catalog.folders);
+    return this.#catalog.read().records.images.flatMap(({ id, top }) => (top && leased.has(top) ? id : []));
+  }
+
   async copyTo({ image, layers }: UnpackedImage, target: string): Promise<void> {
     await runNative(asNamespaceRoot([nativeProgram('unpack'), 'merge', target, ...layers])).catch((error: unknown) => {
       throw this.#failure(`copy ${image.tags[0] ?? image.id} to ${target}`, error);
@@ -143,10 +195,37 @@ export class ImageStore implements LayerStore {
 
   /** Stops the pulls. What has not been flushed is flushed by the next process that opens the store. */
   async close(): Promise<void> {
-    await this.#pulls.stop();
+    await Promise.all([this.#pulls.stop(), this.#takeOvers.stop()]);
     await this.#upkeep;
     clearTimeout(this.#syncTimer);
     this.#catalog.close();
+  }
+
+  async #kuscia(): Promise<KusciaStore | undefined> {
+    const { kusciaFolder, log } = this.#options;
+    const layout = kusciaFolder && join(kusciaFolder, 'repositories');
+    if (!layout || !existsSync(join(layout, 'index.json'))) return undefined;
+    return new (await import('./archive/kuscia.js')).KusciaStore(resolve(layout), this.#catalog, log);
+  }
+
+  async #takeOver(reference: string): Promise<Entry | undefined> {
+    const kuscia = await this.#kuscia();
+    if (!kuscia) return undefined;
+    const { maxLayerBytes } = this.#options;
+    const key = keyOf(reference);
+    await this.#takeOvers
+      .join(key, {}, ({ signal }) => kuscia.takeOver(key, { signal, maxLayerBytes }))
+      .catch((error: unknown) => {
+        throw this.#failure(`take ${key} from Kuscia's store`, error);
+      });
+    this.#syncSoon();
+    return find(this.#catalog.read(), key);
+  }
+
+  #reading<T>(source: ArchiveSource, work: Promise<T>): Promise<T> {
+    return work.catch((error: unknown) => {
+      throw this.#failure(`load ${typeof source === 'string' ? source : 'the archive'}`, error);
+    });
   }
 
   #require(snapshot: Snapshot, reference: string): Entry {

@@ -29,14 +29,14 @@ export interface Records {
   version: number;
   images: ImageRecord[];
   layers: Record<string, LayerRecord>;
-  /** The images of a Kuscia store that were taken over or removed here, as `name@digest`. */
-  inherited: string[];
+  /** The images of a Kuscia store that were removed here, as `name@digest`. */
+  dismissed: string[];
 }
 
 export type Names = Pick<Image, 'tags' | 'digests'>;
 
 export function noRecords(): Records {
-  return { version: CATALOG_VERSION, images: [], layers: {}, inherited: [] };
+  return { version: CATALOG_VERSION, images: [], layers: {}, dismissed: [] };
 }
 
 /**

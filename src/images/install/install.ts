@@ -10,7 +10,7 @@ import type { Job, LayerTask, UnpackedLayer } from './job.js';
 import type { PlannedImage, PlannedLayer } from './plan.js';
 import { runInWorker } from './worker.js';
 
-const DEFAULT_MAX_LAYER_BYTES = 64 * 2 ** 30;
+export const DEFAULT_MAX_LAYER_BYTES = 64 * 2 ** 30;
 
 export interface InstallOptions extends Pick<PullOptions, 'signal' | 'onProgress'> {
   repository?: Job['repository'];

@@ -1,0 +1,97 @@
+// The files of an image archive, whether it is a folder or a stream.
+import { closeSync, openSync, readFileSync, statSync, writeFileSync } from 'node:fs';
+import { join, posix } from 'node:path';
+import { messageOf, UserError } from '../../errors/errors.js';
+import { decompress } from '../install/decompress.js';
+import type { LayerFile } from '../install/job.js';
+import { MAX_DOCUMENT_BYTES } from '../oci/documents.js';
+import { tooLarge } from '../oci/resolve.js';
+
+const MAX_FILES = 100_000;
+const MAX_LINKS = 8;
+
+export class ArchiveFiles {
+  /** Takes a name with no `..` and no leading slash. */
+  readonly #lookUp: (name: string) => LayerFile | undefined;
+
+  constructor(lookUp: (name: string) => LayerFile | undefined) {
+    this.#lookUp = lookUp;
+  }
+
+  has(name: string): boolean {
+    return this.#lookUp(cleaned(name)) !== undefined;
+  }
+
+  file(name: string): LayerFile {
+    const file = this.#lookUp(cleaned(name));
+    if (file) return file;
+    throw new UserError(`it lacks ${name.slice(0, 200)}; it is cut short, or was saved for another platform`);
+  }
+
+  read(name: string): Buffer {
+    const { path, size } = this.file(name);
+    if (size > MAX_DOCUMENT_BYTES) throw tooLarge(name);
+    return readFileSync(path);
+  }
+}
+
+export function filesInFolder(folder: string): ArchiveFiles {
+  return new ArchiveFiles((name) => {
+    const path = join(folder, name);
+    const status = statSync(path, { throwIfNoEntry: false });
+    return status?.isFile() ? { path, size: status.size, spooled: false } : undefined;
+  });
+}
+
+/**
+ * Writes a tar stream's files into `folder`, since the list of images may come last. They are stored under numbers,
+ * and links are followed in memory, so nothing in the archive can choose a path on this machine.
+ */
+export async function spoolFiles(source: AsyncIterable<Buffer>, folder: string): Promise<ArchiveFiles> {
+  const { Parser } = await import('tar/parse');
+  const files = new Map<string, LayerFile>();
+  const links = new Map<string, string>();
+  let count = 0;
+  let fd: number | undefined;
+  const closeFile = (): void => {
+    if (fd !== undefined) closeSync(fd);
+    fd = undefined;
+  };
+
+  const parser = new Parser({
+    onwarn(code, message) {
+      const cause = count === 0 ? 'it is empty or is not a tar archive' : 'it is damaged or cut short; copy it again';
+      throw new UserError(cause, { cause: `${code}: ${messageOf(message)}` });
+    },
+    onReadEntry(entry) {
+      if (++count > MAX_FILES) throw new UserError(`it has more than ${MAX_FILES} files, so it is no image archive`);
+      const { type, size, linkpath = '' } = entry;
+      const name = cleaned(entry.path);
+      if (type === 'Link') links.set(name, cleaned(linkpath));
+      if (type === 'SymbolicLink') links.set(name, cleaned(posix.resolve('/', name, '..', linkpath)));
+      if (type !== 'File' && type !== 'OldFile') return entry.resume();
+      const path = join(folder, `file-${count}`);
+      files.set(name, { path, size, spooled: true });
+      const opened = openSync(path, 'wx', 0o600);
+      fd = opened;
+      entry.on('end', closeFile).on('data', (chunk) => writeFileSync(opened, chunk));
+    },
+  });
+  try {
+    // Every entry is consumed as it is parsed, so the parser holds nothing back, and its faults surface here.
+    for await (const chunk of (await decompress(source)).content) parser.write(chunk);
+    parser.end();
+  } finally {
+    closeFile();
+  }
+
+  return new ArchiveFiles((name) => {
+    let target = name;
+    for (let hops = 0; hops < MAX_LINKS; hops++) target = links.get(target) ?? target;
+    return files.get(target);
+  });
+}
+
+function cleaned(name: string): string {
+  return posix.resolve('/', name).slice(1);
+}

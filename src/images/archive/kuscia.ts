@@ -1,0 +1,102 @@
+import type { Logger } from 'pino';
+import { messageOf } from '../../errors/errors.js';
+import type { Catalog } from '../catalog/catalog.js';
+import { putImage } from '../catalog/records.js';
+import { Staging } from '../catalog/staging.js';
+import type { Image } from '../contract.js';
+import { commit, type InstallOptions, stageLayers } from '../install/install.js';
+import { type OfferedImage, planImage } from '../install/plan.js';
+import { digestOf } from '../oci/digest.js';
+import { type Descriptor, parseConfiguration } from '../oci/documents.js';
+import { IMPLIED_REGISTRY, tryParseReference } from '../reference.js';
+import { type ArchiveFiles, filesInFolder } from './files.js';
+import { imageAt, layoutEntries, REF_NAME } from './layout.js';
+
+interface Offer {
+  /** How the catalog remembers that it was removed. */
+  key: string;
+  image: Image;
+  offered: OfferedImage;
+}
+
+/**
+ * The store of a Kuscia that ran on this root folder, which is an OCI layout and is only ever read. Each of its images
+ * is taken over when it is first needed, and a name that the node's own store has comes first.
+ */
+export class KusciaStore {
+  readonly #files: ArchiveFiles;
+  readonly #catalog: Catalog;
+  readonly #log: Logger;
+
+  constructor(layout: string, catalog: Catalog, log: Logger) {
+    this.#files = filesInFolder(layout);
+    this.#catalog = catalog;
+    this.#log = log;
+  }
+
+  /** Those that have not been taken over, one for each name. */
+  async list(): Promise<Image[]> {
+    return (await this.#waiting()).map(({ image }) => image);
+  }
+
+  /** Does nothing if no image has this full name or ID. */
+  async takeOver(name: string, options: InstallOptions): Promise<void> {
+    const catalog = this.#catalog;
+    const waiting = (await this.#waiting()).filter(({ image }) => isCalled(image, name));
+    for (const { image, offered } of waiting) {
+      if (offered.layers.length === 0) {
+        const { sizeBytes: _, ...builtin } = image;
+        await catalog.update((records) => putImage(records, builtin));
+        continue;
+      }
+      const planned = [planImage(offered, true)];
+      await Staging.during(catalog, async (staging) =>
+        commit(catalog, planned, await stageLayers(catalog, staging, planned, options)),
+      );
+    }
+  }
+
+  /** Keeps an image that is being removed from being taken over afterwards. */
+  async dismiss(name: string): Promise<void> {
+    const keys = (await this.#all()).filter(({ image }) => isCalled(image, name)).map(({ key }) => key);
+    await this.#catalog.update((records) => {
+      records.dismissed = [...new Set([...records.dismissed, ...keys])];
+    });
+  }
+
+  async #waiting(): Promise<Offer[]> {
+    const all = await this.#all();
+    const { records, byName } = this.#catalog.read();
+    return all.filter(({ key, image }) => !records.dismissed.includes(key) && !byName.has(image.tags[0] ?? image.id));
+  }
+
+  /** A damaged entry is left out, so that it stops neither the others nor a pull. */
+  async #all(): Promise<Offer[]> {
+    const skip = (error: unknown): never[] => {
+      this.#log.warn(`ignoring a part of Kuscia's image store: ${messageOf(error)}`);
+      return [];
+    };
+    try {
+      return (await Promise.all(layoutEntries(this.#files).map((entry) => this.#offerOf(entry).catch(skip)))).flat();
+    } catch (error) {
+      return skip(error);
+    }
+  }
+
+  async #offerOf(entry: Descriptor): Promise<Offer[]> {
+    const written = entry.annotations?.[REF_NAME] ?? '';
+    // Kuscia puts the implied registry before any host that has no dot, such as `localhost:5000`.
+    const name = (tryParseReference(written) ?? tryParseReference(written.replace(`${IMPLIED_REGISTRY}/`, '')))?.full;
+    if (!name) return [];
+    const offered = await imageAt(this.#files, entry, name);
+    const { tags, digests, layers } = offered;
+    const { config, architecture } = parseConfiguration(offered.config);
+    const sizeBytes = layers.reduce((sum, { size }) => sum + size, 0);
+    const image = { id: digestOf(offered.config), tags, digests, sizeBytes, config, architecture, pinned: true };
+    return [{ key: `${name}@${entry.digest}`, image, offered }];
+  }
+}
+
+function isCalled({ id, tags, digests }: Image, name: string): boolean {
+  return [id, ...tags, ...digests].includes(name);
+}

@@ -1,0 +1,74 @@
+import { createReadStream, statSync } from 'node:fs';
+import { basename, resolve } from 'node:path';
+import { UserError } from '../../errors/errors.js';
+import { PIECE_BYTES } from '../install/decompress.js';
+import type { OfferedImage } from '../install/plan.js';
+import { digestOf, hexOf } from '../oci/digest.js';
+import { parseConfiguration, parseJson } from '../oci/documents.js';
+import { runsHere } from '../oci/platform.js';
+import { tryParseReference } from '../reference.js';
+import { imagesInDockerArchive, imagesInLegacyArchive } from './docker.js';
+import { type ArchiveFiles, filesInFolder, spoolFiles } from './files.js';
+import { imageAt, imagesInLayout } from './layout.js';
+
+/** The path of a file or a folder, or a stream. */
+export type ArchiveSource = string | AsyncIterable<Buffer>;
+
+export interface ReadOptions {
+  /** Where a stream's files are kept. */
+  scratch: string;
+  signal?: AbortSignal;
+}
+
+/** Finds the images of an archive in any format. Their layers are not verified yet. */
+export async function readArchive(source: ArchiveSource, { scratch, signal }: ReadOptions): Promise<OfferedImage[]> {
+  const fileName = typeof source === 'string' ? nameAfterFile(source) : undefined;
+  const images = await imagesIn(await filesOf(source, scratch, signal), fileName);
+  const [first] = images;
+  if (!first) throw new UserError('it holds no image');
+  // As Kuscia does.
+  const isNameless = images.length === 1 && first.tags.length === 0 && first.digests.length === 0;
+  return isNameless && fileName ? [{ ...first, tags: [`${fileName}:latest`] }] : images;
+}
+
+async function filesOf(source: ArchiveSource, scratch: string, signal?: AbortSignal): Promise<ArchiveFiles> {
+  if (typeof source !== 'string') return spoolFiles(source, scratch);
+  const status = statSync(source, { throwIfNoEntry: false });
+  if (!status) throw new UserError('there is no such file or folder');
+  if (status.isDirectory()) return filesInFolder(resolve(source));
+  return spoolFiles(createReadStream(source, { highWaterMark: PIECE_BYTES, signal }), scratch);
+}
+
+async function imagesIn(files: ArchiveFiles, fileName: string | undefined): Promise<OfferedImage[]> {
+  const manifest = files.has('manifest.json') ? files.read('manifest.json') : undefined;
+  const entries = manifest && parseJson(manifest, 'its manifest.json');
+  const listed = Array.isArray(entries) ? imagesInDockerArchive(files, entries) : [];
+  if (files.has('index.json')) return merged(await imagesInLayout(files, fileName), listed);
+  if (Array.isArray(entries)) return listed;
+  // skopeo's `dir:` has an image's own manifest, and its blobs beside it.
+  if (manifest) return [await imageAt(files, { digest: digestOf(manifest), size: manifest.length }, undefined, hexOf)];
+  if (files.has('repositories')) return imagesInLegacyArchive(files);
+  throw new UserError(
+    'it has no manifest.json or index.json; it is cut short, or came from "docker export" and not "docker save"',
+  );
+}
+
+/** Docker and containerd describe each image in both formats. Only one has digests, and the other may have more tags. */
+function merged(indexed: OfferedImage[], listed: OfferedImage[]): OfferedImage[] {
+  if (indexed.length === 0) return listed;
+  const indexedIds = new Set(indexed.map(({ config }) => digestOf(config)));
+  const tagsById = new Map(listed.map(({ config, tags }) => [digestOf(config), tags]));
+  return [
+    ...indexed.map((image) => ({
+      ...image,
+      tags: [...new Set([...image.tags, ...(tagsById.get(digestOf(image.config)) ?? [])])],
+    })),
+    ...listed.filter(({ config }) => !indexedIds.has(digestOf(config)) && runsHere(parseConfiguration(config))),
+  ];
+}
+
+function nameAfterFile(path: string): string | undefined {
+  if (/^\/(?:dev|proc)\/(?:.*\/)?(?:fd\/\d+|stdin)$/.test(path)) return undefined;
+  const stem = basename(resolve(path)).replace(/(?:\.(?:tar|t?gz|t?zst|oci))+$/i, '');
+  return tryParseReference(stem.toLowerCase().replace(/[^a-z\d._-]+/g, '-'))?.name;
+}

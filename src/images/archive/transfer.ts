@@ -1,0 +1,80 @@
+// Images into and out of a store, as archives.
+import { readFileSync } from 'node:fs';
+import { UserError } from '../../errors/errors.js';
+import type { Catalog } from '../catalog/catalog.js';
+import { type ImageRecord, stackOf } from '../catalog/records.js';
+import { Staging } from '../catalog/staging.js';
+import { makeDurable, syncFileSystem } from '../catalog/upkeep.js';
+import { commit, DEFAULT_MAX_LAYER_BYTES, type InstallOptions, stageLayers } from '../install/install.js';
+import { type PlannedImage, planImage } from '../install/plan.js';
+import { runInWorker } from '../install/worker.js';
+import { type ArchiveSource, readArchive } from './read.js';
+import { type SavedImage, writeArchive } from './write.js';
+
+export type LoadOptions = Omit<InstallOptions, 'repository'>;
+
+/** An image of an archive, with the names that the archive gives it. */
+export type LoadedImage = Pick<ImageRecord, 'id' | 'tags'>;
+
+/** Adds all of an archive's images, or none. They could not be fetched again, so they are on disk when it returns. */
+export function loadArchive(catalog: Catalog, source: ArchiveSource, options: LoadOptions): Promise<LoadedImage[]> {
+  return Staging.during(catalog, async (staging) => {
+    const offered = await readArchive(source, { scratch: staging.folder, signal: options.signal });
+    const images = offered.map((image) => planImage(image, true));
+    const staged = await stageLayers(catalog, staging, images, options);
+    // Syncing first means that a tag leaves its old image only for one that is safe.
+    if (staged.length > 0) await syncFileSystem(catalog.folders);
+    await commit(catalog, images, staged);
+    await makeDurable(catalog);
+    return loadedOf(images);
+  });
+}
+
+/** Verifies an archive of any format, and hands it on as a plain OCI archive. The store only lends its disk. */
+export function repackArchive(
+  catalog: Catalog,
+  source: ArchiveSource,
+  { signal, maxLayerBytes = DEFAULT_MAX_LAYER_BYTES }: LoadOptions,
+  consume: (archive: AsyncIterable<Buffer>) => Promise<unknown>,
+): Promise<LoadedImage[]> {
+  return Staging.during(catalog, async (staging) => {
+    const offered = await readArchive(source, { scratch: staging.folder, signal });
+    const images = offered.map((image) => planImage(image, true));
+    const saved: SavedImage[] = [];
+    for (const [index, image] of offered.entries()) {
+      const tasks = images[index]?.layers.map(({ source, diffId }) => ({ source, diffId, lowers: [] })) ?? [];
+      const results = await runInWorker({ tasks, maxLayerBytes }, () => {}, signal);
+      const layers = image.layers.flatMap((file, at) =>
+        results[at] && 'path' in file ? { ...file, ...results[at].blob } : [],
+      );
+      saved.push({ ...image, layers });
+    }
+    await consume(writeArchive(saved));
+    return loadedOf(images);
+  });
+}
+
+/** Each record is saved with the tags that it has here. */
+export function saveArchive(catalog: Catalog, images: ImageRecord[]): AsyncIterable<Buffer> {
+  const { folders } = catalog;
+  const { records } = catalog.read();
+  return writeArchive(
+    images.map(({ id, tags, top, manifest }) => {
+      if (!top)
+        throw new UserError(`${tags[0]} is a builtin image, which has no files; register it on the other machine`);
+      return {
+        tags,
+        config: readFileSync(folders.blob(id)),
+        manifest: manifest ? readFileSync(folders.blob(manifest)) : undefined,
+        layers: stackOf(records, top).map(({ blob }) => ({ ...blob, path: folders.blob(blob.digest) })),
+      };
+    }),
+  );
+}
+
+function loadedOf(images: PlannedImage[]): LoadedImage[] {
+  const tagsById = new Map<string, string[]>();
+  for (const { record } of images)
+    tagsById.set(record.id, [...new Set([...(tagsById.get(record.id) ?? []), ...record.tags])]);
+  return [...tagsById].map(([id, tags]) => ({ id, tags }));
+}

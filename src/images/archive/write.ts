@@ -1,0 +1,100 @@
+import { closeSync, createReadStream, openSync } from 'node:fs';
+import type { LayerRecord } from '../catalog/records.js';
+import { PIECE_BYTES } from '../install/decompress.js';
+import { checkDigest, Digester, digestOf } from '../oci/digest.js';
+import { type Descriptor, MEDIA_TYPES, parseManifest } from '../oci/documents.js';
+import { blobPath, FULL_NAME, REF_NAME } from './layout.js';
+
+const BLOCK = 512;
+
+export interface SavedImage {
+  tags: string[];
+  config: Buffer;
+  /** The manifest that it came with. */
+  manifest?: Buffer;
+  layers: (LayerRecord['blob'] & { path: string })[];
+}
+
+/** A tar archive that is both an OCI layout and what `docker load` reads. Layers stay as they arrived. */
+export async function* writeArchive(images: SavedImage[]): AsyncGenerator<Buffer> {
+  const layers = new Map(images.flatMap((image) => image.layers).map((layer) => [layer.digest, layer]));
+  const files = new Map<string, number>();
+  try {
+    // Open files can be read to their end even if the image is removed meanwhile.
+    for (const { digest, path } of layers.values()) files.set(digest, openSync(path, 'r'));
+    for (const [name, content] of documentsOf(images)) yield* entry(name, content.length, [content]);
+    for (const { digest, size, path } of layers.values()) {
+      const content = createReadStream(path, { fd: files.get(digest), highWaterMark: PIECE_BYTES });
+      files.delete(digest);
+      yield* entry(blobPath(digest), size, verified(content, digest));
+    }
+    yield Buffer.alloc(2 * BLOCK);
+  } finally {
+    for (const fd of files.values()) closeSync(fd);
+  }
+}
+
+function documentsOf(images: SavedImage[]): Map<string, Buffer> {
+  const blobs = new Map<string, Buffer>();
+  const add = (mediaType: string, content: Buffer): Descriptor => {
+    blobs.set(blobPath(digestOf(content)), content);
+    return { mediaType, digest: digestOf(content), size: content.length };
+  };
+  const manifests = images.flatMap((image): Descriptor[] => {
+    const descriptor = add(MEDIA_TYPES.manifest, manifestOf(image, add(MEDIA_TYPES.config, image.config)));
+    const named = image.tags.map((tag) => ({ ...descriptor, annotations: { [FULL_NAME]: tag, [REF_NAME]: tag } }));
+    return named.length > 0 ? named : [descriptor];
+  });
+  const forDocker = images.map(({ tags, config, layers }) => ({
+    Config: blobPath(digestOf(config)),
+    RepoTags: tags,
+    Layers: layers.map(({ digest }) => blobPath(digest)),
+  }));
+  return new Map([
+    ['oci-layout', json({ imageLayoutVersion: '1.0.0' })],
+    ['index.json', json({ schemaVersion: 2, mediaType: MEDIA_TYPES.index, manifests })],
+    ['manifest.json', json(forDocker)],
+    ...blobs,
+  ]);
+}
+
+/** The original keeps the image's digest, but serves only if a layout may hold it and it describes these very blobs. */
+function manifestOf({ manifest, layers }: SavedImage, config: Descriptor): Buffer {
+  const descriptors = layers.map(({ digest, size, compression }) => ({
+    mediaType: compression === 'none' ? MEDIA_TYPES.layer : `${MEDIA_TYPES.layer}+${compression}`,
+    digest,
+    size,
+  }));
+  const summary = (list: Descriptor[]): string => list.map((each) => `${each.mediaType} ${each.digest}`).join();
+  const original = manifest && parseManifest(manifest);
+  if (original && 'layers' in original && original.mediaType === MEDIA_TYPES.manifest) {
+    if (summary(original.layers) === summary(descriptors)) return manifest;
+  }
+  return json({ schemaVersion: 2, mediaType: MEDIA_TYPES.manifest, config, layers: descriptors });
+}
+
+async function* entry(path: string, size: number, content: AsyncIterable<Buffer> | Buffer[]): AsyncGenerator<Buffer> {
+  const { Header } = await import('tar/header');
+  const { Pax } = await import('tar/pax');
+  const header = Buffer.alloc(BLOCK);
+  const needsPax = new Header({ path, size, type: 'File', mode: 0o644, uid: 0, gid: 0, mtime: new Date(0) }).encode(
+    header,
+  );
+  if (needsPax) yield new Pax({ path, size }).encode();
+  yield header;
+  yield* content;
+  yield Buffer.alloc((BLOCK - (size % BLOCK)) % BLOCK);
+}
+
+async function* verified(content: AsyncIterable<Buffer>, digest: string): AsyncGenerator<Buffer> {
+  const digester = new Digester(digest);
+  for await (const piece of content) {
+    digester.add(piece);
+    yield piece;
+  }
+  checkDigest('a stored layer', digester.finish(), digest);
+}
+
+function json(value: unknown): Buffer {
+  return Buffer.from(JSON.stringify(value));
+}

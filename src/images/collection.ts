@@ -1,0 +1,101 @@
+import { statfs } from 'node:fs/promises';
+import type { Logger } from 'pino';
+import { messageOf } from '../errors/errors.js';
+import { sleep } from '../time/timers.js';
+import type { Image, ImageService } from './contract.js';
+import { imageIdIn, tryParseReference } from './reference.js';
+
+const PERIOD_MS = 300_000;
+
+export interface CollectionPolicy {
+  /** How full the images' file system may get before anything is removed. 100 turns that off. */
+  highPercent: number;
+  /** How full it may stay. */
+  lowPercent: number;
+  /** How long a new image is left alone, so that the pod that pulled it can start. */
+  minAgeMs: number;
+}
+
+export interface CollectorOptions extends CollectionPolicy {
+  images: ImageService;
+  /** The IDs or names of the images that containers have, and that unfinished pods will need. */
+  inUse(): Promise<string[]>;
+  /** Comes before any image is removed: it frees their writable layers, and their hold on images. */
+  removeDeadContainers?(): Promise<void>;
+  log: Logger;
+}
+
+/** Frees the disk of images that can be pulled again, the longest unused first. It never touches a pinned one. */
+export class ImageCollector {
+  readonly #options: CollectorOptions;
+  /** By image ID. Those that were there at the start count as old. */
+  #seen: Map<string, { firstAt: number; usedAt: number }> | undefined;
+
+  constructor(options: CollectorOptions) {
+    this.#options = options;
+  }
+
+  /** Keeps the disk below the high mark until `signal` aborts. */
+  async run(signal: AbortSignal): Promise<void> {
+    const { highPercent, lowPercent, log } = this.#options;
+    while (!signal.aborted) {
+      try {
+        await this.#unused();
+        if (highPercent < 100 && (await this.#percentUsed()) >= highPercent) {
+          const goal = Math.min(lowPercent, highPercent);
+          await this.reclaim(async () => signal.aborted || (await this.#percentUsed()) <= goal);
+        }
+      } catch (error) {
+        log.warn(`cannot collect unused images: ${messageOf(error)}`);
+      }
+      await sleep(PERIOD_MS, signal);
+    }
+  }
+
+  /** Removes dead containers and then images until `isEnough` says so. Returns whether it did. */
+  async reclaim(isEnough: () => boolean | Promise<boolean>): Promise<boolean> {
+    const { images, log } = this.#options;
+    await this.#options.removeDeadContainers?.();
+    const tried = new Set<string>();
+    while (!(await isEnough())) {
+      // Asked afresh each time, since a removal takes long enough for a pod to arrive.
+      const next = (await this.#unused()).find(({ id }) => !tried.has(id));
+      if (!next) return false;
+      tried.add(next.id);
+      const name = next.tags[0] ?? next.digests[0] ?? next.id;
+      await images.remove(next.id).then(
+        () => log.info(`removed the unused image ${name} to free disk space`),
+        (error: unknown) => log.warn(`cannot remove the unused image ${name}: ${messageOf(error)}`),
+      );
+    }
+    return true;
+  }
+
+  /** Notes which images are in use, and returns those that may go. */
+  async #unused(): Promise<Image[]> {
+    const all = await this.#options.images.list();
+    const unused = new Set(unusedAmong(all, await this.#options.inUse()));
+    const now = Date.now();
+    const earlier = this.#seen;
+    const ages = all.map((image) => {
+      const { firstAt, usedAt } = earlier?.get(image.id) ?? { firstAt: earlier ? now : 0, usedAt: earlier ? now : 0 };
+      return { image, firstAt, usedAt: unused.has(image) ? usedAt : now };
+    });
+    this.#seen = new Map(ages.map(({ image, ...times }) => [image.id, times]));
+    return ages
+      .filter(({ image, firstAt }) => unused.has(image) && !image.pinned && now - firstAt >= this.#options.minAgeMs)
+      .sort((a, b) => a.usedAt - b.usedAt)
+      .map(({ image }) => image);
+  }
+
+  async #percentUsed(): Promise<number> {
+    const { blocks, bavail } = await statfs((await this.#options.images.usage()).path);
+    return 100 * (1 - bavail / blocks);
+  }
+}
+
+/** `used` holds IDs, and names as users write them. */
+export function unusedAmong(images: Image[], used: string[]): Image[] {
+  const keys = new Set(used.map((text) => imageIdIn(text) ?? tryParseReference(text)?.full));
+  return images.filter(({ id, tags, digests }) => ![id, ...tags, ...digests].some((key) => keys.has(key)));
+}
