@@ -19,6 +19,7 @@ const COMMANDS: [name: string, summary: string, load: Loader][] = [
   ['log-level', "show or change the running agent's log levels", () => import('./log-level.js')],
   ['lock', 'show the machine lock, or run a command under it', () => import('./lock.js')],
   ['profile', 'take a CPU or heap profile of the running agent', () => import('./profile.js')],
+  ['image', 'load, pull, list, save and remove images', () => import('./image/command.js')],
   ['config', 'check the configuration, or print its JSON Schema', () => import('./config.js')],
   ['completion', 'print the completion script of a shell', () => import('./completion.js')],
 ];

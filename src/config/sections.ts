@@ -2,6 +2,7 @@ import { list, path, scalar, text } from './kinds.js';
 import { cluster } from './sections/cluster.js';
 import { devices } from './sections/devices.js';
 import { health } from './sections/health.js';
+import { images } from './sections/images.js';
 import { kubeletApi } from './sections/kubelet-api.js';
 import { log } from './sections/log.js';
 import { node } from './sections/node.js';
@@ -25,6 +26,7 @@ export const sections = {
   node,
   cluster,
   runtime,
+  images,
   pods,
   policy,
   devices,

@@ -1,0 +1,117 @@
+import { randomUUID } from 'node:crypto';
+import { mkdirSync, readFileSync } from 'node:fs';
+import { resolve } from 'node:path';
+import type { Command } from 'commander';
+import { messageOf, UserError } from '../../errors/errors.js';
+import { listIfPresent } from '../../host/files.js';
+import { unusedAmong } from '../../images/collection.js';
+import type { ImageConfig } from '../../images/contract.js';
+import { parseConfiguration } from '../../images/oci/documents.js';
+import { runsHere, wrongPlatform } from '../../images/oci/platform.js';
+import { parseTagged } from '../../images/reference.js';
+import { withExamples } from '../command.js';
+import { print, printData, withJson } from '../output.js';
+import { imageTable } from './listing.js';
+import { findImage } from './names.js';
+import { subcommand, withShelf } from './subcommand.js';
+import { defineTransfers } from './transfer.js';
+
+export function define(image: Command): void {
+  withExamples(image, 'agent image load -i app.tar', 'agent image ls');
+  defineTransfers(image);
+  defineNaming(image);
+  defineRemovals(image);
+  defineMount(image);
+}
+
+function defineNaming(image: Command): void {
+  const ls = withJson(subcommand(image, 'ls', 'list the images', '').alias('list')).action(() =>
+    withShelf(ls, async (shelf) => printData(ls, await shelf.list(), imageTable)),
+  );
+
+  const tag = subcommand(image, 'tag', 'give an image another name', 'app:1 registry.example/team/app:1')
+    .argument('<image>')
+    .argument('<name>')
+    .action((source: string, name: string) =>
+      withShelf(tag, async (shelf, config) => {
+        const found = await findImage(shelf, source, config);
+        await shelf.tag(found.reference, name);
+        print(`Tagged ${parseTagged(name).full} ${found.image.id}`);
+      }),
+    );
+
+  const builtin = subcommand(image, 'builtin', "register an image that runs this machine's own programs", 'tools:1')
+    .argument('<name>')
+    .option('-m, --manifest <file>', 'JSON with a "config" of Entrypoint, Cmd, Env, WorkingDir and User')
+    .action((name: string, { manifest }: { manifest?: string }) =>
+      withShelf(builtin, async (shelf) => {
+        const { id } = await shelf.addBuiltin({ name, config: manifest ? readManifest(manifest) : undefined });
+        print(`Registered ${parseTagged(name).full} ${id}`);
+      }),
+    );
+}
+
+function defineRemovals(image: Command): void {
+  const rm = subcommand(image, 'rm', 'remove names, or images by their IDs; containers keep running', 'app:1 3f2a9c')
+    .argument('<images...>')
+    .action((names: string[]) =>
+      withShelf(rm, async (shelf, config) => {
+        const faults: string[] = [];
+        for (const name of names) {
+          try {
+            const { reference } = await findImage(shelf, name, config);
+            await shelf.remove(reference);
+            print(`Removed ${reference}`);
+          } catch (error) {
+            faults.push(messageOf(error));
+          }
+        }
+        if (faults.length > 0) throw new UserError(faults.join('\n'));
+      }),
+    );
+
+  const prune = withJson(subcommand(image, 'prune', 'remove the pulled images that no container uses', ''))
+    .option('--untagged', 'also remove loaded images that have no tag, such as those that a later load replaced')
+    .action(({ untagged }: { untagged?: true }) =>
+      withShelf(prune, async (shelf) => {
+        const unused = unusedAmong(await shelf.list(), await shelf.inUse());
+        const removed = unused.filter(({ pinned, tags }) => !pinned || (untagged && tags.length === 0));
+        for (const { id } of removed) await shelf.remove(id);
+        const lines = removed.map(({ id, tags }) => `Removed ${tags.join(', ') || id}`);
+        printData(prune, removed, () => lines.join('\n') || 'Nothing to remove.');
+      }),
+    );
+}
+
+function defineMount(image: Command): void {
+  const mount = subcommand(image, 'mount', "copy an image's files into a new or empty folder", 'any app:1 ./app-root')
+    .argument('<id>', "ignored; Kuscia's scripts give one")
+    .argument('<image>')
+    .argument('<folder>')
+    .action((_: string, name: string, folder: string) =>
+      withShelf(mount, async (shelf, config) => {
+        if (!shelf.lease || !shelf.copyTo)
+          throw new UserError("this works on the node's own store, not on containerd's");
+        if (listIfPresent(folder).length > 0) throw new UserError(`${folder} is not empty; name a new or empty folder`);
+        const { reference } = await findImage(shelf, name, config);
+        const holder = `mount-${randomUUID()}`;
+        mkdirSync(folder, { recursive: true });
+        try {
+          await shelf.copyTo(await shelf.lease(reference, holder), resolve(folder));
+        } finally {
+          await shelf.release?.(holder);
+        }
+        print(`Copied ${reference} to ${folder}`);
+      }),
+    );
+}
+
+function readManifest(path: string): ImageConfig {
+  try {
+    const configuration = parseConfiguration(readFileSync(path));
+    if (!runsHere(configuration)) throw wrongPlatform([configuration]);
+    return configuration.config;
+  } catch (cause) {
+    throw new UserError(`cannot use ${path}: ${messageOf(cause)}`, { cause });
+  }
+}

@@ -1,0 +1,103 @@
+// CRI can list, pull and remove images. The rest goes through ctr, which comes with containerd.
+import { Readable } from 'node:stream';
+import { ExecaError, execa } from 'execa';
+import type { Logger } from 'pino';
+import { delegatedPulls } from '../../agent/image-store.js';
+import type { Config } from '../../config/config.js';
+import { UserError } from '../../errors/errors.js';
+import type { Image } from '../../images/contract.js';
+import { imageIdIn, parseReference, parseTagged } from '../../images/reference.js';
+import { withDelegatedPulls } from '../../images/registry/delegated.js';
+import type { ImageStore } from '../../images/store.js';
+import { ContainerdImages } from '../../runtime/containerd/images.js';
+import { readProfile } from '../../runtime/containerd/profile.js';
+import { DEFAULT_TIMING } from '../../runtime/containerd/timing.js';
+import { CriClient } from '../../runtime/cri/client.js';
+import { sleep } from '../../time/timers.js';
+import type { Shelf } from './shelf.js';
+
+/** containerd 1.7 and later report an image with this label as pinned. */
+const PINNED_LABEL = 'io.cri-containerd.pinned=pinned';
+const NOTICE_POLL_MS = 20;
+
+/** `store` lends the disk on which archives are verified. */
+export async function containerdShelf(config: Config, store: ImageStore, log: Logger): Promise<Shelf> {
+  const client = new CriClient(config.runtime.containerd);
+  const timeoutMs = DEFAULT_TIMING.readMs;
+  const profile = await readProfile(client, timeoutMs);
+  const service = new ContainerdImages(client, DEFAULT_TIMING, async () => profile);
+  const images = withDelegatedPulls(service, delegatedPulls(config), log);
+  const ctrArgs = (args: string[]): string[] => ['--address', client.path, '--namespace', 'k8s.io', 'images', ...args];
+  const ctr = (args: string[], input?: Readable): Promise<unknown> =>
+    execa('ctr', ctrArgs(args), { input }).catch(explain);
+
+  /** CRI learns of what ctr did a moment later. */
+  async function settle(name: string, id: string | undefined): Promise<void> {
+    if (id) await ctr(['label', name, PINNED_LABEL]);
+    for (let waited = 0; (await images.inspect(name))?.id !== id; waited += NOTICE_POLL_MS) {
+      if (waited > timeoutMs) throw new UserError(`containerd has not taken up the change to ${name}; see its log`);
+      await sleep(NOTICE_POLL_MS);
+    }
+  }
+
+  return {
+    inspect: (reference) => images.inspect(reference),
+    list: () => images.list(),
+    pull: (reference, options) => images.pull(reference, options),
+    async remove(reference) {
+      const tag = imageIdIn(reference) ? undefined : parseReference(reference).full;
+      const tags = (await images.inspect(reference))?.tags ?? [];
+      if (!tag || !tags.includes(tag) || tags.length === 1) return images.remove(reference);
+      await ctr(['rm', tag]);
+      await settle(tag, undefined);
+    },
+    async load(source, options) {
+      // With no tag, containerd keeps an image only under a name made of its digest.
+      const args = ['import', '--digests', '--skip-digest-for-named', '-'];
+      const loaded = await store.repack(source, (archive) => ctr(args, Readable.from(archive)), options?.signal);
+      for (const { id, tags } of loaded) for (const tag of tags) await settle(tag, id);
+      return loaded;
+    },
+    async save(references) {
+      const names = await Promise.all(references.map(async (each) => namesOf(each, await images.inspect(each))));
+      const child = execa('ctr', ctrArgs(['export', '-', ...names.flat()]), { buffer: { stdout: false } });
+      const ended = child.catch(explain);
+      ended.catch(() => {});
+      return (async function* () {
+        yield* child.stdout;
+        await ended;
+      })();
+    },
+    async tag(source, target) {
+      const image = await images.inspect(source);
+      const { full } = parseTagged(target);
+      await ctr(['tag', '--force', namesOf(source, image)[0] ?? source, full]);
+      await settle(full, image?.id);
+    },
+    async inUse() {
+      const { containers } = await client.call('ListContainers', {}, { timeoutMs });
+      return containers.map(({ imageRef }) => imageRef);
+    },
+    async addBuiltin() {
+      throw new UserError('containerd cannot run builtin images; they need --runtime process');
+    },
+    flush: async () => {},
+    close() {
+      client.close();
+      return store.close();
+    },
+  };
+}
+
+/** containerd's own names for what a user named. */
+function namesOf(reference: string, image: Image | undefined): string[] {
+  const id = imageIdIn(reference);
+  if (!id) return [parseReference(reference).full];
+  return image?.tags.length ? image.tags : [id];
+}
+
+function explain(error: unknown): never {
+  if (!(error instanceof ExecaError)) throw error;
+  if (error.code === 'ENOENT') throw new UserError("this needs containerd's program ctr; put it on the PATH");
+  throw new UserError(String(error.stderr ?? '').trim() || error.shortMessage, { cause: error });
+}

@@ -1,0 +1,81 @@
+// The commands that bring images to the node and take them away.
+import { createWriteStream, lstatSync, renameSync, rmSync } from 'node:fs';
+import { text as textOf } from 'node:stream/consumers';
+import { pipeline } from 'node:stream/promises';
+import type { Command } from 'commander';
+import { messageOf, UsageError, UserError } from '../../errors/errors.js';
+import type { RegistryLogin } from '../../images/contract.js';
+import { parseReference } from '../../images/reference.js';
+import { loginFromPair } from '../../images/registry/docker-config.js';
+import { printData, withJson } from '../output.js';
+import { findImage, nameToPull } from './names.js';
+import { withProgress } from './progress.js';
+import { subcommand, withShelf } from './subcommand.js';
+
+export function defineTransfers(image: Command): void {
+  const load = withJson(subcommand(image, 'load', 'add the images of an archive or an OCI layout', '-i app.tar.gz'))
+    .argument('[file]', 'the same as --input')
+    .option('-i, --input <file>', 'a file or folder; standard input unless given')
+    .action((file: string | undefined, { input = file ?? '-' }: { input?: string }) => {
+      if (input === '-' && process.stdin.isTTY) throw new UsageError('name an archive with --input, or pipe one in');
+      return withShelf(load, async (shelf) => {
+        const loaded = await withProgress('Unpacking', (options) => {
+          options.signal?.addEventListener('abort', () => process.stdin.destroy());
+          return shelf.load(input === '-' ? process.stdin : input, options);
+        });
+        const lines = loaded.flatMap(({ id, tags }) => (tags.length > 0 ? tags.map((tag) => `${tag} ${id}`) : [id]));
+        printData(load, loaded, () => lines.map((line) => `Loaded ${line}`).join('\n'));
+      });
+    });
+
+  const save = subcommand(
+    image,
+    'save',
+    'write images to an archive that Docker, skopeo and containerd read',
+    'app:1 -o app.tar',
+  )
+    .argument('<images...>')
+    .option('-o, --output <file>', 'standard output unless given')
+    .action((names: string[], { output = '-' }: { output?: string }) => {
+      if (output === '-' && process.stdout.isTTY) throw new UsageError('name a file with --output, or use a pipe');
+      return withShelf(save, async (shelf, config) => {
+        const found = await Promise.all(names.map((name) => findImage(shelf, name, config)));
+        const archive = await shelf.save(found.map(({ reference }) => reference));
+        await (output === '-' ? pipeline(archive, process.stdout, { end: false }) : writeWhole(archive, output));
+      });
+    });
+
+  const pull = withJson(subcommand(image, 'pull', 'fetch an image from its registry', 'registry.example/team/app:1'))
+    .argument('<image>')
+    .option('-c, --creds <user:password>', 'a login; with the user alone, the password is read from standard input')
+    .action(async (name: string, { creds }: { creds?: string }) => {
+      const login = creds === undefined ? undefined : await loginOf(creds);
+      return withShelf(pull, async (shelf, config) => {
+        const { full } = parseReference(nameToPull(name, config));
+        const pulled = await withProgress('Pulling', (options) => shelf.pull(full, { ...options, login }));
+        printData(pull, pulled, ({ id }) => `Pulled ${full} ${id}`);
+      });
+    });
+}
+
+async function loginOf(creds: string): Promise<RegistryLogin> {
+  const login = loginFromPair(creds);
+  if (login) return login;
+  if (process.stdin.isTTY) throw new UsageError('--creds takes USER:PASSWORD, or USER with the password piped in');
+  return { username: creds, password: (await textOf(process.stdin)).replace(/\r?\n$/, '') };
+}
+
+/** A save that fails leaves an earlier file as it was. Devices, pipes and links are written in place. */
+async function writeWhole(content: AsyncIterable<Buffer>, path: string): Promise<void> {
+  const isPlain = lstatSync(path, { throwIfNoEntry: false })?.isFile() ?? true;
+  const draft = isPlain ? `${path}.${process.pid}.draft` : path;
+  try {
+    await withProgress('Saving', ({ signal }) =>
+      pipeline(content, createWriteStream(draft, { mode: 0o600, flush: isPlain }), { signal }),
+    );
+    if (isPlain) renameSync(draft, path);
+  } catch (cause) {
+    if (isPlain) rmSync(draft, { force: true });
+    throw new UserError(`cannot save to ${path}: ${messageOf(cause)}`, { cause });
+  }
+}
