@@ -32,6 +32,14 @@ unpack_debian() {
   find "$tools/debian" -type f -path "$tools/debian*/bin/*" -exec ln -sf -t bin {} +
 }
 
+# Only promtool is wanted of Prometheus.
+unpack_promtool() {
+  update_package_lists
+  mkdir promtool && (cd promtool && apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$@") || return
+  dpkg --fsys-tarfile promtool/*.deb | tar -xC promtool ./usr/bin/promtool && rm promtool/*.deb || return
+  ln -sf -t bin "$tools/promtool/usr/bin/promtool"
+}
+
 unpack_conda() {
   command -v micromamba >/dev/null || { say 'Kubernetes comes from conda-forge: install micromamba and run this again'; return 1; }
   micromamba create -q -y -p "$tools/conda" --override-channels -c conda-forge "$@" >/dev/null || return
@@ -55,6 +63,7 @@ flock 9
 if command -v apt-get >/dev/null; then
   install_debian "${debian_installed[@]}" >&2 || say "could not install ${debian_installed[*]}"
   provide debian "${debian_unpacked[@]}" >&2
+  provide promtool prometheus >&2
 else
   say "this is not Debian; put the programs of these packages on the PATH: ${debian_installed[*]} ${debian_unpacked[*]}"
 fi

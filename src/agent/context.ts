@@ -3,6 +3,7 @@ import type { Module, NameIn } from '../engine/module.js';
 import type { ModuleReport } from '../engine/report.js';
 import type { Layout } from '../host/layout.js';
 import type { MachineLock } from '../host/machine-lock.js';
+import type { ImageCollector } from '../images/collection.js';
 import type { KubeClient } from '../kube/client.js';
 import type { LogBuffer } from '../log/buffer.js';
 import type { Logs } from '../log/logs.js';
@@ -25,6 +26,7 @@ export interface Outputs extends Record<string, unknown> {
   runtime: Runtime & { limitPods?(resources: Resources): void };
   pods: PodRunner;
   play: PlaySource;
+  'image-collection': ImageCollector;
   api: KubeClient;
   /** Resolves once the node's name is this agent's. */
   registration: { registered: Promise<void> };

@@ -3,12 +3,15 @@ import type { AgentModule, Context } from './context.js';
 import { apiModule } from './modules/api.js';
 import { apiPodsModule } from './modules/api-pods.js';
 import { controlModule } from './modules/control.js';
+import { evictionModule } from './modules/eviction.js';
 import { healthModule } from './modules/health.js';
+import { imageCollectionModule } from './modules/image-collection.js';
 import { kubeletApiModule } from './modules/kubelet-api.js';
 import { logRetentionModule } from './modules/log-retention.js';
 import { manifestsModule } from './modules/manifests.js';
 import { modeModule } from './modules/mode.js';
 import { nodeModule } from './modules/node.js';
+import { playModule } from './modules/play.js';
 import { podLimitsModule } from './modules/pod-limits.js';
 import { podMetricsModule } from './modules/pod-metrics.js';
 import { registrationModule } from './modules/registration.js';
@@ -28,7 +31,10 @@ export function modulesFor(context: Context): AgentModule[] {
     modeModule(context),
     nodeModule(context),
     podLimitsModule(),
+    playModule(context),
     podMetricsModule(),
+    imageCollectionModule(context),
+    evictionModule(context),
     logRetentionModule(context),
     ...(hasControlPlane(config) ? [apiModule(context), registrationModule(context), apiPodsModule(context)] : []),
     ...(manifests ? [manifestsModule(context, manifests)] : []),

@@ -1,5 +1,6 @@
 import type { Command } from 'commander';
 import { Agent } from '../agent/agent.js';
+import { rememberImageSettings } from '../agent/image-store.js';
 import { type Config, hasControlPlane, loadConfig } from '../config/config.js';
 import { messageOf } from '../errors/errors.js';
 import { packageVersion } from '../host/package.js';
@@ -57,6 +58,7 @@ async function run(agent: Agent, interrupted: AbortSignal): Promise<void> {
   void agent.ready.then(
     () => {
       clearTimeout(slow);
+      rememberImageSettings(config);
       linkTools(agent.layout, log);
       log.info({ version: packageVersion(), rootDir: config.rootDir }, `node ${agent.name} is ready`);
       return tellSystemd('READY=1');

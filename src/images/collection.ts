@@ -17,7 +17,7 @@ export interface CollectionPolicy {
 }
 
 export interface CollectorOptions extends CollectionPolicy {
-  images: ImageService;
+  images: Pick<ImageService, 'list' | 'usage' | 'remove'>;
   /** The IDs or names of the images that containers have, and that unfinished pods will need. */
   inUse(): Promise<string[]>;
   /** Comes before any image is removed: it frees their writable layers, and their hold on images. */

@@ -1,3 +1,6 @@
+import { statSync } from 'node:fs';
+import { Fatal } from '../../engine/outcomes.js';
+import { UsageError } from '../../errors/errors.js';
 import type { AgentModule, Context } from '../context.js';
 
 /** A broken file leaves the node ready, so its faults are facts in the report and no problem of the module. */
@@ -7,6 +10,11 @@ export function manifestsModule({ config, layout, logs }: Context, folder: strin
     inputs: ['pods'],
     essential: true,
     async start(inputs, signal) {
+      if (!statSync(folder, { throwIfNoEntry: false })?.isDirectory()) {
+        throw new Fatal(
+          new UsageError(`--manifests needs a folder, and ${folder} is none; "agent play FILE" runs a file`),
+        );
+      }
       const runner = inputs.get('pods');
       const { ManifestSource } = await import('../../pods/sources/manifests/source.js');
       const { node, cluster } = config;

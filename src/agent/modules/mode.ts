@@ -1,5 +1,6 @@
 import { kubeletProfile } from '../../node/kubelet-profile.js';
 import type { AgentModule, Context } from '../context.js';
+import { imagePolicyFor } from '../image-store.js';
 
 export function modeModule({ config }: Context): AgentModule {
   const { name, labels, taints, maxPods, reserved, pressure } = config.node;
@@ -9,7 +10,7 @@ export function modeModule({ config }: Context): AgentModule {
     essential: true,
     start() {
       const options = { name, rootDir: config.rootDir, labels, taints, maxPods, reserved, thresholds: pressure };
-      return { output: { profile: kubeletProfile(options), plugins: [] } };
+      return { output: { profile: kubeletProfile(options), plugins: [], imagePolicy: imagePolicyFor(config) } };
     },
   };
 }
