@@ -10,7 +10,7 @@ LDFLAGS ?= $(STATIC) -Wl,--gc-sections -s
 
 PROGRAMS := $(patsubst %/main.c,$(OUT)/skiff-%,$(wildcard */main.c))
 
-all: $(PROGRAMS)
+all: $(PROGRAMS) $(OUT)/syscalls.txt
 
 # The rename lets a build replace a program that is running.
 .SECONDEXPANSION:
@@ -18,5 +18,12 @@ $(OUT)/skiff-%: $$(wildcard %/*.c %/*.h) Makefile
 	mkdir -p $(OUT)
 	$(CC) $(REQUIRED) $(CFLAGS) -o $@.new $(filter %.c,$^) $(LDFLAGS)
 	mv $@.new $@
+
+# Lines of "name" number, for compiling seccomp profiles.
+$(OUT)/syscalls.txt: Makefile
+	mkdir -p $(OUT)
+	{ echo '#include <asm/unistd.h>'; \
+	  echo '#include <asm/unistd.h>' | $(CC) -dM -E - | sed -n 's/^#define __NR_\([a-z0-9_]*\) .*/"\1" __NR_\1/p'; \
+	} | $(CC) -E -P - | grep -v '"syscalls"' >$@
 
 .PHONY: all

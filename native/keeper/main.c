@@ -4,6 +4,8 @@
 
 #include "fail.h"
 #include "io.h"
+#include "spawner.h"
+#include "supervisor.h"
 #include "tools.h"
 
 static const struct command {
@@ -11,12 +13,15 @@ static const struct command {
   int least_arguments;
   int (*run)(char **arguments);
 } commands[] = {
+    {"spawn", 0, spawn_command},
+    {"supervise", 0, supervise_command},
     {"lock", 0, lock_command},
     {"notify", 1, notify_command},
     {"mount-tmpfs", 2, mount_tmpfs_command},
     {"bind-beneath", 3, bind_beneath_command},
     {"remove", 1, remove_command},
     {"as-root", 3, as_root_command},
+    {"succeed", 0, succeed_command},
     {"try-mounting", 0, try_mounting_command},
 };
 

@@ -85,6 +85,11 @@ int as_root_command(char **arguments) {
   fail("run %s", arguments[2]);
 }
 
+int succeed_command(char **arguments) {
+  (void)arguments;
+  return 0;
+}
+
 int try_mounting_command(char **arguments) {
   (void)arguments;
   MUST(unshare(CLONE_NEWNS), "make a mount namespace");

@@ -19,5 +19,8 @@ int remove_command(char **arguments);
 /* UIDS GIDS PROGRAM [ARGUMENT...]: runs a program as root of a new user namespace. */
 int as_root_command(char **arguments);
 
+/* Exits 0: a workload with which to try an isolation. */
+int succeed_command(char **arguments);
+
 /* Exits 0 if this process can have a mount namespace of its own and mount in it. */
 int try_mounting_command(char **arguments);

@@ -10,7 +10,7 @@
 
 #define PROTOCOL_VERSION 1
 #define MAX_PAYLOAD (8 << 20)
-#define MAX_PASSED_FDS 8
+#define MAX_PASSED_FDS 16
 
 enum frame_type {
   /* Requests. */

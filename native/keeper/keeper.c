@@ -1,0 +1,206 @@
+#include "keeper.h"
+
+#include <fcntl.h>
+#include <signal.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#include "cgroup.h"
+#include "fail.h"
+#include "io.h"
+#include "journal.h"
+#include "output.h"
+#include "reap.h"
+#include "session.h"
+#include "workload.h"
+
+#define MAX_SESSIONS 128
+/* The kernel tells of memory running out before it counts the kill. */
+#define OOM_SETTLING_MS 100
+#define KILLING_TRIES 5000
+#define KILLING_PAUSE_US 1000
+
+struct keeper {
+  const struct spec *spec;
+  struct workload workload;
+  bool is_prepared, is_started;
+  int listener, exits;
+  int lifeline[2]; /* closing the second tells sessions that the container has ended */
+  struct pollfd oom;
+  long long oom_kills, count_oom_at;
+  size_t session_count;
+  pid_t sessions[MAX_SESSIONS];
+};
+
+static void record_oom_kills(struct keeper *keeper) {
+  struct oom_report report = count_oom_kills(keeper->spec);
+  if (report.kills > keeper->oom_kills) record("oom", "%lld %d", report.kills, report.own_limit);
+  keeper->oom_kills = report.kills;
+  keeper->count_oom_at = 0;
+}
+
+/* A container ends with its main process. If that was PID 1, the kernel has already killed the rest. */
+static void kill_the_rest(struct keeper *keeper) {
+  if (keeper->is_started && find(keeper->spec, "own-pids")) return;
+  struct strays strays = {"mnt", keeper->workload.own.fd[NS_MOUNT], keeper->sessions, keeper->session_count};
+  for (int i = 0; i < KILLING_TRIES && kill_cgroup(keeper->spec) > 0; i++) usleep(KILLING_PAUSE_US);
+  kill_all_strays(&strays);
+}
+
+/* The last entry is written only when nothing runs and the log is whole. Tidying up waits until after it. */
+static _Noreturn void finish(struct keeper *keeper, int exit_code, const char *failure) {
+  close_fd(&keeper->lifeline[1]);
+  kill_the_rest(keeper);
+  drain_output(&keeper->workload.output, &keeper->workload.errors);
+  record_oom_kills(keeper);
+  if (failure) record("failed", "%s", failure);
+  else record("exited", "%d", exit_code);
+  close(keeper->listener);
+  sync_journal();
+  remove_cgroup(keeper->spec);
+  _exit(0);
+}
+
+static void start(struct keeper *keeper) {
+  if (keeper->is_started) return;
+  record("starting", "%s", "");
+  if (!keeper->is_prepared || !release_workload(&keeper->workload)) finish(keeper, 0, keeper->workload.failure.payload);
+  keeper->is_started = true;
+  record("started", "%d", keeper->workload.pid);
+}
+
+static void send_signal(struct keeper *keeper, int number) {
+  if (!keeper->is_started) finish(keeper, KILLED_EXIT_CODE, NULL);
+  kill(keeper->workload.pid, number);
+  /* proot may be the one that is stuck. */
+  if (number == SIGKILL && keeper->workload.child != keeper->workload.pid) finish(keeper, KILLED_EXIT_CODE, NULL);
+}
+
+static void refuse(int peer, const char *action) {
+  char report[256];
+  snprintf(report, sizeof report, "%d cannot %s: %s", errno, action, strerror(errno));
+  send_text(peer, FRAME_FAILED, report);
+}
+
+/* Returns 0 in the new process, as fork() does. */
+static pid_t fork_session(struct keeper *keeper, int peer) {
+  errno = EUSERS;
+  pid_t session = keeper->session_count < MAX_SESSIONS ? fork() : -1;
+  if (session < 0) refuse(peer, "open one more session");
+  if (session > 0) keeper->sessions[keeper->session_count++] = session;
+  return session;
+}
+
+static void attach(struct keeper *keeper, int peer, const struct spec *request) {
+  int copies[STREAM_COUNT];
+  if (!tap_output(copies)) {
+    refuse(peer, "attach");
+    return;
+  }
+  bool is_terminal = find(keeper->spec, "tty"), has_input = find(request, "stdin") && find(keeper->spec, "stdin");
+  if (fork_session(keeper, peer) == 0)
+    serve_attach(peer, has_input || is_terminal ? keeper->workload.input : -1, copies, is_terminal);
+  close(copies[STREAM_OUT]);
+  close(copies[STREAM_ERR]);
+  if (has_input && !is_terminal && find(keeper->spec, "stdin-once")) close_fd(&keeper->workload.input);
+}
+
+static void open_session(struct keeper *keeper, int peer, const struct frame *frame) {
+  struct spec request;
+  if (!parse_spec(frame->payload, frame->length, &request)) send_text(peer, FRAME_FAILED, "0 the request is malformed");
+  else if (frame->type == FRAME_ATTACH) attach(keeper, peer, &request);
+  else if (fork_session(keeper, peer) == 0)
+    serve_exec(peer, keeper->spec, &request, &keeper->workload.own, keeper->lifeline[0]);
+}
+
+static void answer_request(struct keeper *keeper) {
+  struct frame frame;
+  int peer = accept_peer(keeper->listener);
+  if (peer < 0) return;
+  switch (receive_frame(peer, &frame) ? frame.type : 0) {
+  case FRAME_WATCH:
+    add_watcher(peer);
+    peer = -1;
+    break;
+  case FRAME_START: start(keeper); break;
+  case FRAME_SIGNAL: send_signal(keeper, atoi(frame.payload)); break;
+  case FRAME_NAMESPACES: send_namespaces(peer, &keeper->workload.own); break;
+  case FRAME_EXEC:
+  case FRAME_ATTACH: open_session(keeper, peer, &frame); break;
+  case FRAME_REOPEN_LOG:
+    if (reopen_log()) send_text(peer, FRAME_DONE, "");
+    else refuse(peer, "reopen the log");
+    break;
+  default: send_text(peer, FRAME_FAILED, "0 this container's keeper is older than the agent and lacks that request");
+  }
+  free_frame(&frame);
+  close_fd(&peer);
+}
+
+static void reap(struct keeper *keeper) {
+  int code;
+  for (pid_t child; (child = reap_child(keeper->exits, &code));) {
+    if (child == keeper->workload.child && keeper->is_prepared) {
+      bool is_supervised = keeper->is_started && keeper->workload.control >= 0;
+      finish(keeper, is_supervised ? supervised_exit_code(&keeper->workload) : code, NULL);
+    }
+    for (size_t i = 0; i < keeper->session_count; i++)
+      if (keeper->sessions[i] == child) keeper->sessions[i] = keeper->sessions[--keeper->session_count];
+  }
+}
+
+static _Noreturn void serve(struct keeper *keeper) {
+  struct workload *workload = &keeper->workload;
+  for (;;) {
+    enum { OUTPUT, ERRORS, OOM, SUPERVISOR, EXITS, REQUESTS };
+    struct pollfd events[] = {
+        [OUTPUT] = {workload->output, POLLIN, 0},
+        [ERRORS] = {workload->errors, POLLIN, 0},
+        [OOM] = keeper->oom,
+        [SUPERVISOR] = {keeper->is_started ? workload->control : -1, POLLIN, 0},
+        [EXITS] = {keeper->exits, POLLIN, 0},
+        [REQUESTS] = {keeper->listener, POLLIN, 0},
+    };
+    poll(events, COUNT(events), keeper->count_oom_at ? OOM_SETTLING_MS : -1);
+    if (events[OUTPUT].revents) pump_output(&workload->output, STREAM_OUT);
+    if (events[ERRORS].revents) pump_output(&workload->errors, STREAM_ERR);
+    if (events[OOM].revents) acknowledge_oom(&keeper->oom);
+    if (events[OOM].revents && !keeper->count_oom_at) keeper->count_oom_at = monotonic_ms() + OOM_SETTLING_MS;
+    if (keeper->count_oom_at && monotonic_ms() >= keeper->count_oom_at) record_oom_kills(keeper);
+    if (events[SUPERVISOR].revents) finish(keeper, supervised_exit_code(workload), NULL);
+    if (events[EXITS].revents) reap(keeper);
+    if (events[REQUESTS].revents) answer_request(keeper);
+  }
+}
+
+static struct namespaces join_sandbox(const struct spec *spec) {
+  struct namespaces pod = ask_for_namespaces(value_of(spec, "sandbox"));
+  if (!find(spec, "pod-pids")) close_fd(&pod.fd[NS_PID]);
+  if (find(spec, "target-pids")) {
+    struct namespaces target = ask_for_namespaces(value_of(spec, "target-pids"));
+    pod.fd[NS_PID] = target.fd[NS_PID];
+    close_fd(&target.fd[NS_CGROUP]);
+    close_fd(&target.fd[NS_MOUNT]);
+  }
+  for (enum namespace_kind kind = NS_USER; kind <= NS_NET; kind++) enter_namespace(&pod, kind);
+  return pod;
+}
+
+void keep_container(int creator, const struct spec *spec) {
+  struct keeper keeper = {.spec = spec, .listener = listen_on("socket"), .exits = watch_children()};
+  open_journal(creator);
+  open_log(spec);
+  make_cgroup(spec);
+  MUST(pipe2(keeper.lifeline, O_CLOEXEC), "make a pipe");
+
+  struct namespaces pod = join_sandbox(spec);
+  keeper.is_prepared = prepare_workload(&keeper.workload, spec, spec, &pod);
+  for (enum namespace_kind kind = 0; kind < NS_KINDS; kind++) close_fd(&pod.fd[kind]);
+  /* The agent decides whether a failure so far may be retried, or is the container's own and shows when it starts. */
+  if (!record_creation(keeper.workload.child, keeper.is_prepared ? "" : keeper.workload.failure.payload))
+    finish(&keeper, KILLED_EXIT_CODE, NULL);
+  keeper.oom = watch_oom(spec);
+  serve(&keeper);
+}

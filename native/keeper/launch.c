@@ -1,0 +1,84 @@
+#include "launch.h"
+
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include "fail.h"
+#include "privileges.h"
+
+static void make_folders(const char *path) {
+  char prefix[PATH_MAX];
+  for (const char *end = path; *end;) {
+    end = strchrnul(end + 1, '/');
+    snprintf(prefix, sizeof prefix, "%.*s", (int)(end - path), path);
+    TRY(mkdir(prefix, 0755));
+  }
+}
+
+void assume_identity(const struct spec *container, struct account *account) {
+  look_up_account(container, account);
+  /* Opening /dev/stdout opens the pipe or terminal anew, which takes owning it. /dev/null is not ours to give. */
+  for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) {
+    struct stat stream;
+    if (account->uid != 0 && fstat(fd, &stream) == 0 && (S_ISFIFO(stream.st_mode) || isatty(fd)))
+      TRY(fchown(fd, account->uid, -1));
+  }
+  const char *cwd = value_of(container, "cwd");
+  if (find(container, "make-cwd")) make_folders(cwd);
+  MUST(chdir(cwd), "enter the working directory %s", cwd);
+  /* A link through /proc can name a folder that is outside the root. */
+  char reached[PATH_MAX];
+  if (!getcwd(reached, sizeof reached) || reached[0] != '/') REFUSE("the working directory %s is outside the container", cwd);
+  drop_privileges(container, account);
+  /* A change of user clears this, so it comes last. */
+  prctl(PR_SET_PDEATHSIG, SIGKILL);
+}
+
+void restore_signals(void) {
+  sigset_t none;
+  sigemptyset(&none);
+  for (int number = 1; number < NSIG; number++) signal(number, SIG_DFL);
+  sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
+static const char *variable(char **environment, const char *prefix) {
+  for (; *environment; environment++)
+    if (strncmp(*environment, prefix, strlen(prefix)) == 0) return *environment + strlen(prefix);
+  return NULL;
+}
+
+void execute(const struct spec *container, const struct spec *command, const struct account *account) {
+  char **arguments = values_of(command, "arg"), **environment = values_of(container, "env");
+  const char *program = arguments[0];
+  if (!program) REFUSE("there is no command to run");
+
+  char home[sizeof "HOME=" + PATH_MAX], **end = environment;
+  while (*end) end++;
+  snprintf(home, sizeof home, "HOME=%s", account->home);
+  if (!variable(environment, "HOME=")) *end = home;
+
+  umask(022);
+  restore_signals();
+  if (strchr(program, '/')) {
+    execve(program, arguments, environment);
+    fail("execute \"%s\"", program);
+  }
+  int cause = 0;
+  for (const char *folder = variable(environment, "PATH="); folder && *folder;) {
+    char path[PATH_MAX];
+    int length = strcspn(folder, ":");
+    snprintf(path, sizeof path, "%.*s%s%s", length, folder, length ? "/" : "", program);
+    execve(path, arguments, environment);
+    /* ENOENT for a file that is there means that its interpreter is not. */
+    int error = errno;
+    if (access(path, F_OK) == 0) cause = error;
+    folder += length + (folder[length] == ':');
+  }
+  if (!cause) REFUSE("cannot execute \"%s\": executable file not found in $PATH", program);
+  errno = cause;
+  fail("execute \"%s\"", program);
+}

@@ -1,0 +1,116 @@
+#include "log.h"
+
+#include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "fail.h"
+#include "io.h"
+#include "rotation.h"
+
+#define MAX_LINE (16 * 1024)
+#define STAMP_LENGTH 30 /* 2006-01-02T15:04:05.000000000Z */
+#define PREFIX_LENGTH (STAMP_LENGTH + sizeof " stdout F " - 1)
+
+static struct {
+  const char *path;
+  int fd, max_files;
+  long long size, max_bytes;
+} file = {.fd = -1};
+
+/* These pages cost nothing until a workload prints. */
+static struct pending {
+  size_t length;
+  char bytes[MAX_LINE];
+} unfinished[STREAM_COUNT];
+static char batch[4 * MAX_LINE], stamp[STAMP_LENGTH + 1];
+static size_t batched;
+
+bool reopen_log(void) {
+  if (!file.path) return true;
+  int fd = open(file.path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0640);
+  if (fd < 0) return false;
+  close_fd(&file.fd);
+  file.fd = fd;
+  file.size = lseek(fd, 0, SEEK_END);
+  return true;
+}
+
+void open_log(const struct spec *spec) {
+  directive log = find(spec, "log");
+  if (!log) return;
+  file.path = field(log, 1);
+  file.max_bytes = number_field(log, 2);
+  file.max_files = number_field(log, 3);
+  if (!reopen_log()) fail("open the log %s", file.path);
+}
+
+static void flush(void) {
+  if (write_all(file.fd, batch, batched)) file.size += batched;
+  else TRY(ftruncate(file.fd, file.size)); /* half a line would spoil the next one */
+  batched = 0;
+}
+
+static void rotate(void) {
+  flush();
+  /* If the file cannot be replaced, it grows, and the next try comes after as many bytes again. */
+  if (!set_log_aside(file.path, file.max_files - 1) || !reopen_log()) file.max_bytes += file.size;
+}
+
+static void add_line(enum stream stream, char tag) {
+  struct pending *line = &unfinished[stream];
+  size_t length = PREFIX_LENGTH + line->length + 1;
+  long long size = file.size + batched;
+  if (file.max_bytes > 0 && size > 0 && size + (long long)length > file.max_bytes) rotate();
+  if (batched + length > sizeof batch) flush();
+
+  char *at = mempcpy(batch + batched, stamp, STAMP_LENGTH);
+  at = stpcpy(at, stream == STREAM_OUT ? " stdout " : " stderr ");
+  *at++ = tag;
+  *at++ = ' ';
+  *(char *)mempcpy(at, line->bytes, line->length) = '\n';
+  batched += length;
+  line->length = 0;
+}
+
+static void take_time(void) {
+  struct timespec now;
+  struct tm utc;
+  clock_gettime(CLOCK_REALTIME, &now);
+  size_t length = strftime(stamp, sizeof stamp, "%Y-%m-%dT%H:%M:%S", gmtime_r(&now.tv_sec, &utc));
+  snprintf(stamp + length, sizeof stamp - length, ".%09ldZ", now.tv_nsec);
+}
+
+void log_output(enum stream stream, const char *bytes, size_t length) {
+  if (file.fd < 0) return;
+  struct pending *line = &unfinished[stream];
+  take_time();
+  for (const char *end = bytes + length; bytes < end;) {
+    size_t room = MAX_LINE - line->length, available = end - bytes;
+    size_t considered = available < room ? available : room;
+    const char *newline = memchr(bytes, '\n', considered);
+    size_t taken = newline ? (size_t)(newline - bytes) : considered;
+    memcpy(line->bytes + line->length, bytes, taken);
+    line->length += taken;
+    bytes += taken;
+    if (newline) {
+      bytes++;
+      /* As in containerd, CR LF (a terminal's, mostly) is one line end. */
+      if (line->length > 0 && line->bytes[line->length - 1] == '\r') line->length--;
+      add_line(stream, 'F');
+    } else if (line->length == MAX_LINE) {
+      add_line(stream, 'P');
+    }
+  }
+  flush();
+}
+
+void finish_log(void) {
+  if (file.fd < 0) return;
+  take_time();
+  for (enum stream stream = 0; stream < STREAM_COUNT; stream++)
+    if (unfinished[stream].length > 0) add_line(stream, 'P');
+  flush();
+}

@@ -1,0 +1,25 @@
+/* Carries a process's streams to and from a session's connection, as fast as the slower side takes them. */
+#pragma once
+
+#include <stdbool.h>
+
+#include "wire.h"
+
+struct relay {
+  int peer;
+  int input, output, errors; /* non-blocking, or -1; each is closed at its end */
+  bool is_terminal;
+  struct frame unwritten; /* input that the process has not taken yet */
+  size_t written;
+};
+
+enum relay_event { RELAY_PEER_LEFT = -2, RELAY_OUTPUT_ENDED = -1 /* or else an index into `others` */ };
+
+/*
+ * Relays until the peer leaves, one of the two `others` (either may be -1) is readable, or, if `until_output_ends`,
+ * both outputs have ended.
+ */
+int relay_until(struct relay *relay, const int others[2], bool until_output_ends);
+
+/* Sends on the output that is already waiting. */
+void relay_remaining_output(struct relay *relay);

@@ -1,0 +1,101 @@
+#include "session.h"
+
+#include <netinet/in.h>
+#include <poll.h>
+#include <signal.h>
+#include <sys/prctl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include "fail.h"
+#include "io.h"
+#include "reap.h"
+#include "relay.h"
+#include "workload.h"
+
+static void begin_session(int peer) {
+  prctl(PR_SET_NAME, "skiff-session");
+  report_failures_to(peer);
+  set_patience(peer, 0);
+}
+
+static void kill_command(const struct workload *command) {
+  kill(-command->child, SIGKILL);
+  kill_all_strays(&(struct strays){.namespace_kind = "cgroup", .namespace = command->own.fd[NS_CGROUP]});
+}
+
+/* The command's exit code once it has one, else -1. */
+static int exit_code_of(struct workload *command, int exits) {
+  if (command->control >= 0) return supervised_exit_code(command);
+  int code;
+  for (pid_t child; (child = reap_child(exits, &code));)
+    if (child == command->pid) return code;
+  return -1;
+}
+
+void serve_exec(int peer, const struct spec *container, const struct spec *command, const struct namespaces *namespaces,
+                int lifeline) {
+  begin_session(peer);
+  close_all_but((int[]){peer, lifeline, namespaces->fd[NS_PID], namespaces->fd[NS_MOUNT]}, 4);
+  int exits = watch_children();
+  struct workload process;
+  if (!prepare_workload(&process, container, command, namespaces) || !release_workload(&process))
+    fail_with(process.failure.payload);
+
+  struct relay relay = {peer, process.input, process.output, process.errors, .is_terminal = find(command, "tty")};
+  int code = -1, event = 0;
+  enum { EXIT, CONTAINER_ENDED };
+  while (code < 0 && event == EXIT) {
+    event = relay_until(&relay, (int[]){process.control >= 0 ? process.control : exits, lifeline}, false);
+    if (event == EXIT) code = exit_code_of(&process, exits);
+  }
+  /* As in containerd, a command is not over while its children hold its output. A terminal is hung up instead. */
+  if (event == EXIT && !relay.is_terminal) event = relay_until(&relay, (int[]){-1, lifeline}, true);
+  if (event == RELAY_PEER_LEFT || event == CONTAINER_ENDED) kill_command(&process);
+
+  relay_remaining_output(&relay);
+  send_number(peer, FRAME_EXITED, code < 0 ? KILLED_EXIT_CODE : code);
+  _exit(0);
+}
+
+void serve_attach(int peer, int input, const int outputs[2], bool is_terminal) {
+  begin_session(peer);
+  close_all_but((int[]){peer, input, outputs[0], outputs[1]}, 4);
+  set_nonblocking(outputs[0]);
+  set_nonblocking(outputs[1]);
+  struct relay relay = {peer, input, outputs[0], outputs[1], .is_terminal = is_terminal};
+  relay_until(&relay, (int[]){-1, -1}, true);
+  send_number(peer, FRAME_EXITED, 0);
+  _exit(0);
+}
+
+static int connect_to_loopback(int port) {
+  struct sockaddr_in v4 = {.sin_family = AF_INET, .sin_port = htons(port), .sin_addr.s_addr = htonl(INADDR_LOOPBACK)};
+  struct sockaddr_in6 v6 = {.sin6_family = AF_INET6, .sin6_port = htons(port), .sin6_addr = in6addr_loopback};
+  int server = MUST(socket(AF_INET, SOCK_STREAM, 0), "make a socket");
+  if (connect(server, (struct sockaddr *)&v4, sizeof v4) == 0) return server;
+  int cause = errno;
+  if ((server = socket(AF_INET6, SOCK_STREAM, 0)) >= 0 && connect(server, (struct sockaddr *)&v6, sizeof v6) == 0)
+    return server;
+  errno = cause;
+  fail("connect to port %d in the pod", port);
+}
+
+void serve_dial(int peer, int port) {
+  begin_session(peer);
+  close_all_but(&peer, 1);
+  int server = connect_to_loopback(port);
+  /* A process for each direction: then neither needs a buffer, and each half can end alone. */
+  bool is_outward = MUST(fork(), "start a process") == 0;
+  if (is_outward) send_text(peer, FRAME_DONE, "");
+  int from = is_outward ? server : peer, to = is_outward ? peer : server;
+  char chunk[64 * 1024];
+  for (;;) {
+    struct pollfd events[] = {{from, POLLIN, 0}, {to, 0, 0}};
+    poll(events, COUNT(events), -1);
+    ssize_t length = events[0].revents ? read(from, chunk, sizeof chunk) : 0;
+    if (length <= 0 || !write_all(to, chunk, length)) break;
+  }
+  shutdown(to, SHUT_WR);
+  _exit(0);
+}

@@ -1,0 +1,69 @@
+#include "spawner.h"
+
+#include <fcntl.h>
+#include <linux/keyctl.h>
+#include <poll.h>
+#include <signal.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/prctl.h>
+#include <sys/stat.h>
+#include <time.h>
+
+#include "fail.h"
+#include "holder.h"
+#include "io.h"
+#include "keeper.h"
+#include "syscalls.h"
+#include "wire.h"
+
+#define SOCKET_NAME "spawner"
+
+static _Noreturn void take_up(int creator, int null) {
+  struct frame request;
+  struct spec spec;
+  dup2(null, STDIN_FILENO);
+  close_all_but(&creator, 1);
+  setsid();
+  report_failures_to(creator);
+  if (!receive_frame(creator, &request) || !parse_spec(request.payload, request.length, &spec))
+    REFUSE("the request is malformed");
+  MUST(chdir(value_of(&spec, "folder")), "enter %s", value_of(&spec, "folder"));
+  prctl(PR_SET_NAME, request.type == FRAME_SANDBOX ? "skiff-pod" : "skiff-keeper");
+  if (request.type == FRAME_SANDBOX) hold_sandbox(creator, &spec);
+  keep_container(creator, &spec);
+}
+
+static void spawn(int creator, int null) {
+  pid_t child = fork();
+  if (child == 0) take_up(creator, null);
+  if (child < 0) {
+    char report[128];
+    snprintf(report, sizeof report, "%d cannot start a process: %s", errno, strerror(errno));
+    send_text(creator, FRAME_FAILED, report);
+  }
+  close(creator);
+}
+
+int spawn_command(char **arguments) {
+  for (; *arguments; arguments++) MUST(write_setting(AT_FDCWD, *arguments, "0"), "enter the cgroup of %s", *arguments);
+  prctl(PR_SET_NAME, "skiff-spawner");
+  /* What ends the agent, or its whole service, is not meant for the keepers. */
+  int ignored[] = {SIGCHLD, SIGPIPE, SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+  for (size_t i = 0; i < COUNT(ignored); i++) signal(ignored[i], SIG_IGN);
+  syscall(SYS_keyctl, KEYCTL_JOIN_SESSION_KEYRING, NULL); /* the operator's keys are not for workloads */
+  tzset();                                                /* once here, not in every keeper's own pages */
+  umask(022);
+
+  int null = MUST(open("/dev/null", O_RDWR | O_CLOEXEC), "open /dev/null");
+  unlink(SOCKET_NAME);
+  int listener = listen_on(SOCKET_NAME);
+  dup2(null, STDOUT_FILENO);
+  dup2(null, STDERR_FILENO);
+  for (struct pollfd events[] = {{listener, POLLIN, 0}, {STDIN_FILENO, POLLIN, 0}}; !events[1].revents;) {
+    poll(events, COUNT(events), -1);
+    int creator = events[0].revents ? accept_peer(listener) : -1;
+    if (creator >= 0) spawn(creator, null);
+  }
+  return 0;
+}
