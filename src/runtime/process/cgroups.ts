@@ -1,0 +1,161 @@
+import { createHash } from 'node:crypto';
+import { mkdirSync, readdirSync, rmdirSync, writeFileSync } from 'node:fs';
+import { basename, join } from 'node:path';
+import { hasCode, messageOf } from '../../errors/errors.js';
+import { type Cgroup, CONTROLLERS, ownCgroup } from '../../host/cgroups.js';
+import { readIfPresent } from '../../host/files.js';
+import { killIfAlive } from '../../host/processes.js';
+import { sleep } from '../../time/timers.js';
+import type { ContainerConfig, Resources, SandboxConfig } from '../config.js';
+import { RuntimeError } from '../contract.js';
+import { claimCgroup, foldersOf, makeParent } from './delegation.js';
+import type { Directive } from './keeper/wire.js';
+import { flag } from './plan/command.js';
+import { deviceRules } from './plan/devices.js';
+import { type CgroupSetting, settingsFor } from './plan/limits.js';
+
+const VIEW = '/sys/fs/cgroup';
+const EMPTYING_TRIES = 250;
+const EMPTYING_PAUSE_MS = 20;
+
+/**
+ * The runtime's part of the cgroup tree, beneath the agent's own cgroup or the parent that it was given:
+ *
+ *     skiff-<hash of the root folder>/pods/[<sandbox>/]<container>     what `limitPods` bounds
+ *     skiff-<hash of the root folder>/keepers                          version 2: outside every pod's limit
+ */
+export class CgroupTree {
+  readonly #own: Cgroup;
+  readonly #base: Cgroup;
+  readonly #name: string;
+  readonly pods: Cgroup;
+  /** The `cgroup.procs` files that the keepers' spawner is to enter. */
+  readonly keepers: string[] = [];
+
+  /** Undefined where no cgroup can be made. */
+  static claim(rootFolder: string, parent?: string): CgroupTree | undefined {
+    const name = `skiff-${createHash('sha256').update(rootFolder).digest('hex').slice(0, 8)}`;
+    const own = ownCgroup(parent);
+    const base = own && claimCgroup(own, name);
+    return own && base && new CgroupTree(own, base, name);
+  }
+
+  private constructor(own: Cgroup, base: Cgroup, name: string) {
+    this.#own = own;
+    this.#base = base;
+    this.#name = name;
+    this.pods = makeParent(base, `${name}/pods`);
+    if (base.version === 2) {
+      const [folder = ''] = foldersOf(base.child(`${name}/keepers`));
+      mkdirSync(folder, { recursive: true });
+      this.keepers.push(join(folder, 'cgroup.procs'));
+    }
+  }
+
+  /** Where a sandbox's containers go. It has a cgroup of its own (`isOwn`) only if it has limits of its own. */
+  parentFor(sandboxId: string, { cgroupParent, resources }: SandboxConfig): { cgroup: Cgroup; isOwn: boolean } {
+    if (cgroupParent) return { cgroup: makeParent(this.#base, join('/', cgroupParent)), isOwn: false };
+    if (!resources?.memoryLimitBytes && !resources?.cpuQuotaUs) return { cgroup: this.pods, isOwn: false };
+    const cgroup = makeParent(this.#base, `${this.#name}/pods/${sandboxId}`);
+    applyResources(cgroup, resources);
+    return { cgroup, isOwn: true };
+  }
+
+  /** What a container sees in /sys/fs/cgroup: its own cgroup, where language runtimes look for their limits. */
+  viewOf(cgroup: Cgroup, writable: boolean): Directive[] {
+    const flags = writable ? '' : 'ro';
+    if (cgroup.version === 2) return [['bind', VIEW, foldersOf(cgroup)[0] ?? '', flags]];
+    // Java gives up on containers unless it finds a cpuset, so it is shown the agent's.
+    const folders = { cpuset: this.#own.folders.cpuset, ...cgroup.folders };
+    return [
+      ['mount', VIEW, 'tmpfs', 'nosuid nodev noexec', 'mode=755'],
+      ...Object.entries(folders).flatMap(([controller, folder]): Directive[] =>
+        folder ? [['bind', `${VIEW}/${controller}`, folder, flags]] : [],
+      ),
+      ['seal', VIEW],
+    ];
+  }
+
+  /** Removes the tree, unless containers or keepers are still in it. */
+  release(): void {
+    for (const top of foldersOf(this.#own.child(this.#name))) {
+      for (const folder of [join(top, 'pods'), join(top, 'keepers'), top]) tryRemoving(folder);
+    }
+  }
+}
+
+/** Has the keeper make the container's cgroup, and set its limits, before the workload exists. */
+export function cgroupDirectives(cgroup: Cgroup, { resources, security, devices }: ContainerConfig): Directive[] {
+  const { memory, devices: filtered } = cgroup.folders;
+  const settings = settingsFor(resources, cgroup.version);
+  // As kubelet has it on version 2: the death of one process by OOM is the death of the container.
+  if (cgroup.version === 2) settings.push({ controller: 'memory', file: 'memory.oom.group', value: 1, optional: true });
+  return [
+    ...foldersOf(cgroup).map((folder): Directive => ['cgroup', folder]),
+    ...flag('cgroup-v2', cgroup.version === 2),
+    ...flag('own-cgroup-view', !security.privileged),
+    ...settings.flatMap(({ controller, file, value, optional }): Directive[] => {
+      const folder = cgroup.folders[controller];
+      return folder ? [['cgroup-set', join(folder, file), value, optional ? 'optional' : '']] : [];
+    }),
+    ...(memory ? [['memory-cgroup', memory] as const] : []),
+    ...(filtered && !security.privileged ? [['filter-devices', filtered] as const, ...deviceRules(devices)] : []),
+  ];
+}
+
+/** A sentence for each limit that `cgroup` has no controller for. */
+export function unenforcedLimits(cgroup: Cgroup | undefined, resources: Resources): string[] {
+  const asked = settingsFor({ ...resources, cpuShares: undefined }, 2).map((setting) => setting.controller);
+  return CONTROLLERS.filter((controller) => asked.includes(controller) && !cgroup?.folders[controller]).map(
+    (controller) => `Its ${controller} limit is not enforced, since the agent has no ${controller} cgroup to use.`,
+  );
+}
+
+/** Changes a live cgroup's limits. */
+export function applyResources(cgroup: Cgroup, resources: Resources): void {
+  const write = ({ controller, file, value }: CgroupSetting): unknown => {
+    const folder = cgroup.folders[controller];
+    try {
+      if (folder) writeFileSync(join(folder, file), String(value), { flag: 'r+' });
+      return undefined;
+    } catch (error) {
+      return error;
+    }
+  };
+  // Version 1 wants memory never above memory with swap, so one of the two may be taken only after the other.
+  for (const setting of settingsFor(resources, cgroup.version).filter(write)) {
+    const error = write(setting);
+    if (error && !setting.optional)
+      throw new RuntimeError('Failed', `cannot set ${setting.file} to ${setting.value}: ${messageOf(error)}`);
+  }
+}
+
+/** Kills whatever is left in a cgroup, and removes it. */
+export async function destroyCgroup(cgroup: Cgroup): Promise<void> {
+  for (let tries = 0; !foldersOf(cgroup).every(tryRemovingTree); tries++) {
+    if (tries === EMPTYING_TRIES)
+      throw new RuntimeError(
+        'Unavailable',
+        `the cgroup ${basename(foldersOf(cgroup)[0] ?? '')} has processes that do not die`,
+      );
+    await sleep(EMPTYING_PAUSE_MS);
+  }
+}
+
+function tryRemovingTree(folder: string): boolean {
+  if (tryRemoving(folder)) return true;
+  for (const pid of (readIfPresent(join(folder, 'cgroup.procs')) ?? '').split('\n')) killIfAlive(Number(pid));
+  // A privileged container may have made cgroups of its own.
+  for (const entry of readdirSync(folder, { withFileTypes: true }))
+    if (entry.isDirectory()) tryRemovingTree(join(folder, entry.name));
+  return false;
+}
+
+function tryRemoving(folder: string): boolean {
+  try {
+    rmdirSync(folder);
+    return true;
+  } catch (error) {
+    return hasCode(error, 'ENOENT');
+  }
+}

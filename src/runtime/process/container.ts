@@ -1,0 +1,271 @@
+import { mkdirSync } from 'node:fs';
+import type { Socket } from 'node:net';
+import { constants } from 'node:os';
+import { join } from 'node:path';
+import { publishFile } from '../../host/files.js';
+import { removeTree } from '../../host/mounts.js';
+import { bootId, killIfAlive, listProcesses, treeOf } from '../../host/processes.js';
+import type { Image } from '../../images/contract.js';
+import { tryParseReference } from '../../images/reference.js';
+import type { ContainerConfig, Resources } from '../config.js';
+import { type RunState, type RuntimeContainer, RuntimeError } from '../contract.js';
+import { applyResources, destroyCgroup, unenforcedLimits } from './cgroups.js';
+import { type Blueprint, keeperDirectives, makeFolders } from './creation.js';
+import { KeeperLink } from './keeper/link.js';
+import { type Directive, encodeSpec, errorOf, Frame } from './keeper/wire.js';
+import { type Machinery, newId } from './machinery.js';
+import { oomMessage, stateOf } from './outcome.js';
+import { signalNumberOf } from './plan/command.js';
+import { unenforcedBy } from './plan/confinement.js';
+import { cgroupOf, recordFile, type Stored, writeRecord } from './records.js';
+import type { ProcessSandbox } from './sandbox.js';
+
+export interface ContainerRecord extends Stored {
+  description: Omit<RuntimeContainer, 'state'>;
+  stopSignal: number;
+}
+
+/** A container of the process runtime: a folder, and until its exit the keeper that lives in it. */
+export class ProcessContainer {
+  readonly record: ContainerRecord;
+  readonly folder: string;
+  readonly #machinery: Machinery;
+  readonly #link: KeeperLink;
+  #state: RunState = { is: 'created' };
+  #startAsked = false;
+  #stopSignalSent = false;
+
+  static async create(
+    machinery: Machinery,
+    sandbox: ProcessSandbox,
+    config: ContainerConfig,
+  ): Promise<ProcessContainer> {
+    const id = newId();
+    const folder = folderOf(machinery, id);
+    let container: ProcessContainer | undefined;
+    mkdirSync(folder);
+    try {
+      const blueprint: Blueprint = {
+        config,
+        sandbox,
+        folder,
+        unpacked: await machinery.layers.lease(config.image, id),
+        logPath: config.logPath && sandbox.record.logDirectory && join(sandbox.record.logDirectory, config.logPath),
+        cgroup: cgroupOf(sandbox.record)?.child(id),
+      };
+      container = new ProcessContainer(machinery, recordOf(id, blueprint, machinery));
+      await makeFolders(machinery, blueprint);
+      writeRecord(folder, container.record);
+      await container.#launch(keeperDirectives(machinery, blueprint));
+      return container;
+    } catch (error) {
+      await (container?.remove() ?? discardContainer(machinery, id));
+      throw error;
+    }
+  }
+
+  static async adopt(machinery: Machinery, record: ContainerRecord): Promise<ProcessContainer> {
+    const container = new ProcessContainer(machinery, record);
+    await container.#link.adopt();
+    container.#readState();
+    return container;
+  }
+
+  private constructor(machinery: Machinery, record: ContainerRecord) {
+    const { id, podUid } = record.description;
+    this.record = record;
+    this.folder = folderOf(machinery, id);
+    this.#machinery = machinery;
+    this.#link = new KeeperLink(this.folder, {
+      changed: () => {
+        if (this.#readState()) machinery.changed({ podUid, id });
+      },
+      lost: (seenAlive) => this.#killOrphans(seenAlive),
+    });
+  }
+
+  get id(): string {
+    return this.record.description.id;
+  }
+
+  get state(): RunState {
+    return this.#state;
+  }
+
+  /** The PID of its first process, which means something only while it runs. */
+  get pid(): number | undefined {
+    return this.#link.journal.created?.pid;
+  }
+
+  describe(): RuntimeContainer {
+    return { ...this.record.description, state: this.#state };
+  }
+
+  async start(): Promise<void> {
+    const { journal } = this.#link;
+    if (this.#startAsked || journal.startingAt || this.#state.is !== 'created')
+      throw this.#wrongState('was started before');
+    this.#startAsked = true;
+    try {
+      await this.#link.tell(Frame.start);
+    } catch (error) {
+      this.#startAsked = false;
+      throw error;
+    }
+    await this.#link.until(() => journal.startedAt !== undefined || journal.end !== undefined);
+    if (journal.startedAt !== undefined) return;
+    throw new RuntimeError(
+      'StartFailed',
+      journal.end && 'message' in journal.end ? journal.end.message : 'the container was killed before it started',
+    );
+  }
+
+  async stop(graceSeconds: number): Promise<void> {
+    if (this.#state.is === 'exited' || !this.#link.isFollowed) return;
+    if (graceSeconds > 0) {
+      const isFirst = !this.#stopSignalSent;
+      this.#stopSignalSent = true;
+      if (isFirst) await this.#link.tell(Frame.signal, String(this.record.stopSignal));
+      await this.untilExited(graceSeconds * 1000);
+    }
+    if (!this.#link.journal.end) await this.#link.tell(Frame.signal, String(constants.signals.SIGKILL));
+    await this.untilExited();
+  }
+
+  /** Resolves on exit, or after `patienceMs`. */
+  untilExited(patienceMs?: number): Promise<void> {
+    return this.#link.until(() => this.#link.journal.end !== undefined, patienceMs);
+  }
+
+  async remove(): Promise<void> {
+    await this.stop(0);
+    if (this.#link.isFollowed) await this.#link.untilGone();
+    const cgroup = cgroupOf(this.record);
+    if (cgroup) await destroyCgroup(cgroup);
+    await discardContainer(this.#machinery, this.id);
+  }
+
+  updateResources(resources: Resources): void {
+    if (this.#state.is === 'exited') throw this.#wrongState('has exited');
+    const { description } = this.record;
+    const cgroup = cgroupOf(this.record);
+    const [unenforced] = unenforcedLimits(cgroup, resources);
+    if (unenforced) throw new RuntimeError('Failed', `cannot change the container ${description.name}. ${unenforced}`);
+    if (cgroup) applyResources(cgroup, resources);
+    const given = Object.entries(resources).filter(([, value]) => value);
+    description.resources = { ...description.resources, ...Object.fromEntries(given) };
+    publishFile(recordFile(this.folder), JSON.stringify(this.record));
+  }
+
+  reopenLog(): Promise<void> {
+    this.#mustRun();
+    return this.#link.tell(Frame.reopenLog);
+  }
+
+  openSession(kind: 'exec' | 'attach', directives: Directive[]): Socket {
+    this.#mustRun();
+    return this.#link.open(Frame[kind], encodeSpec(directives));
+  }
+
+  close(): void {
+    this.#link.close();
+  }
+
+  /** The failure, if any, that the container will end with when it is started. */
+  get pendingFailure(): string | undefined {
+    return this.#link.journal.created?.failure?.message;
+  }
+
+  async #launch(directives: Directive[]): Promise<void> {
+    await this.#link.launch(await this.#machinery.spawner.request(Frame.container, directives));
+    // Nothing has run yet, so a shortage or an unknown user need not use up the container's one start.
+    const failure = this.#link.journal.created?.failure;
+    if (failure?.mayPass || failure?.message.startsWith("the image's /etc/")) throw errorOf(failure);
+  }
+
+  /** Returns whether the state has changed. */
+  #readState(): boolean {
+    if (this.#state.is === 'exited') return false;
+    const before = this.#state;
+    this.#state = stateOf(this.#link.journal, (ownLimit) =>
+      oomMessage(
+        ownLimit ? this.record.description.resources.memoryLimitBytes : undefined,
+        cgroupOf(this.record)?.child('..'),
+      ),
+    );
+    return before.is !== 'created' || this.#state.is !== 'created';
+  }
+
+  /** The kernel kills a workload when its keeper dies, unless it has changed its user since. */
+  async #killOrphans(seenAlive: boolean): Promise<string> {
+    if (this.record.bootId !== bootId())
+      return 'The machine restarted while the container ran, so its outcome is unknown.';
+    const first = this.#link.journal.created;
+    const cgroup = cgroupOf(this.record);
+    if (cgroup) {
+      await destroyCgroup(cgroup);
+    } else if (first) {
+      // Its PID may have passed to a stranger, unless the process is the same or the keeper died this instant.
+      const processes = listProcesses();
+      const isOurs =
+        seenAlive || processes.some(({ pid, startTicks }) => pid === first.pid && startTicks === first.startTicks);
+      for (const { pid } of treeOf(processes, ({ session }) => isOurs && session === first.pid)) killIfAlive(pid);
+    }
+    return "The container's keeper process was killed, and the container with it, so its outcome is unknown.";
+  }
+
+  #mustRun(): void {
+    if (this.#state.is !== 'running') throw this.#wrongState('is not running');
+  }
+
+  #wrongState(predicate: string): RuntimeError {
+    return new RuntimeError('WrongState', `the container ${this.record.description.name} ${predicate}`);
+  }
+}
+
+/** Removes the files of a container that has no process. The folder goes last, as the reminder to do this. */
+export async function discardContainer(machinery: Machinery, id: string): Promise<void> {
+  await machinery.layers.release(id);
+  await removeTree(folderOf(machinery, id));
+}
+
+function folderOf(machinery: Machinery, id: string): string {
+  return join(machinery.folder, 'containers', id);
+}
+
+function recordOf(
+  id: string,
+  { config, sandbox, unpacked: { image }, logPath, cgroup }: Blueprint,
+  { isolation }: Machinery,
+): ContainerRecord {
+  const { name, attempt, imageName, labels, annotations, mounts, resources } = config;
+  return {
+    version: 1,
+    bootId: bootId(),
+    cgroup,
+    stopSignal: signalNumberOf(config.stopSignal || image.config.StopSignal || 'SIGTERM'),
+    description: {
+      id,
+      name,
+      attempt,
+      imageName,
+      labels,
+      annotations,
+      mounts,
+      resources,
+      logPath,
+      sandboxId: sandbox.record.id,
+      podUid: sandbox.record.pod.uid,
+      imageId: image.id,
+      imageRef: digestNameOf(image, imageName),
+      createdAt: Date.now(),
+      unenforced: [...unenforcedLimits(cgroup, resources), ...unenforcedBy(isolation, config)],
+    },
+  };
+}
+
+/** One image may have come from several repositories; the one that the pod names is preferred. */
+function digestNameOf(image: Image, imageName: string): string {
+  const repository = image.digests.length > 1 ? tryParseReference(imageName)?.name : undefined;
+  return image.digests.find((name) => name.startsWith(`${repository}@`)) ?? image.digests[0] ?? image.id;
+}

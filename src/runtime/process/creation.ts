@@ -1,0 +1,75 @@
+// Everything between asking for a container and asking the spawner for its keeper.
+import { chmodSync, mkdirSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import type { Cgroup } from '../../host/cgroups.js';
+import type { UnpackedImage } from '../../images/contract.js';
+import type { ContainerConfig } from '../config.js';
+import { cgroupDirectives } from './cgroups.js';
+import type { Directive } from './keeper/wire.js';
+import type { Machinery } from './machinery.js';
+import { commandDirectives } from './plan/command.js';
+import { pidDirectives, privilegeDirectives } from './plan/confinement.js';
+import { mountsOf } from './plan/mounts.js';
+import { prootDirectives } from './plan/proot.js';
+import { ROOT_FOLDER, type RootPlan, rootDirectives, usesOverlay } from './plan/root.js';
+import type { ProcessSandbox } from './sandbox.js';
+
+export interface Blueprint {
+  config: ContainerConfig;
+  unpacked: UnpackedImage;
+  sandbox: ProcessSandbox;
+  folder: string;
+  logPath: string;
+  cgroup?: Cgroup;
+}
+
+/** An empty folder, in the runtime's, on which every container mounts its overlay in its own namespace. */
+export const MOUNT_POINT = 'mount-point';
+
+/** Makes the folders that the keeper expects. */
+export async function makeFolders(
+  { isolation, layers }: Machinery,
+  { unpacked, folder, logPath }: Blueprint,
+): Promise<void> {
+  if (logPath) mkdirSync(dirname(logPath), { recursive: true });
+  if (usesOverlay(isolation, unpacked)) {
+    makeRootFolder(join(folder, 'upper'));
+    mkdirSync(join(folder, 'work'));
+  } else if (unpacked.layers.length > 0) {
+    await layers.copyTo(unpacked, join(folder, ROOT_FOLDER));
+  } else {
+    makeRootFolder(join(folder, ROOT_FOLDER));
+  }
+}
+
+export function keeperDirectives(machinery: Machinery, blueprint: Blueprint): Directive[] {
+  const { isolation, logRotation } = machinery;
+  const { config, unpacked, sandbox, folder, logPath, cgroup } = blueprint;
+  const root: RootPlan = {
+    config,
+    unpacked,
+    mounts: mountsOf(config, sandbox.folder),
+    sandbox: { folder: sandbox.folder, namespaces: sandbox.record.namespaces },
+    cgroupView: (cgroup && machinery.cgroups?.viewOf(cgroup, config.security.privileged)) ?? [],
+    mountPoint: join(machinery.folder, MOUNT_POINT),
+    hidden: machinery.root,
+  };
+  // Sockets go by relative paths, which are short enough wherever the root folder is.
+  const target = typeof config.pidNamespace === 'object' ? `../${config.pidNamespace.target}/socket` : undefined;
+  return [
+    ['folder', folder],
+    ['sandbox', `../../sandboxes/${sandbox.record.id}/socket`],
+    ...(logPath ? [['log', logPath, logRotation.maxBytes, logRotation.maxFiles] as const] : []),
+    ...(cgroup ? cgroupDirectives(cgroup, config) : []),
+    ...pidDirectives(config, isolation, target),
+    ...privilegeDirectives(config, isolation, cgroup?.folders.devices !== undefined),
+    ...(isolation.name === 'proot' ? prootDirectives(root, isolation, folder) : rootDirectives(root, isolation)),
+    ...commandDirectives(config, unpacked.image.config, sandbox.record.hostname),
+  ];
+}
+
+/** Its mode becomes that of the container's `/`, so the agent's umask must not narrow it. */
+function makeRootFolder(path: string): void {
+  mkdirSync(path);
+  chmodSync(path, 0o755);
+}

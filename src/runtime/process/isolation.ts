@@ -1,0 +1,81 @@
+import { accessSync, constants } from 'node:fs';
+import { delimiter, join } from 'node:path';
+import { type IdMapping, idMapping, isRoot } from '../../host/user-namespace.js';
+
+export type IsolationName = 'namespaces' | 'userns' | 'proot';
+
+export type NamespaceIsolation = ({ name: 'namespaces' } | { name: 'userns'; mapping: IdMapping }) & {
+  /** Whether layers are mounted; otherwise each container gets a copy. */
+  overlay: boolean;
+  /** Whether a new /proc can be mounted. A user namespace may not where the node's own is partly covered. */
+  freshProc: boolean;
+};
+
+export interface ProotIsolation {
+  name: 'proot';
+  program: string;
+  /** Whether proot may use seccomp to stop only at the calls that it translates. Some kernels break that. */
+  accelerated: boolean;
+  overlay?: false;
+}
+
+/** One way of confining containers, in enough detail to be tried. */
+export type Isolation = NamespaceIsolation | ProotIsolation;
+
+/** The forms of an isolation to try, the best first; or, as a sentence, why there are none. */
+export function formsOf(name: IsolationName): Isolation[] | string {
+  switch (name) {
+    case 'namespaces':
+      return isRoot() ? [true, false].map((overlay) => ({ name, overlay, freshProc: true })) : 'the agent is not root';
+    case 'userns': {
+      const mapping = isRoot() ? { uids: '', gids: '', size: 1 } : idMapping();
+      if (!mapping) return 'this user may not make user namespaces';
+      // Root's layers are marked with attributes that a user namespace cannot read.
+      const overlays = isRoot() ? [false] : [true, false];
+      return overlays.flatMap((overlay) => [true, false].map((freshProc) => ({ name, mapping, overlay, freshProc })));
+    }
+    case 'proot': {
+      const program = findProgram('proot');
+      return program ? [true, false].map((accelerated) => ({ name, program, accelerated })) : 'proot is not installed';
+    }
+  }
+}
+
+/** What an isolation cannot do, each as a sentence. */
+export function limitationsOf(isolation: Isolation): string[] {
+  const sentences: string[] = [];
+  if (!isolation.overlay) sentences.push('Each container gets a copy of its image, which is slow for a large one.');
+  if (isolation.name === 'proot') {
+    sentences.push(
+      "proot only redirects paths: containers share the node's processes, host name and IPC, can write to read-only mounts, and are no barrier to a hostile workload.",
+    );
+    if (!isolation.accelerated)
+      sentences.push("proot's acceleration does not work on this kernel, so every system call is slow.");
+    return sentences;
+  }
+  if (!isolation.freshProc)
+    sentences.push(
+      "Containers see and can signal the node's processes, since /proc is partly covered here and cannot be mounted afresh.",
+    );
+  if (isolation.name === 'userns' && isolation.mapping.size === 1) {
+    sentences.push(
+      'All files and processes of a container have one owner, since this user has no subordinate IDs (see subuid(5) and newuidmap).',
+    );
+  }
+  return sentences;
+}
+
+function findProgram(name: string): string | undefined {
+  const candidates = (process.env.PATH ?? '')
+    .split(delimiter)
+    .filter((folder) => folder.startsWith('/'))
+    .map((folder) => join(folder, name));
+  return candidates.find((path) => {
+    try {
+      accessSync(path, constants.X_OK);
+      return true;
+    } catch {
+      return false;
+    }
+  });
+}

@@ -1,0 +1,65 @@
+import { type Failure, parseFailure } from './wire.js';
+
+/**
+ * What a keeper has recorded. Each line is `<event> <time> <details>`:
+ *
+ *     opened    protocol version, the keeper's PID
+ *     created   the first process's PID and start in clock ticks, and a failure if it could not be prepared
+ *     starting  written before the workload can run
+ *     started
+ *     oom       kills so far, and 1 if the limit was the container's own
+ *     exited    the exit code
+ *     failed    why the program could not be started
+ *     lost      written by the agent: why the keeper is gone with none of the last two
+ */
+export interface Journal {
+  created?: { pid: number; startTicks: number; failure?: Failure };
+  startingAt?: number;
+  startedAt?: number;
+  oom?: { kills: number; ownLimit: boolean };
+  end?: End;
+}
+
+export type End = { at: number } & (
+  | { how: 'exited'; exitCode: number }
+  | { how: 'failed'; message: string }
+  | { how: 'lost'; message: string }
+);
+
+/** Takes in whole lines. Lines seen before change nothing, and a torn or unknown one is passed over. */
+export function readEntries(journal: Journal, text: string): void {
+  for (const line of text.split('\n').slice(0, -1)) {
+    const [event, time, ...details] = line.split(' ');
+    const at = Number(time);
+    if (!Number.isFinite(at)) continue;
+    switch (event) {
+      case 'created': {
+        const report = details.slice(2).join(' ');
+        const failure = report ? parseFailure(report) : undefined;
+        journal.created = { pid: Number(details[0]), startTicks: Number(details[1]), failure };
+        break;
+      }
+      case 'starting':
+        journal.startingAt = at;
+        break;
+      case 'started':
+        journal.startedAt = at;
+        break;
+      case 'oom':
+        if (Number(details[0]) > (journal.oom?.kills ?? 0)) {
+          journal.oom = { kills: Number(details[0]), ownLimit: details[1] === '1' };
+        }
+        break;
+      case 'exited':
+        if (/^\d+$/.test(details[0] ?? '')) journal.end ??= { at, how: 'exited', exitCode: Number(details[0]) };
+        break;
+      case 'failed':
+        journal.end ??= { at, how: 'failed', message: parseFailure(details.join(' ')).message };
+        break;
+      case 'lost':
+        journal.end ??= { at, how: 'lost', message: details.join(' ') };
+        break;
+      default:
+    }
+  }
+}

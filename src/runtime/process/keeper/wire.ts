@@ -1,0 +1,102 @@
+// The agent's side of the keepers' socket protocol. native/keeper/wire.h and spec.h define it.
+import { connect, type Socket } from 'node:net';
+import { constants } from 'node:os';
+import { shortSocketPath } from '../../../host/socket-path.js';
+import { RuntimeError } from '../../contract.js';
+
+export const Frame = {
+  sandbox: 1,
+  container: 2,
+  watch: 3,
+  start: 4,
+  signal: 5,
+  reopenLog: 6,
+  exec: 7,
+  attach: 8,
+  dial: 10,
+  stop: 11,
+  done: 32,
+  failed: 33,
+  journal: 34,
+  stdin: 64,
+  stdout: 65,
+  stderr: 66,
+  resize: 67,
+  exited: 68,
+} as const;
+
+/** A directive's name and fields. The headers in native/keeper/ list them. */
+export type Directive = readonly [name: string, ...fields: (string | number)[]];
+
+export const HEADER_BYTES = 5;
+const MAX_PAYLOAD_BYTES = 8 * 1024 * 1024;
+
+/** What the machine is short of now may be there later. */
+const { EAGAIN, ENOMEM, ENOSPC, EDQUOT, EMFILE, ENFILE, ECONNREFUSED, ECONNRESET } = constants.errno;
+const PASSING_ERRNOS = [EAGAIN, ENOMEM, ENOSPC, EDQUOT, EMFILE, ENFILE, ECONNREFUSED, ECONNRESET];
+
+export function encodeFrame(type: number, payload: string | Buffer = ''): Buffer {
+  const length = Buffer.byteLength(payload);
+  if (length > MAX_PAYLOAD_BYTES) throw new RuntimeError('Invalid', 'the command, variables and mounts exceed 8 MiB');
+  const frame = Buffer.allocUnsafe(HEADER_BYTES + length);
+  frame.writeUInt32LE(length, frame.writeUInt8(type));
+  if (typeof payload === 'string') frame.write(payload, HEADER_BYTES);
+  else payload.copy(frame, HEADER_BYTES);
+  return frame;
+}
+
+export function encodeSpec(directives: Directive[]): string {
+  let spec = '';
+  for (const directive of directives) {
+    spec += String.fromCharCode(directive.length);
+    for (const field of directive) {
+      // The text may be a secret, so the message says only where it stands.
+      if (typeof field === 'string' && field.includes('\0')) {
+        throw new RuntimeError('Invalid', `one of the container's "${directive[0]}" values holds a NUL character`);
+      }
+      spec += `${field}\0`;
+    }
+  }
+  return spec;
+}
+
+/** Makes a `data` listener that calls `onFrame` with each whole frame. */
+export function frameReader(onFrame: (type: number, payload: Buffer) => void): (chunk: Buffer) => void {
+  let unread: Buffer | undefined;
+  return (chunk) => {
+    let bytes = unread ? Buffer.concat([unread, chunk]) : chunk;
+    while (bytes.length >= HEADER_BYTES) {
+      const end = HEADER_BYTES + bytes.readUInt32LE(1);
+      if (bytes.length < end) break;
+      onFrame(bytes.readUInt8(0), bytes.subarray(HEADER_BYTES, end));
+      bytes = bytes.subarray(end);
+    }
+    unread = bytes.length > 0 ? bytes : undefined;
+  };
+}
+
+/** Connects and sends the request. The caller listens for `error`. */
+export function sendRequest(socketPath: string, request: Buffer): Socket {
+  const address = shortSocketPath(socketPath);
+  // A connection to a Unix socket is made, or refused, before this returns.
+  const socket = connect(address.path);
+  address.release();
+  socket.write(request);
+  return socket;
+}
+
+export interface Failure {
+  message: string;
+  /** Whether the same request may succeed later. */
+  mayPass: boolean;
+}
+
+/** Reads "<errno> <message>". */
+export function parseFailure(report: string): Failure {
+  const space = report.indexOf(' ');
+  return { message: report.slice(space + 1), mayPass: PASSING_ERRNOS.includes(Number(report.slice(0, space))) };
+}
+
+export function errorOf({ message, mayPass }: Failure): RuntimeError {
+  return new RuntimeError(mayPass ? 'Unavailable' : 'Failed', message);
+}

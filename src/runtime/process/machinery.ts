@@ -1,0 +1,27 @@
+import { randomUUID } from 'node:crypto';
+import type { LayerStore } from '../../images/contract.js';
+import type { Change, LogRotation } from '../contract.js';
+import type { CgroupTree } from './cgroups.js';
+import type { Isolation } from './isolation.js';
+import type { Spawner } from './keeper/spawner.js';
+import type { PodNetwork } from './network.js';
+
+/** What sandboxes and containers are made with. */
+export interface Machinery {
+  /** Holds `sandboxes/<id>/`, `containers/<id>/`, and the spawner's socket. */
+  folder: string;
+  /** Skiff's root folder. */
+  root: string;
+  isolation: Isolation;
+  spawner: Spawner;
+  cgroups?: CgroupTree;
+  layers: Pick<LayerStore, 'lease' | 'release' | 'copyTo'>;
+  network?: PodNetwork;
+  logRotation: LogRotation;
+  changed(change: Change): void;
+}
+
+/** Sandboxes' and containers' IDs. */
+export function newId(): string {
+  return randomUUID().replaceAll('-', '');
+}

@@ -1,0 +1,85 @@
+import { mkdirSync } from 'node:fs';
+import { join } from 'node:path';
+import type { Logger } from 'pino';
+import { UserError } from '../../errors/errors.js';
+import type { Layout } from '../../host/layout.js';
+import type { LayerStore } from '../../images/contract.js';
+import type { LogRotation } from '../contract.js';
+import { CgroupTree } from './cgroups.js';
+import { MOUNT_POINT } from './creation.js';
+import { type Isolation, type IsolationName, limitationsOf } from './isolation.js';
+import { Spawner } from './keeper/spawner.js';
+import type { PodNetwork } from './network.js';
+import { ProcessRuntime } from './runtime.js';
+import { chooseIsolation, type TrialParts } from './trial.js';
+
+export interface ProcessRuntimeOptions {
+  layout: Layout;
+  images: LayerStore;
+  isolation: IsolationName | 'auto';
+  /** A cgroup's path from the top of each hierarchy; the agent's own cgroup unless given. */
+  cgroupParent?: string;
+  network?: PodNetwork;
+  /** A `maxBytes` of 0 leaves rotation to the caller. */
+  logRotation: LogRotation;
+  log: Logger;
+}
+
+/** Chooses an isolation, and takes up whatever earlier agents left under the root folder, whose lock the caller holds. */
+export async function openProcessRuntime(options: ProcessRuntimeOptions): Promise<ProcessRuntime> {
+  const { images, network, log } = options;
+  const parts = assembleParts(options);
+  try {
+    const isolation = await chooseIsolation(parts, options.isolation);
+    if (network && isolation.name !== 'namespaces') {
+      throw new UserError(
+        `Pod networks need root, and the isolation here is ${isolation.name}. Remove --cni-conf-dir.`,
+      );
+    }
+    const limitations = limitationsWith(isolation, parts.cgroups);
+    log.info({ isolation: isolation.name }, 'containers run as isolated processes');
+    for (const limitation of limitations) log.warn(limitation);
+
+    const runtime = new ProcessRuntime({ ...parts, isolation, network }, images, limitations);
+    await runtime.recover();
+    return runtime;
+  } catch (error) {
+    await releaseParts(parts);
+    throw error;
+  }
+}
+
+/** Makes the runtime's folders and cgroups: all that is needed to try an isolation. */
+export function assembleParts({
+  layout,
+  cgroupParent,
+  logRotation,
+}: Pick<ProcessRuntimeOptions, 'layout' | 'cgroupParent' | 'logRotation'>): TrialParts {
+  const folder = layout.runtime;
+  // Containers' roots hold set-user-ID programs, so no other user may reach them.
+  mkdirSync(folder, { recursive: true, mode: 0o700 });
+  for (const name of ['sandboxes', 'containers', MOUNT_POINT]) mkdirSync(join(folder, name), { recursive: true });
+  const cgroups = CgroupTree.claim(layout.root, cgroupParent);
+  if (cgroupParent && !cgroups) {
+    throw new UserError(
+      `Cannot make cgroups under ${cgroupParent}. Give --cgroup-parent one that this user may write to.`,
+    );
+  }
+  return { folder, root: layout.root, cgroups, logRotation, spawner: new Spawner(folder, cgroups?.keepers ?? []) };
+}
+
+export async function releaseParts({ spawner, cgroups }: TrialParts): Promise<void> {
+  await spawner.close();
+  cgroups?.release();
+}
+
+export function limitationsWith(isolation: Isolation, cgroups: CgroupTree | undefined): string[] {
+  const lacking = (['memory', 'cpu', 'pids'] as const).filter((controller) => !cgroups?.pods.folders[controller]);
+  const sentences = limitationsOf(isolation);
+  if (lacking.length > 0) {
+    sentences.push(
+      `No ${lacking.join(', ')} limits are enforced, since the agent has no cgroup of its own to divide. Start it in a delegated one (systemd's Delegate=yes), or give --cgroup-parent.`,
+    );
+  }
+  return sentences;
+}

@@ -1,0 +1,49 @@
+import type { Controller } from '../../../host/cgroups.js';
+import type { Resources } from '../../config.js';
+
+/** One write to a cgroup's file. An optional one is for a feature that some kernels leave out. */
+export interface CgroupSetting {
+  controller: Controller;
+  file: string;
+  value: string | number;
+  optional?: boolean;
+}
+
+const DEFAULT_PERIOD_US = 100_000;
+const [MIN_SHARES, MAX_SHARES] = [2, 262_144];
+
+/** The writes that apply `resources`, in the order in which a new cgroup takes them. Zero means "not given". */
+export function settingsFor(resources: Resources, version: 1 | 2): CgroupSetting[] {
+  const { cpuShares, cpuQuotaUs, memoryLimitBytes: memory, pidsLimit, cpusetCpus, cpusetMems } = resources;
+  const period = resources.cpuPeriodUs || DEFAULT_PERIOD_US;
+  // As under kubelet, a container with a memory limit gets no swap unless it is given some.
+  const withSwap = resources.memorySwapLimitBytes || memory || 0;
+  const settings: CgroupSetting[] = [];
+  const set = (controller: Controller, file: string, value: string | number, optional?: boolean): void => {
+    settings.push({ controller, file, value, optional });
+  };
+  const orMax = (value: number): string | number => (value < 0 ? 'max' : value);
+
+  if (version === 1) {
+    if (memory) set('memory', 'memory.limit_in_bytes', memory);
+    if (memory) set('memory', 'memory.memsw.limit_in_bytes', withSwap, true);
+    if (cpuShares) set('cpu', 'cpu.shares', cpuShares);
+    if (cpuQuotaUs && period !== DEFAULT_PERIOD_US) set('cpu', 'cpu.cfs_period_us', period);
+    if (cpuQuotaUs) set('cpu', 'cpu.cfs_quota_us', cpuQuotaUs);
+  } else {
+    if (memory) set('memory', 'memory.max', orMax(memory));
+    if (memory) set('memory', 'memory.swap.max', withSwap < 0 ? 'max' : Math.max(0, withSwap - memory), true);
+    if (cpuShares) set('cpu', 'cpu.weight', weightOf(cpuShares));
+    if (cpuQuotaUs) set('cpu', 'cpu.max', `${orMax(cpuQuotaUs)} ${period}`);
+  }
+  if (pidsLimit) set('pids', 'pids.max', orMax(pidsLimit));
+  if (cpusetCpus) set('cpuset', 'cpuset.cpus', cpusetCpus);
+  if (cpusetMems) set('cpuset', 'cpuset.mems', cpusetMems);
+  return settings;
+}
+
+/** Maps version 1's range of shares onto version 2's weights, 1 to 10,000, as kubelet does. */
+function weightOf(shares: number): number {
+  const bounded = Math.min(Math.max(shares, MIN_SHARES), MAX_SHARES);
+  return 1 + Math.floor(((bounded - MIN_SHARES) * 9999) / (MAX_SHARES - MIN_SHARES));
+}

@@ -1,0 +1,37 @@
+import { existsSync, mkdirSync, writeFileSync } from 'node:fs';
+import { join, resolve } from 'node:path';
+import { readIfPresent } from '../../../host/files.js';
+import type { ContainerConfig, DnsConfig, Mount } from '../../config.js';
+
+/** Writes the files of /etc that a sandbox's containers share, unless they mount their own. */
+export function writeEtcFiles(sandboxFolder: string, hostname: string, dns: DnsConfig | undefined): void {
+  writeFileSync(join(sandboxFolder, 'hostname'), `${hostname}\n`);
+  writeFileSync(
+    join(sandboxFolder, 'resolv.conf'),
+    dns ? resolverFile(dns) : (readIfPresent('/etc/resolv.conf') ?? ''),
+  );
+}
+
+/** The container's mounts and the sandbox's files, with absolute targets, outer ones first. Every source exists. */
+export function mountsOf(config: ContainerConfig, sandboxFolder: string): Mount[] {
+  const mounts = config.mounts.map((mount) => ({ ...mount, containerPath: resolve('/', mount.containerPath) }));
+  for (const { hostPath } of mounts) if (!existsSync(hostPath)) mkdirSync(hostPath, { recursive: true });
+
+  for (const name of ['hostname', 'resolv.conf', 'hosts']) {
+    const [hostPath, containerPath] = [join(sandboxFolder, name), `/etc/${name}`];
+    if (mounts.some((mount) => mount.containerPath === containerPath)) continue;
+    if (name === 'hosts' && !existsSync(hostPath)) writeFileSync(hostPath, readIfPresent(containerPath) ?? '');
+    mounts.push({ hostPath, containerPath, readOnly: config.security.readOnlyRoot });
+  }
+  const depthOf = (mount: Mount): number => mount.containerPath.split('/').length;
+  return mounts.sort((a, b) => depthOf(a) - depthOf(b));
+}
+
+function resolverFile({ searches, servers, options }: DnsConfig): string {
+  const lines = [
+    ...(searches.length > 0 ? [`search ${searches.join(' ')}`] : []),
+    ...servers.map((server) => `nameserver ${server}`),
+    ...(options.length > 0 ? [`options ${options.join(' ')}`] : []),
+  ];
+  return lines.map((line) => `${line}\n`).join('');
+}

@@ -1,0 +1,233 @@
+import { join } from 'node:path';
+import type { Duplex } from 'node:stream';
+import { hasCode, messageOf } from '../../errors/errors.js';
+import { listIfPresent } from '../../host/files.js';
+import { removeTree } from '../../host/mounts.js';
+import { packageVersion } from '../../host/package.js';
+import type { LayerStore } from '../../images/contract.js';
+import type { ProcessStreams } from '../../streams/contract.js';
+import type { ContainerConfig, Resources, SandboxConfig } from '../config.js';
+import {
+  type Change,
+  type CommandResult,
+  type ContainerStats,
+  type Runtime,
+  type RuntimeContainer,
+  RuntimeError,
+  type RuntimeInfo,
+  type Sandbox,
+} from '../contract.js';
+import { applyResources } from './cgroups.js';
+import { type ContainerRecord, discardContainer, ProcessContainer } from './container.js';
+import { Inventory } from './inventory.js';
+import { collectResult, relaySession } from './keeper/sessions.js';
+import type { Machinery } from './machinery.js';
+import { processDirectives } from './plan/command.js';
+import { readRecord } from './records.js';
+import { ProcessSandbox, type SandboxRecord } from './sandbox.js';
+import { statsOf } from './stats.js';
+import { TRIAL_POD_PREFIX } from './trial.js';
+
+/** Runs containers as isolated processes, with no daemon: a keeper per container, and a holder per sandbox. */
+export class ProcessRuntime implements Runtime {
+  readonly name = 'skiff';
+  readonly images: LayerStore;
+  readonly #machinery: Machinery;
+  readonly #limitations: string[];
+  readonly #sandboxes = new Inventory<ProcessSandbox>('sandbox');
+  readonly #containers = new Inventory<ProcessContainer>('container');
+  readonly #listeners = new Set<(change: Change) => void>();
+
+  constructor(parts: Omit<Machinery, 'layers' | 'changed'>, images: LayerStore, limitations: string[]) {
+    this.images = images;
+    this.#machinery = { ...parts, layers: images, changed: (change) => this.#announce(change) };
+    this.#limitations = limitations;
+  }
+
+  /** Finds the sandboxes and containers of earlier agents from their folders, and removes those that never began. */
+  async recover(): Promise<void> {
+    const machinery = this.#machinery;
+    const each = (kind: string, recover: (id: string, folder: string) => Promise<unknown>): Promise<unknown> =>
+      Promise.all(
+        listIfPresent(join(machinery.folder, kind)).map((id) => recover(id, join(machinery.folder, kind, id))),
+      );
+
+    await each('sandboxes', (_, folder) => {
+      const record = readRecord<SandboxRecord>(folder);
+      if (!record) return removeTree(folder);
+      return this.#sandboxes.add(record.pod.uid, `attempt ${record.attempt}`, () =>
+        ProcessSandbox.adopt(machinery, record),
+      );
+    });
+    await each('containers', (id, folder) => {
+      const record = readRecord<ContainerRecord>(folder);
+      if (!record) return discardContainer(machinery, id);
+      return this.#containers.add(record.description.podUid, containerKey(record.description), () =>
+        ProcessContainer.adopt(machinery, record),
+      );
+    });
+    for (const { record } of this.#sandboxes.list()) {
+      if (record.pod.uid.startsWith(TRIAL_POD_PREFIX)) await this.removeSandbox(record.id);
+    }
+  }
+
+  async info(): Promise<RuntimeInfo> {
+    const { network, isolation } = this.#machinery;
+    return {
+      version: packageVersion(),
+      networkNotReady: network?.notReady(),
+      podNetworks: network !== undefined,
+      isolation: isolation.name,
+      limitations: this.#limitations,
+    };
+  }
+
+  /** Bounds all pods together, so that they cannot starve the agent. */
+  limitPods(resources: Resources): void {
+    if (this.#machinery.cgroups) applyResources(this.#machinery.cgroups.pods, resources);
+  }
+
+  async runSandbox(config: SandboxConfig): Promise<Sandbox> {
+    const sandbox = await this.#sandboxes.add(config.pod.uid, `attempt ${config.attempt}`, () =>
+      coded(ProcessSandbox.run(this.#machinery, config)),
+    );
+    this.#announce({ podUid: config.pod.uid, id: sandbox.id });
+    return sandbox.describe();
+  }
+
+  async stopSandbox(id: string): Promise<void> {
+    const sandbox = this.#sandboxes.find(id);
+    await sandbox?.stop(() => Promise.all(this.#containersIn(sandbox).map((container) => container.stop(0))));
+  }
+
+  async removeSandbox(id: string): Promise<void> {
+    const sandbox = this.#sandboxes.find(id);
+    if (!sandbox) return;
+    await this.stopSandbox(id);
+    await Promise.all(this.#containersIn(sandbox).map((container) => this.removeContainer(container.id)));
+    await coded(sandbox.remove());
+    this.#sandboxes.delete(id);
+    this.#announce({ podUid: sandbox.record.pod.uid, id });
+  }
+
+  async listSandboxes(podUid?: string): Promise<Sandbox[]> {
+    return this.#sandboxes.list(podUid).map((sandbox) => sandbox.describe());
+  }
+
+  async createContainer(sandboxId: string, config: ContainerConfig): Promise<string> {
+    const sandbox = this.#sandboxes.get(sandboxId);
+    const podUid = sandbox.record.pod.uid;
+    const stopped = (): RuntimeError =>
+      new RuntimeError('WrongState', `the sandbox of pod ${sandbox.record.pod.name} has stopped`);
+    if (!sandbox.ready) throw stopped();
+    if (typeof config.pidNamespace === 'object') this.#containers.get(config.pidNamespace.target);
+
+    const make = (): Promise<ProcessContainer> => coded(ProcessContainer.create(this.#machinery, sandbox, config));
+    const { id } = await this.#containers.add(podUid, containerKey(config), make);
+    if (!sandbox.ready) {
+      await this.removeContainer(id);
+      throw stopped();
+    }
+    this.#announce({ podUid, id });
+    return id;
+  }
+
+  async startContainer(id: string): Promise<void> {
+    await this.#containers.get(id).start();
+  }
+
+  async stopContainer(id: string, graceSeconds: number): Promise<void> {
+    await this.#containers.find(id)?.stop(graceSeconds);
+  }
+
+  async removeContainer(id: string): Promise<void> {
+    const container = this.#containers.find(id);
+    if (!container) return;
+    await coded(container.remove());
+    this.#containers.delete(id);
+    this.#announce({ podUid: container.record.description.podUid, id });
+  }
+
+  async listContainers(podUid?: string): Promise<RuntimeContainer[]> {
+    return this.#containers.list(podUid).map((container) => container.describe());
+  }
+
+  async updateResources(id: string, resources: Resources): Promise<void> {
+    this.#containers.get(id).updateResources(resources);
+  }
+
+  async reopenLog(id: string): Promise<void> {
+    await this.#containers.get(id).reopenLog();
+  }
+
+  async run(id: string, command: string[], timeoutSeconds: number, signal?: AbortSignal): Promise<CommandResult> {
+    const session = this.#containers.get(id).openSession('exec', processDirectives(command, { tty: false }));
+    return collectResult(session, timeoutSeconds, signal);
+  }
+
+  async exec(id: string, command: string[], streams: ProcessStreams, signal: AbortSignal): Promise<number> {
+    return relaySession(
+      this.#containers.get(id).openSession('exec', processDirectives(command, streams)),
+      streams,
+      signal,
+    );
+  }
+
+  async attach(id: string, streams: ProcessStreams, signal: AbortSignal): Promise<void> {
+    try {
+      await relaySession(
+        this.#containers.get(id).openSession('attach', processDirectives([], streams)),
+        streams,
+        signal,
+      );
+    } catch (error) {
+      if (!signal.aborted) throw error;
+    }
+  }
+
+  async dial(sandboxId: string, port: number): Promise<Duplex> {
+    return this.#sandboxes.get(sandboxId).dial(port);
+  }
+
+  async stats(podUid?: string): Promise<ContainerStats[]> {
+    return statsOf(this.#containers.list(podUid).filter((container) => container.state.is === 'running'));
+  }
+
+  onChange(listener: (change: Change) => void): () => void {
+    this.#listeners.add(listener);
+    return () => this.#listeners.delete(listener);
+  }
+
+  async close(): Promise<void> {
+    const sandboxes = this.#sandboxes.list();
+    for (const item of [...this.#containers.list(), ...sandboxes]) item.close();
+    await this.#machinery.spawner.close();
+    if (sandboxes.length === 0) this.#machinery.cgroups?.release();
+  }
+
+  #containersIn({ record }: ProcessSandbox): ProcessContainer[] {
+    return this.#containers
+      .list(record.pod.uid)
+      .filter((container) => container.record.description.sandboxId === record.id);
+  }
+
+  #announce(change: Change): void {
+    for (const listener of this.#listeners) listener(change);
+  }
+}
+
+function containerKey({ name, attempt }: { name: string; attempt: number }): string {
+  return `${name} (attempt ${attempt})`;
+}
+
+/** Gives the errors of the file system and the image store the contract's codes. */
+async function coded<T>(work: Promise<T>): Promise<T> {
+  try {
+    return await work;
+  } catch (error) {
+    if (error instanceof RuntimeError) throw error;
+    const isShortage = hasCode(error, 'ENOSPC', 'EDQUOT', 'EMFILE', 'ENFILE', 'ENOMEM', 'EAGAIN');
+    const code = hasCode(error, 'NotFound') ? 'NotFound' : 'Failed';
+    throw new RuntimeError(isShortage ? 'Unavailable' : code, messageOf(error), { cause: error });
+  }
+}

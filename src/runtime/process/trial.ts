@@ -1,0 +1,130 @@
+// Whether an isolation works depends on the kernel, the file system and whatever confines the agent. So each is tried.
+import { mkdirSync } from 'node:fs';
+import { mkdir } from 'node:fs/promises';
+import { join } from 'node:path';
+import { messageOf, UserError } from '../../errors/errors.js';
+import { nativeProgram } from '../../host/package.js';
+import type { ContainerConfig, SandboxConfig } from '../config.js';
+import { ProcessContainer } from './container.js';
+import { formsOf, type Isolation, type IsolationName } from './isolation.js';
+import { type Machinery, newId } from './machinery.js';
+import { ProcessSandbox } from './sandbox.js';
+
+const BEST_FIRST: IsolationName[] = ['namespaces', 'userns', 'proot'];
+const PROOT_PATIENCE_MS = 10_000;
+
+/** Marks what a trial makes, so that the next agent can remove what a crash left of one. */
+export const TRIAL_POD_PREFIX = 'isolation-trial-';
+
+const SANDBOX: Omit<SandboxConfig, 'pod'> = {
+  attempt: 0,
+  hostname: 'trial',
+  logDirectory: '',
+  portMappings: [],
+  labels: {},
+  annotations: {},
+  namespaces: { network: 'node', ipc: 'pod', pid: 'container' },
+  sysctls: {},
+  privileged: false,
+};
+
+export type TrialParts = Pick<Machinery, 'folder' | 'root' | 'spawner' | 'cgroups' | 'logRotation'>;
+
+/** Takes the best isolation that works, or fails with the reason against each. */
+export async function chooseIsolation(parts: TrialParts, wanted: IsolationName | 'auto'): Promise<Isolation> {
+  const reasons: string[] = [];
+  for (const name of wanted === 'auto' ? BEST_FIRST : [wanted]) {
+    const outcome = await tryIsolation(parts, name);
+    if (typeof outcome !== 'string') return outcome;
+    reasons.push(`${name}: ${outcome}`);
+  }
+  throw new UserError(
+    `No container can be isolated on this machine (${reasons.join('; ')}). ` +
+      'Run the agent as root, allow unprivileged user namespaces, or install proot; `agent doctor` says more.',
+  );
+}
+
+/** The best form of one isolation that works, or why the last of them does not. */
+export async function tryIsolation(parts: TrialParts, name: IsolationName): Promise<Isolation | string> {
+  const forms = formsOf(name);
+  if (typeof forms === 'string') return forms;
+  let reason = '';
+  for (const isolation of forms) {
+    try {
+      await runTrial({ ...parts, isolation, layers: emptyImage(parts.folder), changed() {} });
+      return isolation;
+    } catch (error) {
+      reason = messageOf(error);
+    }
+  }
+  return reason;
+}
+
+async function runTrial(machinery: Machinery): Promise<void> {
+  const sandbox = await ProcessSandbox.run(machinery, {
+    ...SANDBOX,
+    pod: { name: 'trial', namespace: '', uid: TRIAL_POD_PREFIX + newId() },
+  });
+  let container: ProcessContainer | undefined;
+  try {
+    container = await ProcessContainer.create(machinery, sandbox, trialContainer());
+    if (container.pendingFailure) throw new Error(container.pendingFailure);
+    // Namespaces have proved themselves once the root is built. proot proves nothing until it has run a program.
+    if (machinery.isolation.name === 'proot') await runToSuccess(container);
+  } finally {
+    await container?.remove();
+    await sandbox.remove();
+  }
+}
+
+async function runToSuccess(container: ProcessContainer): Promise<void> {
+  await container.start();
+  await container.untilExited(PROOT_PATIENCE_MS);
+  const { state } = container;
+  if (state.is !== 'exited') throw new Error('a program that ends at once did not end');
+  if (state.exitCode !== 0) throw new Error(`a program that cannot fail ended with code ${state.exitCode}`);
+}
+
+function emptyImage(runtimeFolder: string): Machinery['layers'] {
+  const layer = join(runtimeFolder, 'empty-layer');
+  mkdirSync(layer, { recursive: true });
+  const image = { id: 'trial', tags: [], digests: [], sizeBytes: 0, config: {}, pinned: true };
+  return {
+    lease: () => Promise.resolve({ image, layers: [layer] }),
+    release: () => Promise.resolve(),
+    copyTo: (_, target) => mkdir(target),
+  };
+}
+
+function trialContainer(): ContainerConfig {
+  return {
+    name: 'trial',
+    attempt: 0,
+    image: 'trial',
+    imageName: 'trial',
+    command: ['/keeper', 'succeed'],
+    args: [],
+    workingDir: '',
+    env: [],
+    mounts: [{ hostPath: nativeProgram('keeper'), containerPath: '/keeper', readOnly: true }],
+    devices: [],
+    labels: {},
+    annotations: {},
+    logPath: '',
+    stdin: false,
+    stdinOnce: false,
+    tty: false,
+    pidNamespace: 'container',
+    resources: {},
+    security: {
+      privileged: false,
+      supplementalGroups: [],
+      capabilities: { add: [], drop: [] },
+      noNewPrivileges: false,
+      readOnlyRoot: false,
+      seccomp: 'unconfined',
+      maskedPaths: [],
+      readOnlyPaths: ['/proc/sys'],
+    },
+  };
+}
