@@ -15,6 +15,8 @@ import type { PlaySource } from '../pods/sources/manifests/play.js';
 import type { Resources } from '../runtime/config.js';
 import type { Runtime } from '../runtime/contract.js';
 import type { MetricFamily } from '../server/prometheus.js';
+import type { Cluster } from '../upstream/deploy.js';
+import type { LinkStatus } from '../upstream/link/status.js';
 import type { Mode } from './mode.js';
 import type { Readiness } from './readiness.js';
 import type { Reloaded } from './reloader.js';
@@ -31,6 +33,8 @@ export interface Outputs extends Record<string, unknown> {
   /** Resolves once the node's name is this agent's. */
   registration: { registered: Promise<void> };
   reload: (signal: AbortSignal) => Promise<Reloaded>;
+  deploy: Cluster;
+  link: () => LinkStatus;
   'pod-metrics': () => MetricFamily[];
   'log-buffer': { buffer: LogBuffer; metrics(): MetricFamily[] };
 }

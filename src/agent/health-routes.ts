@@ -1,7 +1,8 @@
 import type { Route } from '../server/control/route.js';
-import { probeRoutes } from '../server/health/probes.js';
+import { probeRoutes, sendText } from '../server/health/probes.js';
 import { profileRoutes } from '../server/health/profiles.js';
 import { sendMetrics } from '../server/prometheus.js';
+import { environmentsPage, healthyPage } from '../upstream/link/status.js';
 import type { Context } from './context.js';
 import { metricsOf } from './metrics.js';
 
@@ -16,6 +17,18 @@ export function healthRoutes(context: Context): Route[] {
       startup: () => readiness.checks().map((check) => (readiness.reached ? { name: check.name } : check)),
     }),
     { method: 'GET', path: '/metrics', handle: ({ response }) => sendMetrics(response, metricsOf(context)) },
+    ...(config.link.url ? linkRoutes(context) : []),
     ...(config.health.profiles ? profileRoutes() : []),
   ];
+}
+
+export function linkRoutes(context: Context): Route[] {
+  return Object.entries({ '/healthy': healthyPage, '/env_status': environmentsPage }).map(([path, page]) => ({
+    method: 'GET',
+    path,
+    handle({ response }) {
+      const { status, text } = page(context.peek('link')?.());
+      sendText(response, status, text);
+    },
+  }));
 }

@@ -17,6 +17,7 @@ import { podMetricsModule } from './modules/pod-metrics.js';
 import { registrationModule } from './modules/registration.js';
 import { reloadModule } from './modules/reload.js';
 import { remoteLogModules } from './modules/remote-log.js';
+import { upstreamModules } from './modules/upstream.js';
 
 /** The modules that a configuration calls for. An optional one imports its code in `start`. */
 export function modulesFor(context: Context): AgentModule[] {
@@ -39,5 +40,6 @@ export function modulesFor(context: Context): AgentModule[] {
     ...(hasControlPlane(config) ? [apiModule(context), registrationModule(context), apiPodsModule(context)] : []),
     ...(manifests ? [manifestsModule(context, manifests)] : []),
     ...(clientCaFile ? [kubeletApiModule(context, clientCaFile)] : []),
+    ...upstreamModules(context),
   ];
 }

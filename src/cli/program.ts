@@ -15,6 +15,7 @@ const COMMANDS: [name: string, summary: string, load: Loader][] = [
   ['logs', "print a container's output, also after its pod is gone", () => import('./logs.js')],
   ['exec', 'run a command in a container', () => import('./exec.js')],
   ['status', "show the state of the running agent's modules", () => import('./status.js')],
+  ['audit', 'check workloads for risky and missing settings', () => import('./audit.js')],
   ['reload', 'take up a changed configuration or kubeconfig now', () => import('./reload.js')],
   ['log-level', "show or change the running agent's log levels", () => import('./log-level.js')],
   ['lock', 'show the machine lock, or run a command under it', () => import('./lock.js')],
@@ -22,6 +23,7 @@ const COMMANDS: [name: string, summary: string, load: Loader][] = [
   ['image', 'load, pull, list, save and remove images', () => import('./image/command.js')],
   ['config', 'check the configuration, or print its JSON Schema', () => import('./config.js')],
   ['completion', 'print the completion script of a shell', () => import('./completion.js')],
+  ['post-render', "label a chart's objects; helm runs it for the agent", () => import('./post-render.js')],
 ];
 
 export function main([, path = '', ...args]: string[]): Promise<never> {

@@ -9,6 +9,7 @@ import { node } from './sections/node.js';
 import { pods } from './sections/pods.js';
 import { policy } from './sections/policy.js';
 import { runtime } from './sections/runtime.js';
+import { audit, deploy, git, link } from './sections/upstream.js';
 import { type LayerOf, setting, type ValuesOf } from './setting.js';
 
 /** The whole configuration, in the shape of its file. */
@@ -31,6 +32,10 @@ export const sections = {
   policy,
   devices,
   kubeletApi,
+  deploy,
+  git,
+  link,
+  audit,
   health,
   log,
 };

@@ -30,6 +30,8 @@ export interface YamlOptions {
   maxBytes?: number;
   /** Gives integers that a number cannot hold exactly as `bigint`. */
   bigIntegers?: boolean;
+  /** Lets the last of two equal keys win, as Helm does, instead of refusing them. */
+  repeatedKeys?: boolean;
 }
 
 /**
@@ -37,7 +39,7 @@ export interface YamlOptions {
  * `yes` is true, and dates and times stay text. Fails with a {@link UserError} that starts with `name` and the place.
  */
 export function parseYaml(content: Uint8Array | string, name: string, options: YamlOptions = {}): YamlDocument[] {
-  const { maxBytes = MAX_YAML_BYTES, bigIntegers = false } = options;
+  const { maxBytes = MAX_YAML_BYTES, bigIntegers = false, repeatedKeys = false } = options;
   if (content.length > maxBytes) {
     throw new UserError(`${name}: larger than the limit of ${maxBytes / 2 ** 20} MiB; split it into several files`);
   }
@@ -65,7 +67,7 @@ export function parseYaml(content: Uint8Array | string, name: string, options: Y
   return documents.flatMap((document) => {
     const [error] = document.errors;
     if (error) throw new UserError(`${at(error.pos[0])}: ${explain(error)}`);
-    checkStructure(document, at);
+    checkStructure(document, at, repeatedKeys);
     const locate = (path: FieldPath = []): string => at(offsetOf(document, path));
     try {
       const value: unknown = document.toJS({ maxAliasCount: MAX_ALIAS_EXPANSION });
@@ -130,7 +132,7 @@ function explain(error: YAMLError): string {
   }
 }
 
-function checkStructure(document: Document, at: (offset: number) => string): void {
+function checkStructure(document: Document, at: (offset: number) => string, repeatedKeys: boolean): void {
   visit(document, {
     Alias(_, alias, ancestors): void {
       if (ancestors.some((node) => isNode(node) && node.anchor === alias.source)) {
@@ -138,6 +140,7 @@ function checkStructure(document: Document, at: (offset: number) => string): voi
       }
     },
     Map(_, map): void {
+      if (repeatedKeys) return;
       const seen = new Set<unknown>();
       for (const { key } of map.items) {
         if (!isScalar(key) || key.value === '<<') continue;

@@ -40,7 +40,7 @@ export function probeRoutes(probes: Probes): Route[] {
   return [healthz, ...named];
 }
 
-function sendText(response: ServerResponse, status: number, text: string): void {
+export function sendText(response: ServerResponse, status: number, text: string): void {
   response.writeHead(status, { 'content-type': 'text/plain; charset=utf-8', 'x-content-type-options': 'nosniff' });
   response.write(text);
 }

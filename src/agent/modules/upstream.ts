@@ -1,0 +1,118 @@
+// GitOps and the link. Their code is loaded only when they start.
+import { mkdirSync } from 'node:fs';
+import { join } from 'node:path';
+import { type Config, hasControlPlane } from '../../config/config.js';
+import { Fatal } from '../../engine/outcomes.js';
+import { UsageError } from '../../errors/errors.js';
+import { packageVersion } from '../../host/package.js';
+import type { GitOpsOptions, GitSettings } from '../../upstream/gitops/gitops.js';
+import type { AgentModule, Context } from '../context.js';
+import { linkModules } from './link.js';
+
+export function upstreamModules(context: Context): AgentModule[] {
+  const { config } = context;
+  const { git, link, deploy } = config;
+  if (git.url && hasControlPlane(config) && !deploy.kubeconfig) {
+    throw new UsageError(
+      "--git-url with a control plane needs --deploy-kubeconfig: a node's own credential may not deploy",
+    );
+  }
+  const folder = join(context.layout.state, 'upstream');
+  const modules = link.url ? linkModules(context, { url: link.url, folder, git: gitSettingsOf(config) }) : [];
+  if (deploy.kubeconfig && (git.url || link.url)) modules.push(deployModule(context, deploy.kubeconfig, folder));
+  if (!git.url) return modules;
+
+  const options: GitOpsOptions = {
+    ...gitSettingsOf(config),
+    url: git.url,
+    sshKeyFile: git.sshKey,
+    folder: join(folder, 'git'),
+    namespace: config.cluster.namespace ?? 'default',
+    log: context.logs.for('gitops'),
+  };
+  return [...modules, ...(deploy.kubeconfig ? [clusterGitOps(context, options)] : standaloneGitOps(context, options))];
+}
+
+function deployModule({ config, logs }: Context, kubeconfig: string, folder: string): AgentModule {
+  const { deploy, link } = config;
+  return {
+    name: 'deploy',
+    inputs: [],
+    async start(_inputs, signal) {
+      const { startDeploying } = await import('../../upstream/deploy.js');
+      const options = {
+        kubeconfig,
+        folder,
+        namespace: process.env.POD_NAMESPACE || config.cluster.namespace,
+        restricted: deploy.restricted,
+        agentVersion: link.agentVersion ?? packageVersion(),
+        clearCacheCron: deploy.clearHelmCache,
+        trimHistory: deploy.clearHelmHistory,
+        concurrentReleases: link.concurrent.c7nhelmrelease,
+        log: logs.for('deploy'),
+      };
+      return startDeploying(options, signal);
+    },
+  };
+}
+
+function clusterGitOps({ config }: Context, options: GitOpsOptions): AgentModule {
+  const only = config.cluster.namespace;
+  return {
+    name: 'gitops',
+    inputs: ['deploy'],
+    filter: fatalIfMisuse,
+    async start(inputs, signal) {
+      const cluster = inputs.get('deploy');
+      const { clusterFollower, workerOf } = await import('../../upstream/gitops/gitops.js');
+      const scope = { namespace: only ?? cluster.namespace, confined: only !== undefined };
+      return workerOf(await clusterFollower(cluster, { ...options, ...scope }, signal), signal);
+    },
+  };
+}
+
+/** Two modules, so that the last revision's pods are looked after even if git cannot run. */
+function standaloneGitOps({ config, layout }: Context, options: GitOpsOptions): AgentModule[] {
+  const { namespace, log } = options;
+  const folder = join(options.folder, 'manifests');
+  const makeFolder = (): unknown => mkdirSync(folder, { recursive: true, mode: 0o700 });
+  return [
+    {
+      name: 'gitops',
+      inputs: [],
+      filter: fatalIfMisuse,
+      async start(_inputs, signal) {
+        makeFolder();
+        const { folderFollower, workerOf } = await import('../../upstream/gitops/gitops.js');
+        return workerOf(await folderFollower(folder, options, signal), signal);
+      },
+    },
+    {
+      name: 'git-pods',
+      inputs: ['pods'],
+      async start(inputs, signal) {
+        const pods = inputs.get('pods');
+        makeFolder();
+        const { ManifestSource } = await import('../../pods/sources/manifests/source.js');
+        const source = new ManifestSource({ name: 'git', folder, namespace, nodeName: config.node.name, layout, log });
+        return { done: source.follow(pods.connect(source), signal), problem: () => source.faults[0] };
+      },
+    },
+  ];
+}
+
+function gitSettingsOf({ git }: Config): GitSettings {
+  // The platform's repositories must never get the owner's key.
+  const { url: _url, sshKey: _key, ...shared } = git;
+  return {
+    ...shared,
+    knownHostsFile: git.knownHosts,
+    pollIntervalMs: git.pollInterval,
+    syncIntervalMs: git.syncInterval,
+    timeoutMs: git.timeout,
+  };
+}
+
+function fatalIfMisuse(error: unknown): unknown {
+  return error instanceof UsageError ? new Fatal(error) : error;
+}

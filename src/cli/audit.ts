@@ -1,0 +1,63 @@
+import { type Command, Option } from 'commander';
+import type { Config } from '../config/config.js';
+import { UsageError, UserError } from '../errors/errors.js';
+import { KubeClient } from '../kube/client.js';
+import { loadKubeconfig } from '../kube/kubeconfig.js';
+import { printable } from '../log/printable.js';
+import { type AuditResult, type AuditSource, audit, findingsOf } from '../upstream/audit/audit.js';
+import { readPolicy } from '../upstream/audit/policy.js';
+import { readCluster, readPath } from '../upstream/audit/sources.js';
+import { Deployer } from '../upstream/deployer.js';
+import { configOf, withExamples, withSettings } from './command.js';
+import { printData, table, withJson } from './output.js';
+
+type Threshold = 'error' | 'warning' | 'never';
+
+export function define(command: Command): void {
+  withJson(withSettings(command, '--polaris-file', '--deploy-kubeconfig', '--kubeconfig', '--namespace'))
+    .argument('[path]', 'a manifest, a folder of them, or - for standard input; the live namespace unless given')
+    .option('-A, --all-namespaces', 'audit the whole cluster')
+    .addOption(
+      new Option('--fail-on <severity>', 'exit 1 if a check of this severity, or a higher one, fails')
+        .choices(['error', 'warning', 'never'])
+        .default('error'),
+    )
+    .action(async (path: string | undefined, options: { failOn: Threshold; allNamespaces?: true }) => {
+      const config = await configOf(command);
+      const policy = readPolicy(config.audit.policy);
+      const source = path ? await readPath(path) : await readLive(config, options.allNamespaces);
+      const result = audit(source, policy);
+      printData(command, result, describe);
+      if (source.problems?.length) throw new UserError(`not everything was audited:\n${source.problems.join('\n')}`);
+      const { errors, warnings } = result.summary;
+      if ({ error: errors, warning: errors + warnings, never: 0 }[options.failOn] > 0) process.exitCode = 1;
+    });
+  withExamples(
+    command,
+    'agent audit manifests/',
+    'helm template ./chart | agent audit - --fail-on warning',
+    'agent audit --deploy-kubeconfig deploy.kubeconfig --namespace alice --json',
+  );
+}
+
+async function readLive({ deploy, cluster }: Config, allNamespaces = false): Promise<AuditSource> {
+  const kubeconfig = deploy.kubeconfig ?? cluster.kubeconfig ?? process.env.KUBECONFIG;
+  if (!kubeconfig) throw new UsageError('name a file or folder to audit, or a cluster with --deploy-kubeconfig');
+  const endpoint = await loadKubeconfig(kubeconfig);
+  const namespace = allNamespaces ? undefined : (cluster.namespace ?? endpoint.namespace ?? 'default');
+  return readCluster(new Deployer(new KubeClient(endpoint), new AbortController().signal), namespace);
+}
+
+function describe({ summary, auditData }: AuditResult): string {
+  const blocks = auditData.results.flatMap((workload) => {
+    const rows = findingsOf(workload)
+      .filter(({ finding }) => !finding.success)
+      .sort((a, b) => a.finding.severity.localeCompare(b.finding.severity))
+      .map(({ container = '(pod)', finding }) => [`  ${finding.severity}`, container, finding.id, finding.message]);
+    const { kind, namespace, name } = workload;
+    return rows.length > 0 ? [`${printable(`${kind} ${namespace && `${namespace}/`}${name}`)}\n${table(rows)}`] : [];
+  });
+  const count = (number: number, noun: string): string => `${number} ${noun}${number === 1 ? '' : 's'}`;
+  const outcome = `${count(summary.errors, 'error')}, ${count(summary.warnings, 'warning')}, ${summary.successes} passed`;
+  return [...blocks, `${count(auditData.results.length, 'workload')}: ${outcome}`].join('\n\n');
+}

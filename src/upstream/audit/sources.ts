@@ -1,0 +1,86 @@
+// What is audited: manifests on disk, or the objects in a cluster.
+import { readdirSync, readFileSync, statSync } from 'node:fs';
+import { join } from 'node:path';
+import { buffer } from 'node:stream/consumers';
+import { messageOf, UserError } from '../../errors/errors.js';
+import { hasStatus } from '../../kube/errors.js';
+import { MAX_YAML_BYTES, parseYaml } from '../../kube/yaml.js';
+import type { Deployer } from '../deployer.js';
+import { collectionOf, type Kind } from '../kinds.js';
+import { isMapping, MANIFEST_FILE, type Manifest, manifestsIn } from '../manifest.js';
+import { type AuditSource, podSpecOf } from './audit.js';
+import { AUDITED_KINDS } from './policy.js';
+
+/** Reads a file, a folder with all below it, or `-` for standard input. Files that cannot be read become `problems`. */
+export async function readPath(path: string): Promise<AuditSource> {
+  const objects: Manifest[] = [];
+  const problems: string[] = [];
+  for (const file of path === '-' ? [path] : filesAt(path)) {
+    try {
+      for (const object of await readObjects(file, file !== path)) {
+        podSpecOf(object, file);
+        objects.push(object);
+      }
+    } catch (error) {
+      problems.push(error instanceof UserError ? error.message : `${file}: ${messageOf(error)}`);
+    }
+  }
+  return { type: 'Path', name: path, objects, problems };
+}
+
+/** Reads one namespace, or all. Nodes and namespaces are only counted, so the credential need not see them. */
+export async function readCluster(deployer: Deployer, namespace: string | undefined): Promise<AuditSource> {
+  const counted = (kind: Kind): Promise<Manifest[]> =>
+    deployer.list(collectionOf(kind)).catch((error) => {
+      if (hasStatus(error, 403)) return [];
+      throw error;
+    });
+  if (namespace) await checkNamespace(deployer, namespace);
+  const [version, ...lists] = await Promise.all([
+    deployer.serverVersion(),
+    counted('Node'),
+    counted('Namespace'),
+    ...AUDITED_KINDS.map((kind) => deployer.list(collectionOf(kind, namespace))),
+  ]);
+  return { type: 'Cluster', name: deployer.client.endpoint.server, version, objects: lists.flat() };
+}
+
+/** A misspelt namespace holds no workloads, and would pass. */
+async function checkNamespace(deployer: Deployer, namespace: string): Promise<void> {
+  try {
+    if (await deployer.find(collectionOf('Namespace'), namespace)) return;
+  } catch (error) {
+    if (hasStatus(error, 403)) return;
+    throw error;
+  }
+  throw new UserError(`the cluster has no namespace ${JSON.stringify(namespace)}; check the spelling`);
+}
+
+function filesAt(path: string): string[] {
+  const stats = statSync(path, { throwIfNoEntry: false });
+  if (!stats) throw new UserError(`${path} does not exist; name a manifest, or a folder of them`);
+  return stats.isDirectory() ? filesBelow(path) : [path];
+}
+
+function filesBelow(folder: string): string[] {
+  return readdirSync(folder, { withFileTypes: true })
+    .filter(({ name }) => !name.startsWith('.'))
+    .flatMap((entry) => {
+      const path = join(folder, entry.name);
+      if (entry.isDirectory()) return filesBelow(path);
+      return MANIFEST_FILE.test(entry.name) ? [path] : [];
+    })
+    .sort();
+}
+
+/** A folder may hold other YAML beside manifests, such as a chart's values. A file that was named may not. */
+async function readObjects(file: string, skipOthers: boolean): Promise<Manifest[]> {
+  if (file !== '-' && statSync(file).size > MAX_YAML_BYTES) {
+    throw new UserError(`${file}: larger than the limit of ${MAX_YAML_BYTES / 2 ** 20} MiB; split it`);
+  }
+  const documents =
+    file === '-' ? parseYaml(await buffer(process.stdin), 'standard input') : parseYaml(readFileSync(file), file);
+  return documents
+    .filter(({ value }) => !skipOthers || (isMapping(value) && 'kind' in value && value.kind !== 'Kustomization'))
+    .flatMap((document) => manifestsIn(document));
+}

@@ -1,0 +1,129 @@
+import type { Logger } from 'pino';
+import { messageOf, UserError } from '../../errors/errors.js';
+import { hasStatus } from '../../kube/errors.js';
+import type { PodSpec } from '../../kube/types.js';
+import { type Deployer, UnknownKind } from '../deployer.js';
+import { digestOf } from '../digest.js';
+import { LABEL } from '../labels.js';
+import { addAnnotations, type Manifest } from '../manifest.js';
+import type { SyncResult, SyncTarget } from './follower.js';
+import { Ledger } from './ledger.js';
+import { markOwned, Pruner } from './pruner.js';
+import type { Revision } from './revision.js';
+import { type Wanted, wantedIn } from './wanted.js';
+
+export interface ClusterTargetOptions {
+  deployer: Deployer;
+  /** For objects that name none. */
+  namespace: string;
+  /** Refuses objects that name another namespace. */
+  confined: boolean;
+  /** Leaves PersistentVolumes alone when pruning. */
+  restricted: boolean;
+  /** Marks what it applies. It prunes nothing that lacks this mark. */
+  owner: string;
+  ledgerFile: string;
+  releases: ReleaseKeeper;
+  /** Adds the platform's labels. */
+  decorate?: (object: Manifest, commit: string) => void;
+  log: Logger;
+}
+
+/** Turns C7NHelmRelease objects into releases. */
+export interface ReleaseKeeper {
+  handles(object: Manifest): boolean;
+  /** Makes the cluster know their kind. */
+  install(): Promise<void>;
+  /** Marks an object that is about to be applied with what must be done for it. */
+  prepare(object: Manifest): Promise<void>;
+  uninstall(object: Manifest): Promise<void>;
+}
+
+/** Applies revisions to a cluster. One object's failure stops no other. */
+export class ClusterTarget implements SyncTarget {
+  readonly #options: ClusterTargetOptions;
+  readonly #ledger: Ledger;
+  readonly #pruner: Pruner;
+  /** The keys of objects whose last apply failed. */
+  readonly #failed = new Set<string>();
+
+  constructor(options: ClusterTargetOptions) {
+    this.#options = options;
+    this.#ledger = new Ledger(options.ledgerFile);
+    this.#pruner = new Pruner({ ...options, ledger: this.#ledger });
+  }
+
+  async sync(revision: Revision, all: boolean): Promise<SyncResult> {
+    const { deployer, namespace } = this.#options;
+    const { wanted, unreadable } = wantedIn(revision, namespace);
+    const result: SyncResult = { changed: [], errors: [...unreadable] };
+    // A misspelt kind must not cost the object that was meant.
+    const sparedNames = new Set<string>();
+    for (const entry of wanted) {
+      const { key, id, path, commit } = entry;
+      try {
+        if (await this.#apply(entry, all)) result.changed.push({ id, path, commit });
+        this.#failed.delete(key);
+      } catch (error) {
+        // With the server away, or the credential refused, every other object would fail alike.
+        if (deployer.signal.aborted || hasStatus(error, 0, 401)) throw error;
+        if (error instanceof UnknownKind) sparedNames.add(entry.object.metadata.name);
+        this.#failed.add(key);
+        result.changed.push({ id, path, commit });
+        result.errors.push({ id, path, commit, error: messageOf(error) });
+      }
+    }
+    if (unreadable.length === 0) {
+      result.errors.push(...(await this.#pruner.prune(wanted, sparedNames, revision.commit)));
+      const keys = new Set(wanted.map(({ key }) => key));
+      for (const key of this.#ledger.applied.keys()) if (!keys.has(key)) this.#ledger.applied.delete(key);
+    }
+    this.#ledger.save();
+    return result;
+  }
+
+  /** Answers whether the object differs from the one last applied. */
+  async #apply(entry: Wanted, all: boolean): Promise<boolean> {
+    const { deployer, releases } = this.#options;
+    const { key, object, refusal } = entry;
+    if (refusal) throw new UserError(refusal);
+    const source = digestOf(object);
+    if (releases.handles(object)) await releases.install();
+    await this.#complete(entry);
+    const digest = digestOf(object);
+    const last = this.#ledger.applied.get(key);
+    const changed = digest !== last?.digest;
+    if (!changed && !all && !this.#failed.has(key)) return false;
+
+    const { apiVersion, kind, metadata } = object;
+    const collection = { apiVersion, kind, namespace: metadata.namespace };
+    const hasRun = runsOnce(object) && source === last?.source && !(await deployer.find(collection, metadata.name));
+    if (!hasRun) {
+      this.#ledger.willUse(collection);
+      if (releases.handles(object)) await releases.prepare(object);
+      await deployer.apply(object, 'skiff-gitops');
+    }
+    this.#ledger.applied.set(key, { digest, source });
+    if (changed && runsOnce(object)) this.#ledger.save();
+    return changed;
+  }
+
+  /** Gives an object its namespace and marks, and takes off what `kubectl get -o yaml` leaves in a file. */
+  async #complete({ object, commit }: Wanted): Promise<void> {
+    const { deployer, namespace, confined, owner, decorate } = this.#options;
+    const { uid: _uid, resourceVersion: _version, managedFields: _fields, ...metadata } = object.metadata;
+    metadata.namespace = (await deployer.isNamespaced(object)) ? metadata.namespace || namespace : undefined;
+    if (confined && metadata.namespace && metadata.namespace !== namespace) {
+      throw new UserError(`it names the namespace ${metadata.namespace}, but this repository deploys to ${namespace}`);
+    }
+    object.metadata = metadata;
+    addAnnotations(object, { [LABEL.commit]: commit });
+    markOwned(object, owner);
+    decorate?.(object, commit);
+  }
+}
+
+/** A task that has ended and been cleared away is not drift: making it again would run it again. */
+function runsOnce({ kind, spec }: Manifest): boolean {
+  return kind === 'Job' || (kind === 'Pod' && ((spec as PodSpec | undefined)?.restartPolicy ?? 'Always') !== 'Always');
+}

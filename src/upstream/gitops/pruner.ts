@@ -1,0 +1,111 @@
+import type { Logger } from 'pino';
+import { messageOf } from '../../errors/errors.js';
+import { hasStatus } from '../../kube/errors.js';
+import { type Collection, type Deployer, UnknownKind } from '../deployer.js';
+import { collectionOf, type Kind } from '../kinds.js';
+import { addAnnotations, addLabels, type Manifest } from '../manifest.js';
+import { collectionKey, type Ledger } from './ledger.js';
+import type { SyncError } from './revision.js';
+import { idOf, inApplyOrder, keyOf, type Wanted } from './wanted.js';
+
+export interface PrunerOptions {
+  deployer: Deployer;
+  ledger: Ledger;
+  namespace: string;
+  restricted: boolean;
+  owner: string;
+  releases: { handles(object: Manifest): boolean; uninstall(object: Manifest): Promise<void> };
+  log: Logger;
+}
+
+const OWNER_LABEL = 'skiff/gitops-owner';
+/** People and controllers copy labels and annotations to other objects. A copy's key does not match. */
+const KEY_ANNOTATION = 'skiff/gitops-object';
+/** Deleting one of these deletes much that the repository never owned. */
+const NEVER_PRUNED = ['Namespace', 'CustomResourceDefinition'];
+/** Searched once after each start, in case the ledger was lost. */
+const USUAL_KINDS: Kind[] = [
+  'C7NHelmRelease',
+  'Certificate',
+  'ConfigMap',
+  'CronJob',
+  'DaemonSet',
+  'Deployment',
+  'Ingress',
+  'Job',
+  'PersistentVolumeClaim',
+  'Pod',
+  'Secret',
+  'Service',
+  'StatefulSet',
+];
+
+export function markOwned(object: Manifest, owner: string): void {
+  addLabels(object, { [OWNER_LABEL]: owner });
+  addAnnotations(object, { [KEY_ANNOTATION]: keyOf(object, object.metadata.namespace) });
+}
+
+/** Deletes what a repository once applied and no longer holds. */
+export class Pruner {
+  readonly #options: PrunerOptions;
+  #guesses: Collection[];
+
+  constructor(options: PrunerOptions) {
+    this.#options = options;
+    this.#guesses = USUAL_KINDS.map((kind) => collectionOf(kind, options.namespace));
+  }
+
+  async prune(wanted: Wanted[], sparedNames: Set<string>, commit: string): Promise<SyncError[]> {
+    const { deployer, releases, restricted, log } = this.#options;
+    const errors: SyncError[] = [];
+    const fail = (id: string, error: unknown): void => {
+      deployer.signal.throwIfAborted();
+      errors.push({ id, path: '', commit, error: messageOf(error) });
+    };
+    // An object that has no namespace is known by its key without one.
+    const kept = new Set(wanted.flatMap(({ key, object }) => [key, keyOf(object)]));
+    const unwanted = (await this.#owned(fail)).filter(
+      (object) =>
+        !kept.has(keyOf(object, object.metadata.namespace)) &&
+        !sparedNames.has(object.metadata.name) &&
+        !object.metadata.deletionTimestamp &&
+        !NEVER_PRUNED.includes(object.kind) &&
+        !(restricted && object.kind === 'PersistentVolume'),
+    );
+    for (const object of unwanted.sort((a, b) => inApplyOrder(b, a))) {
+      const { name, namespace, uid } = object.metadata;
+      try {
+        if (releases.handles(object)) await releases.uninstall(object);
+        await deployer.delete({ ...object, namespace }, name, uid);
+        log.info({ commit, namespace }, `pruned ${idOf(object)}`);
+      } catch (error) {
+        fail(idOf(object), error);
+      }
+    }
+    return errors;
+  }
+
+  async #owned(fail: (id: string, error: unknown) => void): Promise<Manifest[]> {
+    const { deployer, ledger, owner } = this.#options;
+    const guesses = this.#guesses.map((collection) => [collectionKey(collection), collection] as const);
+    const owned = new Map<string, Manifest>();
+    for (const [place, collection] of new Map([...guesses, ...ledger.collections])) {
+      try {
+        const objects = await deployer.list(collection, `${OWNER_LABEL}=${owner}`);
+        if (objects.length > 0) ledger.collections.set(place, collection);
+        else ledger.collections.delete(place);
+        for (const object of objects) {
+          const key = keyOf(object, object.metadata.namespace);
+          if (object.metadata.annotations?.[KEY_ANNOTATION] === key) owned.set(key, object);
+        }
+      } catch (error) {
+        if (hasStatus(error, 0, 401)) throw error;
+        // What the credential may not list, or the cluster does not know, is out of this agent's hands.
+        if (error instanceof UnknownKind || hasStatus(error, 403, 404)) continue;
+        fail(collection.kind.toLowerCase(), error);
+      }
+    }
+    this.#guesses = [];
+    return [...owned.values()];
+  }
+}

@@ -1,0 +1,87 @@
+// How git reaches one remote. Keys, host keys and passwords apply to that remote's commands alone.
+import { existsSync } from 'node:fs';
+import { join, resolve } from 'node:path';
+import { UserError } from '../../errors/errors.js';
+import { publishFile } from '../../host/files.js';
+
+export interface RemoteOptions {
+  url: string;
+  /** The file of a private key. */
+  sshKeyFile?: string;
+  /** The only host keys to trust. Without it, the key that a host first shows is recorded and then required. */
+  knownHostsFile?: string;
+  /** `HOST[:PORT]` to reach by SSH instead of the URL's. */
+  sshHost?: string;
+}
+
+export interface Remote {
+  /** Without its password, so that it can be shown, and passed as an argument. */
+  url: string;
+  config: [name: string, value: string][];
+  env: Record<string, string>;
+}
+
+const CREDENTIAL_HELPER = `!f() { printf 'username=%s\\npassword=%s\\n' "$SKIFF_GIT_USER" "$SKIFF_GIT_PASSWORD"; }; f`;
+
+/** Writes the remote's SSH settings into `folder`. */
+export function prepareRemote(options: RemoteOptions, folder: string): Remote {
+  const sshConfig = join(folder, 'ssh_config');
+  publishFile(sshConfig, sshSettings(options, folder));
+  const env = {
+    // Leaves out `ext::`, with which a URL names a command to run.
+    GIT_ALLOW_PROTOCOL: 'file:git:http:https:ssh',
+    GIT_TERMINAL_PROMPT: '0',
+    GIT_SSH_COMMAND: 'ssh -F "$SKIFF_SSH_CONFIG"',
+    GIT_SSH_VARIANT: 'ssh',
+    SKIFF_SSH_CONFIG: sshConfig,
+  };
+  const url = /^https?:\/\//i.test(options.url) ? parseUrl(options.url) : undefined;
+  if (!url?.username && !url?.password) {
+    // Git refuses a path that looks like an option, so a folder of such a name is given in full.
+    const isOddFolder = options.url.startsWith('-') && existsSync(options.url);
+    return { url: isOddFolder ? resolve(options.url) : options.url, config: [], env };
+  }
+  return {
+    url: `${url.origin}${url.pathname}`,
+    config: [
+      ['credential.helper', ''],
+      [`credential.${url.origin}.helper`, CREDENTIAL_HELPER],
+    ],
+    env: { ...env, SKIFF_GIT_USER: unescaped(url.username), SKIFF_GIT_PASSWORD: unescaped(url.password) },
+  };
+}
+
+function parseUrl(text: string): URL {
+  if (URL.canParse(text)) return new URL(text);
+  throw new UserError('the git URL is malformed; in a password, write / as %2F, ? as %3F and # as %23');
+}
+
+function unescaped(text: string): string {
+  return text.replace(/(?:%[\da-f]{2})+/gi, (run) => Buffer.from(run.replaceAll('%', ''), 'hex').toString());
+}
+
+function sshSettings({ sshKeyFile, knownHostsFile, sshHost }: RemoteOptions, folder: string): string {
+  const [, host, port] = /^([\w.-]+)(?::(\d+))?$/.exec(sshHost ?? '') ?? [];
+  if (sshHost && !host) throw new UserError(`${JSON.stringify(sshHost)} is not an SSH host; write HOST or HOST:PORT`);
+  const settings = {
+    BatchMode: 'yes',
+    IdentitiesOnly: 'yes',
+    IdentityAgent: 'none',
+    IdentityFile: sshKeyFile ? quoted(sshKeyFile) : 'none',
+    StrictHostKeyChecking: knownHostsFile ? 'yes' : 'accept-new',
+    UserKnownHostsFile: quoted(knownHostsFile ?? join(folder, 'known_hosts')),
+    GlobalKnownHostsFile: '/dev/null',
+    UpdateHostKeys: 'no',
+    LogLevel: 'ERROR',
+    HostName: host,
+    Port: port,
+  };
+  return Object.entries(settings)
+    .map(([name, value]) => (value ? `${name} ${value}\n` : ''))
+    .join('');
+}
+
+function quoted(path: string): string {
+  if (/\n|\$\{/.test(path)) throw new UserError(`ssh cannot use ${JSON.stringify(path)}; move it to a plainer path`);
+  return `"${resolve(path).replace(/["\\]/g, '\\$&').replaceAll('%', '%%')}"`;
+}

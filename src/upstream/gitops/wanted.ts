@@ -1,0 +1,82 @@
+// The objects that a revision asks for, in the order in which they are applied.
+import { messageOf, UserError } from '../../errors/errors.js';
+import { groupOf, type Manifest, readManifests } from '../manifest.js';
+import type { Revision, SyncError } from './revision.js';
+
+export interface Wanted {
+  /** Tells it from every other object. */
+  key: string;
+  /** `kind/name`, as the platform and people know it. */
+  id: string;
+  path: string;
+  commit: string;
+  object: Manifest;
+  /** Why it must be neither applied nor pruned. */
+  refusal?: string;
+}
+
+/** What others depend on comes first. Kinds that are not listed come last. */
+const RANKS = [
+  ['Namespace', 'CustomResourceDefinition'],
+  ['ServiceAccount', 'ClusterRole', 'Role', 'PersistentVolume', 'Service'],
+  ['ResourceQuota', 'LimitRange', 'Secret', 'ConfigMap', 'RoleBinding', 'ClusterRoleBinding', 'PersistentVolumeClaim'],
+  ['Ingress'],
+  ['Deployment', 'StatefulSet', 'DaemonSet', 'ReplicaSet', 'ReplicationController', 'Job', 'CronJob', 'Pod'],
+];
+
+/** `namespace` is for objects that name none. A file on which `check` throws counts as unreadable. */
+export function wantedIn(
+  { files }: Revision,
+  namespace: string,
+  check?: (content: Buffer, path: string) => unknown,
+): { wanted: Wanted[]; unreadable: SyncError[] } {
+  const wanted: Wanted[] = [];
+  const unreadable: SyncError[] = [];
+  for (const { path, commit, content } of files) {
+    try {
+      if (content instanceof UserError) throw content;
+      check?.(content, path);
+      for (const object of readManifests(content, path)) {
+        wanted.push({
+          key: keyOf(object, object.metadata.namespace || namespace),
+          id: idOf(object),
+          path,
+          commit,
+          object,
+        });
+      }
+    } catch (error) {
+      unreadable.push({ id: '', path, commit, error: messageOf(error) });
+    }
+  }
+  refuseTwins(wanted);
+  return { wanted: wanted.sort((a, b) => inApplyOrder(a.object, b.object)), unreadable };
+}
+
+export function keyOf({ apiVersion, kind, metadata }: Manifest, namespace = ''): string {
+  return `${groupOf(apiVersion)}/${kind}/${namespace}/${metadata.name}`;
+}
+
+export function idOf({ kind, metadata }: Manifest): string {
+  return `${kind.toLowerCase()}/${metadata.name}`;
+}
+
+export function inApplyOrder(a: Manifest, b: Manifest): number {
+  const [first, second] = [a.metadata.name, b.metadata.name];
+  return rankOf(a) - rankOf(b) || Number(first > second) - Number(first < second);
+}
+
+function rankOf({ kind }: Manifest): number {
+  const rank = RANKS.findIndex((kinds) => kinds.includes(kind));
+  return rank < 0 ? RANKS.length : rank;
+}
+
+function refuseTwins(wanted: Wanted[]): void {
+  const refusal = ({ path }: Wanted): string => `it is also defined in ${path}; remove one of the two`;
+  const byKey = new Map<string, Wanted>();
+  for (const entry of wanted) {
+    const first = byKey.get(entry.key);
+    if (first) [first.refusal, entry.refusal] = [refusal(entry), refusal(first)];
+    else byKey.set(entry.key, entry);
+  }
+}

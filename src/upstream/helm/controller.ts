@@ -1,0 +1,187 @@
+import { isDeepStrictEqual } from 'node:util';
+import type { Logger } from 'pino';
+import { messageOf } from '../../errors/errors.js';
+import { hasStatus } from '../../kube/errors.js';
+import type { Deployer } from '../deployer.js';
+import type { ReleaseKeeper } from '../gitops/cluster-target.js';
+import { collectionOf } from '../kinds.js';
+import { addAnnotations, groupOf, type Manifest } from '../manifest.js';
+import { watchChanges } from '../watch-changes.js';
+import { WorkQueue } from '../work-queue.js';
+import { ChartUnavailable } from './helm.js';
+import type { Deployment, Releases } from './releases.js';
+import type { ReleaseName, ReleaseRequest } from './request.js';
+import { installDefinition, isDefinitionGoing, requestOf, specOf } from './resource.js';
+
+/** Carries out what the objects of one namespace ask for. The link's also tells the platform. */
+export interface Operator {
+  accepts(object: Manifest): boolean;
+  /** To install a release that exists is to do nothing. */
+  deploy(request: ReleaseRequest, mode: Deployment['mode']): Promise<void>;
+  uninstall(name: ReleaseName): Promise<void>;
+}
+
+export interface ControllerOptions {
+  deployer: Deployer;
+  releases: Releases;
+  /** Installs no definition. */
+  restricted: boolean;
+  concurrency: number;
+  log: Logger;
+}
+
+/** Asks for one operation, and is removed when that has ended, however it ended. */
+const OPERATE = 'choerodon.io/C7NHelmRelease-operate';
+/** Holds an operation whose chart could not be had. The next full sync from git asks for it again. */
+const RETRY = 'skiff/retry-operation';
+const MODES = new Map<string | undefined, Deployment['mode']>([
+  ['INSTALL', 'install'],
+  ['UPGRADE', 'upgrade'],
+  ['CROSS-UPGRADE', 'replace'],
+]);
+
+/** Installs, upgrades and uninstalls releases as C7NHelmRelease objects say. */
+export class ReleaseController implements ReleaseKeeper {
+  readonly #options: ControllerOptions;
+  readonly #queue: WorkQueue;
+  readonly #watches = new Map<string, AbortController>();
+  readonly #operators = new Map<string, Operator>();
+  /** Why each release's last operation failed. */
+  readonly #failures = new Map<string, string>();
+
+  constructor(options: ControllerOptions) {
+    this.#options = options;
+    this.#queue = new WorkQueue(options.concurrency, (error, key) => {
+      if (options.deployer.signal.aborted) return;
+      this.#failures.set(key, `release ${key}: ${messageOf(error)}`);
+      options.log.warn(this.#failures.get(key));
+    });
+  }
+
+  /** Looks after a namespace, if it does not already. */
+  follow(namespace: string, operator?: Operator): void {
+    const { deployer, log } = this.#options;
+    if (operator) this.#operators.set(namespace, operator);
+    if (this.#watches.has(namespace)) return;
+    const watch = new AbortController();
+    this.#watches.set(namespace, watch);
+    const enqueue = (object: Manifest, wasDeleted: boolean): void => {
+      if (!this.#operatorOf(namespace).accepts(object)) return;
+      const { name } = object.metadata;
+      this.#queue.add(`${namespace}/${name}`, () => this.#reconcile(namespace, name, wasDeleted));
+    };
+    void watchChanges(deployer, collectionOf('C7NHelmRelease', namespace), {
+      changed(object): void {
+        if (object.metadata.annotations?.[OPERATE]) enqueue(object, false);
+      },
+      deleted: (object) => enqueue(object, true),
+      signal: watch.signal,
+      log,
+    });
+  }
+
+  leave(namespace: string): void {
+    this.#watches.get(namespace)?.abort();
+    this.#watches.delete(namespace);
+    this.#operators.delete(namespace);
+  }
+
+  problem(): string | undefined {
+    return this.#failures.values().next().value;
+  }
+
+  async close(): Promise<void> {
+    for (const namespace of this.#watches.keys()) this.leave(namespace);
+    await this.#queue.close();
+  }
+
+  handles({ apiVersion, kind }: Manifest): boolean {
+    return kind === 'C7NHelmRelease' && groupOf(apiVersion) === 'choerodon.io';
+  }
+
+  async install(): Promise<void> {
+    if (!this.#options.restricted) await installDefinition(this.#options.deployer);
+  }
+
+  async prepare(object: Manifest): Promise<void> {
+    const { name, namespace = '' } = object.metadata;
+    const live = await this.#options.deployer.find(collectionOf('C7NHelmRelease', namespace), name);
+    const operation = operationFor(object, live);
+    if (operation) addAnnotations(object, { [OPERATE]: operation });
+    // If the operation ends meanwhile, the apply fails, rather than ask for it a second time.
+    if (live?.metadata.annotations?.[OPERATE]) object.metadata.resourceVersion = live.metadata.resourceVersion;
+    this.follow(namespace);
+  }
+
+  async uninstall({ metadata: { name, namespace = '' } }: Manifest): Promise<void> {
+    await this.#operatorOf(namespace).uninstall({ namespace, releaseName: name });
+    this.#failures.delete(`${namespace}/${name}`);
+  }
+
+  async #reconcile(namespace: string, name: string, wasDeleted: boolean): Promise<void> {
+    const { deployer, log } = this.#options;
+    if (wasDeleted && (await isDefinitionGoing(deployer))) return;
+    const collection = collectionOf('C7NHelmRelease', namespace);
+    const object = await deployer.find(collection, name);
+    if (!object) return this.uninstall({ ...collection, metadata: { name, namespace } });
+
+    const operation = object.metadata.annotations?.[OPERATE];
+    const mode = MODES.get(operation);
+    if (!mode) return;
+    let retry: string | undefined;
+    try {
+      await this.#operatorOf(namespace).deploy(requestOf(object), mode);
+      this.#failures.delete(`${namespace}/${name}`);
+      log.info({ namespace, operation }, `release ${name} is deployed`);
+    } catch (error) {
+      if (error instanceof ChartUnavailable) retry = operation;
+      throw error;
+    } finally {
+      await this.#finish(object, retry);
+    }
+  }
+
+  /** Takes the request off an object, unless its spec has changed since: then it is a new request. */
+  async #finish({ metadata: { name, namespace, generation } }: Manifest, retry: string | undefined): Promise<void> {
+    const { deployer } = this.#options;
+    const collection = collectionOf('C7NHelmRelease', namespace);
+    for (;;) {
+      const live = await deployer.find(collection, name);
+      if (!live || live.metadata.generation !== generation) return;
+      const annotations = { [OPERATE]: null, [RETRY]: retry ?? null };
+      const patch = { metadata: { resourceVersion: live.metadata.resourceVersion, annotations } };
+      try {
+        return await deployer.client.patch(await deployer.pathOf(collection, name), 'merge', patch);
+      } catch (error) {
+        if (!hasStatus(error, 404, 409)) throw error;
+      }
+    }
+  }
+
+  #operatorOf(namespace: string): Operator {
+    return this.#operators.get(namespace) ?? quietOperator(this.#options.releases);
+  }
+}
+
+/** The operation that takes the release of `live` to `wanted`, counting one that is still to be done. */
+function operationFor(wanted: Manifest, live: Manifest | undefined): string | undefined {
+  const spec = specOf(wanted);
+  if (!live) return 'INSTALL';
+  const { [OPERATE]: asked, [RETRY]: retry } = live.metadata.annotations ?? {};
+  const pending = asked ?? retry;
+  const present = specOf(live);
+  if (isDeepStrictEqual(spec, present)) return pending;
+  return spec.chartName !== present.chartName || pending === 'CROSS-UPGRADE' ? 'CROSS-UPGRADE' : 'UPGRADE';
+}
+
+function quietOperator(releases: Releases): Operator {
+  return {
+    accepts: () => true,
+    async deploy(request, mode): Promise<void> {
+      if (mode !== 'install' || !(await releases.find(request))) await releases.deploy(request, { mode });
+    },
+    async uninstall(name): Promise<void> {
+      await releases.uninstall(name);
+    },
+  };
+}

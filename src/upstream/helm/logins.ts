@@ -1,0 +1,72 @@
+import * as v from 'valibot';
+import { UserError } from '../../errors/errors.js';
+import { hasStatus } from '../../kube/errors.js';
+import type { Secret } from '../../kube/types.js';
+import type { Deployer } from '../deployer.js';
+import { collectionOf } from '../kinds.js';
+import type { Manifest } from '../manifest.js';
+import { checkShape } from '../shape.js';
+import { Turns } from '../turns.js';
+import { OptionalText } from './request.js';
+
+export const ChartLogin = v.object({
+  url: v.pipe(v.string(), v.url('must be a URL')),
+  userName: OptionalText,
+  password: OptionalText,
+});
+
+export type ChartLogin = v.InferOutput<typeof ChartLogin>;
+
+const SECRET = 'chart-authentication';
+
+/** Logins to chart repositories, kept in a Secret of the agent's namespace. One serves its whole `scheme://host`. */
+export class ChartLogins {
+  readonly #deployer: Deployer;
+  readonly #namespace: string;
+  readonly #writers = new Turns(1);
+
+  constructor(deployer: Deployer, namespace: string) {
+    this.#deployer = deployer;
+    this.#namespace = namespace;
+  }
+
+  async for(repoUrl: string): Promise<ChartLogin | undefined> {
+    try {
+      return Object.values(await this.#read()).findLast(({ url }) => originOf(url) === originOf(repoUrl));
+    } catch (error) {
+      // A credential that cannot read logins can still install from open repositories.
+      if (hasStatus(error, 403)) return undefined;
+      throw error;
+    }
+  }
+
+  /** Answers the Secret. */
+  add(login: ChartLogin): Promise<Manifest> {
+    return this.#writers.take(async () => {
+      const others = Object.entries(await this.#read()).filter(([, { url }]) => originOf(url) !== originOf(login.url));
+      const info = JSON.stringify(Object.fromEntries([...others, [originOf(login.url), login]]));
+      return this.#deployer.apply({
+        apiVersion: 'v1',
+        kind: 'Secret',
+        metadata: { name: SECRET, namespace: this.#namespace },
+        data: { info: Buffer.from(info).toString('base64') },
+      });
+    });
+  }
+
+  async #read(): Promise<Record<string, ChartLogin>> {
+    const secret = await this.#deployer.find<Secret>(collectionOf('Secret', this.#namespace), SECRET);
+    const place = `the key info of Secret ${this.#namespace}/${SECRET}`;
+    let logins: unknown;
+    try {
+      logins = JSON.parse(Buffer.from(secret?.data?.info ?? '', 'base64').toString() || '{}');
+    } catch {
+      throw new UserError(`${place} is not JSON; mend or delete it`);
+    }
+    return checkShape(v.record(v.string(), ChartLogin), logins, () => place);
+  }
+}
+
+function originOf(url: string): string | undefined {
+  return URL.canParse(url) ? new URL(url).origin : undefined;
+}

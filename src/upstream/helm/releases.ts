@@ -1,0 +1,193 @@
+import { UserError } from '../../errors/errors.js';
+import type { Deployer } from '../deployer.js';
+import { parseExact } from '../exact-json.js';
+import { collectionOf } from '../kinds.js';
+import { LABEL, labelValue } from '../labels.js';
+import { ProgramError } from '../program.js';
+import { Turns } from '../turns.js';
+import type { Helm } from './helm.js';
+import type { ChartLogins } from './logins.js';
+import { renderedObjects, type Stamp } from './post-render.js';
+import type { ReleaseName, ReleaseRequest } from './request.js';
+
+export interface ReleasesOptions {
+  helm: Helm;
+  deployer: Deployer;
+  logins: ChartLogins;
+  agentVersion: string;
+  /** Never creates a namespace. */
+  restricted: boolean;
+  /** Keeps only the present revision and the one before. */
+  trimHistory: boolean;
+}
+
+/** A release as helm prints it. */
+export interface Release {
+  name: string;
+  namespace: string;
+  version: number;
+  info: { status: string };
+  chart: { metadata: { name: string; version: string } };
+  config?: Record<string, unknown>;
+  manifest?: string;
+  hooks?: Hook[];
+}
+
+export interface Hook {
+  name: string;
+  kind: string;
+  manifest: string;
+  weight?: number;
+}
+
+export interface Deployment {
+  /** `install` refuses a release that exists, `upgrade` installs one that does not, and `replace` uninstalls first. */
+  mode: 'install' | 'upgrade' | 'replace';
+  /** Told of the hooks before anything is changed. If it throws, nothing is. */
+  onHooks?: (hooks: Hook[]) => void;
+  /** Helm's `--set`, for fixed values of the agent's own. */
+  set?: string;
+}
+
+const SCALABLE = ['Deployment', 'StatefulSet', 'ReplicaSet'] as const;
+/** Each helm takes some 70 MB. */
+const AT_ONCE = 4;
+
+/** Operations on releases. Those on one release run in the order in which they were asked for. */
+export class Releases {
+  readonly #options: ReleasesOptions;
+  readonly #all = new Turns(AT_ONCE);
+  readonly #each = new Map<string, Turns>();
+
+  constructor(options: ReleasesOptions) {
+    this.#options = options;
+  }
+
+  deploy(request: ReleaseRequest, { mode, onHooks, set }: Deployment): Promise<Release> {
+    const { helm, logins, restricted } = this.#options;
+    return this.inTurn(request, async () => {
+      const exists = mode !== 'upgrade' && (await this.#metadata(request)) !== undefined;
+      if (exists && mode === 'install') throw new UserError(`release ${request.releaseName} already exist`);
+      return helm.withChart(request, await logins.for(request.repoUrl), async (archive) => {
+        if (exists) await helm.run(['uninstall', ...naming(request)]);
+        const flags = ['--install', '--output=json', this.#historyFlag()];
+        flags.push(request.reUseValues ? '--reuse-values' : '--reset-values');
+        if (!restricted) flags.push('--create-namespace');
+        if (set) flags.push(`--set=${set}`);
+        const rendering = { stamp: await this.#stampFor(request), values: request.values };
+        const upgrade = async (...more: string[]): Promise<Release> =>
+          parseExact(
+            await helm.write(['upgrade', ...flags, ...more, ...naming(request), archive], rendering),
+          ) as Release;
+        if (onHooks) onHooks((await upgrade('--dry-run=server')).hooks ?? []);
+        return upgrade();
+      });
+    });
+  }
+
+  /** Revision 0 is the one before the present one. */
+  rollback(name: ReleaseName, revision: number): Promise<Release> {
+    return this.inTurn(name, async () => {
+      await this.#options.helm.write(['rollback', this.#historyFlag(), ...naming(name), String(revision)]);
+      return this.#get(name);
+    });
+  }
+
+  /** Answers what helm said, or undefined if there was no such release. */
+  uninstall(name: ReleaseName): Promise<string | undefined> {
+    return this.inTurn(name, () => unlessAbsent(this.#options.helm.run(['uninstall', ...naming(name)])));
+  }
+
+  /** Scales the release's workloads to nothing, or back to the counts in its manifest. */
+  setRunning(name: ReleaseName, running: boolean): Promise<void> {
+    const { helm, deployer } = this.#options;
+    return this.inTurn(name, async () => {
+      for (const { kind, metadata, spec } of renderedObjects(await helm.run(['get', 'manifest', ...naming(name)]))) {
+        const scalable = SCALABLE.find((each) => each === kind);
+        if (!scalable) continue;
+        const collection = collectionOf(scalable, metadata.namespace || name.namespace);
+        await deployer.scale(collection, metadata.name, running ? (spec?.replicas ?? 1) : 0);
+      }
+    });
+  }
+
+  find(name: ReleaseName): Promise<Release | undefined> {
+    return this.inTurn(name, () => unlessAbsent(this.#get(name)));
+  }
+
+  async namesIn(namespace: string): Promise<string[]> {
+    const states = ['--deployed', '--failed', '--pending', '--uninstalling'];
+    const names = await this.#options.helm.run(['list', '--short', '--max=0', ...states, `--namespace=${namespace}`]);
+    return names.split('\n').filter(Boolean);
+  }
+
+  /** Runs `work` once no earlier operation on the release is under way. */
+  async inTurn<T>({ namespace, releaseName }: ReleaseName, work: () => Promise<T>): Promise<T> {
+    const key = `${namespace}/${releaseName}`;
+    const turns = this.#each.get(key) ?? new Turns(1);
+    this.#each.set(key, turns);
+    try {
+      return await turns.take(() => this.#all.take(work));
+    } finally {
+      if (turns.idle) this.#each.delete(key);
+    }
+  }
+
+  async #get(name: ReleaseName): Promise<Release> {
+    const status = parseExact(await this.#options.helm.run(['status', '--output=json', ...naming(name)])) as Release;
+    // `status` leaves out the chart.
+    const { chart = '', version = '' } = (await this.#metadata(name)) ?? {};
+    return { ...status, chart: { metadata: { name: chart, version } } };
+  }
+
+  async #metadata(name: ReleaseName): Promise<{ chart: string; version: string } | undefined> {
+    const printed = await unlessAbsent(this.#options.helm.run(['get', 'metadata', '--output=json', ...naming(name)]));
+    return printed === undefined ? undefined : JSON.parse(printed);
+  }
+
+  #historyFlag(): string {
+    return `--history-max=${this.#options.trimHistory ? 2 : 0}`;
+  }
+
+  async #stampFor(request: ReleaseRequest): Promise<Stamp> {
+    const { deployer, agentVersion } = this.#options;
+    const labels = labelsOf({
+      [LABEL.release]: request.releaseName,
+      [LABEL.chart]: request.chartName,
+      [LABEL.chartVersion]: request.chartVersion,
+      [LABEL.agent]: agentVersion,
+    });
+    const podLabels = labelsOf({
+      [LABEL.commit]: request.commit,
+      [LABEL.command]: request.command,
+      [LABEL.v1Command]: request.v1Command,
+      [LABEL.appServiceId]: request.appServiceId,
+      [LABEL.v1AppServiceId]: request.v1AppServiceId,
+    });
+    const replicas: Stamp['replicas'] = {};
+    for (const kind of request.replicasStrategy === 'replicas' ? SCALABLE : []) {
+      const selector = `${LABEL.release}=${labels[LABEL.release]}`;
+      for (const { metadata, spec } of await deployer.list(collectionOf(kind, request.namespace), selector)) {
+        replicas[`${kind}/${metadata.name}`] = spec?.replicas ?? 1;
+      }
+    }
+    return { labels, podLabels, replicas, imagePullSecrets: request.imagePullSecrets.map(({ name }) => name) };
+  }
+}
+
+function naming({ namespace, releaseName }: ReleaseName): string[] {
+  return [`--namespace=${namespace}`, '--', releaseName];
+}
+
+function labelsOf(values: Record<string, string | number | bigint>): Record<string, string> {
+  return Object.fromEntries(Object.entries(values).map(([name, value]) => [name, labelValue(String(value))]));
+}
+
+async function unlessAbsent<T>(operation: Promise<T>): Promise<T | undefined> {
+  try {
+    return await operation;
+  } catch (error) {
+    if (error instanceof ProgramError && error.message.endsWith('release: not found')) return undefined;
+    throw error;
+  }
+}

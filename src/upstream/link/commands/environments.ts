@@ -1,0 +1,96 @@
+import * as v from 'valibot';
+import { UserError } from '../../../errors/errors.js';
+import { OptionalText } from '../../helm/request.js';
+import { collectionOf, type Kind } from '../../kinds.js';
+import type { Link } from '../context.js';
+import type { Call, Handlers } from '../dispatcher.js';
+import { EnvironmentSpec, NamespaceName } from '../environment.js';
+import type { Environments } from '../environments.js';
+import { notAllowed } from '../permissions.js';
+import type { Reports } from '../reports/reports.js';
+
+export interface EnvironmentCommandOptions {
+  environments: Environments;
+  reports: Reports;
+  /** Whether the owner allows environments at all. */
+  allowed: boolean;
+  /** The SSH hosts to reach in place of the platform's `gitHost`s. */
+  sshHosts: Map<string, string>;
+  /** `agent_init` has been carried out for this connection. */
+  onInitialised: (connection: AbortSignal) => void;
+}
+
+const InitRequest = v.object({
+  envs: v.nullish(v.array(EnvironmentSpec), []),
+  gitHost: OptionalText,
+  repoConcurrencySyncSize: v.nullish(v.pipe(v.number(), v.minValue(0)), 0),
+});
+
+export function environmentCommands(link: Link, options: EnvironmentCommandOptions): Handlers {
+  const { environments, reports, allowed, sshHosts, onInitialised } = options;
+  const specsIn = (call: Call): EnvironmentSpec[] => {
+    const { envs, gitHost } = call.read(InitRequest);
+    return envs.map((spec) => ({ ...spec, sshHost: sshHosts.get(gitHost) }));
+  };
+  let initialised: AbortSignal | undefined;
+
+  return {
+    agent_init: {
+      permission: undefined,
+      async run(call): Promise<void> {
+        if (initialised !== call.connection) {
+          const specs = specsIn(call);
+          if (!allowed && specs.length > 0) throw new UserError(notAllowed('environments'));
+          try {
+            await environments.replace(specs, call.read(InitRequest).repoConcurrencySyncSize || 1);
+          } finally {
+            // The environments that did start are reported on, whatever became of the others.
+            if (allowed) reports.restart(call.connection);
+          }
+          initialised = call.connection;
+          onInitialised(call.connection);
+        }
+        await clusterInfo(link).then(
+          (info) => call.reply(info, 'cluster_info'),
+          (error: Error) => call.reply(error.message, 'cluster_info_failed'),
+        );
+      },
+      failure: () => ({ type: 'init_agent_failed' }),
+    },
+    env_create: {
+      permission: 'environments',
+      async run(call): Promise<void> {
+        const [spec] = specsIn(call);
+        if (!spec) throw new UserError('the payload of env_create names no environment');
+        await environments.create(spec);
+      },
+    },
+    env_delete: {
+      permission: 'environments',
+      async run(call): Promise<void> {
+        await environments.delete(call.read(v.object({ namespace: NamespaceName })).namespace);
+        call.reply(call.payload, 'env_stop_succeed');
+      },
+    },
+    git_ops_sync: {
+      permission: 'environments',
+      async run(call): Promise<void> {
+        await environments.refresh(call.namespace);
+        call.reply('');
+      },
+    },
+    re_sync: { permission: 'environments', run: (call) => reports.restart(call.connection) },
+  };
+}
+
+async function clusterInfo({ cluster, clusterId }: Link): Promise<object> {
+  const count = async (kind: Kind): Promise<number> =>
+    cluster && !cluster.restricted ? (await cluster.deployer.list(collectionOf(kind))).length : 0;
+  const [version, pods, namespaces, nodes] = await Promise.all([
+    cluster?.deployer.serverVersion() ?? '',
+    count('Pod'),
+    count('Namespace'),
+    count('Node'),
+  ]);
+  return { version, pods, namespaces, nodes, clusterId };
+}

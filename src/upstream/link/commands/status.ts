@@ -1,0 +1,79 @@
+// `resource_status_sync`: the platform asks which commit each of its objects is at.
+import { isDeepStrictEqual } from 'node:util';
+import * as v from 'valibot';
+import { parseYaml } from '../../../kube/yaml.js';
+import type { Cluster } from '../../deploy.js';
+import { Id, Name, OptionalText } from '../../helm/request.js';
+import { requestOf } from '../../helm/resource.js';
+import { collectionOf, type Kind } from '../../kinds.js';
+import { LABEL } from '../../labels.js';
+import type { Manifest } from '../../manifest.js';
+import { clusterOf, type Link } from '../context.js';
+import { type Handlers, namespaceOf } from '../dispatcher.js';
+
+const Question = v.object({
+  resourceType: v.string(),
+  resourceName: Name,
+  commit: OptionalText,
+  id: Id,
+  namespace: OptionalText,
+});
+
+type Question = v.InferOutput<typeof Question>;
+
+const KINDS = new Map<string, Kind>([
+  ['instance', 'C7NHelmRelease'],
+  ['service', 'Service'],
+  ['ingress', 'Ingress'],
+  ['certificate', 'Certificate'],
+  ['configmap', 'ConfigMap'],
+  ['secret', 'Secret'],
+  ['persistentvolume', 'PersistentVolume'],
+  ['persistentvolumeclaim', 'PersistentVolumeClaim'],
+  ['deployment', 'Deployment'],
+  ['statefulset', 'StatefulSet'],
+  ['job', 'Job'],
+  ['cronjob', 'CronJob'],
+  ['daemonset', 'DaemonSet'],
+]);
+
+export function statusCommands(link: Link): Handlers {
+  return {
+    resource_status_sync: {
+      permission: 'environments',
+      async run(call): Promise<void> {
+        const cluster = clusterOf(link);
+        const answers: object[] = [];
+        for (const question of call.read(v.array(Question))) {
+          const namespace = namespaceOf(call, question.namespace);
+          // An answer with no commit says that the object is not as it should be.
+          const found = await lookUp(cluster, { ...question, namespace }).catch(() => undefined);
+          answers.push({ ...question, commit: undefined, ...found });
+        }
+        if (answers.length > 0) call.reply(answers);
+      },
+    },
+  };
+}
+
+async function lookUp(cluster: Cluster, question: Question): Promise<object | undefined> {
+  const kind = KINDS.get(question.resourceType);
+  type Found = Manifest & { status?: { phase?: string } };
+  const object =
+    kind && (await cluster.deployer.find<Found>(collectionOf(kind, question.namespace), question.resourceName));
+  if (!object) return undefined;
+  const commit = object.metadata.annotations?.[LABEL.commit];
+  if (kind === 'C7NHelmRelease' && commit === question.commit && !(await isDeployed(cluster, object))) return undefined;
+  return { commit, resourceStatus: object.status?.phase };
+}
+
+async function isDeployed({ releases }: Cluster, object: Manifest): Promise<boolean> {
+  const request = requestOf(object);
+  const release = await releases.find(request);
+  if (release?.info.status !== 'deployed') return false;
+  if (request.chartVersion && release.chart.metadata.version !== request.chartVersion) return false;
+  const [values] = parseYaml(request.values, 'values', { repeatedKeys: true });
+  // Helm reads every number in values as a double.
+  const rounded = JSON.stringify(release.config ?? {}, (_, item) => (typeof item === 'bigint' ? Number(item) : item));
+  return isDeepStrictEqual(values?.value ?? {}, JSON.parse(rounded));
+}

@@ -1,0 +1,124 @@
+import { rm } from 'node:fs/promises';
+import { join } from 'node:path';
+import { isDeepStrictEqual } from 'node:util';
+import { messageOf, UserError } from '../../errors/errors.js';
+import { hasStatus } from '../../kube/errors.js';
+import { collectionOf } from '../kinds.js';
+import { Turns } from '../turns.js';
+import { clusterOf, type Link } from './context.js';
+import { type Environment, type EnvironmentOptions, type EnvironmentSpec, startEnvironment } from './environment.js';
+
+export interface EnvironmentsOptions extends Omit<EnvironmentOptions, 'syncs'> {
+  /** Deleting an environment leaves its namespace. */
+  keepNamespaces: boolean;
+  /** Called when one has been added or removed. */
+  onChange(): void;
+}
+
+/** The environments that the platform has named. They go on syncing while the link is down. */
+export class Environments {
+  readonly #link: Link;
+  readonly #options: EnvironmentsOptions;
+  readonly #running = new Map<string, Environment>();
+  /** Commands run side by side, but these must take effect in the order in which they came. */
+  readonly #changes = new Turns(1);
+  readonly #syncs = new Turns(1);
+
+  constructor(link: Link, options: EnvironmentsOptions) {
+    this.#link = link;
+    this.#options = options;
+  }
+
+  get all(): Environment[] {
+    return [...this.#running.values()];
+  }
+
+  /** Runs exactly these. Nothing is deleted for one that is no longer named, and a bad one stops no other. */
+  replace(specs: EnvironmentSpec[], concurrentSyncs: number): Promise<void> {
+    return this.#changes.take(async () => {
+      this.#syncs.resize(concurrentSyncs);
+      const unwanted = this.all.filter(({ spec }) => !specs.some((wanted) => isDeepStrictEqual(wanted, spec)));
+      for (const { spec } of unwanted) await this.#stop(spec.namespace);
+      const failures: string[] = [];
+      for (const spec of specs) {
+        if (this.#running.has(spec.namespace)) continue;
+        await this.#start(spec).catch((error) => failures.push(`env ${spec.namespace}: ${messageOf(error)}`));
+      }
+      if (failures.length > 0) throw new UserError(failures.join('; '));
+    });
+  }
+
+  create(spec: EnvironmentSpec): Promise<void> {
+    return this.#changes.take(async () => {
+      const { deployer, namespace: own, restricted } = clusterOf(this.#link);
+      const { namespace } = spec;
+      const mayExist = restricted || namespace === own || namespace === 'choerodon';
+      if (!mayExist && (await deployer.find(collectionOf('Namespace'), namespace))) {
+        throw new UserError(`env ${namespace} already exist`);
+      }
+      await this.#stop(namespace);
+      await this.#start(spec);
+    });
+  }
+
+  /** Stops an environment, uninstalls its releases and deletes its namespace. */
+  async delete(namespace: string): Promise<void> {
+    const { deployer, releases, namespace: own, restricted } = clusterOf(this.#link);
+    const existed = await this.#changes.take(async () => {
+      const wasRunning = await this.#stop(namespace);
+      await rm(this.#folderOf(namespace), { recursive: true, force: true });
+      return wasRunning;
+    });
+    // A namespace that is no environment, or that the agent lives in, is not the platform's to empty.
+    if (!existed || namespace === own) return;
+    const warn = (error: unknown): void => this.#link.log.warn({ namespace }, `cannot clean up: ${messageOf(error)}`);
+    for (const releaseName of (await releases.namesIn(namespace).catch(warn)) ?? []) {
+      await releases.uninstall({ namespace, releaseName }).catch(warn);
+    }
+    if (this.#options.keepNamespaces || restricted) return;
+    await deployer.delete(collectionOf('Namespace'), namespace).catch(warn);
+  }
+
+  /** Fetches an environment's repository now. */
+  async refresh(namespace: string): Promise<void> {
+    const environment = await this.#changes.take(async () => this.#running.get(namespace));
+    if (!environment) throw new UserError('cluster env not init');
+    await environment.follower.refresh();
+  }
+
+  close(): Promise<void> {
+    return this.replace([], 1);
+  }
+
+  async #start(spec: EnvironmentSpec): Promise<void> {
+    const { namespace } = spec;
+    const { controller, restricted } = clusterOf(this.#link);
+    if (!restricted) await this.#createNamespace(namespace);
+    await controller.install().catch((error) => this.#link.log.warn(`no C7NHelmRelease CRD: ${messageOf(error)}`));
+    const options = { ...this.#options, folder: this.#folderOf(namespace), syncs: this.#syncs };
+    this.#running.set(namespace, await startEnvironment(this.#link, spec, options));
+    this.#options.onChange();
+  }
+
+  async #stop(namespace: string): Promise<boolean> {
+    const environment = this.#running.get(namespace);
+    if (!environment) return false;
+    this.#running.delete(namespace);
+    this.#options.onChange();
+    await environment.stop();
+    return true;
+  }
+
+  async #createNamespace(name: string): Promise<void> {
+    const { deployer } = clusterOf(this.#link);
+    const namespaces = collectionOf('Namespace');
+    if (await deployer.find(namespaces, name)) return;
+    await deployer.client.create(await deployer.pathOf(namespaces), { metadata: { name } }).catch((error) => {
+      if (!hasStatus(error, 409)) throw error;
+    });
+  }
+
+  #folderOf(namespace: string): string {
+    return join(this.#options.folder, namespace);
+  }
+}

@@ -1,0 +1,21 @@
+/** The kinds of thing that the node's owner may allow the platform to do. */
+export const PERMISSIONS = [
+  'environments',
+  'helm',
+  'resources',
+  'describe',
+  'logs',
+  'agent-log',
+  'audit',
+  'restart',
+  'exec',
+  'secrets',
+] as const;
+
+export type Permission = (typeof PERMISSIONS)[number];
+
+export const DEFAULT_PERMISSIONS: Permission[] = PERMISSIONS.filter((name) => name !== 'exec' && name !== 'secrets');
+
+export function notAllowed(permission: Permission): string {
+  return `this node's owner has not allowed "${permission}"; they can add it to --allow-commands`;
+}

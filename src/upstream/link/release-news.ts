@@ -1,0 +1,136 @@
+// Operations on releases, with the packets that tell the platform how they went.
+import { stringify } from 'yaml';
+import { messageOf } from '../../errors/errors.js';
+import { UnknownKind } from '../deployer.js';
+import { stringifyExact } from '../exact-json.js';
+import type { Operator } from '../helm/controller.js';
+import { renderedObjects } from '../helm/post-render.js';
+import type { Deployment, Hook, Release } from '../helm/releases.js';
+import type { ReleaseName, ReleaseRequest } from '../helm/request.js';
+import { collectionOf } from '../kinds.js';
+import { LABEL, labelValue } from '../labels.js';
+import { groupOf, type Manifest } from '../manifest.js';
+import { clusterOf, disclosed, type Link } from './context.js';
+import { TooLong } from './outbox.js';
+import type { Packet } from './packet.js';
+
+export interface Announcement extends Omit<Deployment, 'onHooks'> {
+  key: string;
+  /** The word in the packets' types. */
+  verb: 'install' | 'upgrade';
+  /** Whether the hooks are announced first. */
+  withHooks: boolean;
+}
+
+export async function deployAndTell(link: Link, request: ReleaseRequest, announcement: Announcement): Promise<void> {
+  const { key, verb, withHooks, ...deployment } = announcement;
+  const tellHooks = (hooks: Hook[]): void => {
+    const payload = hooks.map(({ name, kind, manifest, weight = 0 }) => ({
+      name,
+      kind,
+      manifest: link.sendsSecrets || !/^Secret|List$/.test(kind) ? manifest : '',
+      weight,
+      releaseName: request.releaseName,
+    }));
+    link.outbox.put({ key, type: `helm_${verb}_job_info`, payload });
+  };
+  const onHooks = withHooks ? tellHooks : undefined;
+  const release = await clusterOf(link).releases.deploy(request, { ...deployment, onHooks });
+  await tellRelease(link, { key, type: `helm_${verb}_resource_info` }, release, request);
+}
+
+export async function tellRelease(
+  link: Link,
+  packet: Packet,
+  release: Release,
+  request?: ReleaseRequest,
+): Promise<void> {
+  const { name, namespace, version, info, chart, hooks = [], config } = release;
+  const resources = (await liveObjectsOf(link, release)).map((object) => ({
+    group: groupOf(object.apiVersion),
+    version: object.apiVersion.replace(/.*\//, ''),
+    kind: object.kind,
+    name: object.metadata.name,
+    resourceVersion: object.metadata.resourceVersion,
+    object: stringifyExact(disclosed(link, object)),
+  }));
+  const payload = {
+    name,
+    revision: version,
+    namespace,
+    status: info.status,
+    chartName: chart.metadata.name,
+    chartVersion: chart.metadata.version,
+    hooks: hooks.map(({ name, kind }) => ({ name, kind })),
+    config: stringify(config ?? {}, { version: '1.1' }),
+    commit: request?.commit,
+    command: request?.command,
+    v1Command: request?.v1Command,
+    resources,
+  };
+  try {
+    link.outbox.put({ ...packet, payload });
+  } catch (error) {
+    throw error instanceof TooLong ? new TooLong(`release ${name} is ${info.status}, but ${error.message}`) : error;
+  }
+}
+
+/** Helm's own account of an uninstall, without the chart and the manifest, which may hold Secrets. */
+export function uninstallResult({ namespace, releaseName }: ReleaseName, info: string): object {
+  return { release: { name: releaseName, namespace, info: { status: 'uninstalled' } }, info };
+}
+
+/** The platform matches a failed deployment to its request by the commit in the key. */
+export function deployFailure(key: string, commit: unknown, mode: Deployment['mode']): Packet {
+  const type = mode === 'replace' ? 'helm_release_cross_upgrade_failed' : 'helm_release_install_failed';
+  return { type, key: `${key}.commit:${typeof commit === 'string' ? commit : ''}` };
+}
+
+/** Acts on an environment's C7NHelmRelease objects as if the platform had sent the commands. */
+export function tellingOperator(link: Link): Operator {
+  const { releases, namespace: own } = clusterOf(link);
+  const keyOf = ({ namespace, releaseName }: ReleaseName): string => `env:${namespace}.release:${releaseName}`;
+  return {
+    // Several agents may share their own namespace.
+    accepts: ({ metadata }) => metadata.namespace !== own || metadata.labels?.[LABEL.releaseCluster] === link.clusterId,
+    async deploy(request, mode): Promise<void> {
+      const key = keyOf(request);
+      try {
+        const present = mode === 'install' && (await releases.find(request));
+        const verb = mode === 'upgrade' ? mode : 'install';
+        if (present) await tellRelease(link, { key, type: 'helm_install_resource_info' }, present, request);
+        else await deployAndTell(link, request, { key, mode, verb, withHooks: true });
+      } catch (error) {
+        link.outbox.putFailure({ ...deployFailure(key, request.commit, mode), payload: messageOf(error) });
+        throw error;
+      }
+    },
+    async uninstall(name): Promise<void> {
+      const key = keyOf(name);
+      try {
+        const said = await releases.uninstall(name);
+        if (said !== undefined)
+          link.outbox.put({ key, type: 'helm_release_delete', payload: uninstallResult(name, said) });
+      } catch (error) {
+        link.outbox.putFailure({ key, type: 'helm_release_delete_failed', payload: messageOf(error) });
+        throw error;
+      }
+    },
+  };
+}
+
+/** The objects of a release's manifest as they are now, and its pods. */
+async function liveObjectsOf(link: Link, { name, namespace, manifest = '' }: Release): Promise<Manifest[]> {
+  const { deployer } = clusterOf(link);
+  const find = ({ apiVersion, kind, metadata }: Manifest): Promise<Manifest | undefined> =>
+    deployer.find({ apiVersion, kind, namespace: metadata.namespace || namespace }, metadata.name).catch((error) => {
+      if (error instanceof UnknownKind) return undefined;
+      throw error;
+    });
+  const objects: Manifest[] = [];
+  for (const rendered of renderedObjects(manifest)) {
+    const live = rendered.kind !== 'Pod' && rendered.metadata?.name ? await find(rendered) : undefined;
+    if (live) objects.push(live);
+  }
+  return [...objects, ...(await deployer.list(collectionOf('Pod', namespace), `${LABEL.release}=${labelValue(name)}`))];
+}

@@ -1,0 +1,87 @@
+// Kubernetes objects of any kind, as files and charts hold them.
+import { UserError } from '../errors/errors.js';
+import type { KubeObject, Metadata, PodSpec } from '../kube/types.js';
+import { type FieldPath, parseYaml, type YamlDocument } from '../kube/yaml.js';
+
+export interface ObjectType {
+  apiVersion: string;
+  kind: string;
+}
+
+export interface Manifest extends KubeObject {
+  apiVersion: string;
+  kind: string;
+  spec?: WorkloadSpec;
+}
+
+/** The fields of a `spec` that workloads of different kinds share. */
+interface WorkloadSpec {
+  replicas?: number;
+  selector?: { matchLabels?: Record<string, string> };
+  template?: PodTemplate;
+  jobTemplate?: { spec?: WorkloadSpec };
+}
+
+export interface PodTemplate {
+  metadata?: Partial<Metadata>;
+  spec?: PodSpec;
+}
+
+export const MANIFEST_FILE = /\.(?:ya?ml|json)$/i;
+
+const WORKLOAD_GROUPS = new Map([
+  ['Deployment', 'apps'],
+  ['StatefulSet', 'apps'],
+  ['DaemonSet', 'apps'],
+  ['ReplicaSet', 'apps'],
+  ['Job', 'batch'],
+  ['CronJob', 'batch'],
+  ['ReplicationController', ''],
+]);
+
+/** The objects in a file, with lists opened. Fails with a {@link UserError} that names the place. */
+export function readManifests(content: Uint8Array | string, name: string): Manifest[] {
+  return parseYaml(content, name, { bigIntegers: true }).flatMap((document) => manifestsIn(document));
+}
+
+export function manifestsIn(document: YamlDocument, value = document.value, path: FieldPath = []): Manifest[] {
+  const { apiVersion, kind, metadata, items } = (isMapping(value) ? value : {}) as Record<string, unknown>;
+  const refuse = (cause: string, ...field: string[]): never => {
+    throw new UserError(`${document.locate([...path, ...field])}: ${cause}`);
+  };
+  if (typeof kind !== 'string' || !kind) return refuse('this is not a Kubernetes object; give it a kind', 'kind');
+  if (kind.endsWith('List') && Array.isArray(items)) {
+    return items.flatMap((item, index) => manifestsIn(document, item, [...path, 'items', index]));
+  }
+  if (typeof apiVersion !== 'string' || !/^(?:[a-z\d][a-z\d.-]*\/)?[a-z\d]+$/.test(apiVersion)) {
+    return refuse('give this object an apiVersion, such as v1 or apps/v1', 'apiVersion');
+  }
+  if (!isMapping(metadata) || typeof metadata.name !== 'string' || /^\.{0,2}$/.test(metadata.name)) {
+    return refuse('give this object a metadata.name, in quotes if it looks like a number', 'metadata', 'name');
+  }
+  return [value as Manifest];
+}
+
+export function isMapping(value: unknown): value is Record<string, unknown> {
+  return typeof value === 'object' && value !== null && !Array.isArray(value);
+}
+
+/** The API group of an `apiVersion`; empty for the core group. */
+export function groupOf(apiVersion: string): string {
+  return apiVersion.slice(0, Math.max(apiVersion.indexOf('/'), 0));
+}
+
+/** The template of a built-in workload. Custom kinds, even of the same name, have none. */
+export function podTemplateOf({ apiVersion, kind, spec }: Manifest): PodTemplate | undefined {
+  if (WORKLOAD_GROUPS.get(kind) !== groupOf(apiVersion)) return undefined;
+  const template = (kind === 'CronJob' ? spec?.jobTemplate?.spec : spec)?.template;
+  return isMapping(template) ? template : undefined;
+}
+
+export function addLabels(target: { metadata?: Partial<Metadata> }, labels: Record<string, string>): void {
+  target.metadata = { ...target.metadata, labels: { ...target.metadata?.labels, ...labels } };
+}
+
+export function addAnnotations({ metadata }: KubeObject, annotations: Record<string, string>): void {
+  metadata.annotations = { ...metadata.annotations, ...annotations };
+}

@@ -1,0 +1,112 @@
+import { once } from 'node:events';
+import { createServer } from 'node:http';
+import type { AddressInfo } from 'node:net';
+import { text } from 'node:stream/consumers';
+import { type WebSocket, WebSocketServer } from 'ws';
+import { waitFor } from './wait.js';
+
+export interface Received {
+  type: string;
+  key?: string;
+  payload?: string;
+}
+
+export interface Peer {
+  socket: WebSocket;
+  query: URLSearchParams;
+  frames: { data: Buffer; isBinary: boolean }[];
+  text(): string;
+}
+
+/** Stands in for Choerodon's server, which cannot be had: the link, its side channels, and the audit's endpoint. */
+export class Platform {
+  readonly packets: Received[] = [];
+  readonly links: Peer[] = [];
+  readonly channels: Peer[] = [];
+  readonly posts: { url: string; body: string }[] = [];
+  /** The status with which handshakes are refused, if any. */
+  refusal: number | undefined;
+  refused = 0;
+  readonly #taken = new Set<object>();
+  readonly #server = createServer(async (request, response) => {
+    this.posts.push({ url: request.url ?? '', body: await text(request) });
+    response.end();
+  });
+
+  static async start({ autoPong = true } = {}): Promise<Platform> {
+    const platform = new Platform();
+    const sockets = new WebSocketServer({ noServer: true, autoPong });
+    platform.#server.on('upgrade', (request, socket, head) => {
+      if (platform.refusal) {
+        platform.refused += 1;
+        socket.end(`HTTP/1.1 ${platform.refusal} Refused\r\n\r\n`);
+      } else sockets.handleUpgrade(request, socket, head, (opened) => platform.#accept(opened, request.url ?? ''));
+    });
+    await once(platform.#server.listen(0, '127.0.0.1'), 'listening');
+    return platform;
+  }
+
+  get url(): string {
+    return `ws://127.0.0.1:${(this.#server.address() as AddressInfo).port}/websocket`;
+  }
+
+  /** Waits for an open link. */
+  link(): Promise<Peer> {
+    return waitFor('the link', () => this.links.find(({ socket }) => socket.readyState === socket.OPEN));
+  }
+
+  /** Text is sent as the payload unchanged, which is how to write a 64-bit number. */
+  async send(type: string, key: string, payload: object | string = ''): Promise<void> {
+    const message = JSON.stringify({
+      type,
+      key,
+      payload: typeof payload === 'string' ? payload : JSON.stringify(payload),
+    });
+    (await this.link()).socket.send(JSON.stringify({ type: 'agent', key, group: 'cluster:7', message }));
+  }
+
+  /** The first packet of a type, and with this text in its key or payload, that no earlier call has taken. */
+  async take(type: string, holding = ''): Promise<Received & { json: any }> {
+    const matches = (packet: Received) => packet.type === type && `${packet.key} ${packet.payload}`.includes(holding);
+    const packet = await this.#takeFrom(this.packets, matches, `${type} ${holding}`);
+    return { ...packet, json: /^[[{]/.test(packet.payload ?? '') ? JSON.parse(packet.payload ?? '') : undefined };
+  }
+
+  /** Sends a command, and takes the reply of the given type that bears its key. */
+  async ask(type: string, key: string, payload: object | string = '', replyType = type) {
+    await this.send(type, key, payload);
+    return this.take(replyType, key);
+  }
+
+  channel(processor: string): Promise<Peer> {
+    return this.#takeFrom(this.channels, ({ query }) => query.get('processor') === processor, processor);
+  }
+
+  close(): void {
+    for (const { socket } of [...this.links, ...this.channels]) socket.terminate();
+    this.#server.close();
+  }
+
+  async #takeFrom<T extends object>(items: T[], matches: (item: T) => boolean, what: string): Promise<T> {
+    const find = () => {
+      const found = items.find((item) => !this.#taken.has(item) && matches(item));
+      if (found) return this.#taken.add(found) && found;
+      const failures = this.packets.filter((packet) => packet.type.endsWith('_failed') && !this.#taken.has(packet));
+      throw new Error(`the failures so far are ${JSON.stringify(failures)}`);
+    };
+    return waitFor(what, find, { seconds: 120 });
+  }
+
+  #accept(socket: WebSocket, url: string): void {
+    const frames: Peer['frames'] = [];
+    const query = new URL(url, this.url).searchParams;
+    const isLink = query.get('processor') === 'agent';
+    const peer = { socket, query, frames, text: () => Buffer.concat(frames.map(({ data }) => data)).toString() };
+    (isLink ? this.links : this.channels).push(peer);
+    socket.on('error', () => {});
+    socket.on('message', (data: Buffer, isBinary) => {
+      frames.push({ data, isBinary });
+      if (isLink) this.packets.push(JSON.parse(data.toString()));
+    });
+  }
+}

@@ -1,0 +1,166 @@
+import { once } from 'node:events';
+import { existsSync, readdirSync, readFileSync, symlinkSync } from 'node:fs';
+import { createServer } from 'node:http';
+import type { AddressInfo } from 'node:net';
+import { join } from 'node:path';
+import { execa } from 'execa';
+import { prepareRemote } from '../../../src/upstream/gitops/remote.js';
+import { Repository, type RepositoryOptions } from '../../../src/upstream/gitops/repository.js';
+import { readRevision } from '../../../src/upstream/gitops/revision.js';
+import { temporaryFolder, writeFiles } from '../../support/folders.js';
+import { createRepository, gitSettings } from '../../support/git.js';
+import { suite } from '../../support/suite.js';
+
+const test = suite('git', 'ssh');
+
+function open(url: string, options: Partial<RepositoryOptions> = {}): Promise<Repository> {
+  return Repository.open({ ...gitSettings, url, folder: temporaryFolder(), ...options }, new AbortController().signal);
+}
+
+test('the wanted tag wins over the branch for as long as it exists', async (t) => {
+  const remote = await createRepository();
+  const repository = await open(remote.url);
+  await t.throwsAsync(repository.fetch(), { message: /neither the tag devops-sync nor the branch master/ });
+  const tagged = await remote.push({}, 'refs/heads/master', 'refs/tags/devops-sync');
+  const head = await remote.push({});
+  t.is(await repository.fetch(), tagged);
+  await remote.git('tag', '--delete', 'devops-sync');
+  t.is(await repository.fetch(), head);
+});
+
+test("with no master, the remote's default branch is followed", async (t) => {
+  const remote = await createRepository();
+  const commit = await remote.push({}, 'refs/heads/main');
+  await remote.git('symbolic-ref', 'HEAD', 'refs/heads/main');
+  t.is(await (await open(remote.url)).fetch(), commit);
+});
+
+test('a revision holds the manifests below the path, each with its own last commit', async (t) => {
+  const remote = await createRepository();
+  const first = await remote.push({
+    'env/a.yaml': 'a',
+    'env/sub/é b.YML': 'b',
+    'env/.ci.yml': '',
+    'env/x.md': '',
+    'c.yaml': '',
+  });
+  symlinkSync('/etc/hostname', join(remote.work, 'env/link.yaml'));
+  const second = await remote.push({ 'env/a.yaml': 'new' });
+  const repository = await open(remote.url);
+  const { files } = await readRevision(repository, await repository.fetch(), './env/');
+  t.deepEqual(
+    files.map(({ path, commit, content }) => [path, commit, String(content)]),
+    [
+      ['env/a.yaml', second, 'new'],
+      ['env/link.yaml', second, 'UserError: env/link.yaml: symbolic links are not followed; commit the file itself'],
+      ['env/sub/é b.YML', first, 'b'],
+    ],
+  );
+
+  await remote.push({ 'env/sub/é b.YML': null });
+  const emptied = await repository.fetch();
+  t.deepEqual((await readRevision(repository, emptied, 'env/sub')).files, []);
+  await t.throwsAsync(readRevision(repository, emptied, 'evn'), { message: /has no folder evn/ });
+});
+
+test("the result is recorded under the agent's name, beside another node's notes", async (t) => {
+  const remote = await createRepository();
+  const [one, other] = [await open(remote.url), await open(remote.url)];
+  const first = await remote.push({});
+  await one.record(await one.fetch(), 'first');
+  const second = await remote.push({});
+  await other.record(await other.fetch(), 'second');
+  t.is(
+    await remote.git('log', '--notes=choerodon', '--format=%H %N', 'agent-sync'),
+    `${second} second\n\n${first} first\n`,
+  );
+  t.is(
+    await remote.git('tag', '--format=%(taggername) %(taggeremail) %(subject)'),
+    'Node <node@example.com> Sync pointer',
+  );
+
+  const before = await remote.git('show-ref');
+  await one.record(await one.fetch(), 'second');
+  t.is(await remote.git('show-ref'), before);
+});
+
+test('names that start with a dash or hold shell characters are data', async (t) => {
+  const odd = (name: string) => `--${name}=$(id);\`id\`|&'"`;
+  const remote = await createRepository(`${odd('url')} .git`);
+  const commit = await remote.push(
+    { [`${odd('path')}*/a.yaml`]: 'a', [`${odd('path')}x/b.yaml`]: 'b' },
+    `refs/heads/${odd('branch')}`,
+  );
+  const repository = await open(remote.url, {
+    folder: join(temporaryFolder(), odd('root')),
+    branch: odd('branch'),
+    wantedTag: odd('wanted'),
+    appliedTag: odd('applied'),
+    notesRef: odd('notes'),
+    user: '--user=$(id)',
+  });
+  t.is(await repository.fetch(), commit);
+  t.is((await readRevision(repository, commit, `${odd('path')}*`)).files.length, 1);
+  await repository.record(commit, '--note');
+  t.is(
+    await remote.git('for-each-ref', '--format=%(refname)'),
+    `refs/heads/${odd('branch')}\nrefs/notes/${odd('notes')}\nrefs/tags/${odd('applied')}`,
+  );
+  await t.throwsAsync(open(remote.url, { branch: 'a:refs/heads/b' }), { message: /cannot name a git branch/ });
+});
+
+test('a URL cannot name a command to run', async (t) => {
+  const mark = join(temporaryFolder(), 'mark');
+  for (const url of [`--upload-pack=touch ${mark}`, `ext::touch ${mark}`, `ssh://-oProxyCommand=touch%20${mark}/x`]) {
+    await t.throwsAsync((await open(url)).fetch(), { message: /blocked|not allowed/ });
+  }
+  t.false(existsSync(mark));
+});
+
+test("a URL's password reaches the server, and no message or file", async (t) => {
+  const remote = await createRepository();
+  const commit = await remote.push({});
+  await remote.git('update-server-info');
+  const server = createServer(({ url = '', headers }, response) => {
+    const path = join(remote.url, url.replace(/\?.*/, ''));
+    if (headers.authorization !== `Basic ${btoa('bot:p@ss$(id)')}`)
+      response.writeHead(401, { 'www-authenticate': 'Basic' }).end();
+    else if (existsSync(path)) response.end(readFileSync(path));
+    else response.writeHead(404).end();
+  });
+  await once(server.listen(0, '127.0.0.1').unref(), 'listening');
+  const host = `127.0.0.1:${(server.address() as AddressInfo).port}`;
+
+  const folder = temporaryFolder();
+  const repository = await open(`http://bot:p%40ss$(id)@${host}/`, { folder });
+  t.is(await repository.fetch(), commit);
+  t.is(repository.url, `http://${host}/`);
+  t.is((await execa('grep', ['-rF', 'ss$(id)', folder], { reject: false })).exitCode, 1);
+  const refused = await t.throwsAsync((await open(`http://bot:wrong-secret@${host}/`)).fetch());
+  t.notRegex(refused.message, /wrong-secret/);
+});
+
+test('ssh is given its key and host keys per command, inside the folder', async (t) => {
+  const folder = join(temporaryFolder({ 'a b"c/key': '' }), 'a b"c');
+  const { env } = prepareRemote(
+    { url: 'git@a:b', sshKeyFile: join(folder, 'key'), sshHost: 'mirror.example:2222' },
+    folder,
+  );
+  const { stdout } = await execa('sh', ['-c', `${env.GIT_SSH_COMMAND} -G git.example`], { env });
+  t.deepEqual(stdout.match(/^(hostname|port|stricthostkeychecking|identityfile|userknownhostsfile) .*/gm), [
+    'hostname mirror.example',
+    'port 2222',
+    'stricthostkeychecking accept-new',
+    `identityfile ${folder}/key`,
+    `userknownhostsfile ${folder}/known_hosts`,
+  ]);
+});
+
+test('locks left by a killed git do not block the next start', async (t) => {
+  const remote = await createRepository();
+  const commit = await remote.push({});
+  const folder = temporaryFolder();
+  writeFiles(folder, { 'clone.git/config.lock': '', 'clone.git/refs/skiff/wanted.lock': '' });
+  t.is(await (await open(remote.url, { folder })).fetch(), commit);
+  t.deepEqual(readdirSync(folder).sort(), ['clone.git', 'ssh_config']);
+});
