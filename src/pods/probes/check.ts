@@ -16,14 +16,17 @@ export async function check(probe: Probe, target: Target, stop: AbortSignal): Pr
   const { exec, httpGet: http, tcpSocket, grpc } = probe;
   const timeoutSeconds = probe.timeoutSeconds || 1;
   if (exec) return checkCommand(exec.command ?? [], timeoutSeconds, target, stop);
-  return withTimeout(timeoutSeconds * 1000, stop, async (signal) => {
-    if (http) return checkHttp(httpCallOf(http, target, 'probe'), signal);
-    if (tcpSocket) return checkTcp(tcpSocket.host || target.host, portOf(tcpSocket.port, target.container), signal);
-    if (!grpc) throw new Error('the probe has no handler');
-    const { grpcFault } = await import('./grpc.js');
-    const output = await grpcFault(hostAndPort(target.host, grpc.port), grpc.service ?? '', signal);
-    return output ? { passed: false, output } : { passed: true };
-  });
+  const inTime = <T>(work: (signal: AbortSignal) => Promise<T>): Promise<T> =>
+    withTimeout(timeoutSeconds * 1000, stop, work);
+  if (http) return inTime((signal) => checkHttp(httpCallOf(http, target, 'probe'), signal));
+  if (tcpSocket) {
+    const port = portOf(tcpSocket.port, target.container);
+    return inTime((signal) => checkTcp(tcpSocket.host || target.host, port, signal));
+  }
+  if (!grpc) throw new Error('the probe has no handler');
+  const { grpcFault } = await import('./grpc.js');
+  const output = await inTime((signal) => grpcFault(hostAndPort(target.host, grpc.port), grpc.service ?? '', signal));
+  return output ? { passed: false, output } : { passed: true };
 }
 
 async function checkCommand(

@@ -21,7 +21,9 @@ export async function grpcFault(address: string, service: string, signal: AbortS
     reply = await callCheck(address, requestFor(service), signal);
   } catch (error) {
     if (signal.aborted) return `timeout: health rpc to "${address}" did not complete in time`;
-    return `failed to connect service "${address}": ${connectionFault(address, error instanceof Error ? (error.cause ?? error) : error)}`;
+    // The stream reports its connection's fault as a cause.
+    const cause = (error instanceof Error && error.cause) || error;
+    return `failed to connect service "${address}": ${connectionFault(address, cause)}`;
   }
   const { 'grpc-status': code, 'grpc-message': message = '' } = reply.metadata;
   if (code === UNIMPLEMENTED) {

@@ -18,25 +18,24 @@ export interface HttpAnswer {
   location?: string;
 }
 
-/** A header that the pod gives replaces the default of its name, and an empty `Accept` or `User-Agent` is left out. */
 export function httpCallOf(action: IHTTPGetAction, target: Target, caller: 'probe' | 'lifecycle'): HttpCall {
   const address = hostAndPort(action.host || target.host, portOf(action.port, target.container));
   // Only the path and query count, even where a whole URL was written.
   const path = (action.path ?? '').replace(/^https?:\/\/[^/?]*/i, '').replace(/^\/?/, '/');
   const url = new URL(`${action.scheme === 'HTTPS' ? 'https' : 'http'}://${address}${path}`);
 
-  const given = new Map<string, [name: string, values: string[]]>();
+  const given = new Map<string, string[]>();
   for (const { name, value } of action.httpHeaders ?? []) {
-    given.set(name.toLowerCase(), [name, [...(given.get(name.toLowerCase())?.[1] ?? []), value]]);
+    const canonical = name.toLowerCase().replace(/(^|-)[a-z]/g, (start) => start.toUpperCase());
+    // Node.js sends one byte for each character.
+    given.set(canonical, [...(given.get(canonical) ?? []), Buffer.from(value).toString('latin1')]);
   }
-  const headers: HttpCall['headers'] = { Host: given.get('host')?.[1][0] || address };
-  given.delete('host');
+  // The pod replaces one of these by giving it, and removes it by giving it empty.
   for (const [name, value] of Object.entries({ 'User-Agent': `kube-${caller}/${USER_AGENT_VERSION}`, Accept: '*/*' })) {
-    const own = given.get(name.toLowerCase());
-    if (!own) headers[name] = value;
-    else if (!own[1][0]) given.delete(name.toLowerCase());
+    if (!given.has(name)) given.set(name, [value]);
+    else if (!given.get(name)?.[0]) given.delete(name);
   }
-  return { url, headers: { ...headers, ...Object.fromEntries(given.values()) } };
+  return { url, headers: { ...Object.fromEntries(given), Host: given.get('Host')?.[0] || address } };
 }
 
 /** Follows redirects within the same host. One that leads elsewhere is returned as it is. */
@@ -64,6 +63,7 @@ async function exchange({ url, headers }: HttpCall, signal: AbortSignal): Promis
     const request = url.protocol === 'https:' ? tlsRequest : plainRequest;
     request(url, { headers, signal, agent: false, rejectUnauthorized: false, insecureHTTPParser: true }, resolve)
       .on('error', reject)
+      .on('close', () => reject(new Error('the connection ended without an HTTP answer')))
       .end();
   });
   let body = Buffer.alloc(0);

@@ -66,7 +66,7 @@ function countedContainers(spec: PodSpec): Container[] {
 }
 
 /** An init container runs beside the sidecars before it; the regular ones run beside all sidecars. */
-function totalOf(spec: PodSpec, side: Side): Amounts {
+export function totalOf(spec: PodSpec, side: Side): Amounts {
   let running: Amounts = {};
   let peak: Amounts = {};
   for (const container of spec.initContainers ?? []) {

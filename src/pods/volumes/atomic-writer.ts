@@ -57,7 +57,8 @@ function checkedPath(written: string): string {
 function holds(generation: string, files: Map<string, ProjectedFile>): boolean {
   const present = readdirSync(generation, { recursive: true, withFileTypes: true }).filter((entry) => entry.isFile());
   const isWritten = ([path, { content }]: [string, ProjectedFile]): boolean =>
-    lstatSync(join(generation, path), { throwIfNoEntry: false })?.isFile() === true &&
+    existsSync(join(generation, path)) &&
+    lstatSync(join(generation, path)).isFile() &&
     readFileSync(join(generation, path)).equals(content);
   return present.length === files.size && [...files].every(isWritten);
 }

@@ -1,7 +1,7 @@
 // Paths inside a tree that a workload may be changing at this very moment.
 import { closeSync, constants, fchmodSync, mkdirSync, openSync, realpathSync } from 'node:fs';
 import { basename, dirname, isAbsolute, join, relative } from 'node:path';
-import { hasCode } from '../../errors/errors.js';
+import { hasCode, messageOf } from '../../errors/errors.js';
 
 const OPEN_FOLDER = constants.O_RDONLY | constants.O_DIRECTORY | constants.O_NOFOLLOW;
 
@@ -48,6 +48,11 @@ export function openFolderBeneath(root: string, path: string, mode?: number): nu
     }
   }
   return folder;
+}
+
+/** A failure without the path in it, which would be one of /proc/self/fd and tell nobody anything. */
+export function causeOf(error: unknown): string {
+  return messageOf(error).replace(/, \w+ '.*/s, '');
 }
 
 /** Whether it was this call that made it. */

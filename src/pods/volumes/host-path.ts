@@ -1,6 +1,6 @@
 import { closeSync, constants, fchmodSync, openSync, type Stats, statSync } from 'node:fs';
 import { basename, dirname, isAbsolute, join } from 'node:path';
-import { entryOf, openFolderBeneath, pathWithin, resolveLinks } from './beneath.js';
+import { causeOf, entryOf, openFolderBeneath, pathWithin, resolveLinks } from './beneath.js';
 import type { Location } from './volume.js';
 
 const KINDS: Record<string, { noun: string; is: (stats: Stats) => boolean }> = {
@@ -36,9 +36,13 @@ export function locateHostPath(path: string, allowed: string[]): Location {
 export function prepareHostPath({ path, type }: { path: string; type?: string }, allowed: string[]): Location {
   const location = locateHostPath(path, allowed);
   const target = pathOf(location);
-  if (!statSync(target, { throwIfNoEntry: false })) {
-    if (!type || type === 'DirectoryOrCreate') makeHostFolder(location);
-    if (type === 'FileOrCreate') makeHostFile(location);
+  try {
+    if (!statSync(target, { throwIfNoEntry: false })) {
+      if (!type || type === 'DirectoryOrCreate') makeHostFolder(location);
+      if (type === 'FileOrCreate') makeHostFile(location);
+    }
+  } catch (error) {
+    throw new Error(`cannot reach or make host path ${path}: ${causeOf(error)}`, { cause: error });
   }
   if (!type) return location;
 

@@ -1,12 +1,11 @@
 // A container's volumeMounts, as mounts for the runtime.
 import { closeSync, existsSync, statSync, writeFileSync } from 'node:fs';
-import { dirname, join, resolve } from 'node:path';
-import { messageOf } from '../../errors/errors.js';
+import { dirname, isAbsolute, join, resolve } from 'node:path';
 import type { Container } from '../../kube/types.js';
 import type { Mount } from '../../runtime/config.js';
 import { ConfigError } from '../plugin.js';
 import { expanderOf, type Lookup } from '../setup/expand.js';
-import { isPathBeneath, openFolderBeneath, pathWithin } from './beneath.js';
+import { causeOf, isPathBeneath, openFolderBeneath, pathWithin, resolveLinks } from './beneath.js';
 import { pathOf } from './host-path.js';
 import { pinSubPath, prepareSubPath } from './sub-path.js';
 import type { Location, ReadyVolume } from './volume.js';
@@ -19,26 +18,25 @@ const PROPAGATIONS = { None: undefined, HostToContainer: 'hostToContainer', Bidi
 
 export function volumeMountsOf(container: Container, volumes: PodVolumes, variable: Lookup): NamedMount[] {
   return (container.volumeMounts ?? []).map((mount, index) => {
-    const volume = volumes.find(mount.name);
-    if (!volume)
-      throw new ConfigError(`cannot find volume "${mount.name}" to mount into container "${container.name}"`);
+    const { name, mountPath, readOnly = false, recursiveReadOnly = 'Disabled', mountPropagation = 'None' } = mount;
+    const volume = volumes.find(name);
+    if (!volume) {
+      throw new ConfigError(`cannot find volume "${name}" to mount into container "${container.name}"`);
+    }
     const subPath = subPathOf(mount, variable);
-    const propagation = PROPAGATIONS[mount.mountPropagation ?? 'None'];
+    const propagation = PROPAGATIONS[mountPropagation];
     try {
       return {
         ...locate(volume, subPath, `${container.name}.${index}`),
-        volume: mount.name,
-        containerPath: resolve('/', container.workingDir ?? '', mount.mountPath),
-        readOnly: volume.readOnly || mount.readOnly === true,
-        ...(mount.readOnly &&
-          mount.recursiveReadOnly &&
-          mount.recursiveReadOnly !== 'Disabled' && { recursiveReadOnly: true }),
+        volume: name,
+        containerPath: resolve('/', container.workingDir ?? '', mountPath),
+        readOnly: readOnly || volume.readOnly,
+        ...(readOnly && recursiveReadOnly !== 'Disabled' && { recursiveReadOnly: true }),
         ...(propagation && { propagation }),
       };
     } catch (error) {
-      throw new ConfigError(
-        `failed to prepare subPath for volumeMount "${mount.name}" of container "${container.name}": ${causeOf(error)}`,
-      );
+      const what = `subPath for volumeMount "${name}" of container "${container.name}"`;
+      throw new ConfigError(`failed to prepare ${what}: ${causeOf(error)}`, { cause: error });
     }
   });
 }
@@ -49,23 +47,17 @@ export function makeNestedMountPoints(mounts: NamedMount[], volumes: PodVolumes)
     if (!outer.volume || !volumes.find(outer.volume)?.projected) continue;
     for (const inner of mounts) {
       const way = pathWithin(outer.containerPath, inner.containerPath);
-      if (!way || existsSync(join(pathOf(outer), way))) continue;
-      // A name that the volume's source gives is a link into its current files.
-      const [first = '', ...rest] = way.split('/');
-      const isInsideFiles = existsSync(join(pathOf(outer), first));
-      makeMountPoint(
-        isInsideFiles ? join(pathOf(outer), first) : pathOf(outer),
-        isInsideFiles ? rest.join('/') : way,
-        inner,
-      );
+      if (way) makeMountPoint(resolveLinks(pathOf(outer)), way, inner);
     }
   }
 }
 
-function makeMountPoint(root: string, way: string, mount: Mount): void {
+function makeMountPoint(top: string, written: string, mount: Mount): void {
+  const way = pathWithin(top, resolveLinks(join(top, written)));
+  if (!way || existsSync(join(top, way))) return;
   const isFolder = statSync(pathOf(mount), { throwIfNoEntry: false })?.isDirectory() ?? true;
-  closeSync(openFolderBeneath(root, isFolder ? way : dirname(way), 0o755));
-  if (!isFolder) writeFileSync(join(root, way), '', { flag: 'wx' });
+  closeSync(openFolderBeneath(top, isFolder ? way : dirname(way), 0o755));
+  if (!isFolder) writeFileSync(join(top, way), '', { flag: 'wx' });
 }
 
 function locate(volume: ReadyVolume, subPath: string, pinName: string): Location {
@@ -74,17 +66,14 @@ function locate(volume: ReadyVolume, subPath: string, pinName: string): Location
 }
 
 function subPathOf({ subPath = '', subPathExpr }: VolumeMount, variable: Lookup): string {
-  const required = (name: string): string => {
-    const value = variable(name);
-    if (!value) throw new ConfigError(`missing value for ${name}`);
-    return value;
-  };
-  const path = subPathExpr ? expanderOf(required)(subPathExpr) : subPath;
-  if (isPathBeneath(path)) return path;
-  throw new ConfigError(`subPath \`${subPathExpr || subPath}\` must be a relative path without '..'`);
-}
-
-/** A system error's message would show the node's paths to the pod's author. */
-function causeOf(error: unknown): string {
-  return error instanceof Error && 'code' in error ? String(error.code) : messageOf(error);
+  const missing = new Set<string>();
+  const expand = expanderOf((name) => {
+    if (!variable(name)) missing.add(name);
+    return variable(name);
+  });
+  const path = subPathExpr ? expand(subPathExpr) : subPath;
+  if (missing.size > 0) throw new ConfigError(`missing value for ${[...missing].sort().join(', ')}`);
+  if (isAbsolute(path)) throw new ConfigError(`error SubPath \`${path}\` must not be an absolute path`);
+  if (!isPathBeneath(path)) throw new ConfigError(`unable to provision SubPath \`${path}\`: must not contain '..'`);
+  return path;
 }

@@ -22,6 +22,11 @@ interface ObjectSelection {
   optional?: boolean;
 }
 
+const MISSING_KEY = {
+  configmap: 'configmap references non-existent config key',
+  secret: 'references non-existent secret key',
+};
+
 export function projectionReader(source: IVolumeProjection, defaultMode: number, objects: PodObjects): ReadProjection {
   const { configMap, secret, serviceAccountToken, downwardAPI } = source;
   if (configMap) {
@@ -51,8 +56,9 @@ function projectObject(
     const wanted: IKeyToPath[] = items?.length ? items : [...contents.keys()].map((key) => ({ key, path: key }));
     return wanted.flatMap(({ key, path, mode = defaultMode }) => {
       const content = contents.get(key);
-      if (content || optional) return content ? [{ path, content, mode }] : [];
-      throw new Error(`${kind} "${name}" references non-existent ${kind === 'secret' ? kind : 'config'} key: ${key}`);
+      if (content) return [{ path, content, mode }];
+      if (optional) return [];
+      throw new Error(`${MISSING_KEY[kind]}: ${key}`);
     });
   };
   return { version: object, files };

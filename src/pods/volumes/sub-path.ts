@@ -1,4 +1,14 @@
-import { chmodSync, closeSync, linkSync, lstatSync, mkdirSync, readdirSync, rmSync, statSync } from 'node:fs';
+import {
+  chmodSync,
+  closeSync,
+  existsSync,
+  linkSync,
+  lstatSync,
+  mkdirSync,
+  readdirSync,
+  rmSync,
+  statSync,
+} from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import { DATA_LINK } from './atomic-writer.js';
 import { openFolderBeneath, pathWithin, resolveLinks } from './beneath.js';
@@ -23,21 +33,26 @@ export function prepareSubPath(volume: Location, subPath: string): Location {
 /**
  * Gives a path of a projected volume a home of its own, by hard links. An update removes the volume's old files, which
  * would fail a container that is about to start, and empty a folder that one has mounted.
+ * As with kubelet, a path that is missing becomes an empty folder.
  */
 export function pinSubPath(volumeFolder: string, subPath: string, pinName: string): Location {
   // Beside the volumes, to be on their file system. No volume's name starts with a dot.
   const hostPath = join(dirname(volumeFolder), '.pinned', basename(volumeFolder), pinName);
   rmSync(hostPath, { recursive: true, force: true });
   mkdirSync(dirname(hostPath), { recursive: true, mode: 0o700 });
-  linkTree(join(volumeFolder, DATA_LINK, subPath), hostPath);
+  const source = join(volumeFolder, DATA_LINK, subPath);
+  if (existsSync(source)) linkTree(source, hostPath);
+  else makeFolderLike(volumeFolder, hostPath);
   return { hostPath };
 }
 
-/** A path that is missing becomes an empty folder, as with kubelet. */
 function linkTree(from: string, to: string): void {
-  const stats = statSync(from, { throwIfNoEntry: false });
-  if (stats?.isFile()) return linkSync(from, to);
-  mkdirSync(to);
-  chmodSync(to, 0o755);
-  for (const name of stats ? readdirSync(from) : []) linkTree(join(from, name), join(to, name));
+  if (statSync(from).isFile()) return linkSync(from, to);
+  makeFolderLike(from, to);
+  for (const name of readdirSync(from)) linkTree(join(from, name), join(to, name));
+}
+
+function makeFolderLike(model: string, path: string): void {
+  mkdirSync(path);
+  chmodSync(path, statSync(model).mode & 0o7777);
 }

@@ -1,0 +1,219 @@
+// Probes and hooks against real servers on loopback.
+import { once } from 'node:events';
+import { createServer } from 'node:http';
+import { createServer as createTlsServer } from 'node:https';
+import { createServer as createTcpServer } from 'node:net';
+import grpc from '@grpc/grpc-js';
+import { loadSync } from '@grpc/proto-loader';
+import { check } from '../../../src/pods/probes/check.js';
+import { runHook } from '../../../src/pods/probes/hooks.js';
+import { createAuthority } from '../../support/certificates.js';
+import { temporaryFolder } from '../../support/folders.js';
+import { freePort } from '../../support/ports.js';
+import { suite } from '../../support/suite.js';
+
+const test = suite('openssl');
+const never = () => new AbortController().signal;
+const targetOf = (container, run) => ({
+  container: { name: 'c', ...container },
+  containerId: 'id',
+  host: '127.0.0.1',
+  runtime: { run },
+});
+const verdictOf = (probe, container) => check({ timeoutSeconds: 30, ...probe }, targetOf(container), never());
+const answering = (status, headers) => (_, response) => response.writeHead(status, headers).end('body');
+
+async function listen(t, server) {
+  const sockets = new Set();
+  await once(
+    server.on('connection', (socket) => sockets.add(socket.on('error', () => {}))).listen(0, '127.0.0.1'),
+    'listening',
+  );
+  t.teardown(() => {
+    for (const socket of sockets) socket.destroy();
+    server.close();
+  });
+  return server.address().port;
+}
+
+/** The request that an HTTP probe makes. */
+async function requestOf(t, httpGet) {
+  const server = createServer(answering(200));
+  const port = await listen(t, server);
+  const container = { ports: [{ name: 'web', containerPort: port }] };
+  const [[request]] = await Promise.all([
+    once(server, 'request'),
+    verdictOf({ httpGet: { port: 'web', ...httpGet } }, container),
+  ]);
+  return { port, url: request.url, headers: { ...request.headers }, names: request.rawHeaders };
+}
+
+test("an HTTP probe sends kubelet's request", async (t) => {
+  const { port, url, headers } = await requestOf(t, { path: 'a b?c=1' });
+  t.is(url, '/a%20b?c=1');
+  t.deepEqual(headers, {
+    host: `127.0.0.1:${port}`,
+    'user-agent': 'kube-probe/1.34',
+    accept: '*/*',
+    connection: 'close',
+  });
+});
+
+test("the pod's headers are added, replace and remove", async (t) => {
+  const given = [
+    ['HOST', 'app.example'],
+    ['accept', ''],
+    ['User-Agent', 'mine'],
+    ['x-two', '1'],
+    ['X-TWO', '2'],
+  ];
+  const { headers, names } = await requestOf(t, { httpHeaders: given.map(([name, value]) => ({ name, value })) });
+  t.deepEqual(headers, { host: 'app.example', 'user-agent': 'mine', 'x-two': '1, 2', connection: 'close' });
+  t.true(names.includes('X-Two'));
+});
+
+test('a path cannot name another host', async (t) => {
+  t.like(await requestOf(t, { path: '@127.0.0.2/x' }), { url: '/@127.0.0.2/x' });
+});
+
+for (const [title, handler, expected] of [
+  ['204 passes', answering(204), { passed: true }],
+  ['404 fails without its body', answering(404), { passed: false, output: 'HTTP probe failed with statuscode: 404' }],
+  [
+    'a redirect within the host is followed',
+    (request, response) =>
+      (request.url === '/' ? answering(302, { location: '/next' }) : answering(503))(request, response),
+    { passed: false, output: 'HTTP probe failed with statuscode: 503' },
+  ],
+  [
+    'a redirect to another host is not, and passes with a warning',
+    answering(301, { location: 'http://127.0.0.2:1/' }),
+    { passed: true, warning: 'Probe terminated redirects, Response body: body' },
+  ],
+  ['a body without end is not waited for', (_, response) => response.write(Buffer.alloc(20_000)), { passed: true }],
+] as const) {
+  test(`HTTP: ${title}`, async (t) => {
+    t.deepEqual(await verdictOf({ httpGet: { port: await listen(t, createServer(handler)) } }), expected);
+  });
+}
+
+test('a circle of redirects fails', async (t) => {
+  const port = await listen(t, createServer(answering(307, { location: '/' })));
+  t.regex((await verdictOf({ httpGet: { port } })).output, /stopped after 10 redirects$/);
+});
+
+test('a server that switches protocols fails', async (t) => {
+  const port = await listen(t, createServer(answering(101, { connection: 'upgrade', upgrade: 'other' })));
+  t.false((await verdictOf({ httpGet: { port } })).passed);
+});
+
+test('HTTPS takes any certificate', async (t) => {
+  const port = await listen(t, createTlsServer(createAuthority(), answering(200)));
+  t.deepEqual(await verdictOf({ httpGet: { port, scheme: 'HTTPS' } }), { passed: true });
+});
+
+test('a server that accepts and says nothing passes TCP, and fails the others at the timeout', async (t) => {
+  const port = await listen(t, createTcpServer());
+  t.deepEqual(await verdictOf({ tcpSocket: { port } }), { passed: true });
+  const [http, rpc] = await Promise.all(
+    ['httpGet', 'grpc'].map((kind) => verdictOf({ [kind]: { port }, timeoutSeconds: 0.1 })),
+  );
+  t.regex(http.output, /context deadline exceeded/);
+  t.regex(rpc.output, /^timeout: /);
+});
+
+for (const kind of ['httpGet', 'tcpSocket', 'grpc']) {
+  test(`${kind} fails on a closed port`, async (t) => {
+    const port = await freePort();
+    t.true(
+      (await verdictOf({ [kind]: { port } })).output.endsWith(
+        `dial tcp 127.0.0.1:${port}: connect: connection refused`,
+      ),
+    );
+  });
+}
+
+test('a port without a number is an error, not a failure', async (t) => {
+  await t.throwsAsync(verdictOf({ tcpSocket: { port: 'web' } }), { message: /"web" not found/ });
+});
+
+async function grpcServer(t, statuses) {
+  const proto = `syntax = "proto3"; package grpc.health.v1;
+    message Request { string service = 1; } message Response { int32 status = 1; }
+    service Health { rpc Check(Request) returns (Response); }`;
+  const server = new grpc.Server();
+  const Check = ({ request: { service = '' } }, reply) =>
+    service in statuses
+      ? reply(null, { status: statuses[service] })
+      : reply({ code: grpc.status.NOT_FOUND, details: 'unknown' });
+  if (statuses)
+    server.addService(loadSync(`${temporaryFolder({ 'h.proto': proto })}/h.proto`)['grpc.health.v1.Health'], { Check });
+  t.teardown(() => server.forceShutdown());
+  return new Promise((resolve) =>
+    server.bindAsync('127.0.0.1:0', grpc.ServerCredentials.createInsecure(), (_, port) => resolve(port)),
+  );
+}
+
+test('gRPC passes only on SERVING', async (t) => {
+  const long = 'é'.repeat(100);
+  const port = await grpcServer(t, { '': 1, [long]: 1, down: 2, unsure: 0 });
+  const verdicts = await Promise.all(
+    [undefined, long, 'down', 'unsure', 'other'].map((service) => verdictOf({ grpc: { port, service } })),
+  );
+  t.deepEqual(
+    verdicts.map(({ passed, output }) => passed || output),
+    [
+      true,
+      true,
+      'service unhealthy (responded with "NOT_SERVING")',
+      'service unhealthy (responded with "UNKNOWN")',
+      'error: health rpc probe failed: code 5: unknown',
+    ],
+  );
+});
+
+test('gRPC fails on a server without the health service, and on one that speaks HTTP/1', async (t) => {
+  t.regex(
+    (await verdictOf({ grpc: { port: await grpcServer(t) } })).output,
+    /does not implement the grpc health protocol/,
+  );
+  t.false((await verdictOf({ grpc: { port: await listen(t, createServer(answering(200))) } })).passed);
+});
+
+test("a probe's command is expanded and timed; a hook's is neither", async (t) => {
+  const calls = [];
+  const run = async (_, command, timeoutSeconds) => {
+    calls.push([...command, timeoutSeconds]);
+    return { exitCode: 3, stdout: Buffer.alloc(0), stderr: Buffer.from('why') };
+  };
+  const target = targetOf({ env: [{ name: 'A', value: '1' }] }, run);
+  const handler = { exec: { command: ['echo', '$(A)'] } };
+  await check({ ...handler, timeoutSeconds: 5 }, target, never());
+  await t.throwsAsync(runHook(handler, target, never()), { message: "command 'echo $(A)' exited with 3: why" });
+  t.deepEqual(calls, [
+    ['echo', '1', 5],
+    ['echo', '$(A)', 0],
+  ]);
+});
+
+test('an HTTP hook takes any answer, and falls back from HTTPS without its credentials', async (t) => {
+  const server = createServer(answering(500));
+  const httpGet = {
+    port: await listen(t, server),
+    scheme: 'HTTPS',
+    httpHeaders: [{ name: 'Authorization', value: 'secret' }],
+  };
+  const [[{ headers }]] = await Promise.all([once(server, 'request'), runHook({ httpGet }, targetOf(), never())]);
+  t.like(headers, { 'user-agent': 'kube-lifecycle/1.34', authorization: undefined });
+  await t.throwsAsync(runHook({ httpGet: { port: await freePort() } }, targetOf(), never()), {
+    message: /connection refused/,
+  });
+});
+
+test('a sleeping hook ends by itself, or fails when its time is cut short', async (t) => {
+  await t.notThrowsAsync(runHook({ sleep: { seconds: 0 } }, targetOf(), never()));
+  const controller = new AbortController();
+  const hook = runHook({ sleep: { seconds: 3600 } }, targetOf(), controller.signal);
+  controller.abort(new Error('the grace period is over'));
+  await t.throwsAsync(hook, { message: 'the grace period is over' });
+});
