@@ -13,10 +13,12 @@ import { modeModule } from './modules/mode.js';
 import { nodeModule } from './modules/node.js';
 import { playModule } from './modules/play.js';
 import { podLimitsModule } from './modules/pod-limits.js';
+import { podLogModule } from './modules/pod-log.js';
 import { podMetricsModule } from './modules/pod-metrics.js';
 import { registrationModule } from './modules/registration.js';
 import { reloadModule } from './modules/reload.js';
 import { remoteLogModules } from './modules/remote-log.js';
+import { runtimeModule } from './modules/runtime.js';
 import { upstreamModules } from './modules/upstream.js';
 
 /** The modules that a configuration calls for. An optional one imports its code in `start`. */
@@ -31,7 +33,9 @@ export function modulesFor(context: Context): AgentModule[] {
     reloadModule(context),
     modeModule(context),
     nodeModule(context),
+    runtimeModule(context),
     podLimitsModule(),
+    podLogModule(context),
     playModule(context),
     podMetricsModule(),
     imageCollectionModule(context),

@@ -1,0 +1,50 @@
+import { Fatal } from '../../engine/outcomes.js';
+import { messageOf } from '../../errors/errors.js';
+import type { RuntimeInfo } from '../../runtime/contract.js';
+import type { AgentModule, Context } from '../context.js';
+import { openRuntime } from '../runtimes.js';
+
+const ASK_AGAIN_MS = 1000;
+
+/** A runtime that goes away is this module's problem, not its end: the pods' workers wait for it by themselves. */
+export function runtimeModule({ config, logs, readiness }: Context): AgentModule {
+  const { maxSize: maxBytes, maxFiles } = config.pods.logs;
+  return {
+    name: 'runtime',
+    inputs: [],
+    essential: true,
+    async start(_, signal) {
+      const opened = await openRuntime(config, logs, { maxBytes, maxFiles });
+      const { runtime } = opened;
+      let info: RuntimeInfo | undefined;
+      let problem: string | undefined = `${runtime.name} has not answered yet`;
+      let retry: NodeJS.Timeout | undefined;
+
+      const ask = async (): Promise<void> => {
+        try {
+          info = await runtime.info();
+          problem = info.notReady;
+        } catch (error) {
+          problem = messageOf(error);
+        }
+        clearTimeout(retry);
+        if (problem && !signal.aborted) retry = setTimeout(() => void ask(), ASK_AGAIN_MS);
+        readiness.update();
+      };
+      const stopListening = runtime.onChange(({ podUid }) => podUid === undefined && void ask());
+      void ask();
+
+      return {
+        output: runtime,
+        problem: () => problem,
+        report: () => ({ name: runtime.name, ...info }),
+        close() {
+          clearTimeout(retry);
+          stopListening();
+          return opened.close();
+        },
+      };
+    },
+    filter: (error) => new Fatal(error),
+  };
+}

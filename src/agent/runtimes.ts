@@ -1,0 +1,57 @@
+import { join } from 'node:path';
+import type { Config } from '../config/config.js';
+import { layoutOf } from '../host/layout.js';
+import type { Logs } from '../log/logs.js';
+import type { Resources } from '../runtime/config.js';
+import type { LogRotation, Runtime } from '../runtime/contract.js';
+import type { PodNetwork } from '../runtime/process/network.js';
+import { openStoreFor } from './image-store.js';
+
+export interface OpenedRuntime {
+  runtime: Runtime & { limitPods?(resources: Resources): void };
+  /** Lets go of the runtime and of what was opened for it. */
+  close(): Promise<void>;
+}
+
+/** Opens the configured runtime. Only that one's code is loaded. */
+export function openRuntime(config: Config, logs: Logs, logRotation: LogRotation): Promise<OpenedRuntime> {
+  return (config.runtime.kind === 'containerd' ? openContainerd : openProcesses)(config, logs, logRotation);
+}
+
+async function openContainerd(config: Config, logs: Logs, logRotation: LogRotation): Promise<OpenedRuntime> {
+  const { connectContainerd } = await import('../runtime/containerd/runtime.js');
+  const runtime = await connectContainerd({
+    endpoint: config.runtime.containerd,
+    imageEndpoint: config.runtime.containerdImages,
+    owner: config.node.name,
+    layout: layoutOf(config.rootDir),
+    logRotation,
+    log: logs.for('runtime'),
+  });
+  return { runtime, close: () => runtime.close() };
+}
+
+async function openProcesses(config: Config, logs: Logs, logRotation: LogRotation): Promise<OpenedRuntime> {
+  const [{ openProcessRuntime }, network] = await Promise.all([
+    import('../runtime/process/open.js'),
+    networkFor(config, logs),
+  ]);
+  const { isolation, cgroupParent } = config.runtime;
+  const images = await openStoreFor(config, logs.for('images'));
+  try {
+    const layout = layoutOf(config.rootDir);
+    const log = logs.for('runtime');
+    const runtime = await openProcessRuntime({ layout, images, isolation, cgroupParent, network, logRotation, log });
+    return { runtime, close: () => runtime.close().finally(() => images.close()) };
+  } catch (error) {
+    await images.close();
+    throw error;
+  }
+}
+
+async function networkFor({ runtime, rootDir }: Config, logs: Logs): Promise<PodNetwork | undefined> {
+  if (!runtime.cniConfDir) return undefined;
+  const { createCniNetwork } = await import('../runtime/process/cni/network.js');
+  const stateDir = join(layoutOf(rootDir).state, 'cni');
+  return createCniNetwork({ confDir: runtime.cniConfDir, binDir: runtime.cniBinDir, stateDir, log: logs.for('cni') });
+}
