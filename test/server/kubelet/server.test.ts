@@ -1,0 +1,127 @@
+import { copyFileSync, readFileSync, statSync, writeFileSync } from 'node:fs';
+import { Agent } from 'node:https';
+import { join } from 'node:path';
+import { pino } from 'pino';
+import { UserError } from '../../../src/errors/errors.js';
+import { layoutOf } from '../../../src/host/layout.js';
+import { serveKubeletApi } from '../../../src/server/kubelet/server.js';
+import { createAuthority } from '../../support/certificates.js';
+import { temporaryFolder, writeFiles } from '../../support/folders.js';
+import { callKubelet } from '../../support/kubelet-api.js';
+import { suite } from '../../support/suite.js';
+
+const test = suite('openssl');
+let ca;
+let alice;
+let bob;
+
+test.before(() => {
+  ca = createAuthority();
+  [alice, bob] = [ca.issue('alice'), ca.issue('bob', ['ops', 'dev'])];
+});
+
+async function serve(t, options = {}) {
+  const layout = layoutOf(temporaryFolder());
+  const server = await serveKubeletApi({
+    address: '127.0.0.1',
+    port: 0,
+    clientCaFile: ca.certFile,
+    allowedClients: ['alice'],
+    reviewer: () => undefined,
+    node: { name: 'n1', ip: '127.0.0.1' },
+    layout,
+    pods: () => ({ list: () => [] }),
+    problem: () => undefined,
+    settings: {},
+    log: pino({ enabled: false }),
+    ...options,
+  });
+  t.teardown(() => server.close());
+  return Object.assign((path, caller) => callKubelet(server.port, path, caller), { port: server.port, layout });
+}
+
+test('only a listed name with a certificate from the CA gets in', async (t) => {
+  const call = await serve(t, { reviewer: () => t.fail('the list alone decides') });
+  const upgrade = { headers: { connection: 'Upgrade', upgrade: 'SPDY/3.1' } };
+  t.like(await call('/healthz', alice), { status: 200, body: 'ok' });
+  t.like(await call('/healthz'), { status: 401, body: 'Unauthorized' });
+  t.like(await call('/healthz', createAuthority().issue('alice')), { status: 401 });
+  t.like(await call('/exec/a/b/c', upgrade), { status: 401 });
+  t.like(await call('/exec/a/b/c', { ...bob, ...upgrade }), { status: 403 });
+  t.like(await call('/exec/a/b/c', { ...alice, ...upgrade }), { status: 404, body: 'pod does not exist' });
+  t.like(await call('/nothing', bob), { status: 403 });
+  t.like(await call('/nothing', alice), { status: 404 });
+  t.like(await call('/pods', { ...alice, method: 'DELETE' }), { status: 405 });
+});
+
+test('a resumed session with no certificate is still nobody', async (t) => {
+  const [call, agent] = [await serve(t), new Agent()];
+  t.deepEqual([(await call('/pods', { agent })).status, (await call('/pods', { agent })).status], [401, 401]);
+});
+
+test('with no list and no control plane, nobody gets in', async (t) => {
+  const call = await serve(t, { allowedClients: [] });
+  t.regex((await call('/pods', alice)).body, /^Forbidden .*allowedClients/);
+});
+
+test('answers of the control plane are remembered, and its failures are not', async (t) => {
+  const asked = [];
+  const create = async (_, { spec }) => {
+    if (asked.push(spec) === 1) throw new Error('no answer');
+    return { status: { allowed: spec.resourceAttributes.subresource === 'proxy' } };
+  };
+  const call = await serve(t, { allowedClients: [], reviewer: () => ({ create }) });
+  const statuses = [];
+  for (const path of ['/pods', '/pods', '/pods', '/stats/summary']) statuses.push((await call(path, bob)).status);
+  t.deepEqual(statuses, [500, 200, 200, 403]);
+  t.deepEqual(
+    asked.map((spec) => spec.resourceAttributes.subresource),
+    ['pods', 'pods', 'proxy', 'stats'],
+  );
+  t.like(asked[0], { user: 'bob', groups: ['ops', 'dev', 'system:authenticated'], resourceAttributes: { name: 'n1' } });
+});
+
+test('its own certificate verifies, is kept, and is made anew for another address or when damaged', async (t) => {
+  const first = await serve(t);
+  const file = join(first.layout.state, 'kubelet-api.pem');
+  t.is(statSync(file).mode & 0o777, 0o600);
+  const { fingerprint } = await first('/healthz', { ca: readFileSync(file), rejectUnauthorized: true });
+  const next = async (options) => (await (await serve(t, { layout: first.layout, ...options }))('/')).fingerprint;
+  t.is(await next(), fingerprint);
+  t.not(await next({ node: { name: 'n1', ip: 'fd00::1' } }), fingerprint);
+  writeFileSync(file, '');
+  t.truthy(await next());
+});
+
+test('takes up a replaced client CA, and outlives a half-written one', async (t) => {
+  const clientCaFile = join(temporaryFolder({ 'ca.crt': `\uFEFF${ca.cert.replaceAll('\n', '\r\n')}` }), 'ca.crt');
+  const call = await serve(t, { clientCaFile, certFile: bob.certFile, keyFile: bob.keyFile });
+  writeFileSync(clientCaFile, '-----BEGIN');
+  t.is((await call('/healthz', { ...alice, ca: ca.cert, rejectUnauthorized: true })).status, 200);
+  const successor = createAuthority();
+  copyFileSync(successor.certFile, clientCaFile);
+  t.is((await call('/healthz', alice)).status, 401);
+  t.is((await call('/healthz', successor.issue('alice'))).status, 200);
+});
+
+test('names what keeps it from starting', async (t) => {
+  const refuses = (options, message) => t.throwsAsync(serve(t, options), { instanceOf: UserError, message });
+  await refuses({ clientCaFile: ca.keyFile }, /client CA .*tls.key is not a usable PEM file/);
+  await refuses({ certFile: alice.certFile, keyFile: bob.keyFile }, /does not fit/);
+  await refuses({ port: (await serve(t)).port }, /choose another with --port/);
+});
+
+test('serves the kept logs of a pod that is gone, and checks their options', async (t) => {
+  const call = await serve(t);
+  const line = (text) => `2025-01-02T03:04:05Z stdout F ${text}\n`;
+  writeFiles(call.layout.podLogs, { 'ns_job_1/c/9.log': line('before'), 'ns_job_1/c/10.log': line('a') + line('b') });
+  const logs = (query) => call(`/containerLogs/ns/job/${query}`, alice);
+  t.like(await logs('c?follow=true'), { status: 200, body: 'a\nb\n' });
+  t.like(await logs('c?tailLines=1&previous=false'), { body: 'b\n' });
+  t.like(await logs('c?previous=true'), { body: 'before\n' });
+  t.like(await logs('..'), { status: 404 });
+  for (const query of ['tailLines=x', 'sinceTime=today']) t.like(await logs(`c?${query}`), { status: 400 });
+  for (const query of ['tailLines=-1', 'limitBytes=0', 'stream=x', 'sinceSeconds=1&sinceTime=2025-01-02T03:04:05Z']) {
+    t.like(await logs(`c?${query}`), { status: 422 });
+  }
+});
