@@ -5,7 +5,7 @@ import type { Logs } from '../log/logs.js';
 import type { Resources } from '../runtime/config.js';
 import type { LogRotation, Runtime } from '../runtime/contract.js';
 import type { PodNetwork } from '../runtime/process/network.js';
-import { openStoreFor } from './image-store.js';
+import { delegatedPulls, openStoreFor } from './image-store.js';
 
 export interface OpenedRuntime {
   runtime: Runtime & { limitPods?(resources: Resources): void };
@@ -24,6 +24,7 @@ async function openContainerd(config: Config, logs: Logs, logRotation: LogRotati
     endpoint: config.runtime.containerd,
     imageEndpoint: config.runtime.containerdImages,
     owner: config.node.name,
+    pulls: delegatedPulls(config),
     layout: layoutOf(config.rootDir),
     logRotation,
     log: logs.for('runtime'),

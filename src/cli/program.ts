@@ -21,6 +21,7 @@ const COMMANDS: [name: string, summary: string, load: Loader][] = [
   ['lock', 'show the machine lock, or run a command under it', () => import('./lock.js')],
   ['profile', 'take a CPU or heap profile of the running agent', () => import('./profile.js')],
   ['image', 'load, pull, list, save and remove images', () => import('./image/command.js')],
+  ['cri', 'serve the process runtime to kubelet or crictl', () => import('./cri.js')],
   ['config', 'check the configuration, or print its JSON Schema', () => import('./config.js')],
   ['completion', 'print the completion script of a shell', () => import('./completion.js')],
   ['post-render', "label a chart's objects; helm runs it for the agent", () => import('./post-render.js')],

@@ -5,6 +5,7 @@ import type { Logger } from 'pino';
 import { hasCode, messageOf } from '../../errors/errors.js';
 import type { Layout } from '../../host/layout.js';
 import type { ImageService } from '../../images/contract.js';
+import { type DelegatedPulls, withDelegatedPulls } from '../../images/registry/delegated.js';
 import type { ProcessStreams } from '../../streams/contract.js';
 import type { ContainerConfig, Resources, SandboxConfig } from '../config.js';
 import {
@@ -45,6 +46,8 @@ export interface ContainerdOptions {
   /** containerd must see these folders at the same paths. */
   layout: Pick<Layout, 'state'>;
   logRotation: LogRotation;
+  /** The node's own registry settings. */
+  pulls?: DelegatedPulls;
   log: Logger;
   timing?: Partial<Timing>;
 }
@@ -85,7 +88,8 @@ class ContainerdRuntime implements Runtime {
     this.#commands = new Commands(client, timing);
     this.#subPaths = new SubPaths(join(layout.state, 'sub-paths'));
     this.#rotator = new LogRotator(logRotation, (id) => this.reopenLog(id), log);
-    this.images = new ContainerdImages(this.#imageClient, timing, () => this.#profile());
+    const images = new ContainerdImages(this.#imageClient, timing, () => this.#profile());
+    this.images = withDelegatedPulls(images, options.pulls ?? {}, log);
     this.#watcher = new Watcher({
       client,
       lists,

@@ -38,14 +38,14 @@ export const IMAGE_CONFIG = {
  * There is no other way out of a rule.
  */
 export const ABILITIES = {
-  cgroups: /memory|cgroup/i,
-  users: /\busers?\b/i,
-  capabilities: /capabilit/i,
-  seccomp: /seccomp/i,
-  readOnly: /^(?!.*recursive).*read-only/i,
-  maskedPaths: /mask/i,
-  pidNamespaces: /PID namespace|see .*processes/i,
-  hostname: /host ?name/i,
+  cgroups: /^No memory.* limits/,
+  users: /have one owner/,
+  capabilities: /no barrier/,
+  seccomp: /no barrier/,
+  maskedPaths: /no barrier/,
+  readOnly: /can write to read-only/,
+  pidNamespaces: /the node's processes/,
+  hostname: /share .*host name/,
   stopSignal: /stop signal/i,
   strictGroups: /Strict/,
 };
