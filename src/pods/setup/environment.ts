@@ -6,12 +6,17 @@ import { fieldValue, ownValue, type PodFacts, resourceValue } from './downward.j
 import { expanderOf } from './expand.js';
 
 type ValueSource = NonNullable<NonNullable<Container['env']>[number]['valueFrom']>;
-type Kind = 'ConfigMap' | 'Secret';
 
-interface ObjectReference {
-  name?: string;
+/** A reference to a whole ConfigMap or Secret, or to one key of it. */
+interface Reference {
+  kind: 'ConfigMap' | 'Secret';
+  name: string;
   optional?: boolean;
+  key?: string;
 }
+
+/** The data of the object that a reference names; undefined if that is optional and missing. */
+type DataOf = (reference: Reference) => Record<string, string> | undefined;
 
 export interface EnvironmentSources extends PodFacts {
   objects: Pick<PodObjects, 'configMap' | 'secret'>;
@@ -24,55 +29,75 @@ export async function resolveEnvironment(
   container: Container,
   sources: EnvironmentSources,
 ): Promise<Map<string, string>> {
+  const { envFrom = [], env: declared = [] } = container;
+  const dataOf = await readAll(
+    [...envFrom.map(wholeReference), ...declared.map(({ valueFrom }) => keyReference(valueFrom))],
+    sources,
+  );
   const env = new Map<string, string>();
-  for (const { prefix = '', configMapRef, secretRef } of container.envFrom ?? []) {
-    const kind = configMapRef ? 'ConfigMap' : 'Secret';
-    const reference = configMapRef ?? secretRef;
+  for (const source of envFrom) {
+    const reference = wholeReference(source);
     if (!reference) continue;
-    for (const [key, stored] of Object.entries((await dataOf(kind, reference, sources)) ?? {})) {
-      env.set(prefix + key, textOf(kind, reference, key, stored));
+    for (const [key, stored] of Object.entries(dataOf(reference) ?? {})) {
+      env.set((source.prefix ?? '') + key, textOf({ ...reference, key }, stored));
     }
   }
 
   const expand = expanderOf((name) => env.get(name) ?? sources.links.get(name));
-  for (const { name, value, valueFrom } of container.env ?? []) {
-    const resolved = value || !valueFrom ? expand(value ?? '') : await valueOf(valueFrom, container, sources);
+  for (const { name, value, valueFrom } of declared) {
+    const resolved = value || !valueFrom ? expand(value ?? '') : valueOf(valueFrom, container, sources, dataOf);
     if (resolved !== undefined) env.set(name, resolved);
   }
   return env;
 }
 
+/** Reads the objects side by side, and each only once, so that all its variables are of one version. */
+async function readAll(references: (Reference | undefined)[], { objects }: EnvironmentSources): Promise<DataOf> {
+  const idOf = ({ kind, name }: Reference): string => `${kind}/${name}`;
+  const distinct = new Map(
+    references.filter((reference) => reference !== undefined).map((reference) => [idOf(reference), reference]),
+  );
+  const reads = Array.from(
+    distinct,
+    async ([id, { kind, name }]) =>
+      [id, await (kind === 'Secret' ? objects.secret(name) : objects.configMap(name))] as const,
+  );
+  const found = new Map(await Promise.all(reads));
+  return (reference) => {
+    const object = found.get(idOf(reference));
+    if (object || reference.optional) return object?.data;
+    throw new ConfigError(`${reference.kind.toLowerCase()} "${reference.name}" not found`);
+  };
+}
+
 /** Undefined leaves the variable unset. */
-async function valueOf(
-  from: ValueSource,
-  container: Container,
-  sources: EnvironmentSources,
-): Promise<string | undefined> {
-  if (from.fieldRef) return fieldValue(from.fieldRef.fieldPath, sources);
-  if (from.resourceFieldRef) return resourceValue(from.resourceFieldRef, sources, container);
-  const kind = from.configMapKeyRef ? 'ConfigMap' : 'Secret';
-  const reference = from.configMapKeyRef ?? from.secretKeyRef;
+function valueOf(from: ValueSource, container: Container, facts: PodFacts, dataOf: DataOf): string | undefined {
+  if (from.fieldRef) return fieldValue(from.fieldRef.fieldPath, facts);
+  if (from.resourceFieldRef) return resourceValue(from.resourceFieldRef, facts, container);
+  const reference = keyReference(from);
   if (!reference) return '';
 
-  const stored = ownValue(await dataOf(kind, reference, sources), reference.key);
-  if (stored !== undefined) return textOf(kind, reference, reference.key, stored);
-  if (reference.optional) return undefined;
-  throw new ConfigError(
-    `couldn't find key ${reference.key} in ${kind} ${sources.pod.metadata.namespace}/${reference.name}`,
-  );
+  const { kind, name, key = '', optional } = reference;
+  const stored = ownValue(dataOf(reference), key);
+  if (stored !== undefined) return textOf(reference, stored);
+  if (optional) return undefined;
+  throw new ConfigError(`couldn't find key ${key} in ${kind} ${facts.pod.metadata.namespace}/${name}`);
 }
 
-async function dataOf(
-  kind: Kind,
-  { name = '', optional }: ObjectReference,
-  { objects }: EnvironmentSources,
-): Promise<Record<string, string> | undefined> {
-  const object = await (kind === 'Secret' ? objects.secret(name) : objects.configMap(name));
-  if (!object && !optional) throw new ConfigError(`${kind.toLowerCase()} "${name}" not found`);
-  return object?.data;
+function wholeReference({ configMapRef, secretRef }: NonNullable<Container['envFrom']>[number]): Reference | undefined {
+  return referenceTo(configMapRef, secretRef);
 }
 
-function textOf(kind: Kind, { name }: ObjectReference, key: string, stored: string): string {
+function keyReference(from: ValueSource | undefined): Reference | undefined {
+  return referenceTo(from?.configMapKeyRef, from?.secretKeyRef);
+}
+
+function referenceTo(configMap?: Partial<Reference>, secret?: Partial<Reference>): Reference | undefined {
+  if (configMap) return { name: '', ...configMap, kind: 'ConfigMap' };
+  return secret && { name: '', ...secret, kind: 'Secret' };
+}
+
+function textOf({ kind, name, key }: Reference, stored: string): string {
   const bytes = Buffer.from(stored, kind === 'Secret' ? 'base64' : 'utf8');
   if (isUtf8(bytes) && !bytes.includes(0)) return bytes.toString();
   throw new ConfigError(`key ${key} of ${kind} "${name}" is binary, so it cannot be a variable; mount it as a file`);
