@@ -39,7 +39,7 @@ export class Agent implements Context {
 
   constructor(config: Config, { plugins = [], logSink, modules = modulesFor }: AgentParts = {}) {
     this.config = config;
-    this.layout = layoutOf(config.rootDir);
+    this.layout = layoutOf(config.rootDir, config.pods.logs.folder);
     this.machineLock = new MachineLock(this.layout);
     this.plugins = plugins;
     this.logs = new Logs(config.log.level);

@@ -9,6 +9,8 @@ import type { LogBuffer } from '../log/buffer.js';
 import type { Logs } from '../log/logs.js';
 import type { Usage } from '../meta/usage.js';
 import type { LocalNode } from '../node/local-node.js';
+import type { Checkable } from '../node/runtime-health.js';
+import type { ForwardingOptions } from '../pods/forward/options.js';
 import type { Plugin } from '../pods/plugin.js';
 import type { PodRunner } from '../pods/runner.js';
 import type { PlaySource } from '../pods/sources/manifests/play.js';
@@ -26,6 +28,8 @@ export interface Outputs extends Record<string, unknown> {
   mode: Mode;
   node: { node: LocalNode; usage: Usage };
   runtime: Runtime & { limitPods?(resources: Resources): void };
+  /** In place of `runtime`, where pods run in another cluster. */
+  'backing-cluster': Checkable & Pick<ForwardingOptions, 'client' | 'namespace' | 'marks'>;
   pods: PodRunner;
   play: PlaySource;
   'image-collection': ImageCollector;

@@ -10,6 +10,8 @@ export interface Mode {
   plugins: Plugin[];
   imagePolicy?: ImagePolicy;
   setup?: Pick<SetupSettings, 'sharedMounts' | 'dropOnNodeNetwork' | 'serviceLinks'>;
+  /** False takes a pod that the policy allows, whether or not the node has room for it. */
+  checksFit?: boolean;
   /** The credential has no rights outside its namespace but to get and write its Node and lease. */
   namespaceRightsOnly?: boolean;
   /** Shown as the source of events. */

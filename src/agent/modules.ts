@@ -3,7 +3,9 @@ import type { AgentModule, Context } from './context.js';
 import { apiModule } from './modules/api.js';
 import { apiPodsModule } from './modules/api-pods.js';
 import { controlModule } from './modules/control.js';
+import { domainKeyModule } from './modules/domain-key.js';
 import { evictionModule } from './modules/eviction.js';
+import { forwardingModules } from './modules/forwarding.js';
 import { healthModule } from './modules/health.js';
 import { imageCollectionModule } from './modules/image-collection.js';
 import { kubeletApiModule } from './modules/kubelet-api.js';
@@ -33,17 +35,25 @@ export function modulesFor(context: Context): AgentModule[] {
     reloadModule(context),
     modeModule(context),
     nodeModule(context),
-    runtimeModule(context),
-    podLimitsModule(),
     podLogModule(context),
     playModule(context),
     podMetricsModule(),
-    imageCollectionModule(context),
-    evictionModule(context),
+    ...(config.runtime.kind === 'kubernetes' ? forwardingModules(context) : localModules(context)),
     logRetentionModule(context),
     ...(hasControlPlane(config) ? [apiModule(context), registrationModule(context), apiPodsModule(context)] : []),
+    ...(config.domain ? [domainKeyModule(config.domain)] : []),
     ...(manifests ? [manifestsModule(context, manifests)] : []),
     ...(clientCaFile ? [kubeletApiModule(context, clientCaFile)] : []),
     ...upstreamModules(context),
+  ];
+}
+
+/** Those that run pods on this machine. A domain's node, like Kuscia's own, never evicts a task. */
+function localModules(context: Context): AgentModule[] {
+  return [
+    runtimeModule(context),
+    podLimitsModule(),
+    imageCollectionModule(context),
+    ...(context.config.domain ? [] : [evictionModule(context)]),
   ];
 }

@@ -9,7 +9,8 @@ export function define(command: Command): void {
 
   const check = command.command('check').description('read the configuration as "agent run" would, and name any fault');
   withExamples(withSettings(check), 'agent config check --config skiff.yaml').action(async () => {
-    const { node, rootDir, runtime } = await configOf(check);
+    const { node, rootDir, runtime, domain } = await configOf(check);
+    for (const warning of domain?.warnings ?? []) print(`warning: ${warning}`);
     print(`The configuration is valid: node ${node.name}, runtime ${runtime.kind}, root folder ${rootDir}.`);
   });
 

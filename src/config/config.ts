@@ -35,7 +35,7 @@ export async function loadConfig(sources: ConfigSources): Promise<Config> {
   const named = file ?? env.SKIFF_CONFIG;
   const path = named ? resolve(named) : undefined;
   const { layers, ...extras }: ConfigFile = path
-    ? await (await import('./file.js')).readConfigFile(path)
+    ? await (await import('./file.js')).readConfigFile(path, { given, env, defaultRoot: defaultRoot(env) })
     : { layers: [] };
   const values = combine(sections, [...given, ...layers], { path: [], folder: '.' });
   return {

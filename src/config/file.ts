@@ -1,34 +1,48 @@
 // Loads the YAML library: import it only when there is a file.
 import { readFileSync } from 'node:fs';
 import { dirname } from 'node:path';
+import type { DomainSettings } from '../domain/settings.js';
 import { messageOf, UsageError, UserError } from '../errors/errors.js';
-import { type FieldPath, fieldName, parseYaml, type YamlDocument } from '../kube/yaml.js';
+import { fieldName, parseYaml, type YamlDocument } from '../kube/yaml.js';
 import { BadValue } from './kinds.js';
+import type { KusciaSource } from './kuscia/read.js';
 import { type Layer, sections } from './sections.js';
 import { readLayer } from './setting.js';
 
 export interface ConfigFile {
   /** The strongest first. */
   layers: Layer[];
+  /** Set by a kuscia.yaml, which turns domain mode on. */
+  domain?: DomainSettings;
 }
 
 /** Reads a configuration file. Every fault is a {@link UsageError}, since starting again cannot mend it. */
-export async function readConfigFile(file: string): Promise<ConfigFile> {
+export async function readConfigFile(
+  file: string,
+  around: Pick<KusciaSource, 'given' | 'env' | 'defaultRoot'>,
+): Promise<ConfigFile> {
   try {
-    const [document, extra] = parseYaml(readFileSync(file), file);
+    const content = readFileSync(file);
+    const [document, extra] = parseYaml(content, file);
     if (extra) throw new UserError(`${extra.locate()}: a second document; the configuration must be one`);
     if (!document) return { layers: [] };
-    return { layers: [settingsAt([], document.value, document, file)] };
+    if (!isKusciaFile(document)) return { layers: [settingsIn(document, file)] };
+    const [spelled = document] = parseYaml(content, file, { keepText: true });
+    return (await import('./kuscia/read.js')).readKusciaFile({ ...around, file, typed: document, spelled });
   } catch (cause) {
     if (cause instanceof UserError) throw new UsageError(cause.message, { cause });
     throw new UsageError(`cannot read the configuration ${file}: ${messageOf(cause)}`, { cause });
   }
 }
 
-/** Checks Skiff's own settings, which are `value`, at `path` in the document. */
-function settingsAt(path: FieldPath, value: unknown, document: YamlDocument, file: string): Layer {
+/** Either key will do, so that a file which lacks or misspells the other is told so. */
+function isKusciaFile({ value }: YamlDocument): boolean {
+  return Object.keys(value ?? {}).some((key) => /^(?:domainID|mode)$/i.test(key));
+}
+
+function settingsIn(document: YamlDocument, file: string): Layer {
   try {
-    return readLayer(sections, value, { path, folder: dirname(file) });
+    return readLayer(sections, document.value, { path: [], folder: dirname(file) });
   } catch (error) {
     if (!(error instanceof BadValue)) throw error;
     throw new UserError(`${document.locate(error.path)}: ${fieldName(error.path) || 'the file'} ${error.message}`);

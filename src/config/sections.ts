@@ -1,6 +1,7 @@
 import { list, path, scalar, text } from './kinds.js';
 import { cluster } from './sections/cluster.js';
 import { devices } from './sections/devices.js';
+import { forward } from './sections/forward.js';
 import { health } from './sections/health.js';
 import { images } from './sections/images.js';
 import { kubeletApi } from './sections/kubelet-api.js';
@@ -28,6 +29,7 @@ export const sections = {
   cluster,
   runtime,
   images,
+  forward,
   pods,
   policy,
   devices,

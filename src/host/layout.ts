@@ -14,7 +14,7 @@ export interface Layout {
   podLogs: string;
 }
 
-export function layoutOf(root: string): Layout {
+export function layoutOf(root: string, podLogs: string = join(root, 'var/stdout/pods')): Layout {
   const state = join(root, 'var/agent');
   return {
     root,
@@ -22,6 +22,6 @@ export function layoutOf(root: string): Layout {
     images: join(state, 'images'),
     runtime: join(state, 'runtime'),
     pods: join(state, 'pods'),
-    podLogs: join(root, 'var/stdout/pods'),
+    podLogs,
   };
 }

@@ -32,6 +32,8 @@ export interface YamlOptions {
   bigIntegers?: boolean;
   /** Lets the last of two equal keys win, as Helm does, instead of refusing them. */
   repeatedKeys?: boolean;
+  /** Gives numbers and booleans as they are spelled, as a Go program that reads them into strings sees them. */
+  keepText?: boolean;
 }
 
 /**
@@ -55,7 +57,7 @@ export function parseYaml(content: Uint8Array | string, name: string, options: Y
   const documents = parseAllDocuments(text, {
     lineCounter,
     schema: 'failsafe',
-    customTags: SCALARS,
+    customTags: options.keepText ? SCALARS.filter(({ tag }) => tag.endsWith(':null')) : SCALARS,
     intAsBigInt: bigIntegers,
     merge: true,
     stringKeys: true,

@@ -1,3 +1,4 @@
+import type { KubeClient } from '../kube/client.js';
 import type { Node, Taint } from '../kube/types.js';
 import type { Amounts } from '../pods/setup/resources.js';
 import type { Measurement } from './measure.js';
@@ -37,5 +38,7 @@ export interface NodeProfile {
   /** Sees a Node of this name from before, ahead of any write. Throws to refuse it, or gives a merge patch for it. */
   takeOver?(existing: Node): { metadata?: object; spec?: object } | undefined;
   /** What becomes of the Node when the agent stops; `leave` unless given. `cordon` also makes it not ready. */
-  onExit?(): 'leave' | 'delete' | { cordon: Pick<Condition, 'reason' | 'message'> };
+  onExit?(client: KubeClient, signal: AbortSignal): Promise<Exit> | Exit;
 }
+
+export type Exit = 'leave' | 'delete' | { cordon: Pick<Condition, 'reason' | 'message'> };

@@ -221,7 +221,7 @@ export class Registration {
 
   async #leave(signal: AbortSignal): Promise<void> {
     if (!this.#lease.isHeld) return;
-    const exit = this.#options.node.profile.onExit?.() ?? 'leave';
+    const exit = (await this.#options.node.profile.onExit?.(this.#client, signal)) ?? 'leave';
     if (exit === 'delete') await this.#object.delete(signal);
     else if (exit !== 'leave') {
       await this.#report(signal, { type: 'Ready', status: false, ...exit.cordon });

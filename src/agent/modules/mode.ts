@@ -1,16 +1,23 @@
+import { Fatal } from '../../engine/outcomes.js';
 import { kubeletProfile } from '../../node/kubelet-profile.js';
 import type { AgentModule, Context } from '../context.js';
 import { imagePolicyFor } from '../image-store.js';
 
-export function modeModule({ config }: Context): AgentModule {
+export function modeModule(context: Context): AgentModule {
+  const { config } = context;
   const { name, labels, taints, maxPods, reserved, pressure } = config.node;
   return {
     name: 'mode',
     inputs: [],
     essential: true,
-    start() {
+    async start(_, signal) {
+      if (config.domain) {
+        const { domainMode } = await import('../domain-mode.js');
+        return { output: await domainMode(context, config.domain, signal) };
+      }
       const options = { name, rootDir: config.rootDir, labels, taints, maxPods, reserved, thresholds: pressure };
       return { output: { profile: kubeletProfile(options), plugins: [], imagePolicy: imagePolicyFor(config) } };
     },
+    filter: (error) => new Fatal(error),
   };
 }

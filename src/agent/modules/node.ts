@@ -1,3 +1,5 @@
+import { Fatal } from '../../engine/outcomes.js';
+import { UserError } from '../../errors/errors.js';
 import { ownCgroup } from '../../host/cgroups.js';
 import { defaultAddress } from '../../host/machine.js';
 import { UsageMeter } from '../../meta/usage.js';
@@ -30,5 +32,6 @@ export function nodeModule(context: Context): AgentModule {
         report: () => ({ ip: node.ip, allocatable: node.state.allocatable, pressures: node.facts().pressures }),
       };
     },
+    filter: (error) => (error instanceof UserError ? new Fatal(error) : error),
   };
 }

@@ -8,6 +8,7 @@ import { recordNodeUid } from '../move.js';
 
 /** Keeps the Node and its lease. It waits out an outage itself, so nothing that depends on it restarts. */
 export function registrationModule({ config, layout, logs, readiness }: Context): AgentModule {
+  const runsPods = config.runtime.kind === 'kubernetes' ? 'backing-cluster' : 'runtime';
   const log = logs.for('registration');
   const onRegistered = ({ metadata }: Node): void => {
     try {
@@ -18,11 +19,11 @@ export function registrationModule({ config, layout, logs, readiness }: Context)
   };
   return {
     name: 'registration',
-    inputs: ['api', 'mode', 'node', 'runtime'],
+    inputs: ['api', 'mode', 'node', runsPods],
     essential: true,
     start(inputs, signal) {
       const { namespaceRightsOnly, eventComponent } = inputs.get('mode');
-      const runtime = inputs.get('runtime');
+      const runtime = inputs.get(runsPods);
       const registration = new Registration({
         client: inputs.get('api'),
         node: inputs.get('node').node,
@@ -42,7 +43,10 @@ export function registrationModule({ config, layout, logs, readiness }: Context)
       return {
         output: { registered },
         done: registered.then(() => registration.keep(signal)),
-        close: runtime.onChange(({ podUid }) => podUid === undefined && registration.recheck()),
+        close:
+          'onChange' in runtime
+            ? runtime.onChange(({ podUid }) => podUid === undefined && registration.recheck())
+            : undefined,
         problem: () => registration.problem() ?? unregistered,
       };
     },

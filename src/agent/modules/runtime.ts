@@ -11,7 +11,8 @@ export function runtimeModule({ config, logs, readiness }: Context): AgentModule
   const { maxSize: maxBytes, maxFiles } = config.pods.logs;
   return {
     name: 'runtime',
-    inputs: [],
+    // A mode may have to prepare the machine's cgroups first.
+    inputs: ['mode'],
     essential: true,
     async start(_, signal) {
       const opened = await openRuntime(config, logs, { maxBytes, maxFiles });

@@ -15,6 +15,7 @@ export const pods = {
     flag: '--resolv-conf <file>',
   }),
   logs: {
+    folder: setting(path, "where containers' output goes; var/stdout/pods under the root unless given"),
     maxSize: setting(bytes, "the size at which a container's log is rotated", { default: '10Mi' }),
     maxFiles: setting(integer(2, 1000), "how many files of a container's log are kept, the current one included", {
       default: 5,

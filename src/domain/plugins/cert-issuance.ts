@@ -45,7 +45,7 @@ async function issue(
   podIPs: string[],
   { authority, keys, validityDays }: CertIssuanceOptions,
 ): Promise<Issued> {
-  const { name, namespace, annotations } = pod.metadata;
+  const { name, namespace } = pod.metadata;
   const { privatePem, publicKey } = await keys.take();
   const validDays = validityDays ?? (pod.spec.restartPolicy === 'Always' ? 3650 : 365);
   const subjects = {
@@ -54,10 +54,7 @@ async function issue(
       dnsNames: ['*.svc', `*.${namespace}.svc`],
       addresses: [...new Set([...podIPs, '127.0.0.1'])],
     },
-    client: {
-      commonName: name,
-      unit: annotations?.['kubernetes.io/config.source'] === 'file' ? 'internal' : 'external',
-    },
+    client: { commonName: name, unit: 'external' },
   };
   const issued: Issued = { files: new Map(), variables: new Map() };
   const add = (variable: string, file: string, content: string): void => {

@@ -1,0 +1,46 @@
+// Loaded only in domain mode.
+import { mkdirSync } from 'node:fs';
+import { join } from 'node:path';
+import { loadIdentity } from '../domain/identity.js';
+import { domainImagePolicy } from '../domain/image-policy.js';
+import { domainProfile } from '../domain/node/profile.js';
+import { domainPlugins } from '../domain/plugins/plugins.js';
+import { preDetectCgroups } from '../domain/pre-detect.js';
+import type { DomainSettings } from '../domain/settings.js';
+import { publishFile } from '../host/files.js';
+import type { Context } from './context.js';
+import type { Mode } from './mode.js';
+
+/** Prepares the machine to be a Kuscia domain's node, and gives what makes it one. */
+export async function domainMode(
+  { config, logs }: Context,
+  domain: DomainSettings,
+  signal: AbortSignal,
+): Promise<Mode> {
+  const { rootDir: root, node } = config;
+  const { storageFolder } = domain;
+  const runtime = config.runtime.kind;
+  const log = logs.for('domain');
+  for (const warning of domain.warnings) log.warn(warning);
+
+  const identity = await loadIdentity(domain.identity);
+  const plugins = domainPlugins(domain.plugins, identity, root, signal);
+  mkdirSync(join(storageFolder, 'data'), { recursive: true });
+  if (domain.nameFile) publishFile(domain.nameFile, `${node.name}\n`, { durable: true });
+  if (runtime === 'process') await preDetectCgroups({ root, log, signal });
+
+  return {
+    profile: domainProfile(domain, { name: node.name, labels: node.labels, taints: node.taints, runtime }),
+    plugins,
+    imagePolicy: domainImagePolicy({ ...domain.images, defaultEndpoint: config.images.defaultRegistry }),
+    setup: {
+      sharedMounts: [{ hostPath: storageFolder, containerPath: storageFolder, readOnly: false }],
+      // With it, a pod on the node's network could read what the gateway and the other tasks send.
+      dropOnNodeNetwork: ['NET_RAW'],
+      serviceLinks: false,
+    },
+    checksFit: false,
+    namespaceRightsOnly: domain.isLite,
+    eventComponent: 'Agent',
+  };
+}

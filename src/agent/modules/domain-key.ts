@@ -1,0 +1,20 @@
+import type { DomainSettings } from '../../domain/settings.js';
+import type { AgentModule } from '../context.js';
+
+/** Tells the control plane the domain's public key, with which the domain's settings are encrypted. */
+export function domainKeyModule(domain: DomainSettings): AgentModule {
+  return {
+    name: 'domain-key',
+    inputs: ['api', 'registration'],
+    async start(inputs, signal) {
+      const client = inputs.get('api');
+      await inputs.get('registration').registered;
+      const [{ publishPublicKey }, { loadIdentity }] = await Promise.all([
+        import('../../domain/domain-config.js'),
+        import('../../domain/identity.js'),
+      ]);
+      await publishPublicKey(client, await loadIdentity(domain.identity), signal);
+      return {};
+    },
+  };
+}

@@ -1,0 +1,67 @@
+// kuscia.yaml is shared with modules that this program does not know, so an unknown key cannot be an error.
+import type { FieldPath } from '../../kube/yaml.js';
+import { entriesOf, inside, type JsonSchema, type Place } from '../kinds.js';
+import { combine, readLayer, type Section, Setting, schemaOf, type ValuesOf } from '../setting.js';
+import { inert } from './format.js';
+
+export type Warn = (path: FieldPath, message: string) => void;
+
+/** Reads a section as Kuscia does: blank values and unknown keys are left out. Throws `BadValue` for a wrong value. */
+export function readLeniently<S extends Section>(section: S, value: unknown, place: Place, warn: Warn): ValuesOf<S> {
+  const layer = readLayer(section, known(schemaOf(section), value ?? {}, place, warn), place);
+  warnOfInert(section, layer, place.path, warn);
+  return combine(section, [layer], place);
+}
+
+/** The one of `names` that `word` is probably meant to be. */
+export function likelyMeant(word: string, names: string[]): string | undefined {
+  const bare = (name: string): string => name.toLowerCase().replace(/[-_]/g, '');
+  const close = (edits: number): string | undefined => names.find((name) => isWithin(edits, bare(word), bare(name)));
+  return close(0) ?? close(1) ?? (word.length > 7 ? close(2) : undefined);
+}
+
+function known(schema: JsonSchema, value: unknown, place: Place, warn: Warn): unknown {
+  if (schema.items && Array.isArray(value)) {
+    const items = value.filter((item) => !isBlank(item));
+    return items.map((item, index) => known(schema.items as JsonSchema, item, inside(place, index), warn));
+  }
+  const properties = schema.properties as Record<string, JsonSchema> | undefined;
+  if (!properties) return value;
+  const kept: Record<string, unknown> = {};
+  for (const [name, given] of entriesOf(value, place)) {
+    const here = inside(place, name);
+    if (Object.hasOwn(properties, name)) {
+      if (!isBlank(given)) kept[name] = known(properties[name] as JsonSchema, given, here, warn);
+      continue;
+    }
+    const meant = likelyMeant(name, Object.keys(properties));
+    // Newer releases of Kuscia add modules at the top, and kusciaAPI is another module's.
+    const isOwnSection = place.path.length > 0 && place.path[0] !== 'kusciaAPI';
+    if (meant) warn(here.path, `is ignored; did you mean ${meant}?`);
+    else if (isOwnSection) warn(here.path, `is ignored; the keys here are ${Object.keys(properties).join(', ')}`);
+  }
+  return kept;
+}
+
+function warnOfInert(section: Section, layer: object, path: FieldPath, warn: Warn): void {
+  for (const [name, value] of Object.entries(layer)) {
+    const entry = section[name];
+    if (entry === inert) warn([...path, name], 'has no effect on this node');
+    else if (entry && !(entry instanceof Setting)) warnOfInert(entry, value, [...path, name], warn);
+  }
+}
+
+function isBlank(value: unknown): boolean {
+  return value === null || value === '';
+}
+
+/** Whether so many insertions, deletions, replacements or swaps turn one word into the other. */
+function isWithin(edits: number, a: string, b: string): boolean {
+  if (a === b) return true;
+  if (edits === 0 || Math.abs(a.length - b.length) > edits) return false;
+  let same = 0;
+  while (a[same] === b[same]) same++;
+  const skipping = (inA: number, inB: number): boolean => isWithin(edits - 1, a.slice(same + inA), b.slice(same + inB));
+  const isSwap = a[same] === b[same + 1] && a[same + 1] === b[same];
+  return skipping(1, 0) || skipping(0, 1) || skipping(1, 1) || (isSwap && skipping(2, 2));
+}

@@ -1,0 +1,78 @@
+import { existsSync } from 'node:fs';
+import { dirname } from 'node:path';
+import type { DomainSettings } from '../../domain/settings.js';
+import { UserError } from '../../errors/errors.js';
+import { type FieldPath, fieldName, type YamlDocument } from '../../kube/yaml.js';
+import { BadValue, inside, type Place, path } from '../kinds.js';
+import { forward } from '../sections/forward.js';
+import { type Layer, sections } from '../sections.js';
+import { readLayer } from '../setting.js';
+import { domainSettingsOf } from './domain.js';
+import { format, type KusciaFile } from './format.js';
+import { layerOf } from './layer.js';
+import { readLeniently } from './lenient.js';
+
+export interface KusciaSource {
+  file: string;
+  /** The document with numbers and booleans read as such, and with every scalar as it is spelled. */
+  typed: YamlDocument;
+  spelled: YamlDocument;
+  /** What flags and variables say, the strongest first. */
+  given: Layer[];
+  env: NodeJS.ProcessEnv;
+  defaultRoot: string;
+}
+
+const KUSCIA_HOME = '/home/kuscia';
+
+/** Reads a kuscia.yaml. Its `skiff:` section holds any of Skiff's own settings, and wins over the rest. */
+export function readKusciaFile(source: KusciaSource): { layers: Layer[]; domain: DomainSettings } {
+  const { file, typed, spelled, env } = source;
+  const warnings: string[] = [];
+  const describe = (at: FieldPath, message: string): string => `${typed.locate(at)}: ${fieldName(at)} ${message}`;
+  const warn = (at: FieldPath, message: string): void => void warnings.push(describe(at, message));
+  try {
+    const root = rootOf(source);
+    const top = { path: [], folder: root };
+    const own = readLayer(sections, valueAt(typed, ['skiff']) ?? {}, inside(top, 'skiff'));
+    const kuscia = readLeniently(format, spelled.value, top, warn);
+    const domain = { ...domainSettingsOf(kuscia, { file, root, env, warn }), warnings };
+    const mapped = layerOf(kuscia, domain, root, [...source.given, own]);
+    check(kuscia, domain, mapped, top);
+    return { layers: [{ rootDir: root, forward: { affinity: affinityIn(typed, top) } }, own, mapped], domain };
+  } catch (error) {
+    if (!(error instanceof BadValue)) throw error;
+    // A key that is missing has often been misspelled.
+    throw new UserError([describe(error.path, error.message), ...warnings].join('\n'));
+  }
+}
+
+function rootOf({ file, spelled, given, defaultRoot }: KusciaSource): string {
+  const written = [['skiff', 'rootDir'], ['agent', 'rootDir'], ['rootDir']].find((at) => valueAt(spelled, at));
+  return (
+    given.find((layer) => layer.rootDir)?.rootDir ??
+    (written && path.read(valueAt(spelled, written), { path: written, folder: dirname(file) })) ??
+    (existsSync(KUSCIA_HOME) ? KUSCIA_HOME : defaultRoot)
+  );
+}
+
+/** It goes to an API server, so its numbers must stay numbers. */
+function affinityIn(typed: YamlDocument, top: Place): object | undefined {
+  const at = ['agent', 'provider', 'k8s', 'affinitiesToAdd'];
+  const value = valueAt(typed, at);
+  return value ? forward.affinity.kind.read(value, { ...top, path: at }) : undefined;
+}
+
+function check({ mode }: KusciaFile, { capacity }: DomainSettings, { runtime }: Layer, top: Place): void {
+  if (mode === 'master') {
+    throw new BadValue(inside(top, 'mode'), "is master, which runs no tasks; use a lite or autonomy domain's file");
+  }
+  const missing = (['cpu', 'memory', 'storage'] as const).filter((name) => capacity[name] === undefined);
+  if (runtime?.kind === 'kubernetes' && missing.length > 0) {
+    throw new BadValue(inside(top, 'capacity'), `needs ${missing.join(', ')}: under runk they cannot be measured`);
+  }
+}
+
+function valueAt({ value }: YamlDocument, at: string[]): unknown {
+  return at.reduce((tree, name) => (tree as Record<string, unknown> | null | undefined)?.[name], value);
+}
