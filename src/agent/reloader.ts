@@ -1,3 +1,4 @@
+import { statSync } from 'node:fs';
 import { isDeepStrictEqual } from 'node:util';
 import { type Config, hasControlPlane, loadConfig } from '../config/config.js';
 import { sections } from '../config/sections.js';
@@ -83,12 +84,17 @@ export class Reloader {
 }
 
 function filesOf({ file, cluster }: Config): string[] {
-  return [file, cluster.kubeconfig].filter((path) => path !== undefined);
+  return [file, cluster.kubeconfig].filter(canReadAgain);
+}
+
+/** What a shell's `<(…)` names can be read only once, and that read belongs to the agent's start. */
+function canReadAgain(path: string | undefined): path is string {
+  return path !== undefined && !statSync(path, { throwIfNoEntry: false })?.isFIFO();
 }
 
 /** Differs whenever the address or the credentials do. */
 function connectionOf({ cluster: { kubeconfig, apiServer, gateway, inCluster } }: Config): string {
-  return JSON.stringify([kubeconfig && readIfPresent(kubeconfig), apiServer, gateway, inCluster]);
+  return JSON.stringify([canReadAgain(kubeconfig) && readIfPresent(kubeconfig), apiServer, gateway, inCluster]);
 }
 
 function valueAt(config: Config, path: string[]): unknown {

@@ -15,11 +15,12 @@ class SettingOption extends Option {}
 
 /** Gives a command the flags of the settings named (`'--node-ip'`), or of all. */
 export function withSettings(command: Command, ...names: string[]): Command {
-  for (const { name, usage, setting } of flags) {
+  for (const { name, usage, path, setting } of flags) {
     if (name === '--root-dir' || (names.length > 0 && !names.includes(name))) continue;
     const preset = setting.options.default;
     const shown = typeof preset === 'string' || typeof preset === 'number' ? ` (default: ${preset})` : '';
     const option = new SettingOption(usage, setting.about + shown);
+    if (names.length === 0 && path.length > 1) option.helpGroup(`Settings of ${path[0]}:`);
     if (['array', 'object'].includes(String(setting.kind.schema.type))) {
       option.argParser((word, earlier?: string) => (earlier ? `${earlier},${word}` : word));
     }
