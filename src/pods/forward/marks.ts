@@ -32,13 +32,16 @@ export function originOf({ metadata }: KubeObject): { source: string; name: stri
   return parts && { source: parts.slice(0, -2).join('/'), name: parts.at(-1) ?? '' };
 }
 
+export function isOwned({ metadata }: KubeObject, marks: Marks): boolean {
+  return Object.entries(marks.owner).every(([name, value]) => metadata.labels?.[name] === value);
+}
+
 /** Whether `found`, which has the name that `wanted` needs, was made for the same pod or an earlier one of its name. */
 export function isPredecessor(found: KubeObject, wanted: KubeObject, marks: Marks): boolean {
-  const { labels = {}, annotations = {} } = found.metadata;
+  const { annotations = {} } = found.metadata;
   const agrees = (name: string): boolean =>
     [undefined, wanted.metadata.annotations?.[name]].includes(annotations[name]);
-  const isOwned = Object.entries(marks.owner).every(([name, value]) => labels[name] === value);
-  return isOwned && podUidOf(found, marks) !== '' && agrees(ORIGIN) && agrees(marks.podNameAnnotation);
+  return isOwned(found, marks) && podUidOf(found, marks) !== '' && agrees(ORIGIN) && agrees(marks.podNameAnnotation);
 }
 
 function sha256(text: string): string {

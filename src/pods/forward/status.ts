@@ -30,7 +30,7 @@ export function waitingStatus(input: StatusInput, message?: string, reason = 'Co
   };
   const { containers, initContainers } = input.pod.spec;
   return complete(input, {
-    phase: hasStarted(input.previous) ? input.previous.phase : 'Pending',
+    phase: input.previous.phase ?? 'Pending',
     containerStatuses: containers.map(waiting),
     initContainerStatuses: initContainers?.map(waiting),
   });

@@ -2,11 +2,12 @@
 import type { Logger } from 'pino';
 import { messageOf } from '../../errors/errors.js';
 import type { KubeClient } from '../../kube/client.js';
-import { apiPath } from '../../kube/paths.js';
+import { apiPath, fieldIs } from '../../kube/paths.js';
 import type { KubeObject, Node, Pod } from '../../kube/types.js';
+import { list } from '../../kube/watch.js';
 import { sleep } from '../../time/timers.js';
 import { Backend, COPIED } from './backend.js';
-import { NODE, originOf, podUidOf } from './marks.js';
+import { isOwned, NODE, originOf, podUidOf } from './marks.js';
 
 export interface SweepOptions {
   backing: Pick<Backend, 'client' | 'namespace' | 'marks'>;
@@ -32,12 +33,16 @@ export async function sweep(options: SweepOptions, signal: AbortSignal, now: num
   const backend = new Backend(options.backing, signal);
   const living = new Set<string>();
   for (const backing of await backend.list('pods')) {
-    if (backing.metadata.deletionTimestamp || !(await isLeaked(backing, backend, front, signal))) {
+    const nodeName = await deadNodeOf(backing, backend, front, signal);
+    if (nodeName === undefined) {
       living.add(podUidOf(backing, backend.marks));
       continue;
     }
-    log.info(`deleting pod ${backend.describe(backing)} in the other cluster: its pod and its node are gone`);
+    log.info(
+      `deleting pod ${backend.describe(backing)} in the other cluster: its pod and its node ${nodeName} are gone`,
+    );
     await backend.delete('pods', backing);
+    await retireNode(nodeName, options, signal);
   }
   for (const resource of COPIED) {
     for (const copy of await backend.list(resource)) {
@@ -48,18 +53,38 @@ export async function sweep(options: SweepOptions, signal: AbortSignal, now: num
   }
 }
 
-async function isLeaked(
+/** The name of a backing pod's node, if that is not ready and the pod is no longer wanted. */
+async function deadNodeOf(
   backing: KubeObject,
   backend: Backend,
   front: SweepOptions['front'],
   signal: AbortSignal,
-): Promise<boolean> {
-  const { name, labels, annotations } = backing.metadata;
+): Promise<string | undefined> {
+  const { name, labels, annotations, deletionTimestamp } = backing.metadata;
   const origin = originOf(backing) ?? { source: front.source, name };
   const nodeName = annotations?.[NODE] ?? labels?.[backend.marks.nodeLabel];
-  if (origin.source !== front.source || !nodeName) return false;
+  if (deletionTimestamp || origin.source !== front.source || !nodeName) return undefined;
   const pod = await front.client.find<Pod>(apiPath('v1', 'pods', front.namespace, origin.name), { signal });
-  if (pod?.metadata.uid === podUidOf(backing, backend.marks) && !pod.metadata.deletionTimestamp) return false;
-  const node = await front.client.find<Node>(apiPath('v1', 'nodes', undefined, nodeName), { signal });
-  return !node?.status?.conditions?.some(({ type, status }) => type === 'Ready' && status === 'True');
+  if (pod?.metadata.uid === podUidOf(backing, backend.marks) && !pod.metadata.deletionTimestamp) return undefined;
+  return isReady(await front.client.find<Node>(nodePath(nodeName), { signal })) ? undefined : nodeName;
+}
+
+/** A dead node never confirms its pods' deletion. Once all are being deleted, removing the Node lets them go. */
+async function retireNode(name: string, { front, backing, log }: SweepOptions, signal: AbortSignal): Promise<void> {
+  const { client, namespace } = front;
+  const node = await client.find<Node>(nodePath(name), { signal });
+  if (!node || isReady(node) || !isOwned(node, backing.marks)) return;
+  const fieldSelector = fieldIs('spec.nodeName', name);
+  const { items } = await list<Pod>(client, apiPath('v1', 'pods', namespace), { fieldSelector, signal });
+  if (items.some(({ metadata }) => !metadata.deletionTimestamp)) return;
+  log.info(`deleting node ${name}: it is not ready and has no pods left`);
+  await client.delete(nodePath(name), { preconditions: { uid: node.metadata.uid } }, { signal });
+}
+
+function nodePath(name: string): string {
+  return apiPath('v1', 'nodes', undefined, name);
+}
+
+function isReady(node: Node | undefined): boolean {
+  return node?.status?.conditions?.some(({ type, status }) => type === 'Ready' && status === 'True') ?? false;
 }

@@ -8,6 +8,7 @@ import type { PodEvent, PodObjects } from '../source.js';
 import { hasFinished } from '../statuses.js';
 import type { Backend } from './backend.js';
 import { backingNameOf } from './draft.js';
+import { describeLoss, graceToAsk, keepFor } from './endings.js';
 import { lastingFailure, launch } from './launch.js';
 import { LogCollector } from './log-collector.js';
 import type { ForwardingOptions } from './options.js';
@@ -29,8 +30,6 @@ export interface Workplace {
 }
 
 const RETRY: Backoff = { initialMs: 200, maxMs: 10_000, jitter: 0.2 };
-/** How long a pod that succeeded stays in the other cluster, for readers of a log that is kept nowhere else. */
-const LINGER_MS = 10_000;
 
 /** Keeps one pod and its backing pod in step. Any news only prompts a fresh look at both. */
 export class Forwarder {
@@ -158,9 +157,7 @@ export class Forwarder {
   #handleLoss(terminating: Pod | undefined): void {
     const { reporter } = this;
     const { backend, options, records } = this.#place;
-    const cause = terminating?.status?.conditions?.find(({ type }) => type === 'DisruptionTarget')?.message;
-    const name = `${backend.namespace}/${backingNameOf(reporter.pod, options)}`;
-    const message = `pod ${name} was deleted in the other cluster${cause ? ` (${cause})` : ''}`;
+    const message = describeLoss(`${backend.namespace}/${backingNameOf(reporter.pod, options)}`, terminating);
     if (reporter.pod.spec.restartPolicy === 'Never') {
       return this.fail({
         reason: 'BackingPodLost',
@@ -177,18 +174,11 @@ export class Forwarder {
 
   async #tidy(backing: Pod | undefined, finishedAt: number): Promise<void> {
     if (backing && !backing.metadata.deletionTimestamp) {
-      const delay = this.#keepFor(backing) - (Date.now() - finishedAt);
+      const delay = keepFor(backing, this.#collector) - (Date.now() - finishedAt);
       if (delay <= 0) await this.#place.backend.delete('pods', backing, hasFinished(backing.status) ? undefined : 1);
       else if (Number.isFinite(delay)) this.#wakeIn(delay);
     }
     await this.#deleteCopies();
-  }
-
-  /** A finished backing pod is kept only for the sake of its logs. */
-  #keepFor({ status }: Pod): number {
-    if (!hasFinished(status)) return 0;
-    if (this.#collector) return this.#collector.idle ? 0 : Infinity;
-    return status?.phase === 'Failed' ? Infinity : LINGER_MS;
   }
 
   async #terminate(watched: Pod | undefined): Promise<void> {
@@ -197,12 +187,8 @@ export class Forwarder {
     if (backing) {
       if (!hasFinished(reporter.status)) reporter.report((input) => mirroredStatus(input, backing));
       if (hasFinished(backing.status) && this.#collector?.idle === false) return;
-      const grace =
-        reporter.pod.metadata.deletionGracePeriodSeconds ?? reporter.pod.spec.terminationGracePeriodSeconds ?? 30;
-      // With no grace the other cluster would forget the pod before it has stopped.
-      const seconds = Math.max(grace, 1);
-      const isAsked = (backing.metadata.deletionGracePeriodSeconds ?? Infinity) <= seconds;
-      if (!isAsked) await this.#place.backend.delete('pods', backing, seconds);
+      const grace = graceToAsk(reporter.pod, backing);
+      if (grace !== undefined) await this.#place.backend.delete('pods', backing, grace);
       // A pod that the watch has not seen may go without a word from it.
       if (!watched) this.#wakeIn(RETRY.initialMs);
       return;

@@ -265,10 +265,14 @@ test("the leader removes a dead node's leftovers only once their pod is gone", a
   t.deepEqual(await left(), ['job', 'job-settings']);
   await plane.client.delete(`${frontPods}/job`);
   const status = { conditions: [{ type: 'Ready', status: 'True' }] };
-  await plane.client.create(apiPath('v1', 'nodes'), { metadata: { name: 'n1' }, status });
+  await plane.client.create(apiPath('v1', 'nodes'), { metadata: { name: 'n1', labels: marks.owner }, status });
   t.deepEqual(await left(), ['job', 'job-settings']);
-  await plane.client.delete(apiPath('v1', 'nodes', undefined, 'n1'));
+  const node = apiPath('v1', 'nodes', undefined, 'n1');
+  await plane.client.patch(`${node}/status`, 'merge', {
+    status: { conditions: [{ type: 'Ready', status: 'Unknown' }] },
+  });
   t.deepEqual(await left(), []);
+  t.is(await plane.client.find(node), undefined);
 });
 
 test('one node leads, and another takes over when it falls silent', async (t) => {
