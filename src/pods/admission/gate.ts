@@ -1,0 +1,29 @@
+import type { Pod } from '../../kube/types.js';
+import { type Plugin, type PluginContext, PodRefusal } from '../plugin.js';
+import type { NodeFacts } from '../runner.js';
+import { admit } from './admit.js';
+import type { AdmissionPolicy } from './policy.js';
+
+/**
+ * Admits a pod beside the node's `occupants`. One that would fit but for pods that are already stopping is not refused,
+ * as kubelet would refuse it, but fails with a plain error, and so waits for them.
+ */
+export function admitAmong(
+  pod: Pod,
+  occupants: { pod: Pod; isLeaving: boolean }[],
+  node: NodeFacts,
+  policy: AdmissionPolicy,
+): void {
+  const podsOf = (some: typeof occupants): Pod[] => some.map((occupant) => occupant.pod);
+  try {
+    admit(pod, podsOf(occupants), node, policy);
+  } catch (error) {
+    if (!(error instanceof PodRefusal)) throw error;
+    admit(pod, podsOf(occupants.filter(({ isLeaving }) => !isLeaving)), node, policy);
+    throw new Error(`waiting for pods that are stopping to make room: ${error.message}`);
+  }
+}
+
+export async function consultPlugins(plugins: Plugin[], context: PluginContext): Promise<void> {
+  for (const plugin of plugins) await plugin.admit?.(context);
+}

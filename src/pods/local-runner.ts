@@ -1,0 +1,268 @@
+import { join } from 'node:path';
+import type { Duplex, Writable } from 'node:stream';
+import type { Logger } from 'pino';
+import { messageOf } from '../errors/errors.js';
+import { listIfPresent } from '../host/files.js';
+import type { Layout } from '../host/layout.js';
+import { removeTree } from '../host/mounts.js';
+import type { Pod } from '../kube/types.js';
+import type { Runtime } from '../runtime/contract.js';
+import type { ProcessStreams } from '../streams/contract.js';
+import type { Backoff } from '../time/backoff.js';
+import { checkPolicy } from './admission/admit.js';
+import { admitAmong, consultPlugins } from './admission/gate.js';
+import type { AdmissionPolicy } from './admission/policy.js';
+import type { ImagePolicy } from './image-policy.js';
+import { runningId, writeLogs } from './local-access.js';
+import type { Plugin } from './plugin.js';
+import {
+  type LogOptions,
+  type NodeFacts,
+  PodAccessError,
+  type PodRunner,
+  type PodView,
+  type Target,
+} from './runner.js';
+import { createPodSetups, type SetupSettings } from './setup/setups.js';
+import type { PodListener, PodSource } from './source.js';
+import { hasFinished } from './statuses.js';
+import { Checkpoint } from './worker/checkpoint.js';
+import type { Surroundings } from './worker/context.js';
+import { firstRecord } from './worker/inherit.js';
+import { isLive } from './worker/record.js';
+import { PodWorker } from './worker/worker.js';
+
+export interface LocalRunnerOptions {
+  runtime: Runtime;
+  layout: Layout;
+  node(): NodeFacts;
+  plugins: Plugin[];
+  policy: AdmissionPolicy;
+  /** Whether a pod is refused for lack of room or for its placement, as kubelet would; true unless given. */
+  checksFit?: boolean;
+  imagePolicy?: ImagePolicy;
+  setup: SetupSettings;
+  restartBackoff: Backoff;
+  log: Logger;
+}
+
+/** The safety net under the runtime's events. */
+const RELIST_MS = 30_000;
+const KEPT_DROPPED = 50;
+
+/** Runs pods on this machine, with a worker for each. */
+export class LocalRunner implements PodRunner {
+  readonly #options: LocalRunnerOptions;
+  readonly #around: Surroundings;
+  readonly #workers = new Map<string, PodWorker>();
+  /** Pods from before a restart whose source has not connected. They are left as they are. */
+  readonly #unclaimed = new Map<string, Checkpoint>();
+  readonly #removals = new Map<string, Promise<void>>();
+  readonly #dropped: PodView[] = [];
+  readonly #listeners = new Set<(view: PodView) => void>();
+  #stopFollowing: (() => void) | undefined;
+  #hasSweptOrphans = false;
+
+  constructor(options: LocalRunnerOptions) {
+    const { runtime, layout, plugins, policy, imagePolicy, log } = options;
+    const node = (): NodeFacts => options.node();
+    this.#options = options;
+    this.#around = {
+      runtime,
+      node,
+      imagePolicy,
+      log,
+      setups: createPodSetups({ ...options.setup, layout, node, plugins, policy, log }),
+      backoff: options.restartBackoff,
+      checkPolicy: (pod) => checkPolicy(pod, policy),
+      consultPlugins: (pod, objects, { record }) => consultPlugins(plugins, { pod, objects, record, node: node() }),
+      admit: (pod) => {
+        if (options.checksFit !== false) admitAmong(pod, this.#occupants(), node(), policy);
+      },
+      changed: (view) => this.#announce(view),
+    };
+  }
+
+  /** Reads the checkpoints, and begins to follow the runtime. */
+  async open(): Promise<void> {
+    const { layout, runtime } = this.#options;
+    for (const uid of listIfPresent(layout.pods)) {
+      const checkpoint = Checkpoint.load(join(layout.pods, uid));
+      if (checkpoint) this.#unclaimed.set(uid, checkpoint);
+    }
+    const relisting = setInterval(() => void this.#relist(), RELIST_MS).unref();
+    const stopListening = runtime.onChange(({ podUid }) => {
+      if (podUid) this.#workers.get(podUid)?.wake();
+      else for (const worker of this.#workers.values()) worker.wake();
+    });
+    this.#stopFollowing = () => {
+      clearInterval(relisting);
+      stopListening();
+    };
+  }
+
+  connect(source: PodSource): PodListener {
+    for (const [uid, worker] of this.#workers) {
+      if (worker.record.source !== source.name || this.#removals.has(uid)) continue;
+      worker.close();
+      this.#unclaimed.set(uid, worker.checkpoint);
+    }
+    for (const [uid, checkpoint] of this.#unclaimed) {
+      if (checkpoint.record.source !== source.name) continue;
+      this.#unclaimed.delete(uid);
+      this.#workers.set(uid, new PodWorker(this.#around, source, checkpoint));
+    }
+    return {
+      put: (pod) => this.#put(source, pod),
+      drop: (uid) => void this.#drop(uid, false),
+      replace: (pods) => {
+        const listed = new Set(pods.map(({ metadata }) => metadata.uid));
+        for (const [uid, worker] of this.#workers)
+          if (worker.record.source === source.name && !listed.has(uid)) void this.#drop(uid, false);
+        // Where room is short, it goes to those who asked first.
+        const created = ({ metadata }: Pod): string => metadata.creationTimestamp ?? '';
+        for (const pod of pods.toSorted((a, b) => Number(created(a) > created(b)) - Number(created(a) < created(b))))
+          this.#put(source, pod);
+        if (!this.#hasSweptOrphans) void this.#sweepOrphans();
+      },
+    };
+  }
+
+  list(): PodView[] {
+    return [...this.#workers.values()].map((worker) => worker.view);
+  }
+
+  recentlyDropped(): PodView[] {
+    return [...this.#dropped];
+  }
+
+  onChange(listener: (view: PodView) => void): () => void {
+    this.#listeners.add(listener);
+    return () => this.#listeners.delete(listener);
+  }
+
+  async logs({ podUid, container }: Target, options: LogOptions, out: Writable, signal: AbortSignal): Promise<void> {
+    const view =
+      this.#dropped.find(({ pod }) => pod.metadata.uid === podUid && !this.#workers.has(podUid)) ??
+      this.#worker(podUid).view;
+    await writeLogs(this.#options.layout, this, { view, container, options, out, signal });
+  }
+
+  async exec(
+    { podUid, container }: Target,
+    command: string[],
+    streams: ProcessStreams,
+    signal: AbortSignal,
+  ): Promise<number> {
+    return this.#options.runtime.exec(runningId(this.#worker(podUid).view, container), command, streams, signal);
+  }
+
+  async attach({ podUid, container }: Target, streams: ProcessStreams, signal: AbortSignal): Promise<void> {
+    await this.#options.runtime.attach(runningId(this.#worker(podUid).view, container), streams, signal);
+  }
+
+  async dial(podUid: string, port: number): Promise<Duplex> {
+    const { sandboxId, record } = this.#worker(podUid);
+    if (!sandboxId) throw new PodAccessError('NotReady', `pod "${record.pod.metadata.name}" is not running`);
+    return this.#options.runtime.dial(sandboxId, port);
+  }
+
+  async evict(podUid: string, message: string): Promise<void> {
+    await this.#workers.get(podUid)?.evict(message);
+  }
+
+  async drain(): Promise<void> {
+    await Promise.all([...this.#workers.keys()].map((uid) => this.#drop(uid, true)));
+  }
+
+  async close(): Promise<void> {
+    this.#stopFollowing?.();
+    for (const worker of this.#workers.values()) worker.close();
+    await this.#around.setups.close();
+  }
+
+  #put(source: PodSource, pod: Pod): void {
+    const { uid } = pod.metadata;
+    const known = this.#workers.get(uid);
+    if (known) return known.update(pod);
+    // A pod that passes from one source to another keeps its history.
+    const checkpoint =
+      this.#unclaimed.get(uid) ??
+      new Checkpoint(join(this.#options.layout.pods, uid), firstRecord(pod, source.name, Date.now()));
+    if (this.#unclaimed.delete(uid)) checkpoint.update({ source: source.name, pod });
+    const worker = new PodWorker(this.#around, source, checkpoint);
+    this.#workers.set(uid, worker);
+    this.#announce(worker.view);
+  }
+
+  #drop(uid: string, gently: boolean): Promise<void> {
+    const worker = this.#workers.get(uid);
+    if (!worker) return Promise.resolve();
+    const stopping = worker.drop(gently);
+    const removal = this.#removals.get(uid) ?? stopping.then(() => this.#forget(uid, worker));
+    this.#removals.set(uid, removal);
+    return removal;
+  }
+
+  async #forget(uid: string, worker: PodWorker): Promise<void> {
+    worker.close();
+    if (worker.record.admitted) await this.#removeFolder(uid);
+    this.#workers.delete(uid);
+    this.#removals.delete(uid);
+    if (this.#dropped.unshift(worker.view) > KEPT_DROPPED) this.#dropped.pop();
+    this.#announce(worker.view);
+  }
+
+  /** A folder that cannot be removed is reported once, and tried again by the next agent. */
+  async #removeFolder(uid: string): Promise<void> {
+    const { layout, log } = this.#options;
+    await removeTree(join(layout.pods, uid)).catch((error: unknown) => log.warn(messageOf(error)));
+  }
+
+  /** Removes what no checkpoint explains and no source wants. It takes a source's full list to know that. */
+  async #sweepOrphans(): Promise<void> {
+    const { runtime, layout, log } = this.#options;
+    const isOrphan = (uid: string): boolean => !this.#workers.has(uid) && !this.#unclaimed.has(uid);
+    try {
+      for (const { id, pod } of await runtime.listSandboxes()) if (isOrphan(pod.uid)) await runtime.removeSandbox(id);
+      for (const uid of listIfPresent(layout.pods)) if (isOrphan(uid)) await this.#removeFolder(uid);
+      this.#hasSweptOrphans = true;
+    } catch (error) {
+      log.warn(`cannot remove what earlier pods left: ${messageOf(error)}`);
+    }
+  }
+
+  async #relist(): Promise<void> {
+    const { runtime, log } = this.#options;
+    try {
+      const [sandboxes, containers] = await Promise.all([runtime.listSandboxes(), runtime.listContainers()]);
+      const up = new Set(
+        [...sandboxes.filter(({ ready }) => ready), ...containers.filter(({ state }) => state.is === 'running')].map(
+          ({ id }) => id,
+        ),
+      );
+      for (const worker of this.#workers.values()) {
+        if (Object.values(worker.record.runs).some((run) => isLive(run) && !(up.has(run.id) && up.has(run.sandboxId))))
+          worker.wake();
+      }
+    } catch (error) {
+      log.debug(`cannot list the runtime's containers: ${messageOf(error)}`);
+    }
+  }
+
+  #occupants(): { pod: Pod; isLeaving: boolean }[] {
+    return [...this.#workers.values()]
+      .filter((worker) => worker.record.admitted && !hasFinished(worker.status))
+      .map(({ record, isLeaving }) => ({ pod: record.pod, isLeaving }));
+  }
+
+  #worker(podUid: string): PodWorker {
+    const worker = this.#workers.get(podUid);
+    if (!worker) throw new PodAccessError('NotFound', `the pod ${podUid} is not on this node`);
+    return worker;
+  }
+
+  #announce(view: PodView): void {
+    for (const listener of this.#listeners) listener(view);
+  }
+}

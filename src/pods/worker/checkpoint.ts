@@ -1,0 +1,113 @@
+import { appendFileSync, mkdirSync } from 'node:fs';
+import { open } from 'node:fs/promises';
+import { dirname, join } from 'node:path';
+import { UserError } from '../../errors/errors.js';
+import { publishFile, readIfPresent } from '../../host/files.js';
+import type { PodRecord } from './record.js';
+
+const VERSION = 1;
+/** A file with more changes than this is rewritten as one line. */
+const MAX_CHANGES = 64;
+
+/**
+ * A pod's record, on disk as lines of JSON: the whole of it, and then each change. Appending is one system call, and a
+ * line torn by a power cut costs that change alone.
+ */
+export class Checkpoint {
+  readonly #file: string;
+  #record: PodRecord;
+  /** Undefined while the file does not hold the record, and must be written whole. */
+  #changes: number | undefined;
+  #isLinked = false;
+
+  /** Undefined if the folder has no readable checkpoint. */
+  static load(folder: string): Checkpoint | undefined {
+    const [whole, ...changes] = (readIfPresent(fileIn(folder)) ?? '').split('\n').map(parseLine);
+    if (!whole?.pod) return undefined;
+    const { version, ...record } = whole;
+    if (version !== VERSION) {
+      throw new UserError(
+        `${fileIn(folder)} was written by a newer Skiff (format ${version}). Run that version or a later one.`,
+      );
+    }
+    const checkpoint = new Checkpoint(folder, changes.reduce(applyChange, record as PodRecord));
+    checkpoint.#changes = changes.length;
+    return checkpoint;
+  }
+
+  constructor(folder: string, record: PodRecord) {
+    this.#file = fileIn(folder);
+    this.#record = record;
+  }
+
+  get record(): Readonly<PodRecord> {
+    return this.#record;
+  }
+
+  /**
+   * Takes a change, of which `runs` holds only the runs that changed. It then survives the agent's death, unless the
+   * disk refused it: the pod goes on regardless, since what must not be forgotten is followed by {@link sync}.
+   * Nothing is written for a pod that has not been admitted.
+   */
+  update(change: Partial<PodRecord>): void {
+    this.#record = applyChange(this.#record, change);
+    if (!this.#record.admitted) return;
+    try {
+      this.#write(change);
+    } catch {
+      this.#changes = undefined;
+    }
+  }
+
+  /** Takes a newer version of the pod that differs in nothing worth storing. */
+  refresh(pod: PodRecord['pod']): void {
+    this.#record = { ...this.#record, pod };
+  }
+
+  /** Resolves once the record would survive a power cut. */
+  async sync(): Promise<void> {
+    if (this.#changes === undefined) this.#write({});
+    const folder = dirname(this.#file);
+    const paths = this.#isLinked ? [this.#file] : [this.#file, folder, dirname(folder)];
+    await Promise.all(paths.map(flush));
+    this.#isLinked = true;
+  }
+
+  #write(change: Partial<PodRecord>): void {
+    if (this.#changes !== undefined && this.#changes < MAX_CHANGES) {
+      appendFileSync(this.#file, `\n${JSON.stringify(change)}`);
+      this.#changes++;
+      return;
+    }
+    mkdirSync(dirname(this.#file), { recursive: true });
+    const hasRun = Object.keys(this.#record.runs).length > 0;
+    publishFile(this.#file, JSON.stringify({ version: VERSION, ...this.#record }), { durable: hasRun });
+    this.#changes = 0;
+    this.#isLinked = false;
+  }
+}
+
+function fileIn(folder: string): string {
+  return join(folder, 'checkpoint');
+}
+
+function applyChange(record: PodRecord, change: Partial<PodRecord> | undefined): PodRecord {
+  return { ...record, ...change, runs: change?.runs ? { ...record.runs, ...change.runs } : record.runs };
+}
+
+function parseLine(line: string): (Partial<PodRecord> & { version?: number }) | undefined {
+  try {
+    return JSON.parse(line) as Partial<PodRecord>;
+  } catch {
+    return undefined;
+  }
+}
+
+async function flush(path: string): Promise<void> {
+  const file = await open(path);
+  try {
+    await file.datasync();
+  } finally {
+    void file.close();
+  }
+}

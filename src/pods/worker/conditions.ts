@@ -1,0 +1,76 @@
+import type { Pod, PodCondition, PodStatus } from '../../kube/types.js';
+import { timestamp } from '../../time/timestamp.js';
+import { allStatuses, hasFinished } from '../statuses.js';
+import { isInit, letsNextStart, type Member } from './progress.js';
+import type { PodRecord } from './record.js';
+
+type Finding = Pick<PodCondition, 'reason' | 'message'> & { holds: boolean };
+
+interface Facts {
+  record: PodRecord;
+  hasSandbox: boolean;
+  isInitialized: boolean;
+  now: number;
+}
+
+/** The conditions that kubelet owns, with its reasons and messages. A transition time moves only with the status. */
+export function conditionsOf(status: PodStatus, members: Member[], facts: Facts): PodCondition[] {
+  const { pod, verdict, conditions: before } = facts.record;
+  const containersReady = containersReadiness(status, members);
+  const findings: Record<string, Finding> = {
+    PodReadyToStartContainers: { holds: facts.hasSandbox && !hasFinished(status) },
+    Initialized: initialization(status, members, facts),
+    Ready: containersReady.holds ? gateReadiness(pod) : containersReady,
+    ContainersReady: containersReady,
+    PodScheduled: { holds: true },
+  };
+  if (verdict?.reason === 'Evicted')
+    findings.DisruptionTarget = { holds: true, reason: 'TerminationByKubelet', message: verdict.message };
+
+  return Object.entries(findings).map(([type, { holds, reason, message }]) => {
+    const value = holds ? 'True' : 'False';
+    const earlier =
+      before.find((condition) => condition.type === type) ??
+      pod.status?.conditions?.find((condition) => condition.type === type);
+    const lastTransitionTime = (earlier?.status === value && earlier.lastTransitionTime) || timestamp(facts.now);
+    return { type, status: value, reason, message, lastTransitionTime };
+  });
+}
+
+function initialization({ phase }: PodStatus, members: Member[], { record, isInitialized }: Facts): Finding {
+  if (phase === 'Succeeded') return { holds: true, reason: 'PodCompleted' };
+  if (isInitialized) return { holds: true };
+  const incomplete = members.filter((member) => isInit(member) && !letsNextStart(record.pod, member));
+  return {
+    holds: false,
+    reason: 'ContainersNotInitialized',
+    message: `containers with incomplete status: ${listOf(incomplete)}`,
+  };
+}
+
+function containersReadiness(status: PodStatus, members: Member[]): Finding {
+  if (hasFinished(status)) return { holds: false, reason: status.phase === 'Succeeded' ? 'PodCompleted' : 'PodFailed' };
+  const ready = new Set(allStatuses(status).flatMap((container) => (container.ready ? container.name : [])));
+  const unready = members.filter(
+    ({ role, container }) => (role === 'regular' || role === 'sidecar') && !ready.has(container.name),
+  );
+  if (unready.length === 0) return { holds: true };
+  return { holds: false, reason: 'ContainersNotReady', message: `containers with unready status: ${listOf(unready)}` };
+}
+
+function gateReadiness({ spec, status }: Pod): Finding {
+  const faults = (spec.readinessGates ?? []).flatMap(({ conditionType }) => {
+    const gate = status?.conditions?.find(({ type }) => type === conditionType);
+    if (!gate) return `corresponding condition of pod readiness gate "${conditionType}" does not exist.`;
+    return gate.status === 'True'
+      ? []
+      : `the status of pod readiness gate "${conditionType}" is not "True", but ${gate.status}`;
+  });
+  return faults.length === 0
+    ? { holds: true }
+    : { holds: false, reason: 'ReadinessGatesNotReady', message: faults.join(', ') };
+}
+
+function listOf(members: Member[]): string {
+  return `[${members.map(({ container }) => container.name).join(' ')}]`;
+}

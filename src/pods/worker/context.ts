@@ -1,0 +1,60 @@
+import type { Logger } from 'pino';
+import type { Pod } from '../../kube/types.js';
+import type { Runtime } from '../../runtime/contract.js';
+import type { Backoff } from '../../time/backoff.js';
+import type { ImagePolicy } from '../image-policy.js';
+import type { NodeFacts, PodView } from '../runner.js';
+import type { PodSetup } from '../setup/contract.js';
+import type { PodSetups } from '../setup/setups.js';
+import type { PodObjects } from '../source.js';
+import type { Checkpoint } from './checkpoint.js';
+import { type Run, runOf } from './record.js';
+import type { Story } from './story.js';
+
+/** What all of a node's workers share. */
+export interface Surroundings {
+  runtime: Runtime;
+  setups: PodSetups;
+  node(): NodeFacts;
+  imagePolicy?: ImagePolicy;
+  backoff: Backoff;
+  log: Logger;
+  /** Throws a `PodRefusal` for a pod that may not run here, and another error for one that must wait. */
+  admit(pod: Pod): void;
+  /** The part of admission that holds for containers that are added later. */
+  checkPolicy(pod: Pod): void;
+  /** The plugins' say in admission. */
+  consultPlugins(pod: Pod, objects: PodObjects, story: Story): Promise<void>;
+  changed(view: PodView): void;
+}
+
+/** What the steps of one pod's life work with. */
+export interface PodContext {
+  readonly around: Surroundings;
+  readonly checkpoint: Checkpoint;
+  readonly story: Story;
+  readonly setup: PodSetup;
+  /** Has the worker look at the runtime and plan again. */
+  wake(): void;
+}
+
+/** Changes a container's run, unless a newer run has taken its place. */
+export function amendRun({ checkpoint }: PodContext, container: string, id: string, change: Partial<Run>): void {
+  const run = runOf(checkpoint.record, container);
+  if (run?.id === id) checkpoint.update({ runs: { [container]: { ...run, ...change } } });
+}
+
+/** A failure with the words in which a pod's status and events are to show it. */
+export class Setback extends Error {
+  override readonly name = 'Setback';
+  /** The containers' waiting reason. */
+  readonly reason: string;
+  /** The reason of the warning event. */
+  readonly event: string;
+
+  constructor(reason: string, event: string, message: string) {
+    super(message);
+    this.reason = reason;
+    this.event = event;
+  }
+}

@@ -1,0 +1,66 @@
+import { Prober } from '../probes/prober.js';
+import { amendRun, type PodContext } from './context.js';
+import { type Member, membersOf } from './progress.js';
+import { isLive, type Run, runOf } from './record.js';
+import { targetOf } from './start.js';
+
+/** Keeps a prober on each running container, and its findings in the container's run, where a restart finds them. */
+export class Health {
+  readonly #context: PodContext;
+  readonly #probers = new Map<string, Prober>();
+
+  constructor(context: PodContext) {
+    this.#context = context;
+  }
+
+  /** A pod that is ending keeps only its readiness probes. */
+  follow(isEnding: boolean): void {
+    const running = new Set<string>();
+    for (const member of membersOf(this.#context.checkpoint.record)) {
+      const { run } = member;
+      if (!isLive(run) || run.startedAt === undefined || run.awaitsHook) continue;
+      running.add(run.id);
+      if (!this.#probers.has(run.id)) this.#begin(member, run, run.startedAt);
+      if (isEnding || run.stopFor) this.#probers.get(run.id)?.stopLiveness();
+    }
+    this.#keepOnly(running);
+  }
+
+  close(): void {
+    this.#keepOnly(new Set());
+  }
+
+  #begin({ container }: Member, run: Run, startedAt: number): void {
+    const context = this.#context;
+    const { name } = container;
+    const take = (): void => {
+      const { started, ready, failed } = prober;
+      const now = runOf(context.checkpoint.record, name);
+      const message = `Container ${name} failed ${failed?.probe} probe, will be restarted`;
+      const stopFor =
+        now?.stopFor ?? (failed && { cause: 'probe' as const, message, graceSeconds: failed.graceSeconds });
+      if (started !== now?.started || ready !== now.ready || stopFor !== now.stopFor)
+        amendRun(context, name, run.id, { started, ready, stopFor });
+    };
+    const prober = new Prober({
+      ...targetOf(context, container, run.id),
+      startedAt,
+      seed: { started: run.started === true, ready: run.ready === true },
+      record: context.story.record,
+      onChange: () => {
+        take();
+        context.wake();
+      },
+    });
+    this.#probers.set(run.id, prober);
+    take();
+  }
+
+  #keepOnly(ids: Set<string>): void {
+    for (const [id, prober] of this.#probers) {
+      if (ids.has(id)) continue;
+      prober.stop();
+      this.#probers.delete(id);
+    }
+  }
+}

@@ -1,0 +1,59 @@
+import { sameContent } from '../../kube/compare.js';
+import type { PodStatus } from '../../kube/types.js';
+import type { PodSource } from '../source.js';
+import { allStatuses } from '../statuses.js';
+import type { PodContext } from './context.js';
+
+/**
+ * A pod that starts smoothly is reported once, as running. Each status on the way there would cost the API server as
+ * much as that one, and make it wait.
+ */
+const QUIET_START_MS = 2000;
+
+/** Passes a pod's status on to its source. */
+export class Publisher {
+  status: PodStatus;
+  readonly #context: PodContext;
+  readonly #source: PodSource;
+  #quietUntil = Date.now() + QUIET_START_MS;
+  #isReported = false;
+
+  constructor(context: PodContext, source: PodSource, status: PodStatus) {
+    this.#context = context;
+    this.#source = source;
+    this.status = status;
+  }
+
+  /** `isStarting` says that work is under way with nothing in its way. Returns when to call again, if it held back. */
+  publish(status: PodStatus, isStarting: boolean, now: number): number | undefined {
+    const { checkpoint, story } = this.#context;
+    const isQuiet = isStarting && status.phase === 'Pending' && now < this.#quietUntil;
+    const before = this.status;
+    if (!sameContent(status, before)) {
+      this.status = status;
+      this.#isReported = false;
+      this.#tellOfChanges(before);
+    }
+    if (isQuiet || this.#isReported) return isQuiet ? this.#quietUntil : undefined;
+
+    this.#quietUntil = 0;
+    this.#isReported = true;
+    this.#source.report(checkpoint.record.pod, status);
+    if (status.conditions && !sameContent(status.conditions, checkpoint.record.conditions))
+      checkpoint.update({ conditions: status.conditions });
+    if (status.conditions?.some(({ type, status: value }) => type === 'Ready' && value === 'True'))
+      story.reach('ready');
+    return undefined;
+  }
+
+  #tellOfChanges(before: PodStatus): void {
+    const { checkpoint, story } = this.#context;
+    const { name: pod, namespace, uid } = checkpoint.record.pod.metadata;
+    const backingOff = (status: PodStatus): string[] =>
+      allStatuses(status).flatMap(({ name, state }) => (state?.waiting?.reason === 'CrashLoopBackOff' ? name : []));
+    for (const name of backingOff(this.status)) {
+      if (backingOff(before).includes(name)) continue;
+      story.warn('BackOff', `Back-off restarting failed container ${name} in pod ${pod}_${namespace}(${uid})`, name);
+    }
+  }
+}

@@ -1,0 +1,253 @@
+import { sameContent } from '../../kube/compare.js';
+import type { Pod, PodStatus } from '../../kube/types.js';
+import { LONGEST_TIMER_MS } from '../../time/timers.js';
+import type { PodView } from '../runner.js';
+import type { PodObjects, PodSource } from '../source.js';
+import { absorb } from './absorb.js';
+import type { Checkpoint } from './checkpoint.js';
+import type { PodContext, Surroundings } from './context.js';
+import { Health } from './health.js';
+import { graceMsOf, holdsScarceResources, type Observed, plan } from './plan.js';
+import { isEnding } from './progress.js';
+import { Publisher } from './publisher.js';
+import type { PodRecord } from './record.js';
+import { statusOf } from './status.js';
+import { Steps } from './steps.js';
+import { Story } from './story.js';
+import { Tasks } from './tasks.js';
+
+const OBSERVING = { name: 'observe', failureEvent: 'FailedSync' };
+
+/**
+ * Owns one pod, by UID. Whatever happens only wakes it; it then reads the runtime afresh, plans, sets off the tasks
+ * that the plan lists, publishes the status, and sleeps until the next event or the time that the plan named.
+ */
+export class PodWorker {
+  readonly #context: PodContext;
+  readonly #source: PodSource;
+  readonly #objects: PodObjects;
+  readonly #steps: Steps;
+  readonly #tasks: Tasks;
+  readonly #health: Health;
+  readonly #publisher: Publisher;
+  readonly #whenGone: (() => void)[] = [];
+  #observed: Observed | undefined;
+  #stopBy: number | undefined;
+  #timer: NodeJS.Timeout | undefined;
+  #loop: 'asleep' | 'working' | 'woken again' | 'closed' = 'asleep';
+  /** Nothing of the pod is left on the node but its checkpoint and logs. */
+  #isGone = false;
+  #isDropped = false;
+
+  constructor(around: Surroundings, source: PodSource, checkpoint: Checkpoint) {
+    const { pod } = checkpoint.record;
+    const story = new Story((event) => source.record(this.record.pod, event));
+    this.#source = source;
+    this.#objects = source.objectsFor(pod, () => this.#inputsChanged());
+    this.#context = {
+      around,
+      checkpoint,
+      story,
+      setup: around.setups.for(pod, this.#objects, story.record),
+      wake: () => this.wake(),
+    };
+    this.#steps = new Steps(this.#context, this.#objects);
+    this.#tasks = new Tasks(story, () => this.wake());
+    this.#health = new Health(this.#context);
+    this.#publisher = new Publisher(this.#context, source, this.#status(Date.now()));
+    story.reach('seen');
+    this.#takeDeletion(pod);
+    this.wake();
+  }
+
+  get checkpoint(): Checkpoint {
+    return this.#context.checkpoint;
+  }
+
+  get status(): PodStatus {
+    return this.#publisher.status;
+  }
+
+  get record(): PodRecord {
+    return this.#context.checkpoint.record;
+  }
+
+  get view(): PodView {
+    const { history, timeline } = this.#context.story;
+    const { pod, source } = this.record;
+    return { pod, source, history, timeline, status: this.#publisher.status, dropped: this.#isDropped };
+  }
+
+  get sandboxId(): string | undefined {
+    return this.#observed?.sandboxes.find(({ ready }) => ready)?.id;
+  }
+
+  /** Whether it has been told to stop, and so will give back its room. */
+  get isLeaving(): boolean {
+    return this.#stopBy !== undefined || this.record.verdict !== undefined;
+  }
+
+  update(pod: Pod): void {
+    const { checkpoint } = this.#context;
+    const before = checkpoint.record.pod;
+    const hasChanged = !sameContent(intentOf(pod), intentOf(before));
+    if (hasChanged) checkpoint.update({ pod });
+    else checkpoint.refresh(pod);
+    this.#takeDeletion(pod);
+    // Most updates are echoes of this worker's own status, and call for nothing.
+    if (hasChanged) this.#inputsChanged();
+    else if (pod.status?.phase !== this.#publisher.status.phase || pod.spec.readinessGates) this.wake();
+  }
+
+  /** Stops the pod for good: within its grace period if `gently`, else at once. Resolves when nothing of it is left. */
+  drop(gently: boolean): Promise<void> {
+    this.#isDropped = true;
+    return this.#stopWithin(gently ? graceMsOf(this.record) : 0);
+  }
+
+  evict(message: string): Promise<void> {
+    if (!isEnding(this.record)) this.#steps.fail({ reason: 'Evicted', message });
+    return this.#stopWithin(0);
+  }
+
+  wake(): void {
+    if (this.#loop === 'working') this.#loop = 'woken again';
+    else if (this.#loop === 'asleep') void this.#work();
+  }
+
+  /** Stops working. The pod goes on running. */
+  close(): void {
+    this.#loop = 'closed';
+    clearTimeout(this.#timer);
+    this.#tasks.abort();
+    this.#health.close();
+    this.#objects.close();
+  }
+
+  async #work(): Promise<void> {
+    clearTimeout(this.#timer);
+    let wakeAt: number | undefined;
+    do {
+      this.#loop = 'working';
+      try {
+        const observed = await this.#observe();
+        // A task that ended meanwhile may have changed what was read, and a plan from that could repeat its work.
+        if (this.#loop === 'working') await absorb(this.#context, observed);
+        if (this.#loop === 'working') wakeAt = this.#act(observed);
+      } catch (error) {
+        if (this.#loop === 'working') wakeAt = this.#publish(this.#tasks.hold(OBSERVING, error));
+      }
+    } while ((this.#loop as string) === 'woken again');
+    if (this.#loop !== 'working') return;
+    this.#loop = 'asleep';
+    if (wakeAt !== undefined)
+      this.#timer = setTimeout(() => this.wake(), Math.min(wakeAt - Date.now(), LONGEST_TIMER_MS));
+  }
+
+  async #observe(): Promise<Observed> {
+    const { runtime } = this.#context.around;
+    const { uid } = this.record.pod.metadata;
+    const [sandboxes, containers] = await Promise.all([runtime.listSandboxes(uid), runtime.listContainers(uid)]);
+    return { sandboxes, containers };
+  }
+
+  /** Returns when to wake. */
+  #act(observed: Observed): number | undefined {
+    const now = Date.now();
+    const tasks = this.#tasks;
+    const ends = this.#stopBy !== undefined || isEnding(this.record);
+    this.#observed = observed;
+    tasks.holds.delete(OBSERVING.name);
+    this.#health.follow(ends);
+
+    const { record } = this;
+    const { backoff } = this.#context.around;
+    const next = plan({
+      record,
+      observed,
+      volumes: this.#steps.volumes,
+      holds: tasks.holds,
+      stopBy: this.#stopBy,
+      backoff,
+      now,
+    });
+    const wanted = next.actions.map((action) => this.#steps.taskFor(action));
+    tasks.abort(({ name, isOptional, isStart }) =>
+      isStart ? ends : isOptional === true && !wanted.some((task) => task.name === name),
+    );
+    // What a start that is under way has made so far would look like litter.
+    const mayRemove = !tasks.isRunning(({ name, isStart }) => isStart === true || name === 'sandbox');
+    const retryTimes = wanted.map((task) => (mayRemove || !task.isRemoval ? tasks.ensure(task, now) : undefined));
+
+    this.#isGone = ends && tasks.isIdle && wanted.length === 0 && next.wakeAt === undefined;
+    const wakeAt = this.#publish(earliest([next.wakeAt, ...retryTimes]));
+    if (this.#isGone && record.pod.metadata.deletionTimestamp) this.#source.finishDeletion(record.pod);
+    if (this.#isGone) for (const resolve of this.#whenGone.splice(0)) resolve();
+    return wakeAt;
+  }
+
+  #publish(wakeAt: number | undefined): number | undefined {
+    const now = Date.now();
+    const before = this.#publisher.status;
+    const isStarting = !this.#tasks.isIdle && this.#tasks.holds.size === 0;
+    const publishAt = this.#publisher.publish(this.#status(now), isStarting, now);
+    if (this.#publisher.status !== before) this.#context.around.changed(this.view);
+    return earliest([wakeAt, publishAt]);
+  }
+
+  #status(now: number): PodStatus {
+    const { record } = this;
+    const { around } = this.#context;
+    const hadSandbox = record.conditions.some(
+      ({ type, status }) => type === 'PodReadyToStartContainers' && status === 'True',
+    );
+    const wasReleased = record.conditions.some(({ reason }) => reason === 'PodCompleted' || reason === 'PodFailed');
+    return statusOf({
+      record,
+      holds: this.#tasks.holds,
+      hasSandbox: this.#observed ? this.sandboxId !== undefined : hadSandbox,
+      isStopping: this.#stopBy !== undefined,
+      isReleased: this.#isGone || wasReleased || !holdsScarceResources(record),
+      nodeIp: around.node().ip,
+      runtimeName: around.runtime.name,
+      backoff: around.backoff,
+      now,
+    });
+  }
+
+  #inputsChanged(): void {
+    this.#steps.inputsChanged();
+    this.#tasks.hurry();
+    this.wake();
+  }
+
+  /** The grace period runs on this machine's clock, from when the deletion is first seen. A later one can shorten it. */
+  #takeDeletion({ metadata }: Pod): void {
+    if (metadata.deletionTimestamp) this.#setStopBy(graceMsOf(this.record, metadata.deletionGracePeriodSeconds));
+  }
+
+  #setStopBy(withinMs: number): void {
+    this.#stopBy = Math.min(this.#stopBy ?? Number.POSITIVE_INFINITY, Date.now() + withinMs);
+  }
+
+  #stopWithin(ms: number): Promise<void> {
+    this.#setStopBy(ms);
+    return new Promise((resolve) => {
+      this.#whenGone.push(resolve);
+      this.wake();
+    });
+  }
+}
+
+/** The part of a pod that its author decides. */
+function intentOf({
+  spec,
+  metadata: { labels, annotations, deletionTimestamp, deletionGracePeriodSeconds },
+}: Pod): unknown {
+  return { spec, labels, annotations, deletionTimestamp, deletionGracePeriodSeconds };
+}
+
+function earliest(times: (number | undefined)[]): number | undefined {
+  const given = times.filter((time) => time !== undefined);
+  return given.length > 0 ? Math.min(...given) : undefined;
+}
