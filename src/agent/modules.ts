@@ -17,6 +17,7 @@ import { playModule } from './modules/play.js';
 import { podLimitsModule } from './modules/pod-limits.js';
 import { podLogModule } from './modules/pod-log.js';
 import { podMetricsModule } from './modules/pod-metrics.js';
+import { podsModule } from './modules/pods.js';
 import { registrationModule } from './modules/registration.js';
 import { reloadModule } from './modules/reload.js';
 import { remoteLogModules } from './modules/remote-log.js';
@@ -52,6 +53,7 @@ export function modulesFor(context: Context): AgentModule[] {
 function localModules(context: Context): AgentModule[] {
   return [
     runtimeModule(context),
+    podsModule(context),
     podLimitsModule(),
     imageCollectionModule(context),
     ...(context.config.domain ? [] : [evictionModule(context)]),

@@ -1,0 +1,39 @@
+import { LocalRunner } from '../../pods/local-runner.js';
+import type { AgentModule, Context } from '../context.js';
+
+/** The runner of this machine's pods. Nothing about the API server is among its inputs. */
+export function podsModule(context: Context): AgentModule {
+  const { config, layout, logs } = context;
+  const { clusterDns, clusterDomain, resolverFile, restartBackoff } = config.pods;
+  return {
+    name: 'pods',
+    inputs: ['mode', 'node', 'runtime'],
+    essential: true,
+    async start(inputs) {
+      const mode = inputs.get('mode');
+      const { node } = inputs.get('node');
+      const runner = new LocalRunner({
+        runtime: inputs.get('runtime'),
+        layout,
+        node: () => node.facts(),
+        plugins: [...mode.plugins, ...context.plugins],
+        policy: config.policy,
+        checksFit: mode.checksFit,
+        imagePolicy: mode.imagePolicy,
+        setup: { clusterDns, clusterDomain, resolverFile, devices: config.devices, ...mode.setup },
+        restartBackoff: { initialMs: restartBackoff.initial, maxMs: restartBackoff.max },
+        log: logs.for('pods'),
+      });
+      await runner.open();
+      return {
+        output: runner,
+        report: () => ({ pods: runner.list().length }),
+        // The sources have ended by now, so none can bring a drained pod back.
+        async close() {
+          if (context.stopsPods) await runner.drain();
+          await runner.close();
+        },
+      };
+    },
+  };
+}
