@@ -5,6 +5,7 @@ import type { Layout } from '../host/layout.js';
 import type { MachineLock } from '../host/machine-lock.js';
 import type { ImageCollector } from '../images/collection.js';
 import type { KubeClient } from '../kube/client.js';
+import type { Endpoint } from '../kube/endpoint.js';
 import type { LogBuffer } from '../log/buffer.js';
 import type { Logs } from '../log/logs.js';
 import type { Usage } from '../meta/usage.js';
@@ -33,6 +34,8 @@ export interface Outputs extends Record<string, unknown> {
   pods: PodRunner;
   play: PlaySource;
   'image-collection': ImageCollector;
+  /** The API server, with the credential that joining gave. */
+  join: Endpoint;
   api: KubeClient;
   /** Resolves once the node's name is this agent's. */
   registration: { registered: Promise<void> };

@@ -1,12 +1,13 @@
 // The library. Whatever is exported here stays, so it is little.
 import { loadConfig } from '../config/config.js';
+import type { ManifestOptions, Toleration } from '../join/manifest/options.js';
 import type { Plugin } from '../pods/plugin.js';
 import { Agent as WiredAgent } from './agent.js';
 import type { WaitOptions } from './readiness.js';
 
 export type { ContainerDraft, ForwardedDraft, Plugin, PluginContext } from '../pods/plugin.js';
 export { ConfigError, PodRefusal } from '../pods/plugin.js';
-export type { WaitOptions };
+export type { ManifestOptions, Toleration, WaitOptions };
 
 export interface AgentOptions {
   /** Settings in the shape of the configuration file. They win over `configFile`. The environment is not read. */
@@ -46,4 +47,9 @@ export async function createAgent({ settings, configFile, plugins, log }: AgentO
     waitReady: (options) => agent.waitReady(options),
     stopPods: () => agent.stopPods(),
   };
+}
+
+/** The file with which a machine joins, as `agent manifest` prints it. It holds the token, so it is a secret. */
+export async function generateManifest(options: ManifestOptions): Promise<string> {
+  return (await import('../join/manifest/generate.js')).generateManifest(options);
 }

@@ -8,6 +8,7 @@ import { evictionModule } from './modules/eviction.js';
 import { forwardingModules } from './modules/forwarding.js';
 import { healthModule } from './modules/health.js';
 import { imageCollectionModule } from './modules/image-collection.js';
+import { joinModule } from './modules/join.js';
 import { kubeletApiModule } from './modules/kubelet-api.js';
 import { logRetentionModule } from './modules/log-retention.js';
 import { manifestsModule } from './modules/manifests.js';
@@ -41,6 +42,7 @@ export function modulesFor(context: Context): AgentModule[] {
     podMetricsModule(),
     ...(config.runtime.kind === 'kubernetes' ? forwardingModules(context) : localModules(context)),
     logRetentionModule(context),
+    ...(config.joined ? [joinModule(context, config.joined)] : []),
     ...(hasControlPlane(config) ? [apiModule(context), registrationModule(context), apiPodsModule(context)] : []),
     ...(config.domain ? [domainKeyModule(config.domain)] : []),
     ...(manifests ? [manifestsModule(context, manifests)] : []),

@@ -3,13 +3,15 @@ import { isAbsolute, join, resolve } from 'node:path';
 import { UsageError } from '../errors/errors.js';
 import type { ConfigFile } from './file.js';
 import { layerFromWords, layersFromEnvironment } from './flags.js';
+import { type Joined, joinedSettings } from './joined.js';
 import { BadValue } from './kinds.js';
 import { type Layer, type Settings, sections } from './sections.js';
 import { combine, readLayer } from './setting.js';
 
 /** Every setting, checked, with defaults filled in and paths made absolute. Durations are in milliseconds. */
 export type Config = Settings &
-  Omit<ConfigFile, 'layers'> & {
+  Omit<ConfigFile, 'layers'> &
+  Pick<Joined, 'joined'> & {
     rootDir: string;
     node: { name: string };
     /** The file that it was read from, if any. */
@@ -38,19 +40,25 @@ export async function loadConfig(sources: ConfigSources): Promise<Config> {
     ? await (await import('./file.js')).readConfigFile(path, { given, env, defaultRoot: defaultRoot(env) })
     : { layers: [] };
   const values = combine(sections, [...given, ...layers], { path: [], folder: '.' });
+  const rootDir = values.rootDir ?? defaultRoot(env);
+  const joined = await joinedSettings(values, rootDir);
+  const { node } = joined ?? values;
   return {
     ...values,
     ...extras,
-    rootDir: values.rootDir ?? defaultRoot(env),
-    node: { ...values.node, name: values.node.name ?? hostname().toLowerCase() },
+    ...joined,
+    rootDir,
+    node: { ...node, name: node.name ?? hostname().toLowerCase() },
     file: path,
     sources,
   };
 }
 
 /** Whether something other than this machine's own files decides what runs here. */
-export function hasControlPlane({ cluster }: Config): boolean {
-  return cluster.kubeconfig !== undefined || cluster.apiServer !== undefined || cluster.inCluster;
+export function hasControlPlane({ cluster, joined }: Config): boolean {
+  return (
+    joined !== undefined || cluster.kubeconfig !== undefined || cluster.apiServer !== undefined || cluster.inCluster
+  );
 }
 
 function layerFromObject(settings: object): Layer {

@@ -4,6 +4,7 @@ import { isIP } from 'node:net';
 import { resolve } from 'node:path';
 import { isQuantity, parseQuantity } from '../kube/quantity.js';
 import type { FieldPath } from '../kube/yaml.js';
+import { DURATION, parseDuration } from '../time/duration.js';
 
 export type JsonSchema = Record<string, unknown>;
 
@@ -96,19 +97,11 @@ export function oneOf<const T extends string>(words: readonly T[], aliases: Reco
   );
 }
 
-const UNIT_MS: Record<string, number> = { ms: 1, s: 1000, m: 60_000, h: 3_600_000, d: 86_400_000 };
-const DURATION = /^(?:0|(?:\d+(?:\.\d+)?(?:ms|s|m|h|d))+)$/;
-
 /** Written as in Go, with days added: `90s`, `1h30m`, `7d`. Read as milliseconds. */
-export const duration = scalar(
-  'a duration with its unit, such as 500ms, 90s, 1h30m or 7d',
-  (word) => {
-    if (!DURATION.test(word)) return undefined;
-    const parts = [...word.matchAll(/([\d.]+)([a-z]+)/g)];
-    return parts.reduce((sum, [, count, unit = '']) => sum + Number(count) * (UNIT_MS[unit] ?? 0), 0);
-  },
-  { type: 'string', pattern: DURATION.source },
-);
+export const duration = scalar('a duration with its unit, such as 500ms, 90s, 1h30m or 7d', parseDuration, {
+  type: 'string',
+  pattern: DURATION.source,
+});
 
 /** A size as Kubernetes writes it: `512Mi`, `1G`. */
 export const bytes = scalar(

@@ -4,6 +4,7 @@ import { devices } from './sections/devices.js';
 import { forward } from './sections/forward.js';
 import { health } from './sections/health.js';
 import { images } from './sections/images.js';
+import { join } from './sections/join.js';
 import { kubeletApi } from './sections/kubelet-api.js';
 import { log } from './sections/log.js';
 import { node } from './sections/node.js';
@@ -27,6 +28,7 @@ export const sections = {
   $schema: setting(text, 'for editors: where the output of "agent config schema" is'),
   node,
   cluster,
+  join,
   runtime,
   images,
   forward,

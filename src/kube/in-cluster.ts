@@ -3,10 +3,10 @@ import { join } from 'node:path';
 import { bearer, readCredentialFile, rotatingCredentials } from './credentials.js';
 import type { Endpoint } from './endpoint.js';
 
-const SERVICE_ACCOUNT = '/var/run/secrets/kubernetes.io/serviceaccount';
+export const SERVICE_ACCOUNT_FOLDER = '/var/run/secrets/kubernetes.io/serviceaccount';
 
 /** The cluster that this process runs in, as its pod's service account; undefined outside a pod. */
-export function inClusterEndpoint(env = process.env, folder = SERVICE_ACCOUNT): Endpoint | undefined {
+export function inClusterEndpoint(env = process.env, folder = SERVICE_ACCOUNT_FOLDER): Endpoint | undefined {
   const { KUBERNETES_SERVICE_HOST: host, KUBERNETES_SERVICE_PORT: port } = env;
   if (!host || !port) return undefined;
   const read = (name: string): string =>

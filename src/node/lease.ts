@@ -1,5 +1,6 @@
 import type { Logger } from 'pino';
 import { messageOf, UserError } from '../errors/errors.js';
+import { createNamed } from '../kube/apply.js';
 import type { KubeClient } from '../kube/client.js';
 import { hasStatus, isNotFound } from '../kube/errors.js';
 import { apiPath } from '../kube/paths.js';
@@ -25,7 +26,7 @@ export interface LeaseOptions {
   log: Logger;
 }
 
-const LEASES = apiPath('coordination.k8s.io/v1', 'leases', 'kube-node-lease');
+const NAMESPACE = 'kube-node-lease';
 const LOOK_EVERY_MS = 1000;
 
 /** The node's heartbeat, on a timer and a connection of its own, and its claim to the name. */
@@ -41,7 +42,7 @@ export class NodeLease {
   constructor(options: LeaseOptions) {
     this.#options = options;
     this.#client = options.client.lane({ connections: 1, timeoutMs: options.settings.renewEveryMs / 2 });
-    this.#path = `${LEASES}/${encodeURIComponent(options.name)}`;
+    this.#path = apiPath('coordination.k8s.io/v1', 'leases', NAMESPACE, options.name);
   }
 
   get isHeld(): boolean {
@@ -126,8 +127,11 @@ export class NodeLease {
     const uid = settings.ownedByNode ? nodeUid() : undefined;
     const renewTime = new Date().toISOString().replace('Z', '000Z');
     const lease = {
+      apiVersion: 'coordination.k8s.io/v1',
+      kind: 'Lease',
       metadata: {
         ...previous?.metadata,
+        namespace: NAMESPACE,
         name,
         annotations: { ...previous?.metadata.annotations, ...signature(holder, renewTime) },
         ownerReferences: uid ? [{ apiVersion: 'v1', kind: 'Node', name, uid }] : undefined,
@@ -137,7 +141,7 @@ export class NodeLease {
     };
     this.#lease = await (previous
       ? this.#client.update<Lease>(this.#path, lease, { signal })
-      : this.#client.create<Lease>(LEASES, lease, { signal }));
+      : createNamed<Lease>(this.#client, lease, { signal }));
     this.#hasHeld = true;
     this.#problem = undefined;
   }

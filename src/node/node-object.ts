@@ -1,4 +1,5 @@
 import { messageOf } from '../errors/errors.js';
+import { createNamed } from '../kube/apply.js';
 import type { KubeClient } from '../kube/client.js';
 import { apiPath } from '../kube/paths.js';
 import type { Node } from '../kube/types.js';
@@ -78,17 +79,23 @@ export class NodeObject {
 
     const status = statusFor(before, report);
     const offered = Object.keys(devices).join(',') || (stored?.metadata.annotations?.[DEVICES_ANNOTATION] && null);
-    const annotations = { [DEVICES_ANNOTATION]: offered };
+
     if (stored) {
-      const patch = { metadata: { annotations }, status };
+      const patch = { metadata: { annotations: { [DEVICES_ANNOTATION]: offered } }, status };
       this.advance(await this.#client.patch<Node>(`${this.#path}/status`, 'strategic', patch, { signal }));
     } else {
       const created = {
-        metadata: { name, labels: profile.labels, annotations },
+        apiVersion: 'v1',
+        kind: 'Node',
+        metadata: {
+          name,
+          labels: profile.labels,
+          annotations: offered ? { [DEVICES_ANNOTATION]: offered } : undefined,
+        },
         spec: { taints: profile.taints },
         status,
       };
-      this.observe(await this.#client.create<Node>(apiPath('v1', 'nodes'), created, { signal }));
+      this.observe(await createNamed<Node>(this.#client, created, { signal }));
     }
     this.#reportedAt = performance.now();
     return transitions(before, report);

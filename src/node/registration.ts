@@ -31,6 +31,8 @@ export interface RegistrationOptions {
   port?: number;
   /** False for a credential that may get the Node but not watch it. It is then read every 30 s. */
   watchNode?: boolean;
+  /** False for a credential that may not write events in the namespace `default`, where a node's go. */
+  nodeEvents?: boolean;
   eventComponent?: string;
   /** Called whenever this agent has created a Node, or has taken one over. */
   onRegistered?(stored: Node): void;
@@ -213,7 +215,7 @@ export class Registration {
     } = this.#options;
     if (type === 'Ready' && !status) log.warn(`the node is not ready: ${message}`);
     const reason = cause.replace(/^(Kubelet|Agent)/, 'Node');
-    if (reason === cause) return;
+    if (reason === cause || this.#options.nodeEvents === false) return;
     // kubectl finds a node's events by its name in place of its UID.
     const about = { apiVersion: 'v1', kind: 'Node', name, uid: name };
     this.#events.record(about, { type: 'Normal', reason, message: `Node ${name} status is now: ${reason}` });

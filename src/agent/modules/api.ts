@@ -1,4 +1,4 @@
-import { Fatal } from '../../engine/outcomes.js';
+import { Fatal, outcomeOf } from '../../engine/outcomes.js';
 import { KubeClient } from '../../kube/client.js';
 import type { AgentModule, Context } from '../context.js';
 import { endpointFor } from '../endpoint.js';
@@ -7,12 +7,12 @@ import { endpointFor } from '../endpoint.js';
 export function apiModule({ config }: Context): AgentModule {
   return {
     name: 'api',
-    inputs: [],
+    inputs: config.joined ? ['join'] : [],
     essential: true,
-    async start() {
-      const client = new KubeClient(await endpointFor(config.cluster));
+    async start(inputs) {
+      const client = new KubeClient(config.joined ? inputs.get('join') : await endpointFor(config.cluster));
       return { output: client, close: () => client.close(), report: () => ({ server: client.endpoint.server }) };
     },
-    filter: (error) => new Fatal(error),
+    filter: (error) => outcomeOf(error) ?? new Fatal(error),
   };
 }

@@ -16,7 +16,10 @@ export function modeModule(context: Context): AgentModule {
         return { output: await domainMode(context, config.domain, signal) };
       }
       const options = { name, rootDir: config.rootDir, labels, taints, maxPods, reserved, thresholds: pressure };
-      return { output: { profile: kubeletProfile(options), plugins: [], imagePolicy: imagePolicyFor(config) } };
+      const rights = config.joined && { namespaceRightsOnly: true, ownNodeRights: true };
+      return {
+        output: { profile: kubeletProfile(options), plugins: [], imagePolicy: imagePolicyFor(config), ...rights },
+      };
     },
     filter: (error) => new Fatal(error),
   };

@@ -22,7 +22,7 @@ export function registrationModule({ config, layout, logs, readiness }: Context)
     inputs: ['api', 'mode', 'node', runsPods],
     essential: true,
     start(inputs, signal) {
-      const { namespaceRightsOnly, eventComponent } = inputs.get('mode');
+      const { namespaceRightsOnly, ownNodeRights, eventComponent } = inputs.get('mode');
       const runtime = inputs.get(runsPods);
       const registration = new Registration({
         client: inputs.get('api'),
@@ -30,7 +30,8 @@ export function registrationModule({ config, layout, logs, readiness }: Context)
         runtime: () => runtime,
         stateFolder: layout.state,
         port: config.kubeletApi.clientCaFile ? config.kubeletApi.port : undefined,
-        watchNode: !namespaceRightsOnly,
+        watchNode: ownNodeRights || !namespaceRightsOnly,
+        nodeEvents: !ownNodeRights,
         eventComponent,
         onRegistered,
         log,

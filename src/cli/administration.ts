@@ -1,0 +1,46 @@
+// What the commands share that act on a control plane as its administrator.
+import { readFileSync } from 'node:fs';
+import { type Command, InvalidArgumentError } from 'commander';
+import { messageOf } from '../errors/errors.js';
+import { DEFAULT_SYSTEM_NAMESPACE } from '../join/fleet.js';
+import { parseDuration } from '../time/duration.js';
+
+export function withKubeconfig(command: Command): Command {
+  return command.option('--kubeconfig <file>', "an administrator's kubeconfig; kubectl's own unless given");
+}
+
+/** How machines reach the control plane, and where the registrar keeps its objects. */
+export function withControlPlane(command: Command): Command {
+  return withKubeconfig(command)
+    .option('--host <url>', "the API server's address as machines reach it; the kubeconfig's unless given")
+    .option('--ca-file <file>', "that address's certificate authority; the kubeconfig's unless given", readPem)
+    .option('--system-namespace <name>', "the registrar's namespace", DEFAULT_SYSTEM_NAMESPACE);
+}
+
+export interface ControlPlaneFlags {
+  kubeconfig?: string;
+  host?: string;
+  /** The file's content. */
+  caFile?: string;
+  systemNamespace: string;
+}
+
+/** Reads a flag's value as milliseconds. */
+export function durationFlag(text: string): number {
+  const ms = parseDuration(text);
+  if (ms === undefined) throw new InvalidArgumentError('Write a duration with its unit, such as 90s, 12h or 7d.');
+  return ms;
+}
+
+function readPem(path: string): string {
+  let pem: string;
+  try {
+    pem = readFileSync(path, 'utf8');
+  } catch (error) {
+    throw new InvalidArgumentError(messageOf(error));
+  }
+  // Only the certificates: a file that also holds the authority's key must not be handed to every machine.
+  const certificates = pem.match(/-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g);
+  if (!certificates) throw new InvalidArgumentError('It holds no PEM certificate.');
+  return `${certificates.join('\n')}\n`;
+}

@@ -1,0 +1,49 @@
+import type { Command } from 'commander';
+import { UsageError } from '../errors/errors.js';
+import { SHORTEST_TOKEN_MS } from '../join/account-token.js';
+import { administratorEndpoint } from '../join/administrator.js';
+import { runRegistrar } from '../join/registrar/registrar.js';
+import { KubeClient } from '../kube/client.js';
+import { consoleSink } from '../log/console.js';
+import { Logs } from '../log/logs.js';
+import { type ControlPlaneFlags, durationFlag, withControlPlane } from './administration.js';
+import { configOf, interruption, withExamples, withSettings } from './command.js';
+
+interface Flags extends ControlPlaneFlags {
+  credentialTtl?: number;
+  podServiceAccounts: string;
+}
+
+const CREDENTIAL_TTL_MS = 90 * 86_400_000;
+
+export function define(command: Command): void {
+  withSettings(withControlPlane(command), '--log-level', '--log-format')
+    .option(
+      '--credential-ttl <duration>',
+      "how long a node's credential lasts if it is not renewed (default: 90d)",
+      durationFlag,
+    )
+    .option('--pod-service-accounts <names>', 'the accounts whose tokens a node may get for its pods', 'default')
+    .action(async (flags: Flags) => {
+      const { credentialTtl = CREDENTIAL_TTL_MS } = flags;
+      if (credentialTtl < SHORTEST_TOKEN_MS) throw new UsageError('--credential-ttl must be 10m or more');
+      const { log } = await configOf(command);
+      const logs = new Logs(log.level);
+      logs.addSink(consoleSink(log.format));
+      const endpoint = await administratorEndpoint(flags.kubeconfig);
+      const options = {
+        client: new KubeClient(endpoint),
+        systemNamespace: flags.systemNamespace,
+        apiServerUrl: flags.host ?? endpoint.server,
+        apiServerCa: flags.caFile ?? endpoint.ca ?? '',
+        credentialLifetimeMs: credentialTtl,
+        podAccounts: flags.podServiceAccounts.split(/[\s,]+/).filter(Boolean),
+        log: logs.for('registrar'),
+      };
+      const signal = interruption();
+      await runRegistrar(options, signal).catch((error) => {
+        if (!signal.aborted) throw error;
+      });
+    });
+  withExamples(command, 'agent registrar --kubeconfig admin.kubeconfig');
+}

@@ -1,0 +1,17 @@
+import { existsSync } from 'node:fs';
+import { homedir } from 'node:os';
+import { delimiter, join } from 'node:path';
+import { UsageError } from '../errors/errors.js';
+import type { Endpoint } from '../kube/endpoint.js';
+import { inClusterEndpoint } from '../kube/in-cluster.js';
+import { loadKubeconfig } from '../kube/kubeconfig.js';
+
+/** The kubeconfig named, or else what kubectl would use: `KUBECONFIG`, `~/.kube/config`, or this pod's account. */
+export async function administratorEndpoint(kubeconfig: string | undefined): Promise<Endpoint> {
+  const usual = process.env.KUBECONFIG?.split(delimiter).filter(Boolean) ?? [];
+  const path = kubeconfig ?? usual.find(existsSync) ?? usual[0] ?? [join(homedir(), '.kube/config')].find(existsSync);
+  const endpoint = path ? await loadKubeconfig(path) : inClusterEndpoint();
+  if (!endpoint)
+    throw new UsageError("no control plane is known; name an administrator's kubeconfig with --kubeconfig");
+  return endpoint;
+}

@@ -1,0 +1,72 @@
+import { mkdirSync, mkdtempSync, readdirSync, readFileSync, rmSync } from 'node:fs';
+import { tmpdir } from 'node:os';
+import { dirname, join, relative } from 'node:path';
+import { gzipSync } from 'node:zlib';
+import { create, type WriteEntry } from 'tar';
+import { digestOf } from '../../images/oci/digest.js';
+import { type Descriptor, MEDIA_TYPES } from '../../images/oci/documents.js';
+import { ARCHITECTURE } from '../../images/oci/platform.js';
+import { parseReference } from '../../images/reference.js';
+import { addAgent, addSystem, COMMAND, write } from './contents.js';
+
+/** Writes the agent's image as an OCI archive, which Docker reads too. Gives the optional programs that it lacks. */
+export async function writeImageArchive(file: string, name: string): Promise<string[]> {
+  const { full } = parseReference(name);
+  const work = mkdtempSync(join(tmpdir(), 'skiff-image-'));
+  const layout = join(work, 'layout');
+  const addBlob = (mediaType: string, content: string | Buffer): Descriptor => {
+    const descriptor = { mediaType, digest: digestOf(content), size: Buffer.byteLength(content) };
+    write(layout, blobPath(descriptor), content);
+    return descriptor;
+  };
+  try {
+    // Two layers, so that a new release of the agent leaves the large one as it is.
+    const lacking = addSystem(join(work, 'system'));
+    addAgent(join(work, 'agent'));
+    const tars = [await pack(join(work, 'system')), await pack(join(work, 'agent'))];
+    const layers = tars.map((tar) => addBlob(`${MEDIA_TYPES.layer}+gzip`, gzipSync(tar, { level: 3 })));
+
+    const platform = { os: 'linux', architecture: ARCHITECTURE };
+    const settings = { Entrypoint: [COMMAND], Cmd: ['--help'], Env: ['PATH=/usr/bin'] };
+    const rootfs = { type: 'layers', diff_ids: tars.map((tar) => digestOf(tar)) };
+    const config = addBlob(MEDIA_TYPES.config, JSON.stringify({ ...platform, config: settings, rootfs }));
+    const mediaType = MEDIA_TYPES.manifest;
+    const manifest = addBlob(mediaType, JSON.stringify({ schemaVersion: 2, mediaType, config, layers }));
+    const annotations = { 'io.containerd.image.name': full, 'org.opencontainers.image.ref.name': full };
+    write(layout, 'oci-layout', JSON.stringify({ imageLayoutVersion: '1.0.0' }));
+    write(
+      layout,
+      'index.json',
+      JSON.stringify({ schemaVersion: 2, manifests: [{ ...manifest, platform, annotations }] }),
+    );
+    write(
+      layout,
+      'manifest.json',
+      JSON.stringify([{ Config: blobPath(config), RepoTags: [full], Layers: layers.map(blobPath) }]),
+    );
+
+    mkdirSync(dirname(file), { recursive: true });
+    await create({ file, cwd: layout, portable: true, mtime: new Date(0) }, readdirSync(layout));
+    return lacking;
+  } finally {
+    rmSync(work, { recursive: true, force: true });
+  }
+}
+
+/** The same files always give the same bytes: entries are sorted, belong to root, and have no times. */
+async function pack(root: string): Promise<Buffer> {
+  const file = `${root}.tar`;
+  // The library's `portable` would do that, but it also takes the write bits from /tmp.
+  const onWriteEntry = ({ stat }: WriteEntry): void => {
+    Object.assign(stat ?? {}, { uid: 0, gid: 0, atime: undefined, ctime: undefined });
+  };
+  const entries = readdirSync(root, { recursive: true, withFileTypes: true }).map(({ parentPath, name }) =>
+    relative(root, join(parentPath, name)),
+  );
+  await create({ file, cwd: root, noDirRecurse: true, mtime: new Date(0), onWriteEntry }, entries.sort());
+  return readFileSync(file);
+}
+
+function blobPath({ digest }: Descriptor): string {
+  return `blobs/${digest.replace(':', '/')}`;
+}

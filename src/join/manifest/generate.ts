@@ -1,0 +1,72 @@
+import { stringify } from 'yaml';
+import { UserError } from '../../errors/errors.js';
+
+import { KubeClient } from '../../kube/client.js';
+import { addressOf } from '../../kube/endpoint.js';
+import { parseDuration } from '../../time/duration.js';
+import { administratorEndpoint } from '../administrator.js';
+import { agentImage, DEFAULT_SYSTEM_NAMESPACE } from '../fleet.js';
+import { objectsOf, type Plan } from './objects.js';
+import type { ManifestOptions } from './options.js';
+import { type ControllerConfig, readControllerConfig, readValues } from './values.js';
+
+/** The file with which a machine joins: one multi-document YAML. It holds the token, so it is a secret. */
+export async function generateManifest(options: ManifestOptions): Promise<string> {
+  const { token, namespace, systemNamespace = DEFAULT_SYSTEM_NAMESPACE, timeoutMs = 60_000, signal } = options;
+  if (options.host) addressOf({ server: options.host });
+  const endpoint = await administratorEndpoint(options.kubeconfig);
+  const client = new KubeClient(endpoint);
+  try {
+    const lookup = { client, token, namespace, systemNamespace, timeoutMs, signal };
+    const values = await readValues(lookup);
+    const plan: Plan = {
+      ...options,
+      ...workloadOf(options, await readControllerConfig(lookup)),
+      agentNamespace: options.agentNamespace ?? DEFAULT_SYSTEM_NAMESPACE,
+      bootstrap: {
+        ...values,
+        apiServerURL: options.host || endpoint.server,
+        apiServerCA: options.ca || endpoint.ca || values.apiServerCA || '',
+      },
+    };
+    const style = { version: '1.1', lineWidth: 0, aliasDuplicateObjects: false } as const;
+    return objectsOf(plan)
+      .map((object) => stringify(object, style))
+      .join('---\n');
+  } finally {
+    client.close();
+  }
+}
+
+/** What the administrator has settled wins over the caller's options. */
+function workloadOf(
+  options: ManifestOptions,
+  config: ControllerConfig,
+): Pick<Plan, 'image' | 'imagePullPolicy' | 'checkInIntervalMs'> {
+  const settle = <T>(what: string, settled: T | undefined, asked: T | undefined): T | undefined => {
+    if (settled && asked && settled !== asked)
+      options.warn?.(`the ConfigMap fleet-controller sets the ${what}, and that wins`);
+    return settled || asked;
+  };
+  const intervalMs = parseDuration(config.agentCheckinInterval || '0');
+  if (intervalMs === undefined) {
+    throw new UserError(
+      "failed to read the controller's configuration: agentCheckinInterval is not a duration such as 15m",
+    );
+  }
+  const image = settle('image', config.agentImage, options.image) ?? agentImage();
+  return {
+    image: inRegistry(image, options.privateRegistry, config.systemDefaultRegistry),
+    imagePullPolicy: settle('pull policy', config.agentImagePullPolicy, options.imagePullPolicy),
+    checkInIntervalMs: settle('check-in interval', intervalMs, options.checkInIntervalMs) ?? 0,
+  };
+}
+
+function inRegistry(image: string, privateRegistry: string | undefined, systemRegistry: string | undefined): string {
+  if (!privateRegistry) return image;
+  const asPrefix = (registry: string): string => `${registry.replace(/^https?:\/\/|\/+$/g, '')}/`;
+  const prefix = asPrefix(privateRegistry);
+  if (image.startsWith(prefix)) return image;
+  const earlier = systemRegistry ? asPrefix(systemRegistry) : '';
+  return prefix + (image.startsWith(earlier) ? image.slice(earlier.length) : image);
+}

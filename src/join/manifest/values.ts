@@ -1,0 +1,102 @@
+// What the control plane contributes to a manifest. The messages are Fleet's, which scripts match on.
+import { messageOf, UserError } from '../../errors/errors.js';
+import type { KubeClient } from '../../kube/client.js';
+import { hasStatus } from '../../kube/errors.js';
+import { apiPath, fieldIs } from '../../kube/paths.js';
+import type { ConfigMap, Secret } from '../../kube/types.js';
+import { listAndWatch } from '../../kube/watch.js';
+import { parseYaml } from '../../kube/yaml.js';
+import { sleep } from '../../time/timers.js';
+import { decodeData, fleetPath, registrationNamespace, type Token } from '../fleet.js';
+import { expiryOf } from '../tokens.js';
+
+export interface Lookup {
+  client: KubeClient;
+  namespace: string;
+  token: string;
+  systemNamespace: string;
+  timeoutMs: number;
+  signal?: AbortSignal;
+}
+
+/** What the administrator has settled for every manifest, in the ConfigMap `fleet-controller`. */
+export interface ControllerConfig {
+  agentImage?: string;
+  agentImagePullPolicy?: string;
+  systemDefaultRegistry?: string;
+  agentCheckinInterval?: string;
+}
+
+/** Waits for the token's Secret, checks it, and gives the texts at the top of its `values`. */
+export async function readValues(lookup: Lookup): Promise<Record<string, string>> {
+  const { client, namespace, systemNamespace, signal } = lookup;
+  const name = await secretNameOf(lookup);
+  const where = `${namespace}/${name}`;
+  const secret = await client
+    .get<Secret>(apiPath('v1', 'secrets', namespace, name), { signal })
+    .catch(failingTo(`read secret ${where}`, signal));
+  const text = decodeData(secret).values;
+  if (!text) throw new UserError(`failed to find "values" on secret ${where}`);
+  const values = textsIn(text, `invalid YAML in "values" of secret ${where}`);
+  if (!values.token) throw new UserError('failed to find token in values');
+  const expected = registrationNamespace(systemNamespace);
+  const actual = values.systemRegistrationNamespace ?? '';
+  if (actual !== expected) {
+    throw new UserError(
+      `registration namespace (${actual}) from secret (${where}) does not match expected: ${expected}`,
+    );
+  }
+  return values;
+}
+
+export async function readControllerConfig({ client, systemNamespace, signal }: Lookup): Promise<ControllerConfig> {
+  const what = `read the controller's configuration, ConfigMap ${systemNamespace}/fleet-controller`;
+  const path = apiPath('v1', 'configmaps', systemNamespace, 'fleet-controller');
+  const stored = await client.find<ConfigMap>(path, { signal }).catch(failingTo(what, signal));
+  return textsIn(stored?.data?.config ?? '', `failed to ${what}`);
+}
+
+async function secretNameOf({ client, namespace, token: name, timeoutMs, signal }: Lookup): Promise<string> {
+  const path = fleetPath('clusterregistrationtokens', namespace);
+  const token = await client.get<Token>(`${path}/${encodeURIComponent(name)}`, { signal }).catch((error) => {
+    const cause = hasStatus(error, 404) ? new Error(`not found in namespace ${namespace}; it may have expired`) : error;
+    return failingTo(`lookup token ${name}`, signal)(cause);
+  });
+  if (expiryOf(token) <= Date.now()) throw new UserError(`failed to lookup token ${name}: it has expired`);
+  let secretName = token.status?.secretName;
+  if (secretName) return secretName;
+
+  const waiting = new AbortController();
+  const stop = (): void => waiting.abort();
+  // A token that was made again under the same name is another token.
+  const put = ({ metadata, status }: Token): void => {
+    if (metadata.uid === token.metadata.uid) secretName ||= status?.secretName;
+    if (secretName) stop();
+  };
+  signal?.addEventListener('abort', stop);
+  const listener = { replace: (tokens: Token[]) => tokens.forEach(put), put, drop: () => {} };
+  const watching = listAndWatch(client, path, listener, {
+    fieldSelector: fieldIs('metadata.name', name),
+    signal: waiting.signal,
+  });
+  await Promise.all([watching, sleep(timeoutMs, waiting.signal).then(stop)]);
+  signal?.removeEventListener('abort', stop);
+  signal?.throwIfAborted();
+  if (secretName) return secretName;
+  throw new UserError(
+    `timeout getting credential for cluster group: the token ${name} has no Secret yet; is "agent registrar" running?`,
+  );
+}
+
+function textsIn(yaml: string, name: string): Record<string, string> {
+  const value = parseYaml(yaml, name)[0]?.value ?? {};
+  if (typeof value !== 'object' || Array.isArray(value)) throw new UserError(`${name}: it is not a mapping`);
+  return Object.fromEntries(Object.entries(value).filter(([, each]) => typeof each === 'string'));
+}
+
+function failingTo(what: string, signal: AbortSignal | undefined): (cause: unknown) => never {
+  return (cause) => {
+    signal?.throwIfAborted();
+    throw new UserError(`failed to ${what}: ${messageOf(cause)}`, { cause });
+  };
+}

@@ -1,0 +1,93 @@
+import { randomBytes } from 'node:crypto';
+import { messageOf, UserError } from '../../errors/errors.js';
+import { createIfAbsent } from '../../kube/apply.js';
+import { KubeClient } from '../../kube/client.js';
+import { tokenCredentials } from '../../kube/credentials.js';
+import { addressOf, type Credentials, type Endpoint } from '../../kube/endpoint.js';
+import { hasStatus, isInvalid } from '../../kube/errors.js';
+import { apiPath } from '../../kube/paths.js';
+import type { Secret } from '../../kube/types.js';
+import { delayAfter } from '../../time/backoff.js';
+import { sleep } from '../../time/timers.js';
+import { API_VERSION, answerNameFor, decodeData, NODE_NAME_ANNOTATION } from '../fleet.js';
+import type { Invitation } from './invitation.js';
+import type { Membership } from './membership.js';
+
+/** The control plane will not have this machine with this token. Trying again will not help. */
+export class JoinRefused extends UserError {
+  override readonly name = 'JoinRefused';
+}
+
+export interface Applicant {
+  nodeName: string;
+  clientId: string;
+  /** In place of the manifest's address, and the way to it. */
+  route: Partial<Pick<Endpoint, 'server' | 'gateway'>>;
+  /** Told why there is no answer yet. */
+  onWaiting(why: string): void;
+}
+
+const BACKOFF = { initialMs: 50, maxMs: 2000 };
+/** A token's rights reach the API server's authorizer a moment after they are made. */
+const AUTHORIZER_LAG_MS = 2000;
+
+export function endpointOf(server: string, ca: string, credentials: Credentials, route: Applicant['route']): Endpoint {
+  const endpoint = { server: route.server ?? server, gateway: route.gateway, ca: ca || undefined, credentials };
+  if (addressOf(endpoint).secure) return endpoint;
+  throw new JoinRefused(`${endpoint.server} is not HTTPS, and a token is never sent in the clear`);
+}
+
+/** Registers with the bootstrap token, and waits for the answer through any outage. Fails with {@link JoinRefused}. */
+export async function enrol(invitation: Invitation, applicant: Applicant, signal: AbortSignal): Promise<Membership> {
+  const { apiServerURL: server, apiServerCA: ca, clusterNamespace: namespace, labels, checkInIntervalMs } = invitation;
+  const client = new KubeClient(endpointOf(server, ca, tokenCredentials(invitation.token), applicant.route));
+  try {
+    const { token, clusterName, error } = await answerTo(client, invitation, applicant, signal);
+    if (!token || !clusterName)
+      throw new JoinRefused(`the registrar refused this machine: ${error ?? 'its answer holds no credential'}`);
+    return { server, ca, token, namespace, clusterName, nodeName: applicant.nodeName, labels, checkInIntervalMs };
+  } finally {
+    client.close();
+  }
+}
+
+async function answerTo(
+  client: KubeClient,
+  invitation: Invitation,
+  applicant: Applicant,
+  signal: AbortSignal,
+): Promise<Record<string, string>> {
+  const { clusterNamespace: namespace, systemRegistrationNamespace, labels } = invitation;
+  const { nodeName, clientId } = applicant;
+  const clientRandom = randomBytes(32).toString('hex');
+  // With a fixed name, sending it again adds nothing while it waits, and replaces it if it was dropped.
+  const name = `request-${randomBytes(5).toString('hex')}`;
+  const registration = {
+    apiVersion: API_VERSION,
+    kind: 'ClusterRegistration',
+    metadata: { namespace, name, annotations: { [NODE_NAME_ANNOTATION]: nodeName } },
+    spec: { clientID: clientId, clientRandom, clusterLabels: labels },
+  };
+  const answerPath = apiPath('v1', 'secrets', systemRegistrationNamespace, answerNameFor(clientId, clientRandom));
+  const startedAt = performance.now();
+  for (let attempt = 1; ; attempt++) {
+    let why = `no registrar has answered yet; is "agent registrar" running?`;
+    try {
+      const answer = await client.find<Secret>(answerPath, { signal });
+      if (answer) return decodeData(answer);
+      await createIfAbsent(client, registration, { signal });
+    } catch (error) {
+      signal.throwIfAborted();
+      if (hasStatus(error, 401) || (hasStatus(error, 403) && performance.now() - startedAt > AUTHORIZER_LAG_MS)) {
+        throw new JoinRefused(
+          `the token for the namespace ${namespace} has expired or been removed; create a new token, and a manifest from it`,
+          { cause: error },
+        );
+      }
+      if (isInvalid(error)) throw new JoinRefused(messageOf(error), { cause: error });
+      why = messageOf(error);
+    }
+    if (performance.now() - startedAt > AUTHORIZER_LAG_MS) applicant.onWaiting(why);
+    await sleep(delayAfter(attempt, BACKOFF), signal);
+  }
+}

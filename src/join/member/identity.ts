@@ -1,0 +1,40 @@
+import { UsageError } from '../../errors/errors.js';
+import { clusterNameFor } from '../fleet.js';
+import { clusterHome } from './cluster-home.js';
+import { fileHome } from './file-home.js';
+import type { Home } from './home.js';
+
+export interface JoinSettings {
+  /** The manifest. */
+  file?: string;
+  inCluster: boolean;
+}
+
+/** What joining settles about a node, and must be known before anything starts. */
+export interface Identity {
+  namespace: string;
+  labels: Record<string, string>;
+  /** Absent where the machine's own name will do. */
+  nodeName?: string;
+}
+
+export function openHome({ file, inCluster }: JoinSettings, credentialFile: string): Home {
+  return inCluster ? clusterHome() : fileHome(credentialFile, file);
+}
+
+export async function identityIn(home: Home, { file, inCluster }: JoinSettings): Promise<Identity> {
+  try {
+    const stored = await home.load();
+    if (stored) return { namespace: stored.namespace, labels: stored.labels, nodeName: stored.nodeName };
+    const invitation = await home.invitation();
+    if (!invitation) {
+      const missing = file ? `there is no file ${file}` : 'this node has neither a credential nor a token';
+      throw new UsageError(`${missing}; make a manifest with "agent manifest"`);
+    }
+    // A pod's host name changes whenever the pod is replaced.
+    const nodeName = inCluster ? clusterNameFor(invitation.clientId ?? (await home.clientId(''))) : undefined;
+    return { namespace: invitation.clusterNamespace, labels: invitation.labels, nodeName };
+  } finally {
+    home.disconnect();
+  }
+}

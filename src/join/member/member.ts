@@ -1,0 +1,216 @@
+import type { Logger } from 'pino';
+import { messageOf } from '../../errors/errors.js';
+import { KubeClient } from '../../kube/client.js';
+import { bearer } from '../../kube/credentials.js';
+import type { Endpoint } from '../../kube/endpoint.js';
+import { hasStatus, isNotFound } from '../../kube/errors.js';
+import { apiPath } from '../../kube/paths.js';
+import type { Node } from '../../kube/types.js';
+import { delayAfter } from '../../time/backoff.js';
+import { sleep } from '../../time/timers.js';
+import { timestamp } from '../../time/timestamp.js';
+import { claimsOf, renewalTime, requestToken } from '../account-token.js';
+import { fleetPath } from '../fleet.js';
+import { type Applicant, endpointOf, enrol, JoinRefused } from './enrol.js';
+import type { Home } from './home.js';
+import type { Invitation } from './invitation.js';
+import type { Membership } from './membership.js';
+
+export interface MemberOptions {
+  home: Home;
+  nodeName: string;
+  route: Applicant['route'];
+  /** Called when `problem` has cleared. */
+  onRecovery?: () => void;
+  log: Logger;
+}
+
+const BACKOFF = { initialMs: 250, maxMs: 30_000, jitter: 0.25 };
+/** The first check-in comes before the node is ready, so the second follows soon. */
+const SECOND_CHECK_IN_MS = 15_000;
+/** New rights reach the authorizer a moment after the credential, so a 403 means little until it has been repeated. */
+const REFUSALS_TO_BELIEVE = 3;
+
+/** A machine's half of joining: gets a credential of its own, renews it, and checks in. */
+export class Member {
+  /** Always gives the newest credential. */
+  readonly endpoint: Endpoint;
+  readonly #options: MemberOptions;
+  readonly #client: KubeClient;
+  #membership: Membership;
+  #isSaved = true;
+  #heldSince = performance.now();
+  #doubted = new AbortController();
+  #problem: string | undefined;
+
+  /** Takes up the stored credential without asking the control plane, or else registers. Fails with {@link JoinRefused}. */
+  static async join(options: MemberOptions, signal: AbortSignal): Promise<Member> {
+    const { home, nodeName, log } = options;
+    const stored = await home.load();
+    const invitation = await home.invitation().catch((error) => {
+      if (!stored) throw error;
+      log.warn(`${messageOf(error)}; going on with the stored credential`);
+    });
+    if (stored && invitation && invitation.clusterNamespace !== stored.namespace) {
+      const joined = `this node has joined the namespace ${stored.namespace}, not ${invitation.clusterNamespace}`;
+      throw new JoinRefused(`${joined}; to leave that one, remove ${home.place}`);
+    }
+    const hasMoved = invitation && (invitation.apiServerURL !== stored?.server || invitation.apiServerCA !== stored.ca);
+    if (stored?.nodeName === nodeName && !hasMoved) return new Member(options, stored);
+    if (!invitation) {
+      const lack = stored
+        ? `its credential is for the name ${stored.nodeName}, not ${nodeName}`
+        : 'it has neither a credential nor a token';
+      throw new JoinRefused(`this node cannot join: ${lack}; ${home.howToRejoin}`);
+    }
+    const membership = await register(options, invitation, signal);
+    log.info(
+      `joined the namespace ${membership.namespace}; the credential is in ${home.place}, and the token is not needed again`,
+    );
+    return new Member(options, membership);
+  }
+
+  private constructor(options: MemberOptions, membership: Membership) {
+    this.#options = options;
+    this.#membership = membership;
+    const credentials = {
+      current: () => ({ authorization: bearer(this.#membership.token) }),
+      refused: () => this.#doubted.abort(),
+    };
+    this.endpoint = endpointOf(membership.server, membership.ca, credentials, options.route);
+    this.#client = new KubeClient(this.endpoint, { connections: 1 });
+  }
+
+  /** Says so while the control plane refuses the credential. An outage is for others to report. */
+  problem(): string | undefined {
+    return this.#problem;
+  }
+
+  /** Checks in and renews until `signal` aborts. It never fails: whatever happens, the pods go on. */
+  async keep(signal: AbortSignal): Promise<void> {
+    signal.addEventListener('abort', () => this.#doubted.abort(), { once: true });
+    let failures = 0;
+    for (let checkIns = 0; !signal.aborted; ) {
+      try {
+        this.#doubted = new AbortController();
+        await this.#attend(signal);
+        failures = 0;
+        checkIns += 1;
+        const pauseMs = Math.min(this.#membership.checkInIntervalMs, Math.max(this.#untilRenewal(), 60_000));
+        await sleep(checkIns === 1 ? Math.min(pauseMs, SECOND_CHECK_IN_MS) : pauseMs, this.#doubted.signal);
+      } catch (error) {
+        failures += 1;
+        if (!signal.aborted && (await this.#recoverFrom(error, failures, signal))) failures = 0;
+        await sleep(delayAfter(failures, BACKOFF), signal);
+      }
+    }
+    this.#client.close();
+  }
+
+  async #attend(signal: AbortSignal): Promise<void> {
+    const { home, log, onRecovery } = this.#options;
+    await this.#checkIn(signal);
+    if (this.#problem) {
+      this.#problem = undefined;
+      log.info("the control plane accepts this node's credential again");
+      onRecovery?.();
+    }
+    const claims = claimsOf(this.#membership.token);
+    if (claims && this.#untilRenewal() <= 0) {
+      const token = await requestToken(
+        this.#client,
+        claims.namespace,
+        claims.account,
+        claims.expiresAt - claims.issuedAt,
+        signal,
+      );
+      this.#hold({ ...this.#membership, token });
+      this.#isSaved = false;
+    }
+    if (!this.#isSaved) await home.save(this.#membership);
+    this.#isSaved = true;
+    await home.forgetInvitation();
+  }
+
+  async #checkIn(signal: AbortSignal): Promise<void> {
+    const { namespace, clusterName, nodeName } = this.#membership;
+    const node = await this.#client.find<Node>(apiPath('v1', 'nodes', undefined, nodeName), { signal });
+    const isReady = node?.status?.conditions?.some(({ type, status }) => type === 'Ready' && status === 'True');
+    const [ready, notReady] = isReady ? [[nodeName], []] : [[], [nodeName]];
+    const agent = {
+      lastSeen: timestamp(),
+      namespace,
+      readyNodes: ready.length,
+      nonReadyNodes: notReady.length,
+      readyNodeNames: ready,
+      nonReadyNodeNames: notReady,
+    };
+    await this.#client.patch(
+      fleetPath('clusters', namespace, clusterName, 'status'),
+      'merge',
+      { status: { agent } },
+      { signal },
+    );
+  }
+
+  /** By the clock, or by how long the token has been held, in case the clock is wrong. */
+  #untilRenewal(): number {
+    const claims = claimsOf(this.#membership.token);
+    if (!claims) return Number.POSITIVE_INFINITY;
+    const now = Math.max(Date.now(), claims.issuedAt + performance.now() - this.#heldSince);
+    return renewalTime(claims) - now;
+  }
+
+  /** Answers whether there is a new credential. */
+  async #recoverFrom(error: unknown, failures: number, signal: AbortSignal): Promise<boolean> {
+    const { home, log } = this.#options;
+    const isDenied = (hasStatus(error, 403) || isNotFound(error)) && failures >= REFUSALS_TO_BELIEVE;
+    if (!hasStatus(error, 401) && !isDenied) {
+      log[failures === REFUSALS_TO_BELIEVE ? 'warn' : 'debug'](
+        `cannot check in or renew the credential: ${messageOf(error)}`,
+      );
+      return false;
+    }
+    const hasExpired = (claimsOf(this.#membership.token)?.expiresAt ?? Number.POSITIVE_INFINITY) < Date.now();
+    let problem = `this node's credential has ${hasExpired ? 'expired' : 'been revoked'}, and its pods go on running`;
+    try {
+      const invitation = await home.invitation();
+      if (
+        invitation?.clusterNamespace === this.#membership.namespace &&
+        invitation.apiServerURL === this.#membership.server
+      ) {
+        this.#hold(await register(this.#options, invitation, signal));
+        log.info('the credential was refused, so this node has joined again with its token');
+        return true;
+      }
+      problem += `; ${home.howToRejoin}`;
+    } catch (cause) {
+      problem += `; it cannot join again: ${messageOf(cause)}`;
+    }
+    if (problem !== this.#problem && !signal.aborted) log.error(problem);
+    this.#problem = problem;
+    return false;
+  }
+
+  #hold(membership: Membership): void {
+    this.#membership = membership;
+    this.#heldSince = performance.now();
+  }
+}
+
+async function register(
+  { home, nodeName, route, log }: MemberOptions,
+  invitation: Invitation,
+  signal: AbortSignal,
+): Promise<Membership> {
+  let told = '';
+  const onWaiting = (why: string): void => {
+    if (why !== told) log.warn(`waiting to join: ${why}`);
+    told = why;
+  };
+  const clientId = invitation.clientId ?? (await home.clientId(nodeName));
+  const membership = await enrol(invitation, { nodeName, clientId, route, onWaiting }, signal);
+  await home.save(membership);
+  await home.forgetInvitation();
+  return membership;
+}

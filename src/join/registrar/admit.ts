@@ -1,0 +1,144 @@
+import { UserError } from '../../errors/errors.js';
+import { apply, createIfAbsent } from '../../kube/apply.js';
+import { isInvalid } from '../../kube/errors.js';
+import { apiPath } from '../../kube/paths.js';
+import type { KubeObject } from '../../kube/types.js';
+import { list } from '../../kube/watch.js';
+import { requestToken } from '../account-token.js';
+import {
+  API_VERSION,
+  answerNameFor,
+  type Cluster,
+  type ClusterRegistration,
+  clusterNameFor,
+  encodeData,
+  fleetPath,
+  GROUP,
+  joinedName,
+  NODE_NAME_ANNOTATION,
+} from '../fleet.js';
+import { RBAC } from '../rbac.js';
+import { type Context, HOLDER_LABEL, metadataFor } from './context.js';
+import { nodeRoleName, rightsOf } from './rights.js';
+
+/** On a name's reservation: whose it is, as `NAMESPACE/CLUSTER`. */
+const RESERVED_ANNOTATION = 'skiff/reserved-for';
+const NODE_NAME = /^[a-z\d]([-a-z\d]*[a-z\d])?(\.[a-z\d]([-a-z\d]*[a-z\d])?)*$/;
+
+class Refusal extends UserError {}
+
+/** Answers a registration, with a credential or with the reason why not, in a Secret that only its sender can name. */
+export async function answerRegistration(context: Context, registration: ClusterRegistration): Promise<void> {
+  const { client, signal, log, registrationNamespace } = context;
+  const { namespace, name } = registration.metadata;
+  const { clientID = '', clientRandom = '' } = registration.spec ?? {};
+  let answer: Record<string, string>;
+  try {
+    if (!clientID || clientRandom.length < 16)
+      throw new Refusal('it needs a clientID, and a clientRandom of 16 characters or more');
+    answer = await admit(context, registration, clientID);
+  } catch (error) {
+    if (!(error instanceof Refusal || (error instanceof UserError && isInvalid(error)))) throw error;
+    log.warn(`refused the registration ${namespace}/${name}: ${error.message}`);
+    answer = { error: error.message };
+  }
+  const metadata = metadataFor(registration, answerNameFor(clientID, clientRandom), registrationNamespace);
+  const secret = {
+    apiVersion: 'v1',
+    kind: 'Secret',
+    metadata,
+    type: `${GROUP}/agent-credential`,
+    data: encodeData(answer),
+  };
+  await apply(client, secret, { signal });
+  const status = { granted: !answer.error, clusterName: answer.clusterName };
+  await client.patch(fleetPath('clusterregistrations', namespace, name, 'status'), 'merge', { status }, { signal });
+}
+
+async function admit(
+  context: Context,
+  registration: ClusterRegistration,
+  clientId: string,
+): Promise<Record<string, string>> {
+  const { client, signal, log, registrationNamespace } = context;
+  const { namespace, name, uid, annotations } = registration.metadata;
+  const clusterName = clusterNameFor(clientId);
+  const nodeName = annotations?.[NODE_NAME_ANNOTATION] ?? clusterName;
+  const owner = `${namespace}/${clusterName}`;
+  await checkName(context, nodeName, owner);
+  const cluster = await recordOf(context, registration, clusterName, nodeName);
+
+  const account = metadataFor(cluster, joinedName(name, uid), registrationNamespace);
+  const [role, ...rest] = rightsOf(context, cluster, nodeName, account);
+  const reservation = role && {
+    ...role,
+    metadata: { ...role.metadata, annotations: { [RESERVED_ANNOTATION]: owner } },
+  };
+  if (reservation && !(await createIfAbsent(client, reservation, { signal }))) {
+    await checkName(context, nodeName, owner);
+    await apply(client, reservation, { signal });
+  }
+  for (const object of [{ apiVersion: 'v1', kind: 'ServiceAccount', metadata: account }, ...rest]) {
+    await apply(client, object, { signal });
+  }
+  await dropEarlierAccounts(context, cluster, account.name);
+  log.info(`node ${nodeName} has joined the namespace ${namespace} as ${clusterName}`);
+  return {
+    token: await requestToken(client, registrationNamespace, account.name, context.credentialLifetimeMs, signal),
+    deploymentNamespace: namespace,
+    clusterNamespace: namespace,
+    clusterName,
+    systemNamespace: context.systemNamespace,
+  };
+}
+
+/** A token must never give rights over a Node that is another's. */
+async function checkName({ client, signal }: Context, nodeName: string, owner: string): Promise<void> {
+  if (nodeName.length > 200 || !NODE_NAME.test(nodeName))
+    throw new Refusal('the node name is not a DNS name of at most 200 characters');
+  const rolePath = apiPath(`${RBAC}/v1`, 'clusterroles', undefined, nodeRoleName(nodeName));
+  const reservation = await client.find<KubeObject>(rolePath, { signal });
+  const isTaken = reservation
+    ? reservation.metadata.annotations?.[RESERVED_ANNOTATION] !== owner
+    : await client.find(apiPath('v1', 'nodes', undefined, nodeName), { signal });
+  if (isTaken) {
+    throw new Refusal(
+      `the node name ${nodeName} belongs to another machine; choose another with --node-name, or have that Node and its Cluster deleted`,
+    );
+  }
+}
+
+async function recordOf(
+  { client, signal }: Context,
+  { metadata: { namespace }, spec }: ClusterRegistration,
+  name: string,
+  nodeName: string,
+): Promise<Cluster> {
+  const known = await client.find<Cluster>(fleetPath('clusters', namespace, name), { signal });
+  const knownName = known?.metadata.annotations?.[NODE_NAME_ANNOTATION];
+  if (known && (known.spec?.clientID !== spec?.clientID || knownName !== nodeName)) {
+    throw new Refusal(
+      `this client ID has joined as the node ${knownName}; use another, or have the Cluster ${namespace}/${name} deleted`,
+    );
+  }
+  const labels = { ...spec?.clusterLabels, [`${GROUP}/cluster`]: name };
+  const metadata = { name, namespace, labels, annotations: { [NODE_NAME_ANNOTATION]: nodeName } };
+  return apply(
+    client,
+    { apiVersion: API_VERSION, kind: 'Cluster', metadata, spec: { clientID: spec?.clientID } },
+    { signal },
+  );
+}
+
+/** A machine has one credential: joining again ends the one from before. */
+async function dropEarlierAccounts(
+  { client, signal, registrationNamespace }: Context,
+  cluster: Cluster,
+  current: string,
+): Promise<void> {
+  const path = apiPath('v1', 'serviceaccounts', registrationNamespace);
+  const { items } = await list(client, path, { labelSelector: `${HOLDER_LABEL}=${cluster.metadata.uid}`, signal });
+  for (const { metadata } of items) {
+    if (metadata.name !== current) await client.delete(`${path}/${metadata.name}`, undefined, { signal });
+  }
+}

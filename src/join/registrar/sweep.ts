@@ -1,0 +1,69 @@
+// Withdraws what was granted to tokens, registrations and Clusters that are gone. No garbage collector is needed.
+import { collectionOf, pathOf } from '../../kube/apply.js';
+import { hasStatus } from '../../kube/errors.js';
+import { apiPath } from '../../kube/paths.js';
+import type { KubeObject } from '../../kube/types.js';
+import { list } from '../../kube/watch.js';
+import { type ClusterRegistration, fleetPath } from '../fleet.js';
+import { RBAC } from '../rbac.js';
+import { type Context, HOLDER_LABEL } from './context.js';
+import { nodeRoleName } from './rights.js';
+
+/** Rights go first. An account goes last, so that a sweep that was cut short is known to be unfinished. */
+const GRANTED = [
+  ...['ClusterRoleBinding', 'RoleBinding', 'ClusterRole', 'Role'].map((kind) => ({ apiVersion: `${RBAC}/v1`, kind })),
+  ...['Secret', 'ServiceAccount'].map((kind) => ({ apiVersion: 'v1', kind })),
+];
+
+export async function sweep(context: Context): Promise<void> {
+  const { client, signal, registrationNamespace } = context;
+  // Grants are listed before their holders, so that none is seen without a holder that was made meanwhile.
+  const grants = await Promise.all(
+    GRANTED.map((type) => list(client, collectionOf(type), { labelSelector: HOLDER_LABEL, signal })),
+  );
+  const resources = ['clusterregistrationtokens', 'clusterregistrations', 'clusters'] as const;
+  const holders = await Promise.all(resources.map((resource) => list(client, fleetPath(resource), { signal })));
+  const live = new Set(holders.flatMap(({ items }) => items.filter(isLive).map(({ metadata }) => metadata.uid)));
+
+  for (const granted of grants.flatMap(({ items }) => items)) {
+    const { kind, metadata } = granted;
+    if (live.has(metadata.labels?.[HOLDER_LABEL])) continue;
+    if (kind === 'ClusterRole' && (await keepsNodeName(context, metadata.name))) continue;
+    if (kind === 'ServiceAccount' && metadata.namespace !== registrationNamespace) {
+      await dropUnanswered(context, metadata.namespace);
+    }
+    await remove(context, granted);
+  }
+}
+
+/** Deletes this very object, if it is still there. */
+export async function remove(
+  { client, signal }: Context,
+  { apiVersion = '', kind = '', metadata }: KubeObject,
+): Promise<void> {
+  try {
+    await client.delete(pathOf({ apiVersion, kind, metadata }), { preconditions: { uid: metadata.uid } }, { signal });
+  } catch (error) {
+    if (!hasStatus(error, 404, 409)) throw error;
+  }
+}
+
+function isLive({ metadata }: KubeObject): boolean {
+  return metadata.deletionTimestamp === undefined;
+}
+
+/** A revoked machine's name stays reserved while its Node is there, so that it alone can come back to its pods. */
+async function keepsNodeName({ client, signal }: Context, roleName: string): Promise<boolean> {
+  const nodeName = roleName.slice(nodeRoleName('').length);
+  return (await client.find(apiPath('v1', 'nodes', undefined, nodeName), { signal })) !== undefined;
+}
+
+/**
+ * A registration does not say which token sent it, and a token may have been used after its end while the registrar
+ * was away. So those that wait are dropped; a machine with a live token sends its own again.
+ */
+async function dropUnanswered(context: Context, namespace: string | undefined): Promise<void> {
+  const { client, signal } = context;
+  const { items } = await list<ClusterRegistration>(client, fleetPath('clusterregistrations', namespace), { signal });
+  for (const registration of items) if (registration.status?.granted === undefined) await remove(context, registration);
+}

@@ -1,0 +1,58 @@
+import type { KubeClient, RequestOptions } from './client.js';
+import { hasStatus } from './errors.js';
+import { apiPath } from './paths.js';
+import type { Metadata } from './types.js';
+
+/** An object that says what it is. Its resource must be its kind in lower case with an `s`, as most are. */
+export interface Described {
+  apiVersion: string;
+  kind: string;
+  metadata: Metadata;
+  [field: string]: unknown;
+}
+
+const FIELD_MANAGER = 'skiff';
+
+export function collectionOf({
+  apiVersion,
+  kind,
+  metadata,
+}: Pick<Described, 'apiVersion' | 'kind'> & { metadata?: { namespace?: string } }): string {
+  return apiPath(apiVersion, `${kind.toLowerCase()}s`, metadata?.namespace);
+}
+
+export function pathOf(object: Pick<Described, 'apiVersion' | 'kind' | 'metadata'>): string {
+  return `${collectionOf(object)}/${encodeURIComponent(object.metadata.name)}`;
+}
+
+/** Creates the object, or makes the fields that it names so. */
+export function apply<T>(client: KubeClient, object: Described, options?: RequestOptions): Promise<T> {
+  return client.patch(pathOf(object), 'apply', object, {
+    ...options,
+    query: { fieldManager: FIELD_MANAGER, force: true },
+  });
+}
+
+/** Creates an object, also with a right that is limited to its name. RBAC cannot see the name in a POST. */
+export async function createNamed<T>(client: KubeClient, object: Described, options?: RequestOptions): Promise<T> {
+  try {
+    return await client.create<T>(collectionOf(object), object, options);
+  } catch (error) {
+    if (!hasStatus(error, 403)) throw error;
+    return apply(client, object, options);
+  }
+}
+
+/** Answers undefined, and changes nothing, if there is one of that name. */
+export async function createIfAbsent<T>(
+  client: KubeClient,
+  object: Described,
+  options?: RequestOptions,
+): Promise<T | undefined> {
+  try {
+    return await client.create<T>(collectionOf(object), object, options);
+  } catch (error) {
+    if (hasStatus(error, 409)) return undefined;
+    throw error;
+  }
+}
