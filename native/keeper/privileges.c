@@ -62,8 +62,9 @@ void drop_privileges(const struct spec *spec, const struct account *account) {
   bool is_mapped = account->uid < mapped_ids && account->gid < mapped_ids;
   if (!is_mapped) appear_as(account->uid, account->gid);
 
-  /* From here to exec this process has no more rights than its neighbours, who must not be able to read it. */
-  prctl(PR_SET_DUMPABLE, 0);
+  /* From here to exec this process has no more rights than its neighbours, who must not be able to read it.
+   * proot has to. */
+  if (!find(spec, "launcher")) prctl(PR_SET_DUMPABLE, 0);
   if (capabilities) bound_capabilities(wanted);
   if (find(spec, "no-new-privileges")) MUST(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), "forbid new privileges");
   if (is_mapped && mapped_ids > 1) become(account, mapped_ids);

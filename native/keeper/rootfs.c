@@ -169,7 +169,7 @@ static const struct {
   const char *name;
   void (*perform)(struct build *build, directive step);
 } steps[] = {
-    {"mount", add_mount},     {"bind", add_bind}, {"shm", add_shm},     {"device", add_device}, {"folder", add_folder},
+    {"mount", add_mount},     {"bind", add_bind}, {"shm", add_shm},     {"device", add_device}, {"mkdir", add_folder} ,
     {"symlink", add_symlink}, {"seal", seal},     {"protect", protect}, {"mask", mask},         {"writable", keep_writable},
 };
 

@@ -13,7 +13,7 @@
  *   bind TARGET SOURCE FLAGS [SUBPATH]
  *   shm TARGET FALLBACK              the pod's shared memory, or a folder where the kernel cannot pass a mount
  *   device TARGET SOURCE
- *   folder TARGET
+ *   mkdir TARGET
  *   symlink FOLDER NAME TEXT
  *   seal TARGET                      makes an earlier mount read-only
  *   writable TARGET                  keeps a folder writable in a read-only root

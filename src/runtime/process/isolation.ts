@@ -47,7 +47,7 @@ export function limitationsOf(isolation: Isolation): string[] {
   if (!isolation.overlay) sentences.push('Each container gets a copy of its image, which is slow for a large one.');
   if (isolation.name === 'proot') {
     sentences.push(
-      "proot only redirects paths: containers share the node's processes, host name and IPC, can write to read-only mounts, and are no barrier to a hostile workload.",
+      "proot only redirects paths: containers share the node's processes, host name and IPC, have no supplementary groups, can write to read-only mounts, and are no barrier to a hostile workload.",
     );
     if (!isolation.accelerated)
       sentences.push("proot's acceleration does not work on this kernel, so every system call is slow.");

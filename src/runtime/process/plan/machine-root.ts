@@ -18,7 +18,7 @@ export function machineRoot(hidden: string, targets: string[]): Directive[] {
   opened.delete('/');
 
   const directives = entriesOf('/', isEmptied);
-  directives.push(['mount', '/tmp', 'tmpfs', 'nosuid nodev', 'mode=1777'], ['folder', '/run']);
+  directives.push(['mount', '/tmp', 'tmpfs', 'nosuid nodev', 'mode=1777'], ['mkdir', '/run']);
   // Sorted, an outer folder comes before those inside it.
   for (const folder of [...opened].filter((path) => !isEmptied(path)).sort()) {
     directives.push(['mount', folder, 'tmpfs', 'nosuid nodev', 'mode=755'], ...entriesOf(folder, isEmptied));

@@ -50,7 +50,7 @@ export function rootDirectives(plan: RootPlan, isolation: NamespaceIsolation): D
       (directive) => !isCovered(directive),
     ),
     ...mounts.map(bindOf),
-    ['folder', cwd],
+    ['mkdir', cwd],
     ...(privileged ? [] : readOnlyPaths).map((path): Directive => ['protect', path]),
     ...(privileged ? [] : maskedPaths).map((path): Directive => ['mask', path]),
     ...flag('read-only-root', readOnlyRoot),
