@@ -1,0 +1,47 @@
+import { chmodSync, cpSync, readdirSync } from 'node:fs';
+import { join } from 'node:path';
+import { execa } from 'execa';
+import { packageFile } from '../../src/host/package.js';
+import { runCommand } from '../support/agent.js';
+import { temporaryFolder } from '../support/folders.js';
+import { startProgram } from '../support/programs.js';
+import { suite } from '../support/suite.js';
+
+const test = suite('root');
+
+/** The built package, where any user can read it. */
+function installedPackage() {
+  const folder = temporaryFolder();
+  for (const part of ['package.json', 'dist', 'examples', 'scripts']) {
+    cpSync(packageFile(part), join(folder, part), { recursive: true });
+  }
+  cpSync(process.execPath, join(folder, 'node'));
+  return folder;
+}
+
+for (const [who, uid] of Object.entries({ root: 0, 'another user': 1000 })) {
+  test(`npm start runs the examples for ${who}`, async (t) => {
+    const cwd = installedPackage();
+    const TMPDIR = temporaryFolder();
+    chmodSync(TMPDIR, 0o777);
+    const env = { TMPDIR, HOME: TMPDIR, PATH: `${cwd}:/usr/bin:/bin` };
+    const { stdout } = await execa('sh', ['scripts/start.sh'], { cwd, env, uid, gid: uid });
+    t.regex(stdout, /pod default\/hello is Succeeded/);
+    t.regex(stdout, /pod default\/clock is Running/);
+    t.regex(stdout, /^Hello from pod hello, as process \d$/m);
+    t.deepEqual(readdirSync(TMPDIR), []);
+  });
+}
+
+test("the embedding example's plugin amends one pod and refuses the other", async (t) => {
+  const root = temporaryFolder();
+  const program = startProgram(process.execPath, [packageFile('examples/embed/embed.js'), root]);
+  t.teardown(() => program.stop());
+  const lines = ['Node example is ready', 'hello is Succeeded', 'clock is Failed: JobsOnly'];
+  await program.waitUntil('to run the pods', () => lines.every((line) => program.output().includes(line)));
+  t.regex(
+    (await runCommand(['logs', 'hello', '--root-dir', root])).stdout,
+    /^Ahoy from node example and from pod hello/,
+  );
+  await program.stop('SIGINT');
+});
