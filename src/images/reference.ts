@@ -79,6 +79,11 @@ export function imageIdIn(text: string): string | undefined {
   return /^(?:sha256:)?[a-f\d]{64}$/.test(text) ? `sha256:${text.slice(-64)}` : undefined;
 }
 
+/** How a store knows what `text` names: as an image ID, or by its full name. */
+export function keyOf(text: string): string {
+  return imageIdIn(text) ?? parseReference(text).full;
+}
+
 export function isDigest(text: unknown): text is string {
   return typeof text === 'string' && DIGEST.test(text);
 }
@@ -107,7 +112,7 @@ function faultOf(name: string, tag: string | undefined, digest: string | undefin
 /** The first part of a name is a host only if it could not be a Docker Hub account. */
 function splitHost(name: string): [host: string | undefined, path: string] {
   const [first, rest] = splitAt(name, name.indexOf('/'));
-  return rest !== undefined && (first === 'localhost' || /[.:A-Z]/.test(first)) ? [first, rest] : [undefined, name];
+  return rest !== undefined && (first === 'localhost' || /[.:]/.test(first)) ? [first, rest] : [undefined, name];
 }
 
 function splitAt(text: string, index: number): [before: string, after: string | undefined] {

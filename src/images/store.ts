@@ -9,19 +9,16 @@ import type { KusciaStore } from './archive/kuscia.js';
 import type { ArchiveSource } from './archive/read.js';
 import type { LoadedImage } from './archive/transfer.js';
 import { type BuiltinImage, builtinRecord } from './builtin.js';
-import { Catalog, type Entry, type Snapshot } from './catalog/catalog.js';
+import { Background } from './catalog/background.js';
+import { Catalog, type Entry } from './catalog/catalog.js';
 import { StoreFolders } from './catalog/folders.js';
 import { dropLease, leasedLayers, takeLease } from './catalog/leases.js';
-import { type ImageRecord, putImage, removeName } from './catalog/records.js';
-import { hasLeftovers, makeDurable, sweep, unsyncedIn } from './catalog/upkeep.js';
+import { putImage, removeName } from './catalog/records.js';
+import { makeDurable, sweep } from './catalog/upkeep.js';
 import type { DiskUsage, Image, LayerStore, PullOptions, UnpackedImage } from './contract.js';
 import { SharedWork } from './install/shared-work.js';
-import { imageIdIn, parseReference, parseTagged } from './reference.js';
+import { imageIdIn, keyOf, parseReference, parseTagged } from './reference.js';
 import type { NetworkSettings } from './registry/settings.js';
-import { describeMissing } from './similar.js';
-
-/** A sync straight after a pull would compete with the start of the pod that waited for it. */
-const SYNC_DELAY_MS = 10_000;
 
 export interface ImageStoreOptions extends NetworkSettings {
   folder: string;
@@ -50,32 +47,24 @@ export class ImageStore implements LayerStore {
   readonly #options: ImageStoreOptions;
   readonly #pulls = new SharedWork<string>();
   readonly #takeOvers = new SharedWork<void>();
-  #upkeep: Promise<void> = Promise.resolve();
-  #syncTimer: NodeJS.Timeout | undefined;
+  readonly #background: Background;
 
   constructor(catalog: Catalog, options: ImageStoreOptions) {
     this.#catalog = catalog;
     this.#options = options;
-    if (hasLeftovers(catalog)) this.#inBackground(sweep);
-    this.#syncSoon();
+    this.#background = new Background(catalog, options.log);
   }
 
   async inspect(reference: string): Promise<Image | undefined> {
-    return (find(this.#catalog.read(), reference) ?? (await this.#takeOver(reference)))?.image;
+    return (this.#catalog.find(reference) ?? (await this.#takeOver(reference)))?.image;
   }
 
   async list(): Promise<Image[]> {
-    const waiting = (await (await this.#kuscia())?.list()) ?? [];
-    const images = new Map(this.#catalog.read().entries.map(({ image }) => [image.id, image]));
-    for (const image of waiting) {
-      const same = images.get(image.id);
-      images.set(image.id, same ? { ...same, tags: [...same.tags, ...image.tags] } : image);
-    }
-    return [...images.values()];
+    return (await this.#kuscia())?.listBoth() ?? this.#catalog.read().entries.map(({ image }) => image);
   }
 
   async pull(text: string, options: PullOptions = {}): Promise<Image> {
-    const local = find(this.#catalog.read(), text) ?? (await this.#takeOver(text));
+    const local = this.#catalog.find(text) ?? (await this.#takeOver(text));
     if (local && (local.layers.length === 0 || imageIdIn(text))) return local.image;
     const reference = parseReference(text);
     const { registries, proxy, stallMs, maxLayerBytes, log } = this.#options;
@@ -84,21 +73,18 @@ export class ImageStore implements LayerStore {
     const id = await this.#pulls.join(JSON.stringify([reference.full, login]), options, async (shared) => {
       const { pullImage } = await import('./install/pull.js');
       const network = { registries, proxy, stallMs };
-      return pullImage({ catalog: this.#catalog, reference, network, maxLayerBytes, login, log, ...shared }).catch(
-        (error: unknown) => {
-          throw shared.signal.aborted ? error : this.#failure(`pull ${reference.full}`, error);
-        },
-      );
+      const pulling = pullImage({ catalog: this.#catalog, reference, network, maxLayerBytes, login, log, ...shared });
+      return this.#explained(`pull ${reference.full}`, pulling);
     });
-    this.#syncSoon();
-    return this.#require(this.#catalog.read(), id).image;
+    this.#background.syncSoon();
+    return this.#catalog.require(id).image;
   }
 
   /** Adds all the images of an archive, pinned, or fails and changes nothing. */
   async load(source: ArchiveSource, options: Omit<PullOptions, 'login'> = {}): Promise<LoadedImage[]> {
     const { loadArchive } = await import('./archive/transfer.js');
     const { maxLayerBytes } = this.#options;
-    return this.#reading(source, loadArchive(this.#catalog, source, { ...options, maxLayerBytes }));
+    return this.#explained(loadingOf(source), loadArchive(this.#catalog, source, { ...options, maxLayerBytes }));
   }
 
   /** Verifies an archive and hands it to `consume` as a plain OCI archive, for another runtime. Nothing is stored. */
@@ -109,28 +95,22 @@ export class ImageStore implements LayerStore {
   ): Promise<LoadedImage[]> {
     const { repackArchive } = await import('./archive/transfer.js');
     const { maxLayerBytes } = this.#options;
-    return this.#reading(source, repackArchive(this.#catalog, source, { signal, maxLayerBytes }, consume));
+    return this.#explained(loadingOf(source), repackArchive(this.#catalog, source, { signal, maxLayerBytes }, consume));
   }
 
   /** An archive of the images. One that is named by a tag is saved with that tag alone. */
   async save(references: string[]): Promise<AsyncIterable<Buffer>> {
     const { saveArchive } = await import('./archive/transfer.js');
-    const chosen = new Map<string, ImageRecord>();
-    for (const reference of references) {
-      await this.inspect(reference);
-      const { record } = this.#require(this.#catalog.read(), reference);
-      const tags = record.tags.includes(keyOf(reference)) ? [keyOf(reference)] : record.tags;
-      chosen.set(record.id, { ...record, tags: [...new Set([...(chosen.get(record.id)?.tags ?? []), ...tags])] });
-    }
-    return saveArchive(this.#catalog, [...chosen.values()]);
+    for (const reference of references) await this.inspect(reference);
+    return saveArchive(this.#catalog, references);
   }
 
   async addBuiltin(image: BuiltinImage): Promise<Image> {
     const record = builtinRecord(image);
-    if (find(this.#catalog.read(), image.name)?.image.id !== record.id) {
+    if (this.#catalog.find(image.name)?.image.id !== record.id) {
       await this.#catalog.update((records) => putImage(records, record));
     }
-    return this.#require(this.#catalog.read(), record.id).image;
+    return this.#catalog.require(record.id).image;
   }
 
   /** Gives an image another name. No registry knows it by that name, so the image is pinned. */
@@ -138,9 +118,10 @@ export class ImageStore implements LayerStore {
     const tags = [parseTagged(target).full];
     await this.inspect(source);
     await this.#catalog.update((records) => {
-      const { record } = this.#require(this.#catalog.read(), source);
+      const { record } = this.#catalog.require(source);
       putImage(records, { ...record, tags, digests: [], pinned: true });
     });
+    await this.flush();
   }
 
   /** Removes an image by its ID, or one name of it. The image goes with its last tag. */
@@ -160,10 +141,10 @@ export class ImageStore implements LayerStore {
   }
 
   async lease(reference: string, holder: string): Promise<UnpackedImage> {
-    if (!find(this.#catalog.read(), reference)) await this.#takeOver(reference);
+    if (!this.#catalog.find(reference)) await this.#takeOver(reference);
     for (;;) {
       const snapshot = this.#catalog.read();
-      const { record, image, layers } = this.#require(snapshot, reference);
+      const { record, image, layers } = this.#catalog.require(reference);
       if (record.top) takeLease(this.#catalog.folders, holder, record.top);
       // See `sweep` for why looking again is enough.
       if (this.#catalog.read() === snapshot) return { image, layers };
@@ -173,7 +154,7 @@ export class ImageStore implements LayerStore {
 
   async release(holder: string): Promise<void> {
     const top = dropLease(this.#catalog.folders, holder);
-    if (top && !this.#catalog.read().records.images.some((image) => image.top === top)) this.#inBackground(sweep);
+    if (top && !this.#catalog.read().records.images.some((image) => image.top === top)) this.#background.sweep();
   }
 
   /** The IDs of the images whose layers are leased. */
@@ -183,9 +164,8 @@ export class ImageStore implements LayerStore {
   }
 
   async copyTo({ image, layers }: UnpackedImage, target: string): Promise<void> {
-    await runNative(asNamespaceRoot([nativeProgram('unpack'), 'merge', target, ...layers])).catch((error: unknown) => {
-      throw this.#failure(`copy ${image.tags[0] ?? image.id} to ${target}`, error);
-    });
+    const copying = runNative(asNamespaceRoot([nativeProgram('unpack'), 'merge', target, ...layers]));
+    await this.#explained(`copy ${image.tags[0] ?? image.id} to ${target}`, copying);
   }
 
   /** Waits until every image would survive a power cut. Otherwise that happens some seconds after a pull. */
@@ -193,11 +173,10 @@ export class ImageStore implements LayerStore {
     return makeDurable(this.#catalog);
   }
 
-  /** Stops the pulls. What has not been flushed is flushed by the next process that opens the store. */
+  /** Stops the pulls. */
   async close(): Promise<void> {
     await Promise.all([this.#pulls.stop(), this.#takeOvers.stop()]);
-    await this.#upkeep;
-    clearTimeout(this.#syncTimer);
+    await this.#background.close();
     this.#catalog.close();
   }
 
@@ -213,53 +192,24 @@ export class ImageStore implements LayerStore {
     if (!kuscia) return undefined;
     const { maxLayerBytes } = this.#options;
     const key = keyOf(reference);
-    await this.#takeOvers
-      .join(key, {}, ({ signal }) => kuscia.takeOver(key, { signal, maxLayerBytes }))
-      .catch((error: unknown) => {
-        throw this.#failure(`take ${key} from Kuscia's store`, error);
-      });
-    this.#syncSoon();
-    return find(this.#catalog.read(), key);
+    const taking = this.#takeOvers.join(key, {}, ({ signal }) => kuscia.takeOver(key, { signal, maxLayerBytes }));
+    await this.#explained(`take ${key} from Kuscia's store ("agent image rm" makes the node ignore it)`, taking);
+    this.#background.syncSoon();
+    return this.#catalog.find(key);
   }
 
-  #reading<T>(source: ArchiveSource, work: Promise<T>): Promise<T> {
-    return work.catch((error: unknown) => {
-      throw this.#failure(`load ${typeof source === 'string' ? source : 'the archive'}`, error);
-    });
-  }
-
-  #require(snapshot: Snapshot, reference: string): Entry {
-    const entry = find(snapshot, reference);
-    if (entry) return entry;
-    throw new UserError(describeMissing(reference, snapshot.records.images));
-  }
-
-  #failure(action: string, error: unknown): UserError {
-    const cause = messageOf(error);
-    const isFull = /no space left|quota exceeded|ENOSPC|EDQUOT/i.test(cause);
-    const remedy = isFull ? `; free some space for ${this.#catalog.folders.root}, as with "agent image prune"` : '';
-    return new UserError(`cannot ${action}: ${cause}${remedy}`, { cause: error });
-  }
-
-  #syncSoon(): void {
-    if (this.#syncTimer || unsyncedIn(this.#catalog.read().records).length === 0) return;
-    this.#syncTimer = setTimeout(() => {
-      this.#syncTimer = undefined;
-      this.#inBackground(makeDurable);
-    }, SYNC_DELAY_MS).unref();
-  }
-
-  #inBackground(task: (catalog: Catalog) => Promise<void>): void {
-    this.#upkeep = this.#upkeep
-      .then(() => task(this.#catalog))
-      .catch((error: unknown) => this.#options.log.warn(`cannot tidy the image store: ${messageOf(error)}`));
+  async #explained<T>(action: string, work: Promise<T>): Promise<T> {
+    try {
+      return await work;
+    } catch (error) {
+      const cause = messageOf(error);
+      const isFull = /no space left|quota exceeded|ENOSPC|EDQUOT/i.test(cause);
+      const remedy = isFull ? `; free some space for ${this.#catalog.folders.root}, as with "agent image prune"` : '';
+      throw new UserError(`cannot ${action}: ${cause}${remedy}`, { cause: error });
+    }
   }
 }
 
-function find({ byName }: Snapshot, reference: string): Entry | undefined {
-  return byName.get(reference) ?? byName.get(keyOf(reference));
-}
-
-function keyOf(reference: string): string {
-  return imageIdIn(reference) ?? parseReference(reference).full;
+function loadingOf(source: ArchiveSource): string {
+  return `load ${typeof source === 'string' ? source : 'the archive'}`;
 }

@@ -48,7 +48,6 @@ export async function withShelf(
       : store;
   try {
     await work(shelf, config);
-    await shelf.flush();
   } finally {
     await shelf.close();
   }

@@ -53,6 +53,7 @@ export function defineTransfers(image: Command): void {
       return withShelf(pull, async (shelf, config) => {
         const { full } = parseReference(nameToPull(name, config));
         const pulled = await withProgress('Pulling', (options) => shelf.pull(full, { ...options, login }));
+        await shelf.flush();
         printData(pull, pulled, ({ id }) => `Pulled ${full} ${id}`);
       });
     });

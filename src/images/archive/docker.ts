@@ -16,16 +16,27 @@ export function imagesInDockerArchive(files: ArchiveFiles, entries: unknown[]): 
     const configPath = textOf(Config);
     if (!configPath) throw new UserError('its manifest.json names no configuration');
     const config = files.read(configPath);
-    // The file's name is all that vouches for it.
-    const [hex] = /[a-f\d]{64}(?=(?:\.json)?$)/.exec(configPath) ?? [];
-    if (hex) checkDigest("the image's configuration", digestOf(config), `sha256:${hex}`);
+    const id = digestOf(config);
+    checkDigest(
+      "the image's configuration",
+      id,
+      digestInName(configPath, /(?:^|sha256[:/])(\w{64})(?:\.json)?$/) ?? id,
+    );
     return {
       tags: (textsOf(RepoTags, 'RepoTags in manifest.json') ?? []).map((tag) => parseTagged(tag).full),
       digests: [],
       config,
-      layers: (textsOf(Layers, 'Layers in manifest.json') ?? []).map((path) => files.file(path)),
+      layers: (textsOf(Layers, 'Layers in manifest.json') ?? []).map((path) => ({
+        ...files.file(path),
+        digest: digestInName(path, /^blobs\/sha256\/(\w{64})$/),
+      })),
     };
   });
+}
+
+function digestInName(path: string, pattern: RegExp): string | undefined {
+  const [, hex] = pattern.exec(path) ?? [];
+  return hex && `sha256:${hex}`;
 }
 
 export async function imagesInLegacyArchive(files: ArchiveFiles): Promise<OfferedImage[]> {

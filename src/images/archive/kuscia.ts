@@ -34,9 +34,15 @@ export class KusciaStore {
     this.#log = log;
   }
 
-  /** Those that have not been taken over, one for each name. */
-  async list(): Promise<Image[]> {
-    return (await this.#waiting()).map(({ image }) => image);
+  /** The node's own images together with those that have not been taken over. */
+  async listBoth(): Promise<Image[]> {
+    const waiting = await this.#waiting();
+    const images = new Map(this.#catalog.read().entries.map(({ image }) => [image.id, image]));
+    for (const { image } of waiting) {
+      const same = images.get(image.id);
+      images.set(image.id, same ? { ...same, tags: [...same.tags, ...image.tags] } : image);
+    }
+    return [...images.values()];
   }
 
   /** Does nothing if no image has this full name or ID. */

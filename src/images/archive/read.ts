@@ -46,23 +46,31 @@ async function imagesIn(files: ArchiveFiles, fileName: string | undefined): Prom
   if (files.has('index.json')) return merged(await imagesInLayout(files, fileName), listed);
   if (Array.isArray(entries)) return listed;
   // skopeo's `dir:` has an image's own manifest, and its blobs beside it.
-  if (manifest) return [await imageAt(files, { digest: digestOf(manifest), size: manifest.length }, undefined, hexOf)];
+  if (manifest) {
+    const entry = { digest: digestOf(manifest), size: manifest.length };
+    return [
+      await imageAt(files, entry, undefined, (digest) => (digest === entry.digest ? 'manifest.json' : hexOf(digest))),
+    ];
+  }
   if (files.has('repositories')) return imagesInLegacyArchive(files);
   throw new UserError(
     'it has no manifest.json or index.json; it is cut short, or came from "docker export" and not "docker save"',
   );
 }
 
-/** Docker and containerd describe each image in both formats. Only one has digests, and the other may have more tags. */
+/**
+ * Docker and containerd describe each image in both formats. Only the index has its digest, but the list may have more
+ * tags, and is what `docker load` goes by for the order of the layers.
+ */
 function merged(indexed: OfferedImage[], listed: OfferedImage[]): OfferedImage[] {
   if (indexed.length === 0) return listed;
   const indexedIds = new Set(indexed.map(({ config }) => digestOf(config)));
-  const tagsById = new Map(listed.map(({ config, tags }) => [digestOf(config), tags]));
+  const listedById = new Map(listed.map((image) => [digestOf(image.config), image]));
   return [
-    ...indexed.map((image) => ({
-      ...image,
-      tags: [...new Set([...image.tags, ...(tagsById.get(digestOf(image.config)) ?? [])])],
-    })),
+    ...indexed.map((image) => {
+      const { tags, layers } = listedById.get(digestOf(image.config)) ?? image;
+      return { ...image, tags: [...new Set([...image.tags, ...tags])], layers };
+    }),
     ...listed.filter(({ config }) => !indexedIds.has(digestOf(config)) && runsHere(parseConfiguration(config))),
   ];
 }

@@ -4,10 +4,11 @@ import { UserError } from '../../errors/errors.js';
 import type { Catalog } from '../catalog/catalog.js';
 import { type ImageRecord, stackOf } from '../catalog/records.js';
 import { Staging } from '../catalog/staging.js';
-import { makeDurable, syncFileSystem } from '../catalog/upkeep.js';
+import { makeDurable } from '../catalog/upkeep.js';
 import { commit, DEFAULT_MAX_LAYER_BYTES, type InstallOptions, stageLayers } from '../install/install.js';
 import { type PlannedImage, planImage } from '../install/plan.js';
 import { runInWorker } from '../install/worker.js';
+import { keyOf } from '../reference.js';
 import { type ArchiveSource, readArchive } from './read.js';
 import { type SavedImage, writeArchive } from './write.js';
 
@@ -21,10 +22,8 @@ export function loadArchive(catalog: Catalog, source: ArchiveSource, options: Lo
   return Staging.during(catalog, async (staging) => {
     const offered = await readArchive(source, { scratch: staging.folder, signal: options.signal });
     const images = offered.map((image) => planImage(image, true));
-    const staged = await stageLayers(catalog, staging, images, options);
-    // Syncing first means that a tag leaves its old image only for one that is safe.
-    if (staged.length > 0) await syncFileSystem(catalog.folders);
-    await commit(catalog, images, staged);
+    await commit(catalog, images, await stageLayers(catalog, staging, images, options), { durable: true });
+    // They may stand on layers of a recent pull.
     await makeDurable(catalog);
     return loadedOf(images);
   });
@@ -54,12 +53,18 @@ export function repackArchive(
   });
 }
 
-/** Each record is saved with the tags that it has here. */
-export function saveArchive(catalog: Catalog, images: ImageRecord[]): AsyncIterable<Buffer> {
+/** An image that is named by a tag is saved with that tag alone. */
+export function saveArchive(catalog: Catalog, references: string[]): AsyncIterable<Buffer> {
+  const chosen = new Map<string, ImageRecord>();
+  for (const key of references.map(keyOf)) {
+    const { record } = catalog.require(key);
+    const tags = record.tags.includes(key) ? [key] : record.tags;
+    chosen.set(record.id, { ...record, tags: [...new Set([...(chosen.get(record.id)?.tags ?? []), ...tags])] });
+  }
   const { folders } = catalog;
   const { records } = catalog.read();
   return writeArchive(
-    images.map(({ id, tags, top, manifest }) => {
+    [...chosen.values()].map(({ id, tags, top, manifest }) => {
       if (!top)
         throw new UserError(`${tags[0]} is a builtin image, which has no files; register it on the other machine`);
       return {

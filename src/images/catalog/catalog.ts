@@ -1,12 +1,14 @@
 import { randomBytes } from 'node:crypto';
 import { closeSync, existsSync, fstatSync, openSync, readFileSync, rmSync, statSync } from 'node:fs';
-import { open, rename, writeFile } from 'node:fs/promises';
+import { rename, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { hasCode, UserError } from '../../errors/errors.js';
 import { readIfPresent } from '../../host/files.js';
 import { waitForLock } from '../../host/locks.js';
 import type { Image } from '../contract.js';
-import type { StoreFolders } from './folders.js';
+import { keyOf } from '../reference.js';
+import { describeMissing } from '../similar.js';
+import { type StoreFolders, syncFolder } from './folders.js';
 import { CATALOG_VERSION, dropUnsafe, type ImageRecord, noRecords, type Records, stackOf } from './records.js';
 
 /** Room that is given up on a full disk, where removing an image would otherwise fail for want of a new catalog. */
@@ -22,7 +24,7 @@ export interface Entry {
 }
 
 /** One version of the catalog. It must not be changed. */
-export interface Snapshot {
+interface Snapshot {
   records: Records;
   entries: Entry[];
   /** By ID and by every full name. */
@@ -30,7 +32,7 @@ export interface Snapshot {
 }
 
 /** Saves the records that came with it. */
-export type Save = () => Promise<void>;
+type Save = () => Promise<void>;
 
 /** The one file that says what a store holds. Any process reads it with no lock; writers take turns and replace it. */
 export class Catalog {
@@ -60,6 +62,17 @@ export class Catalog {
       closeSync(fd);
       throw error;
     }
+  }
+
+  find(reference: string): Entry | undefined {
+    const { byName } = this.read();
+    return byName.get(reference) ?? byName.get(keyOf(reference));
+  }
+
+  require(reference: string): Entry {
+    const entry = this.find(reference);
+    if (!entry) throw new UserError(describeMissing(reference, this.read().records.images));
+    return entry;
   }
 
   /** Changes the records in one step. */
@@ -122,8 +135,7 @@ export class Catalog {
     const draft = `${this.folders.catalog}.draft`;
     await writeFile(draft, text, { mode: 0o600, flush: true });
     await rename(draft, this.folders.catalog);
-    const folder = await open(this.folders.root);
-    await folder.sync().finally(() => folder.close());
+    await syncFolder(this.folders.root);
   }
 
   #parse(text: string): Records {

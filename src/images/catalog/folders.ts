@@ -1,3 +1,4 @@
+import { open } from 'node:fs/promises';
 import { join } from 'node:path';
 import { hexOf } from '../oci/digest.js';
 
@@ -38,4 +39,10 @@ export class StoreFolders {
   blob(digest: string): string {
     return `${this.blobs}/${hexOf(digest)}`;
   }
+}
+
+/** Waits until the names in a folder are on disk. */
+export async function syncFolder(path: string): Promise<void> {
+  const folder = await open(path);
+  await folder.sync().finally(() => folder.close());
 }

@@ -32,11 +32,11 @@ export async function sweep(catalog: Catalog): Promise<void> {
   await emptyTrash(folders);
 }
 
-/** Whether a crash or a power cut has left something for a sweep. */
+/** Whether a crash or a power cut may have left something for a sweep. */
 export function hasLeftovers(catalog: Catalog): boolean {
   const { staging, trash, layers } = catalog.folders;
-  const known = catalog.read().records.layers;
-  const strays = listIfPresent(layers).filter((name) => !(name in known));
+  const used = new Set(catalog.read().entries.flatMap((entry) => entry.layers));
+  const strays = listIfPresent(layers).filter((name) => !used.has(catalog.folders.layer(name)));
   return [...listIfPresent(staging), ...listIfPresent(trash), ...strays].length > 0;
 }
 

@@ -1,9 +1,12 @@
 import { randomUUID } from 'node:crypto';
-import { renameSync, writeFileSync } from 'node:fs';
+import { renameSync } from 'node:fs';
+import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { BOOT_ID, type Catalog } from '../catalog/catalog.js';
+import { syncFolder } from '../catalog/folders.js';
 import { blobsOf, putImage } from '../catalog/records.js';
 import { discard, type Staging } from '../catalog/staging.js';
+import { syncFileSystem } from '../catalog/upkeep.js';
 import type { PullOptions } from '../contract.js';
 import { digestOf } from '../oci/digest.js';
 import type { Job, LayerTask, UnpackedLayer } from './job.js';
@@ -57,11 +60,20 @@ export async function stageLayers(
   });
 }
 
-/** Moves staged layers into the store, and makes all the images appear in one step. They are not yet on disk. */
-export function commit(catalog: Catalog, images: PlannedImage[], staged: StagedLayer[]): Promise<void> {
+/**
+ * Moves staged layers into the store, and makes all the images appear in one step. Unless that is to be `durable`, it
+ * does not wait for the disk: it marks what it adds, and a later boot forgets whatever is still marked.
+ */
+export async function commit(
+  catalog: Catalog,
+  images: PlannedImage[],
+  staged: StagedLayer[],
+  { durable = false } = {},
+): Promise<void> {
   const { folders } = catalog;
-  const unsynced = `${BOOT_ID}/${randomUUID()}`;
-  return catalog.update((records) => {
+  const unsynced = durable ? undefined : `${BOOT_ID}/${randomUUID()}`;
+  if (durable && staged.length > 0) await syncFileSystem(folders);
+  await catalog.exclusively(async (records, save) => {
     // A blob that is in use may be on disk already, and its replacement would not be.
     const blobs = blobsOf(records);
     for (const { name, target, ...layer } of staged) {
@@ -74,9 +86,11 @@ export function commit(catalog: Catalog, images: PlannedImage[], staged: StagedL
     for (const { record, documents } of images) {
       for (const document of documents) {
         const digest = digestOf(document);
-        if (!blobs.has(digest)) writeFileSync(folders.blob(digest), document, { mode: 0o600 });
+        if (!blobs.has(digest)) await writeFile(folders.blob(digest), document, { mode: 0o600, flush: durable });
       }
       putImage(records, { ...record, unsynced });
     }
+    if (durable) await Promise.all([folders.layers, folders.blobs].map(syncFolder));
+    await save();
   });
 }

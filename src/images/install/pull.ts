@@ -49,9 +49,9 @@ export async function pullImage(pull: Pull): Promise<string> {
 async function pullFrom(repository: Repository, pull: Pull): Promise<string> {
   const { catalog, network, maxLayerBytes, signal, onProgress } = pull;
   const { name, full, digest: wanted, tag = '' } = pull.reference;
-  if (catalog.read().byName.has(full)) {
+  if (catalog.find(full)) {
     const current = await repository.currentDigest(wanted ?? tag);
-    const known = catalog.read().byName.get(full)?.image;
+    const known = catalog.find(full)?.image;
     if (known?.digests.includes(`${name}@${current}`)) return known.id;
   }
 

@@ -8,6 +8,9 @@ import { runJob } from './run-job.js';
 
 const PROGRESS_INTERVAL_MS = 100;
 
+// See `workerEnvironment`.
+process.env.NODE_EXTRA_CA_CERTS = process.env.SKIFF_EXTRA_CA_CERTS ?? '';
+
 const stop = new AbortController();
 const input = createInterface({ input: process.stdin }).on('close', () => stop.abort());
 process.stdout.on('error', () => stop.abort());

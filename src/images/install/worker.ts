@@ -11,7 +11,7 @@ export async function runInWorker(
   signal?: AbortSignal,
 ): Promise<UnpackedLayer[]> {
   signal?.throwIfAborted();
-  const child = spawn(process.execPath, [packageFile('dist/image-worker.js')]);
+  const child = spawn(process.execPath, [packageFile('dist/image-worker.js')], { env: workerEnvironment() });
   const giveUp = (): void => void child.stdin.end();
   signal?.addEventListener('abort', giveUp);
   // The job holds logins, so it is not an argument. If the worker ends before reading it, its exit says why.
@@ -36,4 +36,10 @@ export async function runInWorker(
   } finally {
     signal?.removeEventListener('abort', giveUp);
   }
+}
+
+function workerEnvironment(): NodeJS.ProcessEnv {
+  // Under its own name, this variable makes Node.js parse every authority at its start, which triples that start.
+  const { NODE_EXTRA_CA_CERTS, ...rest } = process.env;
+  return { ...rest, SKIFF_EXTRA_CA_CERTS: NODE_EXTRA_CA_CERTS };
 }

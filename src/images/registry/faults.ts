@@ -18,7 +18,7 @@ export class RegistryError extends UserError {
 export const WANTS_TLS = /HTTP request (?:to an HTTPS server|was sent to HTTPS port)/i;
 
 export function stalled(host: string, ms: number): RegistryError {
-  return new RegistryError(`${host} sent nothing for ${ms / 1000} s; check the server and the network to it`, true);
+  return new RegistryError(`${host} sent nothing for ${ms / 1000} s; check the server and the network to it`);
 }
 
 export function connectionFault(error: unknown, url: URL, proxy: URL | undefined): RegistryError {

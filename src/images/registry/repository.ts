@@ -53,7 +53,8 @@ export class Repository implements DocumentSource {
   /** A layer's bytes, each once and in order, however often the download breaks. The caller verifies them. */
   async *layer({ digest, size }: Descriptor): AsyncGenerator<Buffer> {
     let done = 0;
-    for (let failures = 1; done < size; failures++) {
+    for (let failures = 0; done < size; ) {
+      const before = done;
       try {
         const headers: Call['headers'] = done > 0 ? { range: `bytes=${done}-` } : {};
         const reply = await this.#get(`blobs/${digest}`, `the layer ${digest}`, { headers, isVerified: true });
@@ -65,11 +66,11 @@ export class Repository implements DocumentSource {
           if (position <= done) continue;
           yield chunk.subarray(chunk.length - (position - done));
           done = position;
-          failures = 1;
         }
         if (done < size) throw new RegistryError(`${reply.url.host} sent only ${done} of its ${size} bytes`, true);
       } catch (error) {
-        await this.#pauseOrThrow(error, failures);
+        failures = done > before ? 0 : failures + 1;
+        if (failures > 0) await this.#pauseOrThrow(error, failures);
       }
     }
   }

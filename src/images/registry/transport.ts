@@ -77,6 +77,7 @@ export class Transport {
       headers: {
         host: url.host,
         'user-agent': 'skiff',
+        'accept-encoding': 'identity',
         ...headers,
         ...(authorization && { authorization }),
         ...(plainProxy && proxyHeaders(plainProxy)),
