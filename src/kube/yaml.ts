@@ -68,7 +68,10 @@ export function parseYaml(content: Uint8Array | string, name: string, options: Y
   });
   return documents.flatMap((document) => {
     const [error] = document.errors;
-    if (error) throw new UserError(`${at(error.pos[0])}: ${explain(error)}`);
+    if (error)
+      throw new UserError(
+        `${at(error.pos[0])}: ${explain(error, text.split('\n')[lineCounter.linePos(error.pos[0]).line - 1])}`,
+      );
     checkStructure(document, at, repeatedKeys);
     const locate = (path: FieldPath = []): string => at(offsetOf(document, path));
     try {
@@ -120,12 +123,18 @@ function decode(bytes: Uint8Array, name: string): string {
   }
 }
 
-function explain(error: YAMLError): string {
+function explain(error: YAMLError, line = ''): string {
+  // What comes along when a file is pasted from a web page.
+  if (line.startsWith('```')) return 'a Markdown fence is left in the file; remove the ``` lines';
+  if (line.includes('\u00A0')) return 'the line holds a no-break space; type an ordinary space in its place';
+  if (line.trimStart().startsWith('//')) return 'a comment must start with #, not //';
   switch (error.code) {
     case 'TAB_AS_INDENT':
       return 'a tab is used to indent; YAML needs spaces';
     case 'BLOCK_AS_IMPLICIT_KEY':
       return 'a value holds ": " and needs quotes, or the next line is indented too far';
+    case 'MULTILINE_IMPLICIT_KEY':
+      return 'expected "name: value", with a space after the colon';
     case 'NON_STRING_KEY':
       return 'a key is not text; is this a template with {{ … }} left in it?';
     default:
