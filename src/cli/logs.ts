@@ -2,7 +2,7 @@ import { pipeline } from 'node:stream/promises';
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { duration, integer, type Kind } from '../config/kinds.js';
 import { messageOf, UsageError, UserError } from '../errors/errors.js';
-import { layoutOf } from '../host/layout.js';
+import { type Layout, layoutOf } from '../host/layout.js';
 import { containersIn, keptLog, listLogFolders, newestOf } from '../pods/logs/folders.js';
 import { logOptionsIn } from '../pods/logs/query.js';
 import { readLog } from '../pods/logs/read.js';
@@ -47,15 +47,20 @@ export function define(command: Command): void {
     .option('--limit-bytes <bytes>', 'stop after this many bytes', parsedAs(integer(1)))
     .option('--timestamps', 'start each line with its time')
     .action(async (name: string, options: Options) => {
-      const { rootDir } = await configOf(command);
-      await printLogs(rootDir, podNameIn(name, options.namespace), options.container, queryOf(options));
+      const { rootDir, pods } = await configOf(command);
+      await printLogs(
+        layoutOf(rootDir, pods.logs.folder),
+        podNameIn(name, options.namespace),
+        options.container,
+        queryOf(options),
+      );
     });
   withExamples(command, 'agent logs hello', 'agent logs -f --tail 20 alice/task-0 -c engine');
 }
 
 /** Logs outlive their pods and the agent. What the agent cannot give is read from the files. */
 async function printLogs(
-  root: string,
+  { root, podLogs }: Layout,
   wanted: PodName,
   named: string | undefined,
   query: Record<string, string>,
@@ -74,7 +79,7 @@ async function printLogs(
       throw new UserError('the agent broke off the log; has it stopped?', { cause });
     });
   }
-  const folder = newestOf(withName(wanted, listLogFolders(layoutOf(root).podLogs), (each) => each));
+  const folder = newestOf(withName(wanted, listLogFolders(podLogs), (each) => each));
   if (!folder || containersIn(folder).length === 0) throw views instanceof Error ? views : noSuchPod(wanted, views);
   const container = selectAmong(folder.name, containersIn(folder), named);
   const path = keptLog(folder, container, options.previous);

@@ -3,7 +3,6 @@ import { constants } from 'node:os';
 import { createInterface } from 'node:readline';
 import type { Command } from 'commander';
 import { UserError } from '../errors/errors.js';
-import { type Layout, layoutOf } from '../host/layout.js';
 import type { Declared } from '../pods/sources/manifests/declared.js';
 import type { PlayNews } from '../pods/sources/manifests/play.js';
 import { untilAborted } from '../time/timers.js';
@@ -31,20 +30,14 @@ export function define(command: Command): void {
       process.exitCode = await withNode(
         config,
         { screen, verbose: options.logLevel !== undefined, cancelled },
-        (socket) => play(socket, objects, screen, layoutOf(config.rootDir), cancelled),
+        (socket) => play(socket, objects, screen, cancelled),
       );
     });
   withExamples(command, 'agent play job.yaml', 'agent play ./manifests', 'helm template ./chart | agent play -');
 }
 
 /** Resolves with the command's exit code, once the pods are gone and all their output is printed. */
-async function play(
-  socket: Socket,
-  objects: Declared[],
-  screen: Screen,
-  layout: Layout,
-  cancelled: AbortSignal,
-): Promise<number> {
+async function play(socket: Socket, objects: Declared[], screen: Screen, cancelled: AbortSignal): Promise<number> {
   const stories = new Map<string, PodStory>();
   const endPlay = (): void => {
     for (const each of stories.values()) each.isStopping = true;
@@ -60,7 +53,7 @@ async function play(
   const lines = createInterface({ input: socket }).on('error', () => {});
   lines.on('line', (line) => {
     const news: PlayNews = JSON.parse(line);
-    if ('pod' in news) stories.set(news.pod.metadata.uid, new PodStory(news.pod, screen, layout));
+    if ('pod' in news) stories.set(news.pod.metadata.uid, new PodStory(news.pod, news.logFolder, screen));
     else stories.get(news.uid)?.hear(news);
     if ('uid' in news && allAreOver()) endPlay();
   });

@@ -1,11 +1,9 @@
 import { join } from 'node:path';
 import { finished } from 'node:stream/promises';
 import { messageOf } from '../../errors/errors.js';
-import type { Layout } from '../../host/layout.js';
 import type { ContainerStatus, Pod, PodStatus } from '../../kube/types.js';
 import { readLog } from '../../pods/logs/read.js';
-import { isSidecar } from '../../pods/setup/containers.js';
-import { logDirectoryOf } from '../../pods/setup/sandbox.js';
+import { allContainers, isSidecar } from '../../pods/setup/containers.js';
 import type { PodEvent } from '../../pods/source.js';
 import { allStatuses } from '../../pods/statuses.js';
 import { untilAborted } from '../../time/timers.js';
@@ -35,13 +33,14 @@ export class PodStory {
   /** By the path of its log, each run that is or was followed, with how to see it to its end. */
   readonly #runs = new Map<string, () => Promise<void>>();
   readonly #said = new Set<string>();
+  readonly #failedRuns = new Set<string>();
   #firstFailure: Outcome | undefined;
   #told = Promise.resolve();
 
-  constructor(pod: Pod, screen: Screen, layout: Layout) {
+  constructor(pod: Pod, logFolder: string, screen: Screen) {
     this.#pod = pod;
     this.#screen = screen;
-    this.#logFolder = logDirectoryOf(layout, pod);
+    this.#logFolder = logFolder;
   }
 
   hear(news: { status: PodStatus } | { event: PodEvent }): void {
@@ -65,31 +64,36 @@ export class PodStory {
   #hearStatus(status: PodStatus): void {
     const isNews = !this.outcome && !this.isStopping;
     for (const container of allStatuses(status)) {
+      const { name, state, restartCount } = container;
       const isInit = status.initContainerStatuses?.includes(container);
       if (isNews && !isInit && status.phase === 'Running') this.#sayRunning();
-      this.#followRuns(container);
+      // Statuses are merged, so one may tell of several runs. While a container waits for anything but the end of its
+      // back-off, the count may already be that of the next run.
+      const isOver = state?.terminated !== undefined || state?.waiting?.reason === 'CrashLoopBackOff';
+      for (let run = 0; run < restartCount + Number(isOver); run++) this.#then(() => this.#endOfRun(name, run)());
       if (isNews) this.#hearContainer(container);
+      if (state?.running) this.#then(() => void this.#endOfRun(name, restartCount));
     }
     if (!isNews || this.outcome) return;
     const took = `${((performance.now() - this.#startedAt) / 1000).toFixed(2)} s`;
     const exitCode = this.#firstFailure?.exitCode ?? 1;
     const why = status.reason ? `${status.reason}: ${status.message ?? ''}` : `exit code ${exitCode}`;
+    const wasExplained = this.#said.has(this.#lineOf(why));
     if (status.phase === 'Succeeded') this.#conclude(0, `Succeeded in ${took}`);
-    if (status.phase === 'Failed') this.#conclude(exitCode, `Failed after ${took}: ${why}`);
+    if (status.phase === 'Failed') this.#conclude(exitCode, `Failed after ${took}${wasExplained ? '' : `: ${why}`}`);
   }
 
-  #hearContainer({ name, state, lastState, restartCount }: ContainerStatus): void {
-    const end = state?.terminated ?? lastState?.terminated;
-    const { restartPolicy, initContainers = [] } = this.#pod.spec;
-    const isHelper = initContainers.some((each) => each.name === name && isSidecar(each));
-    if (end?.exitCode && !(isHelper && state?.terminated)) {
+  #hearContainer({ name, state, lastState }: ContainerStatus): void {
+    const isHelper = this.#pod.spec.initContainers?.some((each) => each.name === name && isSidecar(each));
+    // The node itself ends a sidecar, once the others are done.
+    const end = (isHelper ? undefined : state?.terminated) ?? lastState?.terminated;
+    if (end?.exitCode && !this.#failedRuns.has(end.containerID ?? name)) {
+      this.#failedRuns.add(end.containerID ?? name);
       if (!isHelper) this.#firstFailure ??= { exitCode: end.exitCode, at: performance.now() };
       const cause = [end.reason !== 'Error' && end.reason, end.message?.trim()].filter(Boolean).join(': ');
-      const run = restartCount + Number(!state?.running);
-      const isAllThereIs =
-        restartPolicy === 'Never' && !cause && this.#screen.nameOf(this.#pod, name) === this.#screen.nameOf(this.#pod);
-      const sentence = `exited with code ${end.exitCode}${restartPolicy === 'Never' ? '' : ` in run ${run}`}`;
-      if (!isAllThereIs) this.#say('warning', cause ? `${sentence}: ${cause}` : sentence, name);
+      const line = this.#lineOf(`exited with code ${end.exitCode}${cause && `: ${cause}`}`, name);
+      const endsThePod = this.#pod.spec.restartPolicy === 'Never' && allContainers(this.#pod.spec).length === 1;
+      if (cause || !endsThePod) this.#then(() => this.#screen.say('warning', line));
     }
     const { reason = '', message } = state?.waiting ?? {};
     if (HOPELESS.test(reason)) this.#conclude(1, `cannot start: ${reason}: ${message}`, name);
@@ -101,17 +105,12 @@ export class PodStory {
     this.#say('progress', isEndless ? 'Running until Ctrl-C, since its restartPolicy is Always' : 'Running');
   }
 
-  /** Statuses are merged, so one may tell of several runs. */
-  #followRuns({ name, state, lastState, restartCount }: ContainerStatus): void {
-    const hasRun = state?.running ?? state?.terminated ?? lastState?.terminated;
-    for (let run = 0; hasRun && run <= restartCount; run++) {
-      const path = join(this.#logFolder, name, `${run}.log`);
-      this.#then(async () => {
-        const endRun = this.#runs.get(path) ?? this.#follow(path, name);
-        this.#runs.set(path, endRun);
-        if (run < restartCount || !state?.running) await endRun();
-      });
-    }
+  /** Prints a run's output from now on, if it does not yet. The function returned says that the run is over. */
+  #endOfRun(container: string, run: number): () => Promise<void> {
+    const path = join(this.#logFolder, container, `${run}.log`);
+    const endRun = this.#runs.get(path) ?? this.#follow(path, container);
+    this.#runs.set(path, endRun);
+    return endRun;
   }
 
   #follow(path: string, container: string): () => Promise<void> {
@@ -134,9 +133,13 @@ export class PodStory {
 
   /** Says nothing twice. */
   #say(tone: Tone, sentence: string, container?: string): void {
-    const line = `${this.#screen.nameOf(this.#pod, container)}: ${sentence}`;
+    const line = this.#lineOf(sentence, container);
     if (!this.#said.has(line)) this.#then(() => this.#screen.say(tone, line));
     this.#said.add(line);
+  }
+
+  #lineOf(sentence: string, container?: string): string {
+    return `${this.#screen.nameOf(this.#pod, container)}: ${sentence}`;
   }
 
   #then(step: () => Promise<void> | void): void {

@@ -1,11 +1,14 @@
 import { UserError } from '../../../errors/errors.js';
+import type { Layout } from '../../../host/layout.js';
 import type { Pod, PodStatus } from '../../../kube/types.js';
+import { logDirectoryOf } from '../../setup/sandbox.js';
 import type { PodEvent, PodListener, PodObjects, PodSource } from '../../source.js';
 import { createPod, type Declared, markDeleted } from './declared.js';
 import { LocalObjects } from './objects.js';
 
 /** Each pod is announced before anything else is said of it. */
-export type PlayNews = { pod: Pod } | { uid: string; status: PodStatus } | { uid: string; event: PodEvent };
+export type PlayNews =
+  { pod: Pod; logFolder: string } | { uid: string; status: PodStatus } | { uid: string; event: PodEvent };
 
 /** One set of manifests that is being run. */
 export interface Play {
@@ -24,6 +27,7 @@ interface Cast {
 
 export interface PlaySourceOptions {
   nodeName: string;
+  layout: Layout;
   /** The one process that may play, if the node lives only as long as that one's play. */
   hostPid?: number;
 }
@@ -71,7 +75,7 @@ export class PlaySource implements PodSource {
       if (!this.#listener || pods.size === 0) end();
       else for (const uid of pods.keys()) this.#casts.set(uid, cast);
     });
-    for (const pod of created) tell({ pod });
+    for (const pod of created) tell({ pod, logFolder: logDirectoryOf(this.#options.layout, pod) });
     for (const pod of created) this.#listener?.put(pod);
     const stop = (): void => {
       for (const [uid, pod] of pods) {

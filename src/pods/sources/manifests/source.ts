@@ -13,6 +13,7 @@ import { createPod, markDeleted } from './declared.js';
 import { listManifests } from './folder.js';
 import { type Ledger, readLedger, writeLedger } from './ledger.js';
 import { LocalObjects } from './objects.js';
+import { SecondChances } from './second-chances.js';
 
 /** The folder is looked at this often even with inotify, which says nothing of links' targets or network disks. */
 const RESCAN_MS = 2000;
@@ -41,6 +42,7 @@ export class ManifestSource implements PodSource {
   readonly #ledgerPath: string;
   readonly #catalog: Catalog;
   readonly #objects = new LocalObjects();
+  readonly #secondChances = new SecondChances();
   /** By UID, until they are in the ledger. */
   readonly #stopped = new Set<string>();
   readonly #finished = new Map<string, PodStatus>();
@@ -132,13 +134,7 @@ export class ManifestSource implements PodSource {
   #reconcile(): boolean {
     const pods: Ledger['pods'] = {};
     for (const [key, entry] of Object.entries(this.#ledger.pods)) {
-      const { uid } = entry.pod.metadata;
-      if (this.#stopped.has(uid)) continue;
-      const wanted = this.#contents?.objects.get(key);
-      const stays = !this.#contents || wanted instanceof Error || wanted?.digest === entry.digest;
-      const status = this.#finished.get(uid);
-      const pod = stays ? entry.pod : markDeleted(entry.pod);
-      pods[key] = { ...entry, pod: status ? { ...pod, status } : pod };
+      if (!this.#stopped.has(entry.pod.metadata.uid)) pods[key] = { ...entry, pod: this.#updated(key, entry) };
     }
     for (const [key, wanted] of this.#contents?.objects ?? []) {
       if (wanted instanceof Error || wanted.kind !== 'Pod') continue;
@@ -151,6 +147,18 @@ export class ManifestSource implements PodSource {
     this.#stopped.clear();
     this.#finished.clear();
     return hasChanged;
+  }
+
+  /** With its final status if it has one, and deleted if its manifest has changed or gone, or it is to be replaced. */
+  #updated(key: string, entry: Ledger['pods'][string]): Pod {
+    const status = entry.pod.status ? undefined : this.#finished.get(entry.pod.metadata.uid);
+    const pod = status ? { ...entry.pod, status } : entry.pod;
+    if (status) this.#secondChances.note(key, pod, performance.now());
+    const wanted = this.#contents?.objects.get(key);
+    if (!this.#contents || wanted instanceof Error) return pod;
+    const isWanted = wanted?.digest === entry.digest;
+    if (!isWanted) this.#secondChances.forget(key);
+    return isWanted && !this.#secondChances.isDue(key, pod, performance.now()) ? pod : markDeleted(pod);
   }
 
   /** Says each thing once, for as long as it holds. */

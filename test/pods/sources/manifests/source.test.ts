@@ -134,3 +134,11 @@ test('a ledger of a newer release is refused', async (t) => {
   const upgrade = () => writeFileSync(join(node.layout.state, 'sources/manifests.json'), '{"version":2}');
   await t.throwsAsync(node.restart(upgrade), { message: /newer Skiff/ });
 });
+
+test('a refused pod is tried again by the next agent', async (t) => {
+  const node = follow(t, temporaryFolder({ 'a.yaml': pod('a') }));
+  node.source.report(node.pods[0], { phase: 'Failed', reason: 'Forbidden' });
+  await waitFor('the status', () => node.pods[0].status);
+  t.deepEqual(node.pods.map(isDeleted), [false]);
+  t.deepEqual((await node.restart()).pods.map(isDeleted), [true]);
+});
