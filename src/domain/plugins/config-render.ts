@@ -1,4 +1,4 @@
-import { mkdirSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { mkdirSync, statSync, writeFileSync } from 'node:fs';
 import { basename, dirname, join, relative } from 'node:path';
 import type { Pod, Volume } from '../../kube/types.js';
 import { ConfigError, type Plugin, type PluginContext } from '../../pods/plugin.js';
@@ -25,6 +25,12 @@ export function configRender(options: ConfigRenderOptions): Plugin {
   return {
     name: 'config-render',
 
+    admit({ pod, objects }) {
+      // Fetches the values while the pod's volumes are made. A failure shows when they are needed.
+      const name = pod.metadata.annotations?.[ANNOTATION.templateValues];
+      if (name) objects.configMap(name).catch(() => {});
+    },
+
     async amendContainer(draft, context) {
       const volume = templateVolumeOf(context.pod)?.name;
       for (const [at, mount] of draft.mounts.entries()) {
@@ -41,7 +47,6 @@ export function configRender(options: ConfigRenderOptions): Plugin {
         }
         // A folder of its own, closed to the machine's other users, since the results may hold secrets.
         const folder = join(draft.scratchFolder(), `config-${at}`);
-        rmSync(folder, { recursive: true, force: true });
         mkdirSync(folder, { mode: 0o700 });
         const hostPath = join(folder, 'rendered');
         writeEntries(hostPath, entries);

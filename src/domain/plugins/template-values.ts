@@ -1,5 +1,4 @@
-import { promisify } from 'node:util';
-import { inflate } from 'node:zlib';
+import { inflateSync } from 'node:zlib';
 import { hasCode } from '../../errors/errors.js';
 import type { ConfigMap } from '../../kube/types.js';
 import { ConfigError, type PluginContext } from '../../pods/plugin.js';
@@ -33,7 +32,7 @@ export async function templateValues(
   values.set(DOMAIN_KEY_VARIABLE, identity.keyData);
 
   const valuesName = pod.metadata.annotations?.[ANNOTATION.templateValues];
-  if (valuesName) await addTaskValues(values, await required(objects, valuesName, "the template's values"));
+  if (valuesName) addTaskValues(values, await required(objects, valuesName, "the template's values"));
 
   const missing = [...new Set(wanted)].filter((name) => !values.has(name));
   if (missing.length === 0) return values;
@@ -51,7 +50,7 @@ export async function templateValues(
   return values;
 }
 
-async function addTaskValues(values: Map<string, string>, { metadata, data, binaryData }: ConfigMap): Promise<void> {
+function addTaskValues(values: Map<string, string>, { metadata, data, binaryData }: ConfigMap): void {
   for (const [name, value] of Object.entries(data ?? {})) values.set(name, value);
   const compressed = new Set(
     metadata.annotations?.[ANNOTATION.compressedValues]?.split(',').map((name) => name.trim()),
@@ -60,7 +59,7 @@ async function addTaskValues(values: Map<string, string>, { metadata, data, bina
   for (const [name, stored] of Object.entries(binaryData ?? {})) {
     if (!compressed.has(name)) continue;
     try {
-      const bytes = await promisify(inflate)(Buffer.from(stored, 'base64'), { maxOutputLength });
+      const bytes = inflateSync(Buffer.from(stored, 'base64'), { maxOutputLength });
       maxOutputLength = Math.max(maxOutputLength - bytes.length, 1);
       values.set(name, bytes.toString());
     } catch (error) {

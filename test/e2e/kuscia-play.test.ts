@@ -1,0 +1,28 @@
+import { packageFile } from '../../src/host/package.js';
+import { runCommand } from '../support/agent.js';
+import { temporaryFolder } from '../support/folders.js';
+import { suite } from '../support/suite.js';
+
+const test = suite('root');
+const example = ['--config', packageFile('examples/kuscia/kuscia.yaml'), packageFile('examples/kuscia/task.yaml')];
+
+test('the example task runs with no control plane', async (t) => {
+  const { stdout, stderr, exitCode } = await runCommand(['play', '--root-dir', temporaryFolder(), ...example]);
+  t.is(exitCode, 0, stderr);
+  const [file, rest] = stdout.split(/(?<=^\}\n)/m);
+  t.deepEqual(JSON.parse(file), {
+    task_id: 'psi',
+    input: { op: 'psi', keys: ['id'] },
+    port: 20001,
+    certificate: 'kuscia/certs/server.crt',
+  });
+  t.is(rest, 'site laboratory, 1 core, 128Mi\nkuscia/certs/ca.crt\nkuscia/certs/client.crt\nkuscia/certs/server.crt');
+});
+
+test('a CA that cannot be read stops the start, and the message names it', async (t) => {
+  const env = { DOMAIN_CA_CERT_FILE: 'etc/absent.crt' };
+  const root = temporaryFolder();
+  const { stderr, exitCode } = await runCommand(['play', '--root-dir', root, ...example], { env });
+  t.is(exitCode, 1);
+  t.true(stderr.includes(`${root}/etc/absent.crt`), stderr);
+});
