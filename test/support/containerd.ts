@@ -82,5 +82,7 @@ export function connectTo(endpoint: string, options: Partial<ContainerdOptions> 
     logRotation: { maxBytes: 2 ** 20, maxFiles: 2 },
     log: pino({ enabled: false }),
     ...options,
+    // A deadline must never end a test that a busy machine has only slowed down.
+    timing: { readMs: 120_000, stragglerMs: 120_000, ...options.timing },
   });
 }

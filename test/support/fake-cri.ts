@@ -91,6 +91,11 @@ export class FakeCri {
     UpdateContainerResources: ({ containerId, linux }) => this.update(containerId, { resources: { linux } }),
     ListContainers: ({ filter }) => ({ containers: select(this.containers, filter) }),
     ContainerStatus: ({ containerId }) => ({ status: find(this.containers, containerId) }),
+    StopPodSandbox: ({ podSandboxId }) => {
+      find(this.sandboxes, podSandboxId).state = 'SANDBOX_NOTREADY';
+    },
+    RemovePodSandbox: ({ podSandboxId }) => void this.sandboxes.delete(podSandboxId),
+    ImageStatus: ({ image }) => ({ image: { id: `sha256:${'0'.repeat(64)}`, repoTags: [image.image] } }),
     ListImages: () => ({}),
   };
 }

@@ -49,7 +49,7 @@ export class Inventory {
     return mapPresent(await this.#lists.containers({ podUid }), async (listed) => {
       const status = await this.#patiently(podUid, this.#containers.get(listed));
       if (status === 'late') return describe(listed, undefined);
-      if (status && killedWithin(status, LATE_REASON.acceptedMs)) this.#containers.forget(listed.id);
+      if (status && mayGetReason(status)) this.#containers.forget(listed.id);
       return status && describe(listed, status);
     });
   }
@@ -60,7 +60,7 @@ export class Inventory {
     this.#containers.forget(id);
   }
 
-  keepOnly(ids: { has(id: string): boolean }): void {
+  keepOnly(ids: ReadonlySet<string>): void {
     this.#sandboxes.keepOnly(ids);
     this.#containers.keepOnly(ids);
   }
@@ -82,8 +82,8 @@ export class Inventory {
     const read = (): Promise<Received<'ContainerStatus'> | undefined> =>
       statusIn(this.#client.call('ContainerStatus', { containerId }, { timeoutMs: this.#timing.readMs }));
     const status = await read();
-    if (!status || !killedWithin(status, LATE_REASON.awaitedMs)) return status;
-    await sleep(LATE_REASON.awaitedMs - ageOfExit(status));
+    if (!status || !mayGetReason(status)) return status;
+    await sleep(Math.max(0, LATE_REASON.awaitedMs - ageOfExit(status)));
     return read();
   }
 }
@@ -95,8 +95,8 @@ function describe(listed: Received<'Container'>, status: Received<'ContainerStat
 }
 
 /** Whether it has just died of SIGKILL, and nobody has said why yet. */
-function killedWithin(status: Received<'ContainerStatus'>, ms: number): boolean {
-  return status.exitCode === 137 && status.reason === 'Error' && ageOfExit(status) < ms;
+function mayGetReason(status: Received<'ContainerStatus'>): boolean {
+  return status.exitCode === 137 && status.reason === 'Error' && ageOfExit(status) < LATE_REASON.acceptedMs;
 }
 
 function ageOfExit({ finishedAt }: Received<'ContainerStatus'>): number {

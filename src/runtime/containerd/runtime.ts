@@ -96,7 +96,7 @@ class ContainerdRuntime implements Runtime {
       timing,
       log,
       onChange: (change) => this.#announce(change),
-      onList: (all) => this.#tidy(all),
+      onList: (all, gone) => this.#tidy(all, gone),
     });
   }
 
@@ -126,8 +126,10 @@ class ContainerdRuntime implements Runtime {
     await this.#subPaths.release(containers);
   }
 
-  listSandboxes(podUid?: string): Promise<Sandbox[]> {
-    return this.#inventory.sandboxes(podUid);
+  async listSandboxes(podUid?: string): Promise<Sandbox[]> {
+    const sandboxes = await this.#inventory.sandboxes(podUid);
+    for (const { id, pod } of sandboxes) this.#watcher.remember(id, pod.uid);
+    return sandboxes;
   }
 
   async createContainer(podSandboxId: string, wanted: ContainerConfig, sandbox: SandboxConfig): Promise<string> {
@@ -168,7 +170,10 @@ class ContainerdRuntime implements Runtime {
 
   async listContainers(podUid?: string): Promise<RuntimeContainer[]> {
     const containers = await this.#inventory.containers(podUid);
-    for (const container of containers) this.#rotator.track(container);
+    for (const container of containers) {
+      this.#watcher.remember(container.id, container.podUid);
+      this.#rotator.track(container);
+    }
     return containers;
   }
 
@@ -244,9 +249,10 @@ class ContainerdRuntime implements Runtime {
     for (const listener of this.#listeners) listener(change);
   }
 
-  #tidy(all: ReadonlyMap<string, Listed>): void {
-    this.#inventory.keepOnly(all);
-    this.#subPaths.sweep(all.values(), 5 * this.#timing.actionMs).catch((error) => this.#log.debug(messageOf(error)));
+  #tidy(all: Listed[], gone: string[]): void {
+    for (const id of gone) this.#rotator.forget(id);
+    this.#inventory.keepOnly(new Set(all.map(({ id }) => id)));
+    this.#subPaths.sweep(all, 5 * this.#timing.actionMs).catch((error) => this.#log.debug(messageOf(error)));
   }
 }
 

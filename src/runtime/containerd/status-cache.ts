@@ -36,7 +36,7 @@ export class StatusCache<Status extends Stated> {
   }
 
   /** Forgets all that a full list no longer shows. */
-  keepOnly(ids: { has(id: string): boolean }): void {
+  keepOnly(ids: ReadonlySet<string>): void {
     for (const id of this.#entries.keys()) if (!ids.has(id)) this.forget(id);
   }
 }

@@ -55,9 +55,9 @@ export class SubPaths {
   }
 
   /** Removes what a crash or a lost answer left. A younger folder may belong to a container that is still being made. */
-  async sweep(existing: Iterable<Annotated>, olderThanMs: number): Promise<void> {
+  async sweep(existing: Annotated[], olderThanMs: number): Promise<void> {
     if (!this.inUse) return;
-    const used = foldersOf([...existing]);
+    const used = foldersOf(existing);
     for (const name of this.#folders) {
       if (used.has(name)) continue;
       const madeAt = statSync(join(this.#root, name), { throwIfNoEntry: false })?.mtimeMs ?? 0;

@@ -19,8 +19,14 @@ export interface WatcherOptions {
   timing: Timing;
   log: Logger;
   onChange: (change: Change) => void;
-  /** Gets everything that the owner has, by ID, after each full list. */
-  onList: (all: ReadonlyMap<string, Listed>) => void;
+  /** After each full list: everything that the owner has, and the IDs of what it no longer has. */
+  onList: (all: Listed[], gone: string[]) => void;
+}
+
+interface Sighting {
+  podUid: string | undefined;
+  /** As of the last full list. */
+  state?: string;
 }
 
 /** From an exit's event to its showing in CRI takes a few milliseconds, or seconds on a machine under load. */
@@ -36,7 +42,7 @@ export class Watcher {
   /** The newest wait for each exit. A further event starts a new one, which the older one gives way to. */
   readonly #awaitedExits = new Map<string, object>();
   #nap = new AbortController();
-  #known: ReadonlyMap<string, Listed> = new Map();
+  #known = new Map<string, Sighting>();
   #fault: string | undefined;
   #hasEvents = true;
   #urgentUntil = 0;
@@ -45,6 +51,11 @@ export class Watcher {
     this.#options = options;
     setMaxListeners(0, this.#stop.signal); // Every call under way listens to it.
     this.#loops = Promise.all([this.#subscribe(), this.#relist()]);
+  }
+
+  /** Notes what a caller has been shown, so that its going is reported even if no full list ever held it. */
+  remember(id: string, podUid: string): void {
+    if (!this.#known.has(id)) this.#known.set(id, { podUid });
   }
 
   /** Lists often for a while, since a call whose outcome is unknown may yet take effect with no event to tell of it. */
@@ -79,7 +90,8 @@ export class Watcher {
       for (let tries = 1; tries <= AWAIT_EXIT_TRIES; tries++) {
         const found = await this.#find(id);
         if (hint === 'exiting' && this.#awaitedExits.get(id) !== wait) return;
-        if (!found || hint === 'changed' || hasEnded(found)) return this.#report(found ?? this.#known.get(id));
+        if (!found || hint === 'changed' || hasEnded(found))
+          return this.#report(id, found ? sightingOf(found) : this.#known.get(id));
         await sleep(delayAfter(tries, AWAIT_EXIT));
       }
     } catch {
@@ -116,11 +128,12 @@ export class Watcher {
       return;
     }
     const before = this.#known;
-    this.#known = new Map(listed.map((item) => [item.id, item]));
-    onList(this.#known);
+    this.#known = new Map(listed.map((item) => [item.id, sightingOf(item)]));
+    const gone = [...before.keys()].filter((id) => !this.#known.has(id));
+    onList(listed, gone);
     this.#setFault(undefined);
-    for (const item of listed) if (item.state !== before.get(item.id)?.state) this.#report(item);
-    for (const item of before.values()) if (!this.#known.has(item.id)) this.#report(item);
+    for (const item of listed) if (item.state !== before.get(item.id)?.state) this.#report(item.id, sightingOf(item));
+    for (const id of gone) this.#report(id, before.get(id));
   }
 
   #setFault(fault: string | undefined): void {
@@ -133,9 +146,13 @@ export class Watcher {
     onChange({});
   }
 
-  #report(item: Listed | undefined): void {
-    if (item) this.#options.onChange({ podUid: item.labels[POD_UID], id: item.id });
+  #report(id: string, sighting: Sighting | undefined): void {
+    if (sighting) this.#options.onChange({ podUid: sighting.podUid, id });
   }
+}
+
+function sightingOf({ labels, state }: Listed): Sighting {
+  return { podUid: labels[POD_UID], state };
 }
 
 function hasEnded({ state }: Listed): boolean {

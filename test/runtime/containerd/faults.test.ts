@@ -2,6 +2,7 @@ import { status } from '@grpc/grpc-js';
 import test, { type ExecutionContext } from 'ava';
 import type { ContainerdOptions } from '../../../src/runtime/containerd/runtime.js';
 import type { Change } from '../../../src/runtime/contract.js';
+import { untilAborted } from '../../../src/time/timers.js';
 import { connectTo } from '../../support/containerd.js';
 import { FakeCri, grpcError } from '../../support/fake-cri.js';
 import { containerConfig, sandboxConfig } from '../../support/runtime-configs.js';
@@ -61,16 +62,20 @@ test('a creation that ends after its deadline is found, and is never sent twice 
   t.is(cri.count('CreateContainer'), 2);
 });
 
-test('a status that hangs holds up its own pod alone', async (t) => {
+test('a status that hangs holds up its own pod alone, and is not asked for again meanwhile', async (t) => {
   const cri = await new FakeCri().start();
   const { runtime, startPod, settled } = await connect(t, cri, {
-    timing: { ...NO_RELIST, readMs: 4000, stragglerMs: 1000 },
+    timing: { ...NO_RELIST, stragglerMs: 100 },
   });
   await settled();
   const [stuck, ...others] = await Promise.all(Array.from({ length: 10 }, startPod));
-  cri.intercept.ContainerStatus = ({ containerId }, proceed) => (containerId === stuck?.id ? hang() : proceed());
+  const freed = new AbortController();
+  cri.intercept.ContainerStatus = async ({ containerId }, proceed) => {
+    if (containerId === stuck?.id) await untilAborted(freed.signal);
+    return proceed();
+  };
 
-  const failing = [1, 2, 3].map(() => t.throwsAsync(runtime.listContainers(stuck?.uid), { code: 'Timeout' }));
+  const waiting = Promise.all([stuck?.state(), stuck?.state()]);
   for (const { state } of others) t.like(await state(), { is: 'running' });
   t.is((await runtime.info()).notReady, undefined);
   const all = await runtime.listContainers();
@@ -78,12 +83,12 @@ test('a status that hangs holds up its own pod alone', async (t) => {
     all.flatMap(({ id, state }) => (state.is === 'running' ? [] : [[id, state.is]])),
     [[stuck?.id, 'unknown']],
   );
-  t.is(all.length, 10);
-  t.is(cri.count('ContainerStatus'), 10);
-  await Promise.all(failing);
+  t.deepEqual([all.length, cri.count('ContainerStatus')], [10, 10]);
 
-  delete cri.intercept.ContainerStatus;
-  t.like(await stuck?.state(), { is: 'running' });
+  const hasty = await connect(t, cri, { timing: { ...NO_RELIST, readMs: 300 } });
+  await t.throwsAsync(hasty.runtime.listContainers(stuck?.uid), { code: 'Timeout' });
+  freed.abort();
+  t.like(await waiting, [{ is: 'running' }, { is: 'running' }]);
 });
 
 test('a thousand dead containers are read a few at a time, and once', async (t) => {
@@ -97,7 +102,7 @@ test('a thousand dead containers are read a few at a time, and once', async (t) 
     open--;
     return proceed();
   };
-  const { runtime, changes } = await connect(t, cri, { timing: { ...NO_RELIST, stragglerMs: HOUR } });
+  const { runtime, changes } = await connect(t, cri, { timing: NO_RELIST });
   await waitForValue(() => changes.length, 1000);
   t.is((await runtime.listContainers()).length, 1000);
   t.is((await runtime.listContainers()).length, 1000);
@@ -143,6 +148,17 @@ test("the exits of probes and of strangers' containers are not announced", async
   cri.publish('exit', last.id);
   await last.announced();
   t.deepEqual(changes, [{ podUid: last.uid, id: last.id }]);
+});
+
+test('a container that someone else removes is announced, though no full list ever held it', async (t) => {
+  const cri = await new FakeCri().start();
+  const { startPod, settled } = await connect(t, cri, { timing: NO_RELIST });
+  await settled();
+  const { id, state, announced } = await startPod();
+  t.like(await state(), { is: 'running' });
+  cri.containers.delete(id);
+  cri.publish('exit', id);
+  t.is(await announced(), undefined);
 });
 
 for (const withEvents of [true, false]) {

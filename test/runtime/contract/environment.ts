@@ -3,6 +3,8 @@ import { join } from 'node:path';
 import { temporaryFolder } from '../../support/folders.js';
 import { IMAGES, rule } from './rule.js';
 
+const GROUPS = 'id -G | tr " " "\\n" | sort -nu';
+
 export const environment = [
   rule("a command replaces the image's entry point and arguments; arguments alone, only those", async (t, bench) => {
     const pod = await bench.pod();
@@ -85,25 +87,34 @@ export const environment = [
   }),
 
   rule(
-    'a container runs as the user and groups that it names',
+    'a container runs as the user and group that it names',
     async (t, { pod }) => {
       const made = await pod();
-      const script = 'echo $(id -u) $(id -g) / $(id -G | tr " " "\\n" | sort -nu)';
-      t.deepEqual(await made.output(script, { security: { user: 'app' } }), ['1000 1000 / 1000 2000']);
-      const security = { user: 1234, group: 55, supplementalGroups: [77] };
-      t.deepEqual(await made.output(script, { security }), ['1234 55 / 55 77']);
+      t.deepEqual(await made.output('id -u; id -g', { security: { user: 'app' } }), ['1000', '1000']);
+      t.deepEqual(await made.output('id -u; id -g', { security: { user: 1234, group: 55 } }), ['1234', '55']);
       await t.throwsAsync(made.start('true', { security: { user: 'stranger' } }), { name: 'RuntimeError' });
     },
     'users',
   ),
 
   rule(
+    "supplemental groups are added to the image's",
+    async (t, { pod }) => {
+      const security = { user: 'app', supplementalGroups: [77] };
+      t.deepEqual(await (await pod()).output(GROUPS, { security }), ['77', '1000', '2000']);
+    },
+    'users',
+    'groups',
+  ),
+
+  rule(
     "strict groups leave out the image's",
     async (t, { pod }) => {
       const security = { user: 1000, group: 1000, supplementalGroups: [77], strictGroups: true };
-      t.deepEqual(await (await pod()).output('id -G | tr " " "\\n" | sort -nu', { security }), ['77', '1000']);
+      t.deepEqual(await (await pod()).output(GROUPS, { security }), ['77', '1000']);
     },
     'users',
+    'groups',
     'strictGroups',
   ),
 ];

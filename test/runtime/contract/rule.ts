@@ -40,6 +40,7 @@ export const IMAGE_CONFIG = {
 export const ABILITIES = {
   cgroups: /^No memory.* limits/,
   users: /have one owner/,
+  groups: /no supplementary groups/,
   capabilities: /no barrier/,
   seccomp: /no barrier/,
   maskedPaths: /no barrier/,

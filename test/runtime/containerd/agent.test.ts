@@ -1,0 +1,86 @@
+// The whole agent on a runtime that misbehaves.
+import { status } from '@grpc/grpc-js';
+import test, { type ExecutionContext } from 'ava';
+import type { PodView } from '../../../src/pods/runner.js';
+import { TestAgent } from '../../support/agent.js';
+import { FakeCri, grpcError } from '../../support/fake-cri.js';
+import { temporaryFolder } from '../../support/folders.js';
+import { nodeIp } from '../../support/suite.js';
+
+/** Runs a pod of each name, none of which may restart. */
+function launch(t: ExecutionContext, cri: FakeCri, ...names: string[]) {
+  const manifestOf = (name: string) => ({
+    apiVersion: 'v1',
+    kind: 'Pod',
+    metadata: { name },
+    spec: { restartPolicy: 'Never', containers: [{ name, image: 'app:1' }] },
+  });
+  const manifests = temporaryFolder(
+    Object.fromEntries(names.map((name) => [`${name}.json`, JSON.stringify(manifestOf(name))])),
+  );
+  const flags = [
+    '--runtime',
+    'containerd',
+    '--containerd',
+    cri.endpoint,
+    '--manifests',
+    manifests,
+    '--node-ip',
+    nodeIp,
+  ];
+  const agent = new TestAgent(flags).launch();
+  t.teardown(() => agent.stop('SIGKILL').then(() => cri.stop()));
+  const idOf = (name: string) => [...cri.containers.values()].find(({ metadata }) => metadata.name === name)?.id;
+  const untilPhase = (name: string, phase: string) =>
+    agent.waitUntil(`${name} to be ${phase}`, async () => {
+      const views = await agent.control.json<PodView[]>('/pods');
+      return views.some(({ pod, status }) => pod.metadata.name.startsWith(name) && status.phase === phase);
+    });
+  return { agent, idOf, untilPhase };
+}
+
+test('a task whose creation and start both outlast their deadlines runs exactly once', async (t) => {
+  const cri = await new FakeCri().start();
+  const timedOut = grpcError(status.DEADLINE_EXCEEDED, 'context deadline exceeded');
+  let finish: (() => unknown) | undefined;
+  cri.intercept.CreateContainer = (_, proceed) => {
+    if (finish) throw grpcError(status.UNKNOWN, 'failed to reserve container name "task": name is reserved');
+    finish = proceed;
+    throw timedOut;
+  };
+  cri.intercept.StartContainer = (_, proceed) => {
+    proceed();
+    throw timedOut;
+  };
+  const { agent, idOf, untilPhase } = launch(t, cri, 'task');
+  await agent.waitUntil('a second try', () => cri.count('CreateContainer') > 1);
+  finish?.();
+  await untilPhase('task', 'Running');
+  cri.exit(idOf('task'), 0, 'Completed');
+  cri.publish('exit', idOf('task'));
+  await untilPhase('task', 'Succeeded');
+  t.deepEqual([cri.count('RunPodSandbox'), cri.count('StartContainer')], [1, 1]);
+});
+
+test('the agent is ready only while the runtime answers, and one pod that hangs does not change that', async (t) => {
+  const cri = new FakeCri();
+  const { agent, idOf, untilPhase } = launch(t, cri, 'stuck', 'fine');
+  const untilReady = (ready: boolean) =>
+    agent.waitUntil(`ready to be ${ready}`, async () => (await agent.status()).ready === ready);
+  await agent.waitUntil('the cause', () => agent.output().includes(`${cri.endpoint} is not available`));
+  await untilReady(false);
+
+  cri.intercept.ContainerStatus = ({ containerId }, proceed) =>
+    containerId === idOf('stuck') ? new Promise(() => {}) : proceed();
+  await cri.start();
+  await untilPhase('fine', 'Running');
+  await untilReady(true);
+
+  cri.stop();
+  await untilReady(false);
+  delete cri.intercept.ContainerStatus;
+  await cri.start();
+  await untilReady(true);
+  await untilPhase('stuck', 'Running');
+  t.deepEqual([cri.count('RunPodSandbox'), cri.count('CreateContainer'), cri.count('StartContainer')], [2, 2, 2]);
+});
