@@ -4,7 +4,7 @@ import { delayAfter } from '../time/backoff.js';
 import type { Module, NameIn } from './module.js';
 import { Bounce, Fatal, MissingInput, outcomeOf, Terminate, Uninstall } from './outcomes.js';
 import { type ModuleReport, reportOn, type Slot } from './report.js';
-import { type AnyModule, Run } from './run.js';
+import { type AnyModule, allInputsOf, Run } from './run.js';
 
 const ERROR_DELAY_MS = 3000;
 const BOUNCE_DELAY_MS = 10;
@@ -36,7 +36,7 @@ export class Engine<Outputs> {
     return this.#stopping;
   }
 
-  /** Adds a module and tries it at once. */
+  /** Adds a module, and starts it at once if its inputs run. */
   install(typed: Module<Outputs>): void {
     const module = typed as AnyModule;
     const refusal = this.#refusalOf(module);
@@ -66,22 +66,32 @@ export class Engine<Outputs> {
     return [...this.#slots.values()].map(reportOn);
   }
 
-  #refusalOf({ name, inputs }: AnyModule): string | undefined {
+  #refusalOf(module: AnyModule): string | undefined {
     if (this.#stopping) return 'the engine is stopping';
-    if (this.#slots.has(name)) return 'the name is taken';
-    const upstream = new Set(inputs);
-    for (const input of upstream) for (const next of this.#slots.get(input)?.module.inputs ?? []) upstream.add(next);
-    return upstream.has(name) ? 'its inputs would form a cycle' : undefined;
+    if (this.#slots.has(module.name)) return 'the name is taken';
+    const upstream = new Set(allInputsOf(module));
+    for (const input of upstream) {
+      const slot = this.#slots.get(input);
+      for (const next of slot ? allInputsOf(slot.module) : []) upstream.add(next);
+    }
+    return upstream.has(module.name) ? 'its inputs would form a cycle' : undefined;
   }
 
   #start(slot: Slot): void {
     cancelRestart(slot);
     const { name, inputs } = slot.module;
     const outputs = new Map<string, unknown>();
-    for (const input of inputs) {
+    for (const input of allInputsOf(slot.module)) {
       const run = this.#slots.get(input)?.run;
       if (run?.worker && !run.stopping) outputs.set(input, run.worker.output);
     }
+    const missing = inputs.filter((input) => !outputs.has(input));
+    if (missing.length > 0) {
+      slot.error = new MissingInput(missing.join(', ')).message;
+      slot.failures = 0;
+      return;
+    }
+    if (slot.failures === 0) slot.error = undefined;
     const run = new Run(slot.module, outputs, {
       started: () => {
         slot.startCount += 1;
@@ -105,7 +115,7 @@ export class Engine<Outputs> {
   #bounceDependents(name: string): Promise<unknown> {
     const interrupted: Promise<unknown>[] = [];
     for (const slot of this.#slots.values()) {
-      if (!slot.module.inputs.includes(name)) continue;
+      if (!allInputsOf(slot.module).includes(name)) continue;
       if (slot.run) {
         slot.run.stop();
         interrupted.push(slot.run.ended);

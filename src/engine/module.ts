@@ -8,19 +8,21 @@ export type NameIn<Outputs> = keyof Outputs & string;
 
 export interface ModuleNamed<Outputs, Name extends NameIn<Outputs>> {
   readonly name: Name;
-  /** It is restarted whenever one of these starts or stops. They need not be installed yet, or ever. */
+  /** It runs only while all of these do. They need not be installed yet. */
   readonly inputs: readonly NameIn<Outputs>[];
+  /** It runs without these too, and is restarted whenever one of them starts or stops. */
+  readonly optionalInputs?: readonly NameIn<Outputs>[];
   /** Resolves once the module is of use to others. `signal` asks it to stop, during the start or after it. */
   start(inputs: Inputs<Outputs>, signal: AbortSignal): Promise<Worker<Outputs[Name]>> | Worker<Outputs[Name]>;
-  /** Rewrites its errors before the engine judges them. */
+  /** Rewrites its errors before the engine judges them, except the abort that the engine itself caused. */
   filter?(error: unknown): unknown;
 }
 
 /** The outputs of a module's declared inputs, as they were when its start began. */
 export interface Inputs<Outputs> {
-  /** Throws {@link MissingInput} unless that module runs. */
+  /** Throws `MissingInput` for a module that is undeclared, or optional and not running. */
   get<Name extends NameIn<Outputs>>(name: Name): Outputs[Name];
-  /** For an input that it can do without. */
+  /** For an optional input. */
   find<Name extends NameIn<Outputs>>(name: Name): Outputs[Name] | undefined;
 }
 

@@ -7,8 +7,13 @@ import { MissingInput } from './outcomes.js';
 export interface AnyModule {
   readonly name: string;
   readonly inputs: readonly string[];
+  readonly optionalInputs?: readonly string[];
   start(inputs: Inputs<Record<string, unknown>>, signal: AbortSignal): Promise<AnyWorker> | AnyWorker;
   filter?(error: unknown): unknown;
+}
+
+export function allInputsOf({ inputs, optionalInputs = [] }: AnyModule): string[] {
+  return [...inputs, ...optionalInputs];
 }
 
 type AnyWorker = Lifetime & { output?: unknown };
@@ -34,7 +39,10 @@ export class Run {
     setMaxListeners(0, this.#stop.signal);
     this.ended = this.#live(module, inputsFrom(outputs), events).then(
       () => undefined,
-      (error: unknown) => (module.filter ? module.filter(error) : error),
+      (error: unknown) => {
+        const isOwnAbort = this.askedToStop && error instanceof Error && error.name === 'AbortError';
+        return module.filter && !isOwnAbort ? module.filter(error) : error;
+      },
     );
   }
 

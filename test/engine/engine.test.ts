@@ -78,6 +78,15 @@ test('an input that starts just as a module finds it missing is not overlooked',
   t.is(rig.engine.output('c'), 'c(a(),b(a()))');
 });
 
+test('a module is not started before an input that it needs only for the order', async (t) => {
+  const rig = t.context;
+  const start = () => ({ output: rig.events.push('start late') });
+  rig.engine.install({ name: 'late', inputs: ['early'], start });
+  await rig.add('early');
+  await rig.clock.tickAsync(100);
+  t.deepEqual(rig.events, ['start early', 'start late']);
+});
+
 test('a duplicate, a cycle and a late arrival are refused', async (t) => {
   const rig = t.context;
   await rig.add('a', ['b']);
@@ -95,7 +104,8 @@ test('a module sees only what it declared, and restarts when an optional input c
   await rig.add('undeclared');
   rig.engine.install({
     name: 'user',
-    inputs: ['optional'],
+    inputs: [],
+    optionalInputs: ['optional'],
     start(inputs) {
       seen.push([inputs.find('undeclared'), inputs.find('optional')]);
       return {};
@@ -217,6 +227,18 @@ test('a filter runs before an error is judged', async (t) => {
   const start = () => Promise.reject(new Error('broken'));
   engine.install({ name: 'a', inputs: [], start, filter: (error) => new Fatal(error) });
   await t.throwsAsync(engine.done, { message: 'broken' });
+});
+
+test('a start that is cut short by the stop is no fatal error, whatever the filter', async (t) => {
+  const { engine } = t.context;
+  engine.install({
+    name: 'a',
+    inputs: [],
+    start: (_, signal) => new Promise((_, reject) => signal.addEventListener('abort', () => reject(signal.reason))),
+    filter: (error) => new Fatal(error),
+  });
+  engine.stop();
+  await t.notThrowsAsync(engine.done);
 });
 
 test('stopping waits for a start under way, whose worker is closed and never offered', async (t) => {
