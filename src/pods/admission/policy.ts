@@ -1,9 +1,9 @@
 // What the machine's owner lets pods do, whatever the control plane says.
 import { messageOf } from '../../errors/errors.js';
 import type { Container, Pod } from '../../kube/types.js';
+import { capabilityName, DEFAULT_CAPABILITIES } from '../../runtime/process/plan/capabilities.js';
 import { PodRefusal } from '../plugin.js';
 import { allContainers } from '../setup/containers.js';
-import { capabilityName } from '../setup/security.js';
 import { locateHostPath } from '../volumes/host-path.js';
 
 export type HostNamespace = 'network' | 'pid' | 'ipc';
@@ -40,24 +40,6 @@ export function strictPolicy(allowedHostPaths: string[]): AdmissionPolicy {
     allowedCapabilities: [],
   };
 }
-
-/** Every container has these unless it drops them, so adding one back gains nothing. */
-const DEFAULT_CAPABILITIES = [
-  'AUDIT_WRITE',
-  'CHOWN',
-  'DAC_OVERRIDE',
-  'FOWNER',
-  'FSETID',
-  'KILL',
-  'MKNOD',
-  'NET_BIND_SERVICE',
-  'NET_RAW',
-  'SETFCAP',
-  'SETGID',
-  'SETPCAP',
-  'SETUID',
-  'SYS_CHROOT',
-];
 
 export function checkPermissions(pod: Pod, policy: AdmissionPolicy): void {
   const { hostNetwork, hostPID, hostIPC, volumes = [] } = pod.spec;
@@ -99,6 +81,7 @@ function checkPrivileges(pod: Pod, container: Container, policy: AdmissionPolicy
     }
   }
   for (const capability of capabilities?.add?.map(capabilityName) ?? []) {
+    // Adding a default capability back gains nothing.
     const allowed = [...DEFAULT_CAPABILITIES, ...policy.allowedCapabilities.map(capabilityName)];
     if (!allowed.includes('ALL') && !allowed.includes(capability)) {
       refuse(`${asks} capability ${capability}`, 'allowedCapabilities');

@@ -4,6 +4,7 @@ import { listIfPresent } from '../../host/files.js';
 import type { Image } from '../../images/contract.js';
 import type { Container, Pod } from '../../kube/types.js';
 import type { SecurityConfig } from '../../runtime/config.js';
+import { capabilityName } from '../../runtime/process/plan/capabilities.js';
 import { ConfigError } from '../plugin.js';
 import { isPathBeneath } from '../volumes/beneath.js';
 
@@ -65,11 +66,6 @@ export function securityConfigOf(
     maskedPaths: unmasked ? [] : maskedPaths(),
     readOnlyPaths: unmasked ? [] : READ_ONLY_PATHS,
   };
-}
-
-/** A capability's one spelling: `cap_net_admin` is `NET_ADMIN`. */
-export function capabilityName(written: string): string {
-  return written.toUpperCase().replace(/^CAP_/, '');
 }
 
 function userOf(image: Image): number | string {

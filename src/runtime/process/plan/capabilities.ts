@@ -10,7 +10,7 @@ const NAMES = (
 ).split(' ');
 
 /** What containerd and Docker grant. */
-const DEFAULTS =
+export const DEFAULT_CAPABILITIES =
   'CHOWN DAC_OVERRIDE FOWNER FSETID KILL SETGID SETUID SETPCAP NET_BIND_SERVICE NET_RAW SYS_CHROOT MKNOD AUDIT_WRITE SETFCAP'.split(
     ' ',
   );
@@ -18,12 +18,12 @@ const DEFAULTS =
 /** `ALL` is applied first, so "drop ALL, add one" and "add ALL, drop one" both mean what they say. */
 export function capabilitiesOf({ privileged, capabilities }: SecurityConfig): Set<string> {
   if (privileged) return new Set(NAMES);
-  const [add, drop] = [capabilities.add.map(canonical), capabilities.drop.map(canonical)];
+  const [add, drop] = [capabilities.add.map(capabilityName), capabilities.drop.map(capabilityName)];
   const unknown = add.find((name) => name !== 'ALL' && !NAMES.includes(name));
   if (unknown)
     throw new RuntimeError('Invalid', `there is no capability ${unknown}; see capabilities(7) for the names`);
 
-  const base = add.includes('ALL') ? NAMES : DEFAULTS;
+  const base = add.includes('ALL') ? NAMES : DEFAULT_CAPABILITIES;
   return new Set(
     [...(drop.includes('ALL') ? [] : base), ...add].filter((name) => name !== 'ALL' && !drop.includes(name)),
   );
@@ -36,6 +36,7 @@ export function maskOf(capabilities: Set<string>): string {
   return mask.toString(16);
 }
 
-function canonical(name: string): string {
+/** A capability's one spelling: `cap_net_admin` is `NET_ADMIN`. */
+export function capabilityName(name: string): string {
   return name.toUpperCase().replace(/^CAP_/, '');
 }
