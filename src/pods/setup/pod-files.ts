@@ -14,9 +14,11 @@ import { hasCode } from '../../errors/errors.js';
 import { listIfPresent } from '../../host/files.js';
 import { removeTree } from '../../host/mounts.js';
 import { HELD_DEVICES_FILE } from './devices.js';
+import { REMEMBERED_SUFFIX } from './remembered.js';
 
 const HOSTS_FILE = 'etc-hosts';
 const TERMINATION_SUFFIX = '.termination-log';
+const OWN_ENDINGS = [HOSTS_FILE, HELD_DEVICES_FILE, TERMINATION_SUFFIX, REMEMBERED_SUFFIX];
 const MAX_TERMINATION_BYTES = 4096;
 
 /** The files in a pod's folder that are made for its containers. They lie side by side: a folder costs more than a file. */
@@ -69,8 +71,7 @@ export class PodFiles {
   async remove(): Promise<void> {
     this.#hostsWritten = undefined;
     for (const name of listIfPresent(this.#folder)) {
-      const isOwn = name === HOSTS_FILE || name === HELD_DEVICES_FILE || name.endsWith(TERMINATION_SUFFIX);
-      if (isOwn) unlinkSync(join(this.#folder, name));
+      if (OWN_ENDINGS.some((ending) => name.endsWith(ending))) unlinkSync(join(this.#folder, name));
     }
     await removeTree(this.volumesFolder);
   }

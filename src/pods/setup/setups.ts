@@ -8,6 +8,7 @@ import { containerConfigOf, type PodParts } from './container.js';
 import type { PodSetup } from './contract.js';
 import { PodFiles } from './pod-files.js';
 import { pullLoginsOf } from './pull-secrets.js';
+import { remembering, startsContainersLater } from './remembered.js';
 import { sandboxConfigOf } from './sandbox.js';
 import type { SetupOptions } from './settings.js';
 
@@ -21,35 +22,43 @@ export interface PodSetups {
 }
 
 export function createPodSetups(options: SetupOptions): PodSetups {
-  const { layout, policy, log } = options;
-  const memory = new MemoryArea(join(layout.state, 'memory'), log);
+  const memory = new MemoryArea(join(options.layout.state, 'memory'), options.log);
   return {
-    for({ metadata: { uid } }, objects, record) {
-      const files = new PodFiles(join(layout.pods, uid));
-      const { allowedHostPaths } = policy;
-      const volumes = new PodVolumes({
-        uid,
-        folder: files.volumesFolder,
-        memory,
-        allowedHostPaths,
-        objects,
-        record,
-        log,
-      });
-      return podSetup(uid, { options, objects, record, files, volumes, memory });
-    },
+    for: (pod, objects, record) => podSetup(pod, objects, record, options, memory),
     close: () => memory.close(),
   };
 }
 
-function podSetup(uid: string, parts: PodParts): PodSetup {
-  const { options, objects, record, files, volumes, memory } = parts;
+function podSetup(
+  first: Pod,
+  live: PodObjects,
+  record: (event: PodEvent) => void,
+  options: SetupOptions,
+  memory: MemoryArea,
+): PodSetup {
+  const { layout, policy, log } = options;
+  const { uid } = first.metadata;
+  const onDisk = join(layout.pods, uid);
+  const folders = { onDisk, inMemory: () => memory.folderOf(uid) };
+  const objects = startsContainersLater(first) ? remembering(live, folders, record) : live;
+  const files = new PodFiles(onDisk);
+  const volumes = new PodVolumes({
+    uid,
+    folder: files.volumesFolder,
+    memory,
+    allowedHostPaths: policy.allowedHostPaths,
+    // A projected volume's own files are what is left of its sources.
+    objects: live,
+    claimedVolume: (name) => objects.claimedVolume(name),
+    record,
+    log,
+  });
+  const parts: PodParts = { options, objects, record, files, volumes, memory };
   return {
     syncVolumes: (pod, podIPs) => volumes.sync({ pod, podIPs, node: options.node() }),
-    sandboxConfig: (pod, attempt) =>
-      sandboxConfigOf(pod, attempt, { layout: options.layout, dns: options, objects, record }),
+    sandboxConfig: (pod, attempt) => sandboxConfigOf(pod, attempt, { layout, dns: options, objects, record }),
     containerConfig: (pod, container, launch) => containerConfigOf(pod, container, launch, parts),
-    pullLogins: (pod, image) => pullLoginsOf(pod, image, objects, record),
+    pullLogins: (pod, image) => pullLoginsOf(pod, image, live, record),
     terminationMessage: ({ name, attempt }) => files.terminationMessage(name, attempt),
     async remove() {
       volumes.forget();

@@ -17,7 +17,7 @@ export async function setUpClaim(
   facts: PodFacts,
   sources: VolumeSources,
 ): Promise<ReadyVolume> {
-  const volume = await sources.objects.claimedVolume(claimName);
+  const volume = await sources.claimedVolume(claimName);
   if (!volume) throw new Error(`persistentvolumeclaim "${claimName}" is missing or not bound`);
   const location = prepareHostPath(hostPathOf(volume, facts), sources.allowedHostPaths);
 

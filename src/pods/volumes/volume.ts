@@ -28,6 +28,7 @@ export interface VolumeSources {
   memory: MemoryArea;
   allowedHostPaths: string[];
   objects: PodObjects;
+  claimedVolume: PodObjects['claimedVolume'];
   record: (event: PodEvent) => void;
   log: Logger;
 }

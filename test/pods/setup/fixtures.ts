@@ -41,7 +41,10 @@ export function objectsOf(held = {}) {
     secret: read('secrets'),
     claimedVolume: read('claims'),
     runtimeHandler: read('runtimeClasses'),
-    services: async () => held.services ?? [],
+    async services() {
+      if (held.services instanceof Error) throw held.services;
+      return held.services ?? [];
+    },
     token: (request) => held.token(request),
     close() {},
   };
