@@ -27,11 +27,13 @@ export function define(command: Command): void {
       const screen = new Screen(objects, options.quiet === true);
       for (const sentence of skipped) screen.say('warning', sentence);
       const cancelled = cancellation();
-      process.exitCode = await withNode(
-        config,
-        { screen, verbose: options.logLevel !== undefined, cancelled },
-        (socket) => play(socket, objects, screen, cancelled),
-      );
+      const node = { screen, verbose: options.logLevel !== undefined, cancelled };
+      try {
+        process.exitCode = await withNode(config, node, (socket) => play(socket, objects, screen, cancelled));
+      } catch (error) {
+        if (!cancelled.aborted || error !== cancelled.reason) throw error;
+        process.exitCode = 128 + constants.signals[cancelled.reason as NodeJS.Signals];
+      }
     });
   withExamples(command, 'agent play job.yaml', 'agent play ./manifests', 'helm template ./chart | agent play -');
 }
@@ -60,7 +62,7 @@ async function play(socket: Socket, objects: Declared[], screen: Screen, cancell
   await new Promise((resolve) => socket.once('close', resolve));
   await Promise.all([...stories.values()].map((each) => each.finish()));
 
-  if (cancelled.aborted) return 128 + constants.signals[cancelled.reason as NodeJS.Signals];
+  cancelled.throwIfAborted();
   if (stories.size === 0 || !allAreOver()) throw new UserError('the agent stopped before the pods had finished');
   const failures = [...stories.values()].flatMap(({ outcome }) => (outcome?.exitCode ? [outcome] : []));
   return failures.sort((a, b) => a.at - b.at)[0]?.exitCode ?? 0;
