@@ -1,61 +1,56 @@
 // Runs examples/ on a temporary root folder and shows what its pods do. On a terminal the node stays until Ctrl-C.
-import { execFile, execFileSync, spawn } from 'node:child_process';
+import { execFileSync, spawn, spawnSync } from 'node:child_process';
 import { once } from 'node:events';
 import { mkdtempSync } from 'node:fs';
 import { tmpdir } from 'node:os';
-import { join } from 'node:path';
-import { setTimeout as sleep } from 'node:timers/promises';
-import { promisify } from 'node:util';
+import { join, resolve } from 'node:path';
+import { createInterface } from 'node:readline';
 
-const GOALS = { hello: 'Succeeded', clock: 'Running' };
 const PATIENCE_MS = 120_000;
+const awaited = new Set(['pod default/hello is Succeeded', 'pod default/clock is Running']);
 
 const root = mkdtempSync(join(tmpdir(), 'skiff-'));
 const command = (...words) => ['dist/agent.js', '--root-dir', root, ...words];
-const ask = async (...words) => (await promisify(execFile)(process.execPath, command(...words))).stdout;
 
-// In a process group of its own, so that it gets one SIGINT, from here, and stops its pods.
+// In a process group of its own, so that it gets exactly one SIGINT, from here, and stops its pods.
 const flags = ['--config', 'examples/config/skiff.yaml', '--log-format', 'text', '--health-listen', 'off'];
-const agent = spawn(process.execPath, command('run', ...flags), { stdio: ['ignore', 1, 1], detached: true });
-const exited = once(agent, 'exit');
-let ending = false;
-const end = () => {
-  if (!ending) agent.kill('SIGINT');
-  ending = true;
-};
+const agent = spawn(process.execPath, command('run', ...flags), {
+  stdio: ['ignore', 'inherit', 'pipe'],
+  detached: true,
+});
+const end = () => agent.killed || agent.kill('SIGINT');
 for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, end);
 process.stdout.on('error', end);
 
-try {
-  await show();
-  if (process.stdout.isTTY) {
-    console.log(`\nThe node follows edits to examples/. Try "${process.cwd()}/dist/agent.js pods --root-dir ${root}".`);
-    console.log('Ctrl-C stops it and its pods.');
-  } else end();
-} catch (error) {
-  if (!ending) {
-    console.error(`npm start: ${error.message}`);
-    process.exitCode = 1;
-  }
+const patience = setTimeout(() => {
+  show('pods');
+  console.error(`npm start: gave up waiting until ${[...awaited].join(' and ')}`);
+  process.exitCode = 1;
   end();
-}
-const [code] = await exited;
+}, PATIENCE_MS);
+
+createInterface({ input: agent.stderr }).on('line', (line) => {
+  console.log(line);
+  if (awaited.delete(line.slice(line.indexOf('pod '))) && awaited.size === 0) showResults();
+});
+
+const [code] = await once(agent, 'close');
+clearTimeout(patience);
 process.exitCode ||= code ?? 1;
 execFileSync('dist/native/skiff-keeper', ['remove', root]);
 
-async function show() {
-  for (const deadline = Date.now() + PATIENCE_MS; !(await haveReachedGoals()); await sleep(200)) {
-    if (ending || agent.exitCode !== null) throw new Error('the agent has ended; its last line says why');
-    if (Date.now() > deadline) throw new Error(`the pods did not start:\n${await ask('pods')}`);
-  }
-  for (const words of [['pods'], ['logs', 'hello'], ['logs', 'clock']]) {
-    process.stdout.write(`\n$ agent ${words.join(' ')}\n${await ask(...words)}`);
-  }
+function showResults() {
+  clearTimeout(patience);
+  show('pods');
+  show('logs', 'hello');
+  if (!process.stdout.isTTY) return end();
+  console.log(
+    `\nThe node follows edits to examples/. Try: ${resolve('dist/agent.js')} --root-dir ${root} logs -f clock`,
+  );
+  console.log('Ctrl-C stops it and its pods.\n');
 }
 
-async function haveReachedGoals() {
-  // At first there is no agent to ask.
-  const pods = await ask('pods', '--json').then(JSON.parse, () => []);
-  const phaseOf = (name) => pods.find((pod) => pod.name === name)?.phase;
-  return Object.entries(GOALS).every(([name, phase]) => phaseOf(name) === phase);
+function show(...words) {
+  console.log(`\n$ agent ${words.join(' ')}`);
+  spawnSync(process.execPath, command(...words), { stdio: 'inherit' });
 }

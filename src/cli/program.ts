@@ -1,4 +1,4 @@
-import { Command } from 'commander';
+import { Command, type CommandOptions } from 'commander';
 import { packageVersion } from '../host/package.js';
 import { withExamples } from './command.js';
 import { exitAfter } from './exit.js';
@@ -8,7 +8,7 @@ import { argumentsInName } from './tool-links.js';
 type Loader = () => Promise<{ define(command: Command, wholeProgram: () => Promise<Command>): void }>;
 
 /** Every command, in the order of the help. A command's file is loaded only when it is called. */
-const COMMANDS: [name: string, summary: string, load: Loader][] = [
+const COMMANDS: [name: string, summary: string, load: Loader, options?: CommandOptions][] = [
   ['run', 'run the node until SIGTERM; its pods go on without it', () => import('./run.js')],
   ['play', 'run manifests to their end and print their output', () => import('./play.js')],
   ['pods', "list this node's pods", () => import('./pods.js')],
@@ -27,7 +27,12 @@ const COMMANDS: [name: string, summary: string, load: Loader][] = [
   ['registrar', "answer joining machines, as the control plane's half", () => import('./registrar.js')],
   ['config', 'check the configuration, or print its JSON Schema', () => import('./config.js')],
   ['completion', 'print the completion script of a shell', () => import('./completion.js')],
-  ['post-render', "label a chart's objects; helm runs it for the agent", () => import('./post-render.js')],
+  [
+    'post-render',
+    "label a chart's objects; helm runs it for the agent",
+    () => import('./post-render.js'),
+    { hidden: true },
+  ],
 ];
 
 export function main([, path = '', ...args]: string[]): Promise<never> {
@@ -55,7 +60,7 @@ function createProgram(): Command {
     .helpCommand(false)
     .exitOverride()
     .hook('preSubcommand', (_, command) => defineCommand(command));
-  for (const [name, summary] of COMMANDS) program.command(name).description(summary);
+  for (const [name, summary, , options] of COMMANDS) program.command(name, options).description(summary);
   return withExamples(program, 'agent play pod.yaml', 'agent run --kubeconfig node.kubeconfig');
 }
 

@@ -116,11 +116,15 @@ export interface ListenAddress {
 }
 
 /** `HOST:PORT`, `[IPV6]:PORT`, `:PORT` for every address, or `PORT` for loopback. */
-export const listenAddress = scalar<ListenAddress>('an address such as 127.0.0.1:10248', (word) => {
-  const match = /^(?:(?:\[([\da-f:.]+)\]|([\w.-]*)):)?(\d{1,5})$/i.exec(word);
-  if (!match || Number(match[3]) > 65_535) return undefined;
-  return { host: (match[1] ?? match[2] ?? '127.0.0.1') || '0.0.0.0', port: Number(match[3]) };
-});
+export const listenAddress = scalar<ListenAddress>(
+  'an address such as 127.0.0.1:10248',
+  (word) => {
+    const match = /^(?:(?:\[([\da-f:.]+)\]|([\w.-]*)):)?(\d{1,5})$/i.exec(word);
+    if (!match || Number(match[3]) > 65_535) return undefined;
+    return { host: (match[1] ?? match[2] ?? '127.0.0.1') || '0.0.0.0', port: Number(match[3]) };
+  },
+  { type: ['string', 'integer'] },
+);
 
 /** In a flag or variable, items are separated by commas. */
 export function list<T>(item: Kind<T>): Kind<T[]> {

@@ -1,6 +1,7 @@
 // What an operator sees, and what becomes of pods, while the API server goes away, returns and moves.
-import { copyFileSync, writeFileSync } from 'node:fs';
+import { copyFileSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { packageFile } from '../../src/host/package.js';
 import { apiPath } from '../../src/kube/paths.js';
 import type { Pod } from '../../src/kube/types.js';
 import type { PodView } from '../../src/pods/runner.js';
@@ -115,4 +116,23 @@ test.serial('a changed address of the same cluster is taken up by itself', async
   t.true(gateway.calls.some(({ path }) => path.endsWith('/pods/second/status')));
   t.like(await firstContainer(), untouched());
   t.true((await agent.status()).modules.every(({ startCount }) => startCount === 1));
+});
+
+test('a plain node loads none of the large libraries', async (t) => {
+  const marks = ['BLOCK_AS_IMPLICIT_KEY', '~standard', 'ExecaError', 'TAR_BAD_ARCHIVE', 'WS_ERR_', 'grpc-timeout'];
+  const coverage = temporaryFolder();
+  const flags = ['--kubeconfig', plane.node('plain').kubeconfig, '--node-name', 'plain'];
+  const plain = await startAgent(flags, { env: { NODE_V8_COVERAGE: coverage } });
+  await plain.stop();
+
+  const own = readdirSync(coverage).find((name) => name.startsWith(`coverage-${plain.pid}-`)) ?? '';
+  const loaded = readFileSync(join(coverage, own), 'utf8');
+  const marksIn = (chunks: string[]) => {
+    const code = chunks.map((chunk) => readFileSync(packageFile(`dist/chunks/${chunk}`), 'utf8')).join();
+    return marks.filter((mark) => code.includes(mark));
+  };
+  const chunks = readdirSync(packageFile('dist/chunks'));
+  t.deepEqual(marksIn(chunks), marks);
+  t.regex(loaded, /dist\/chunks\/run-/);
+  t.deepEqual(marksIn(chunks.filter((chunk) => loaded.includes(chunk))), []);
 });

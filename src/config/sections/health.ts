@@ -1,8 +1,10 @@
 import { listenAddress, scalar, yesNo } from '../kinds.js';
 import { setting } from '../setting.js';
 
-const addressOrOff = scalar('an address such as 127.0.0.1:10248, or off', (word, place) =>
-  /^(off|false)$/i.test(word) ? ('off' as const) : listenAddress.read(word, place),
+const addressOrOff = scalar(
+  'an address such as 127.0.0.1:10248, or off',
+  (word, place) => (/^(off|false)$/i.test(word) ? ('off' as const) : listenAddress.read(word, place)),
+  listenAddress.schema,
 );
 
 export const health = {
