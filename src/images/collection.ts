@@ -20,8 +20,6 @@ export interface CollectorOptions extends CollectionPolicy {
   images: Pick<ImageService, 'list' | 'usage' | 'remove'>;
   /** The IDs or names of the images that containers have, and that unfinished pods will need. */
   inUse(): Promise<string[]>;
-  /** Comes before any image is removed: it frees their writable layers, and their hold on images. */
-  removeDeadContainers?(): Promise<void>;
   log: Logger;
 }
 
@@ -52,10 +50,9 @@ export class ImageCollector {
     }
   }
 
-  /** Removes dead containers and then images until `isEnough` says so. Returns whether it did. */
+  /** Removes images until `isEnough` says so. Returns whether it did. */
   async reclaim(isEnough: () => boolean | Promise<boolean>): Promise<boolean> {
     const { images, log } = this.#options;
-    await this.#options.removeDeadContainers?.();
     const tried = new Set<string>();
     while (!(await isEnough())) {
       // Asked afresh each time, since a removal takes long enough for a pod to arrive.

@@ -74,7 +74,8 @@ export class ImageStore implements LayerStore {
       const { pullImage } = await import('./install/pull.js');
       const network = { registries, proxy, stallMs };
       const pulling = pullImage({ catalog: this.#catalog, reference, network, maxLayerBytes, login, log, ...shared });
-      return this.#explained(`pull ${reference.full}`, pulling);
+      // Whoever shows a pull's failure names the image.
+      return this.#explained(pulling);
     });
     this.#background.syncSoon();
     return this.#catalog.require(id).image;
@@ -84,25 +85,28 @@ export class ImageStore implements LayerStore {
   async load(source: ArchiveSource, options: Omit<PullOptions, 'login'> = {}): Promise<LoadedImage[]> {
     const { loadArchive } = await import('./archive/transfer.js');
     const { maxLayerBytes } = this.#options;
-    return this.#explained(loadingOf(source), loadArchive(this.#catalog, source, { ...options, maxLayerBytes }));
+    return this.#explained(loadArchive(this.#catalog, source, { ...options, maxLayerBytes }), loadingOf(source));
   }
 
   /** Verifies an archive and hands it to `consume` as a plain OCI archive, for another runtime. Nothing is stored. */
   async repack(
     source: ArchiveSource,
     consume: (archive: AsyncIterable<Buffer>) => Promise<unknown>,
-    signal?: AbortSignal,
+    options: Omit<PullOptions, 'login'> = {},
   ): Promise<LoadedImage[]> {
     const { repackArchive } = await import('./archive/transfer.js');
     const { maxLayerBytes } = this.#options;
-    return this.#explained(loadingOf(source), repackArchive(this.#catalog, source, { signal, maxLayerBytes }, consume));
+    return this.#explained(
+      repackArchive(this.#catalog, source, { ...options, maxLayerBytes }, consume),
+      loadingOf(source),
+    );
   }
 
   /** An archive of the images. One that is named by a tag is saved with that tag alone. */
-  async save(references: string[]): Promise<AsyncIterable<Buffer>> {
+  async save(references: string[], listener: Pick<PullOptions, 'onProgress'> = {}): Promise<AsyncIterable<Buffer>> {
     const { saveArchive } = await import('./archive/transfer.js');
     for (const reference of references) await this.inspect(reference);
-    return saveArchive(this.#catalog, references);
+    return saveArchive(this.#catalog, references, listener);
   }
 
   async addBuiltin(image: BuiltinImage): Promise<Image> {
@@ -165,7 +169,7 @@ export class ImageStore implements LayerStore {
 
   async copyTo({ image, layers }: UnpackedImage, target: string): Promise<void> {
     const copying = runNative(asNamespaceRoot([nativeProgram('unpack'), 'merge', target, ...layers]));
-    await this.#explained(`copy ${image.tags[0] ?? image.id} to ${target}`, copying);
+    await this.#explained(copying, `copy ${image.tags[0] ?? image.id} to ${target}`);
   }
 
   /** Waits until every image would survive a power cut. Otherwise that happens some seconds after a pull. */
@@ -193,19 +197,19 @@ export class ImageStore implements LayerStore {
     const { maxLayerBytes } = this.#options;
     const key = keyOf(reference);
     const taking = this.#takeOvers.join(key, {}, ({ signal }) => kuscia.takeOver(key, { signal, maxLayerBytes }));
-    await this.#explained(`take ${key} from Kuscia's store ("agent image rm" makes the node ignore it)`, taking);
+    await this.#explained(taking, `take ${key} from Kuscia's store ("agent image rm" makes the node ignore it)`);
     this.#background.syncSoon();
     return this.#catalog.find(key);
   }
 
-  async #explained<T>(action: string, work: Promise<T>): Promise<T> {
+  async #explained<T>(work: Promise<T>, action?: string): Promise<T> {
     try {
       return await work;
     } catch (error) {
       const cause = messageOf(error);
       const isFull = /no space left|quota exceeded|ENOSPC|EDQUOT/i.test(cause);
       const remedy = isFull ? `; free some space for ${this.#catalog.folders.root}, as with "agent image prune"` : '';
-      throw new UserError(`cannot ${action}: ${cause}${remedy}`, { cause: error });
+      throw new UserError(`${action ? `cannot ${action}: ` : ''}${cause}${remedy}`, { cause: error });
     }
   }
 }

@@ -155,6 +155,7 @@ test('a damaged archive fails with its cause and changes nothing', async (t) => 
   ] as const) {
     await t.throwsAsync(store.load(piped(content)), { instanceOf: UserError, message });
   }
+  await t.throwsAsync(store.load('/dev/zero'), { instanceOf: UserError });
   t.deepEqual(treeOf(folder), before);
   t.deepEqual(readdirSync(join(folder, 'staging')), []);
 });

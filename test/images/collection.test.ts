@@ -19,7 +19,7 @@ function collectorOf(store: ImageStore, options: Partial<CollectorOptions>) {
   return new ImageCollector({ images: store, log: pino({ enabled: false }), ...defaults, ...options });
 }
 
-test('on a full disk dead containers go first, then unused pulled images, and never a loaded one', async (t) => {
+test('on a full disk unused pulled images go until there is room, and never a loaded one', async (t) => {
   const folder = temporaryFolder();
   execFileSync('mount', ['-t', 'tmpfs', '-o', 'size=5000000', 'tmpfs', folder]);
   const store = await openTestStore({ folder });
@@ -27,10 +27,9 @@ test('on a full disk dead containers go first, then unused pulled images, and ne
   const [loaded, running, finished, spare] = images;
   await store.load(archiveFile({ loaded }));
   for (const { manifest } of [running, finished, spare]) await store.pull(`${host}/app@${manifest.digest}`);
-  await store.lease(finished.id, 'dead');
+  await store.lease(finished.id, 'container');
   const collector = collectorOf(store, {
     inUse: async () => [`${host}/app@${running.manifest.digest}`, ...(await store.inUse())],
-    removeDeadContainers: () => store.release('dead'),
   });
 
   const stop = new AbortController();
@@ -38,6 +37,7 @@ test('on a full disk dead containers go first, then unused pulled images, and ne
   await waitForValue(() => idsIn(store), [loaded.id, running.id, finished.id]);
   stop.abort();
   await collecting;
+  await store.release('container');
   t.false(await collector.reclaim(() => false));
   t.deepEqual(await idsIn(store), [loaded.id, running.id]);
 });

@@ -35,6 +35,7 @@ export async function startContainerd() {
       sandbox_image = "${PAUSE_IMAGE}"
       restrict_oom_score_adj = true
       disable_apparmor = true
+      registry = { config_path = "${folder}/hosts" }
       cni = { bin_dir = "${cniPlugins}", conf_dir = "${bridgeNetwork().confDir}" }
       containerd = { runtimes = { runc = { ${runc} }, second = { ${runc} } } }`,
   });
@@ -58,6 +59,7 @@ export async function startContainerd() {
   await load({ [PAUSE_IMAGE]: busyboxImage({ Entrypoint: ['sleep', '1000000'], Cmd: null }) });
   return {
     endpoint,
+    hostsDir: join(folder, 'hosts'),
     client,
     load,
     /** Containers go on running until `start`, and after it. */

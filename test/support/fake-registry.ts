@@ -32,9 +32,13 @@ export async function startFakeRegistry(t: ExecutionContext, blobs: Blob[], inte
     exchanges.push(exchange);
     if (await intercept?.(exchange)) return;
     const from = Number(/\d+/.exec(headers.range ?? '') ?? 0);
-    if (!blob) response.writeHead(404).end();
-    else
-      response.writeHead(from ? 206 : 200, { 'docker-content-digest': blob.digest }).end(blob.content.subarray(from));
+    if (!blob) return void response.writeHead(404).end();
+    const about = {
+      'content-type': blob.mediaType,
+      'content-length': blob.size - from,
+      'docker-content-digest': blob.digest,
+    };
+    response.writeHead(from ? 206 : 200, about).end(blob.content.subarray(from));
   }
   const server = tls ? createTlsServer({ cert: tls.cert, key: tls.key }, serve) : createServer(serve);
   await once(server.listen(0, '127.0.0.1'), 'listening');

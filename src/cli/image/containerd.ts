@@ -54,7 +54,7 @@ export async function containerdShelf(config: Config, store: ImageStore, log: Lo
     async load(source, options) {
       // With no tag, containerd keeps an image only under a name made of its digest.
       const args = ['import', '--digests', '--skip-digest-for-named', '-'];
-      const loaded = await store.repack(source, (archive) => ctr(args, Readable.from(archive)), options?.signal);
+      const loaded = await store.repack(source, (archive) => ctr(args, Readable.from(archive)), options);
       for (const { id, tags } of loaded) for (const tag of tags) await settle(tag, id);
       return loaded;
     },

@@ -19,7 +19,7 @@ export function defineTransfers(image: Command): void {
     .action((file: string | undefined, { input = file ?? '-' }: { input?: string }) => {
       if (input === '-' && process.stdin.isTTY) throw new UsageError('name an archive with --input, or pipe one in');
       return withShelf(load, async (shelf) => {
-        const loaded = await withProgress('Unpacking', (options) => {
+        const loaded = await withProgress('Loading', (options) => {
           options.signal?.addEventListener('abort', () => process.stdin.destroy());
           return shelf.load(input === '-' ? process.stdin : input, options);
         });
@@ -40,8 +40,16 @@ export function defineTransfers(image: Command): void {
       if (output === '-' && process.stdout.isTTY) throw new UsageError('name a file with --output, or use a pipe');
       return withShelf(save, async (shelf, config) => {
         const found = await Promise.all(names.map((name) => findImage(shelf, name, config)));
-        const archive = await shelf.save(found.map(({ reference }) => reference));
-        await (output === '-' ? pipeline(archive, process.stdout, { end: false }) : writeWhole(archive, output));
+        await withProgress('Saving', async (options) => {
+          const archive = await shelf.save(
+            found.map(({ reference }) => reference),
+            options,
+          );
+          const { signal } = options;
+          await (output === '-'
+            ? pipeline(archive, process.stdout, { end: false, signal })
+            : writeWhole(archive, output, signal));
+        });
       });
     });
 
@@ -52,7 +60,11 @@ export function defineTransfers(image: Command): void {
       const login = creds === undefined ? undefined : await loginOf(creds);
       return withShelf(pull, async (shelf, config) => {
         const { full } = parseReference(nameToPull(name, config));
-        const pulled = await withProgress('Pulling', (options) => shelf.pull(full, { ...options, login }));
+        const pulled = await withProgress('Pulling', (options) => shelf.pull(full, { ...options, login })).catch(
+          (cause: unknown) => {
+            throw new UserError(`cannot pull ${full}: ${messageOf(cause)}`, { cause });
+          },
+        );
         await shelf.flush();
         printData(pull, pulled, ({ id }) => `Pulled ${full} ${id}`);
       });
@@ -67,13 +79,11 @@ async function loginOf(creds: string): Promise<RegistryLogin> {
 }
 
 /** A save that fails leaves an earlier file as it was. Devices, pipes and links are written in place. */
-async function writeWhole(content: AsyncIterable<Buffer>, path: string): Promise<void> {
+async function writeWhole(content: AsyncIterable<Buffer>, path: string, signal?: AbortSignal): Promise<void> {
   const isPlain = lstatSync(path, { throwIfNoEntry: false })?.isFile() ?? true;
   const draft = isPlain ? `${path}.${process.pid}.draft` : path;
   try {
-    await withProgress('Saving', ({ signal }) =>
-      pipeline(content, createWriteStream(draft, { mode: 0o600, flush: isPlain }), { signal }),
-    );
+    await pipeline(content, createWriteStream(draft, { mode: 0o600, flush: isPlain }), { signal });
     if (isPlain) renameSync(draft, path);
   } catch (cause) {
     if (isPlain) rmSync(draft, { force: true });

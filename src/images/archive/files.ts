@@ -77,9 +77,17 @@ export async function spoolFiles(source: AsyncIterable<Buffer>, folder: string):
       entry.on('end', closeFile).on('data', (chunk) => writeFileSync(opened, chunk));
     },
   });
+  let isAtEnd = false;
+  parser.on('eof', () => {
+    isAtEnd = true;
+  });
   try {
     // Every entry is consumed as it is parsed, so the parser holds nothing back, and its faults surface here.
-    for await (const chunk of (await decompress(source)).content) parser.write(chunk);
+    for await (const chunk of (await decompress(source)).content) {
+      // The parser would keep what follows the archive's end. It is read on only for the compression's checksum.
+      if (!isAtEnd) parser.write(chunk);
+      else if (count === 0) break;
+    }
     parser.end();
   } finally {
     closeFile();

@@ -1,6 +1,7 @@
 import { createReadStream, statSync } from 'node:fs';
 import { basename, resolve } from 'node:path';
 import { UserError } from '../../errors/errors.js';
+import type { PullOptions } from '../contract.js';
 import { PIECE_BYTES } from '../install/decompress.js';
 import type { OfferedImage } from '../install/plan.js';
 import { digestOf, hexOf } from '../oci/digest.js';
@@ -10,20 +11,20 @@ import { tryParseReference } from '../reference.js';
 import { imagesInDockerArchive, imagesInLegacyArchive } from './docker.js';
 import { type ArchiveFiles, filesInFolder, spoolFiles } from './files.js';
 import { imageAt, imagesInLayout } from './layout.js';
+import { counted } from './progress.js';
 
 /** The path of a file or a folder, or a stream. */
 export type ArchiveSource = string | AsyncIterable<Buffer>;
 
-export interface ReadOptions {
+export interface ReadOptions extends Pick<PullOptions, 'signal' | 'onProgress'> {
   /** Where a stream's files are kept. */
   scratch: string;
-  signal?: AbortSignal;
 }
 
 /** Finds the images of an archive in any format. Their layers are not verified yet. */
-export async function readArchive(source: ArchiveSource, { scratch, signal }: ReadOptions): Promise<OfferedImage[]> {
+export async function readArchive(source: ArchiveSource, options: ReadOptions): Promise<OfferedImage[]> {
   const fileName = typeof source === 'string' ? nameAfterFile(source) : undefined;
-  const images = await imagesIn(await filesOf(source, scratch, signal), fileName);
+  const images = await imagesIn(await filesOf(source, options), fileName);
   const [first] = images;
   if (!first) throw new UserError('it holds no image');
   // As Kuscia does.
@@ -31,12 +32,14 @@ export async function readArchive(source: ArchiveSource, { scratch, signal }: Re
   return isNameless && fileName ? [{ ...first, tags: [`${fileName}:latest`] }] : images;
 }
 
-async function filesOf(source: ArchiveSource, scratch: string, signal?: AbortSignal): Promise<ArchiveFiles> {
+async function filesOf(source: ArchiveSource, options: ReadOptions): Promise<ArchiveFiles> {
+  const { scratch, signal } = options;
   if (typeof source !== 'string') return spoolFiles(source, scratch);
   const status = statSync(source, { throwIfNoEntry: false });
   if (!status) throw new UserError('there is no such file or folder');
   if (status.isDirectory()) return filesInFolder(resolve(source));
-  return spoolFiles(createReadStream(source, { highWaterMark: PIECE_BYTES, signal }), scratch);
+  const content = createReadStream(source, { highWaterMark: PIECE_BYTES, signal });
+  return spoolFiles(status.isFile() ? counted(content, status.size, options) : content, scratch);
 }
 
 async function imagesIn(files: ArchiveFiles, fileName: string | undefined): Promise<OfferedImage[]> {

@@ -9,6 +9,7 @@ import { commit, DEFAULT_MAX_LAYER_BYTES, type InstallOptions, stageLayers } fro
 import { type PlannedImage, planImage } from '../install/plan.js';
 import { runInWorker } from '../install/worker.js';
 import { keyOf } from '../reference.js';
+import { counted } from './progress.js';
 import { type ArchiveSource, readArchive } from './read.js';
 import { type SavedImage, writeArchive } from './write.js';
 
@@ -20,7 +21,7 @@ export type LoadedImage = Pick<ImageRecord, 'id' | 'tags'>;
 /** Adds all of an archive's images, or none. They could not be fetched again, so they are on disk when it returns. */
 export function loadArchive(catalog: Catalog, source: ArchiveSource, options: LoadOptions): Promise<LoadedImage[]> {
   return Staging.during(catalog, async (staging) => {
-    const offered = await readArchive(source, { scratch: staging.folder, signal: options.signal });
+    const offered = await readArchive(source, { ...options, scratch: staging.folder });
     const images = offered.map((image) => planImage(image, true));
     await commit(catalog, images, await stageLayers(catalog, staging, images, options), { durable: true });
     // They may stand on layers of a recent pull.
@@ -33,11 +34,12 @@ export function loadArchive(catalog: Catalog, source: ArchiveSource, options: Lo
 export function repackArchive(
   catalog: Catalog,
   source: ArchiveSource,
-  { signal, maxLayerBytes = DEFAULT_MAX_LAYER_BYTES }: LoadOptions,
+  options: LoadOptions,
   consume: (archive: AsyncIterable<Buffer>) => Promise<unknown>,
 ): Promise<LoadedImage[]> {
+  const { signal, maxLayerBytes = DEFAULT_MAX_LAYER_BYTES } = options;
   return Staging.during(catalog, async (staging) => {
-    const offered = await readArchive(source, { scratch: staging.folder, signal });
+    const offered = await readArchive(source, { ...options, scratch: staging.folder });
     const images = offered.map((image) => planImage(image, true));
     const saved: SavedImage[] = [];
     for (const [index, image] of offered.entries()) {
@@ -54,7 +56,11 @@ export function repackArchive(
 }
 
 /** An image that is named by a tag is saved with that tag alone. */
-export function saveArchive(catalog: Catalog, references: string[]): AsyncIterable<Buffer> {
+export function saveArchive(
+  catalog: Catalog,
+  references: string[],
+  listener: Pick<LoadOptions, 'onProgress'>,
+): AsyncIterable<Buffer> {
   const chosen = new Map<string, ImageRecord>();
   for (const key of references.map(keyOf)) {
     const { record } = catalog.require(key);
@@ -63,18 +69,19 @@ export function saveArchive(catalog: Catalog, references: string[]): AsyncIterab
   }
   const { folders } = catalog;
   const { records } = catalog.read();
-  return writeArchive(
-    [...chosen.values()].map(({ id, tags, top, manifest }) => {
-      if (!top)
-        throw new UserError(`${tags[0]} is a builtin image, which has no files; register it on the other machine`);
-      return {
-        tags,
-        config: readFileSync(folders.blob(id)),
-        manifest: manifest ? readFileSync(folders.blob(manifest)) : undefined,
-        layers: stackOf(records, top).map(({ blob }) => ({ ...blob, path: folders.blob(blob.digest) })),
-      };
-    }),
-  );
+  const images = [...chosen.values()].map(({ id, tags, top, manifest }) => {
+    if (!top)
+      throw new UserError(`${tags[0]} is a builtin image, which has no files; register it on the other machine`);
+    return {
+      tags,
+      config: readFileSync(folders.blob(id)),
+      manifest: manifest ? readFileSync(folders.blob(manifest)) : undefined,
+      layers: stackOf(records, top).map(({ blob }) => ({ ...blob, path: folders.blob(blob.digest) })),
+    };
+  });
+  const sizes = new Map(images.flatMap(({ layers }) => layers.map(({ digest, size }) => [digest, size])));
+  const totalBytes = [...sizes.values()].reduce((sum, size) => sum + size, 0);
+  return counted(writeArchive(images), totalBytes, listener);
 }
 
 function loadedOf(images: PlannedImage[]): LoadedImage[] {
