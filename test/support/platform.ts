@@ -28,7 +28,7 @@ export class Platform {
   refusal: number | undefined;
   refused = 0;
   readonly #taken = new Set<object>();
-  readonly #server = createServer(async (request, response) => {
+  readonly server = createServer(async (request, response) => {
     this.posts.push({ url: request.url ?? '', body: await text(request) });
     response.end();
   });
@@ -36,18 +36,18 @@ export class Platform {
   static async start({ autoPong = true } = {}): Promise<Platform> {
     const platform = new Platform();
     const sockets = new WebSocketServer({ noServer: true, autoPong });
-    platform.#server.on('upgrade', (request, socket, head) => {
+    platform.server.on('upgrade', (request, socket, head) => {
       if (platform.refusal) {
         platform.refused += 1;
         socket.end(`HTTP/1.1 ${platform.refusal} Refused\r\n\r\n`);
       } else sockets.handleUpgrade(request, socket, head, (opened) => platform.#accept(opened, request.url ?? ''));
     });
-    await once(platform.#server.listen(0, '127.0.0.1'), 'listening');
+    await once(platform.server.listen(0, '127.0.0.1'), 'listening');
     return platform;
   }
 
   get url(): string {
-    return `ws://127.0.0.1:${(this.#server.address() as AddressInfo).port}/websocket`;
+    return `ws://127.0.0.1:${(this.server.address() as AddressInfo).port}/websocket`;
   }
 
   /** Waits for an open link. */
@@ -84,7 +84,7 @@ export class Platform {
 
   close(): void {
     for (const { socket } of [...this.links, ...this.channels]) socket.terminate();
-    this.#server.close();
+    this.server.close();
   }
 
   async #takeFrom<T extends object>(items: T[], matches: (item: T) => boolean, what: string): Promise<T> {

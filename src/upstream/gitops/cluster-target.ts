@@ -70,7 +70,8 @@ export class ClusterTarget implements SyncTarget {
         if (error instanceof UnknownKind) sparedNames.add(entry.object.metadata.name);
         this.#failed.add(key);
         result.changed.push({ id, path, commit });
-        result.errors.push({ id, path, commit, error: messageOf(error) });
+        // The API server quotes a value of the wrong type, which may be a password.
+        result.errors.push({ id, path, commit, error: messageOf(error).replace(/, got &.*/s, '') });
       }
     }
     if (unreadable.length === 0) {

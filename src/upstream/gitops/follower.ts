@@ -37,6 +37,8 @@ export interface FollowerOptions extends FollowOptions {
   log: Logger;
   /** Shared by followers that must not all sync at once. */
   turns?: Turns;
+  /** A sync fails, and is tried again, if this does. */
+  beforeSync?: () => Promise<void>;
   /** Called after a sync that has news: the first, one of another commit, one with other errors, or one asked for. */
   onResult?: (news: SyncNews) => void;
 }
@@ -138,8 +140,9 @@ export class Follower {
   }
 
   async #sync(commit: string, all: boolean): Promise<void> {
-    const { repository, path, target, log, onResult } = this.#options;
+    const { repository, path, target, log, beforeSync, onResult } = this.#options;
     const startedAt = Date.now();
+    await beforeSync?.();
     if (this.#revision?.commit !== commit) this.#revision = await readRevision(repository, commit, path);
     const result = await target.sync(this.#revision, all);
     this.#errors = result.errors;

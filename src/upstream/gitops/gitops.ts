@@ -21,7 +21,7 @@ export interface GitOpsOptions extends FollowOptions, RepositoryOptions {
 
 type ClusterOptions = GitOpsOptions &
   Pick<ClusterTargetOptions, 'confined' | 'decorate'> &
-  Pick<FollowerOptions, 'turns' | 'onResult'>;
+  Pick<FollowerOptions, 'turns' | 'beforeSync' | 'onResult'>;
 
 export async function clusterFollower(
   cluster: Cluster,

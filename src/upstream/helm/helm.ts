@@ -18,6 +18,14 @@ export interface HelmOptions {
   signal: AbortSignal;
 }
 
+export interface Rendering {
+  stamp: Stamp;
+  /** YAML. */
+  values: string;
+  /** Ends helm, which then marks the release as failed. */
+  signal: AbortSignal;
+}
+
 /** The chart could not be had, so nothing in the cluster was touched. */
 export class ChartUnavailable extends UserError {
   override readonly name = 'ChartUnavailable';
@@ -58,8 +66,8 @@ export class Helm {
     return (await runProgram('helm', args, { timeoutMs: TIMEOUT_MS, signal, ...options, env })).toString();
   }
 
-  /** Runs a command that writes a release's objects. With a stamp, they are rendered anew from `values`. */
-  async write([command = '', ...args]: string[], rendering?: { stamp: Stamp; values: string }): Promise<string> {
+  /** Runs a command that writes a release's objects. With `rendering`, they are rendered anew. */
+  async write([command = '', ...args]: string[], rendering?: Rendering): Promise<string> {
     const isHelm3 = (this.#majorVersion ??= await this.#askVersion()) < 4;
     // Helm 4's own default, server-side apply, fails on a workload that has been scaled.
     const flags = isHelm3 ? [] : ['--server-side=false'];
@@ -72,7 +80,7 @@ export class Helm {
       [STAMP_VARIABLE]: JSON.stringify(rendering.stamp),
       ...(!isHelm3 && { HELM_PLUGINS: this.#path('plugins'), SKIFF_NODE: process.execPath, SKIFF_AGENT: agent }),
     };
-    return this.run([command, ...flags, ...args], { env, input: rendering.values });
+    return this.run([command, ...flags, ...args], { env, input: rendering.values, signal: rendering.signal });
   }
 
   /** Downloads a chart, and lends its archive to `work`. */

@@ -2,13 +2,13 @@ import { UserError } from '../../errors/errors.js';
 import type { Deployer } from '../deployer.js';
 import { parseExact } from '../exact-json.js';
 import { collectionOf } from '../kinds.js';
-import { LABEL, labelValue } from '../labels.js';
 import { ProgramError } from '../program.js';
 import { Turns } from '../turns.js';
 import type { Helm } from './helm.js';
 import type { ChartLogins } from './logins.js';
-import { renderedObjects, type Stamp } from './post-render.js';
+import { renderedObjects } from './post-render.js';
 import type { ReleaseName, ReleaseRequest } from './request.js';
+import { SCALABLE, stampFor } from './stamp.js';
 
 export interface ReleasesOptions {
   helm: Helm;
@@ -49,7 +49,6 @@ export interface Deployment {
   set?: string;
 }
 
-const SCALABLE = ['Deployment', 'StatefulSet', 'ReplicaSet'] as const;
 /** Each helm takes some 70 MB. */
 const AT_ONCE = 4;
 
@@ -57,15 +56,15 @@ const AT_ONCE = 4;
 export class Releases {
   readonly #options: ReleasesOptions;
   readonly #all = new Turns(AT_ONCE);
-  readonly #each = new Map<string, Turns>();
+  readonly #each = new Map<string, { turns: Turns; interruption?: AbortController }>();
 
   constructor(options: ReleasesOptions) {
     this.#options = options;
   }
 
   deploy(request: ReleaseRequest, { mode, onHooks, set }: Deployment): Promise<Release> {
-    const { helm, logins, restricted } = this.#options;
-    return this.inTurn(request, async () => {
+    const { helm, deployer, logins, restricted } = this.#options;
+    return this.inTurn(request, async (interrupted) => {
       const exists = mode !== 'upgrade' && (await this.#metadata(request)) !== undefined;
       if (exists && mode === 'install') throw new UserError(`release ${request.releaseName} already exist`);
       return helm.withChart(request, await logins.for(request.repoUrl), async (archive) => {
@@ -74,7 +73,8 @@ export class Releases {
         flags.push(request.reUseValues ? '--reuse-values' : '--reset-values');
         if (!restricted) flags.push('--create-namespace');
         if (set) flags.push(`--set=${set}`);
-        const rendering = { stamp: await this.#stampFor(request), values: request.values };
+        const signal = AbortSignal.any([deployer.signal, interrupted]);
+        const rendering = { stamp: await stampFor(request, this.#options), values: request.values, signal };
         const upgrade = async (...more: string[]): Promise<Release> =>
           parseExact(
             await helm.write(['upgrade', ...flags, ...more, ...naming(request), archive], rendering),
@@ -83,6 +83,11 @@ export class Releases {
         return upgrade();
       });
     });
+  }
+
+  /** Fails the release's deployment, if one is under way. */
+  interrupt({ namespace, releaseName }: ReleaseName, why: string): void {
+    this.#each.get(`${namespace}/${releaseName}`)?.interruption?.abort(new UserError(why));
   }
 
   /** Revision 0 is the one before the present one. */
@@ -122,14 +127,17 @@ export class Releases {
   }
 
   /** Runs `work` once no earlier operation on the release is under way. */
-  async inTurn<T>({ namespace, releaseName }: ReleaseName, work: () => Promise<T>): Promise<T> {
+  async inTurn<T>({ namespace, releaseName }: ReleaseName, work: (interrupted: AbortSignal) => Promise<T>): Promise<T> {
     const key = `${namespace}/${releaseName}`;
-    const turns = this.#each.get(key) ?? new Turns(1);
-    this.#each.set(key, turns);
+    const release = this.#each.get(key) ?? { turns: new Turns(1) };
+    this.#each.set(key, release);
     try {
-      return await turns.take(() => this.#all.take(work));
+      return await release.turns.take(() => {
+        const { signal } = (release.interruption = new AbortController());
+        return this.#all.take(() => work(signal));
+      });
     } finally {
-      if (turns.idle) this.#each.delete(key);
+      if (release.turns.idle) this.#each.delete(key);
     }
   }
 
@@ -148,39 +156,10 @@ export class Releases {
   #historyFlag(): string {
     return `--history-max=${this.#options.trimHistory ? 2 : 0}`;
   }
-
-  async #stampFor(request: ReleaseRequest): Promise<Stamp> {
-    const { deployer, agentVersion } = this.#options;
-    const labels = labelsOf({
-      [LABEL.release]: request.releaseName,
-      [LABEL.chart]: request.chartName,
-      [LABEL.chartVersion]: request.chartVersion,
-      [LABEL.agent]: agentVersion,
-    });
-    const podLabels = labelsOf({
-      [LABEL.commit]: request.commit,
-      [LABEL.command]: request.command,
-      [LABEL.v1Command]: request.v1Command,
-      [LABEL.appServiceId]: request.appServiceId,
-      [LABEL.v1AppServiceId]: request.v1AppServiceId,
-    });
-    const replicas: Stamp['replicas'] = {};
-    for (const kind of request.replicasStrategy === 'replicas' ? SCALABLE : []) {
-      const selector = `${LABEL.release}=${labels[LABEL.release]}`;
-      for (const { metadata, spec } of await deployer.list(collectionOf(kind, request.namespace), selector)) {
-        replicas[`${kind}/${metadata.name}`] = spec?.replicas ?? 1;
-      }
-    }
-    return { labels, podLabels, replicas, imagePullSecrets: request.imagePullSecrets.map(({ name }) => name) };
-  }
 }
 
 function naming({ namespace, releaseName }: ReleaseName): string[] {
   return [`--namespace=${namespace}`, '--', releaseName];
-}
-
-function labelsOf(values: Record<string, string | number | bigint>): Record<string, string> {
-  return Object.fromEntries(Object.entries(values).map(([name, value]) => [name, labelValue(String(value))]));
 }
 
 async function unlessAbsent<T>(operation: Promise<T>): Promise<T | undefined> {

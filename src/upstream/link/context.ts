@@ -4,6 +4,7 @@ import type { KubeObject } from '../../kube/types.js';
 import type { Cluster } from '../deploy.js';
 import type { PlatformAddress } from './address.js';
 import type { Outbox } from './outbox.js';
+import type { Permission } from './permissions.js';
 
 /** What the link's commands and reports share. */
 export interface Link {
@@ -12,8 +13,8 @@ export interface Link {
   clusterId: string;
   /** Undefined without `--deploy-kubeconfig`. */
   cluster: Cluster | undefined;
-  /** Whether the contents of Secrets may leave the node. */
-  sendsSecrets: boolean;
+  /** What the node's owner allows. */
+  allowed: readonly Permission[];
   /** Aborts when the link stops for good. */
   signal: AbortSignal;
   log: Logger;
@@ -25,9 +26,9 @@ export function clusterOf({ cluster }: Link): Cluster {
 }
 
 /** An object as the platform may see it. Every object that is sent goes through here. */
-export function disclosed<T extends KubeObject>({ sendsSecrets }: Link, object: T): T {
+export function disclosed<T extends KubeObject>({ allowed }: Link, object: T): T {
   const { managedFields: _, ...metadata } = object.metadata;
-  if (sendsSecrets || object.kind !== 'Secret') return { ...object, metadata };
+  if (allowed.includes('secrets') || object.kind !== 'Secret') return { ...object, metadata };
   // kubectl keeps a copy of the whole Secret in an annotation.
   const { 'kubectl.kubernetes.io/last-applied-configuration': _copy, ...annotations } = metadata.annotations ?? {};
   return { ...object, metadata: { ...metadata, annotations }, data: undefined, stringData: undefined };

@@ -6,7 +6,7 @@ import { isMapping } from '../manifest.js';
 import { checkShape } from '../shape.js';
 import type { Outbox } from './outbox.js';
 import { type Command, namespaceIn, type Packet } from './packet.js';
-import { notAllowed, type Permission } from './permissions.js';
+import { demand, type Permission } from './permissions.js';
 
 /** A command that is being carried out. */
 export interface Call extends Command {
@@ -79,7 +79,7 @@ export class Dispatcher {
 
   async #run(handler: Handler, call: Call): Promise<void> {
     const { permission } = handler;
-    if (permission && !this.#options.allowed.includes(permission)) throw new UserError(notAllowed(permission));
+    if (permission) demand(this.#options.allowed, permission);
     if (this.#underWay.size >= MAX_UNDER_WAY) {
       throw new UserError(`${MAX_UNDER_WAY} commands are under way already; send it again later`);
     }

@@ -1,23 +1,20 @@
 import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import * as v from 'valibot';
+import { messageOf, UserError } from '../../errors/errors.js';
 import { publishFile } from '../../host/files.js';
+import { hasStatus } from '../../kube/errors.js';
 import { timestamp } from '../../time/timestamp.js';
 import type { Follower, SyncNews } from '../gitops/follower.js';
 import { clusterFollower, type GitSettings } from '../gitops/gitops.js';
-import { Name, OptionalText } from '../helm/request.js';
+import { OptionalText } from '../helm/request.js';
+import { collectionOf } from '../kinds.js';
 import type { Turns } from '../turns.js';
 import { clusterOf, type Link } from './context.js';
 import { addPlatformLabels } from './platform-labels.js';
 import { tellingOperator } from './release-news.js';
 
-/** It also names a folder. */
-export const NamespaceName = v.pipe(
-  v.string(),
-  v.regex(/^[a-z\d](?:[a-z\d-]{0,61}[a-z\d])?$/, 'must be a DNS label: lower-case letters, digits and dashes'),
-);
-
-export const EnvironmentSpec = v.object({ namespace: NamespaceName, gitUrl: Name, gitRsaKey: OptionalText });
+export const EnvironmentSpec = v.object({ namespace: OptionalText, gitUrl: OptionalText, gitRsaKey: OptionalText });
 
 export type EnvironmentSpec = v.InferOutput<typeof EnvironmentSpec> & { sshHost?: string };
 
@@ -45,6 +42,16 @@ export async function startEnvironment(
   const { folder, git, agentVersion, syncs } = options;
   const { namespace, gitUrl, gitRsaKey, sshHost } = spec;
   const cluster = clusterOf(link);
+  if (!gitUrl) throw new UserError('it has no gitUrl');
+  let isPrepared = false;
+  const prepare = async (): Promise<void> => {
+    if (!isPrepared) await prepareCluster(link, namespace);
+    isPrepared = true;
+  };
+  // The platform names its environments once per connection, so an API server that is away must not cost one.
+  await prepare().catch((error) => {
+    if (!hasStatus(error, 0, 429, 500, 502, 503, 504)) throw error;
+  });
   mkdirSync(folder, { recursive: true, mode: 0o700 });
   const sshKeyFile = gitRsaKey ? join(folder, 'ssh_key') : undefined;
   // ssh refuses a key with carriage returns, or without its last newline.
@@ -64,6 +71,7 @@ export async function startEnvironment(
       confined: true,
       decorate: (object, commit) => addPlatformLabels(object, commit, facts),
       turns: syncs,
+      beforeSync: prepare,
       onResult: (result) =>
         link.outbox.putReport({ type: 'git_ops_sync_event', key: `env:${namespace}`, payload: syncEvent(result) }),
       log: link.log.child({ namespace }),
@@ -81,6 +89,21 @@ export async function startEnvironment(
       cluster.controller.leave(namespace);
     },
   };
+}
+
+/** It also names a folder. */
+export function checkNamespace(name: string): string {
+  if (/^[a-z\d](?:[a-z\d-]{0,61}[a-z\d])?$/.test(name)) return name;
+  throw new UserError('a namespace must be a DNS label: lower-case letters, digits and dashes');
+}
+
+async function prepareCluster(link: Link, namespace: string): Promise<void> {
+  const { deployer, controller, restricted } = clusterOf(link);
+  const namespaces = collectionOf('Namespace');
+  if (!restricted && !(await deployer.find(namespaces, namespace))) {
+    await deployer.apply({ apiVersion: 'v1', kind: 'Namespace', metadata: { name: namespace } });
+  }
+  await controller.install().catch((error) => link.log.warn(`no C7NHelmRelease CRD: ${messageOf(error)}`));
 }
 
 function syncEvent({ commit, startedAt, changed, errors }: SyncNews): object {

@@ -2,11 +2,16 @@ import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { messageOf, UserError } from '../../errors/errors.js';
-import { hasStatus } from '../../kube/errors.js';
 import { collectionOf } from '../kinds.js';
 import { Turns } from '../turns.js';
 import { clusterOf, type Link } from './context.js';
-import { type Environment, type EnvironmentOptions, type EnvironmentSpec, startEnvironment } from './environment.js';
+import {
+  checkNamespace,
+  type Environment,
+  type EnvironmentOptions,
+  type EnvironmentSpec,
+  startEnvironment,
+} from './environment.js';
 
 export interface EnvironmentsOptions extends Omit<EnvironmentOptions, 'syncs'> {
   /** Deleting an environment leaves its namespace. */
@@ -51,7 +56,7 @@ export class Environments {
   create(spec: EnvironmentSpec): Promise<void> {
     return this.#changes.take(async () => {
       const { deployer, namespace: own, restricted } = clusterOf(this.#link);
-      const { namespace } = spec;
+      const namespace = checkNamespace(spec.namespace);
       const mayExist = restricted || namespace === own || namespace === 'choerodon';
       if (!mayExist && (await deployer.find(collectionOf('Namespace'), namespace))) {
         throw new UserError(`env ${namespace} already exist`);
@@ -92,9 +97,6 @@ export class Environments {
 
   async #start(spec: EnvironmentSpec): Promise<void> {
     const { namespace } = spec;
-    const { controller, restricted } = clusterOf(this.#link);
-    if (!restricted) await this.#createNamespace(namespace);
-    await controller.install().catch((error) => this.#link.log.warn(`no C7NHelmRelease CRD: ${messageOf(error)}`));
     const options = { ...this.#options, folder: this.#folderOf(namespace), syncs: this.#syncs };
     this.#running.set(namespace, await startEnvironment(this.#link, spec, options));
     this.#options.onChange();
@@ -109,16 +111,7 @@ export class Environments {
     return true;
   }
 
-  async #createNamespace(name: string): Promise<void> {
-    const { deployer } = clusterOf(this.#link);
-    const namespaces = collectionOf('Namespace');
-    if (await deployer.find(namespaces, name)) return;
-    await deployer.client.create(await deployer.pathOf(namespaces), { metadata: { name } }).catch((error) => {
-      if (!hasStatus(error, 409)) throw error;
-    });
-  }
-
   #folderOf(namespace: string): string {
-    return join(this.#options.folder, namespace);
+    return join(this.#options.folder, checkNamespace(namespace));
   }
 }

@@ -58,10 +58,10 @@ export function startLink(options: LinkOptions, signal: AbortSignal): Worker<() 
   const policy = cluster?.restricted ? readPolicy(undefined) : policyIn(options.policyFile);
   const address = new PlatformAddress(options);
   const outbox = new Outbox(options);
-  const link: Link = { address, outbox, clusterId, cluster, sendsSecrets: allowed.includes('secrets'), signal, log };
+  const link: Link = { address, outbox, clusterId, cluster, allowed, signal, log };
 
   const pods = new PodAccess(cluster?.deployer, () => options.localPods());
-  const jobLogs = new JobLogs(link, { pods, allowed: allowed.includes('logs'), maxBytes: options.maxJobLogBytes });
+  const jobLogs = new JobLogs(link, { pods, maxBytes: options.maxJobLogBytes });
   const namespaces = (): string[] => environments.all.map(({ spec }) => spec.namespace);
   const reports = new Reports(link, { ...options, jobLogs, namespaces });
   const environments: Environments = new Environments(link, {
@@ -77,7 +77,6 @@ export function startLink(options: LinkOptions, signal: AbortSignal): Worker<() 
     ...environmentCommands(link, {
       environments,
       reports,
-      allowed: allowed.includes('environments'),
       sshHosts: options.sshHosts,
       onInitialised(connection): void {
         initialisedOn = connection;

@@ -13,6 +13,7 @@ import { groupOf, type Manifest } from '../manifest.js';
 import { clusterOf, disclosed, type Link } from './context.js';
 import { TooLong } from './outbox.js';
 import type { Packet } from './packet.js';
+import { demand } from './permissions.js';
 
 export interface Announcement extends Omit<Deployment, 'onHooks'> {
   key: string;
@@ -28,7 +29,7 @@ export async function deployAndTell(link: Link, request: ReleaseRequest, announc
     const payload = hooks.map(({ name, kind, manifest, weight = 0 }) => ({
       name,
       kind,
-      manifest: link.sendsSecrets || !/^Secret|List$/.test(kind) ? manifest : '',
+      manifest: link.allowed.includes('secrets') || !/^Secret|List$/.test(kind) ? manifest : '',
       weight,
       releaseName: request.releaseName,
     }));
@@ -96,6 +97,7 @@ export function tellingOperator(link: Link): Operator {
     async deploy(request, mode): Promise<void> {
       const key = keyOf(request);
       try {
+        demand(link.allowed, 'helm');
         const present = mode === 'install' && (await releases.find(request));
         const verb = mode === 'upgrade' ? mode : 'install';
         if (present) await tellRelease(link, { key, type: 'helm_install_resource_info' }, present, request);
@@ -108,6 +110,7 @@ export function tellingOperator(link: Link): Operator {
     async uninstall(name): Promise<void> {
       const key = keyOf(name);
       try {
+        demand(link.allowed, 'helm');
         const said = await releases.uninstall(name);
         if (said !== undefined)
           link.outbox.put({ key, type: 'helm_release_delete', payload: uninstallResult(name, said) });

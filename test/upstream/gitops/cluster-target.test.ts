@@ -125,6 +125,12 @@ test('errors are per file, the rest applies, and nothing is pruned while a file 
   t.deepEqual(await names('ConfigMap'), ['new', 'typo']);
 });
 
+test('a password of the wrong type is not quoted', async (t) => {
+  const secret = { apiVersion: 'v1', kind: 'Secret', metadata: { name: 'pin' }, stringData: { pin: 90210 } };
+  const { errors } = await (await place()).sync({ 'a.yaml': secret });
+  t.regex(errors.join(), /\.stringData\.pin: expected string$/);
+});
+
 test('any kind is pruned, with or without a namespace, but never a Namespace', async (t) => {
   const { sync } = await place();
   const role = { apiVersion: 'rbac.authorization.k8s.io/v1', kind: 'ClusterRole', metadata: { name: 'from-git' } };

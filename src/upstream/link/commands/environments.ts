@@ -4,16 +4,14 @@ import { OptionalText } from '../../helm/request.js';
 import { collectionOf, type Kind } from '../../kinds.js';
 import type { Link } from '../context.js';
 import type { Call, Handlers } from '../dispatcher.js';
-import { EnvironmentSpec, NamespaceName } from '../environment.js';
+import { EnvironmentSpec } from '../environment.js';
 import type { Environments } from '../environments.js';
-import { notAllowed } from '../permissions.js';
+import { demand } from '../permissions.js';
 import type { Reports } from '../reports/reports.js';
 
 export interface EnvironmentCommandOptions {
   environments: Environments;
   reports: Reports;
-  /** Whether the owner allows environments at all. */
-  allowed: boolean;
   /** The SSH hosts to reach in place of the platform's `gitHost`s. */
   sshHosts: Map<string, string>;
   /** `agent_init` has been carried out for this connection. */
@@ -27,7 +25,7 @@ const InitRequest = v.object({
 });
 
 export function environmentCommands(link: Link, options: EnvironmentCommandOptions): Handlers {
-  const { environments, reports, allowed, sshHosts, onInitialised } = options;
+  const { environments, reports, sshHosts, onInitialised } = options;
   const specsIn = (call: Call): EnvironmentSpec[] => {
     const { envs, gitHost } = call.read(InitRequest);
     return envs.map((spec) => ({ ...spec, sshHost: sshHosts.get(gitHost) }));
@@ -40,12 +38,12 @@ export function environmentCommands(link: Link, options: EnvironmentCommandOptio
       async run(call): Promise<void> {
         if (initialised !== call.connection) {
           const specs = specsIn(call);
-          if (!allowed && specs.length > 0) throw new UserError(notAllowed('environments'));
+          if (specs.length > 0) demand(link.allowed, 'environments');
           try {
             await environments.replace(specs, call.read(InitRequest).repoConcurrencySyncSize || 1);
           } finally {
             // The environments that did start are reported on, whatever became of the others.
-            if (allowed) reports.restart(call.connection);
+            if (link.allowed.includes('environments')) reports.restart(call.connection);
           }
           initialised = call.connection;
           onInitialised(call.connection);
@@ -68,7 +66,7 @@ export function environmentCommands(link: Link, options: EnvironmentCommandOptio
     env_delete: {
       permission: 'environments',
       async run(call): Promise<void> {
-        await environments.delete(call.read(v.object({ namespace: NamespaceName })).namespace);
+        await environments.delete(call.read(EnvironmentSpec).namespace);
         call.reply(call.payload, 'env_stop_succeed');
       },
     },

@@ -10,7 +10,7 @@ import type { AgentLog } from '../agent-log.js';
 import { inputFrom, outputTo, withChannel } from '../channel.js';
 import { clusterOf, type Link } from '../context.js';
 import { type Call, type Handlers, namespaceOf } from '../dispatcher.js';
-import { notAllowed } from '../permissions.js';
+import { demand } from '../permissions.js';
 import type { ContainerAccess, PodAccess } from '../pod-access.js';
 
 export interface StreamOptions {
@@ -128,7 +128,7 @@ async function findShell(container: ContainerAccess, signal: AbortSignal): Promi
 async function describe(link: Link, { kubectl, folder }: StreamOptions, call: Call): Promise<string> {
   const { namespace, kind, name } = call.read(DescribeRequest);
   // kubectl prints the token of a service account's Secret.
-  if (!link.sendsSecrets && /^secrets?(?:\.|$)/i.test(kind)) throw new UserError(notAllowed('secrets'));
+  if (/^secrets?(?:\.|$)/i.test(kind)) demand(link.allowed, 'secrets');
   const args = ['describe', `--namespace=${namespace || call.namespace}`, '--', kind, name];
   const env = { HOME: folder, KUBECONFIG: clusterOf(link).kubeconfig };
   return (await runProgram(kubectl, args, { env, timeoutMs: DESCRIBE_TIMEOUT_MS, signal: link.signal })).toString();

@@ -12,8 +12,6 @@ export type Job = KubeObject & Pick<IJob, 'status'>;
 
 export interface JobLogOptions {
   pods: PodAccess;
-  /** Whether the owner allows logs to leave the node. */
-  allowed: boolean;
   maxBytes: number;
 }
 
@@ -57,12 +55,13 @@ export class JobLogs {
 
   /** Ends a release's Job early: sends its log so far, deletes it, and reports it as failed. */
   async abandon(namespace: string, name: string): Promise<void> {
-    const { deployer } = clusterOf(this.#link);
+    const { deployer, releases } = clusterOf(this.#link);
     const jobs = collectionOf('Job', namespace);
     const job = await deployer.find<Job>(jobs, name);
-    if (!job?.metadata.labels?.[LABEL.release] && !job?.metadata.annotations?.['helm.sh/hook']) {
-      throw new UserError(`no release in ${namespace} has a Job ${name}`);
-    }
+    const [releaseName, hook] = [job?.metadata.labels?.[LABEL.release], job?.metadata.annotations?.['helm.sh/hook']];
+    if (!job || !(releaseName || hook)) throw new UserError(`no release in ${namespace} has a Job ${name}`);
+    // Helm would wait for the deleted hook until its timeout.
+    if (releaseName && hook) releases.interrupt({ namespace, releaseName }, `the hook ${name} was deleted`);
     await this.#send(job, await this.#lastPodOf(job));
     await deployer.delete(jobs, name, job.metadata.uid);
     const payload = disclosed(this.#link, { ...job, status: { ...job.status, failed: 1 } });
@@ -80,7 +79,8 @@ export class JobLogs {
 
   async #send(job: KubeObject, pod: Pod | undefined): Promise<void> {
     const { namespace = '', name } = job.metadata;
-    if (!pod || !this.#options.allowed || this.#sent.get(`${namespace}/${name}`) === pod.metadata.uid) return;
+    if (!pod || !this.#link.allowed.includes('logs') || this.#sent.get(`${namespace}/${name}`) === pod.metadata.uid)
+      return;
     this.#sent.set(`${namespace}/${name}`, pod.metadata.uid);
     const payload = await this.#tailOf(pod).catch((error) => `cannot read the log: ${messageOf(error)}`);
     if (payload.trim()) this.#link.outbox.putReport({ type: 'helm_job_log', key: objectKey(job), payload });

@@ -1,8 +1,6 @@
 import { formatBytes, formatCores } from '../../../kube/quantity.js';
 import type { Node, Pod } from '../../../kube/types.js';
-import { amountOf } from '../../../pods/setup/resources.js';
-
-type Side = 'requests' | 'limits';
+import { totalOf } from '../../../pods/setup/resources.js';
 
 const ROLE_PREFIX = 'node-role.kubernetes.io/';
 
@@ -15,8 +13,8 @@ export function summariseNodes(nodes: Node[], unfinishedPods: Pod[]): object[] {
 
 function summarise({ metadata, status = {} }: Node, pods: Pod[]): object {
   const { capacity = {}, allocatable = {}, conditions = [] } = status;
-  const sum = (side: Side, resource: string): number =>
-    pods.reduce((total, pod) => total + peakOf(pod, side, resource), 0);
+  const sum = (side: 'requests' | 'limits', resource: string): number =>
+    pods.reduce((total, { spec }) => total + (totalOf(spec, side)[resource] ?? 0), 0);
   const roles = Object.entries(metadata.labels ?? {}).flatMap(([name, value]) => {
     if (name.startsWith(ROLE_PREFIX)) return [name.slice(ROLE_PREFIX.length)];
     return name === 'kubernetes.io/role' ? [value] : [];
@@ -38,10 +36,4 @@ function summarise({ metadata, status = {} }: Node, pods: Pod[]): object {
     podAllocatable: allocatable.pods,
     podCount: pods.length,
   };
-}
-
-/** As the platform counts: the containers together, or the largest init container if that is more. */
-function peakOf({ spec }: Pod, side: Side, resource: string): number {
-  const together = spec.containers.reduce((total, container) => total + amountOf(container, side, resource), 0);
-  return Math.max(together, ...(spec.initContainers ?? []).map((container) => amountOf(container, side, resource)));
 }

@@ -1,0 +1,205 @@
+// Agents that only have a link, and run no pods of the cluster.
+import { existsSync } from 'node:fs';
+import { join } from 'node:path';
+import type { ExecutionContext } from 'ava';
+import { apiPath } from '../../src/kube/paths.js';
+import { TestAgent } from '../support/agent.js';
+import { startChartRepository } from '../support/charts.js';
+import { type ControlPlane, startControlPlane } from '../support/control-plane.js';
+import { temporaryFolder } from '../support/folders.js';
+import { startGateway } from '../support/gateway.js';
+import { createRepository } from '../support/git.js';
+import { Platform } from '../support/platform.js';
+import { controlPlane, suite } from '../support/suite.js';
+import { waitFor, waitForValue } from '../support/wait.js';
+import { charts, configMap, PASSWORD, secret, TOKEN } from './link-fixtures.js';
+
+const test = suite('root', 'git', 'helm', ...controlPlane);
+const RBAC = 'rbac.authorization.k8s.io/v1';
+let plane: ControlPlane;
+let repoUrl: string;
+
+test.before(async () => {
+  plane = await startControlPlane();
+  repoUrl = (await startChartRepository(charts)).url;
+});
+
+test.after.always(() => plane?.close());
+
+/** An agent whose own namespace is a new one, and the `agent_init` that makes that an environment with `files`. */
+async function linked(t: ExecutionContext, flags: string[], files = {}) {
+  const [platform, repository, namespace] = [await Platform.start(), await createRepository(), await plane.namespace()];
+  const commit = await repository.push(files);
+  const agent = new TestAgent([`--connect=${platform.url}`, `--token=${TOKEN}`, ...flags], {
+    env: { POD_NAMESPACE: namespace },
+  });
+  t.teardown(() => agent.stop().finally(() => platform.close()));
+  agent.launch();
+  const init = { envs: [{ namespace, gitUrl: repository.url }] };
+  return { platform, agent, namespace, commit, init, key: `env:${namespace}` };
+}
+
+const asAdmin = (...flags: string[]) => [`--deploy-kubeconfig=${plane.admin.kubeconfig}`, ...flags];
+const small = (fields = {}) => ({ repoUrl, chartName: 'small', releaseName: 'app', ...fields });
+
+test('in restricted mode, rights in one namespace are enough, and exec is off until allowed', async (t) => {
+  const flags = [`--deploy-kubeconfig=${plane.user('deployer').kubeconfig}`, '--restricted-mode'];
+  const { platform, agent, namespace, key, init } = await linked(t, flags, { 'a.yaml': configMap('a') });
+  const rules = [{ apiGroups: ['*'], resources: ['*'], verbs: ['*'] }];
+  await plane.client.create(apiPath(RBAC, 'roles', namespace), { metadata: { name: 'all' }, rules });
+  await plane.client.create(apiPath(RBAC, 'rolebindings', namespace), {
+    metadata: { name: 'all' },
+    roleRef: { kind: 'Role', name: 'all' },
+    subjects: [{ kind: 'User', name: 'deployer' }],
+  });
+
+  t.like((await platform.ask('agent_init', 'cluster:0', {}, 'cluster_info')).json, {
+    pods: 0,
+    nodes: 0,
+    namespaces: 0,
+  });
+  await platform.send('env_create', 'cluster:0', init);
+  await platform.take('resource_update', `${key}.ConfigMap:a`);
+  t.is((await platform.ask('helm_install_resource_info', key, small())).json.status, 'deployed');
+  const refused = await platform.ask('kubernetes_exec', key, { podName: 'a' }, 'kubernetes_exec_failed');
+  t.regex(refused.payload ?? '', /not allowed "exec"/);
+  t.false(platform.packets.some(({ type }) => /^(node_sync|namespace_info|cert_manager_status)$/.test(type)));
+  t.notRegex(agent.output(), /forbidden|token-that/);
+
+  await platform.send('restart_agent', 'cluster:0');
+  t.is(await agent.exited(), 0);
+});
+
+test('an environment that is named while the API server is away starts when it is back', async (t) => {
+  const gateway = await startGateway(plane.admin);
+  t.teardown(() => gateway.close());
+  gateway.intercept = (_, response) => Boolean(response.writeHead(503).end());
+  const kubeconfig = JSON.stringify({
+    'current-context': 'a',
+    contexts: [{ name: 'a', context: { cluster: 'a' } }],
+    clusters: [{ name: 'a', cluster: { server: gateway.url } }],
+  });
+  const flag = `--deploy-kubeconfig=${join(temporaryFolder({ kubeconfig }), 'kubeconfig')}`;
+  const { platform, init } = await linked(t, [flag], { 'a.yaml': configMap('a') });
+  await platform.ask(
+    'agent_init',
+    'cluster:0',
+    { envs: [{ ...init.envs[0], namespace: 'later' }] },
+    'cluster_info_failed',
+  );
+  gateway.intercept = undefined;
+  t.deepEqual((await platform.take('git_ops_sync_event', 'env:later')).json.resourceIDs, ['configmap/a']);
+  await platform.take('resource_update', 'env:later.ConfigMap:a');
+});
+
+test("a bad environment stops no other, and the owner's list also holds for what comes through git", async (t) => {
+  const release = {
+    apiVersion: 'choerodon.io/v1alpha1',
+    kind: 'C7NHelmRelease',
+    metadata: { name: 'app' },
+    spec: small(),
+  };
+  const files = { 'secret.yaml': secret('keys'), 'release.yaml': release };
+  const { platform, key, init } = await linked(t, asAdmin('--allow-commands=environments,secrets'), files);
+  const envs = [{ namespace: 'no-url', gitUrl: null }, ...init.envs];
+  t.is(
+    (await platform.ask('agent_init', 'cluster:0', { envs }, 'init_agent_failed')).payload,
+    'env no-url: it has no gitUrl',
+  );
+  t.is(atob((await platform.take('resource_update', `${key}.Secret:keys`)).json.data.password), PASSWORD);
+  t.regex(
+    (await platform.take('helm_release_install_failed', `${key}.release:app`)).payload ?? '',
+    /not allowed "helm"/,
+  );
+});
+
+test('a hook can be ended, a chart replaced by another, and the cache is cleared on its schedule', async (t) => {
+  const { platform, agent, namespace, key } = await linked(t, asAdmin('--clear-helm-cache-cron=* * * * * *'));
+  // With no controller manager, the hook never runs.
+  await platform.send('helm_install_resource_info', key, small({ chartName: 'app' }));
+  await waitFor('the hook', () => plane.client.find(apiPath('batch/v1', 'jobs', namespace, 'migrate')));
+  const ended = await platform.ask('delete_helm_hook_job', key, { jobName: 'migrate' }, 'resource_update');
+  t.like(ended, { key: `${key}.release:app.Job:migrate`, json: { status: { failed: 1 } } });
+  t.is((await platform.take('helm_release_install_failed')).payload, 'the hook migrate was deleted');
+  const retried = await platform.ask('helm_upgrade_resource_info', key, small());
+  t.like(retried.json, { revision: 2, status: 'deployed' });
+
+  const replaced = await platform.ask(
+    'helm_cross_upgrade_job_info',
+    key,
+    small({ values: 'a: 1' }),
+    'helm_install_resource_info',
+  );
+  t.like(replaced.json, {
+    chartName: 'small',
+    revision: 1,
+    resources: [{ kind: 'ConfigMap', version: 'v1', name: 'app' }],
+  });
+  const own = await platform.ask(
+    'agent_upgrade',
+    'cluster:0',
+    small({ values: 'b: 2', namespace: 'elsewhere' }),
+    'helm_upgrade_resource_info',
+  );
+  t.like(own.json, { namespace, revision: 2, config: 'a: 1\nb: 2\n' });
+  await waitForValue(() => existsSync(join(agent.root, 'var/agent/upstream/helm/cache')), false);
+});
+
+test('certificates and volumes are reported, and claims are deleted by their label', async (t) => {
+  await plane.client.create(apiPath('apiextensions.k8s.io/v1', 'customresourcedefinitions'), {
+    metadata: { name: 'certificates.cert-manager.io' },
+    spec: {
+      group: 'cert-manager.io',
+      scope: 'Namespaced',
+      names: { kind: 'Certificate', plural: 'certificates' },
+      versions: [{ name: 'v1', served: true, storage: true, schema: { openAPIV3Schema: { type: 'object' } } }],
+    },
+  });
+  const storage = { storage: '1Gi' };
+  const accessModes = ['ReadWriteOnce'];
+  const claim = (app: string) => ({
+    apiVersion: 'v1',
+    kind: 'PersistentVolumeClaim',
+    metadata: { name: app, labels: { app } },
+    spec: { accessModes, resources: { requests: storage } },
+  });
+  const items = [
+    { apiVersion: 'cert-manager.io/v1', kind: 'Certificate', metadata: { name: 'site' } },
+    {
+      apiVersion: 'v1',
+      kind: 'PersistentVolume',
+      metadata: { name: 'disk' },
+      spec: { accessModes, capacity: storage, hostPath: { path: '/disk' } },
+    },
+    claim('old'),
+    claim('kept'),
+  ];
+  const { platform, namespace, key, commit, init } = await linked(t, asAdmin('--clusterId=9'), {
+    'a.yaml': { kind: 'List', items },
+  });
+  await platform.send('agent_init', 'cluster:9', init);
+  await platform.take('git_ops_sync_event', `"metadata":{"commit":"${commit}","filesCommit"`);
+  await platform.take('resource_update', `${key}.PersistentVolume:disk`);
+
+  const involvedObject = { kind: 'Certificate', name: 'site', namespace };
+  await plane.client.create(apiPath('v1', 'events', namespace), {
+    metadata: { name: 'a' },
+    involvedObject,
+    type: 'Warning',
+    message: 'refused',
+  });
+  t.like(await platform.take('cert_failed'), { key: `${key}.Cert:site.commit:${commit}`, payload: 'refused' });
+  const metadata = { name: 'tls', annotations: { 'cert-manager.io/certificate-name': 'site' } };
+  await plane.client.create(apiPath('v1', 'secrets', namespace), { ...secret('tls'), metadata });
+  t.is((await platform.take('cert_issued', `${key}.Cert:site.commit:${commit}`)).json.data, undefined);
+
+  await platform.send('delete_persistent_volume_claim_by_labels', key, {
+    Labels: { app: 'old' },
+    Namespace: namespace,
+  });
+  const going = async () =>
+    (await plane.client.get<any>(apiPath('v1', 'persistentvolumeclaims', namespace))).items.flatMap(({ metadata }) =>
+      metadata.deletionTimestamp ? [metadata.name] : [],
+    );
+  await waitForValue(going, ['old']);
+});
