@@ -44,10 +44,11 @@ export function addSystem(root: string): string[] {
 
 /** The built package. */
 export function addAgent(root: string): void {
-  for (const part of ['package.json', 'LICENSE', 'dist', 'proto']) {
+  const typings = ['dist/types', 'dist/proto'].map(packageFile);
+ for (const part of ['package.json', 'LICENSE', 'dist', 'proto']) {
     cpSync(packageFile(part), join(root, HOME, part), {
       recursive: true,
-      filter: (path) => path !== packageFile('dist/types'),
+      filter: (path) => !typings.includes(path),
     });
   }
   const native = packageFile('dist/native');
