@@ -45,7 +45,7 @@ export function addSystem(root: string): string[] {
 /** The built package. */
 export function addAgent(root: string): void {
   const typings = ['dist/types', 'dist/proto'].map(packageFile);
- for (const part of ['package.json', 'LICENSE', 'dist', 'proto']) {
+  for (const part of ['package.json', 'LICENSE', 'dist', 'proto']) {
     cpSync(packageFile(part), join(root, HOME, part), {
       recursive: true,
       filter: (path) => !typings.includes(path),
