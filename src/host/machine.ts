@@ -9,11 +9,7 @@ export interface MachineIdentity {
   bootID: string;
   kernelVersion: string;
   osImage: string;
-  /** In Go's and OCI's words, such as `amd64`. */
-  architecture: string;
 }
-
-const GO_ARCHITECTURES: Record<string, string> = { x64: 'amd64', ia32: '386', ppc64: 'ppc64le' };
 
 export function machineIdentity(): MachineIdentity {
   const osRelease = readFact('/etc/os-release') || readFact('/usr/lib/os-release');
@@ -23,7 +19,6 @@ export function machineIdentity(): MachineIdentity {
     bootID: readFact('/proc/sys/kernel/random/boot_id'),
     kernelVersion: release(),
     osImage: /^PRETTY_NAME=["']?(.*?)["']?$/m.exec(osRelease)?.[1] ?? 'Linux',
-    architecture: GO_ARCHITECTURES[process.arch] ?? process.arch,
   };
 }
 

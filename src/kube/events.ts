@@ -17,13 +17,14 @@ export interface EventRecorderOptions {
 
 /** Routine events wait until nothing has happened for this long, but never longer than the limit. */
 const QUIET_MS = 300;
-const LONGEST_HOLD_MS = 5000;
+const LONGEST_HOLD_MS = 3000;
+const AT_ONCE = 4;
 /** Of each type. Beyond it the oldest go. */
 const MOST_WAITING = 2000;
 const BACKOFF: Backoff = { initialMs: 500, maxMs: 10_000, jitter: 0.25 };
 
 /**
- * Sends events one at a time, on a connection of its own. An event costs the API server as much as a pod's status does,
+ * Sends events a few at a time, on connections of their own. An event costs the API server as much as a pod's status,
  * so routine ones wait for a lull and take nothing from pods that are starting. Warnings go at once.
  */
 export class EventRecorder {
@@ -35,12 +36,13 @@ export class EventRecorder {
   #busyAt = 0;
   #failures = 0;
   #timer: NodeJS.Timeout | undefined;
-  #sending: Promise<void> | undefined;
+  readonly #sending = new Map<Series, Promise<void>>();
+  #retryAt = 0;
   #closing = false;
 
   constructor(options: EventRecorderOptions) {
     this.#options = options;
-    this.#client = options.client.lane({ connections: 1, timeoutMs: 10_000 });
+    this.#client = options.client.lane({ connections: AT_ONCE, timeoutMs: 10_000 });
   }
 
   record(about: ObjectReference, happening: Happening): void {
@@ -51,7 +53,7 @@ export class EventRecorder {
     if (!series) return;
     this.holdBack();
     this.#enqueue(series, performance.now());
-    if (!this.#timer || (series.type === 'Warning' && this.#failures === 0)) this.#sendNext();
+    if (!this.#timer || series.type === 'Warning') this.#sendNext();
   }
 
   /** Says that more urgent work is going on. */
@@ -76,7 +78,8 @@ export class EventRecorder {
       this.#client.close();
     }, withinMs);
     this.#sendNext();
-    while (this.#sending) await this.#sending;
+    while (this.#sending.size > 0) await Promise.all(this.#sending.values());
+    clearTimeout(this.#timer);
     clearTimeout(giveUp);
     this.#client.close();
   }
@@ -89,24 +92,29 @@ export class EventRecorder {
   }
 
   #sendNext(): void {
-    if (this.#sending) return;
     clearTimeout(this.#timer);
     this.#timer = undefined;
-    const [next] = this.#waiting.Warning.size > 0 ? this.#waiting.Warning : this.#waiting.Normal;
-    if (!next) return;
-    const [series, since] = next;
-    const holdMs = Math.min(this.#busyAt + QUIET_MS, since + LONGEST_HOLD_MS) - performance.now();
-    if (holdMs > 0 && series.type === 'Normal' && !this.#closing) return this.#sendAfter(holdMs);
+    for (const waiting of [this.#waiting.Warning, this.#waiting.Normal]) {
+      for (const [series, since] of waiting) {
+        if (this.#sending.size >= (this.#failures > 0 ? 1 : AT_ONCE)) return;
+        if (this.#sending.has(series)) continue;
+        const dueAt =
+          series.type === 'Normal' && !this.#closing ? Math.min(this.#busyAt + QUIET_MS, since + LONGEST_HOLD_MS) : 0;
+        const holdMs = Math.max(dueAt, this.#retryAt) - performance.now();
+        if (holdMs > 0) return this.#sendAfter(holdMs);
+        waiting.delete(series);
+        this.#sending.set(series, this.#deliver(series, since));
+      }
+    }
+  }
 
-    this.#waiting[series.type].delete(series);
-    this.#sending = this.#send(series).then((isSettled) => {
-      this.#sending = undefined;
-      this.#failures = isSettled ? 0 : this.#failures + 1;
-      if (isSettled) return this.#sendNext();
-      if (this.#closing) return;
-      this.#enqueue(series, since);
-      this.#sendAfter(delayAfter(this.#failures, BACKOFF));
-    });
+  async #deliver(series: Series, since: number): Promise<void> {
+    const isSettled = await this.#send(series);
+    this.#sending.delete(series);
+    this.#failures = isSettled ? 0 : this.#failures + 1;
+    this.#retryAt = isSettled ? 0 : performance.now() + delayAfter(this.#failures, BACKOFF);
+    if (!isSettled) this.#enqueue(series, since);
+    this.#sendNext();
   }
 
   #sendAfter(ms: number): void {

@@ -1,4 +1,4 @@
-import { machineIdentity } from '../host/machine.js';
+import { ARCHITECTURE } from '../images/oci/platform.js';
 import { formatBytes } from '../kube/quantity.js';
 import type { Taint } from '../kube/types.js';
 import type { Measurement } from './measure.js';
@@ -24,16 +24,16 @@ const PRESSURE_LINGERS_MS = 30_000;
 /** The node as kubelet would present it. */
 export function kubeletProfile(options: KubeletProfileOptions): NodeProfile {
   const { name, rootDir, thresholds = defaultThresholds } = options;
-  const { architecture } = machineIdentity();
+
   const lingering = lingeringShortages(thresholds);
   return {
     labels: {
       // A label's value is shorter than a node's name may be.
       'kubernetes.io/hostname': name.slice(0, 63).replace(/[-.]+$/, ''),
       'kubernetes.io/os': 'linux',
-      'kubernetes.io/arch': architecture,
+      'kubernetes.io/arch': ARCHITECTURE,
       'beta.kubernetes.io/os': 'linux',
-      'beta.kubernetes.io/arch': architecture,
+      'beta.kubernetes.io/arch': ARCHITECTURE,
       ...options.labels,
     },
     taints: options.taints ?? [],

@@ -1,5 +1,4 @@
 import type { Logger } from 'pino';
-import { messageOf, UserError } from '../errors/errors.js';
 import { createNamed } from '../kube/apply.js';
 import type { KubeClient } from '../kube/client.js';
 import { hasStatus, isNotFound } from '../kube/errors.js';
@@ -7,12 +6,9 @@ import { apiPath } from '../kube/paths.js';
 import { delayAfter } from '../time/backoff.js';
 import { sleep } from '../time/timers.js';
 import { type Holder, holderOf, type Lease, signature, waitBeforeTaking } from './lease-holder.js';
+import { NameRefused } from './name-refused.js';
 import type { NodeProfile } from './profile.js';
-
-/** This agent may not be the node of this name. Trying again will not help. */
-export class NameRefused extends UserError {
-  override readonly name = 'NameRefused';
-}
+import { Trouble } from './trouble.js';
 
 export interface LeaseOptions {
   client: KubeClient;
@@ -34,13 +30,14 @@ export class NodeLease {
   readonly #options: LeaseOptions;
   readonly #client: KubeClient;
   readonly #path: string;
+  readonly #trouble: Trouble;
   /** As last written; absent while another may have it. */
   #lease: Lease | undefined;
   #hasHeld = false;
-  #problem: string | undefined;
 
   constructor(options: LeaseOptions) {
     this.#options = options;
+    this.#trouble = new Trouble(options.log);
     this.#client = options.client.lane({ connections: 1, timeoutMs: options.settings.renewEveryMs / 2 });
     this.#path = apiPath('coordination.k8s.io/v1', 'leases', NAMESPACE, options.name);
   }
@@ -51,7 +48,7 @@ export class NodeLease {
 
   /** Why the lease is not being renewed. */
   problem(): string | undefined {
-    return this.#problem;
+    return this.#trouble.problem;
   }
 
   /** Takes the lease, waiting for another's to run out. Fails with {@link NameRefused} if that one is renewed. */
@@ -70,8 +67,8 @@ export class NodeLease {
       if (first && first.renewTime !== lease.spec.renewTime) {
         throw new NameRefused(`${inUse}, which renews its lease; stop that agent, or choose another --node-name`);
       }
-      this.#problem = `${inUse}; if it has stopped, its lease runs out in ${Math.ceil(waitMs / 1000)} s`;
-      if (!first) log.warn(this.#problem);
+      this.#trouble.problem = `${inUse}; if it has stopped, its lease runs out in ${Math.ceil(waitMs / 1000)} s`;
+      if (!first) log.warn(this.#trouble.problem);
       first ??= { renewTime: lease.spec.renewTime, at: performance.now() };
       await sleep(Math.min(waitMs, LOOK_EVERY_MS), signal);
     }
@@ -81,24 +78,14 @@ export class NodeLease {
   async keep(signal: AbortSignal): Promise<void> {
     const { settings, onRecovery, log } = this.#options;
     const backoff = { initialMs: 200, maxMs: settings.renewEveryMs / 2, jitter: 0.25 };
-    let failures = 0;
-    for (;;) {
+    for (let failures = 0; !signal.aborted; ) {
       await sleep(failures > 0 ? delayAfter(failures, backoff) : settings.renewEveryMs, signal);
-      try {
-        await this.#renew(signal);
-        if (failures > 0) {
-          log.info("the node's lease is renewed again");
-          onRecovery();
-        }
-        failures = 0;
-      } catch (error) {
-        if (signal.aborted) return;
-        if (error instanceof NameRefused) throw error;
-        const problem = `cannot renew the node's lease: ${messageOf(error)}`;
-        if (problem !== this.#problem) log.warn(problem);
-        this.#problem = problem;
-        failures += 1;
+      const isRenewed = await this.#trouble.attempt("renew the node's lease", () => this.#renew(signal), signal);
+      if (isRenewed && failures > 0) {
+        log.info("the node's lease is renewed again");
+        onRecovery();
       }
+      failures = isRenewed ? 0 : failures + 1;
     }
   }
 
@@ -143,6 +130,6 @@ export class NodeLease {
       ? this.#client.update<Lease>(this.#path, lease, { signal })
       : createNamed<Lease>(this.#client, lease, { signal }));
     this.#hasHeld = true;
-    this.#problem = undefined;
+    this.#trouble.problem = undefined;
   }
 }

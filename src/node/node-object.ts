@@ -1,10 +1,12 @@
 import { messageOf } from '../errors/errors.js';
 import { createNamed } from '../kube/apply.js';
 import type { KubeClient } from '../kube/client.js';
-import { apiPath } from '../kube/paths.js';
+import { hasStatus } from '../kube/errors.js';
+import { apiPath, fieldIs } from '../kube/paths.js';
 import type { Node } from '../kube/types.js';
-import { NameRefused } from './lease.js';
+import { listAndWatch, type WatchListener } from '../kube/watch.js';
 import { DEVICES_ANNOTATION, type LocalNode } from './local-node.js';
+import { NameRefused } from './name-refused.js';
 import type { Condition } from './profile.js';
 import { isReported, type Report, statusFor, transitions } from './status.js';
 
@@ -17,6 +19,8 @@ export class NodeObject {
   readonly #node: LocalNode;
   readonly #path: string;
   #stored: Node | undefined;
+  #isWatched = false;
+  #readAt = Number.NEGATIVE_INFINITY;
   #reportedAt = Number.NEGATIVE_INFINITY;
 
   constructor(client: KubeClient, node: LocalNode) {
@@ -29,21 +33,34 @@ export class NodeObject {
     return this.#stored;
   }
 
-  /** Undefined says that it has been deleted. */
-  observe(stored: Node | undefined): void {
-    this.#stored = stored;
-    if (stored) this.#node.observe(stored);
+  /** Says that what was last seen may be out of date, though no watch has told so. */
+  doubt(): void {
+    this.#readAt = Number.NEGATIVE_INFINITY;
   }
 
-  /** Like `observe`, unless a newer version is known: the watch and the answers to writes overtake each other. */
-  advance(stored: Node): boolean {
-    if (Number(stored.metadata.resourceVersion) <= Number(this.#stored?.metadata.resourceVersion)) return false;
-    this.observe(stored);
-    return true;
+  async readIfOlder(maxAgeMs: number, signal: AbortSignal): Promise<void> {
+    const ageMs = performance.now() - this.#readAt;
+    if (this.#isWatched ? Number.isFinite(ageMs) : ageMs < maxAgeMs) return;
+    this.#observe(await this.#client.find<Node>(this.#path, { signal }));
+    this.#readAt = performance.now();
   }
 
-  async read(signal: AbortSignal): Promise<void> {
-    this.observe(await this.#client.find<Node>(this.#path, { signal }));
+  /** Follows others' changes until `signal` aborts. For a credential that may not watch, reading will do. */
+  watch(onChange: () => void, signal: AbortSignal): Promise<void> {
+    const replace = ([stored]: Node[]): void => {
+      this.#observe(stored);
+      onChange();
+    };
+    const listener: WatchListener<Node> = {
+      replace,
+      put: (stored) => this.#advance(stored) && onChange(),
+      drop: ({ metadata }) => metadata.uid === this.#stored?.metadata.uid && replace([]),
+      connected: () => (this.#isWatched = true),
+      failed: () => (this.#isWatched = false),
+      givesUpOn: (error) => hasStatus(error, 403),
+    };
+    const options = { fieldSelector: fieldIs('metadata.name', this.#node.name), periodSeconds: 300, signal };
+    return listAndWatch(this.#client, apiPath('v1', 'nodes'), listener, options);
   }
 
   /** The merge patch that makes a Node from before this agent's. Fails with {@link NameRefused} if it must not be. */
@@ -65,7 +82,7 @@ export class NodeObject {
   }
 
   async patch(patch: object, signal: AbortSignal): Promise<void> {
-    this.advance(await this.#client.patch<Node>(this.#path, 'merge', patch, { signal }));
+    this.#advance(await this.#client.patch<Node>(this.#path, 'merge', patch, { signal }));
   }
 
   /** Creates the Node, or writes its status if that is due. Gives the conditions whose status it changed. */
@@ -82,7 +99,7 @@ export class NodeObject {
 
     if (stored) {
       const patch = { metadata: { annotations: { [DEVICES_ANNOTATION]: offered } }, status };
-      this.advance(await this.#client.patch<Node>(`${this.#path}/status`, 'strategic', patch, { signal }));
+      this.#advance(await this.#client.patch<Node>(`${this.#path}/status`, 'strategic', patch, { signal }));
     } else {
       const created = {
         apiVersion: 'v1',
@@ -95,7 +112,7 @@ export class NodeObject {
         spec: { taints: profile.taints },
         status,
       };
-      this.observe(await createNamed<Node>(this.#client, created, { signal }));
+      this.#observe(await createNamed<Node>(this.#client, created, { signal }));
     }
     this.#reportedAt = performance.now();
     return transitions(before, report);
@@ -103,5 +120,18 @@ export class NodeObject {
 
   async delete(signal: AbortSignal): Promise<void> {
     await this.#client.delete(this.#path, { preconditions: { uid: this.#stored?.metadata.uid } }, { signal });
+  }
+
+  /** Undefined says that it has been deleted. */
+  #observe(stored: Node | undefined): void {
+    this.#stored = stored;
+    if (stored) this.#node.observe(stored);
+  }
+
+  /** Keeps `stored` unless a newer version is known: the watch and the answers to writes overtake each other. */
+  #advance(stored: Node): boolean {
+    if (Number(stored.metadata.resourceVersion) <= Number(this.#stored?.metadata.resourceVersion)) return false;
+    this.#observe(stored);
+    return true;
   }
 }

@@ -201,7 +201,7 @@ test.serial('each fault of a token or its Secret is named', async (t) => {
   await fails(/^failed to lookup token token: not found/);
   await createToken(plane.client, namespace, 'token');
   await fails(/^timeout getting credential for cluster group/, { timeoutMs: 50 });
-  await fails(/aborted/, { signal: AbortSignal.timeout(50) });
+  t.is(await manifestOf(namespace, { signal: AbortSignal.timeout(50) }).catch((error) => error.name), 'TimeoutError');
 
   const status = fleetPath('clusterregistrationtokens', namespace, 'token', 'status');
   await plane.client.patch(status, 'merge', { status: { secretName: 'values' } });

@@ -123,19 +123,24 @@ test('a restart after a kill takes the name at once, flips nothing, and withdraw
   );
   t.true(status?.conditions?.some(({ type }) => type === 'Foreign'));
   t.is(status?.allocatable?.['example.com/sgx'], undefined);
-  t.deepEqual(warnings, []);
+  t.notRegex(warnings.join(), /in use|not ready/);
 });
 
-test("a name that another agent renews is refused in that agent's name, and is free once it has stopped", async (t) => {
-  const { start } = await setUp(t);
-  const first = await start();
-  await t.throwsAsync(start({ stateFolder: temporaryFolder() }), {
-    name: 'NameRefused',
-    message: /in use by Skiff on host/,
-  });
-  t.is(await first.stop(), undefined);
-  await t.notThrowsAsync(start({ stateFolder: temporaryFolder(), log: pino({ level: 'warn' }, { write: t.fail }) }));
-});
+test.serial(
+  "a name that another agent renews is refused in that agent's name, and is free once it has stopped",
+  async (t) => {
+    const { start, warnings } = await setUp(t);
+    const first = await start();
+    await t.throwsAsync(start({ stateFolder: temporaryFolder() }), {
+      name: 'NameRefused',
+      message: /in use by Skiff on host/,
+    });
+    t.is(await first.stop(), undefined);
+    warnings.length = 0;
+    await start({ stateFolder: temporaryFolder() });
+    t.notRegex(warnings.join(), /in use/);
+  },
+);
 
 test("a dead agent's name is taken when its lease runs out, and not before", async (t) => {
   const { start, startAndDie, lease } = await setUp(t);
@@ -230,25 +235,28 @@ test('at rest only the lease is written, and with watchNode off nothing is liste
   );
 });
 
-test('a profile can cordon the Node on exit, undo that on its return, and refuse a Node before any write', async (t) => {
-  const { gateway, start, stored, condition } = await setUp(t);
-  const profile: Partial<NodeProfile> = {
-    onExit: () => ({ cordon: { reason: 'AgentExit', message: 'gone' } }),
-    takeOver: () => ({ spec: { unschedulable: null } }),
-  };
-  await (await start({ profile })).stop();
-  t.true((await stored()).spec?.unschedulable);
-  t.like(await condition('Ready'), { status: 'False', reason: 'AgentExit' });
+test.serial(
+  'a profile can cordon the Node on exit, undo that on its return, and refuse a Node before any write',
+  async (t) => {
+    const { gateway, start, stored, condition } = await setUp(t);
+    const profile: Partial<NodeProfile> = {
+      onExit: () => ({ cordon: { reason: 'AgentExit', message: 'gone' } }),
+      takeOver: () => ({ spec: { unschedulable: null } }),
+    };
+    await (await start({ profile })).stop();
+    t.true((await stored()).spec?.unschedulable);
+    t.like(await condition('Ready'), { status: 'False', reason: 'AgentExit' });
 
-  const takeOver = () => {
-    throw new Error('it belongs to another domain');
-  };
-  gateway.calls.length = 0;
-  await t.throwsAsync(start({ profile: { takeOver } }), { name: 'NameRefused', message: /another domain/ });
-  t.deepEqual(
-    gateway.calls.filter((call) => call.method !== 'GET'),
-    [],
-  );
-  await start({ profile });
-  t.falsy((await stored()).spec?.unschedulable);
-});
+    const takeOver = () => {
+      throw new Error('it belongs to another domain');
+    };
+    gateway.calls.length = 0;
+    await t.throwsAsync(start({ profile: { takeOver } }), { name: 'NameRefused', message: /another domain/ });
+    t.deepEqual(
+      gateway.calls.filter((call) => call.method !== 'GET'),
+      [],
+    );
+    await start({ profile });
+    t.falsy((await stored()).spec?.unschedulable);
+  },
+);

@@ -1,7 +1,7 @@
 import { spawn } from 'node:child_process';
-import { existsSync } from 'node:fs';
-import { delimiter, join } from 'node:path';
 import { waitFor } from './wait.js';
+
+export { findProgram } from '../../src/host/programs.js';
 
 export interface Program {
   pid: number | undefined;
@@ -16,13 +16,6 @@ const running = new Set<() => void>();
 process.on('exit', () => {
   for (const kill of running) kill();
 });
-
-export function findProgram(name: string): string | undefined {
-  return (process.env.PATH ?? '')
-    .split(delimiter)
-    .map((folder) => join(folder, name))
-    .find(existsSync);
-}
 
 /** Starts a server. It is killed when the test file ends, at the latest. */
 export function startProgram(command: string, args: string[], env: NodeJS.ProcessEnv = {}): Program {

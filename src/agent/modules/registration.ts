@@ -1,7 +1,7 @@
 import { Fatal } from '../../engine/outcomes.js';
 import { messageOf } from '../../errors/errors.js';
 import type { Node } from '../../kube/types.js';
-import { NameRefused } from '../../node/lease.js';
+import { NameRefused } from '../../node/name-refused.js';
 import { Registration } from '../../node/registration.js';
 import type { AgentModule, Context } from '../context.js';
 import { recordNodeUid } from '../move.js';

@@ -10,9 +10,10 @@ import {
   symlinkSync,
   writeFileSync,
 } from 'node:fs';
-import { delimiter, dirname, join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { UserError } from '../../errors/errors.js';
 import { packageFile } from '../../host/package.js';
+import { findProgram } from '../../host/programs.js';
 
 export const COMMAND = '/usr/bin/agent';
 
@@ -34,9 +35,9 @@ export function addSystem(root: string): string[] {
     mkdirSync(join(root, folder), { recursive: true });
     chmodSync(join(root, folder), 0o1777);
   }
-  const folders = (process.env.PATH ?? '').split(delimiter);
+
   return OPTIONAL_PROGRAMS.filter((name) => {
-    const program = folders.map((folder) => join(folder, name)).find(existsSync);
+    const program = findProgram(name);
     if (program) addProgram(root, program, name);
     return !program;
   });

@@ -28,8 +28,8 @@ export interface Applicant {
 }
 
 const BACKOFF = { initialMs: 50, maxMs: 2000 };
-/** A token's rights reach the API server's authorizer a moment after they are made. */
-const AUTHORIZER_LAG_MS = 2000;
+/** A token's rights reach the API server's authorizer a moment after they are made. This is about three seconds. */
+const DENIALS_TO_BELIEVE = 6;
 
 export function endpointOf(server: string, ca: string, credentials: Credentials, route: Applicant['route']): Endpoint {
   const endpoint = { server: route.server ?? server, gateway: route.gateway, ca: ca || undefined, credentials };
@@ -69,7 +69,7 @@ async function answerTo(
     spec: { clientID: clientId, clientRandom, clusterLabels: labels },
   };
   const answerPath = apiPath('v1', 'secrets', systemRegistrationNamespace, answerNameFor(clientId, clientRandom));
-  const startedAt = performance.now();
+  let denials = 0;
   for (let attempt = 1; ; attempt++) {
     let why = `no registrar has answered yet; is "agent registrar" running?`;
     try {
@@ -78,7 +78,7 @@ async function answerTo(
       await createIfAbsent(client, registration, { signal });
     } catch (error) {
       signal.throwIfAborted();
-      if (hasStatus(error, 401) || (hasStatus(error, 403) && performance.now() - startedAt > AUTHORIZER_LAG_MS)) {
+      if (hasStatus(error, 401) || (hasStatus(error, 403) && ++denials > DENIALS_TO_BELIEVE)) {
         throw new JoinRefused(
           `the token for the namespace ${namespace} has expired or been removed; create a new token, and a manifest from it`,
           { cause: error },
@@ -87,7 +87,7 @@ async function answerTo(
       if (isInvalid(error)) throw new JoinRefused(messageOf(error), { cause: error });
       why = messageOf(error);
     }
-    if (performance.now() - startedAt > AUTHORIZER_LAG_MS) applicant.onWaiting(why);
+    if (attempt > DENIALS_TO_BELIEVE) applicant.onWaiting(why);
     await sleep(delayAfter(attempt, BACKOFF), signal);
   }
 }

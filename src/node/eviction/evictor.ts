@@ -8,6 +8,7 @@ import type { ContainerUsage, Usage } from '../../meta/usage.js';
 import type { PodRunner, PodView } from '../../pods/runner.js';
 import { isCritical } from '../../pods/setup/resources.js';
 import { logDirectoryOf } from '../../pods/setup/sandbox.js';
+import { allStatuses, hasFinished } from '../../pods/statuses.js';
 import { sleep, untilAborted } from '../../time/timers.js';
 import type { LocalNode } from '../local-node.js';
 import type { Measurement } from '../measure.js';
@@ -36,7 +37,9 @@ export interface EvictorOptions {
 type Usages = Map<string, ContainerUsage>;
 
 /** Ending a pod that holds less than this would lose a task and free nothing, as when the disk is full of data. */
-const WORTH_EVICTING = { memory: 0, disk: 2 ** 20, inodes: 100 };
+const WORTH_EVICTING: Record<Scarce, number> = { memory: 0, disk: 2 ** 20, inodes: 100, pids: 0 };
+/** The most urgent first. A shortage of process IDs only keeps new pods away. */
+const EVICTS_FOR = ['memory', 'disk', 'inodes'] as const;
 /** An evicted pod's memory and files take a moment to show as free. */
 const SETTLE_MS = 2000;
 
@@ -87,8 +90,7 @@ export class Evictor {
 
   #shortageIn(measurement: Measurement): Shortage | undefined {
     const { thresholds = defaultThresholds } = this.#options;
-    const scarce = Object.keys(WORTH_EVICTING) as Scarce[];
-    return scarce.map((of) => shortageOf(of, measurement, thresholds)).find(Boolean);
+    return EVICTS_FOR.map((of) => shortageOf(of, measurement, thresholds)).find(Boolean);
   }
 
   async #evictOverruns(signal: AbortSignal): Promise<boolean> {
@@ -111,7 +113,7 @@ export class Evictor {
         of === 'memory'
           ? containersOf(view, usages).reduce((sum, { usage }) => sum + (usage?.memory.workingSetBytes ?? 0), 0)
           : totalOf(await this.#storageOf(view, usages, signal))[of === 'disk' ? 'bytes' : 'inodes'];
-      if (uses > WORTH_EVICTING[of as keyof typeof WORTH_EVICTING]) candidates.push({ pod: view.pod, uses });
+      if (uses > WORTH_EVICTING[of]) candidates.push({ pod: view.pod, uses });
     }
     return candidates;
   }
@@ -139,7 +141,7 @@ export class Evictor {
 }
 
 function isEvictable({ pod, status, dropped }: PodView): boolean {
-  return !dropped && status.phase !== 'Succeeded' && status.phase !== 'Failed' && !isCritical(pod);
+  return !dropped && !hasFinished(status) && !isCritical(pod);
 }
 
 function isLimited(view: PodView): boolean {
@@ -152,7 +154,8 @@ function isReplaceable(view: PodView): boolean {
 }
 
 function containersOf({ status }: PodView, usages: Usages): { name: string; usage: ContainerUsage | undefined }[] {
-  return [status.initContainerStatuses, status.containerStatuses, status.ephemeralContainerStatuses]
-    .flatMap((statuses) => statuses ?? [])
-    .map(({ name, containerID = '' }) => ({ name, usage: usages.get(containerID.replace(/^.*:\/\//, '')) }));
+  return allStatuses(status).map(({ name, containerID = '' }) => ({
+    name,
+    usage: usages.get(containerID.replace(/^.*:\/\//, '')),
+  }));
 }

@@ -1,5 +1,4 @@
-import { accessSync, constants } from 'node:fs';
-import { delimiter, join } from 'node:path';
+import { findProgram } from '../../host/programs.js';
 import { type IdMapping, idMapping, isRoot } from '../../host/user-namespace.js';
 
 export type IsolationName = 'namespaces' | 'userns' | 'proot';
@@ -63,19 +62,4 @@ export function limitationsOf(isolation: Isolation): string[] {
     );
   }
   return sentences;
-}
-
-function findProgram(name: string): string | undefined {
-  const candidates = (process.env.PATH ?? '')
-    .split(delimiter)
-    .filter((folder) => folder.startsWith('/'))
-    .map((folder) => join(folder, name));
-  return candidates.find((path) => {
-    try {
-      accessSync(path, constants.X_OK);
-      return true;
-    } catch {
-      return false;
-    }
-  });
 }

@@ -1,6 +1,8 @@
 import { sameContent } from '../../../kube/compare.js';
 import type { PodCondition, PodStatus } from '../../../kube/types.js';
 
+import { hasFinished } from '../../statuses.js';
+
 /** The node's fields that, once set, are never taken back. */
 const LASTING_FIELDS = ['phase', 'startTime', 'qosClass', 'observedGeneration'] as const;
 /** The node's fields that go when the status no longer has them. The rest of a status belongs to controllers. */
@@ -34,7 +36,7 @@ export function statusPatch(stored: PodStatus, wanted: PodStatus): Record<string
   for (const field of LASTING_FIELDS) if (wanted[field] !== undefined) patch[field] = wanted[field];
   for (const field of PASSING_FIELDS) patch[field] = wanted[field] ?? (stored[field] && null);
   // A pod that has ended stays ended: controllers have acted on it.
-  if (stored.phase === 'Succeeded' || stored.phase === 'Failed') patch.phase = stored.phase;
+  if (hasFinished(stored)) patch.phase = stored.phase;
 
   const conditions = (wanted.conditions ?? []).filter(isNodeCondition);
   const storedConditions = new Map(stored.conditions?.map((condition) => [condition.type, condition]));

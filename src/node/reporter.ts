@@ -1,0 +1,136 @@
+import type { Logger } from 'pino';
+import { machineIdentity } from '../host/machine.js';
+import { packageVersion } from '../host/package.js';
+import { ARCHITECTURE } from '../images/oci/platform.js';
+import type { KubeClient } from '../kube/client.js';
+import { EventRecorder } from '../kube/events.js';
+import type { Node } from '../kube/types.js';
+import { type Backoff, delayAfter } from '../time/backoff.js';
+import { sleep } from '../time/timers.js';
+import type { LocalNode } from './local-node.js';
+import type { NodeObject } from './node-object.js';
+import type { Condition } from './profile.js';
+import { type Checkable, RuntimeHealth } from './runtime-health.js';
+import type { Report } from './status.js';
+import { Trouble } from './trouble.js';
+
+export interface ReporterOptions {
+  client: KubeClient;
+  node: LocalNode;
+  /** What runs the pods. It throws, with the cause, while that is not up. */
+  runtime: () => Checkable;
+  /** How long a runtime may be silent before the node is not ready; 5 s unless given. */
+  runtimePatienceMs?: number;
+  /** Of the kubelet API, if that is on. */
+  port?: number;
+  /** False for a credential that may get the Node but not watch it. It is then read every 30 s. */
+  watchNode?: boolean;
+  /** False for a credential that may not write events in the namespace `default`, where a node's go. */
+  nodeEvents?: boolean;
+  eventComponent?: string;
+  /** Called whenever this agent has created a Node, or has taken one over. */
+  onRegistered?(stored: Node): void;
+  log: Logger;
+}
+
+/** The Kubernetes release whose kubelet this agent follows. Tools parse the version, so Skiff's own is a suffix. */
+const KUBELET_VERSION = 'v1.34.0';
+const READ_EVERY_MS = 30_000;
+const ASK_FAILED_RUNTIME_EVERY_MS = 1000;
+export const NODE_BACKOFF: Backoff = { initialMs: 200, maxMs: 5000, jitter: 0.25 };
+
+/** Keeps the Node's status true to the machine and its runtime. */
+export class NodeReporter {
+  readonly #object: NodeObject;
+  readonly #options: ReporterOptions;
+  readonly #health: RuntimeHealth;
+  readonly #events: EventRecorder;
+  readonly #trouble: Trouble;
+  readonly #nodeInfo = {
+    ...machineIdentity(),
+    architecture: ARCHITECTURE,
+    operatingSystem: 'linux',
+    kubeletVersion: `${KUBELET_VERSION}+skiff-${packageVersion()}`,
+  };
+  #announcedUid: string | undefined;
+  #prompted = new AbortController();
+
+  constructor(object: NodeObject, options: ReporterOptions) {
+    const { client, node, eventComponent: component, log } = options;
+    this.#object = object;
+    this.#options = options;
+    this.#health = new RuntimeHealth(options.runtime, options.runtimePatienceMs);
+    this.#events = new EventRecorder({ client, nodeName: node.name, component, log });
+    this.#trouble = new Trouble(log);
+  }
+
+  problem(): string | undefined {
+    return this.#trouble.problem;
+  }
+
+  recheck(): void {
+    this.#prompted.abort();
+  }
+
+  /** Learns what a report needs: how the runtime is and, unless that is known, what the stored Node says. */
+  async prepare(signal: AbortSignal): Promise<void> {
+    await Promise.all([this.#health.check(signal), this.#object.readIfOlder(READ_EVERY_MS, signal)]);
+  }
+
+  /** Reports after each change, while `mayWrite`, until `signal` aborts. */
+  async follow(mayWrite: () => boolean, signal: AbortSignal): Promise<void> {
+    const recheck = (): void => this.recheck();
+    signal.addEventListener('abort', recheck, { once: true });
+    const stopListening = this.#options.node.onMeasured(recheck);
+    const watching = this.#options.watchNode === false ? undefined : this.#object.watch(recheck, signal);
+    const work = async (): Promise<void> => {
+      await this.prepare(signal);
+      if (mayWrite()) await this.report(signal);
+    };
+    for (let failures = 0; !signal.aborted; ) {
+      const pauseMs = this.#health.problem ? ASK_FAILED_RUNTIME_EVERY_MS : READ_EVERY_MS;
+      await sleep(failures > 0 ? delayAfter(failures, NODE_BACKOFF) : pauseMs, this.#prompted.signal);
+      if (signal.aborted) break;
+      this.#prompted = new AbortController();
+      failures = (await this.#trouble.attempt("report the node's status", work, signal)) ? 0 : failures + 1;
+      if (failures > 0) this.#object.doubt();
+    }
+    stopListening();
+    await watching;
+  }
+
+  /** With `ready`, that condition stands in for what the runtime says. */
+  async report(signal: AbortSignal, ready?: Condition): Promise<void> {
+    const { name, ip, profile, state } = this.#options.node;
+    const { problem, version } = this.#health;
+    const report: Report = {
+      ...state,
+      conditions: [...state.conditions, ready ?? { type: 'Ready', status: !problem, ...profile.ready(problem) }],
+      addresses: [
+        { type: 'InternalIP', address: ip },
+        ...(profile.listsHostname ? [{ type: 'Hostname', address: name }] : []),
+      ],
+      nodeInfo: { ...this.#nodeInfo, ...(version && { containerRuntimeVersion: version }), ...profile.nodeInfo },
+      port: this.#options.port ?? 0,
+    };
+    for (const changed of await this.#object.report(report, signal)) this.#announce(changed);
+    const { stored } = this.#object;
+    if (!stored || stored.metadata.uid === this.#announcedUid) return;
+    this.#announcedUid = stored.metadata.uid;
+    this.#options.onRegistered?.(stored);
+  }
+
+  close(withinMs: number): Promise<void> {
+    return this.#events.close(withinMs);
+  }
+
+  #announce({ type, status, reason: cause, message }: Condition): void {
+    const { node, nodeEvents, log } = this.#options;
+    if (type === 'Ready' && !status) log.warn(`the node is not ready: ${message}`);
+    const reason = cause.replace(/^(Kubelet|Agent)/, 'Node');
+    if (reason === cause || nodeEvents === false) return;
+    // kubectl finds a node's events by its name in place of its UID.
+    const about = { apiVersion: 'v1', kind: 'Node', name: node.name, uid: node.name };
+    this.#events.record(about, { type: 'Normal', reason, message: `Node ${node.name} status is now: ${reason}` });
+  }
+}

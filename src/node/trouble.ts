@@ -1,0 +1,28 @@
+import type { Logger } from 'pino';
+import { messageOf } from '../errors/errors.js';
+import { NameRefused } from './name-refused.js';
+
+/** What is wrong with a duty that is tried again and again. Each cause is logged once. */
+export class Trouble {
+  problem: string | undefined;
+  readonly #log: Logger;
+
+  constructor(log: Logger) {
+    this.#log = log;
+  }
+
+  /** Answers whether `work` succeeded. Fails only with {@link NameRefused}. `what` follows "cannot". */
+  async attempt(what: string, work: () => Promise<void>, signal?: AbortSignal): Promise<boolean> {
+    try {
+      await work();
+      this.problem = undefined;
+      return true;
+    } catch (error) {
+      if (error instanceof NameRefused) throw error;
+      const problem = `cannot ${what}: ${messageOf(error)}`;
+      if (problem !== this.problem && !signal?.aborted) this.#log.warn(problem);
+      this.problem = problem;
+      return false;
+    }
+  }
+}
