@@ -11,6 +11,8 @@ import { sandboxLabels } from './labels.js';
 import { sandboxResources } from './limits.js';
 import { hostPortsOf } from './ports.js';
 
+const MAX_FILE_NAME_LENGTH = 255;
+
 export interface SandboxSources {
   layout: Layout;
   dns: DnsSettings;
@@ -43,8 +45,10 @@ export async function sandboxConfigOf(pod: Pod, attempt: number, sources: Sandbo
   };
 }
 
-export function logDirectoryOf(layout: Layout, { metadata }: Pod): string {
-  return join(layout.podLogs, `${metadata.namespace}_${metadata.name}_${metadata.uid}`);
+/** A pod's name can be longer than a folder's, and is then cut. */
+export function logDirectoryOf(layout: Layout, { metadata: { namespace, name, uid } }: Pod): string {
+  const room = MAX_FILE_NAME_LENGTH - `${namespace}__${uid}`.length;
+  return join(layout.podLogs, `${namespace}_${name.slice(0, room)}_${uid}`);
 }
 
 export function pidNamespaceOf({ spec }: Pod): SandboxConfig['namespaces']['pid'] {

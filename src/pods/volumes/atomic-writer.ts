@@ -28,7 +28,7 @@ export interface ProjectedFile {
   owner?: number;
 }
 
-export const DATA_LINK = '..data';
+const DATA_LINK = '..data';
 
 /** Makes `folder` hold exactly these files; of two with one path, the later. If it already does, nothing is touched. */
 export function writeAtomically(folder: string, list: ProjectedFile[], fsGroup: number | undefined): void {

@@ -1,5 +1,7 @@
-import { closeSync } from 'node:fs';
+import { closeSync, existsSync, mkdirSync } from 'node:fs';
+import { join } from 'node:path';
 import { messageOf } from '../../errors/errors.js';
+import { isRoot } from '../../host/user-namespace.js';
 import type { PersistentVolume } from '../../kube/types.js';
 import { selectsNode } from '../admission/selectors.js';
 import type { PodFacts } from '../setup/downward.js';
@@ -13,6 +15,7 @@ const COMMON_FIELDS = ['accessModes', 'capacity', 'claimRef', 'mountOptions', 'n
 
 /** A claim bound to a `local` or `hostPath` volume is a host path like any other, under the same policy. */
 export async function setUpClaim(
+  name: string,
   { claimName, readOnly = false }: { claimName: string; readOnly?: boolean },
   facts: PodFacts,
   sources: VolumeSources,
@@ -22,11 +25,14 @@ export async function setUpClaim(
   const location = prepareHostPath(hostPathOf(volume, facts), sources.allowedHostPaths);
 
   const { fsGroup, fsGroupChangePolicy } = facts.pod.spec.securityContext ?? {};
-  if (volume.spec?.local && fsGroup !== undefined && !readOnly) {
+  // Once for each pod: doing it again would undo the modes that its running containers have set.
+  const doneMark = join(sources.folder, name);
+  if (volume.spec?.local && fsGroup !== undefined && !readOnly && isRoot() && !existsSync(doneMark)) {
     await shareLocalVolume(location, fsGroup, fsGroupChangePolicy).catch((error: unknown) => {
       const message = `fsGroup could not be applied to claim "${claimName}": ${messageOf(error)}`;
       sources.record({ type: 'Warning', reason: 'NotEnforced', message });
     });
+    mkdirSync(doneMark, { recursive: true, mode: 0o700 });
   }
   return { ...location, readOnly };
 }

@@ -1,10 +1,11 @@
-import { existsSync, mkdirSync, rmdirSync } from 'node:fs';
-import { join } from 'node:path';
+// Once made, an emptyDir is its pod's own: a later agent leaves even its mode as the containers have set it.
+import { existsSync, mkdirSync, renameSync } from 'node:fs';
+import { basename, dirname, join } from 'node:path';
 import { formatBytes, type Quantity, wholeValue } from '../../kube/quantity.js';
 import type { PodFacts } from '../setup/downward.js';
 import { podLimitOf } from '../setup/resources.js';
 import { isMountPoint, tryMountTmpfs } from './memory-area.js';
-import { shareFolder } from './ownership.js';
+import { SET_GROUP_ID, shareFolder } from './ownership.js';
 import type { ReadyVolume, VolumeSources } from './volume.js';
 
 /** The mode of a volume's top folder, as kubelet leaves it. */
@@ -12,34 +13,47 @@ export const TOP_MODE = { disk: 0o777, memory: 0o1777 };
 
 export function setUpDiskEmptyDir(name: string, { pod }: PodFacts, sources: VolumeSources): ReadyVolume {
   const hostPath = join(sources.folder, name);
-  mkdirSync(hostPath, { recursive: true, mode: 0o700 });
-  shareFolder(hostPath, TOP_MODE.disk, pod.spec.securityContext?.fsGroup);
+  makeTopFolder(hostPath, TOP_MODE.disk, pod.spec.securityContext?.fsGroup);
   return { hostPath, readOnly: false };
 }
 
+/** A tmpfs of its own where one can be mounted, else a folder beside the secrets. */
 export async function setUpMemoryEmptyDir(
   name: string,
   sizeLimit: Quantity | undefined,
   facts: PodFacts,
-  sources: VolumeSources,
+  { folder, memory, uid, record, log }: VolumeSources,
 ): Promise<ReadyVolume> {
+  const fsGroup = facts.pod.spec.securityContext?.fsGroup;
   const size = sizeOf(sizeLimit, facts);
-  let hostPath = join(sources.folder, name);
-  mkdirSync(hostPath, { recursive: true, mode: 0o700 });
-  const borrowed = sources.memory.existingFolderOf(sources.uid);
-  const isBorrowed = borrowed !== undefined && existsSync(join(borrowed, 'volumes', name));
-  if (isBorrowed || !(isMountPoint(hostPath) || (await tryMountTmpfs(hostPath, `size=${size}`, sources.log)))) {
-    rmdirSync(hostPath);
-    hostPath = join(await sources.memory.folderOf(sources.uid), 'volumes', name);
+  const area = memory.existingFolderOf(uid);
+  if (!area || !existsSync(join(area, 'volumes', name))) {
+    const hostPath = join(folder, name);
     mkdirSync(hostPath, { recursive: true, mode: 0o700 });
-    sources.record({
-      type: 'Warning',
-      reason: 'NotEnforced',
-      message: `The size of volume "${name}" (${formatBytes(size)}) is not enforced: the agent may not mount a tmpfs here.`,
-    });
+    if (isMountPoint(hostPath) || (await tryMountTmpfs(hostPath, tmpfsOptions(size, fsGroup), log))) {
+      return { hostPath, readOnly: false };
+    }
+    const message = `The size of volume "${name}" (${formatBytes(size)}) is not enforced: the agent may not mount here.`;
+    record({ type: 'Warning', reason: 'NotEnforced', message });
   }
-  shareFolder(hostPath, TOP_MODE.memory, facts.pod.spec.securityContext?.fsGroup);
+  const hostPath = join(await memory.folderOf(uid), 'volumes', name);
+  makeTopFolder(hostPath, TOP_MODE.memory, fsGroup);
   return { hostPath, readOnly: false };
+}
+
+/** Makes a volume's folder if it is missing. It appears with its mode and group, so a crash leaves none half made. */
+export function makeTopFolder(path: string, mode: number, fsGroup: number | undefined): void {
+  if (existsSync(path)) return;
+  const draft = join(dirname(path), `.${basename(path)}.draft`);
+  mkdirSync(draft, { recursive: true, mode: 0o700 });
+  shareFolder(draft, mode, fsGroup);
+  renameSync(draft, path);
+}
+
+function tmpfsOptions(size: number, fsGroup: number | undefined): string {
+  if (fsGroup === undefined) return `size=${size},mode=${TOP_MODE.memory.toString(8)}`;
+  // Made a number, so that no control plane can add an option of its own.
+  return `size=${size},mode=${(TOP_MODE.memory | SET_GROUP_ID).toString(8)},gid=${Number(fsGroup)}`;
 }
 
 /** The least of what the volume, its pod and the node allow. */

@@ -1,13 +1,11 @@
 // ConfigMap, Secret, downward API and projected volumes: folders that the agent fills and keeps up to date.
-import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import type { IProjectedVolumeSource } from 'kubernetes-models/v1';
 import { messageOf } from '../../errors/errors.js';
 import type { Volume } from '../../kube/types.js';
 import type { PodFacts } from '../setup/downward.js';
 import { hasFiles, writeAtomically } from './atomic-writer.js';
-import { TOP_MODE } from './empty-dir.js';
-import { shareFolder } from './ownership.js';
+import { makeTopFolder, TOP_MODE } from './empty-dir.js';
 import { projectionReader, type ReadProjection } from './projections.js';
 import type { ReadyVolume, VolumeSources } from './volume.js';
 
@@ -60,8 +58,7 @@ export class ProjectedVolume {
     if (!this.#written?.every((version, index) => version === versions[index])) {
       const files = projections.flatMap((projection) => projection.files());
       const fsGroup = facts.pod.spec.securityContext?.fsGroup;
-      mkdirSync(folder, { recursive: true, mode: 0o700 });
-      shareFolder(folder, TOP_MODE[this.#medium], fsGroup);
+      makeTopFolder(folder, TOP_MODE[this.#medium], fsGroup);
       writeAtomically(folder, files, fsGroup);
       this.#written = versions;
     }

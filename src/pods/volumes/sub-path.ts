@@ -10,13 +10,24 @@ import {
   statSync,
 } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
-import { DATA_LINK } from './atomic-writer.js';
+import { hasCode } from '../../errors/errors.js';
+import { idMapping } from '../../host/user-namespace.js';
 import { openFolderBeneath, pathWithin, resolveLinks } from './beneath.js';
 import { pathOf } from './host-path.js';
 import type { Location } from './volume.js';
 
 /** Finds a path in a volume that workloads write to. One that is missing becomes a folder with the volume's own mode. */
 export function prepareSubPath(volume: Location, subPath: string): Location {
+  try {
+    return resolveSubPath(volume, subPath);
+  } catch (error) {
+    // Without root, what a container's other users have made may be closed to the agent. It is open to the runtime.
+    if (!hasCode(error, 'EACCES') || !idMapping()?.uids) throw error;
+    return { hostPath: volume.hostPath, subPath: join(volume.subPath ?? '', subPath) };
+  }
+}
+
+function resolveSubPath(volume: Location, subPath: string): Location {
   const hostPath = resolveLinks(volume.hostPath);
   const top = pathOf({ ...volume, hostPath });
   const target = resolveLinks(join(top, subPath));
@@ -36,18 +47,22 @@ export function prepareSubPath(volume: Location, subPath: string): Location {
  * As with kubelet, a path that is missing becomes an empty folder.
  */
 export function pinSubPath(volumeFolder: string, subPath: string, pinName: string): Location {
+  const top = resolveLinks(volumeFolder);
+  const source = resolveLinks(join(top, subPath));
+  if (source === top) return { hostPath: volumeFolder };
+  if (!pathWithin(top, source)) throw new Error('it leads out of the volume');
+
   // Beside the volumes, to be on their file system. No volume's name starts with a dot.
   const hostPath = join(dirname(volumeFolder), '.pinned', basename(volumeFolder), pinName);
   rmSync(hostPath, { recursive: true, force: true });
   mkdirSync(dirname(hostPath), { recursive: true, mode: 0o700 });
-  const source = join(volumeFolder, DATA_LINK, subPath);
   if (existsSync(source)) linkTree(source, hostPath);
   else makeFolderLike(volumeFolder, hostPath);
   return { hostPath };
 }
 
 function linkTree(from: string, to: string): void {
-  if (statSync(from).isFile()) return linkSync(from, to);
+  if (!lstatSync(from).isDirectory()) return linkSync(from, to);
   makeFolderLike(from, to);
   for (const name of readdirSync(from)) linkTree(join(from, name), join(to, name));
 }

@@ -1,3 +1,4 @@
+import { isRoot } from '../../host/user-namespace.js';
 import type { Volume } from '../../kube/types.js';
 import { allContainers } from '../setup/containers.js';
 import type { PodFacts } from '../setup/downward.js';
@@ -21,6 +22,7 @@ export class PodVolumes {
   async sync(facts: PodFacts): Promise<number | undefined> {
     const { spec } = facts.pod;
     if (!spec.volumes?.length) return undefined;
+    if (this.#setUps.size === 0 && spec.securityContext?.fsGroup !== undefined && !isRoot()) this.#reportFsGroup();
     const mounted = new Set(
       allContainers(spec).flatMap(({ volumeMounts = [] }) => volumeMounts.map(({ name }) => name)),
     );
@@ -38,6 +40,12 @@ export class PodVolumes {
   forget(): void {
     this.#setUps.clear();
     this.#ready.clear();
+  }
+
+  #reportFsGroup(): void {
+    const message =
+      'Without root, volumes cannot be given to fsGroup. The files that the node writes are readable by all.';
+    this.#sources.record({ type: 'Warning', reason: 'NotEnforced', message });
   }
 
   #mayChange(name: string): boolean {
@@ -67,7 +75,7 @@ function setUpOf(volume: Volume, sources: VolumeSources): SetUpVolume {
     return (facts) => projected.setUp(facts);
   }
   if (hostPath) return () => ({ ...prepareHostPath(hostPath, sources.allowedHostPaths), readOnly: false });
-  if (persistentVolumeClaim) return (facts) => setUpClaim(persistentVolumeClaim, facts, sources);
+  if (persistentVolumeClaim) return (facts) => setUpClaim(name, persistentVolumeClaim, facts, sources);
   if (emptyDir?.medium === 'Memory') return (facts) => setUpMemoryEmptyDir(name, emptyDir.sizeLimit, facts, sources);
   return (facts) => setUpDiskEmptyDir(name, facts, sources);
 }

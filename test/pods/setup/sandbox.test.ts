@@ -1,3 +1,4 @@
+import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import test from 'ava';
 import { temporaryFolder } from '../../support/folders.js';
@@ -38,6 +39,12 @@ test('a sandbox has the labels and log folder that tools look for', async (t) =>
     privileged: false,
     namespaces: { network: 'pod', ipc: 'pod', pid: 'container' },
   });
+});
+
+test('the longest name still makes a log folder, known by its UID', async (t) => {
+  const { logDirectory } = await sandboxOf(t, { metadata: { name: 'a'.repeat(253), uid: 'u' } });
+  mkdirSync(logDirectory, { recursive: true });
+  t.regex(logDirectory, /\/ns_a+_u$/);
 });
 
 test('namespaces, sysctls, ports and the runtime class are passed on', async (t) => {

@@ -101,6 +101,16 @@ for (const [source, securityContext, path, expected] of [
   });
 }
 
+test('a later agent leaves the mode that a container has given its volume', async (t) => {
+  const claims = { c: { metadata: { name: 'pv' }, spec: { local: { path: temporaryFolder() } } } };
+  for (const source of [{ emptyDir: {} }, inMemory, { persistentVolumeClaim: { claimName: 'c' } }]) {
+    const pod = podWith(source, {}, { securityContext: { fsGroup: 9 } });
+    const { root, mountAt } = benchOf(t, pod, { claims });
+    chmodSync(pathIn(await mountAt('/v')), 0o700);
+    t.is(accessIn(await benchOf(t, pod, { claims }, { root }).mountAt('/v')), '700 0 9');
+  }
+});
+
 test('fsGroup reaches all of a local volume, and nothing that it links to', async (t) => {
   const top = temporaryFolder({ 'volume/a/file': '', outside: '' });
   const path = join(top, 'volume');
@@ -126,15 +136,21 @@ test.serial(
   'without root, secrets are in a private folder in memory, and open to the group that cannot own them',
   async (t) => {
     await asUser(async (root) => {
-      const { mountAt, layout } = benchOf(t, podWith(secret, {}, { securityContext: { fsGroup: USER } }), held, {
-        root,
-      });
+      const { mountAt, layout, events } = benchOf(
+        t,
+        podWith(secret, {}, { securityContext: { fsGroup: USER } }),
+        held,
+        {
+          root,
+        },
+      );
       const mount = await mountAt('/v');
       const area = readlinkSync(join(layout.state, 'memory'));
       t.teardown(() => rmSync(area, { recursive: true, force: true }));
       t.is(statfsSync(pathIn(mount)).type, TMPFS);
       t.is(accessIn({ hostPath: area }), `700 ${USER} ${USER}`);
       t.is(accessIn(mount, 'k'), `444 ${USER} ${USER}`);
+      t.like(events, [{ reason: 'NotEnforced' }]);
     });
   },
 );

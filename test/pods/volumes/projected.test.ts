@@ -135,6 +135,8 @@ test('a subPath may be a folder of items, or nothing', async (t) => {
   const source = { configMap: { name: 'm', items: [{ key: 'k', path: 'a/b/k' }] } };
   const mountOf = (subPath) => benchOf(t, podWith(source, { subPath }), holding({ k: 'v' })).mountAt('/v');
   t.is(readIn(await mountOf('a'), 'b/k'), 'v');
+  t.is(readIn(await mountOf('..data'), 'a/b/k'), 'v');
+  t.is(readIn(await mountOf('.'), '..data/a/b/k'), 'v');
   t.deepEqual(visible(await mountOf('none')), []);
 });
 
