@@ -8,7 +8,7 @@ import { argumentsInName } from './tool-links.js';
 type Loader = () => Promise<{ define(command: Command, wholeProgram: () => Promise<Command>): void }>;
 
 /** Every command, in the order of the help. A command's file is loaded only when it is called. */
-const COMMANDS: [name: string, summary: string, load: Loader, options?: CommandOptions][] = [
+const COMMANDS: [name: string, summary: string, load: Loader, options?: CommandOptions & { aliases?: string[] }][] = [
   ['run', 'run the node until SIGTERM; its pods go on without it', () => import('./run.js')],
   ['play', 'run manifests to their end and print their output', () => import('./play.js')],
   ['pods', "list this node's pods", () => import('./pods.js')],
@@ -20,7 +20,7 @@ const COMMANDS: [name: string, summary: string, load: Loader, options?: CommandO
   ['log-level', "show or change the running agent's log levels", () => import('./log-level.js')],
   ['lock', 'show the machine lock, or run a command under it', () => import('./lock.js')],
   ['profile', 'take a CPU or heap profile of the running agent', () => import('./profile.js')],
-  ['image', 'load, pull, list, save and remove images', () => import('./image/command.js')],
+  ['image', 'load, pull, list, save and remove images', () => import('./image/command.js'), { aliases: ['images'] }],
   ['cri', 'serve the process runtime to kubelet or crictl', () => import('./cri.js')],
   ['token', 'create, list and remove the tokens with which machines join', () => import('./token.js')],
   ['manifest', 'print the file with which a machine joins', () => import('./manifest.js')],
@@ -60,7 +60,12 @@ function createProgram(): Command {
     .helpCommand(false)
     .exitOverride()
     .hook('preSubcommand', (_, command) => defineCommand(command));
-  for (const [name, summary, , options] of COMMANDS) program.command(name, options).description(summary);
+  for (const [name, summary, , options] of COMMANDS) {
+    program
+      .command(name, options)
+      .description(summary)
+      .aliases(options?.aliases ?? []);
+  }
   return withExamples(program, 'agent play pod.yaml', 'agent run --kubeconfig node.kubeconfig');
 }
 

@@ -1,11 +1,12 @@
 import { chownSync, readdirSync, readFileSync } from 'node:fs';
-import { join } from 'node:path';
+import { basename, join } from 'node:path';
 import type { ExecutionContext } from 'ava';
 import { execa } from 'execa';
 import { rememberImageSettings } from '../../src/agent/image-store.js';
 import { prepareRoot } from '../../src/agent/root.js';
 import { loadConfig } from '../../src/config/config.js';
 import { layoutOf } from '../../src/host/layout.js';
+import { packageFile } from '../../src/host/package.js';
 import { runCommand } from '../support/agent.js';
 import { createAuthority } from '../support/certificates.js';
 import { containerdNeeds, PAUSE_IMAGE, startContainerd } from '../support/containerd.js';
@@ -71,9 +72,13 @@ test('a user with no privilege loads, copies and removes an image with sealed an
   const archive = archiveFile({ app: imageOf([[...entries, { path: 'null', type: '3', device: [1, 3] }]]) });
   const root = temporaryFolder();
   chownSync(root, 1000, 1000);
+  // The project, and Node.js itself, may be in a folder that this user cannot enter.
+  const installed = temporaryFolder();
+  await execa('cp', ['-rL', packageFile('dist'), packageFile('package.json'), process.execPath, installed]);
+  await execa('chmod', ['-R', 'a+rX', installed]);
   for (const words of [`load ${archive}`, 'mount any app copy', 'rm app']) {
-    const args = ['image', ...words.split(' '), '--root-dir', root];
-    t.like(await runCommand(args, { cwd: root, uid: 1000, gid: 1000 }), { exitCode: 0, stderr: '' });
+    const args = [join(installed, 'dist/agent.js'), 'image', ...words.split(' '), '--root-dir', root];
+    await execa(join(installed, basename(process.execPath)), args, { cwd: root, uid: 1000, gid: 1000 });
   }
   t.deepEqual(treeOf(join(root, 'copy')), { sealed: '/', 'sealed/shadow': 'x' });
   t.deepEqual(

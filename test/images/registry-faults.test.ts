@@ -185,7 +185,7 @@ test('a proxy carries plain and encrypted pulls', async (t) => {
     const registries = [{ host: 'registry.invalid', ...settings }];
     return (await openTestStore({ proxy: `http://${user}${proxy.host}`, registries })).pull('registry.invalid/app:1');
   };
-  await pull({ plainHttp: true });
+  await pull({ host: 'http://Registry.invalid/' });
   t.like(proxy.exchanges.at(-1), { url: { host: 'registry.invalid' }, headers: { 'proxy-authorization': login } });
   await pull({ skipVerify: true });
   t.deepEqual([...tunnels], ['registry.invalid:443']);

@@ -3,7 +3,7 @@ import { canonicalRegistry, IMPLIED_REGISTRY, type Reference } from '../referenc
 
 /** How to reach one registry. */
 export interface RegistrySettings {
-  /** `host` or `host:port`, as image names spell it. */
+  /** `host` or `host:port`, as image names spell it. `http://` before it stands for `plainHttp`. */
   host: string;
   username?: string;
   password?: string;
@@ -56,7 +56,8 @@ export function endpointsOf({ registry, repository }: Reference, network: Networ
 
 export function settingsFor(host: string, { registries }: NetworkSettings): RegistrySettings | undefined {
   const wanted = canonicalRegistry(host);
-  return registries?.find((entry) => canonicalRegistry(entry.host) === wanted);
+  const entry = registries?.find((each) => canonicalRegistry(each.host) === wanted);
+  return entry && /^http:\/\//i.test(entry.host) ? { ...entry, plainHttp: entry.plainHttp ?? true } : entry;
 }
 
 export function isLoopback(host: string): boolean {
