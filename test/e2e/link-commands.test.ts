@@ -1,4 +1,4 @@
-// Agents that only have a link, and run no pods of the cluster.
+// Agents that deploy to a cluster, and run none of its pods.
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import type { ExecutionContext } from 'ava';
@@ -10,6 +10,7 @@ import { temporaryFolder } from '../support/folders.js';
 import { startGateway } from '../support/gateway.js';
 import { createRepository } from '../support/git.js';
 import { Platform } from '../support/platform.js';
+import { freePort } from '../support/ports.js';
 import { controlPlane, suite } from '../support/suite.js';
 import { waitFor, waitForValue } from '../support/wait.js';
 import { charts, configMap, PASSWORD, secret, TOKEN } from './link-fixtures.js';
@@ -68,6 +69,31 @@ test('in restricted mode, rights in one namespace are enough, and exec is off un
 
   await platform.send('restart_agent', 'cluster:0');
   t.is(await agent.exited(), 0);
+});
+
+test('with no cluster the link still comes up, and says what it lacks', async (t) => {
+  const [health, debug] = [await freePort(), await freePort()];
+  const { platform, key } = await linked(t, [`--health-listen=${health}`, `--listen=${debug}`]);
+  await platform.ask('agent_init', 'cluster:0', {}, 'cluster_info');
+  for (const port of [health, debug]) t.is(await (await fetch(`http://127.0.0.1:${port}/healthy`)).text(), 'healthy');
+  const refused = await platform.ask('helm_release_stop', key, { releaseName: 'app' }, 'helm_release_stop_failed');
+  t.regex(refused.payload ?? '', /no --deploy-kubeconfig/);
+});
+
+test('--git-url deploys to a cluster with no link, and repairs drift', async (t) => {
+  const [repository, namespace] = [await createRepository(), await plane.namespace()];
+  await repository.push({ 'a.yaml': configMap('a', 'from git') });
+  const agent = new TestAgent(
+    asAdmin(`--git-url=${repository.url}`, `--namespace=${namespace}`, '--sync-interval=500ms'),
+  );
+  t.teardown(() => agent.stop());
+  agent.launch();
+  const path = apiPath('v1', 'configmaps', namespace, 'a');
+  const text = async () => (await plane.client.find<any>(path))?.data.text;
+  await agent.waitUntil('the first sync', text);
+  await plane.client.patch(path, 'merge', { data: { text: 'drifted' } });
+  await waitForValue(text, 'from git');
+  t.is(await repository.git('tag'), 'agent-sync');
 });
 
 test('an environment that is named while the API server is away starts when it is back', async (t) => {

@@ -49,7 +49,7 @@ export interface AuditResult {
 }
 
 /** What `clusterInfo` counts. The platform reads `cronCobs` in this spelling. */
-export const COUNTED_KINDS = {
+const COUNTED_KINDS = {
   nodes: 'Node',
   pods: 'Pod',
   namespaces: 'Namespace',

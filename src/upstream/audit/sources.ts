@@ -7,7 +7,7 @@ import { hasStatus } from '../../kube/errors.js';
 import { MAX_YAML_BYTES, parseYaml } from '../../kube/yaml.js';
 import type { Deployer } from '../deployer.js';
 import { collectionOf, type Kind } from '../kinds.js';
-import { isMapping, MANIFEST_FILE, type Manifest, manifestsIn } from '../manifest.js';
+import { groupOf, isMapping, MANIFEST_FILE, type Manifest, manifestsIn } from '../manifest.js';
 import { type AuditSource, podSpecOf } from './audit.js';
 import { AUDITED_KINDS } from './policy.js';
 
@@ -18,13 +18,15 @@ export async function readPath(path: string): Promise<AuditSource> {
   for (const file of path === '-' ? [path] : filesAt(path)) {
     try {
       for (const object of await readObjects(file, file !== path)) {
-        podSpecOf(object, file);
+        if (!podSpecOf(object, file)) refuseMisspeltWorkload(object, file);
         objects.push(object);
       }
     } catch (error) {
       problems.push(error instanceof UserError ? error.message : `${file}: ${messageOf(error)}`);
     }
   }
+  // A step that failed before this one in a pipeline must not make it pass.
+  if (objects.length + problems.length === 0) problems.push(`${path}: holds no Kubernetes objects`);
   return { type: 'Path', name: path, objects, problems };
 }
 
@@ -54,6 +56,19 @@ async function checkNamespace(deployer: Deployer, namespace: string): Promise<vo
     throw error;
   }
   throw new UserError(`the cluster has no namespace ${JSON.stringify(namespace)}; check the spelling`);
+}
+
+/** It would pass unseen. Only custom kinds have a dot in their group. */
+function refuseMisspeltWorkload({ apiVersion, kind, metadata }: Manifest, file: string): void {
+  const letters = kind
+    .normalize('NFKC')
+    .toLowerCase()
+    .replace(/[^a-z]|s$/g, '');
+  const meant = AUDITED_KINDS.find((each) => each.toLowerCase() === letters);
+  if (!meant || groupOf(apiVersion).includes('.')) return;
+  const right = collectionOf(meant).apiVersion;
+  if (kind === meant && apiVersion === right) return;
+  throw new UserError(`${file}: ${metadata.name} must have "kind: ${meant}" and "apiVersion: ${right}"`);
 }
 
 function filesAt(path: string): string[] {

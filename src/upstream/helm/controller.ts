@@ -16,7 +16,7 @@ import { installDefinition, isDefinitionGoing, requestOf, specOf } from './resou
 /** Carries out what the objects of one namespace ask for. The link's also tells the platform. */
 export interface Operator {
   accepts(object: Manifest): boolean;
-  /** To install a release that exists is to do nothing. */
+  /** To install a release that is deployed is to do nothing. One whose install was cut short is upgraded. */
   deploy(request: ReleaseRequest, mode: Deployment['mode']): Promise<void>;
   uninstall(name: ReleaseName): Promise<void>;
 }
@@ -178,7 +178,8 @@ function quietOperator(releases: Releases): Operator {
   return {
     accepts: () => true,
     async deploy(request, mode): Promise<void> {
-      if (mode !== 'install' || !(await releases.find(request))) await releases.deploy(request, { mode });
+      const present = mode === 'install' ? await releases.find(request) : undefined;
+      if (present?.info.status !== 'deployed') await releases.deploy(request, { mode: present ? 'upgrade' : mode });
     },
     async uninstall(name): Promise<void> {
       await releases.uninstall(name);

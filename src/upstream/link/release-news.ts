@@ -98,10 +98,11 @@ export function tellingOperator(link: Link): Operator {
       const key = keyOf(request);
       try {
         demand(link.allowed, 'helm');
-        const present = mode === 'install' && (await releases.find(request));
+        const present = mode === 'install' ? await releases.find(request) : undefined;
         const verb = mode === 'upgrade' ? mode : 'install';
-        if (present) await tellRelease(link, { key, type: 'helm_install_resource_info' }, present, request);
-        else await deployAndTell(link, request, { key, mode, verb, withHooks: true });
+        if (present?.info.status === 'deployed')
+          await tellRelease(link, { key, type: 'helm_install_resource_info' }, present, request);
+        else await deployAndTell(link, request, { key, mode: present ? 'upgrade' : mode, verb, withHooks: true });
       } catch (error) {
         link.outbox.putFailure({ ...deployFailure(key, request.commit, mode), payload: messageOf(error) });
         throw error;

@@ -2,6 +2,7 @@ import { join } from 'node:path';
 import test from 'ava';
 import { audit, findingsOf } from '../../../src/upstream/audit/audit.js';
 import { DEFAULT_POLICY, readPolicy } from '../../../src/upstream/audit/policy.js';
+import { readPath } from '../../../src/upstream/audit/sources.js';
 import { runCommand } from '../../support/agent.js';
 import { temporaryFolder } from '../../support/folders.js';
 
@@ -150,4 +151,14 @@ test('a file that cannot be read fails the audit, and the others are still repor
   t.is(exitCode, 1);
   t.regex(String(stdout), /^1 workload: 0 errors/);
   t.regex(String(stderr), /a\.yaml:1:.*\nb\.yaml: the pod of Deployment web: containers must be Array/);
+});
+
+test('an empty file, or a workload whose type is misspelt, does not pass unseen', async (t) => {
+  const problemsOf = async (object?: object) =>
+    (await readPath(join(temporaryFolder({ 'a.yaml': JSON.stringify(object) ?? '' }), 'a.yaml'))).problems?.join();
+  t.regex((await problemsOf()) ?? '', /holds no Kubernetes objects/);
+  for (const slip of [{ kind: 'deployment' }, { apiVersion: 'extensions/v1beta1' }]) {
+    t.regex((await problemsOf({ ...deployment(), ...slip })) ?? '', /"kind: Deployment" and "apiVersion: apps\/v1"/);
+  }
+  t.is(await problemsOf({ ...deployment(), apiVersion: 'example.com/v1' }), '');
 });
