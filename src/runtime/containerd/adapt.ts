@@ -2,6 +2,7 @@
 
 import { realpathSync } from 'node:fs';
 import { readMounts } from '../../host/mounts.js';
+import type { ImageService } from '../../images/contract.js';
 import type { ContainerConfig, Mount, SandboxConfig } from '../config.js';
 import { RuntimeError } from '../contract.js';
 import { CONTAINER_NAME, IMAGE_NAME, podLabels, UNENFORCED } from './marks.js';
@@ -46,6 +47,17 @@ export function adaptContainer(
       ...(unenforced.length > 0 && { [UNENFORCED]: unenforced.join('\n') }),
     },
   };
+}
+
+/** Names the image's user outright, as kubelet does: only then does containerd 1.6 give that user's groups. */
+export async function withImageUser(config: ContainerConfig, images: ImageService): Promise<ContainerConfig> {
+  if (config.security.user !== undefined) return config;
+  const [user, group] = ((await images.inspect(config.image))?.config.User ?? '').split(':');
+  const idOf = (text = ''): number | undefined => (/^\d+$/.test(text) ? Number(text) : undefined);
+  const gid = config.security.group ?? idOf(group);
+  // CRI cannot name a group, so containerd is left to read that from the image.
+  if (group && gid === undefined) return config;
+  return { ...config, security: { ...config.security, user: idOf(user) ?? (user || 0), group: gid } };
 }
 
 /** With nothing mounted beneath it, a plain read-only mount is as good as a recursive one. */

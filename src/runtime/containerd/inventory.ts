@@ -1,6 +1,7 @@
 import { hasCode } from '../../errors/errors.js';
+import { formatBytes } from '../../kube/quantity.js';
 import { sleep, untilAborted, withTimeout } from '../../time/timers.js';
-import type { RuntimeContainer, Sandbox } from '../contract.js';
+import type { RunState, RuntimeContainer, Sandbox } from '../contract.js';
 import type { CriClient } from '../cri/client.js';
 import { fromContainer } from '../cri/messages/container.js';
 import { fromSandboxStatus } from '../cri/messages/sandbox.js';
@@ -91,7 +92,21 @@ export class Inventory {
 function describe(listed: Received<'Container'>, status: Received<'ContainerStatus'> | undefined): RuntimeContainer {
   const container = fromContainer(listed, status, listed.labels[POD_UID] ?? '');
   const { [IMAGE_NAME]: imageName = container.imageName, [UNENFORCED]: unenforced } = listed.annotations;
-  return { ...container, imageName, ...(unenforced && { unenforced: unenforced.split('\n') }) };
+  return {
+    ...container,
+    imageName,
+    state: explained(container),
+    ...(unenforced && { unenforced: unenforced.split('\n') }),
+  };
+}
+
+/** containerd says that memory ran out, but not whose. */
+function explained({ state, resources: { memoryLimitBytes } }: RuntimeContainer): RunState {
+  if (state.is !== 'exited' || state.reason !== 'OOMKilled' || state.message) return state;
+  const message = memoryLimitBytes
+    ? `The container ran out of memory. Its limit is ${formatBytes(memoryLimitBytes)}; raise resources.limits.memory.`
+    : "The container has no memory limit, and the node's memory ran out. Give the node more, or run less at once.";
+  return { ...state, message };
 }
 
 /** Whether it has just died of SIGKILL, and nobody has said why yet. */

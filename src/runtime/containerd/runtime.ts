@@ -26,7 +26,7 @@ import { toSandboxConfig } from '../cri/messages/sandbox.js';
 import { fromContainerStats } from '../cri/messages/stats.js';
 import type { Call, Received, Sent } from '../cri/wire.js';
 import { LogRotator } from '../log-rotator.js';
-import { adaptContainer, adaptSandbox } from './adapt.js';
+import { adaptContainer, adaptSandbox, withImageUser } from './adapt.js';
 import { Commands } from './commands.js';
 import { ContainerdImages } from './images.js';
 import { Inventory } from './inventory.js';
@@ -135,7 +135,8 @@ class ContainerdRuntime implements Runtime {
   async createContainer(podSandboxId: string, wanted: ContainerConfig, sandbox: SandboxConfig): Promise<string> {
     const profile = await this.#profile();
     if (wanted.logPath) mkdirSync(dirname(join(sandbox.logDirectory, wanted.logPath)), { recursive: true });
-    const config = await this.#subPaths.bind(adaptContainer(wanted, sandbox, this.#owner, profile));
+    const adapted = adaptContainer(await withImageUser(wanted, this.images), sandbox, this.#owner, profile);
+    const config = await this.#subPaths.bind(adapted);
     try {
       const { containerId } = await this.#act('CreateContainer', {
         podSandboxId,

@@ -98,10 +98,10 @@ export const environment = [
   ),
 
   rule(
-    "supplemental groups are added to the image's",
+    "supplemental groups are added to those of the image's user",
     async (t, { pod }) => {
-      const security = { user: 'app', supplementalGroups: [77] };
-      t.deepEqual(await (await pod()).output(GROUPS, { security }), ['77', '1000', '2000']);
+      const changes = { image: IMAGES.unprivileged, security: { supplementalGroups: [77] } };
+      t.deepEqual(await (await pod()).output(GROUPS, changes), ['77', '1000', '2000']);
     },
     'users',
     'groups',

@@ -138,7 +138,7 @@ export const lifecycle = [
   }),
 
   rule(
-    'a container that passes its memory limit is OOMKilled',
+    'a container that passes its memory limit is OOMKilled, and told the limit',
     async (t, { runtime, pod }) => {
       const made = await pod();
       const resources = { memoryLimitBytes: 24 * MIB, memorySwapLimitBytes: 24 * MIB };
@@ -147,7 +147,9 @@ export const lifecycle = [
       const id = await made.start(script, { resources });
       await runtime.run(id, ['touch', '/go'], 30).catch(() => {});
       await waitFor('the reason', async () => (await made.exit(id)).reason === 'OOMKilled');
-      t.like(await made.exit(id), { exitCode: 137 });
+      const { exitCode, message = '' } = await made.exit(id);
+      t.is(exitCode, 137);
+      t.regex(message, /limit .*24 ?Mi/);
     },
     'cgroups',
   ),

@@ -16,11 +16,13 @@ export interface Subject {
   close?(): Promise<unknown>;
 }
 
-/** All three hold the files of `busyboxImage`. */
+/** All hold the files of `busyboxImage`. */
 export const IMAGES = {
   busybox: 'localhost/busybox:1',
   /** With {@link IMAGE_CONFIG}. */
   configured: 'localhost/configured:1',
+  /** Runs as `app`. */
+  unprivileged: 'localhost/unprivileged:1',
   /** For the rule that removes an image. */
   spare: 'localhost/spare:1',
 };

@@ -29,6 +29,7 @@ export async function holdToContract(test: TestFn, start: () => Promise<Subject>
   await subject.load({
     [IMAGES.busybox]: busyboxImage(),
     [IMAGES.configured]: busyboxImage(IMAGE_CONFIG),
+    [IMAGES.unprivileged]: busyboxImage({ User: 'app' }),
     [IMAGES.spare]: busyboxImage({ Cmd: ['spare'] }),
   });
 
