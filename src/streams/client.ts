@@ -96,6 +96,7 @@ function connect(
     const headers = { connection: 'Upgrade', upgrade: SPDY, [PROTOCOL_HEADER]: protocol };
     const { socket, head } = await upgrade(headers, signal);
     if (head.length > 0) socket.unshift(head);
+    readPastFailedWrites(socket);
     const session = new SpdySession(socket);
     signal.addEventListener('abort', () => session.destroy(signal.reason));
     try {
@@ -107,6 +108,16 @@ function connect(
       throw error;
     }
   });
+}
+
+/**
+ * containerd hangs up as soon as a command has ended, so input that is still on its way fails to be written. Node.js
+ * would then close the socket with the last output and the exit code unread. Reading tells of the end soon enough.
+ */
+function readPastFailedWrites(socket: Duplex): void {
+  const [write, writeMany] = [socket._write.bind(socket), socket._writev?.bind(socket)];
+  socket._write = (chunk, encoding, done) => write(chunk, encoding, () => done());
+  if (writeMany) socket._writev = (chunks, done) => writeMany(chunks, () => done());
 }
 
 async function copy(from: Channel | undefined, to: Writable | undefined, signal: AbortSignal): Promise<void> {

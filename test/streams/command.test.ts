@@ -149,3 +149,21 @@ for (const [protocol, message, outcome] of [
     t.deepEqual(await converse(url, protocol, sent), expected);
   });
 }
+
+test('the outcome arrives though the server hangs up on input that is still being sent', async (t) => {
+  const [stdin, stdout] = [new PassThrough(), collector()];
+  const url = await serveUpgrades(t, async (request, socket, head) => {
+    const wanted = { stdin: true, stdout: true, stderr: false, tty: false };
+    await serveRemoteCommand(request, socket, head, wanted, async (streams) => {
+      await once(streams.stdin, 'data');
+      streams.stdout.write('enough');
+      return 3;
+    });
+    // The client writes into the reset before it has had a turn to read.
+    socket.resetAndDestroy();
+    stdin.write('more');
+  });
+  stdin.write('some');
+  t.is(await call(url, { stdin, stdout }), 3);
+  t.is(stdout.text(), 'enough');
+});
