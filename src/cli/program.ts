@@ -15,6 +15,7 @@ const COMMANDS: [name: string, summary: string, load: Loader, options?: CommandO
   ['logs', "print a container's output, also after its pod is gone", () => import('./logs.js')],
   ['exec', 'run a command in a container', () => import('./exec.js')],
   ['status', "show the state of the running agent's modules", () => import('./status.js')],
+  ['doctor', 'check what this machine allows, and what would allow more', () => import('./doctor.js')],
   ['audit', 'check workloads for risky and missing settings', () => import('./audit.js')],
   ['reload', 'take up a changed configuration or kubeconfig now', () => import('./reload.js')],
   ['log-level', "show or change the running agent's log levels", () => import('./log-level.js')],

@@ -34,7 +34,7 @@ export class CgroupTree {
 
   /** Undefined where no cgroup can be made. */
   static claim(rootFolder: string, parent?: string): CgroupTree | undefined {
-    const name = `skiff-${createHash('sha256').update(rootFolder).digest('hex').slice(0, 8)}`;
+    const name = treeNameOf(rootFolder);
     const own = ownCgroup(parent);
     const base = own && claimCgroup(own, name);
     return own && base && new CgroupTree(own, base, name);
@@ -82,6 +82,11 @@ export class CgroupTree {
       for (const folder of [join(top, 'pods'), join(top, 'keepers'), top]) tryRemoving(folder);
     }
   }
+}
+
+/** Agents on different root folders may share a cgroup, and so each has a tree of its own in it. */
+export function treeNameOf(rootFolder: string): string {
+  return `skiff-${createHash('sha256').update(rootFolder).digest('hex').slice(0, 8)}`;
 }
 
 /** Has the keeper make the container's cgroup, and set its limits, before the workload exists. */

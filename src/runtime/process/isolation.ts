@@ -1,7 +1,9 @@
 import { findProgram } from '../../host/programs.js';
 import { type IdMapping, idMapping, isRoot } from '../../host/user-namespace.js';
 
-export type IsolationName = 'namespaces' | 'userns' | 'proot';
+/** The best first. */
+export const ISOLATIONS = ['namespaces', 'userns', 'proot'] as const;
+export type IsolationName = (typeof ISOLATIONS)[number];
 
 export type NamespaceIsolation = ({ name: 'namespaces' } | { name: 'userns'; mapping: IdMapping }) & {
   /** Whether layers are mounted; otherwise each container gets a copy. */
@@ -40,26 +42,44 @@ export function formsOf(name: IsolationName): Isolation[] | string {
   }
 }
 
-/** What an isolation cannot do, each as a sentence. */
-export function limitationsOf(isolation: Isolation): string[] {
-  const sentences: string[] = [];
-  if (!isolation.overlay) sentences.push('Each container gets a copy of its image, which is slow for a large one.');
+/** Something that cannot be done on this machine, and what would allow it, each as a sentence. */
+export interface Limitation {
+  lack: string;
+  remedy: string;
+}
+
+export function limitationsOf(isolation: Isolation): Limitation[] {
+  const limitations: Limitation[] = [];
+  const add = (lack: string, remedy: string): number => limitations.push({ lack, remedy });
+  const copies = 'Each container gets a copy of its image, which is slow for a large one.';
   if (isolation.name === 'proot') {
-    sentences.push(
-      "proot only redirects paths: containers share the node's processes, host name and IPC, have no supplementary groups, can write to read-only mounts, and are no barrier to a hostile workload.",
+    const remedy = 'Allow user namespaces, or run the agent as root.';
+    add(copies, remedy);
+    add(
+      "proot only redirects paths: containers share the node's processes, host name and IPC, have no supplementary " +
+        'groups, can write to read-only mounts, and are no barrier to a hostile workload.',
+      remedy,
     );
-    if (!isolation.accelerated)
-      sentences.push("proot's acceleration does not work on this kernel, so every system call is slow.");
-    return sentences;
+    if (!isolation.accelerated) add("proot's acceleration does not work here, so every system call is slow.", remedy);
+    return limitations;
   }
-  if (!isolation.freshProc)
-    sentences.push(
-      "Containers see and can signal the node's processes, since /proc is partly covered here and cannot be mounted afresh.",
+  if (!isolation.overlay) {
+    add(
+      copies,
+      'Put the root folder on ext4 or XFS, not on an overlay or NFS; without root, Linux 5.11 is needed too.',
     );
+  }
+  if (!isolation.freshProc) {
+    add(
+      "Containers see and can signal the node's processes, since /proc is partly covered and cannot be mounted afresh.",
+      "Leave /proc uncovered in the agent's container (Docker's --security-opt systempaths=unconfined).",
+    );
+  }
   if (isolation.name === 'userns' && isolation.mapping.size === 1) {
-    sentences.push(
-      'All files and processes of a container have one owner, since this user has no subordinate IDs (see subuid(5) and newuidmap).',
+    add(
+      'All files and processes of a container have one owner, since this user has no subordinate IDs.',
+      'Install newuidmap and give the user a range in /etc/subuid and /etc/subgid, before any image is loaded.',
     );
   }
-  return sentences;
+  return limitations;
 }

@@ -7,7 +7,7 @@ import type { LayerStore } from '../../images/contract.js';
 import type { LogRotation } from '../contract.js';
 import { CgroupTree } from './cgroups.js';
 import { MOUNT_POINT } from './creation.js';
-import { type Isolation, type IsolationName, limitationsOf } from './isolation.js';
+import { type IsolationName, type Limitation, limitationsOf } from './isolation.js';
 import { Spawner } from './keeper/spawner.js';
 import type { PodNetwork } from './network.js';
 import { ProcessRuntime } from './runtime.js';
@@ -36,7 +36,9 @@ export async function openProcessRuntime(options: ProcessRuntimeOptions): Promis
         `Pod networks need root, and the isolation here is ${isolation.name}. Remove --cni-conf-dir.`,
       );
     }
-    const limitations = limitationsWith(isolation, parts.cgroups);
+    const limitations = [...limitationsOf(isolation), cgroupLimitation(parts.cgroups)].flatMap((each) =>
+      each ? `${each.lack} ${each.remedy}` : [],
+    );
     log.info({ isolation: isolation.name }, 'containers run as isolated processes');
     for (const limitation of limitations) log.warn(limitation);
 
@@ -73,13 +75,11 @@ export async function releaseParts({ spawner, cgroups }: TrialParts): Promise<vo
   cgroups?.release();
 }
 
-export function limitationsWith(isolation: Isolation, cgroups: CgroupTree | undefined): string[] {
+export function cgroupLimitation(cgroups: CgroupTree | undefined): Limitation | undefined {
   const lacking = (['memory', 'cpu', 'pids'] as const).filter((controller) => !cgroups?.pods.folders[controller]);
-  const sentences = limitationsOf(isolation);
-  if (lacking.length > 0) {
-    sentences.push(
-      `No ${lacking.join(', ')} limits are enforced, since the agent has no cgroup of its own to divide. Start it in a delegated one (systemd's Delegate=yes), or give --cgroup-parent.`,
-    );
-  }
-  return sentences;
+  if (lacking.length === 0) return undefined;
+  return {
+    lack: `No ${lacking.join(', ')} limits are enforced, since the agent has no cgroup of its own to divide.`,
+    remedy: "Start the agent alone in a delegated cgroup (systemd's Delegate=yes), or give --cgroup-parent.",
+  };
 }

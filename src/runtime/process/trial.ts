@@ -6,11 +6,10 @@ import { messageOf, UserError } from '../../errors/errors.js';
 import { nativeProgram } from '../../host/package.js';
 import type { ContainerConfig, SandboxConfig } from '../config.js';
 import { ProcessContainer } from './container.js';
-import { formsOf, type Isolation, type IsolationName } from './isolation.js';
+import { formsOf, ISOLATIONS, type Isolation, type IsolationName } from './isolation.js';
 import { type Machinery, newId } from './machinery.js';
 import { ProcessSandbox } from './sandbox.js';
 
-const BEST_FIRST: IsolationName[] = ['namespaces', 'userns', 'proot'];
 const PROOT_PATIENCE_MS = 10_000;
 
 /** Marks what a trial makes, so that the next agent can remove what a crash left of one. */
@@ -33,7 +32,7 @@ export type TrialParts = Pick<Machinery, 'folder' | 'root' | 'spawner' | 'cgroup
 /** Takes the best isolation that works, or fails with the reason against each. */
 export async function chooseIsolation(parts: TrialParts, wanted: IsolationName | 'auto'): Promise<Isolation> {
   const reasons: string[] = [];
-  for (const name of wanted === 'auto' ? BEST_FIRST : [wanted]) {
+  for (const name of wanted === 'auto' ? ISOLATIONS : [wanted]) {
     const outcome = await tryIsolation(parts, name);
     if (typeof outcome !== 'string') return outcome;
     reasons.push(`${name}: ${outcome}`);
