@@ -1,5 +1,5 @@
 export default {
-  files: ['build/test/**/*.test.js'],
+  files: ['build/test/**/*.test.js', ...(process.env.SKIFF_TEST_VM ? [] : ['!build/test/vm'])],
   nodeArguments: ['--enable-source-maps'],
   workerThreads: false,
   concurrency: 3,
