@@ -117,6 +117,11 @@ export class KubeClient {
     throw refusal(`${method} ${path}`, response.statusCode ?? 0, 'the connection was not upgraded');
   }
 
+  /** For when a connection has died without a word: the idle ones usually have too, and each would cost a timeout. */
+  dropIdleConnections(): void {
+    for (const pool of this.#target.pools.values()) pool.dropIdle();
+  }
+
   /** Closes this lane's connections, in use or not. A later call opens new ones. */
   close(): void {
     this.#target.pools.get(this)?.close();
@@ -159,7 +164,8 @@ export class KubeClient {
       answer = await exchange(request, { body, streaming: use === 'stream', timeoutMs, signal });
     } catch (error) {
       signal?.throwIfAborted();
-      pool.dropIdle();
+      if (hasCode(error, 'ETIMEDOUT')) this.dropIdleConnections();
+      else pool.dropIdle();
       // The server may close an idle connection just as it is used again. Only a POST is unsafe to repeat.
       const wasStale = request.reusedSocket && hasCode(error, 'ECONNRESET', 'EPIPE');
       const isOpen = this.#target.pools.get(this) === pool;

@@ -40,7 +40,6 @@ export class Connections {
     return request;
   }
 
-  /** When one connection turns out dead, its idle neighbours usually are too, and each would cost a timeout. */
   dropIdle(): void {
     for (const agent of Object.values(this.#agents)) {
       for (const socket of Object.values(agent.freeSockets).flat()) socket?.destroy();

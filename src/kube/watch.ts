@@ -94,8 +94,10 @@ export async function listAndWatch<T extends KubeObject>(
       listener.connected?.();
       const silenceMs = Math.min(timeoutSeconds * 1200, LONGEST_SILENCE_MS);
       const ending = await readLines(stream, silenceMs, (line) => take(JSON.parse(line)));
-      if (ending === 'silent')
+      if (ending === 'silent') {
+        client.dropIdleConnections();
         failure = new KubeError(`watch ${path}`, { code: 0, message: 'the connection fell silent' });
+      }
     } catch (error) {
       resourceVersion = undefined;
       // Versions expire in the ordinary course of things.

@@ -9,7 +9,7 @@ import { archiveFile, busyboxImage } from '../support/images.js';
 import { controlPlane, suite } from '../support/suite.js';
 import { waitForValue } from '../support/wait.js';
 
-const test = suite('root', 'busybox', ...controlPlane);
+const test = suite('memory limits', 'busybox', ...controlPlane);
 
 // Each of the three takes one of the agent's ten-second periods, so they share it.
 test('a running node follows its cgroup, evicts a pod that overfills a volume, and keeps its name', async (t) => {

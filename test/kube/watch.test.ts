@@ -67,12 +67,15 @@ test('objects arrive with their kind and without managed fields, and deletions f
 });
 
 test('a connection that falls silent is replaced, and the watch resumes without a list', async (t) => {
-  const { create, gateway, holds, failures, lists } = await follow(t, { periodSeconds: 1 });
+  const { path, create, client, gateway, holds, failures, lists } = await follow(t, { periodSeconds: 1 });
   gateway.freeze();
   await create('new');
   await holds('new', 'old');
   t.regex(failures[0] ?? '', /fell silent/);
   t.is(lists(), 1);
+  await client.get(path);
+  const [before, after] = gateway.calls.filter((call) => !isWatch(call));
+  t.not(after?.clientPort, before?.clientPort, 'idle connections are not trusted either');
 });
 
 test('a connection that a gateway cuts is resumed without a list', async (t) => {

@@ -1,6 +1,7 @@
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import test, { type TestFn } from 'ava';
+import { readIfPresent } from '../../src/host/files.js';
 import { findProgram } from './programs.js';
 
 /** True inside the private namespaces of `npm test`, where a test may mount, and make cgroups and networks. */
@@ -15,8 +16,8 @@ export const cniPlugins = join(process.env.SKIFF_TEST_TOOLS ?? '/usr/lib', 'cni'
 export const controlPlane = ['etcd', 'kube-apiserver', 'openssl'];
 
 /**
- * ava's `test`, for tests that need `root`, `cni` or programs by name. If something is missing they are skipped with
- * the reason, and their hooks do not run; in CI they fail. So set up in `test.before`, not at the top of the file.
+ * ava's `test`, for tests that need `root`, `cni`, `memory limits` or programs by name. If something is missing they
+ * are skipped with the reason, and their hooks do not run; in CI they fail. So set up in `test.before`.
  *
  *     const test = suite('root', ...controlPlane);
  */
@@ -38,6 +39,14 @@ export function suite<Context = unknown>(...needs: string[]): TestFn<Context> {
 
 function isMet(need: string): boolean {
   if (need === 'root') return isSandboxed;
+  if (need === 'memory limits') return isSandboxed && canLimitMemory();
   if (need === 'cni') return existsSync(cniPlugins);
   return findProgram(need) !== undefined;
+}
+
+function canLimitMemory(): boolean {
+  return (
+    existsSync('/sys/fs/cgroup/memory') ||
+    /\bmemory\b/.test(readIfPresent('/sys/fs/cgroup/cgroup.subtree_control') ?? '')
+  );
 }

@@ -28,7 +28,7 @@ const LAST_WORDS_MS = 500;
 /** The pods that an API server has bound to this node. */
 export class ApiSource implements PodSource {
   readonly name = 'api';
-  /** Resolves once the listener has had the first complete list. */
+  /** Resolves once the listener has had the first complete list and changes arrive, so there is no `problem`. */
   readonly listed: Promise<void>;
   readonly #options: ApiSourceOptions;
   readonly #cluster: Cluster;
@@ -92,7 +92,6 @@ export class ApiSource implements PodSource {
         this.#statuses.replace(pods);
         this.#events.forgetUnless((uid) => this.#statuses.has(uid));
         listener.replace(pods);
-        this.#onListed();
       },
       put: (pod) => {
         if (!isToRun(pod)) return;
@@ -108,6 +107,7 @@ export class ApiSource implements PodSource {
       connected: () => {
         if (this.#problem) log.info('the API server is heard again');
         this.#problem = undefined;
+        this.#onListed();
       },
       failed: (error) => {
         const problem = `cannot follow this node's pods: ${messageOf(error)}`;

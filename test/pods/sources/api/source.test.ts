@@ -61,7 +61,6 @@ async function open(t: ExecutionContext, options: Partial<ApiSourceOptions> = {}
   };
   t.teardown(() => close().then(() => gateway.close()));
   await source.listed;
-  await waitFor('the watch', () => gateway.calls.some((call) => call.query.has('watch') && call.status));
 
   const path = (resource: string, ...names: string[]) => apiPath('v1', resource, namespace, ...names);
   const submit = (name: string, spec = {}) =>
@@ -298,4 +297,18 @@ test('with rights in one namespace only, nothing outside it is asked for', async
   const { source, gateway, create } = await open(t, { namespaceRightsOnly: true });
   t.deepEqual(await source.objectsFor(await create('a'), () => {}).services(), []);
   t.false(gateway.calls.some((call) => call.path.includes('/default/')));
+});
+
+test('a source whose first requests fail has no problem left by the time it has listed', async (t) => {
+  const gateway = await startGateway(plane.node('late'));
+  gateway.intercept = (_, response) => gateway.calls.length < 3 && Boolean(response.writeHead(503).end());
+  const client = new KubeClient({ server: gateway.url });
+  const source = new ApiSource({ client, nodeName: 'late', log: pino({ level: 'silent' }) });
+  const controller = new AbortController();
+  const following = source.follow({ replace() {}, put() {}, drop() {} }, controller.signal);
+  await source.listed;
+  t.is(source.problem(), undefined);
+  controller.abort();
+  await following;
+  gateway.close();
 });
