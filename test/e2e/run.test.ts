@@ -1,8 +1,10 @@
 // `agent run` with no control plane, as its supervisor and its operator see it.
 import { once } from 'node:events';
 import { existsSync, readFileSync, statSync, writeFileSync } from 'node:fs';
-import { createServer } from 'node:net';
+import { createServer as createHttpServer } from 'node:http';
+import { type AddressInfo, createServer } from 'node:net';
 import { join } from 'node:path';
+import { text } from 'node:stream/consumers';
 import { execa } from 'execa';
 import { startAgent, TestAgent } from '../support/agent.js';
 import { temporaryFolder } from '../support/folders.js';
@@ -146,11 +148,41 @@ test('systemd is told, and the environment and the template are applied first', 
   await waitForValue(() => systemd.output(), 'READY=1STOPPING=1');
 });
 
+test('with no runtime and a silent API server it says so, sends its log, and still stops when told', async (t) => {
+  let received = '';
+  const server = createHttpServer((request, response) => {
+    if (request.url !== '/log') return;
+    request.on('data', (lines) => (received += lines)).on('end', () => response.end());
+  });
+  await once(server.listen(0, '127.0.0.1'), 'listening');
+  t.teardown(() => server.close().closeAllConnections());
+  const url = `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
+  const cwd = temporaryFolder({ 'skiff.yaml': `log: {remote: {url: "${url}/log"}}` });
+  const flags = [
+    '--config',
+    'skiff.yaml',
+    '--api-server',
+    url,
+    '--runtime',
+    'runc',
+    '--containerd',
+    `${cwd}/absent.sock`,
+  ];
+
+  const stuck = new TestAgent(flags, { cwd }).launch();
+  await stuck.waitUntil('the causes', async () =>
+    /^runtime: .*absent\.sock.*; registration: .*; api-pods: /.test((await stuck.status()).notReady ?? ''),
+  );
+  t.regex(await stuck.control.stream('/metrics').then(text), /^skiff_log_records_dropped_total 0$/m);
+  t.is(await stuck.stop(), 0);
+  t.regex(received, /"msg":"stopping; the pods go on running"/);
+});
+
 test('a fault that a restart may mend exits 1, and one that it cannot exits 2', async (t) => {
   const taken = createServer().listen(await freePort(), '127.0.0.1');
   t.teardown(() => taken.close());
   await once(taken, 'listening');
-  const address = `127.0.0.1:${(taken.address() as { port: number }).port}`;
+  const address = `127.0.0.1:${(taken.address() as AddressInfo).port}`;
   const cases: [string[], number, RegExp][] = [
     [['--health-listen', address], 1, /^agent: cannot serve health checks: .*EADDRINUSE/m],
     [['--kubeconfig', '/nowhere'], 1, /^agent: cannot read the kubeconfig/m],
