@@ -28,7 +28,7 @@ export interface ReloaderOptions {
   retarget: (endpoint: Endpoint) => void;
 }
 
-const LIVE_SETTINGS = ['log.level', 'cluster.kubeconfig', 'cluster.apiServer', 'cluster.gateway', 'cluster.inCluster'];
+const CONNECTION_SETTINGS = ['cluster.kubeconfig', 'cluster.apiServer', 'cluster.gateway', 'cluster.inCluster'];
 
 /** Takes up changes to the configuration file and the kubeconfig while the agent runs. */
 export class Reloader {
@@ -52,10 +52,11 @@ export class Reloader {
       const next = await loadConfig(config.sources);
       this.files = filesOf(next);
       const applied = [this.#setLevels(next), await this.#move(next, signal)].filter((phrase) => phrase !== undefined);
+      const live = ['log.level', ...(canMove(config) && canMove(next) ? CONNECTION_SETTINGS : [])];
       const needRestart = settingsIn(sections)
         .filter(({ path }) => !isDeepStrictEqual(valueAt(config, path), valueAt(next, path)))
         .map(({ path }) => path.join('.'))
-        .filter((name) => !LIVE_SETTINGS.includes(name) || hasControlPlane(config) !== hasControlPlane(next));
+        .filter((name) => !live.includes(name));
       const log = logs.for('reload');
       for (const phrase of applied) log.info(phrase);
       if (needRestart.length > 0) log.warn(`these changes take effect at the next start: ${needRestart.join(', ')}`);
@@ -73,7 +74,7 @@ export class Reloader {
   async #move(next: Config, signal: AbortSignal): Promise<string | undefined> {
     const { config, layout } = this.#options;
     const connection = connectionOf(next);
-    if (connection === this.#connection || !hasControlPlane(config) || !hasControlPlane(next)) return undefined;
+    if (connection === this.#connection || !canMove(config) || !canMove(next)) return undefined;
     const target = await endpointFor(next.cluster);
     const identity = { name: config.node.name, uid: recordedNodeUid(layout), namespace: config.cluster.namespace };
     await checkTarget(target, identity, signal);
@@ -81,6 +82,11 @@ export class Reloader {
     this.#connection = connection;
     return `now using the API server at ${target.server}`;
   }
+}
+
+/** A node that has joined keeps its own address and credential. */
+function canMove(config: Config): boolean {
+  return hasControlPlane(config) && !config.joined;
 }
 
 function filesOf({ file, cluster }: Config): string[] {

@@ -42,7 +42,7 @@ export function sourcesOf(command: Command): ConfigSources {
     const value = values[option.attributeName()];
     if (option instanceof SettingOption && value !== undefined) given[`--${option.name()}`] = String(value);
   }
-  return { flags: given, env: process.env, file: values.config?.toString() };
+  return { flags: given, env: process.env, file: values.config?.toString(), findsNode: true };
 }
 
 /** Aborts at the first SIGINT or SIGTERM, with the signal's name as its reason. A second one ends the process. */

@@ -41,7 +41,7 @@ export function define(command: Command): void {
 }
 
 async function configFor(command: Command, { configTemplate }: Options): Promise<Config> {
-  const sources = sourcesOf(command);
+  const sources = { ...sourcesOf(command), findsNode: false };
   if (!configTemplate) return loadConfig(sources);
   const { installTemplate } = await import('./config-template.js');
   return loadConfig({ ...sources, file: await installTemplate(configTemplate, sources) });

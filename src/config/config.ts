@@ -1,6 +1,7 @@
-import { homedir, hostname } from 'node:os';
-import { isAbsolute, join, resolve } from 'node:path';
+import { hostname } from 'node:os';
+import { resolve } from 'node:path';
 import { UsageError } from '../errors/errors.js';
+import { defaultRoot, usedRoot } from './default-root.js';
 import type { ConfigFile } from './file.js';
 import { layerFromWords, layersFromEnvironment } from './flags.js';
 import { type Joined, joinedSettings } from './joined.js';
@@ -28,6 +29,8 @@ export interface ConfigSources {
   settings?: object;
   env?: NodeJS.ProcessEnv;
   file?: string;
+  /** With no file and no root folder, look where a domain's node has its root too. Not for starting a node. */
+  findsNode?: boolean;
 }
 
 /** Fails with a {@link UsageError} that names the flag, the variable, or the place in the file. */
@@ -37,10 +40,10 @@ export async function loadConfig(sources: ConfigSources): Promise<Config> {
   const named = file ?? env.SKIFF_CONFIG;
   const path = named ? resolve(named) : undefined;
   const { layers, ...extras }: ConfigFile = path
-    ? await (await import('./file.js')).readConfigFile(path, { given, env, defaultRoot: defaultRoot(env) })
+    ? await (await import('./file.js')).readConfigFile(path, { given, env })
     : { layers: [] };
   const values = combine(sections, [...given, ...layers], { path: [], folder: '.' });
-  const rootDir = values.rootDir ?? defaultRoot(env);
+  const rootDir = values.rootDir ?? (sources.findsNode && !path ? usedRoot(defaultRoot(env)) : defaultRoot(env));
   const joined = await joinedSettings(values, rootDir);
   const { node } = joined ?? values;
   return {
@@ -67,9 +70,4 @@ function layerFromObject(settings: object): Layer {
   } catch (error) {
     throw error instanceof BadValue ? new UsageError(`${error.path.join('.')} ${error.message}`) : error;
   }
-}
-
-function defaultRoot({ XDG_STATE_HOME }: NodeJS.ProcessEnv): string {
-  if (process.geteuid?.() === 0) return '/var/lib/skiff';
-  return join(XDG_STATE_HOME && isAbsolute(XDG_STATE_HOME) ? XDG_STATE_HOME : join(homedir(), '.local/state'), 'skiff');
 }

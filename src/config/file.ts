@@ -17,10 +17,7 @@ export interface ConfigFile {
 }
 
 /** Reads a configuration file. Every fault is a {@link UsageError}, since starting again cannot mend it. */
-export async function readConfigFile(
-  file: string,
-  around: Pick<KusciaSource, 'given' | 'env' | 'defaultRoot'>,
-): Promise<ConfigFile> {
+export async function readConfigFile(file: string, around: Pick<KusciaSource, 'given' | 'env'>): Promise<ConfigFile> {
   try {
     const content = readFileSync(file);
     const [document, extra] = parseYaml(content, file);

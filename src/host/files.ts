@@ -8,9 +8,10 @@ import {
   readFileSync,
   renameSync,
   rmSync,
+  statSync,
   writeFileSync,
 } from 'node:fs';
-import { hasCode } from '../errors/errors.js';
+import { hasCode, messageOf } from '../errors/errors.js';
 
 export interface PublishOptions {
   /** Exact permissions, whatever the umask; 0600 unless given. */
@@ -53,5 +54,15 @@ export function listIfPresent(path: string): string[] {
   } catch (error) {
     if (hasCode(error, 'ENOENT')) return [];
     throw error;
+  }
+}
+
+/** A text that changes whenever the file does, or is replaced, or comes or goes. */
+export function versionOf(path: string): string {
+  try {
+    const { ino, size, ctimeNs } = statSync(path, { bigint: true });
+    return `${ino} ${size} ${ctimeNs}`;
+  } catch (error) {
+    return messageOf(error);
   }
 }

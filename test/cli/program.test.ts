@@ -80,7 +80,7 @@ test('bash completes commands, their flags and their choices', async (t) => {
   };
   t.is(complete('stat'), 'status');
   t.is(complete('--root-dir', '/a', 'config', ''), 'check schema help');
-  t.is(complete('run', '--node-'), '--node-name --node-ip');
+  t.is(complete('run', '--node-n'), '--node-name');
   t.is(complete('profile', 'c'), 'cpu');
   t.is(complete('--root-dir', ''), '');
 });

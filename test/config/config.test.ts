@@ -2,6 +2,7 @@ import { join, resolve } from 'node:path';
 import test from 'ava';
 import fc from 'fast-check';
 import { type ConfigSources, loadConfig } from '../../src/config/config.js';
+import { usedRoot } from '../../src/config/default-root.js';
 import { flags } from '../../src/config/flags.js';
 import { duration, listenAddress } from '../../src/config/kinds.js';
 import { sections } from '../../src/config/sections.js';
@@ -32,6 +33,14 @@ test("a file's paths start at its folder, and a flag's at the working folder", a
   t.is(config.rootDir, resolve(file, '../state'));
   t.deepEqual(config.policy.allowedHostPaths, [resolve(file, '../data'), '/srv']);
   t.is(config.pods.manifests, resolve('pods'));
+});
+
+test("a command that is told nothing finds a domain's node, unless there is an ordinary one", (t) => {
+  const [used, domain] = [1, 2].map(() => temporaryFolder({ 'var/agent/format': '1' }));
+  const [unused, kusciaAlone] = [temporaryFolder(), temporaryFolder({ 'var/storage/data': '' })];
+  t.is(usedRoot(unused, domain), domain);
+  t.is(usedRoot(used, domain), used);
+  t.is(usedRoot(unused, kusciaAlone), unused);
 });
 
 const CLEAN = 'node:\n  name: a\npolicy:\n  allowPrivileged: yes\n';
@@ -94,7 +103,10 @@ test('no two settings share a flag', (t) => {
 });
 
 test('any value in any setting is either taken or refused by name', async (t) => {
-  const paths = settingsIn(sections).map(({ path }) => path);
+  // A good value in `join` goes on to read the file that it names.
+  const paths = settingsIn(sections)
+    .map(({ path }) => path)
+    .filter(([section]) => section !== 'join');
   const property = fc.asyncProperty(fc.constantFrom(...paths), fc.jsonValue({ maxDepth: 2 }), async (path, value) => {
     const settings = path.reduceRight<unknown>((inner, name) => ({ [name]: inner }), value) as object;
     const error = await loadConfig({ settings }).then(

@@ -1,5 +1,5 @@
-import { statSync } from 'node:fs';
 import { messageOf } from '../../errors/errors.js';
+import { versionOf } from '../../host/files.js';
 import type { Endpoint } from '../../kube/endpoint.js';
 import { sleep } from '../../time/timers.js';
 import type { AgentModule, Context } from '../context.js';
@@ -19,11 +19,12 @@ export function reloadModule(context: Context): AgentModule {
     inputs: [],
     start(_, signal) {
       const reloader = new Reloader({ config, layout, logs, machineLock, retarget });
-      let seen = versionOf(reloader.files);
+      const versions = (): string => reloader.files.map(versionOf).join();
+      let seen = versions();
       let refusal: { message: string; at: number } | undefined;
 
       const reload = async (limit: AbortSignal): ReturnType<Reloader['reload']> => {
-        seen = versionOf(reloader.files);
+        seen = versions();
         try {
           const reloaded = await reloader.reload(limit);
           refusal = undefined;
@@ -39,7 +40,7 @@ export function reloadModule(context: Context): AgentModule {
       const follow = async (): Promise<void> => {
         for (await sleep(LOOK_EVERY_MS, signal); !signal.aborted; await sleep(LOOK_EVERY_MS, signal)) {
           const isDue = refusal !== undefined && performance.now() - refusal.at > RETRY_AFTER_MS;
-          if (isDue || versionOf(reloader.files) !== seen) await reload(signal).catch(() => {});
+          if (isDue || versions() !== seen) await reload(signal).catch(() => {});
         }
       };
 
@@ -50,16 +51,4 @@ export function reloadModule(context: Context): AgentModule {
       };
     },
   };
-}
-
-function versionOf(files: string[]): string {
-  const versions = files.map((file) => {
-    try {
-      const { ino, ctimeMs } = statSync(file);
-      return `${ino} ${ctimeMs}`;
-    } catch {
-      return 'unreadable';
-    }
-  });
-  return versions.join();
 }

@@ -1,8 +1,8 @@
-import { existsSync } from 'node:fs';
 import { dirname } from 'node:path';
 import type { DomainSettings } from '../../domain/settings.js';
 import { UserError } from '../../errors/errors.js';
 import { type FieldPath, fieldName, type YamlDocument } from '../../kube/yaml.js';
+import { defaultDomainRoot } from '../default-root.js';
 import { BadValue, inside, type Place, path } from '../kinds.js';
 import { forward } from '../sections/forward.js';
 import { type Layer, sections } from '../sections.js';
@@ -20,10 +20,7 @@ export interface KusciaSource {
   /** What flags and variables say, the strongest first. */
   given: Layer[];
   env: NodeJS.ProcessEnv;
-  defaultRoot: string;
 }
-
-const KUSCIA_HOME = '/home/kuscia';
 
 /** Reads a kuscia.yaml. Its `skiff:` section holds any of Skiff's own settings, and wins over the rest. */
 export function readKusciaFile(source: KusciaSource): { layers: Layer[]; domain: DomainSettings } {
@@ -47,12 +44,12 @@ export function readKusciaFile(source: KusciaSource): { layers: Layer[]; domain:
   }
 }
 
-function rootOf({ file, spelled, given, defaultRoot }: KusciaSource): string {
+function rootOf({ file, spelled, given, env }: KusciaSource): string {
   const written = [['skiff', 'rootDir'], ['agent', 'rootDir'], ['rootDir']].find((at) => valueAt(spelled, at));
   return (
     given.find((layer) => layer.rootDir)?.rootDir ??
     (written && path.read(valueAt(spelled, written), { path: written, folder: dirname(file) })) ??
-    (existsSync(KUSCIA_HOME) ? KUSCIA_HOME : defaultRoot)
+    defaultDomainRoot(env)
   );
 }
 

@@ -1,7 +1,8 @@
 import { X509Certificate } from 'node:crypto';
-import { readFileSync, statSync } from 'node:fs';
+import { readFileSync } from 'node:fs';
 import { createSecureContext, type SecureContextOptions } from 'node:tls';
 import { messageOf, UserError } from '../../errors/errors.js';
+import { versionOf } from '../../host/files.js';
 
 export interface TlsPaths {
   clientCaFile: string;
@@ -38,15 +39,6 @@ export class TlsFiles {
       throw new UserError(`the kubelet API's key ${keyFile} does not fit ${certFile}: ${messageOf(cause)}`, { cause });
     }
     return options;
-  }
-}
-
-function versionOf(path: string): string {
-  try {
-    const { ino, ctimeMs } = statSync(path);
-    return `${ino} ${ctimeMs}`;
-  } catch {
-    return 'unreadable';
   }
 }
 

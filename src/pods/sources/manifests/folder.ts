@@ -1,6 +1,7 @@
 import { readdirSync, readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { hasCode, messageOf, UserError } from '../../../errors/errors.js';
+import { versionOf } from '../../../host/files.js';
 import { MAX_YAML_BYTES } from '../../../kube/yaml.js';
 import { type ManifestFile, readManifestFile } from './read.js';
 
@@ -31,15 +32,6 @@ export function loadManifest(path: string, namespace?: string): ManifestFile {
   const file = readManifestFile(content, path, namespace);
   if (file.objects.length + file.skipped.length > 0) return file;
   throw new UserError(`${path}:1:1: holds no objects; if that is meant, delete the file`);
-}
-
-function versionOf(path: string): string {
-  try {
-    const { ino, size, ctimeNs } = statSync(path, { bigint: true });
-    return `${ino} ${size} ${ctimeNs}`;
-  } catch (error) {
-    return messageOf(error);
-  }
 }
 
 function explain(error: unknown): string {
