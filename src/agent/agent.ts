@@ -104,10 +104,10 @@ export class Agent implements Context {
       if (signal.aborted || this.stopsPods) return;
       signal.addEventListener('abort', stop);
       if (log.file) closeLogFile = logToFile(this.logs, log.file, { maxBytes: log.maxSize, maxFiles: log.maxFiles });
-      if (featureFlags.length > 0) this.logs.for('agent').warn(`feature flags are set: ${featureFlags.join(', ')}`);
       const strict = featureFlags.includes('strict-modules');
       for (const module of this.#modules) this.#engine.install(strict ? endingOnAnyError(module) : module);
       this.#installed = true;
+      if (featureFlags.length > 0) this.logs.for('agent').warn(`feature flags are set: ${featureFlags.join(', ')}`);
       await this.#engine.done;
     } finally {
       signal.removeEventListener('abort', stop);

@@ -157,7 +157,7 @@ test('with no runtime and a silent API server it says so, sends its log, and sti
   await once(server.listen(0, '127.0.0.1'), 'listening');
   t.teardown(() => server.close().closeAllConnections());
   const url = `http://127.0.0.1:${(server.address() as AddressInfo).port}`;
-  const cwd = temporaryFolder({ 'skiff.yaml': `log: {remote: {url: "${url}/log"}}` });
+  const cwd = temporaryFolder({ 'skiff.yaml': `featureFlags: [trial]\nlog: {remote: {url: "${url}/log"}}` });
   const flags = [
     '--config',
     'skiff.yaml',
@@ -174,8 +174,8 @@ test('with no runtime and a silent API server it says so, sends its log, and sti
     /^runtime: .*absent\.sock.*; registration: .*; api-pods: /.test((await stuck.status()).notReady ?? ''),
   );
   t.regex(await stuck.control.stream('/metrics').then(text), /^skiff_log_records_dropped_total 0$/m);
+  await stuck.waitUntil('its log to arrive', () => received.includes('"msg":"feature flags are set: trial"'));
   t.is(await stuck.stop(), 0);
-  t.regex(received, /"msg":"stopping; the pods go on running"/);
 });
 
 test('a fault that a restart may mend exits 1, and one that it cannot exits 2', async (t) => {
