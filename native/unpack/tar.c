@@ -61,7 +61,8 @@ static bool read_header(struct header *header) {
     signed_sum += ((const signed char *)header)[i];
   }
   if (stated == 0 && sum == ' ' * (int64_t)sizeof header->checksum) return false;
-  if ((int64_t)stated != sum && (int64_t)stated != signed_sum) fail("a header is damaged, or this is not a tar archive");
+  if ((int64_t)stated != sum && (int64_t)stated != signed_sum)
+    fail("a header is damaged, or this is not a tar archive");
   return true;
 }
 

@@ -14,6 +14,7 @@ import { Catalog, type Entry } from './catalog/catalog.js';
 import { StoreFolders } from './catalog/folders.js';
 import { dropLease, leasedLayers, takeLease } from './catalog/leases.js';
 import { putImage, removeName } from './catalog/records.js';
+import { Staging } from './catalog/staging.js';
 import { makeDurable, sweep } from './catalog/upkeep.js';
 import type { DiskUsage, Image, LayerStore, PullOptions, UnpackedImage } from './contract.js';
 import { SharedWork } from './install/shared-work.js';
@@ -170,6 +171,16 @@ export class ImageStore implements LayerStore {
   async copyTo({ image, layers }: UnpackedImage, target: string): Promise<void> {
     const copying = runNative(asNamespaceRoot([nativeProgram('unpack'), 'merge', target, ...layers]));
     await this.#explained(copying, `copy ${image.tags[0] ?? image.id} to ${target}`);
+  }
+
+  /** Like `copyTo`, for a caller with no container: its hold on the layers ends with its process, however that ends. */
+  async copyImage(reference: string, target: string): Promise<void> {
+    await this.inspect(reference);
+    const { id, top } = this.#catalog.require(reference).record;
+    await Staging.during(this.#catalog, async (staging) => {
+      if (top) await staging.keep([top]);
+      await this.copyTo(this.#catalog.require(id), target);
+    });
   }
 
   /** Waits until every image would survive a power cut. Otherwise that happens some seconds after a pull. */

@@ -20,7 +20,7 @@ const test = suite(...containerdNeeds, 'openssl');
 const [first, second] = ['first', 'second'].map((content) => imageOf([[{ path: 'file', content }]]));
 
 /** `agent image` on a new root folder, which is also the working folder. It must succeed, unless through `failing`. */
-function node(t: ExecutionContext, files: Record<string, string> = {}) {
+function node(t: ExecutionContext, files: Record<string, string | Buffer> = {}) {
   const root = temporaryFolder(files);
   const run = async (exitCode: number, words: string, input?: Buffer | string) => {
     const result = await runCommand(['image', ...words.split(' '), '--root-dir', root], { cwd: root, input });
@@ -32,7 +32,7 @@ function node(t: ExecutionContext, files: Record<string, string> = {}) {
 
 test('images are loaded, listed, tagged, copied, saved and removed', async (t) => {
   const { root, image, failing } = node(t, {
-    'tool.json': '\ufeff{"os":"linux","config":{"entrypoint":["/bin/tool"]}}',
+    'tool.json': Buffer.from('\ufeff{"os":"linux","config":{"entrypoint":["/bin/tool"]}}\r\n', 'utf16le'),
   });
   t.is(await image(`load -i ${archiveFile({ 'team/app:v1': first })}`), `Loaded docker.io/team/app:v1 ${first.id}`);
   const newer = readFileSync(archiveFile({ 'team/app:v1': second }));

@@ -19,8 +19,6 @@ export interface Registry {
   host: string;
   /** Stores an image as `name` (`team/app:1`), and returns its full name. */
   push(name: string, image: TestImage): Promise<string>;
-  /** The end of its log, which has a line for every request. */
-  output(): string;
   close(): Promise<void>;
 }
 
@@ -50,7 +48,6 @@ export async function startRegistry(options: RegistryOptions = {}): Promise<Regi
       await put(`${base}/manifests/${tag}`, manifest.mediaType, manifest);
       return `${served.host}/${repository}:${tag}`;
     },
-    output: () => served.program.output(),
     async close() {
       await Promise.all([served.program.stop(), open.program.stop()]);
     },

@@ -1,4 +1,3 @@
-import { randomUUID } from 'node:crypto';
 import { mkdirSync, readFileSync } from 'node:fs';
 import { resolve } from 'node:path';
 import type { Command } from 'commander';
@@ -90,17 +89,10 @@ function defineMount(image: Command): void {
     .argument('<folder>')
     .action((_: string, name: string, folder: string) =>
       withShelf(mount, async (shelf, config) => {
-        if (!shelf.lease || !shelf.copyTo)
-          throw new UserError("this works on the node's own store, not on containerd's");
         if (listIfPresent(folder).length > 0) throw new UserError(`${folder} is not empty; name a new or empty folder`);
         const { reference } = await findImage(shelf, name, config);
-        const holder = `mount-${randomUUID()}`;
         mkdirSync(folder, { recursive: true });
-        try {
-          await shelf.copyTo(await shelf.lease(reference, holder), resolve(folder));
-        } finally {
-          await shelf.release?.(holder);
-        }
+        await shelf.copyImage(reference, resolve(folder));
         print(`Copied ${reference} to ${folder}`);
       }),
     );

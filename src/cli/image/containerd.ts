@@ -41,7 +41,6 @@ export async function containerdShelf(config: Config, store: ImageStore, log: Lo
   }
 
   return {
-    inspect: (reference) => images.inspect(reference),
     list: () => images.list(),
     pull: (reference, options) => images.pull(reference, options),
     async remove(reference) {
@@ -80,6 +79,9 @@ export async function containerdShelf(config: Config, store: ImageStore, log: Lo
     },
     async addBuiltin() {
       throw new UserError('containerd cannot run builtin images; they need --runtime process');
+    },
+    async copyImage() {
+      throw new UserError('this needs --runtime process; on containerd, use "ctr images mount"');
     },
     flush: async () => {},
     close() {

@@ -11,7 +11,7 @@ export function nameToPull(text: string, config: Config): string {
   return inDefaultRegistry(text, config.images.defaultRegistry);
 }
 
-/** Finds what a user typed as a pod would, or as the start of an ID. `reference` is the full name or ID that matched. */
+/** Finds what a user typed as a pod would, or as the start of an ID. `reference` is the name or ID that matched. */
 export async function findImage(
   shelf: Shelf,
   text: string,

@@ -44,7 +44,7 @@ export class Staging {
   }
 }
 
-/** Discards the staging folders of dead processes, and returns the layers that the others keep. Needs the catalog's lock. */
+/** Under the catalog's lock: discards the folders of dead processes, and returns the layers that the others keep. */
 export async function reviewStaging(folders: StoreFolders): Promise<string[]> {
   const kept: string[] = [];
   for (const name of listIfPresent(folders.staging)) {

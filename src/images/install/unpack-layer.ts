@@ -13,7 +13,7 @@ export interface UnpackContext {
   onBytes: (count: number) => void;
 }
 
-/** Streams one layer from its source into the extractor, in one pass that also keeps the archive and checks both digests. */
+/** Streams a layer into the extractor, in one pass that also keeps its archive and checks both digests. */
 export async function feedLayer(
   task: LayerTask,
   extractor: Extractor | undefined,

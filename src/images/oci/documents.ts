@@ -46,7 +46,8 @@ type Fields = Record<string, unknown>;
 
 export function parseJson(content: Buffer, what: string): unknown {
   try {
-    return JSON.parse(new TextDecoder().decode(content));
+    // People write some of these files, and PowerShell saves as UTF-16. The decoder drops a byte order mark.
+    return JSON.parse(new TextDecoder(content[0] === 0xff ? 'utf-16le' : 'utf-8').decode(content));
   } catch {
     throw new UserError(`${what} is not JSON`);
   }
