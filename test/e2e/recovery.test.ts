@@ -202,7 +202,7 @@ test.serial(
 
     await loseCheckpoint();
     await agent.start();
-    await waitFor('the pod to be adopted', async () => (await agent.cli('exec', 'p', '--', 'true')).exitCode === 0);
+    await waitForValue(async () => (await agent.cli('exec', '-n', scene.namespace, 'p', '--', 'true')).stderr, '', { everyMs: 500 });
     t.is(firstStatus(await scene.pod()).containerID, firstStatus(before).containerID);
 
     await loseCheckpoint();
