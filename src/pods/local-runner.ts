@@ -61,7 +61,6 @@ export class LocalRunner implements PodRunner {
   readonly #dropped: PodView[] = [];
   readonly #listeners = new Set<(view: PodView) => void>();
   #stopFollowing: (() => void) | undefined;
-  #hasSweptOrphans = false;
 
   constructor(options: LocalRunnerOptions) {
     const { runtime, layout, plugins, policy, imagePolicy, log } = options;
@@ -123,7 +122,6 @@ export class LocalRunner implements PodRunner {
         const created = ({ metadata }: Pod): string => metadata.creationTimestamp ?? '';
         for (const pod of pods.toSorted((a, b) => Number(created(a) > created(b)) - Number(created(a) < created(b))))
           this.#put(source, pod);
-        if (!this.#hasSweptOrphans) void this.#sweepOrphans();
       },
     };
   }
@@ -175,6 +173,18 @@ export class LocalRunner implements PodRunner {
     await Promise.all([...this.#workers.keys()].map((uid) => this.#drop(uid, true)));
   }
 
+  /** Removes what no checkpoint explains and no source wants. Call it once every source has listed its pods. */
+  async sweepOrphans(): Promise<void> {
+    const { runtime, layout, log } = this.#options;
+    const isOrphan = (uid: string): boolean => !this.#workers.has(uid) && !this.#unclaimed.has(uid);
+    try {
+      for (const { id, pod } of await runtime.listSandboxes()) if (isOrphan(pod.uid)) await runtime.removeSandbox(id);
+      for (const uid of listIfPresent(layout.pods)) if (isOrphan(uid)) await this.#removeFolder(uid);
+    } catch (error) {
+      log.warn(`cannot remove what earlier pods left: ${messageOf(error)}`);
+    }
+  }
+
   async close(): Promise<void> {
     this.#stopFollowing?.();
     for (const worker of this.#workers.values()) worker.close();
@@ -217,19 +227,6 @@ export class LocalRunner implements PodRunner {
   async #removeFolder(uid: string): Promise<void> {
     const { layout, log } = this.#options;
     await removeTree(join(layout.pods, uid)).catch((error: unknown) => log.warn(messageOf(error)));
-  }
-
-  /** Removes what no checkpoint explains and no source wants. It takes a source's full list to know that. */
-  async #sweepOrphans(): Promise<void> {
-    const { runtime, layout, log } = this.#options;
-    const isOrphan = (uid: string): boolean => !this.#workers.has(uid) && !this.#unclaimed.has(uid);
-    try {
-      for (const { id, pod } of await runtime.listSandboxes()) if (isOrphan(pod.uid)) await runtime.removeSandbox(id);
-      for (const uid of listIfPresent(layout.pods)) if (isOrphan(uid)) await this.#removeFolder(uid);
-      this.#hasSweptOrphans = true;
-    } catch (error) {
-      log.warn(`cannot remove what earlier pods left: ${messageOf(error)}`);
-    }
   }
 
   async #relist(): Promise<void> {

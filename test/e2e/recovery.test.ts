@@ -202,7 +202,9 @@ test.serial(
 
     await loseCheckpoint();
     await agent.start();
-    await waitForValue(async () => (await agent.cli('exec', '-n', scene.namespace, 'p', '--', 'true')).stderr, '', { everyMs: 500 });
+    await waitForValue(async () => (await agent.cli('exec', '-n', scene.namespace, 'p', '--', 'true')).stderr, '', {
+      everyMs: 500,
+    });
     t.is(firstStatus(await scene.pod()).containerID, firstStatus(before).containerID);
 
     await loseCheckpoint();

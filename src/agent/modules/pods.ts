@@ -9,7 +9,7 @@ export function podsModule(context: Context): AgentModule {
     name: 'pods',
     inputs: ['mode', 'node', 'runtime'],
     essential: true,
-    async start(inputs) {
+    async start(inputs, signal) {
       const mode = inputs.get('mode');
       const { node } = inputs.get('node');
       const runner = new LocalRunner({
@@ -25,6 +25,7 @@ export function podsModule(context: Context): AgentModule {
         log: logs.for('pods'),
       });
       await runner.open();
+      context.readiness.ready.then(() => (signal.aborted ? undefined : runner.sweepOrphans())).catch(() => {});
       return {
         output: runner,
         report: () => ({ pods: runner.list().length }),
