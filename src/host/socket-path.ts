@@ -2,7 +2,7 @@ import { closeSync, constants, openSync } from 'node:fs';
 import { basename, dirname } from 'node:path';
 
 /** The kernel's limit. Node.js cuts a longer path short without a word. */
-const MAX_SOCKET_PATH_BYTES = 107;
+export const MAX_SOCKET_PATH_BYTES = 107;
 
 /** A name for a Unix socket that fits the kernel's limit. It is good until `release`. */
 export interface SocketPath {

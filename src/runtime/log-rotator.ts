@@ -41,6 +41,7 @@ export class LogRotator {
   track({ id, logPath, state }: Pick<RuntimeContainer, 'id' | 'logPath' | 'state'>): void {
     if (state.is === 'exited') this.#watched.delete(id);
     if (state.is !== 'running' || !logPath || this.#watched.has(id) || this.#closed) return;
+    if (this.#rotation.maxBytes === 0) return;
     this.#watched.set(id, { path: logPath, size: 0, seenAt: state.startedAt, waitMs: SOONEST_MS });
     this.#lookIn(SOONEST_MS);
   }
@@ -79,9 +80,9 @@ export class LogRotator {
     const { maxBytes, maxFiles } = this.#rotation;
     try {
       const size = statSync(watched.path, { throwIfNoEntry: false })?.size;
+      pace(watched, size ?? 0, maxBytes);
       // An earlier agent died between renaming the file and asking for the next.
       if (size === undefined) return await this.#reopen(id);
-      pace(watched, size, maxBytes);
       if (size < maxBytes) return;
       const older = rotatedFiles(watched.path);
       const full = nextName(watched.path, older.at(-1));

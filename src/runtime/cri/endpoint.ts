@@ -1,8 +1,6 @@
 import { resolve } from 'node:path';
 import { UserError } from '../../errors/errors.js';
-
-/** The size of `sun_path`, less its final zero. */
-const MAX_SOCKET_PATH_BYTES = 107;
+import { MAX_SOCKET_PATH_BYTES } from '../../host/socket-path.js';
 
 /** The absolute path of a socket that is written as a path or as `unix://PATH`. */
 export function socketPathOf(endpoint: string): string {

@@ -5,8 +5,10 @@ import type { Change } from '../../../src/runtime/contract.js';
 import { untilAborted } from '../../../src/time/timers.js';
 import { connectTo } from '../../support/containerd.js';
 import { FakeCri, grpcError } from '../../support/fake-cri.js';
+import { temporaryFolder } from '../../support/folders.js';
 import { containerConfig, sandboxConfig } from '../../support/runtime-configs.js';
 import { waitFor, waitForValue } from '../../support/wait.js';
+import { TestPod } from '../contract/pod.js';
 
 const HOUR = 3_600_000;
 /** With these, only an event can tell of a change. */
@@ -296,4 +298,15 @@ test('an endpoint that is not a Unix socket is refused by name', async (t) => {
   for (const endpoint of ['tcp://localhost:1234', 'unix://', `/${'x'.repeat(200)}`]) {
     await t.throwsAsync(connect(t, new FakeCri(), { endpoint }), { name: 'UserError' });
   }
+});
+
+test('what an older containerd cannot do is refused, or recorded as unenforced', async (t) => {
+  const cri = await new FakeCri().start();
+  const { runtime } = await connect(t, cri);
+  const pod = await TestPod.run(runtime, 'app');
+  await t.throwsAsync(pod.create('', { security: { strictGroups: true } }), { code: 'Invalid', message: /Strict/ });
+  const recursive = (hostPath: string) => [{ hostPath, containerPath: '/m', readOnly: true, recursiveReadOnly: true }];
+  await t.throwsAsync(pod.create('', { mounts: recursive('/') }), { code: 'Invalid', message: /^\/m: .*beneath/ });
+  const id = await pod.create('', { mounts: recursive(temporaryFolder()), resources: { pidsLimit: 5 } });
+  t.deepEqual((await pod.container(id)).unenforced, ['A limit on the number of processes cannot be set through CRI.']);
 });

@@ -133,14 +133,3 @@ test('binds that a crash left are swept once no container can still be on its wa
   await connect(t, { layout: { state } });
   await t.notThrowsAsync(waitForValue(() => readdirSync(join(state, 'sub-paths')), ['young']));
 });
-
-test('what containerd 1.6 cannot do is refused, or recorded as unenforced', async (t) => {
-  const pod = await TestPod.run(await connect(t), IMAGE);
-  await t.throwsAsync(pod.create('true', { security: { strictGroups: true } }), { code: 'Invalid', message: /Strict/ });
-  const recursive = (hostPath: string) => ({
-    mounts: [{ hostPath, containerPath: '/m', readOnly: true, recursiveReadOnly: true }],
-  });
-  await t.throwsAsync(pod.create('true', recursive('/sys')), { code: 'Invalid', message: /^\/m: .*beneath/ });
-  const id = await pod.create('true', { ...recursive(temporaryFolder()), resources: { pidsLimit: 5 } });
-  t.deepEqual((await pod.container(id)).unenforced, ['A limit on the number of processes cannot be set through CRI.']);
-});

@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import { existsSync, readFileSync, statSync } from 'node:fs';
+import { existsSync, readdirSync, readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { PassThrough } from 'node:stream';
 import { status } from '@grpc/grpc-js';
@@ -7,14 +7,15 @@ import { mountTmpfs, removeTree } from '../../../src/host/mounts.js';
 import { methods, type Sent } from '../../../src/runtime/cri/wire.js';
 import { remoteCommand, upgraderFor } from '../../../src/streams/client.js';
 import { runCommand } from '../../support/agent.js';
+import { bridgeNetwork } from '../../support/cni.js';
 import { type CriAgent, startCriAgent } from '../../support/cri-agent.js';
 import { temporaryFolder, writeFiles } from '../../support/folders.js';
 import { busyboxImage } from '../../support/images.js';
 import { startRegistry } from '../../support/registry.js';
-import { nodeIp, suite } from '../../support/suite.js';
+import { cniPlugins, nodeIp, suite } from '../../support/suite.js';
 import { waitFor, waitForValue } from '../../support/wait.js';
 
-const test = suite('root', 'busybox', 'docker-registry', 'htpasswd');
+const test = suite('root', 'cni', 'busybox', 'docker-registry', 'htpasswd');
 const IMAGE = 'localhost/busybox:1';
 const IDLE = ['sleep', '3600'];
 let agent: CriAgent;
@@ -214,4 +215,17 @@ test('a privileged container shares mounts with the host in both directions', as
   const { stdout, stderr } = await agent.call('ExecSync', { containerId, cmd: ['sh', '-c', script] });
   t.deepEqual([String(stdout), String(stderr)], ['from the host', '']);
   t.is(readFileSync(join(hostPath, 'outward/note'), 'utf8'), 'from the pod\n');
+});
+
+test("a pod's address is kept through a crash of the server, and given back when the pod stops", async (t) => {
+  const { confDir, leases } = bridgeNetwork();
+  const networked = await startCriAgent('--cni-conf-dir', confDir, '--cni-bin-dir', cniPlugins);
+  t.teardown(() => networked.close());
+  const leased = () => readdirSync(leases).filter((name) => /^\d/.test(name));
+  const sandbox = await networked.call('RunPodSandbox', { config: { metadata: { name: 'pod', uid: randomUUID() } } });
+  await networked.stop('SIGKILL');
+  await networked.start();
+  t.deepEqual([(await networked.call('PodSandboxStatus', sandbox)).status?.network?.ip], leased());
+  await networked.call('StopPodSandbox', sandbox);
+  t.deepEqual(leased(), []);
 });

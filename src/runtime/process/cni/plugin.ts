@@ -6,7 +6,7 @@ const PLUGIN_TIMEOUT_MS = 60_000;
 const SYSTEM_PATH = '/usr/local/sbin:/usr/sbin:/sbin:/usr/bin:/bin';
 
 /** The interface that a pod gets. */
-export const INTERFACE = 'eth0';
+const INTERFACE = 'eth0';
 
 export interface Invocation {
   command: 'ADD' | 'DEL';
