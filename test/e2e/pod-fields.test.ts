@@ -3,13 +3,12 @@ import { readdirSync, readFileSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { layoutOf } from '../../src/host/layout.js';
 import { apiPath } from '../../src/kube/paths.js';
-import { logTail } from '../../src/pods/logs/read.js';
-import { logDirectoryOf } from '../../src/pods/setup/sandbox.js';
 import { startAgent } from '../support/agent.js';
 import { containerdNeeds, startContainerd } from '../support/containerd.js';
 import { startControlPlane } from '../support/control-plane.js';
 import { temporaryFolder } from '../support/folders.js';
 import { archiveFile, busyboxImage } from '../support/images.js';
+import { firstStatus, isFinished, podScene, serve, sh } from '../support/pods.js';
 import { freePort } from '../support/ports.js';
 import { controlPlane, nodeIp, suite } from '../support/suite.js';
 import { waitFor, waitForValue } from '../support/wait.js';
@@ -17,8 +16,6 @@ import { waitFor, waitForValue } from '../support/wait.js';
 const test = suite(...containerdNeeds, ...controlPlane);
 const RUNTIMES = ['process', 'containerd'];
 const IMAGE = 'localhost/app:1';
-const sh = (script, more) => ({ command: ['sh', '-c', script], ...more });
-const serve = (script, more) => sh(`trap 'exit 0' TERM; ${script}; while :; do sleep 3600 & wait $!; done`, more);
 const agents = {};
 let cluster;
 let containerd;
@@ -54,44 +51,20 @@ test.after.always(async () => {
   await Promise.all([containerd?.close(), cluster?.close()]);
 });
 
-/** A namespace of its own with one pod, `p`, on a runtime's node. */
 async function sceneOn(runtime) {
-  const { client } = cluster;
-  const namespace = await cluster.namespace();
-  const path = (resource, ...rest) => apiPath('v1', resource, namespace, ...rest);
-  const create = (resource, name, body) => client.create(path(resource), { ...body, metadata: { name } });
-  const pod = () => client.get(path('pods', 'p'));
-  const layout = layoutOf(agents[runtime].root);
-  const scene = {
-    namespace,
-    create,
-    pod,
-    layout,
-    change: (resource, name, patch) => client.patch(path(resource, name), 'merge', patch),
-    start: (containers, spec) =>
-      create('pods', 'p', {
-        spec: {
-          nodeName: runtime,
-          restartPolicy: 'Never',
-          containers: [containers]
-            .flat()
-            .map((container, index) => ({ name: `c${index}`, image: IMAGE, ...container })),
-          ...spec,
-        },
-      }),
-    log: async (container = 'c0', attempt = 0) =>
-      logTail(join(logDirectoryOf(layout, await pod()), container, `${attempt}.log`), { lines: 99, bytes: 9999 }),
+  const { root } = agents[runtime];
+  const scene = await podScene({ cluster, nodeName: runtime, root, image: IMAGE });
+  return {
+    ...scene,
+    layout: layoutOf(root),
+    status: async () => firstStatus(await scene.pod()),
     /** What each container printed. */
     async run(containers, spec) {
       const started = await scene.start(containers, spec);
-      await waitFor('the pod to finish', async () => /Succeeded|Failed/.test((await pod()).status.phase));
+      await scene.until(isFinished);
       return Promise.all(started.spec.containers.map(({ name }) => scene.log(name)));
     },
-    status: async () => (await pod()).status.containerStatuses[0],
-    event: (reason) =>
-      waitFor(reason, async () => (await client.get(path('events'))).items.find((event) => event.reason === reason)),
   };
-  return scene;
 }
 
 function onEachRuntime(title, body) {

@@ -1,5 +1,5 @@
 import { isUtf8 } from 'node:buffer';
-import type { Container } from '../../kube/types.js';
+import type { Container, Secret } from '../../kube/types.js';
 import { ConfigError } from '../plugin.js';
 import type { PodObjects } from '../source.js';
 import { fieldValue, ownValue, type PodFacts, resourceValue } from './downward.js';
@@ -53,20 +53,18 @@ export async function resolveEnvironment(
 
 /** Reads the objects side by side, and each only once, so that all its variables are of one version. */
 async function readAll(references: (Reference | undefined)[], { objects }: EnvironmentSources): Promise<DataOf> {
-  const idOf = ({ kind, name }: Reference): string => `${kind}/${name}`;
-  const distinct = new Map(
-    references.filter((reference) => reference !== undefined).map((reference) => [idOf(reference), reference]),
-  );
-  const reads = Array.from(
-    distinct,
-    async ([id, { kind, name }]) =>
-      [id, await (kind === 'Secret' ? objects.secret(name) : objects.configMap(name))] as const,
-  );
-  const found = new Map(await Promise.all(reads));
-  return (reference) => {
-    const object = found.get(idOf(reference));
-    if (object || reference.optional) return object?.data;
-    throw new ConfigError(`${reference.kind.toLowerCase()} "${reference.name}" not found`);
+  const found = new Map<string, Pick<Secret, 'data'> | undefined>();
+  const read = async ({ kind, name }: Reference): Promise<void> => {
+    const id = `${kind}/${name}`;
+    if (found.has(id)) return;
+    found.set(id, undefined);
+    found.set(id, await (kind === 'Secret' ? objects.secret(name) : objects.configMap(name)));
+  };
+  await Promise.all(references.filter((reference) => reference !== undefined).map(read));
+  return ({ kind, name, optional }) => {
+    const object = found.get(`${kind}/${name}`);
+    if (object || optional) return object?.data;
+    throw new ConfigError(`${kind.toLowerCase()} "${name}" not found`);
   };
 }
 

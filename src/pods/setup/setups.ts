@@ -1,6 +1,9 @@
 import { join } from 'node:path';
 import { removeTree } from '../../host/mounts.js';
-import type { Pod } from '../../kube/types.js';
+import type { Container, Pod } from '../../kube/types.js';
+import { checkPolicy } from '../admission/admit.js';
+import { checkNames } from '../admission/names.js';
+import type { AdmissionPolicy } from '../admission/policy.js';
 import type { PodEvent, PodObjects } from '../source.js';
 import { MemoryArea } from '../volumes/memory-area.js';
 import { PodVolumes } from '../volumes/volumes.js';
@@ -55,9 +58,18 @@ function podSetup(
   });
   const parts: PodParts = { options, objects, record, files, volumes, memory };
   return {
-    syncVolumes: (pod, podIPs) => volumes.sync({ pod, podIPs, node: options.node() }),
-    sandboxConfig: (pod, attempt) => sandboxConfigOf(pod, attempt, { layout, dns: options, objects, record }),
-    containerConfig: (pod, container, launch) => containerConfigOf(pod, container, launch, parts),
+    async syncVolumes(pod, podIPs) {
+      checkNames(pod);
+      return volumes.sync({ pod, podIPs, node: options.node() });
+    },
+    async sandboxConfig(pod, attempt) {
+      checkAgain(pod, policy);
+      return sandboxConfigOf(pod, attempt, { layout, dns: options, objects, record });
+    },
+    async containerConfig(pod, container, launch) {
+      checkAgain(pod, policy, container);
+      return containerConfigOf(pod, container, launch, parts);
+    },
     pullLogins: (pod, image) => pullLoginsOf(pod, image, live, record),
     terminationMessage: ({ name, attempt }) => files.terminationMessage(name, attempt),
     async remove() {
@@ -66,4 +78,13 @@ function podSetup(
       await Promise.all([files.remove(), inMemory && removeTree(inMemory)]);
     },
   };
+}
+
+/**
+ * Since admission the policy may have been tightened, or a dishonest API server may have changed the spec. Ephemeral
+ * containers answer only for themselves.
+ */
+function checkAgain(pod: Pod, policy: AdmissionPolicy, starting?: Container): void {
+  const ephemeralContainers = pod.spec.ephemeralContainers?.filter(({ name }) => name === starting?.name);
+  checkPolicy({ ...pod, spec: { ...pod.spec, ephemeralContainers } }, policy);
 }

@@ -2,7 +2,7 @@ import { appendFileSync, existsSync, readdirSync, readFileSync, statSync, writeF
 import { join } from 'node:path';
 import test from 'ava';
 import { strictPolicy } from '../../../src/pods/admission/policy.js';
-import { benchOf, image, podOf } from './fixtures.js';
+import { benchOf, image, permissive, podOf } from './fixtures.js';
 
 const terminating = { terminationMessagePath: '/dev/termination-log' };
 
@@ -156,6 +156,8 @@ test('a privileged container has no filter and no masks', async (t) => {
     t,
     { privileged: true },
     { seccompProfile: { type: 'RuntimeDefault' } },
+    '',
+    permissive,
   );
   t.deepEqual([seccomp, maskedPaths, readOnlyPaths], ['unconfined', [], []]);
 });
@@ -185,4 +187,19 @@ for (const [runAsUser, User, message] of [
 test('runAsNonRoot accepts a number from the pod or the image', async (t) => {
   await t.notThrowsAsync(securityOf(t, { runAsUser: 5, runAsNonRoot: true }, {}, 'root'));
   await t.notThrowsAsync(securityOf(t, { runAsNonRoot: true }, {}, '5:0'));
+});
+
+test('a spec that changes after admission is held to the policy again', async (t) => {
+  const pod = podOf();
+  const { setup, config, sync } = benchOf(t, pod, {}, { policy: strictPolicy([]) });
+  const debug = { name: 'debug', securityContext: { privileged: true } };
+  pod.spec.ephemeralContainers = [debug];
+  await t.throwsAsync(config({}, debug), { name: 'PodRefusal' });
+  await t.notThrowsAsync(config());
+
+  pod.spec.hostPID = true;
+  await t.throwsAsync(setup.sandboxConfig(pod, 1), { message: /hostPID/ });
+  await t.throwsAsync(config({ attempt: 1 }), { message: /hostPID/ });
+  pod.spec.volumes = [{ name: '../up' }];
+  await t.throwsAsync(sync(), { message: /volume name/ });
 });

@@ -16,6 +16,8 @@ export const node = {
 
 export const image = { id: 'sha256:1', tags: [], digests: [], sizeBytes: 0, config: {}, pinned: false };
 
+export const permissive = { policy: { ...defaultPolicy, allowPrivileged: true, allowedUnsafeSysctls: ['net.*'] } };
+
 let pods = 0;
 
 /** A pod named `ns/p` whose containers are named c0, c1, … unless they say otherwise. */

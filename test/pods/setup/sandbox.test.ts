@@ -2,7 +2,7 @@ import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import test from 'ava';
 import { temporaryFolder } from '../../support/folders.js';
-import { benchOf, podOf } from './fixtures.js';
+import { benchOf, permissive, podOf } from './fixtures.js';
 
 const resolverFile = join(
   temporaryFolder({
@@ -51,7 +51,7 @@ test('namespaces, sysctls, ports and the runtime class are passed on', async (t)
   const securityContext = { sysctls: [{ name: 'net/ipv4/conf/eth0.1/forwarding', value: '1' }] };
   const ports = [{ containerPort: 1 }, { containerPort: 53, hostPort: 5353, protocol: 'UDP' }];
   const spec = { hostIPC: true, shareProcessNamespace: true, runtimeClassName: 'safe', securityContext };
-  const sandbox = await sandboxOf(t, spec, {}, { ports, securityContext: { privileged: true } });
+  const sandbox = await sandboxOf(t, spec, permissive, { ports, securityContext: { privileged: true } });
   t.like(sandbox, { namespaces: { ipc: 'node', pid: 'pod' }, privileged: true, runtimeHandler: 'runsc' });
   t.deepEqual(sandbox.sysctls, { 'net.ipv4.conf.eth0/1.forwarding': '1' });
   t.deepEqual(sandbox.portMappings, [ports[1]]);
