@@ -71,6 +71,14 @@ agent: {capacity: {pods: 200}, node: {nodeName: second, keepNodeOnExit: yes}}`);
   });
 });
 
+test("the flags for capacity win over Kuscia's keys, and another namespace is refused", async (t) => {
+  const { domain } = await load(`${LITE}capacity: {pods: 0}`, {
+    flags: { '--max-pods': '7', '--reserved': 'memory=0' },
+  });
+  t.like(domain, { capacity: { pods: 7 }, reserve: { memory: 0, bandwidth: 10 } });
+  await t.throwsAsync(load(LITE, { flags: { '--namespace': 'bob' } }), { message: /domainID is the only namespace/ });
+});
+
 test('a node that is reused keeps its name', async (t) => {
   const root = temporaryFolder({ 'var/agent/node-name': 'first-host\n' });
   t.is((await load(`${LITE}agent: {node: {enableNodeReuse: true}}`, { root })).node.name, 'first-host');

@@ -5,6 +5,7 @@ import type { ImageSettings, Registry } from '../../domain/image-policy.js';
 import type { DomainSettings, PluginSettings } from '../../domain/settings.js';
 import { layoutOf } from '../../host/layout.js';
 import type { RegistryLogin } from '../../images/contract.js';
+import type { Layer } from '../sections.js';
 import { type KusciaFile, pluginFormats } from './format.js';
 import { likelyMeant, readLeniently, type Warn } from './lenient.js';
 
@@ -12,6 +13,8 @@ export interface Surroundings {
   file: string;
   root: string;
   env: NodeJS.ProcessEnv;
+  /** What flags, variables and the `skiff:` section say, the strongest first. */
+  given: Layer[];
   warn: Warn;
 }
 
@@ -21,7 +24,10 @@ export interface Surroundings {
  */
 export function domainSettingsOf(kuscia: KusciaFile, around: Surroundings): Omit<DomainSettings, 'warnings'> {
   const { agent } = kuscia;
+  const own = around.given.flatMap(({ node }) => node ?? []);
+  const maxPods = own.find((node) => node.maxPods)?.maxPods;
   const reserved = (name: keyof KusciaFile['reservedResources']): number | undefined =>
+    own.find((node) => node.reserved)?.reserved?.[name] ??
     firstAbove(0, agent.reservedResources[name], kuscia.reservedResources[name]);
   const storageFolder = join(around.root, 'var/storage');
   const { keepNodeOnExit, enableNodeReuse } = agent.node;
@@ -29,7 +35,11 @@ export function domainSettingsOf(kuscia: KusciaFile, around: Surroundings): Omit
     isLite: kuscia.mode === 'lite',
     identity: identityOf(kuscia, around),
     images: imagesOf(kuscia, around),
-    capacity: { ...kuscia.capacity, ...agent.capacity, pods: agent.capacity.pods ?? kuscia.capacity.pods ?? 500 },
+    capacity: {
+      ...kuscia.capacity,
+      ...agent.capacity,
+      pods: maxPods ?? agent.capacity.pods ?? kuscia.capacity.pods ?? 500,
+    },
     reserve: {
       cpu: reserved('cpu') ?? 0.5,
       memory: reserved('memory') ?? 500 * 2 ** 20,

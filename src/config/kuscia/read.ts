@@ -33,9 +33,10 @@ export function readKusciaFile(source: KusciaSource): { layers: Layer[]; domain:
     const top = { path: [], folder: root };
     const own = readLayer(sections, valueAt(typed, ['skiff']) ?? {}, inside(top, 'skiff'));
     const kuscia = readLeniently(format, spelled.value, top, warn);
-    const domain = { ...domainSettingsOf(kuscia, { file, root, env, warn }), warnings };
-    const mapped = layerOf(kuscia, domain, root, [...source.given, own]);
-    check(kuscia, domain, mapped, top);
+    const given = [...source.given, own];
+    const domain = { ...domainSettingsOf(kuscia, { file, root, env, given, warn }), warnings };
+    const mapped = layerOf(kuscia, domain, root, given);
+    check(kuscia, domain, [...given, mapped], top);
     return { layers: [{ rootDir: root, forward: { affinity: affinityIn(typed, top) } }, own, mapped], domain };
   } catch (error) {
     if (!(error instanceof BadValue)) throw error;
@@ -60,12 +61,18 @@ function affinityIn(typed: YamlDocument, top: Place): object | undefined {
   return value ? forward.affinity.kind.read(value, { ...top, path: at }) : undefined;
 }
 
-function check({ mode }: KusciaFile, { capacity }: DomainSettings, { runtime }: Layer, top: Place): void {
+function check({ mode, domainID }: KusciaFile, { capacity }: DomainSettings, layers: Layer[], top: Place): void {
   if (mode === 'master') {
     throw new BadValue(inside(top, 'mode'), "is master, which runs no tasks; use a lite or autonomy domain's file");
   }
+  if (layers.some(({ cluster }) => (cluster?.namespace ?? domainID) !== domainID)) {
+    throw new BadValue(
+      inside(top, 'domainID'),
+      "is the only namespace that a domain's node serves; leave out --namespace",
+    );
+  }
   const missing = (['cpu', 'memory', 'storage'] as const).filter((name) => capacity[name] === undefined);
-  if (runtime?.kind === 'kubernetes' && missing.length > 0) {
+  if (layers.at(-1)?.runtime?.kind === 'kubernetes' && missing.length > 0) {
     throw new BadValue(inside(top, 'capacity'), `needs ${missing.join(', ')}: under runk they cannot be measured`);
   }
 }
