@@ -3,6 +3,7 @@ import { UserError } from '../errors/errors.js';
 import type { Pod, PodStatus, Taint } from '../kube/types.js';
 import type { ProcessStreams } from '../streams/contract.js';
 import type { PodEvent, PodListener, PodSource } from './source.js';
+import type { Run } from './worker/record.js';
 
 /** Runs whole pods: on this machine through a `Runtime`, or in another cluster. */
 export interface PodRunner {
@@ -41,6 +42,8 @@ export interface PodView {
   history: readonly (PodEvent & { at: number })[];
   /** When each step of its start was reached, in order. */
   timeline: readonly { step: string; at: number }[];
+  /** Each container's newest run, if the pod is on this machine. */
+  runs?: Readonly<Record<string, Run>>;
   dropped: boolean;
 }
 

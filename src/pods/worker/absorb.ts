@@ -2,13 +2,16 @@
 import type { Container } from '../../kube/types.js';
 import type { Exited, RuntimeContainer } from '../../runtime/contract.js';
 import { logTail } from '../logs/read.js';
+import { WRONG_FORMAT, WRONG_PROCESSOR } from './causes.js';
 import { amendRun, type PodContext } from './context.js';
 import type { Observed } from './plan.js';
 import { membersOf } from './progress.js';
-import { isLive, type Run } from './record.js';
+import { type Ending, isLive, type Run } from './record.js';
 
 /** kubelet's limits on a termination message that is taken from the log. */
 const LOG_TAIL = { lines: 80, bytes: 2048 };
+/** A program that the kernel refuses has ended within this time. */
+const STILLBORN_MS = 1000;
 
 /** `observed` must have been read after the newest run was recorded: a container that is not in it is taken for lost. */
 export async function absorb(context: PodContext, observed: Observed): Promise<void> {
@@ -57,8 +60,10 @@ async function newsOf(
   const isFirstSight = run.startedAt === undefined || run.sandboxId !== sandboxId;
   if (isFirstSight)
     for (const sentence of actual.unenforced ?? []) context.story.warn('NotEnforced', sentence, container.name);
+  // The runtime may show a start before the call that asked for it has returned.
+  if (isFirstSight && state.startedAt) context.story.reach(`container ${container.name} started`);
   const known = { imageRef, sandboxId, startedAt: state.startedAt };
-  if (state.is === 'exited') return { ...known, end: await withMessage(context, container, actual, state) };
+  if (state.is === 'exited') return { ...known, end: await endingOf(context, container, run, actual, state) };
 
   const { oomKills = 0 } = state;
   const hasLostProcess = oomKills > (run.oomKills ?? 0);
@@ -71,17 +76,33 @@ async function newsOf(
   return isFirstSight || hasLostProcess ? { ...known, oomKills } : undefined;
 }
 
-async function withMessage(
+async function endingOf(
   { setup }: PodContext,
   container: Container,
+  { stopFor }: Run,
   actual: RuntimeContainer,
   end: Exited,
-): Promise<Exited> {
+): Promise<Ending> {
   let last = setup.terminationMessage(actual);
   if (!last && end.exitCode !== 0 && container.terminationMessagePolicy === 'FallbackToLogsOnError') {
     last = await logTail(actual.logPath, LOG_TAIL);
   }
-  return { ...end, message: [end.message, last].filter(Boolean).join(': ') || undefined };
+  // Under kubelet, no words of the runtime's come before those of a container that ran out of memory.
+  if (end.reason === 'OOMKilled') return { ...end, message: last || undefined, cause: end.message };
+  const message = [end.message, last].filter(Boolean).join(': ') || undefined;
+  if (stopFor?.evidence) return { ...end, message, cause: stopFor.evidence };
+  return end.exitCode !== 0 && (await hadWrongFormat(actual, end))
+    ? { ...end, message, cause: WRONG_PROCESSOR }
+    : { ...end, message };
+}
+
+/** runc finds out only after it has reported a start, so it says so in the log and exits with 1 or 255. */
+async function hadWrongFormat({ logPath }: RuntimeContainer, end: Exited): Promise<boolean> {
+  const { reason, message = '', exitCode, finishedAt, startedAt = finishedAt } = end;
+  if (reason === 'StartError') return WRONG_FORMAT.test(message);
+  if ((exitCode !== 1 && exitCode !== 255) || finishedAt - startedAt > STILLBORN_MS) return false;
+  const output = await logTail(logPath, { lines: 2, bytes: LOG_TAIL.bytes }).catch(() => '');
+  return /^(exec |standard_init_linux).*exec format error"?\n?$/.test(output);
 }
 
 function vanished({ startedAt }: Run): Exited {

@@ -1,6 +1,7 @@
 import type { Pod, PodCondition, PodStatus } from '../../kube/types.js';
 import { timestamp } from '../../time/timestamp.js';
 import { allStatuses, hasFinished } from '../statuses.js';
+import { hiddenCauseOf } from './causes.js';
 import { isInit, letsNextStart, type Member } from './progress.js';
 import type { PodRecord } from './record.js';
 
@@ -20,7 +21,7 @@ export function conditionsOf(status: PodStatus, members: Member[], facts: Facts)
   const findings: Record<string, Finding> = {
     PodReadyToStartContainers: { holds: facts.hasSandbox && !hasFinished(status) },
     Initialized: initialization(status, members, facts),
-    Ready: containersReady.holds ? gateReadiness(pod) : containersReady,
+    Ready: containersReady.holds ? gateReadiness(pod) : withCauses(containersReady, members),
     ContainersReady: containersReady,
     PodScheduled: { holds: true },
   };
@@ -56,6 +57,15 @@ function containersReadiness(status: PodStatus, members: Member[]): Finding {
   );
   if (unready.length === 0) return { holds: true };
   return { holds: false, reason: 'ContainersNotReady', message: `containers with unready status: ${listOf(unready)}` };
+}
+
+/** Only `Ready` says more than kubelet would, so tools that match on the other messages still do. */
+function withCauses(finding: Finding, members: Member[]): Finding {
+  const causes = members.flatMap(({ container, run }) => {
+    const cause = hiddenCauseOf(run);
+    return cause ? `${container.name}: ${cause}` : [];
+  });
+  return causes.length === 0 ? finding : { ...finding, message: [finding.message ?? [], causes].flat().join('; ') };
 }
 
 function gateReadiness({ spec, status }: Pod): Finding {

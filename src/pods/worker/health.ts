@@ -1,5 +1,6 @@
 import { Prober } from '../probes/prober.js';
 import { amendRun, type PodContext } from './context.js';
+import { ProbeFailures } from './probe-failures.js';
 import { type Member, membersOf } from './progress.js';
 import { isLive, type Run, runOf } from './record.js';
 import { targetOf } from './start.js';
@@ -33,20 +34,32 @@ export class Health {
   #begin({ container }: Member, run: Run, startedAt: number): void {
     const context = this.#context;
     const { name } = container;
-    const take = (): void => {
+    const failures = new ProbeFailures(run.probeFailure);
+    const take = (): boolean => {
       const { started, ready, failed } = prober;
       const now = runOf(context.checkpoint.record, name);
-      const message = `Container ${name} failed ${failed?.probe} probe, will be restarted`;
       const stopFor =
-        now?.stopFor ?? (failed && { cause: 'probe' as const, message, graceSeconds: failed.graceSeconds });
-      if (started !== now?.started || ready !== now.ready || stopFor !== now.stopFor)
-        amendRun(context, name, run.id, { started, ready, stopFor });
+        now?.stopFor ??
+        (failed && {
+          cause: 'probe' as const,
+          message: `Container ${name} failed ${failed.probe} probe, will be restarted`,
+          evidence: failures.lastOf(failed.probe),
+          graceSeconds: failed.graceSeconds,
+        });
+      const probeFailure = failures.toShow(prober);
+      const isNews =
+        started !== now?.started || ready !== now.ready || stopFor !== now.stopFor || probeFailure !== now.probeFailure;
+      if (isNews) amendRun(context, name, run.id, { started, ready, stopFor, probeFailure });
+      return isNews;
     };
     const prober = new Prober({
       ...targetOf(context, container, run.id),
       startedAt,
       seed: { started: run.started === true, ready: run.ready === true },
-      record: context.story.record,
+      record: (event) => {
+        context.story.record(event);
+        if (failures.note(event) && take()) context.wake();
+      },
       onChange: () => {
         take();
         context.wake();

@@ -44,16 +44,25 @@ export interface Run {
   /** What its probes last said. */
   started?: boolean;
   ready?: boolean;
+  /** What the startup or readiness probe said that keeps it from being ready. */
+  probeFailure?: string;
   oomKills?: number;
   /** Why the node stops it while its pod goes on. */
   stopFor?: StopCause;
-  end?: Exited;
-  previous?: { id: string; end: Exited };
+  end?: Ending;
+  previous?: { id: string; end: Ending };
+}
+
+export interface Ending extends Exited {
+  /** What the node knows of why it ended. `message` is kubelet's, and may be the workload's own words. */
+  cause?: string;
 }
 
 export interface StopCause {
   cause: 'spec' | 'probe' | 'hook' | 'sandbox';
   message: string;
+  /** What the probe or the hook said. */
+  evidence?: string;
   /** In place of the pod's grace period. */
   graceSeconds?: number;
 }

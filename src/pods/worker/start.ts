@@ -7,6 +7,7 @@ import type { Container } from '../../kube/types.js';
 import { ConfigError, PodRefusal } from '../plugin.js';
 import { runHook } from '../probes/hooks.js';
 import type { Target } from '../probes/target.js';
+import { excerptOf } from './causes.js';
 import { amendRun, type PodContext, Setback } from './context.js';
 import type { PodImages } from './images.js';
 import type { Action } from './plan.js';
@@ -76,8 +77,11 @@ export async function runPostStart(
   } catch (error) {
     // A runtime that is away says nothing about the hook.
     if (signal.aborted || hasCode(error, 'Unavailable')) throw error;
-    context.story.warn('FailedPostStartHook', `PostStartHook failed: ${messageOf(error)}`, name);
-    amendRun(context, name, id, { stopFor: { cause: 'hook', message: 'FailedPostStartHook' } });
+    const failure = `PostStartHook failed: ${messageOf(error)}`;
+    context.story.warn('FailedPostStartHook', failure, name);
+    amendRun(context, name, id, {
+      stopFor: { cause: 'hook', message: 'FailedPostStartHook', evidence: excerptOf(failure) },
+    });
   }
 }
 

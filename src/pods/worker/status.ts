@@ -1,9 +1,10 @@
 import type { ContainerState, ContainerStatus, PodStatus } from '../../kube/types.js';
-import type { Exited } from '../../runtime/contract.js';
 import type { Backoff } from '../../time/backoff.js';
+import { formatDuration } from '../../time/duration.js';
 import { timestamp } from '../../time/timestamp.js';
 import { qosClassOf } from '../setup/resources.js';
 import { hasFinished } from '../statuses.js';
+import { describeEnding } from './causes.js';
 import { conditionsOf } from './conditions.js';
 import {
   backoffAfter,
@@ -15,7 +16,7 @@ import {
   outcomeOf,
   restarts,
 } from './progress.js';
-import { type Hold, isLive, POD_TASKS, type PodRecord, startTask } from './record.js';
+import { type Ending, type Hold, isLive, POD_TASKS, type PodRecord, startTask } from './record.js';
 
 export interface Standing {
   record: PodRecord;
@@ -147,25 +148,22 @@ function waitingStateOf(member: Member, summary: Summary): ContainerState['waiti
   const { waitMs } = backoffAfter(member, summary.backoff);
   if (waitMs === 0 || now >= run.end.finishedAt + waitMs) return undefined;
   const { name, namespace, uid } = record.pod.metadata;
-  const message = `back-off ${goDuration(waitMs)} restarting failed container=${container.name} pod=${name}_${namespace}(${uid})`;
-  return { reason: 'CrashLoopBackOff', message };
+  const message = `back-off ${formatDuration(waitMs)} restarting failed container=${container.name} pod=${name}_${namespace}(${uid})`;
+  return { reason: 'CrashLoopBackOff', message: `${message}; ${describeEnding(run.end)}` };
 }
 
-function terminated({ exitCode, reason, message, startedAt, finishedAt }: Exited, containerID: string): ContainerState {
+function terminated(
+  { exitCode, reason, message, cause, startedAt, finishedAt }: Ending,
+  containerID: string,
+): ContainerState {
   return {
     terminated: {
       exitCode,
       reason,
-      message,
+      message: message ?? cause,
       containerID,
       startedAt: timestamp(startedAt ?? finishedAt),
       finishedAt: timestamp(finishedAt),
     },
   };
-}
-
-/** As Go prints one, such as `1m20s`. */
-function goDuration(ms: number): string {
-  const minutes = Math.floor(ms / 60_000);
-  return `${minutes > 0 ? `${minutes}m` : ''}${(ms % 60_000) / 1000}s`;
 }

@@ -74,8 +74,8 @@ export class PodWorker {
 
   get view(): PodView {
     const { history, timeline } = this.#context.story;
-    const { pod, source } = this.record;
-    return { pod, source, history, timeline, status: this.#publisher.status, dropped: this.#isDropped };
+    const { pod, source, runs } = this.record;
+    return { pod, source, runs, history, timeline, status: this.#publisher.status, dropped: this.#isDropped };
   }
 
   get sandboxId(): string | undefined {

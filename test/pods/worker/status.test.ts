@@ -93,12 +93,16 @@ for (const [title, record, more, expected] of table) {
   });
 }
 
-test('a back-off is worded as kubelet words it, with the run that failed as the last state', (t) => {
+test('a back-off begins as kubelet words it, with the run that failed as the last state', (t) => {
   const [status] =
     statusOf(standingOf(recordOf({ a: ended(9, { streak: 4, attempt: 4 }) }, always))).containerStatuses ?? [];
   t.like(status, {
     restartCount: 4,
-    state: { waiting: { message: 'back-off 1m20s restarting failed container=a pod=p_ns(u)' } },
+    state: {
+      waiting: {
+        message: 'back-off 1m20s restarting failed container=a pod=p_ns(u); its last run ended with code 9 (Error)',
+      },
+    },
     lastState: { terminated: { exitCode: 9, containerID: 'rt://a' } },
   });
 });
