@@ -11,9 +11,10 @@ const ENTRIES_AT_ONCE = 200;
 
 /**
  * The disk space that a folder takes, as `du -x` counts it: links are not followed, mounts are not entered, and a file
- * with several names counts once. What is missing or cannot be read counts as nothing.
+ * with several names counts once. What is missing or cannot be read counts as nothing, and so does what
+ * was last changed before the time `changedSince`.
  */
-export async function footprintOf(folder: string, signal?: AbortSignal): Promise<Footprint> {
+export async function footprintOf(folder: string, signal?: AbortSignal, changedSince = 0): Promise<Footprint> {
   const total = { bytes: 0, inodes: 0 };
   const linked = new Set<number>();
   const folders: Buffer[] = [];
@@ -26,6 +27,7 @@ export async function footprintOf(folder: string, signal?: AbortSignal): Promise
     if (!stats || stats.dev !== device || linked.has(stats.ino)) return;
     if (stats.isDirectory()) folders.push(path);
     else if (stats.nlink > 1) linked.add(stats.ino);
+    if (stats.ctimeMs < changedSince) return;
     total.bytes += stats.blocks * 512;
     total.inodes += 1;
   };

@@ -2,13 +2,19 @@ import { statfsSync } from 'node:fs';
 import { uptime } from 'node:os';
 import type { Cgroup, CgroupUsage } from '../host/cgroups.js';
 import { readIfPresent } from '../host/files.js';
-import type { ContainerStats, Runtime } from '../runtime/contract.js';
+import type { ContainerStats, Runtime, StatsOptions } from '../runtime/contract.js';
+import { counterIn, processorTimesIn, TICKS_PER_SECOND } from './counters.js';
 
 /** What this node and its containers use. Nothing is measured until someone asks. */
 export interface Usage {
   node(): NodeUsage;
   /** Of the running containers, by their IDs in the runtime. */
-  containers(): Promise<Map<string, ContainerUsage>>;
+  containers(query?: UsageQuery): Promise<Map<string, ContainerUsage>>;
+}
+
+export interface UsageQuery extends StatsOptions {
+  /** Only this pod's. */
+  podUid?: string;
 }
 
 export interface Sample extends CgroupUsage {
@@ -37,8 +43,6 @@ export interface UsageOptions {
 
 /** A rate over a shorter time is mostly noise. */
 const MIN_RATE_WINDOW_MS = 1000;
-/** /proc/stat counts in hundredths of a second on every architecture that Node.js runs on. */
-const NS_PER_TICK = 10_000_000;
 
 export class UsageMeter implements Usage {
   readonly #options: UsageOptions;
@@ -72,10 +76,11 @@ export class UsageMeter implements Usage {
     };
   }
 
-  async containers(): Promise<Map<string, ContainerUsage>> {
-    const all = (await this.#options.runtime()?.stats()) ?? [];
+  async containers({ podUid, ...options }: UsageQuery = {}): Promise<Map<string, ContainerUsage>> {
+    const all = (await this.#options.runtime()?.stats(podUid, options)) ?? [];
     const baselines = new Map(all.map((stats) => [stats.id, advance(this.#containerBaselines.get(stats.id), stats)]));
-    this.#containerBaselines = baselines;
+    // Only the whole list shows which containers are gone.
+    if (!podUid) this.#containerBaselines = baselines;
     return new Map(all.map((stats) => [stats.id, { ...stats, cpuCores: baselines.get(stats.id)?.cpuCores }]));
   }
 }
@@ -92,25 +97,19 @@ function machineUsage(proc: string): { usage: CgroupUsage; memoryBytes: number }
   const [stat = '', meminfo = '', vmstat = ''] = ['stat', 'meminfo', 'vmstat'].map((name) =>
     readIfPresent(`${proc}/${name}`),
   );
-  const [user = 0, nice = 0, system = 0, , , irq = 0, softIrq = 0] = stat.split(/\s+/, 8).slice(1).map(Number);
-  const bytes = (name: string): number => counterIn(meminfo, `${name}:`) * 1024;
+  const bytes = (name: string): number => (counterIn(meminfo, `${name}:`) ?? 0) * 1024;
   const usageBytes = bytes('MemTotal') - bytes('MemFree');
   return {
     memoryBytes: bytes('MemTotal'),
     usage: {
-      cpuUsageNs: (user + nice + system + irq + softIrq) * NS_PER_TICK,
+      cpuUsageNs: processorTimesIn(stat).busy * (1e9 / TICKS_PER_SECOND),
       memory: {
         usageBytes,
         workingSetBytes: Math.max(0, usageBytes - bytes('Inactive(file)')),
         rssBytes: bytes('AnonPages'),
-        pageFaults: counterIn(vmstat, 'pgfault'),
-        majorPageFaults: counterIn(vmstat, 'pgmajfault'),
+        pageFaults: counterIn(vmstat, 'pgfault') ?? 0,
+        majorPageFaults: counterIn(vmstat, 'pgmajfault') ?? 0,
       },
     },
   };
-}
-
-function counterIn(text: string, name: string): number {
-  const line = text.split('\n').find((candidate) => candidate.startsWith(`${name} `));
-  return line ? Number.parseInt(line.slice(name.length), 10) : 0;
 }

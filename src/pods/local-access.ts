@@ -2,6 +2,7 @@
 import { join } from 'node:path';
 import type { Writable } from 'node:stream';
 import type { Layout } from '../host/layout.js';
+import { runtimeIdOf } from '../kube/container-id.js';
 import type { ContainerStatus } from '../kube/types.js';
 import { readLog } from './logs/read.js';
 import { type LogOptions, PodAccessError, type PodRunner, type PodView } from './runner.js';
@@ -48,7 +49,7 @@ export async function writeLogs(
 /** The runtime's ID of a container that must be running. */
 export function runningId(view: PodView, container: string): string {
   const { containerID, state } = statusOf(view, container);
-  if (containerID && state?.running) return containerID.replace(/^.*:\/\//, '');
+  if (containerID && state?.running) return runtimeIdOf({ containerID });
   throw new PodAccessError('NotReady', `container "${container}" in pod "${view.pod.metadata.name}" is not running`);
 }
 

@@ -1,4 +1,5 @@
 import type { Duplex } from 'node:stream';
+import type { Cgroup } from '../host/cgroups.js';
 import type { ImageService } from '../images/contract.js';
 import type { ProcessStreams } from '../streams/contract.js';
 import type { ContainerConfig, Mount, Resources, SandboxConfig } from './config.js';
@@ -56,7 +57,7 @@ export interface Runtime {
   dial(sandboxId: string, port: number): Promise<Duplex>;
 
   /** Of one pod's running containers, or of all. */
-  stats(podUid?: string): Promise<ContainerStats[]>;
+  stats(podUid?: string, options?: StatsOptions): Promise<ContainerStats[]>;
 
   /** Calls `listener` until the returned function is called. A change may be lost or repeated: it only prompts a read. */
   onChange(listener: (change: Change) => void): () => void;
@@ -127,6 +128,11 @@ export interface CommandResult {
   stderr: Buffer;
 }
 
+export interface StatsOptions {
+  /** Asks for `writableLayer` even if that takes a walk over the container's files. */
+  writableLayer?: boolean;
+}
+
 export interface ContainerStats {
   id: string;
   sampledAt: number;
@@ -140,6 +146,8 @@ export interface ContainerStats {
   };
   /** What the container has written to its own root, where known. */
   writableLayer?: { usedBytes: number; usedInodes: number };
+  /** Where more can be read about it, if the runtime knows. */
+  cgroup?: Pick<Cgroup, 'version' | 'folders'>;
 }
 
 /** Names what to read again. With no `podUid`, anything may have changed, the runtime's own health included. */

@@ -3,6 +3,7 @@ import type { Logger } from 'pino';
 import { messageOf } from '../../errors/errors.js';
 import { footprintOf } from '../../host/footprint.js';
 import type { Layout } from '../../host/layout.js';
+import { runtimeIdOf } from '../../kube/container-id.js';
 import type { Pod } from '../../kube/types.js';
 import type { ContainerUsage, Usage } from '../../meta/usage.js';
 import type { PodRunner, PodView } from '../../pods/runner.js';
@@ -96,10 +97,9 @@ export class Evictor {
   async #evictOverruns(signal: AbortSignal): Promise<boolean> {
     const limited = this.#options.runner.list().filter(isLimited);
     if (limited.length === 0) return false;
-    const usages = await this.#options.usage.containers();
     const evictions: Promise<void>[] = [];
     for (const view of limited) {
-      const overrun = storageOverrun(view.pod, await this.#storageOf(view, usages, signal));
+      const overrun = storageOverrun(view.pod, await this.#storageOf(view, signal));
       if (overrun && !signal.aborted) evictions.push(this.#evict(view.pod, overrun));
     }
     return (await Promise.all(evictions)).length > 0;
@@ -112,15 +112,16 @@ export class Evictor {
       const uses =
         of === 'memory'
           ? containersOf(view, usages).reduce((sum, { usage }) => sum + (usage?.memory.workingSetBytes ?? 0), 0)
-          : totalOf(await this.#storageOf(view, usages, signal))[of === 'disk' ? 'bytes' : 'inodes'];
+          : totalOf(await this.#storageOf(view, signal))[of === 'disk' ? 'bytes' : 'inodes'];
       if (uses > WORTH_EVICTING[of]) candidates.push({ pod: view.pod, uses });
     }
     return candidates;
   }
 
-  async #storageOf(view: PodView, usages: Usages, signal: AbortSignal): Promise<PodStorage> {
+  async #storageOf(view: PodView, signal: AbortSignal): Promise<PodStorage> {
     const { layout } = this.#options;
     const { pod } = view;
+    const usages = await this.#options.usage.containers({ podUid: pod.metadata.uid, writableLayer: true });
     const storage: PodStorage = { containers: new Map(), volumes: new Map() };
     for (const { name, usage } of containersOf(view, usages)) {
       const logs = await footprintOf(join(logDirectoryOf(layout, pod), name), signal);
@@ -154,8 +155,5 @@ function isReplaceable(view: PodView): boolean {
 }
 
 function containersOf({ status }: PodView, usages: Usages): { name: string; usage: ContainerUsage | undefined }[] {
-  return allStatuses(status).map(({ name, containerID = '' }) => ({
-    name,
-    usage: usages.get(containerID.replace(/^.*:\/\//, '')),
-  }));
+  return allStatuses(status).map((container) => ({ name: container.name, usage: usages.get(runtimeIdOf(container)) }));
 }

@@ -26,6 +26,9 @@ export interface Blueprint {
 /** An empty folder, in the runtime's, on which every container mounts its overlay in its own namespace. */
 export const MOUNT_POINT = 'mount-point';
 
+/** Where an overlay keeps what its container has written. The keeper knows this name too. */
+export const UPPER_FOLDER = 'upper';
+
 /** Makes the folders that the keeper expects. */
 export async function makeFolders(
   { isolation, layers }: Machinery,
@@ -33,7 +36,7 @@ export async function makeFolders(
 ): Promise<void> {
   if (logPath) mkdirSync(dirname(logPath), { recursive: true });
   if (usesOverlay(isolation, unpacked)) {
-    makeRootFolder(join(folder, 'upper'));
+    makeRootFolder(join(folder, UPPER_FOLDER));
     mkdirSync(join(folder, 'work'));
   } else if (unpacked.layers.length > 0) {
     await layers.copyTo(unpacked, join(folder, ROOT_FOLDER));

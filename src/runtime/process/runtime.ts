@@ -16,6 +16,7 @@ import {
   RuntimeError,
   type RuntimeInfo,
   type Sandbox,
+  type StatsOptions,
 } from '../contract.js';
 import { applyResources } from './cgroups.js';
 import { type ContainerRecord, discardContainer, ProcessContainer } from './container.js';
@@ -189,8 +190,11 @@ export class ProcessRuntime implements Runtime {
     return this.#sandboxes.get(sandboxId).dial(port);
   }
 
-  async stats(podUid?: string): Promise<ContainerStats[]> {
-    return statsOf(this.#containers.list(podUid).filter((container) => container.state.is === 'running'));
+  async stats(podUid?: string, options?: StatsOptions): Promise<ContainerStats[]> {
+    return statsOf(
+      this.#containers.list(podUid).filter((container) => container.state.is === 'running'),
+      options,
+    );
   }
 
   onChange(listener: (change: Change) => void): () => void {

@@ -1,11 +1,26 @@
+import { existsSync } from 'node:fs';
+import { join } from 'node:path';
 import type { CgroupUsage } from '../../host/cgroups.js';
+import { type Footprint, footprintOf } from '../../host/footprint.js';
 import { listProcesses, type ProcessFacts, residentBytes, treeOf } from '../../host/processes.js';
-import type { ContainerStats } from '../contract.js';
+import type { ContainerStats, StatsOptions } from '../contract.js';
 import type { ProcessContainer } from './container.js';
+import { UPPER_FOLDER } from './creation.js';
+import { ROOT_FOLDER } from './plan/root.js';
 import { cgroupOf } from './records.js';
 
+/** A walk's result stands for this many times as long as the walk took, so that eager callers cannot keep the agent busy. */
+const REST_PER_WALK = 20;
+
+const walks = new WeakMap<ProcessContainer, { result: Promise<Footprint>; standsUntil: number }>();
+
 /** From each container's cgroup; where it has none that counts memory, from its processes. */
-export function statsOf(containers: ProcessContainer[]): ContainerStats[] {
+export async function statsOf(containers: ProcessContainer[], options: StatsOptions = {}): Promise<ContainerStats[]> {
+  const written = new Map<ProcessContainer, ContainerStats['writableLayer']>();
+  for (const container of options.writableLayer ? containers : []) {
+    const { bytes, inodes } = await writtenBy(container);
+    written.set(container, { usedBytes: bytes, usedInodes: inodes });
+  }
   let processes: ProcessFacts[] | undefined;
   const fromProcesses = ({ pid }: ProcessContainer): CgroupUsage => {
     processes ??= listProcesses();
@@ -15,7 +30,30 @@ export function statsOf(containers: ProcessContainer[]): ContainerStats[] {
     id: container.id,
     sampledAt: Date.now(),
     ...(cgroupOf(container.record)?.usage() ?? fromProcesses(container)),
+    writableLayer: written.get(container),
+    cgroup: container.record.cgroup,
   }));
+}
+
+function writtenBy(container: ProcessContainer): Promise<Footprint> {
+  const began = performance.now();
+  const known = walks.get(container);
+  if (known && began < known.standsUntil) return known.result;
+  const walk = {
+    standsUntil: Number.POSITIVE_INFINITY,
+    result: walkRoot(container).finally(() => {
+      walk.standsUntil = began + (performance.now() - began) * REST_PER_WALK;
+    }),
+  };
+  walks.set(container, walk);
+  return walk.result;
+}
+
+/** Of a root that is a copy of the image, only what has changed since the start is the container's own. */
+function walkRoot({ folder, state }: ProcessContainer): Promise<Footprint> {
+  const upper = join(folder, UPPER_FOLDER);
+  if (existsSync(upper)) return footprintOf(upper);
+  return footprintOf(join(folder, ROOT_FOLDER), undefined, ('startedAt' in state && state.startedAt) || Date.now());
 }
 
 function usageOf(processes: ProcessFacts[]): CgroupUsage {

@@ -1,5 +1,6 @@
+import { runtimeIdOf } from '../../kube/container-id.js';
 import type { Pod } from '../../kube/types.js';
-import type { ContainerUsage, Sample } from '../../meta/usage.js';
+import type { ContainerUsage, Sample, UsageQuery } from '../../meta/usage.js';
 import { allStatuses } from '../../pods/statuses.js';
 import { type ServedNode } from './route.js';
 
@@ -12,12 +13,15 @@ export interface PodUsage {
 }
 
 /** The pods that have a running container. */
-export async function usageOfPods({ pods, usage }: ServedNode): Promise<PodUsage[]> {
-  const byId = await usage.containers();
+export async function usageOfPods(
+  { pods, usage }: Pick<ServedNode, 'pods' | 'usage'>,
+  query?: UsageQuery,
+): Promise<PodUsage[]> {
+  const byId = await usage.containers(query);
   const views = pods().list();
   return views.flatMap(({ pod, status }) => {
-    const containers = allStatuses(status).flatMap(({ name, containerID = '', state }) => {
-      const found = byId.get(containerID.replace(/^.*?:\/\//, ''));
+    const containers = allStatuses(status).flatMap(({ name, containerID, state }) => {
+      const found = byId.get(runtimeIdOf({ containerID }));
       return found && state?.running ? [{ name, startTime: state.running.startedAt, usage: found }] : [];
     });
     if (containers.length === 0) return [];

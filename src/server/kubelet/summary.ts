@@ -17,7 +17,7 @@ export async function statsSummary(served: ServedNode): Promise<object> {
       ...cpuAndMemory(node, node.memoryCapacityBytes),
       fs,
     },
-    pods: (await usageOfPods(served)).map((each) => podStats(each, disk)),
+    pods: (await usageOfPods(served, { writableLayer: true })).map((each) => podStats(each, disk)),
   };
 }
 

@@ -170,6 +170,15 @@ export const lifecycle = [
     'cgroups',
   ),
 
+  rule('stats count what a container has written to its root, and not its image', async (t, { runtime, pod }) => {
+    const made = await pod();
+    const id = await made.start('sleep 0.1; head -c 8388608 /dev/urandom > /tmp/data; echo up; sleep 3600');
+    await made.untilPrinted(id, 'up');
+    const written = async () => (await runtime.stats(made.uid, { writableLayer: true }))[0]?.writableLayer?.usedBytes;
+    await waitFor('the file to be counted', async () => Number(await written()) >= 8 * MIB);
+    t.true(Number(await written()) < 9 * MIB);
+  }),
+
   rule(
     "stats cover a pod's running containers",
     async (t, { runtime, pod }) => {

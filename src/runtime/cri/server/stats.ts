@@ -6,6 +6,9 @@ import { type Handlers, passes, requireById } from './handlers.js';
 
 type Calls = 'ContainerStats' | 'ListContainerStats' | 'PodSandboxStats' | 'ListPodSandboxStats';
 
+/** kubelet holds containers to their limits on storage by these figures. */
+const IN_FULL = { writableLayer: true };
+
 interface Sample {
   container: RuntimeContainer;
   stats: ContainerStats;
@@ -28,7 +31,7 @@ export function statsHandlers(runtime: Runtime, mountpoint: string): Handlers<Ca
   return {
     async ContainerStats({ containerId }) {
       const container = requireById(await runtime.listContainers(), containerId, 'container');
-      const stats = (await runtime.stats(container.podUid)).find(({ id }) => id === container.id);
+      const stats = (await runtime.stats(container.podUid, IN_FULL)).find(({ id }) => id === container.id);
       return { stats: stats ? ofContainer({ container, stats }) : { attributes: toAttributes(container) } };
     },
     async ListContainerStats({ filter }) {
@@ -49,7 +52,7 @@ export function statsHandlers(runtime: Runtime, mountpoint: string): Handlers<Ca
 }
 
 async function sample(runtime: Runtime, podUid?: string): Promise<Sample[]> {
-  const [containers, all] = await Promise.all([runtime.listContainers(podUid), runtime.stats(podUid)]);
+  const [containers, all] = await Promise.all([runtime.listContainers(podUid), runtime.stats(podUid, IN_FULL)]);
   const byId = new Map(all.map((stats) => [stats.id, stats]));
   return containers.flatMap((container) => {
     const stats = byId.get(container.id);
