@@ -1,13 +1,16 @@
 // The library. Whatever is exported here stays, so it is little.
 import { loadConfig } from '../config/config.js';
 import type { ManifestOptions, Toleration } from '../join/manifest/options.js';
+import type { MetaAgent, MetaOptions } from '../meta/agent.js';
 import type { Plugin } from '../pods/plugin.js';
 import { Agent as WiredAgent } from './agent.js';
 import type { WaitOptions } from './readiness.js';
 
+export type { Fetchers } from '../meta/agent.js';
+export type { Metric, MetricQuery } from '../meta/metrics/metric.js';
 export type { ContainerDraft, ForwardedDraft, Plugin, PluginContext } from '../pods/plugin.js';
 export { ConfigError, PodRefusal } from '../pods/plugin.js';
-export type { ManifestOptions, Toleration, WaitOptions };
+export type { ManifestOptions, MetaAgent, Toleration, WaitOptions };
 
 export interface AgentOptions {
   /** Settings in the shape of the configuration file. They win over `configFile`. The environment is not read. */
@@ -47,6 +50,21 @@ export async function createAgent({ settings, configFile, plugins, log }: AgentO
     waitReady: (options) => agent.waitReady(options),
     stopPods: () => agent.stopPods(),
   };
+}
+
+export interface MetaAgentOptions extends Pick<AgentOptions, 'settings' | 'configFile'>, MetaOptions {}
+
+/**
+ * What the node with this configuration is, runs and uses. That node may run in this process or in another, and need
+ * not be up yet; only its `rootDir` matters. Fails if the machine cannot be described.
+ */
+export async function createMetaAgent({ settings, configFile, ...options }: MetaAgentOptions = {}): Promise<MetaAgent> {
+  const [{ rootDir }, { metaAgentOf }, { ControlClient }] = await Promise.all([
+    loadConfig({ settings, file: configFile }),
+    import('./meta-client.js'),
+    import('../server/control/client.js'),
+  ]);
+  return metaAgentOf(new ControlClient(rootDir), options);
 }
 
 /** The file with which a machine joins, as `agent manifest` prints it. It holds the token, so it is a secret. */

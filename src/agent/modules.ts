@@ -3,6 +3,7 @@ import type { AgentModule, Context } from './context.js';
 import { apiModule } from './modules/api.js';
 import { apiPodsModule } from './modules/api-pods.js';
 import { controlModule } from './modules/control.js';
+import { departuresModule } from './modules/departures.js';
 import { domainKeyModule } from './modules/domain-key.js';
 import { evictionModule } from './modules/eviction.js';
 import { forwardingModules } from './modules/forwarding.js';
@@ -23,6 +24,7 @@ import { registrationModule } from './modules/registration.js';
 import { reloadModule } from './modules/reload.js';
 import { remoteLogModules } from './modules/remote-log.js';
 import { runtimeModule } from './modules/runtime.js';
+import { topologyModule } from './modules/topology.js';
 import { upstreamModules } from './modules/upstream.js';
 
 /** The modules that a configuration calls for. An optional one imports its code in `start`. */
@@ -40,10 +42,13 @@ export function modulesFor(context: Context): AgentModule[] {
     podLogModule(context),
     playModule(context),
     podMetricsModule(),
+    departuresModule(context),
     ...(config.runtime.kind === 'kubernetes' ? forwardingModules(context) : localModules(context)),
     logRetentionModule(context),
     ...(config.joined ? [joinModule(context, config.joined)] : []),
     ...(hasControlPlane(config) ? [apiModule(context), registrationModule(context), apiPodsModule(context)] : []),
+    // A domain's gateway may refuse even the question whether the cluster takes a topology.
+    ...(hasControlPlane(config) && !config.domain ? [topologyModule(context)] : []),
     ...(config.domain ? [domainKeyModule(config.domain)] : []),
     ...(manifests ? [manifestsModule(context, manifests)] : []),
     ...(clientCaFile ? [kubeletApiModule(context, clientCaFile)] : []),

@@ -7,6 +7,12 @@ import { introspectionRoutes } from './introspection.js';
 export function controlRoutes(context: Context): Route[] {
   return [
     ...introspectionRoutes(context),
+    {
+      method: 'GET',
+      path: '/meta',
+      handle: async ({ query }) => (await import('./meta-facts.js')).answerFact(context, query),
+    },
+    { method: 'GET', path: '/top', handle: async () => (await import('./snapshot.js')).snapshotOf(context) },
     ...podRoutes(
       () => context.use('pods'),
       () => context.use('play'),

@@ -1,7 +1,9 @@
 // What the files of commands share.
-import { type Command, Option } from 'commander';
+import { type Command, InvalidArgumentError, Option } from 'commander';
 import { type Config, type ConfigSources, loadConfig } from '../config/config.js';
 import { flags } from '../config/flags.js';
+import type { Kind } from '../config/kinds.js';
+import { messageOf } from '../errors/errors.js';
 import type { ControlClient } from '../server/control/client.js';
 
 /** Ends a command's help with examples. Every command has at least one. */
@@ -63,4 +65,15 @@ export async function agentOf(command: Command): Promise<ControlClient> {
     configOf(command),
   ]);
   return new ControlClient(rootDir);
+}
+
+/** Reads a flag's value as the configuration would. */
+export function parsedAs<T>(kind: Kind<T>): (word: string) => T {
+  return (word) => {
+    try {
+      return kind.read(word, { path: [], folder: '.' });
+    } catch (error) {
+      throw new InvalidArgumentError(`It ${messageOf(error)}.`);
+    }
+  };
 }

@@ -1,6 +1,6 @@
 import { pipeline } from 'node:stream/promises';
-import { type Command, InvalidArgumentError, Option } from 'commander';
-import { duration, integer, type Kind } from '../config/kinds.js';
+import { type Command, Option } from 'commander';
+import { duration, integer } from '../config/kinds.js';
 import { messageOf, UsageError, UserError } from '../errors/errors.js';
 import { type Layout, layoutOf } from '../host/layout.js';
 import { containersIn, keptLog, listLogFolders, newestOf } from '../pods/logs/folders.js';
@@ -8,7 +8,7 @@ import { logOptionsIn } from '../pods/logs/query.js';
 import { readLog } from '../pods/logs/read.js';
 import type { LogOptions, PodView } from '../pods/runner.js';
 import { AgentNotRunning, ControlClient } from '../server/control/client.js';
-import { configOf, withExamples } from './command.js';
+import { configOf, parsedAs, withExamples } from './command.js';
 import {
   findPod,
   noSuchPod,
@@ -116,14 +116,4 @@ function checked(query: Record<string, string>): LogOptions {
   } catch (error) {
     throw new UsageError(messageOf(error).replace('sinceTime', '--since-time'));
   }
-}
-
-function parsedAs<T>(kind: Kind<T>): (word: string) => T {
-  return (word) => {
-    try {
-      return kind.read(word, { path: [], folder: '.' });
-    } catch (error) {
-      throw new InvalidArgumentError(`It ${messageOf(error)}.`);
-    }
-  };
 }

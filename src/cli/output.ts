@@ -1,3 +1,4 @@
+import { styleText } from 'node:util';
 import type { Command } from 'commander';
 import { printable } from '../log/printable.js';
 
@@ -19,6 +20,15 @@ export function printData<T>(command: Command, data: T, forPeople: (data: T) => 
   else print(forPeople(data));
 }
 
+export type Colour = Parameters<typeof styleText>[0];
+export type Painter = (colour: Colour, text: string) => string;
+
+/** It colours text only for a terminal that takes colours. */
+export function painterFor(stream: NodeJS.WriteStream): Painter {
+  const hasColours = stream.isTTY && stream.hasColors();
+  return (colour, text) => (hasColours && text ? styleText(colour, text, { validateStream: false }) : text);
+}
+
 /** Lines up rows in columns, as kubectl does. The cells may hold anyone's text. */
 export function table(rows: readonly (readonly (string | number)[])[]): string {
   const cells = rows.map((row) => row.map((cell) => printable(String(cell))));
@@ -26,4 +36,14 @@ export function table(rows: readonly (readonly (string | number)[])[]): string {
   for (const row of cells) row.forEach((cell, column) => (widths[column] = Math.max(widths[column] ?? 0, cell.length)));
   const lines = cells.map((row) => row.map((cell, column) => cell.padEnd(widths[column] ?? 0)).join('   '));
   return lines.map((line) => line.trimEnd()).join('\n');
+}
+
+/** In the largest unit of which there are at least two. */
+export function ageOf(time: string): string {
+  const seconds = Math.max(0, Date.now() - Date.parse(time)) / 1000;
+  const [unit, size] = Object.entries({ d: 86_400, h: 3600, m: 60 }).find(([, each]) => seconds >= 2 * each) ?? [
+    's',
+    1,
+  ];
+  return `${Math.floor(seconds / size)}${unit}`;
 }

@@ -40,7 +40,9 @@ export function defaultAddress(routes = readFact('/proc/net/route'), interfaces 
 /** How many processors this process may run on. A quota on their time is not counted. */
 export function processorCount(): number {
   const allowed = /^Cpus_allowed_list:\s*(.*)$/m.exec(readFact('/proc/self/status'))?.[1] ?? '';
-  const counts = [allowed, readFact('/sys/devices/system/cpu/online')].filter(Boolean).map(sizeOfList);
+  const counts = [allowed, readFact('/sys/devices/system/cpu/online')]
+    .filter(Boolean)
+    .map((list) => numbersIn(list).length);
   return counts.length > 0 ? Math.min(...counts) : 1;
 }
 
@@ -56,14 +58,16 @@ export function processIds(
   return left < available ? { capacity: limit, available: left } : { capacity, available };
 }
 
-/** Counts a list such as `0-3,8`. */
-function sizeOfList(list: string): number {
-  const ranges = list.split(',').map((range) => range.split('-').map(Number));
-  return ranges.reduce((sum, [first = 0, last = first]) => sum + last - first + 1, 0);
+/** The members of a list such as `0-3,8`. */
+export function numbersIn(list: string): number[] {
+  return (list.match(/\d+(?:-\d+)?/g) ?? []).flatMap((range) => {
+    const [first = 0, last = first] = range.split('-').map(Number);
+    return Array.from({ length: last - first + 1 }, (_, offset) => first + offset);
+  });
 }
 
 /** Containers hide some of these files, and some are for root alone. */
-function readFact(path: string): string {
+export function readFact(path: string): string {
   try {
     return readFileSync(path, 'utf8').trim();
   } catch {

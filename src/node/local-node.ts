@@ -53,6 +53,11 @@ export class LocalNode {
     return this.#state;
   }
 
+  /** The Node as the API server last showed it. */
+  get registered(): Node | undefined {
+    return this.#registered;
+  }
+
   facts(): NodeFacts {
     const registered = this.#registered;
     const { allocatable, conditions } = this.#state;

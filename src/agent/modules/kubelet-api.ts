@@ -31,7 +31,11 @@ export function kubeletApiModule(context: Context, clientCaFile: string): AgentM
   };
 }
 
-function kubeletSettings({ config: { kubeletApi, node, pods, policy }, layout }: Context): Record<string, unknown> {
+/** The node's configuration, in the words of a KubeletConfiguration. */
+export function kubeletSettings({
+  config: { kubeletApi, node, pods, policy },
+  layout,
+}: Context): Record<string, unknown> {
   return {
     port: kubeletApi.port,
     staticPodPath: pods.manifests,

@@ -39,7 +39,7 @@ export async function withNode<T>(
   ]);
   const modules = (context: Context): AgentModule[] => {
     const others = modulesFor(context).filter(({ name }) => name !== 'play' && name !== 'api');
-    return neededFor(['control', 'play', 'pod-limits'], [...others, playModule(context, process.pid)]);
+    return neededFor(['control', 'play', 'pod-limits', 'departures'], [...others, playModule(context, process.pid)]);
   };
   const log = options.verbose ? config.log : { ...config.log, level: parseLevels('warn') };
   const agent = new Agent(

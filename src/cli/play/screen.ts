@@ -1,8 +1,8 @@
 import { Writable } from 'node:stream';
-import { styleText } from 'node:util';
 import { printable } from '../../log/printable.js';
 import { allContainers } from '../../pods/setup/containers.js';
 import type { Declared, DeclaredPod } from '../../pods/sources/manifests/declared.js';
+import { painterFor } from '../output.js';
 
 const TONES = { progress: 'dim', success: 'green', warning: 'yellow', failure: 'red' } as const;
 const LABEL_COLOURS = ['cyan', 'magenta', 'blue', 'yellow', 'green'] as const;
@@ -10,7 +10,6 @@ const LABEL_COLOURS = ['cyan', 'magenta', 'blue', 'yellow', 'green'] as const;
 const MAX_LINE_BYTES = 2 ** 20;
 
 export type Tone = keyof typeof TONES;
-type Colour = Parameters<typeof styleText>[0];
 
 /**
  * Containers' output goes to standard output, and everything else to standard error. The output of a single container
@@ -43,14 +42,14 @@ export class Screen {
     if (this.#isQuiet && (tone === 'progress' || tone === 'success')) return;
     const lineBreak = this.#isInsideLine && process.stdout.isTTY ? '\n' : '';
     this.#isInsideLine = false;
-    process.stderr.write(`${lineBreak}${paint(process.stderr, TONES[tone], `==> ${printable(sentence)}`)}\n`);
+    process.stderr.write(`${lineBreak}${painterFor(process.stderr)(TONES[tone], `==> ${printable(sentence)}`)}\n`);
   }
 
   /** For one run of a container. End it to print a last line that has no newline. */
   outputOf(label: string): Writable {
     const width = Math.max(...this.#labels.map(({ length }) => length));
     const colour = LABEL_COLOURS[this.#labels.indexOf(label) % LABEL_COLOURS.length] ?? 'cyan';
-    const prefix = paint(process.stdout, colour, `${label.padEnd(width)} | `);
+    const prefix = painterFor(process.stdout)(colour, `${label.padEnd(width)} | `);
     let partial = '';
     // Latin-1 carries any bytes unchanged.
     const labelled = (chunk: Buffer): Buffer => {
@@ -70,8 +69,4 @@ export class Screen {
     this.#isInsideLine = bytes.at(-1) !== 0x0a;
     process.stdout.write(bytes, () => done());
   }
-}
-
-function paint(stream: NodeJS.WriteStream, colour: Colour, text: string): string {
-  return stream.isTTY && stream.hasColors() ? styleText(colour, text, { validateStream: false }) : text;
 }

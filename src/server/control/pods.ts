@@ -6,10 +6,11 @@ import type { Play, PlaySource } from '../../pods/sources/manifests/play.js';
 import { wantedIn } from '../../streams/command-protocol.js';
 import type { Route } from './route.js';
 
-/** What `agent pods`, `logs`, `exec` and `play` call. Logs and commands take the kubelet API's parameters. */
+/** What `agent pods`, `why`, `logs`, `exec` and `play` call. Logs and commands take the kubelet API's parameters. */
 export function podRoutes(pods: () => PodRunner, plays: () => PlaySource): Route[] {
   return [
     { method: 'GET', path: '/pods', handle: () => pods().list() },
+    { method: 'GET', path: '/pods/dropped', handle: () => pods().recentlyDropped() },
     {
       method: 'GET',
       path: '/logs',

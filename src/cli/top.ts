@@ -1,0 +1,45 @@
+import { type Command, Option } from 'commander';
+import type { Snapshot } from '../agent/snapshot.js';
+import { duration } from '../config/kinds.js';
+import { layoutOf } from '../host/layout.js';
+import { ControlClient } from '../server/control/client.js';
+import { sleep } from '../time/timers.js';
+import { configOf, parsedAs, withExamples } from './command.js';
+import { painterFor, printData, withJson } from './output.js';
+import { FIRST_RATE_MS, loadBetween, ORDERS, type Order, selectPods } from './top/load.js';
+import { headerLines, podLines } from './top/render.js';
+
+interface Options {
+  namespace?: string;
+  sort: Order;
+  interval?: number;
+  once?: true;
+  json?: true;
+}
+
+const DEFAULT_INTERVAL_MS = 2000;
+
+export function define(command: Command): void {
+  withJson(command)
+    .option('-n, --namespace <name>', 'only the pods of this namespace')
+    .addOption(new Option('--sort <by>', 'the order of the pods').choices(Object.keys(ORDERS)).default('cpu'))
+    .option('--interval <duration>', 'how often the view is renewed (default: 2s)', parsedAs(duration))
+    .option('--once', 'print one table and exit, as when the output is not a terminal')
+    .action(async ({ namespace, sort: order, interval = DEFAULT_INTERVAL_MS, once, json }: Options) => {
+      const { rootDir, pods } = await configOf(command);
+      const agent = new ControlClient(rootDir);
+      const take = (signal?: AbortSignal): Promise<Snapshot> => agent.json('/top', { signal });
+      const first = await take();
+      if (!once && !json && process.stdout.isTTY && process.stdin.isTTY && process.env.TERM !== 'dumb') {
+        const { watchLive } = await import('./top/live.js');
+        const intervalMs = Math.max(interval, FIRST_RATE_MS);
+        return watchLive({ take, first, namespace, order, intervalMs, layout: layoutOf(rootDir, pods.logs.folder) });
+      }
+      await sleep(FIRST_RATE_MS);
+      const whole = loadBetween(first, await take());
+      const load = { ...whole, pods: selectPods(whole.pods, { namespace, order }) };
+      const style = { paint: painterFor(process.stdout) };
+      printData(command, load, () => [...headerLines(load, style), '', ...podLines(load.pods, style)].join('\n'));
+    });
+  withExamples(command, 'agent top', 'agent top --sort memory | head');
+}

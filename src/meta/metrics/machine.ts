@@ -1,0 +1,91 @@
+// The figures of the machine, its disks, processors and NUMA nodes.
+import { readFact } from '../../host/machine.js';
+import { counterIn, processorTimesIn, TICKS_PER_SECOND } from '../counters.js';
+import { diskNames, type KernelFolders, SECTOR_BYTES } from '../machine.js';
+import { numaMemory } from '../topology.js';
+import { type Figure, figuresOf, scaled } from './metric.js';
+
+export function systemFigures({ proc, sys }: KernelFolders): Figure[] {
+  const bytes = bytesIn(readFact(`${proc}/meminfo`));
+  const [oneMinute, fiveMinutes, fifteenMinutes] = (readFact(`${proc}/loadavg`).match(/\S+/g) ?? []).map(Number);
+  const gauges = {
+    'cpu.load.1min': oneMinute,
+    'cpu.load.5min': fiveMinutes,
+    'cpu.load.15min': fifteenMinutes,
+    'mem.total': bytes('MemTotal'),
+    'mem.used': usedOf(bytes),
+    'mem.free': bytes('MemFree'),
+    'mem.available': bytes('MemAvailable'),
+    'mem.shmem': bytes('Shmem'),
+    'mem.buffer': bytes('Buffers'),
+    'mem.dirty': bytes('Dirty'),
+    'mem.writeback': bytes('Writeback'),
+    'mem.swap.total': bytes('SwapTotal'),
+    'mem.swap.free': bytes('SwapFree'),
+    'mem.slab.reclaimable': bytes('SReclaimable'),
+    'mem.kswapdsteal': counterIn(readFact(`${proc}/vmstat`), 'pgsteal_kswapd'),
+    'mem.scale.factor': Number.parseInt(readFact(`${proc}/sys/vm/watermark_scale_factor`), 10),
+  };
+  const disks = diskNames(sys).flatMap((device) => {
+    const [, , read, , , , written, , , busyMs] = readFact(`${sys}/block/${device}/stat`).split(/\s+/).map(Number);
+    const counters = {
+      'io.read': scaled(read, SECTOR_BYTES),
+      'io.write': scaled(written, SECTOR_BYTES),
+      'io.busy': scaled(busyMs, 1 / 1000),
+    };
+    return figuresOf({ device }, 'system', {}, counters);
+  });
+  return [...figuresOf({}, 'system', gauges), ...disks];
+}
+
+export function cpuFigures({ proc }: KernelFolders): Figure[] {
+  const waits = new Map(processorLines(`${proc}/schedstat`).map(([cpu, line]) => [cpu, Number(line.split(' ')[8])]));
+  return processorLines(`${proc}/stat`).flatMap(([cpu, line]) => {
+    const { busy, ioWait } = processorTimesIn(line);
+    const counters = {
+      'cpu.usage': (100 * busy) / TICKS_PER_SECOND,
+      'cpu.iowait.ratio': ioWait / TICKS_PER_SECOND,
+      'cpu.schedwait': scaled(waits.get(cpu), 1e-9),
+    };
+    return figuresOf({ cpu }, 'cpu', {}, counters);
+  });
+}
+
+/** A kernel without NUMA has one node, as in the topology. */
+export function numaFigures({ proc, sys }: KernelFolders): Figure[] {
+  const found = numaMemory(sys);
+  return (found.length > 0 ? found : [{ id: 0, meminfo: readFact(`${proc}/meminfo`) }]).flatMap(({ id, meminfo }) => {
+    const bytes = bytesIn(meminfo);
+    const sum = (...names: string[]): number => names.reduce((total, name) => total + (bytes(name) ?? 0), 0);
+    return figuresOf({ numa: id }, 'numa', {
+      'mem.total': bytes('MemTotal'),
+      'mem.used': usedOf(bytes),
+      'mem.free': bytes('MemFree'),
+      'mem.shmem': bytes('Shmem'),
+      // The kernel estimates this only for the whole machine.
+      'mem.available': bytes('MemAvailable') ?? sum('MemFree', 'Inactive(file)', 'SReclaimable'),
+      'mem.filepage': bytes('FilePages') ?? sum('Cached', 'Buffers'),
+    });
+  });
+}
+
+/** Node.js does not tell it, but the kernel reports mapped memory both in pages and in kilobytes. */
+export function pageBytesOf({ proc }: KernelFolders): number {
+  const ratio =
+    Number(bytesIn(readFact(`${proc}/meminfo`))('Mapped')) / Number(counterIn(readFact(`${proc}/vmstat`), 'nr_mapped'));
+  return 2 ** Math.round(Math.log2(ratio));
+}
+
+type Bytes = (name: string) => number | undefined;
+
+function bytesIn(meminfo: string): Bytes {
+  return (name) => scaled(counterIn(meminfo, `${name}:`), 1024);
+}
+
+function usedOf(bytes: Bytes): number {
+  return Number(bytes('MemTotal')) - Number(bytes('MemFree'));
+}
+
+function processorLines(file: string): [cpu: number, line: string][] {
+  return [...readFact(file).matchAll(/^cpu(\d+) .*/gm)].map(([line, cpu]) => [Number(cpu), line]);
+}

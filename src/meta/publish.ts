@@ -1,0 +1,67 @@
+// The machine's topology, as a CustomNodeResource.
+import type { KubeClient } from '../kube/client.js';
+import { apiPath } from '../kube/paths.js';
+import { formatBytes } from '../kube/quantity.js';
+import type { Machine } from './machine.js';
+import { apiVersionOf, NODE_RESOURCE, pathOf } from './resources.js';
+
+const NEEDED_RIGHTS = [{ verb: 'create' }, { verb: 'patch' }, { verb: 'patch', subresource: 'status' }];
+
+/**
+ * Returns false, and writes nothing, without the rights. It asks for them first, since a refused call raises alarms in
+ * audit logs. It applies without force, so fields that another agent reports stay that agent's, and the call fails.
+ */
+export async function publishTopology(
+  client: KubeClient,
+  name: string,
+  machine: Machine,
+  signal: AbortSignal,
+): Promise<boolean> {
+  const { group, plural, kind } = NODE_RESOURCE;
+  for (const right of NEEDED_RIGHTS) {
+    const review = { spec: { resourceAttributes: { group, resource: plural, name, ...right } } };
+    const path = apiPath('authorization.k8s.io/v1', 'selfsubjectaccessreviews');
+    const { status } = await client.create<{ status: { allowed: boolean } }>(path, review, { signal });
+    if (!status.allowed) return false;
+  }
+  const identity = { apiVersion: apiVersionOf(NODE_RESOURCE), kind, metadata: { name } };
+  const options = { query: { fieldManager: 'skiff' }, signal };
+  const spec = { nodeResourceProperties: propertiesOf(machine) };
+  await client.patch(pathOf(NODE_RESOURCE, name), 'apply', { ...identity, spec }, options);
+  // Skiff pins no container to processors, so it has no policy and no allocations.
+  const status = { topologyZone: zonesOf(machine), topologyPolicy: 'None' };
+  await client.patch(pathOf(NODE_RESOURCE, name, 'status'), 'apply', { ...identity, status }, options);
+  return true;
+}
+
+function propertiesOf({ topology, memoryBytes, instructionSets, interfaces }: Machine): object[] {
+  const { numCpus, numCores, numSockets, numNumaNodes } = topology;
+  const megabits = interfaces.reduce((sum, { speed = 0, enabled }) => sum + (enabled ? speed : 0), 0);
+  return [
+    { propertyName: 'cpu', propertyQuantity: String(numCpus) },
+    { propertyName: 'memory', propertyQuantity: formatBytes(memoryBytes) },
+    { propertyName: 'numa', propertyQuantity: String(numNumaNodes) },
+    { propertyName: 'nbw', propertyQuantity: String(megabits) },
+    { propertyName: 'cis', propertyValues: instructionSets },
+    { propertyName: 'topology', propertyValues: [JSON.stringify({ numCpus, numCores, numSockets, numNumaNodes })] },
+  ];
+}
+
+/** Sockets hold NUMA nodes and interfaces. What belongs to no socket, such as a node of memory alone, goes to the first. */
+export function zonesOf({ topology: { cpus, numaNodes }, interfaces }: Machine): object[] {
+  const sockets = [...new Set(cpus.map(({ socket }) => socket))];
+  const socketOf = (numa: number | undefined): number | undefined =>
+    cpus.find(({ numaNode }) => numaNode === numa)?.socket ?? sockets[0];
+  return sockets.map((socket) => {
+    const nodes = numaNodes
+      .filter(({ id }) => socketOf(id) === socket)
+      .map((node) => {
+        const capacity = { cpu: String(node.cpus.length), memory: formatBytes(node.memoryBytes) };
+        return { type: 'Numa', name: String(node.id), resources: { capacity, allocatable: capacity } };
+      });
+    const cards = interfaces
+      .filter(({ numaNode }) => socketOf(numaNode) === socket)
+      .map(({ name }) => ({ type: 'NIC', name }));
+    return { type: 'Socket', name: String(socket), children: [...nodes, ...cards] };
+  });
+}
