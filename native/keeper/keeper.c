@@ -100,11 +100,14 @@ static void attach(struct keeper *keeper, int peer, const struct spec *request) 
     return;
   }
   bool is_terminal = find(keeper->spec, "tty"), has_input = find(request, "stdin") && find(keeper->spec, "stdin");
+  bool takes_input_over = has_input && !is_terminal && find(keeper->spec, "stdin-once");
+  /* As in containerd, a client whose input ends is detached, unless that ends the container's input too. */
   if (fork_session(keeper, peer) == 0)
-    serve_attach(peer, has_input || is_terminal ? keeper->workload.input : -1, copies, is_terminal);
+    serve_attach(peer, has_input || is_terminal ? keeper->workload.input : -1, copies, is_terminal,
+                 takes_input_over || !has_input);
   close(copies[STREAM_OUT]);
   close(copies[STREAM_ERR]);
-  if (has_input && !is_terminal && find(keeper->spec, "stdin-once")) close_fd(&keeper->workload.input);
+  if (takes_input_over) close_fd(&keeper->workload.input);
 }
 
 static void open_session(struct keeper *keeper, int peer, const struct frame *frame) {

@@ -59,7 +59,8 @@ void execute(const struct spec *container, const struct spec *command, const str
   char home[sizeof "HOME=" + PATH_MAX], **end = environment;
   while (*end) end++;
   snprintf(home, sizeof home, "HOME=%s", account->home);
-  if (!variable(environment, "HOME=")) *end = home;
+  if (!variable(environment, "HOME=")) *end++ = home;
+  if (find(command, "tty") && !variable(environment, "TERM=")) *end = "TERM=xterm";
 
   umask(022);
   restore_signals();

@@ -8,7 +8,7 @@
 /* Makes orphaned descendants this process's children, and returns a descriptor that is readable when a child exits. */
 int watch_children(void);
 
-/* Reaps one exited child, or returns 0. A death by signal has the code 128 plus its number. */
+/* Reaps one exited child (`watch` may be -1), or returns 0. A death by signal has the code 128 plus its number. */
 pid_t reap_child(int watch, int *exit_code);
 
 /* Who is to be killed, beyond the caller's descendants. Not every container has a cgroup to tell. */

@@ -39,6 +39,7 @@ static bool take_frame(struct relay *relay) {
     relay->written = 0;
     return true;
   }
+  if (frame.type == FRAME_STDIN && frame.length == 0 && relay->ends_with_input) return false;
   /* A terminal has no end of input, and its descriptor is still wanted for resizing. */
   if (frame.type == FRAME_STDIN && !relay->is_terminal) close_fd(&relay->input);
   if (frame.type == FRAME_RESIZE && sscanf(frame.payload, "%hu %hu", &size.ws_col, &size.ws_row) == 2)

@@ -9,6 +9,7 @@ struct relay {
   int peer;
   int input, output, errors; /* non-blocking, or -1; each is closed at its end */
   bool is_terminal;
+  bool ends_with_input; /* the end of the peer's input counts as its leaving */
   struct frame unwritten; /* input that the process has not taken yet */
   size_t written;
 };

@@ -15,7 +15,7 @@
 #define MOUNT_DATA_SIZE 4096
 
 struct build {
-  int root, shm;
+  int root, shm, null;
   const int *next_shared;
 };
 
@@ -159,9 +159,10 @@ static void protect(struct build *build, directive step) {
 static void mask(struct build *build, directive step) {
   struct place place;
   if (!find_existing(build, field(step, 1), &place)) return;
-  MUST(is_folder(place.fd) ? mount("tmpfs", path_of(place.fd).text, "tmpfs", MS_RDONLY, NULL)
-                           : mount("/dev/null", path_of(place.fd).text, NULL, MS_BIND, NULL),
-       "hide %s", field(step, 1));
+  /* Read-only, or a change of mode or owner would be one to the machine's own /dev/null. */
+  bool done = is_folder(place.fd) ? mount("tmpfs", path_of(place.fd).text, "tmpfs", MS_RDONLY, NULL) == 0
+                                  : bind_on(&place, build->null) && restrict_mount(place.fd, MS_RDONLY);
+  if (!done) fail("hide %s", field(step, 1));
   leave_place(&place);
 }
 
@@ -185,7 +186,8 @@ void enter_new_root(const struct spec *spec, int shm) {
   if (find(spec, "layer")) mount_overlay(spec, open_folder(root));
   else MUST(mount(root, root, NULL, MS_BIND, NULL), "mount the container's root");
 
-  struct build build = {.root = open_folder(root), .shm = shm, .next_shared = shared_mounts};
+  struct build build = {.root = open_folder(root), .shm = shm, .null = open_beneath("/dev/null", ""),
+                        .next_shared = shared_mounts};
   mode_t usual = umask(0);
   FOR_EACH(step, spec, NULL) {
     for (size_t i = 0; i < COUNT(steps); i++)

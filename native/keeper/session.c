@@ -1,5 +1,6 @@
 #include "session.h"
 
+#include <fcntl.h>
 #include <netinet/in.h>
 #include <poll.h>
 #include <signal.h>
@@ -24,46 +25,69 @@ static void kill_command(const struct workload *command) {
   kill_all_strays(&(struct strays){.namespace_kind = "cgroup", .namespace = command->own.fd[NS_CGROUP]});
 }
 
-/* The command's exit code once it has one, else -1. */
-static int exit_code_of(struct workload *command, int exits) {
+/*
+ * Children are reaped in a signal handler, since a peer that stops reading blocks the session, and a container cannot
+ * end while a process in its PID namespace is left unreaped.
+ */
+static struct {
+  pid_t pid;
+  int codes[2]; /* a pipe that gets its exit code */
+} awaited;
+
+static void reap_all(int number) {
+  (void)number;
+  int code, interrupted = errno;
+  for (pid_t child; (child = reap_child(-1, &code));)
+    if (child == awaited.pid) TRY(write(awaited.codes[1], &code, sizeof code));
+  errno = interrupted;
+}
+
+/* Returns a descriptor that is readable once the command has exited. */
+static int await_exit(const struct workload *command) {
+  MUST(pipe2(awaited.codes, O_CLOEXEC), "make a pipe");
+  awaited.pid = command->pid;
+  sigaction(SIGCHLD, &(struct sigaction){.sa_handler = reap_all, .sa_flags = SA_RESTART}, NULL);
+  sigset_t none;
+  sigemptyset(&none);
+  sigprocmask(SIG_SETMASK, &none, NULL);
+  return command->control >= 0 ? command->control : awaited.codes[0];
+}
+
+static int exit_code_of(struct workload *command) {
   if (command->control >= 0) return supervised_exit_code(command);
   int code;
-  for (pid_t child; (child = reap_child(exits, &code));)
-    if (child == command->pid) return code;
-  return -1;
+  return read(awaited.codes[0], &code, sizeof code) == sizeof code ? code : KILLED_EXIT_CODE;
 }
 
 void serve_exec(int peer, const struct spec *container, const struct spec *command, const struct namespaces *namespaces,
                 int lifeline) {
   begin_session(peer);
   close_all_but((int[]){peer, lifeline, namespaces->fd[NS_PID], namespaces->fd[NS_MOUNT]}, 4);
-  int exits = watch_children();
+  close(watch_children());
   struct workload process;
   if (!prepare_workload(&process, container, command, namespaces) || !release_workload(&process))
     fail_with(process.failure.payload);
 
   struct relay relay = {peer, process.input, process.output, process.errors, .is_terminal = find(command, "tty")};
-  int code = -1, event = 0;
   enum { EXIT, CONTAINER_ENDED };
-  while (code < 0 && event == EXIT) {
-    event = relay_until(&relay, (int[]){process.control >= 0 ? process.control : exits, lifeline}, false);
-    if (event == EXIT) code = exit_code_of(&process, exits);
-  }
+  int event = relay_until(&relay, (int[]){await_exit(&process), lifeline}, false);
+  int code = event == EXIT ? exit_code_of(&process) : KILLED_EXIT_CODE;
   /* As in containerd, a command is not over while its children hold its output. A terminal is hung up instead. */
   if (event == EXIT && !relay.is_terminal) event = relay_until(&relay, (int[]){-1, lifeline}, true);
   if (event == RELAY_PEER_LEFT || event == CONTAINER_ENDED) kill_command(&process);
 
   relay_remaining_output(&relay);
-  send_number(peer, FRAME_EXITED, code < 0 ? KILLED_EXIT_CODE : code);
+  send_number(peer, FRAME_EXITED, code);
   _exit(0);
 }
 
-void serve_attach(int peer, int input, const int outputs[2], bool is_terminal) {
+void serve_attach(int peer, int input, const int outputs[2], bool is_terminal, bool outlasts_input) {
   begin_session(peer);
   close_all_but((int[]){peer, input, outputs[0], outputs[1]}, 4);
   set_nonblocking(outputs[0]);
   set_nonblocking(outputs[1]);
-  struct relay relay = {peer, input, outputs[0], outputs[1], .is_terminal = is_terminal};
+  struct relay relay = {peer, input, outputs[0], outputs[1], .is_terminal = is_terminal,
+                        .ends_with_input = !outlasts_input};
   relay_until(&relay, (int[]){-1, -1}, true);
   send_number(peer, FRAME_EXITED, 0);
   _exit(0);

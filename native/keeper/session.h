@@ -11,8 +11,8 @@
 _Noreturn void serve_exec(int peer, const struct spec *container, const struct spec *command,
                           const struct namespaces *namespaces, int lifeline);
 
-/* Relays the main process's input (or -1) and copies of its output, until those end. */
-_Noreturn void serve_attach(int peer, int input, const int outputs[2], bool is_terminal);
+/* Relays the main process's input (or -1) and copies of its output, until those end, or else the peer's input does. */
+_Noreturn void serve_attach(int peer, int input, const int outputs[2], bool is_terminal, bool outlasts_input);
 
 /* Joins the peer to a TCP port on this network namespace's loopback. */
 _Noreturn void serve_dial(int peer, int port);

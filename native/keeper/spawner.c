@@ -1,12 +1,15 @@
 #include "spawner.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <linux/keyctl.h>
 #include <poll.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
+#include <sys/sendfile.h>
 #include <sys/stat.h>
 #include <time.h>
 
@@ -18,6 +21,8 @@
 #include "wire.h"
 
 #define SOCKET_NAME "spawner"
+#define ALL_SEALS (F_SEAL_SEAL | F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_WRITE)
+#define COMMAND_WORDS 2 /* "skiff-keeper spawn", which come before the arguments */
 
 static _Noreturn void take_up(int creator, int null) {
   struct frame request;
@@ -45,7 +50,25 @@ static void spawn(int creator, int null) {
   close(creator);
 }
 
+/*
+ * A workload that executes /proc/self/exe gets hold of the file that its keeper runs from, and as root could change
+ * it. So the keepers run from a sealed copy in memory, where the kernel allows one.
+ */
+static void run_from_sealed_copy(char **arguments) {
+  int program = open("/proc/self/exe", O_RDONLY | O_CLOEXEC);
+  int seals = fcntl(program, F_GET_SEALS);
+  if (seals < 0 || (seals & ALL_SEALS) != ALL_SEALS) {
+    int copy = syscall(SYS_memfd_create, "skiff-keeper", MFD_CLOEXEC | MFD_ALLOW_SEALING);
+    ssize_t copied;
+    while ((copied = sendfile(copy, program, NULL, INT_MAX)) > 0) {}
+    if (copied == 0 && fcntl(copy, F_ADD_SEALS, ALL_SEALS) == 0) fexecve(copy, arguments - COMMAND_WORDS, environ);
+    close_fd(&copy);
+  }
+  close_fd(&program);
+}
+
 int spawn_command(char **arguments) {
+  run_from_sealed_copy(arguments);
   for (; *arguments; arguments++) MUST(write_setting(AT_FDCWD, *arguments, "0"), "enter the cgroup of %s", *arguments);
   prctl(PR_SET_NAME, "skiff-spawner");
   /* What ends the agent, or its whole service, is not meant for the keepers. */

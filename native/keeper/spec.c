@@ -46,7 +46,7 @@ const char *value_of(const struct spec *spec, const char *name) { return field(f
 char **values_of(const struct spec *spec, const char *name) {
   size_t count = 0;
   FOR_EACH(each, spec, name) count++;
-  char **values = calloc(count + 2, sizeof *values), **next = values;
+  char **values = calloc(count + 3, sizeof *values), **next = values;
   if (!values) fail("list the %s values", name);
   FOR_EACH(each, spec, name) *next++ = (char *)field(each, 1);
   return values;

@@ -67,6 +67,8 @@ static _Noreturn void be_born(const struct birth *birth) {
 
   struct namespaces own = under_proot ? no_namespaces() : confine(birth);
   if (find(birth->command, "tty")) own.fd[NS_TERMINAL] = open_terminal();
+  /* The container's own, so that `chown app /dev/stdin` does not give away the machine's. */
+  else if (!find(birth->command, "stdin")) dup2(MUST(open("/dev/null", O_RDWR), "open /dev/null"), STDIN_FILENO);
   /* No descriptor may lead back to the node's files when paths inside the container are next resolved. */
   close_all_but((int[]){birth->control, own.fd[NS_PID], own.fd[NS_CGROUP], own.fd[NS_MOUNT], own.fd[NS_TERMINAL]}, 5);
   struct account account;

@@ -48,8 +48,10 @@ export async function writeLogs(
 
 /** The runtime's ID of a container that must be running. */
 export function runningId(view: PodView, container: string): string {
-  const { containerID, state } = statusOf(view, container);
-  if (containerID && state?.running) return runtimeIdOf({ containerID });
+  const { containerID, state, lastState } = statusOf(view, container);
+  // One whose postStart hook has not finished shows as waiting, and this is how such a hook is looked into.
+  const hasEnded = state?.terminated !== undefined || lastState?.terminated?.containerID === containerID;
+  if (containerID && !hasEnded) return runtimeIdOf({ containerID });
   throw new PodAccessError('NotReady', `container "${container}" in pod "${view.pod.metadata.name}" is not running`);
 }
 

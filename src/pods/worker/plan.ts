@@ -94,7 +94,7 @@ function planVolumes({ volumes, now }: Situation): Plan {
 }
 
 function planRunning({ record, observed, now }: Situation, members: Member[]): Plan {
-  const actions = members.flatMap(({ container, run }): Action[] => {
+  const actions = members.flatMap(({ container, role, run }): Action[] => {
     if (!isLive(run)) return [];
     const inLiveSandbox = observed.sandboxes.some(({ id, ready }) => ready && id === run.sandboxId);
     const actual = observed.containers.find(({ id }) => id === run.id);
@@ -115,7 +115,7 @@ function planRunning({ record, observed, now }: Situation, members: Member[]): P
       { do: 'condemn', container, run, stopFor: { cause, message } },
     ];
     if (!inLiveSandbox) return condemn('sandbox', 'Pod sandbox changed, it will be killed and re-created.');
-    if (run.image !== container.image)
+    if (role !== 'init' && run.image !== container.image)
       return condemn('spec', `Container ${container.name} definition changed, will be restarted`);
     return run.awaitsHook ? [{ do: 'postStart', container, run }] : [];
   });

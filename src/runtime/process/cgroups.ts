@@ -12,7 +12,7 @@ import { claimCgroup, foldersOf, makeParent } from './delegation.js';
 import type { Directive } from './keeper/wire.js';
 import { flag } from './plan/command.js';
 import { deviceRules } from './plan/devices.js';
-import { type CgroupSetting, settingsFor } from './plan/limits.js';
+import { type CgroupSetting, DEFAULT_PERIOD_US, settingsFor } from './plan/limits.js';
 
 const VIEW = '/sys/fs/cgroup';
 const EMPTYING_TRIES = 250;
@@ -52,13 +52,19 @@ export class CgroupTree {
     }
   }
 
-  /** Where a sandbox's containers go. It has a cgroup of its own (`isOwn`) only if it has limits of its own. */
-  parentFor(sandboxId: string, { cgroupParent, resources }: SandboxConfig): { cgroup: Cgroup; isOwn: boolean } {
-    if (cgroupParent) return { cgroup: makeParent(this.#base, join('/', cgroupParent)), isOwn: false };
-    if (!resources?.memoryLimitBytes && !resources?.cpuQuotaUs) return { cgroup: this.pods, isOwn: false };
-    const cgroup = makeParent(this.#base, `${this.#name}/pods/${sandboxId}`);
-    applyResources(cgroup, resources);
-    return { cgroup, isOwn: true };
+  /**
+   * Where a sandbox's containers go. It has a cgroup of its own (`isOwn`) only if it has limits of its own.
+   * Nothing is made before `make`, so that the caller can first record what is to be removed.
+   */
+  parentFor(
+    sandboxId: string,
+    { cgroupParent, resources }: SandboxConfig,
+  ): { cgroup: Cgroup; isOwn: boolean; make(): void } {
+    const limits = !cgroupParent && (resources?.memoryLimitBytes || resources?.cpuQuotaUs) ? resources : undefined;
+    if (!cgroupParent && !limits) return { cgroup: this.pods, isOwn: false, make() {} };
+    const path = cgroupParent ? join('/', cgroupParent) : `${this.#name}/pods/${sandboxId}`;
+    const make = (): void => applyResources(makeParent(this.#base, path), limits ?? {});
+    return { cgroup: this.#base.child(path), isOwn: limits !== undefined, make };
   }
 
   /** What a container sees in /sys/fs/cgroup: its own cgroup, where language runtimes look for their limits. */
@@ -92,7 +98,7 @@ export function treeNameOf(rootFolder: string): string {
 /** Has the keeper make the container's cgroup, and set its limits, before the workload exists. */
 export function cgroupDirectives(cgroup: Cgroup, { resources, security, devices }: ContainerConfig): Directive[] {
   const { memory, devices: filtered } = cgroup.folders;
-  const settings = settingsFor(resources, cgroup.version);
+  const settings = settingsIn(cgroup, resources);
   // As kubelet has it on version 2: the death of one process by OOM is the death of the container.
   if (cgroup.version === 2) settings.push({ controller: 'memory', file: 'memory.oom.group', value: 1, optional: true });
   return [
@@ -128,7 +134,7 @@ export function applyResources(cgroup: Cgroup, resources: Resources): void {
     }
   };
   // Version 1 wants memory never above memory with swap, so one of the two may be taken only after the other.
-  for (const setting of settingsFor(resources, cgroup.version).filter(write)) {
+  for (const setting of settingsIn(cgroup, resources).filter(write)) {
     const error = write(setting);
     if (error && !setting.optional)
       throw new RuntimeError('Failed', `cannot set ${setting.file} to ${setting.value}: ${messageOf(error)}`);
@@ -145,6 +151,14 @@ export async function destroyCgroup(cgroup: Cgroup): Promise<void> {
       );
     await sleep(EMPTYING_PAUSE_MS);
   }
+}
+
+/** Version 1 refuses a processor quota above that of a cgroup around it, where version 2 lets the lower one win. */
+function settingsIn(cgroup: Cgroup, resources: Resources): CgroupSetting[] {
+  const { cpuQuotaUs = 0, cpuPeriodUs } = resources;
+  const cores = cgroup.version === 1 && cpuQuotaUs > 0 ? cgroup.child('..').limits().cpuCores : undefined;
+  const most = cores ? Math.floor(cores * (cpuPeriodUs || DEFAULT_PERIOD_US)) : cpuQuotaUs;
+  return settingsFor({ ...resources, cpuQuotaUs: Math.min(cpuQuotaUs, most) }, cgroup.version);
 }
 
 function tryRemovingTree(folder: string): boolean {

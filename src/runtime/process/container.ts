@@ -13,7 +13,7 @@ import { applyResources, destroyCgroup, unenforcedLimits } from './cgroups.js';
 import { type Blueprint, keeperDirectives, makeFolders } from './creation.js';
 import { KeeperLink } from './keeper/link.js';
 import { type Directive, encodeSpec, errorOf, Frame } from './keeper/wire.js';
-import { type Machinery, newId } from './machinery.js';
+import { type Machinery, newId, undo } from './machinery.js';
 import { oomMessage, stateOf } from './outcome.js';
 import { signalNumberOf } from './plan/command.js';
 import { unenforcedBy } from './plan/confinement.js';
@@ -33,7 +33,8 @@ export class ProcessContainer {
   readonly #link: KeeperLink;
   #state: RunState = { is: 'created' };
   #startAsked = false;
-  #stopSignalSent = false;
+  /** The stop signal is sent once, however often the container is asked to stop. */
+  #signalling: Promise<void> | undefined;
 
   static async create(
     machinery: Machinery,
@@ -59,7 +60,7 @@ export class ProcessContainer {
       await container.#launch(keeperDirectives(machinery, blueprint));
       return container;
     } catch (error) {
-      await (container?.remove() ?? discardContainer(machinery, id));
+      await undo(() => container?.remove() ?? discardContainer(machinery, id));
       throw error;
     }
   }
@@ -123,9 +124,11 @@ export class ProcessContainer {
   async stop(graceSeconds: number): Promise<void> {
     if (this.#state.is === 'exited' || !this.#link.isFollowed) return;
     if (graceSeconds > 0) {
-      const isFirst = !this.#stopSignalSent;
-      this.#stopSignalSent = true;
-      if (isFirst) await this.#link.tell(Frame.signal, String(this.record.stopSignal));
+      this.#signalling ??= this.#link.tell(Frame.signal, String(this.record.stopSignal)).catch((error: unknown) => {
+        this.#signalling = undefined;
+        throw error;
+      });
+      await this.#signalling;
       await this.untilExited(graceSeconds * 1000);
     }
     if (!this.#link.journal.end) await this.#link.tell(Frame.signal, String(constants.signals.SIGKILL));

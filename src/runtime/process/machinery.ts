@@ -25,3 +25,14 @@ export interface Machinery {
 export function newId(): string {
   return randomUUID().replaceAll('-', '');
 }
+
+const UNDO_AGAIN_MS = 5000;
+
+/** Undoes a creation that failed. The shortage that made it fail may foil this too, which is then tried until it works. */
+export async function undo(work: () => Promise<void>): Promise<void> {
+  try {
+    await work();
+  } catch {
+    setTimeout(() => void undo(work), UNDO_AGAIN_MS).unref();
+  }
+}

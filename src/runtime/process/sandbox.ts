@@ -11,7 +11,7 @@ import { destroyCgroup } from './cgroups.js';
 import { KeeperLink } from './keeper/link.js';
 import { awaitDialled } from './keeper/sessions.js';
 import { Frame } from './keeper/wire.js';
-import { type Machinery, newId } from './machinery.js';
+import { type Machinery, newId, undo } from './machinery.js';
 import { holderDirectives } from './plan/holder.js';
 import { writeEtcFiles } from './plan/mounts.js';
 import { cgroupOf, recordFile, type Stored, writeRecord } from './records.js';
@@ -58,13 +58,14 @@ export class ProcessSandbox {
     });
     try {
       sandbox.#makeFolder(config);
+      parent?.make();
       await sandbox.#link.launch(
         await machinery.spawner.request(Frame.sandbox, [['folder', sandbox.folder], ...directives]),
       );
       if (ownNetwork) await sandbox.#attachNetwork(config);
       return sandbox;
     } catch (error) {
-      await sandbox.remove();
+      await undo(() => sandbox.remove());
       throw error;
     }
   }

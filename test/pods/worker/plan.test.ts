@@ -61,7 +61,8 @@ const table: [string, any, object, string[], number?][] = [
   ],
   ['so does a new image', recordOf({ a: ended(1, { streak: 9, image: 'old' }) }, always), {}, ['start a']],
   ['a new image condemns the running one', recordOf({ a: running({ image: 'old' }) }), {}, ['condemn a spec']],
-  ['which is then stopped', recordOf({ a: running({ stopFor: { cause: 'spec' } }) }), {}, ['stop a']],
+  ['but not an init container', recordOf({ init: running({ image: 'old' }), a: null }), {}, []],
+  ['a condemned container is stopped', recordOf({ a: running({ stopFor: { cause: 'spec' } }) }), {}, ['stop a']],
   [
     'an ephemeral container need not wait for init',
     recordOf({ init: running(), a: null, debug: null }),

@@ -1,6 +1,7 @@
 // What the process runtime does beyond the contract that all runtimes share.
-import { existsSync, readdirSync, readFileSync, symlinkSync, writeFileSync } from 'node:fs';
+import { existsSync, readdirSync, readFileSync, readlinkSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { PassThrough } from 'node:stream';
 import { pino } from 'pino';
 import { layoutOf } from '../../../src/host/layout.js';
 import { readMounts } from '../../../src/host/mounts.js';
@@ -191,4 +192,31 @@ test('a setting of the whole machine is refused as a sysctl', async (t) => {
       message: /whole machine/,
     });
   }
+});
+
+test('an exec whose reader has stalled does not keep its container from ending', async (t) => {
+  const pod = await podOf(t);
+  const id = await pod.start(IDLE);
+  const [stdout, leave] = [new PassThrough(), new AbortController()];
+  const session = runtime.exec(id, ['cat', '/dev/zero'], { stdout, tty: false }, leave.signal).catch(() => {});
+  const isBlocked = async () =>
+    String((await runtime.run(id, ['sh', '-c', 'cut -d" " -f3 /proc/$(pidof cat)/stat'], 30)).stdout) === 'S\n';
+  await waitFor('the writer to block', async () => stdout.writableNeedDrain && (await isBlocked()));
+  await runtime.stopContainer(id, 0);
+  t.is((await pod.exit(id)).exitCode, 137);
+  leave.abort();
+  await session;
+});
+
+test.serial("no file that a container can change is the machine's /dev/null, or the keeper's program", async (t) => {
+  const pod = await podOf(t);
+  const script = `touch -c /proc/version 2>/dev/null || echo masked; [ "$(stat -Lc %d /dev/stdin)" = "$(stat -c %d /dev)" ] && echo own`;
+  t.deepEqual(await pod.output(script, { security: { maskedPaths: ['/proc/version'] } }), ['masked', 'own']);
+  await pod.create(IDLE);
+  t.regex(readlinkSync(`/proc/${nativeProcesses(layout.root, 'skiff-pod')[0].pid}/exe`), /^\/memfd:/);
+});
+
+test('a processor limit above that of the cgroup around it gives way to that one', async (t) => {
+  const pod = await podOf(t, 'busybox', { resources: { cpuQuotaUs: 50_000 } });
+  t.deepEqual(await pod.output('echo ran', { resources: { cpuQuotaUs: 400_000 } }), ['ran']);
 });

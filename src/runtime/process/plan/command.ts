@@ -14,7 +14,6 @@ export function commandDirectives(config: ContainerConfig, image: ImageConfig, h
     ['PATH', DEFAULT_PATH],
     ['HOSTNAME', hostname],
   ]);
-  if (config.tty) env.set('TERM', 'xterm');
   for (const entry of image.Env ?? []) {
     const equals = entry.indexOf('=');
     if (equals > 0) env.set(entry.slice(0, equals), entry.slice(equals + 1));

@@ -9,7 +9,7 @@ export interface CgroupSetting {
   optional?: boolean;
 }
 
-const DEFAULT_PERIOD_US = 100_000;
+export const DEFAULT_PERIOD_US = 100_000;
 const [MIN_SHARES, MAX_SHARES] = [2, 262_144];
 
 /** The writes that apply `resources`, in the order in which a new cgroup takes them. Zero means "not given". */
