@@ -187,6 +187,12 @@ test('the active deadline fails a pod, whatever its restart policy', async (t) =
   t.like((await scene.until(isFinished)).status, { phase: 'Failed', reason: 'DeadlineExceeded' });
 });
 
+test("a sysctl that would change the node's own network fails the pod, with the reason", async (t) => {
+  const scene = await newScene();
+  await scene.start(sh('true'), { securityContext: { sysctls: [{ name: 'net.ipv4.tcp_syncookies', value: '1' }] } });
+  t.regex((await scene.until(isFinished)).status.message, /would change the whole machine/);
+});
+
 test('a readiness gate is obeyed', async (t) => {
   const scene = await newScene();
   await scene.start(serve('true'), { readinessGates: [{ conditionType: 'example.com/gate' }] });

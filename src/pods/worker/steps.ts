@@ -1,3 +1,4 @@
+import { hasCode, messageOf } from '../../errors/errors.js';
 import { PodRefusal } from '../plugin.js';
 import type { PodObjects } from '../source.js';
 import { amendRun, type PodContext } from './context.js';
@@ -57,7 +58,7 @@ export class Steps {
         return {
           name: 'sandbox',
           failureEvent: 'FailedCreatePodSandBox',
-          perform: () => this.#runSandbox(action.attempt),
+          perform: () => this.#refusable(() => this.#runSandbox(action.attempt)),
         };
       case 'removeSandbox':
         return this.#removal(action.id, () => runtime.removeSandbox(action.id));
@@ -137,7 +138,11 @@ export class Steps {
 
   async #runSandbox(attempt: number): Promise<void> {
     const { around, checkpoint, setup, story } = this.#context;
-    const { ips } = await around.runtime.runSandbox(await setup.sandboxConfig(checkpoint.record.pod, attempt));
+    const config = await setup.sandboxConfig(checkpoint.record.pod, attempt);
+    const { ips } = await around.runtime.runSandbox(config).catch((error: unknown) => {
+      // What the runtime can never give this pod will not come by waiting.
+      throw hasCode(error, 'Invalid') ? new PodRefusal('Unsupported', messageOf(error)) : error;
+    });
     // Volumes can show the pod's addresses.
     if (ips.length > 0) this.inputsChanged();
     story.reach('sandbox ready');

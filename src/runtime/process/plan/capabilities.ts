@@ -1,5 +1,4 @@
 import type { SecurityConfig } from '../../config.js';
-import { RuntimeError } from '../../contract.js';
 
 /** In the order of their numbers. */
 const NAMES = (
@@ -19,14 +18,15 @@ export const DEFAULT_CAPABILITIES =
 export function capabilitiesOf({ privileged, capabilities }: SecurityConfig): Set<string> {
   if (privileged) return new Set(NAMES);
   const [add, drop] = [capabilities.add.map(capabilityName), capabilities.drop.map(capabilityName)];
-  const unknown = add.find((name) => name !== 'ALL' && !NAMES.includes(name));
-  if (unknown)
-    throw new RuntimeError('Invalid', `there is no capability ${unknown}; see capabilities(7) for the names`);
-
   const base = add.includes('ALL') ? NAMES : DEFAULT_CAPABILITIES;
   return new Set(
-    [...(drop.includes('ALL') ? [] : base), ...add].filter((name) => name !== 'ALL' && !drop.includes(name)),
+    [...(drop.includes('ALL') ? [] : base), ...add].filter((name) => NAMES.includes(name) && !drop.includes(name)),
   );
+}
+
+/** Added names that are no capability. As under runc, they grant nothing and stop nothing. */
+export function unknownCapabilities({ capabilities }: SecurityConfig): string[] {
+  return capabilities.add.map(capabilityName).filter((name) => name !== 'ALL' && !NAMES.includes(name));
 }
 
 /** The bits, in hexadecimal. */

@@ -3,7 +3,7 @@ import type { ContainerConfig } from '../../config.js';
 import type { Isolation } from '../isolation.js';
 import type { Directive } from '../keeper/wire.js';
 import { seccompFilter } from '../seccomp/profiles.js';
-import { capabilitiesOf, maskOf } from './capabilities.js';
+import { capabilitiesOf, maskOf, unknownCapabilities } from './capabilities.js';
 import { flag } from './command.js';
 
 /** Which processes a container can see. `targetSocket` is that of the keeper whose PID namespace it joins. */
@@ -39,7 +39,9 @@ export function privilegeDirectives(
 
 /** What a container asks for that this isolation cannot give. */
 export function unenforcedBy(isolation: Isolation, { security, mounts }: ContainerConfig): string[] {
-  const sentences: string[] = [];
+  const sentences = unknownCapabilities(security).map(
+    (name) => `There is no capability ${name} to add; see capabilities(7).`,
+  );
   if (security.privileged && !isRoot())
     sentences.push('It is privileged only within its own namespaces, since the agent is not root.');
   if (isolation.name === 'proot' && (security.readOnlyRoot || mounts.some((mount) => mount.readOnly))) {
