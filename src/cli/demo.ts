@@ -1,24 +1,28 @@
-// Runs examples/ on a temporary root folder and shows what its pods do. On a terminal the node stays until Ctrl-C.
-import { execFileSync, spawn, spawnSync } from 'node:child_process';
+// `npm start`: runs examples/ on a temporary root folder and shows what its pods do.
+// On a terminal the node stays until Ctrl-C.
+import { spawn, spawnSync } from 'node:child_process';
 import { once } from 'node:events';
 import { mkdtempSync } from 'node:fs';
 import { tmpdir } from 'node:os';
-import { join, resolve } from 'node:path';
+import { join } from 'node:path';
 import { createInterface } from 'node:readline';
+import { removeTree } from '../host/mounts.js';
+import { packageFile } from '../host/package.js';
 
+const AGENT = packageFile('dist/agent.js');
 const PATIENCE_MS = 120_000;
 const awaited = new Set(['pod default/hello is Succeeded', 'pod default/clock is Running']);
 
 const root = mkdtempSync(join(tmpdir(), 'skiff-'));
-const command = (...words) => ['dist/agent.js', '--root-dir', root, ...words];
+const command = (...words: string[]): string[] => [AGENT, '--root-dir', root, ...words];
 
 // In a process group of its own, so that it gets exactly one SIGINT, from here, and stops its pods.
-const flags = ['--config', 'examples/config/skiff.yaml', '--log-format', 'text', '--health-listen', 'off'];
+const flags = ['--config', packageFile('examples/config/skiff.yaml'), '--log-format', 'text', '--health-listen', 'off'];
 const agent = spawn(process.execPath, command('run', ...flags), {
   stdio: ['ignore', 'inherit', 'pipe'],
   detached: true,
 });
-const end = () => agent.killed || agent.kill('SIGINT');
+const end = (): boolean => agent.killed || agent.kill('SIGINT');
 for (const signal of ['SIGINT', 'SIGTERM', 'SIGHUP']) process.on(signal, end);
 process.stdout.on('error', end);
 
@@ -34,23 +38,24 @@ createInterface({ input: agent.stderr }).on('line', (line) => {
   if (awaited.delete(line.slice(line.indexOf('pod '))) && awaited.size === 0) showResults();
 });
 
-const [code] = await once(agent, 'close');
+await once(agent, 'close');
 clearTimeout(patience);
-process.exitCode ||= code ?? 1;
-execFileSync('dist/native/skiff-keeper', ['remove', root]);
+process.exitCode ||= agent.exitCode ?? 1;
+await removeTree(root);
 
-function showResults() {
+function showResults(): void {
   clearTimeout(patience);
   show('pods');
   show('logs', 'hello');
-  if (!process.stdout.isTTY) return end();
-  console.log(
-    `\nThe node follows edits to examples/. Try: ${resolve('dist/agent.js')} --root-dir ${root} logs -f clock`,
-  );
+  if (!process.stdout.isTTY) {
+    end();
+    return;
+  }
+  console.log(`\nThe node follows edits to examples/. Try: ${AGENT} --root-dir ${root} logs -f clock`);
   console.log('Ctrl-C stops it and its pods.\n');
 }
 
-function show(...words) {
+function show(...words: string[]): void {
   console.log(`\n$ agent ${words.join(' ')}`);
   spawnSync(process.execPath, command(...words), { stdio: 'inherit' });
 }
