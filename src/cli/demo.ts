@@ -8,6 +8,7 @@ import { join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { removeTree } from '../host/mounts.js';
 import { packageFile } from '../host/package.js';
+import { print } from './output.js';
 
 const AGENT = packageFile('dist/agent.js');
 const PATIENCE_MS = 120_000;
@@ -28,13 +29,13 @@ process.stdout.on('error', end);
 
 const patience = setTimeout(() => {
   show('pods');
-  console.error(`npm start: gave up waiting until ${[...awaited].join(' and ')}`);
+  process.stderr.write(`npm start: gave up waiting until ${[...awaited].join(' and ')}\n`);
   process.exitCode = 1;
   end();
 }, PATIENCE_MS);
 
 createInterface({ input: agent.stderr }).on('line', (line) => {
-  console.log(line);
+  print(line);
   if (awaited.delete(line.slice(line.indexOf('pod '))) && awaited.size === 0) showResults();
 });
 
@@ -51,11 +52,11 @@ function showResults(): void {
     end();
     return;
   }
-  console.log(`\nThe node follows edits to examples/. Try: ${AGENT} --root-dir ${root} logs -f clock`);
-  console.log('Ctrl-C stops it and its pods.\n');
+  print(`\nThe node follows edits to examples/. Try: ${AGENT} --root-dir ${root} logs -f clock`);
+  print('Ctrl-C stops it and its pods.\n');
 }
 
 function show(...words: string[]): void {
-  console.log(`\n$ agent ${words.join(' ')}`);
+  print(`\n$ agent ${words.join(' ')}`);
   spawnSync(process.execPath, command(...words), { stdio: 'inherit' });
 }
