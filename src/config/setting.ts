@@ -1,3 +1,4 @@
+import { likelyMeant } from '../errors/spelling.js';
 import { BadValue, entriesOf, inside, type JsonSchema, type Kind, type Place } from './kinds.js';
 
 export interface SettingOptions {
@@ -103,7 +104,6 @@ export function settingsIn(section: Section, path: string[] = []): { path: strin
 }
 
 function hintAt(name: string, known: string[]): string {
-  const bare = (word: string): string => word.toLowerCase().replace(/[-_]|s$/g, '');
-  const meant = known.find((word) => bare(word) === bare(name));
+  const meant = likelyMeant(name, known);
   return meant ? `did you mean ${meant}?` : `those here are ${known.join(', ')}`;
 }

@@ -1,4 +1,5 @@
 // kuscia.yaml is shared with modules that this program does not know, so an unknown key cannot be an error.
+import { likelyMeant } from '../../errors/spelling.js';
 import type { FieldPath } from '../../kube/yaml.js';
 import { entriesOf, inside, type JsonSchema, type Place } from '../kinds.js';
 import { combine, readLayer, type Section, Setting, schemaOf, type ValuesOf } from '../setting.js';
@@ -11,13 +12,6 @@ export function readLeniently<S extends Section>(section: S, value: unknown, pla
   const layer = readLayer(section, known(schemaOf(section), value ?? {}, place, warn), place);
   warnOfInert(section, layer, place.path, warn);
   return combine(section, [layer], place);
-}
-
-/** The one of `names` that `word` is probably meant to be. */
-export function likelyMeant(word: string, names: string[]): string | undefined {
-  const bare = (name: string): string => name.toLowerCase().replace(/[-_]/g, '');
-  const close = (edits: number): string | undefined => names.find((name) => isWithin(edits, bare(word), bare(name)));
-  return close(0) ?? close(1) ?? (word.length > 7 ? close(2) : undefined);
 }
 
 function known(schema: JsonSchema, value: unknown, place: Place, warn: Warn): unknown {
@@ -53,15 +47,4 @@ function warnOfInert(section: Section, layer: object, path: FieldPath, warn: War
 
 function isBlank(value: unknown): boolean {
   return value === null || value === '';
-}
-
-/** Whether so many insertions, deletions, replacements or swaps turn one word into the other. */
-function isWithin(edits: number, a: string, b: string): boolean {
-  if (a === b) return true;
-  if (edits === 0 || Math.abs(a.length - b.length) > edits) return false;
-  let same = 0;
-  while (a[same] === b[same]) same++;
-  const skipping = (inA: number, inB: number): boolean => isWithin(edits - 1, a.slice(same + inA), b.slice(same + inB));
-  const isSwap = a[same] === b[same + 1] && a[same + 1] === b[same];
-  return skipping(1, 0) || skipping(0, 1) || skipping(1, 1) || (isSwap && skipping(2, 2));
 }

@@ -1,6 +1,8 @@
 // The kinds of value in a manifest. A message completes a sentence that starts with the field's name, and never quotes
 // the value, which may be a secret.
+
 import * as v from 'valibot';
+import { likelyMeant } from '../../../../errors/spelling.js';
 import { isQuantity, parseQuantity } from '../../../../kube/quantity.js';
 
 type Schema<T = unknown> = v.GenericSchema<unknown, T>;
@@ -119,12 +121,6 @@ export function choice(choices: Record<string, Schema>, rest: v.ObjectEntries = 
 }
 
 function hintAt(name: string, known: string[]): string {
-  const isNear = (a: string, b: string): boolean => {
-    let [start, end] = [0, 0];
-    while (start < Math.min(a.length, b.length) && a[start] === b[start]) start++;
-    while (start + end < Math.min(a.length, b.length) && a.at(-1 - end) === b.at(-1 - end)) end++;
-    return Math.max(a.length, b.length) - start - end <= Math.min(2, b.length / 2);
-  };
-  const meant = known.find((candidate) => isNear(name.toLowerCase(), candidate.toLowerCase()));
+  const meant = likelyMeant(name, known);
   return meant ? `; did you mean ${meant}?` : '; check its spelling and indentation';
 }
