@@ -7,6 +7,7 @@ import { readIfPresent } from '../host/files.js';
 import type { Layout } from '../host/layout.js';
 import type { MachineLock } from '../host/machine-lock.js';
 import type { Endpoint } from '../kube/endpoint.js';
+import { valueAt } from '../kube/plain-data.js';
 import { formatLevels } from '../log/levels.js';
 import type { Logs } from '../log/logs.js';
 import { endpointFor } from './endpoint.js';
@@ -101,8 +102,4 @@ function canReadAgain(path: string | undefined): path is string {
 /** Differs whenever the address or the credentials do. */
 function connectionOf({ cluster: { kubeconfig, apiServer, gateway, inCluster } }: Config): string {
   return JSON.stringify([canReadAgain(kubeconfig) && readIfPresent(kubeconfig), apiServer, gateway, inCluster]);
-}
-
-function valueAt(config: Config, path: string[]): unknown {
-  return path.reduce<unknown>((tree, name) => (tree as Record<string, unknown>)[name], config);
 }

@@ -1,7 +1,9 @@
 // The kinds of value that settings have. One definition checks a flag, a variable and a file's entry, and yields the
 // JSON Schema. It is this small so that a start with no file needs no validation library.
+
 import { isIP } from 'node:net';
 import { resolve } from 'node:path';
+import { isMapping } from '../kube/plain-data.js';
 import { isQuantity, parseQuantity } from '../kube/quantity.js';
 import type { FieldPath } from '../kube/yaml.js';
 import { DURATION, parseDuration } from '../time/duration.js';
@@ -150,7 +152,7 @@ export function map<T>(entry: Kind<T>): Kind<Record<string, T>> {
 }
 
 export function entriesOf(value: unknown, place: Place): [string, unknown][] {
-  if (typeof value === 'object' && value !== null && !Array.isArray(value)) return Object.entries(value);
+  if (isMapping(value)) return Object.entries(value);
   throw new BadValue(place, 'must be a mapping of names to values');
 }
 

@@ -1,6 +1,7 @@
 import { dirname } from 'node:path';
 import type { DomainSettings } from '../../domain/settings.js';
 import { UserError } from '../../errors/errors.js';
+import { valueAt } from '../../kube/plain-data.js';
 import { type FieldPath, fieldName, type YamlDocument } from '../../kube/yaml.js';
 import { defaultDomainRoot } from '../default-root.js';
 import { BadValue, inside, type Place, path } from '../kinds.js';
@@ -31,7 +32,7 @@ export function readKusciaFile(source: KusciaSource): { layers: Layer[]; domain:
   try {
     const root = rootOf(source);
     const top = { path: [], folder: root };
-    const own = readLayer(sections, valueAt(typed, ['skiff']) ?? {}, inside(top, 'skiff'));
+    const own = readLayer(sections, valueAt(typed.value, ['skiff']) ?? {}, inside(top, 'skiff'));
     const kuscia = readLeniently(format, spelled.value, top, warn);
     const given = [...source.given, own];
     const domain = { ...domainSettingsOf(kuscia, { file, root, env, given, warn }), warnings };
@@ -46,10 +47,10 @@ export function readKusciaFile(source: KusciaSource): { layers: Layer[]; domain:
 }
 
 function rootOf({ file, spelled, given, env }: KusciaSource): string {
-  const written = [['skiff', 'rootDir'], ['agent', 'rootDir'], ['rootDir']].find((at) => valueAt(spelled, at));
+  const written = [['skiff', 'rootDir'], ['agent', 'rootDir'], ['rootDir']].find((at) => valueAt(spelled.value, at));
   return (
     given.find((layer) => layer.rootDir)?.rootDir ??
-    (written && path.read(valueAt(spelled, written), { path: written, folder: dirname(file) })) ??
+    (written && path.read(valueAt(spelled.value, written), { path: written, folder: dirname(file) })) ??
     defaultDomainRoot(env)
   );
 }
@@ -57,7 +58,7 @@ function rootOf({ file, spelled, given, env }: KusciaSource): string {
 /** It goes to an API server, so its numbers must stay numbers. */
 function affinityIn(typed: YamlDocument, top: Place): object | undefined {
   const at = ['agent', 'provider', 'k8s', 'affinitiesToAdd'];
-  const value = valueAt(typed, at);
+  const value = valueAt(typed.value, at);
   return value ? forward.affinity.kind.read(value, { ...top, path: at }) : undefined;
 }
 
@@ -75,8 +76,4 @@ function check({ mode, domainID }: KusciaFile, { capacity }: DomainSettings, lay
   if (layers.at(-1)?.runtime?.kind === 'kubernetes' && missing.length > 0) {
     throw new BadValue(inside(top, 'capacity'), `needs ${missing.join(', ')}: under runk they cannot be measured`);
   }
-}
-
-function valueAt({ value }: YamlDocument, at: string[]): unknown {
-  return at.reduce((tree, name) => (tree as Record<string, unknown> | null | undefined)?.[name], value);
 }

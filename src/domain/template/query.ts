@@ -1,3 +1,4 @@
+import { isMapping } from '../../kube/plain-data.js';
 import { Fault, hex, LIMITS, toBytes, type Variables } from './values.js';
 
 export interface Answer {
@@ -97,8 +98,7 @@ export class Queries {
 }
 
 function fieldOf(value: unknown, field: string): unknown {
-  const isObject = typeof value === 'object' && value !== null && !Array.isArray(value);
-  return isObject && Object.hasOwn(value, field) ? (value as Record<string, unknown>)[field] : undefined;
+  return isMapping(value) && Object.hasOwn(value, field) ? value[field] : undefined;
 }
 
 function parsedIfJson(text: string | undefined): unknown {

@@ -1,13 +1,14 @@
 // Loads the YAML and validation libraries: import it on demand.
+
 import { createHash } from 'node:crypto';
 import * as v from 'valibot';
 import { UserError } from '../../../errors/errors.js';
+import { isMapping } from '../../../kube/plain-data.js';
 import type { KubeObject, PodSpec } from '../../../kube/types.js';
 import { type FieldPath, fieldName, parseYaml, type YamlDocument } from '../../../kube/yaml.js';
 import { type Declared, keyOf } from './declared.js';
 import { configMap, pod, secret } from './schema/objects.js';
 import { completeDefaults, violationsOf } from './schema/pod-rules.js';
-import { isMapping } from './schema/values.js';
 
 const SCHEMAS = new Map<string, v.GenericSchema>([
   ['Pod', pod],

@@ -3,15 +3,11 @@
 
 import * as v from 'valibot';
 import { likelyMeant } from '../../../../errors/spelling.js';
+import { isMapping, type Mapping } from '../../../../kube/plain-data.js';
 import { isQuantity, parseQuantity } from '../../../../kube/quantity.js';
 
 type Schema<T = unknown> = v.GenericSchema<unknown, T>;
-type Mapping = Record<string, unknown>;
 type Fields<Entries extends v.ObjectEntries> = Schema<v.InferOutput<v.StrictObjectSchema<Entries, undefined>>>;
-
-export function isMapping(value: unknown): value is Mapping {
-  return typeof value === 'object' && value !== null && !Array.isArray(value);
-}
 
 /** For what a node never reads. */
 export const anyMapping = v.custom<Mapping>(isMapping, 'must be a mapping of names to values');
