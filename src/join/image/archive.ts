@@ -3,6 +3,7 @@ import { tmpdir } from 'node:os';
 import { dirname, join, relative } from 'node:path';
 import { gzipSync } from 'node:zlib';
 import { create, type WriteEntry } from 'tar';
+import { blobPath, FULL_NAME, REF_NAME } from '../../images/archive/layout.js';
 import { digestOf } from '../../images/oci/digest.js';
 import { type Descriptor, MEDIA_TYPES } from '../../images/oci/documents.js';
 import { ARCHITECTURE } from '../../images/oci/platform.js';
@@ -16,7 +17,7 @@ export async function writeImageArchive(file: string, name: string): Promise<str
   const layout = join(work, 'layout');
   const addBlob = (mediaType: string, content: string | Buffer): Descriptor => {
     const descriptor = { mediaType, digest: digestOf(content), size: Buffer.byteLength(content) };
-    write(layout, blobPath(descriptor), content);
+    write(layout, blobPath(descriptor.digest), content);
     return descriptor;
   };
   try {
@@ -32,7 +33,7 @@ export async function writeImageArchive(file: string, name: string): Promise<str
     const config = addBlob(MEDIA_TYPES.config, JSON.stringify({ ...platform, config: settings, rootfs }));
     const mediaType = MEDIA_TYPES.manifest;
     const manifest = addBlob(mediaType, JSON.stringify({ schemaVersion: 2, mediaType, config, layers }));
-    const annotations = { 'io.containerd.image.name': full, 'org.opencontainers.image.ref.name': full };
+    const annotations = { [FULL_NAME]: full, [REF_NAME]: full };
     write(layout, 'oci-layout', JSON.stringify({ imageLayoutVersion: '1.0.0' }));
     write(
       layout,
@@ -42,7 +43,9 @@ export async function writeImageArchive(file: string, name: string): Promise<str
     write(
       layout,
       'manifest.json',
-      JSON.stringify([{ Config: blobPath(config), RepoTags: [full], Layers: layers.map(blobPath) }]),
+      JSON.stringify([
+        { Config: blobPath(config.digest), RepoTags: [full], Layers: layers.map(({ digest }) => blobPath(digest)) },
+      ]),
     );
 
     mkdirSync(dirname(file), { recursive: true });
@@ -65,8 +68,4 @@ async function pack(root: string): Promise<Buffer> {
   );
   await create({ file, cwd: root, noDirRecurse: true, mtime: new Date(0), onWriteEntry }, entries.sort());
   return readFileSync(file);
-}
-
-function blobPath({ digest }: Descriptor): string {
-  return `blobs/${digest.replace(':', '/')}`;
 }
