@@ -1,6 +1,7 @@
 // The resources and names of Fleet's enrolment, which both halves must agree on.
-import { createHash } from 'node:crypto';
+
 import { packageVersion } from '../host/package.js';
+import { sha256 } from '../host/sha256.js';
 import { apiPath } from '../kube/paths.js';
 import type { KubeObject, Metadata, Secret } from '../kube/types.js';
 
@@ -87,8 +88,4 @@ export function decodeData({ data, stringData }: Pick<Secret, 'data' | 'stringDa
     Buffer.from(String(text), 'base64').toString(),
   ]);
   return { ...Object.fromEntries(entries), ...stringData };
-}
-
-function sha256(content: string | Buffer): string {
-  return createHash('sha256').update(content).digest('hex');
 }

@@ -1,6 +1,6 @@
-import { createHash } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { sha256 } from '../../host/sha256.js';
 import type { Image } from '../../images/contract.js';
 import { isDigest } from '../../images/reference.js';
 import { type Plugin, PodRefusal } from '../../pods/plugin.js';
@@ -33,7 +33,7 @@ function isKnownAs(image: Image, id: string, kusciaStore: string): boolean {
   if (!isDigest(id)) return false;
   try {
     const manifest = readFileSync(join(kusciaStore, 'blobs', ...id.split(':')));
-    const digest = `sha256:${createHash('sha256').update(manifest).digest('hex')}`;
+    const digest = `sha256:${sha256(manifest)}`;
     return digest === id && JSON.parse(manifest.toString()).config.digest === image.id;
   } catch {
     return false;

@@ -1,4 +1,4 @@
-import { createHash } from 'node:crypto';
+import { sha256 } from '../../host/sha256.js';
 import type { KubeObject } from '../../kube/types.js';
 import type { Marks } from './options.js';
 
@@ -42,8 +42,4 @@ export function isPredecessor(found: KubeObject, wanted: KubeObject, marks: Mark
   const agrees = (name: string): boolean =>
     [undefined, wanted.metadata.annotations?.[name]].includes(annotations[name]);
   return isOwned(found, marks) && podUidOf(found, marks) !== '' && agrees(ORIGIN) && agrees(marks.podNameAnnotation);
-}
-
-function sha256(text: string): string {
-  return createHash('sha256').update(text).digest('hex');
 }

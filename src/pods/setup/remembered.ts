@@ -1,10 +1,11 @@
 // What a pod has read of its objects, kept in files. With them a later agent restarts the pod's containers even though
 // it has never reached the API server.
-import { createHash } from 'node:crypto';
+
 import { existsSync, mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { messageOf } from '../../errors/errors.js';
 import { publishFile, readIfPresent } from '../../host/files.js';
+import { sha256 } from '../../host/sha256.js';
 import type { Pod, Service } from '../../kube/types.js';
 import type { PodEvent, PodObjects } from '../source.js';
 
@@ -27,7 +28,7 @@ export function remembering(objects: PodObjects, folders: Folders, record: (even
   async function remembered<T>(what: string, reading: Promise<T>, isSecret = false): Promise<T> {
     const [outcome] = await Promise.allSettled([reading]);
     const folder = isSecret ? await folders.inMemory() : folders.onDisk;
-    const path = join(folder, createHash('sha256').update(what).digest('hex') + REMEMBERED_SUFFIX);
+    const path = join(folder, sha256(what) + REMEMBERED_SUFFIX);
     if (outcome.status === 'fulfilled') {
       if (!existsSync(folder)) mkdirSync(folder, { recursive: true, mode: 0o700 });
       publishFile(path, JSON.stringify({ value: outcome.value }));

@@ -1,8 +1,10 @@
 // ConfigMap, Secret, downward API and projected volumes: folders that the agent fills and keeps up to date.
+
 import { join } from 'node:path';
 import type { IProjectedVolumeSource } from 'kubernetes-models/v1';
 import { messageOf } from '../../errors/errors.js';
 import type { Volume } from '../../kube/types.js';
+import { earliest } from '../../time/earliest.js';
 import type { PodFacts } from '../setup/downward.js';
 import { hasFiles, writeAtomically } from './atomic-writer.js';
 import { makeTopFolder, TOP_MODE } from './empty-dir.js';
@@ -73,9 +75,4 @@ export class ProjectedVolume {
 
 export function mountFault(volumeName: string, error: unknown): string {
   return `MountVolume.SetUp failed for volume "${volumeName}" : ${messageOf(error)}`;
-}
-
-export function earliest(times: (number | undefined)[]): number | undefined {
-  const known = times.filter((time) => time !== undefined);
-  return known.length > 0 ? Math.min(...known) : undefined;
 }

@@ -1,11 +1,12 @@
 import { isRoot } from '../../host/user-namespace.js';
 import type { Volume } from '../../kube/types.js';
+import { earliest } from '../../time/earliest.js';
 import { allContainers } from '../setup/containers.js';
 import type { PodFacts } from '../setup/downward.js';
 import { setUpClaim } from './claim.js';
 import { setUpDiskEmptyDir, setUpMemoryEmptyDir } from './empty-dir.js';
 import { prepareHostPath } from './host-path.js';
-import { asProjected, earliest, mountFault, ProjectedVolume } from './projected.js';
+import { asProjected, mountFault, ProjectedVolume } from './projected.js';
 import type { ReadyVolume, SetUpVolume, VolumeSources } from './volume.js';
 
 /** One pod's volumes. As with kubelet, one that no container mounts is not made, and holds nothing up. */
