@@ -52,7 +52,7 @@ export function define(command: Command): void {
       });
       process.stdout.write(manifest);
     });
-  withExamples(command, 'agent manifest --token lab-machines --namespace alice > join.yaml');
+  withExamples(command, 'agent manifest --token east --namespace alice > join.yaml');
 }
 
 function addPair(text: string, earlier: Pairs = {}): Pairs {

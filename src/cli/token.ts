@@ -36,7 +36,7 @@ export function define(command: Command): void {
       const expiry = token.expires ? `it expires at ${token.expires}` : 'it never expires';
       printData(create, token, () => `created the token ${flags.namespace}/${name}; ${expiry}`);
     });
-  withExamples(create, 'agent token create lab-machines --namespace alice --ttl 12h');
+  withExamples(create, 'agent token create east --namespace alice --ttl 12h');
 
   const ls = withJson(withKubeconfig(command.command('ls')))
     .alias('list')
@@ -60,8 +60,8 @@ export function define(command: Command): void {
       await removeToken(await clientFor(flags), flags.namespace, name);
       print(`removed the token ${flags.namespace}/${name}`);
     });
-  withExamples(rm, 'agent token rm lab-machines --namespace alice');
-  withExamples(command, 'agent token create lab-machines --namespace alice --ttl 12h');
+  withExamples(rm, 'agent token rm east --namespace alice');
+  withExamples(command, 'agent token create east --namespace alice --ttl 12h');
 }
 
 async function clientFor({ kubeconfig }: Partial<Flags>): Promise<KubeClient> {

@@ -42,7 +42,7 @@ test('a machine joins, runs a pod, restarts without the token, and keeps its pod
     namespace,
     'first',
     '--label',
-    'site=lab',
+    'site=east',
     '--client-id',
     'one',
     '--checkin-interval',
@@ -54,7 +54,7 @@ test('a machine joins, runs a pod, restarts without the token, and keeps its pod
   const task = await submitScript(plane, namespace, 'joined', image, 'test -s /run/secrets/*/*/token && sleep 600');
   await waitForValue(async () => (await task())?.phase, 'Running');
   const { containerID } = (await task())?.containerStatuses?.[0] ?? {};
-  t.like((await plane.client.get<Node>(apiPath('v1', 'nodes', undefined, 'joined'))).metadata.labels, { site: 'lab' });
+  t.like((await plane.client.get<Node>(apiPath('v1', 'nodes', undefined, 'joined'))).metadata.labels, { site: 'east' });
   const cluster = fleetPath('clusters', namespace, clusterNameFor('one'));
   await waitForValue(async () => (await plane.client.get<any>(cluster)).status.agent.readyNodeNames, ['joined']);
 
