@@ -2,11 +2,7 @@
 # Sets itself up, builds, then runs the test files named (test/….test.ts), or all of them. Options go to ava.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-[[ -d node_modules ]] || npm ci
-SKIFF_TEST_TOOLS=$(bash scripts/install-test-tools.sh)
-export SKIFF_TEST_TOOLS PATH=$SKIFF_TEST_TOOLS/bin:$PATH:/usr/sbin:/sbin
-sh scripts/build.sh --no-types
-sh scripts/compile-tests.sh
+source scripts/test-setup.sh
 
 files=("${@/#test\//build/test/}")
 command=(node_modules/.bin/ava "${files[@]/%.ts/.js}")

@@ -19,6 +19,8 @@ export function runCommand(args: string[], options: CommandOptions = {}) {
 export interface AgentOptions extends CommandOptions {
   /** A new folder unless given. */
   root?: string;
+  /** A command that `agent run` is handed to, and that becomes it. */
+  launcher?: string[];
 }
 
 /**
@@ -28,15 +30,18 @@ export interface AgentOptions extends CommandOptions {
 export class TestAgent {
   readonly root: string;
   readonly control: ControlClient;
-  readonly #flags: string[];
+  readonly #command: string[];
   readonly #options: CommandOptions;
   #process?: ResultPromise<{ reject: false }>;
   #output = '';
 
-  constructor(flags: string[] = [], { root = join(temporaryFolder(), 'root'), ...options }: AgentOptions = {}) {
+  constructor(
+    flags: string[] = [],
+    { root = join(temporaryFolder(), 'root'), launcher = [], ...options }: AgentOptions = {},
+  ) {
     this.root = root;
     this.control = new ControlClient(root);
-    this.#flags = flags;
+    this.#command = [...launcher, process.execPath, agentProgram, 'run', '--root-dir', root, ...flags];
     this.#options = { ...options, env: { SKIFF_HEALTH_LISTEN: 'off', ...options.env } };
   }
 
@@ -51,8 +56,8 @@ export class TestAgent {
 
   /** Starts it and returns at once. */
   launch(): this {
-    const args = [agentProgram, 'run', '--root-dir', this.root, ...this.#flags];
-    this.#process = execa(process.execPath, args, { ...this.#options, reject: false, buffer: false, stdout: 'ignore' });
+    const [program, ...args] = this.#command;
+    this.#process = execa(program, args, { ...this.#options, reject: false, buffer: false, stdout: 'ignore' });
     this.#process.stderr?.on('data', (text) => {
       this.#output = `${this.#output}${String(text)}`.slice(-200_000);
     });

@@ -2,7 +2,7 @@ import { execFileSync } from 'node:child_process';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { temporaryFolder } from './folders.js';
-import { nodeIp } from './suite.js';
+import { nodeIp } from './sandbox.js';
 
 export interface KeyPair {
   cert: string;

@@ -8,7 +8,7 @@ import { bridgeNetwork } from './cni.js';
 import { temporaryFolder, writeFiles } from './folders.js';
 import { archiveFile, busyboxImage, type TestImage } from './images.js';
 import { type Program, startProgram } from './programs.js';
-import { cniPlugins } from './suite.js';
+import { cniPlugins } from './sandbox.js';
 import { waitFor } from './wait.js';
 
 /** What `startContainerd` needs: `suite(...containerdNeeds)`. */

@@ -6,7 +6,7 @@ import type { KeyPair } from './certificates.js';
 import { temporaryFolder, writeFiles } from './folders.js';
 import type { Blob, TestImage } from './images.js';
 import { freePort } from './ports.js';
-import { startProgram } from './programs.js';
+import { type Program, startProgram } from './programs.js';
 
 export interface RegistryOptions {
   login?: { username: string; password: string };
@@ -19,6 +19,9 @@ export interface Registry {
   host: string;
   /** Stores an image as `name` (`team/app:1`), and returns its full name. */
   push(name: string, image: TestImage): Promise<string>;
+  /** Kills it. Its images stay, and `start` serves them at the same address. */
+  stop(): Promise<void>;
+  start(): Promise<void>;
   close(): Promise<void>;
 }
 
@@ -48,8 +51,10 @@ export async function startRegistry(options: RegistryOptions = {}): Promise<Regi
       await put(`${base}/manifests/${tag}`, manifest.mediaType, manifest);
       return `${served.host}/${repository}:${tag}`;
     },
+    stop: served.stop,
+    start: served.start,
     async close() {
-      await Promise.all([served.program.stop(), open.program.stop()]);
+      await Promise.all([served.stop(), open.stop()]);
     },
   };
 }
@@ -69,11 +74,15 @@ async function serve(folder: string, { login, tls }: RegistryOptions) {
   };
   writeFiles(folder, { [`${port}.yaml`]: JSON.stringify(config) });
   if (login) writeFiles(folder, { htpasswd: execFileSync('htpasswd', ['-nbBC4', login.username, login.password]) });
-  const program = startProgram('docker-registry', ['serve', join(folder, `${port}.yaml`)]);
-  await program.waitUntil('to listen', async () => {
-    const socket = connect(port, '127.0.0.1');
-    await once(socket, 'connect');
-    return socket.destroy();
-  });
-  return { host, program };
+  let program: Program;
+  const start = async () => {
+    program = startProgram('docker-registry', ['serve', join(folder, `${port}.yaml`)]);
+    await program.waitUntil('to listen', async () => {
+      const socket = connect(port, '127.0.0.1');
+      await once(socket, 'connect');
+      return socket.destroy();
+    });
+  };
+  await start();
+  return { host, start, stop: () => program.stop() };
 }

@@ -1,0 +1,105 @@
+// The nodes that are measured. Each starts fresh, is the only one running, and leaves nothing behind.
+import { execFileSync } from 'node:child_process';
+import { existsSync } from 'node:fs';
+import { join } from 'node:path';
+import { apiPath } from '../../src/kube/paths.js';
+import { startAgent } from '../support/agent.js';
+import { startContainerd } from '../support/containerd.js';
+import type { ControlPlane } from '../support/control-plane.js';
+import { temporaryFolder } from '../support/folders.js';
+import { newKeyData } from '../support/kuscia.js';
+import { startLiteDomain } from '../support/lite-domain.js';
+import { startProgram } from '../support/programs.js';
+import { nodeIp } from '../support/sandbox.js';
+
+export interface Node {
+  namespace: string;
+  stop(): Promise<unknown>;
+}
+
+export type StartNode = (cluster: ControlPlane, name: string) => Promise<Node>;
+
+const MAX_PODS = 1000;
+
+/** kubelet sets these for the whole machine unless it finds them so already. */
+const KERNEL_SETTINGS = {
+  'vm/overcommit_memory': '1',
+  'vm/panic_on_oom': '0',
+  'kernel/panic': '10',
+  'kernel/panic_on_oops': '1',
+  'kernel/keys/root_maxkeys': '1000000',
+  'kernel/keys/root_maxbytes': '25000000',
+};
+
+const configFile = (settings: object) => join(temporaryFolder({ config: JSON.stringify(settings) }), 'config');
+
+/** Like kubelet, it serves the kubelet API and a health port. */
+export const agent: StartNode = async (cluster, name) => {
+  const config = configFile({
+    node: { name, ip: nodeIp, maxPods: MAX_PODS },
+    cluster: { kubeconfig: cluster.node(name).kubeconfig },
+    kubeletApi: { clientCaFile: cluster.ca.certFile },
+  });
+  const started = await startAgent(['--config', config, '--health-listen', '10248']);
+  return { namespace: await cluster.namespace(), stop: () => started.stop() };
+};
+
+/** The agent as the node of a Kuscia lite domain. */
+export const domainAgent: StartNode = async (cluster, name) => {
+  const { gateway } = await startLiteDomain(cluster, name);
+  gateway.intercept = undefined;
+  const config = configFile({
+    mode: 'lite',
+    domainID: name,
+    domainKeyData: await newKeyData(),
+    runtime: 'runp',
+    capacity: { cpu: 8, memory: '8Gi', storage: '10Gi' },
+    agent: { node: { nodeName: name } },
+  });
+  const started = await startAgent(['--config', config, '--gateway', gateway.address]);
+  return { namespace: name, stop: () => started.stop().then(() => gateway.close()) };
+};
+
+/** On containerd, and at its best: no rate limit is within reach, and pulls are not serial. */
+export const kubelet: StartNode = async (cluster, name) => {
+  coverKernelSettings();
+  const containerd = await startContainerd();
+  const folder = temporaryFolder();
+  const config = configFile({
+    apiVersion: 'kubelet.config.k8s.io/v1beta1',
+    kind: 'KubeletConfiguration',
+    containerRuntimeEndpoint: `unix://${containerd.endpoint}`,
+    authentication: { x509: { clientCAFile: cluster.ca.certFile } },
+    maxPods: MAX_PODS,
+    kubeAPIQPS: 5000,
+    kubeAPIBurst: 5000,
+    eventRecordQPS: 0,
+    registryPullQPS: 0,
+    serializeImagePulls: false,
+    // The rest lets it run on a developer's machine, or in a container.
+    failSwapOn: false,
+    oomScoreAdj: 0,
+    makeIPTablesUtilChains: false,
+    imageGCHighThresholdPercent: 100,
+    evictionHard: { 'memory.available': '100Mi' },
+  });
+  const program = startProgram('kubelet', [
+    `--config=${config}`,
+    `--kubeconfig=${cluster.node(name).kubeconfig}`,
+    `--hostname-override=${name}`,
+    `--node-ip=${nodeIp}`,
+    `--root-dir=${folder}/root`,
+    `--cert-dir=${folder}/pki`,
+  ]);
+  await program.waitUntil('to register', () => cluster.client.get(apiPath('v1', 'nodes', undefined, name)));
+  return { namespace: await cluster.namespace(), stop: () => program.stop().then(() => containerd.close()) };
+};
+
+/** Shows kubelet what it wants, in the sandbox's mount namespace alone. */
+function coverKernelSettings(): void {
+  const folder = temporaryFolder(KERNEL_SETTINGS);
+  for (const setting of Object.keys(KERNEL_SETTINGS)) {
+    const path = join('/proc/sys', setting);
+    if (existsSync(path)) execFileSync('mount', ['--bind', join(folder, setting), path]);
+  }
+}

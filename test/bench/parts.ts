@@ -1,0 +1,146 @@
+// What is measured. A part runs each of its sides on a fresh node, and its ratios are the first over the second.
+import { apiPath } from '../../src/kube/paths.js';
+import { listAndWatch } from '../../src/kube/watch.js';
+import { sleep } from '../../src/time/timers.js';
+import { task } from '../support/kuscia.js';
+import type { Registry } from '../support/registry.js';
+import { engineSizedImage } from './engine.js';
+import { agent, domainAgent, kubelet, type StartNode } from './nodes.js';
+import { WORKLOAD } from './overhead.js';
+import type { Trial } from './trial.js';
+
+export interface Sizes {
+  samples: number;
+  pods: number;
+  engineMb: number;
+  restSeconds: number;
+}
+
+export type Figures = Record<string, number>;
+type Measure = (trial: Trial) => Promise<Figures>;
+
+export interface Side {
+  title: string;
+  node: StartNode;
+  measure: Measure;
+}
+
+type Part = (sizes: Sizes, registry: Registry) => Side[] | Promise<Side[]>;
+
+const SCALE = 5;
+
+export const PARTS: Record<string, Part> = {
+  start: ({ samples }) =>
+    againstKubelet(async (trial) => ({
+      start_p50_ms: await medianOf(samples, () => trial.timeStart()),
+      job_p50_ms: await medianOf(samples, () => trial.timeJob()),
+    })),
+
+  async engine({ engineMb, samples }, registry) {
+    const image = await registry.push('bench/engine:1', engineSizedImage(engineMb));
+    return againstKubelet(async (trial) => {
+      const start = () => trial.timeStart(trial.podOf({ image }));
+      await trial.timeJob();
+      return { engine_cold_ms: await start(), engine_warm_ms: await medianOf(samples, start) };
+    });
+  },
+
+  burst: (sizes) => againstKubelet((trial) => fill(trial, sizes.pods, sizes)),
+
+  kuscia: ({ samples }) => [
+    onDomainNode('task pod', samples, taskPod),
+    onDomainNode('plain pod', samples, (trial) => trial.podOf({}, { hostNetwork: false })),
+  ],
+
+  scale: (sizes) =>
+    [SCALE * sizes.pods, sizes.pods].map((count) => ({
+      title: `${count} pods`,
+      node: agent,
+      async measure(trial) {
+        const lease = watchLease(trial);
+        const figures = await fill(trial, count, sizes).finally(() => lease.close());
+        return {
+          start_ms_per_pod: figures.burst_ms / count,
+          kb_per_pod: ((figures.full_mb - figures.empty_mb) * 1024) / count,
+          cpu_us_per_s_per_pod: (figures.full_cpu_ms_per_s * 1000) / count,
+          lease_gap_ms: lease.largestGapMs(),
+        };
+      },
+    })),
+};
+
+function againstKubelet(measure: Measure): Side[] {
+  return [
+    { title: 'kubelet', node: kubelet, measure },
+    { title: 'agent', node: agent, measure },
+  ];
+}
+
+/** Takes samples one after another. One more comes first and is not counted, since it may have to pull. */
+async function medianOf(count: number, sample: () => Promise<number>): Promise<number> {
+  await sample();
+  const samples: number[] = [];
+  while (samples.length < count) {
+    samples.push(await sample());
+    // What a node does after reporting one pod must not be charged to the next.
+    await sleep(200);
+  }
+  samples.sort((a, b) => a - b);
+  return (samples[(count - 1) >> 1] + samples[count >> 1]) / 2;
+}
+
+/** Starts `count` pods at once, between two rests. */
+async function fill(trial: Trial, count: number, { restSeconds }: Sizes): Promise<Figures> {
+  const { overhead } = trial;
+  await sleep(restSeconds * 1000);
+  const empty_mb = overhead.memoryMb();
+  await trial.timeJob();
+  const since = performance.now();
+  await Promise.all(Array.from({ length: count }, () => trial.timeStart()));
+  const burst_ms = performance.now() - since;
+  await sleep(restSeconds * 1000);
+  const full_cpu_ms_per_s = await overhead.cpuMsPerSecond(restSeconds);
+  return { burst_ms, empty_mb, full_mb: overhead.memoryMb(), full_cpu_ms_per_s };
+}
+
+function onDomainNode(title: string, samples: number, podFor: (trial: Trial) => object | Promise<object>): Side {
+  return {
+    title,
+    node: domainAgent,
+    async measure(trial) {
+      // A new node first makes its spare keys.
+      await trial.overhead.untilQuiet();
+      return { start_p50_ms: await medianOf(samples, async () => trial.timeStart(await podFor(trial))) };
+    },
+  };
+}
+
+let tasks = 0;
+
+/** With certificates and a template. Its ConfigMaps come first, as they do from Kuscia's controller. */
+async function taskPod({ cluster, namespace, nodeName, image }: Trial) {
+  const script = `exec ${WORKLOAD.join(' ')}`;
+  const { pod, configMaps } = task({ name: `task-${tasks++}`, namespace, nodeName, image, script });
+  for (const configMap of configMaps) await cluster.client.create(apiPath('v1', 'configmaps', namespace), configMap);
+  return pod;
+}
+
+/** Times the lease's renewals as they reach a watcher. The start and the end of the watch bound gaps too. */
+function watchLease({ cluster, nodeName }: Trial) {
+  const seen = [performance.now()];
+  const note = () => void seen.push(performance.now());
+  const stopping = new AbortController();
+  void listAndWatch(
+    cluster.client,
+    apiPath('coordination.k8s.io/v1', 'leases', 'kube-node-lease'),
+    { replace() {}, drop() {}, put: note },
+    { signal: stopping.signal, fieldSelector: `metadata.name=${nodeName}` },
+  );
+  return {
+    close() {
+      note();
+      stopping.abort();
+    },
+    largestGapMs: () => Math.max(...seen.slice(1).map((time, index) => time - seen[index])),
+  };
+}

@@ -1,0 +1,67 @@
+import { apiPath } from '../../src/kube/paths.js';
+import type { ControlPlane } from '../support/control-plane.js';
+import { watchPods } from '../support/pod-watch.js';
+import { isFinished, isReady } from '../support/pods.js';
+import { waitFor } from '../support/wait.js';
+import type { StartNode } from './nodes.js';
+import { meterOverhead, WORKLOAD } from './overhead.js';
+
+export type Trial = Awaited<ReturnType<typeof startTrial>>;
+
+let trials = 0;
+
+/** A fresh node that is Ready, and the means to time pods on it, from before their creation to the watch's event. */
+export async function startTrial(cluster: ControlPlane, startNode: StartNode, image: string) {
+  const { client } = cluster;
+  const nodeName = `node-${trials++}`;
+  const overhead = meterOverhead();
+  const node = await startNode(cluster, nodeName);
+  await waitFor(
+    `${nodeName} to be Ready`,
+    async () => isReady(await client.get(apiPath('v1', 'nodes', undefined, nodeName))),
+    { everyMs: 200 },
+  );
+  const pods = await watchPods(cluster, node.namespace);
+  let made = 0;
+
+  async function time(pod: any, reached: (pod: any) => boolean): Promise<number> {
+    const { name } = pod.metadata;
+    const since = performance.now();
+    const [{ status }] = await Promise.all([
+      pods.until(name, (it) => reached(it) || isFinished(it), 600),
+      client.create(pods.path(), pod),
+    ]);
+    const elapsed = performance.now() - since;
+    if (!reached({ status })) throw new Error(`${name} ended as ${JSON.stringify(status)}`);
+    return elapsed;
+  }
+
+  const podOf = (container?: object, spec?: object) => ({
+    metadata: { name: `pod-${made++}` },
+    spec: {
+      nodeName,
+      hostNetwork: true,
+      restartPolicy: 'Never',
+      terminationGracePeriodSeconds: 1,
+      containers: [{ name: 'main', image, command: WORKLOAD, ...container }],
+      ...spec,
+    },
+  });
+
+  return {
+    cluster,
+    nodeName,
+    namespace: node.namespace,
+    image,
+    overhead,
+    podOf,
+    timeStart: (pod: object = podOf()) => time(pod, isReady),
+    timeJob: () => time(podOf({ command: ['true'] }), ({ status }) => status.phase === 'Succeeded'),
+    async close() {
+      await client.delete(pods.path(), undefined, { timeoutMs: 300_000 });
+      await Promise.all(pods.names().map((name) => pods.untilGone(name, 600)));
+      pods.close();
+      await node.stop();
+    },
+  };
+}

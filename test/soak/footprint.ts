@@ -1,0 +1,47 @@
+// What an agent holds, and what its pods have left, once they are all gone.
+import { readdirSync } from 'node:fs';
+import { json } from 'node:stream/consumers';
+import { residentBytes } from '../../src/host/processes.js';
+import type { TestAgent } from '../support/agent.js';
+import { leftovers } from '../support/leaks.js';
+import { waitForValue } from '../support/wait.js';
+import type { Rig } from './rig.js';
+
+export interface Footprint {
+  /** Live objects after a full collection, without compiled code. */
+  heapBytes: number;
+  residentBytes: number;
+  descriptors: number;
+}
+
+export async function footprintOf(agent: TestAgent): Promise<Footprint> {
+  const { snapshot, nodes }: any = await json(await agent.control.stream('/debug/heap-snapshot'));
+  const fields: string[] = snapshot.meta.node_fields;
+  const [type, size] = [fields.indexOf('type'), fields.indexOf('self_size')];
+  const code = snapshot.meta.node_types[type].indexOf('code');
+  let heapBytes = 0;
+  for (let at = 0; at < nodes.length; at += fields.length) if (nodes[at + type] !== code) heapBytes += nodes[at + size];
+  return {
+    heapBytes,
+    residentBytes: residentBytes(agent.pid),
+    descriptors: readdirSync(`/proc/${agent.pid}/fd`).length,
+  };
+}
+
+/** Whatever has not gone of its own accord within a generous time. */
+export async function leaksOf(rig: Rig): Promise<string[]> {
+  await waitForValue(() => listLeaks(rig), [], { seconds: 90, everyMs: 500 }).catch(() => {});
+  return listLeaks(rig);
+}
+
+async function listLeaks({ agents, containerd, pidsCgroup }: Rig): Promise<string[]> {
+  const ask = (call) => containerd.client.call(call, {}, { timeoutMs: 60_000 }) as Promise<any>;
+  const inPidsCgroup = pidsCgroup ? readdirSync(pidsCgroup, { recursive: true, encoding: 'utf8' }) : [];
+  const kinds = [
+    ...agents.flatMap(({ root }) => Object.entries(leftovers(root))),
+    ['cgroups', inPidsCgroup.filter((path) => /[0-9a-f]{32}$/.test(path))],
+    ['sandboxes in containerd', (await ask('ListPodSandbox')).items.map(({ metadata }) => metadata.name)],
+    ['containers in containerd', (await ask('ListContainers')).containers.map(({ id }) => id)],
+  ] as [string, unknown[]][];
+  return kinds.flatMap(([kind, items]) => items.map((item) => `${kind}: ${JSON.stringify(item)}`));
+}

@@ -1,0 +1,130 @@
+import { basename } from 'node:path';
+import { messageOf } from '../../src/errors/errors.js';
+import { sleep } from '../../src/time/timers.js';
+import { type Fault, faultsOf } from './faults.js';
+import { footprintOf, leaksOf } from './footprint.js';
+import { type Episode, planSoak, type Strike, type Task } from './plan.js';
+import { type Rig, startRig } from './rig.js';
+import { createLedger, runTask } from './tasks.js';
+import { FINDINGS, growthBetween, isSound, judgeTask, type Result } from './verdict.js';
+
+export interface SoakOptions {
+  seed: number;
+  pods: number;
+  progress?: (line: string) => void;
+}
+
+export type Report = Awaited<ReturnType<typeof soak>>;
+
+const IN_FLIGHT = 64;
+/** What a fault broke may only show this much later. */
+const AFTERMATH_MS = 1000;
+
+/** Churns pods through faults. The soak has passed if the report has no `problems`. */
+export async function soak({ seed, pods, progress = () => {} }: SoakOptions) {
+  const rig = await startRig(pods);
+  try {
+    const faults = faultsOf(rig);
+    const all = Object.keys(faults);
+    const plan = planSoak(seed, pods, { all, gentle: all.filter((name) => !faults[name].endsAgents) });
+    const ledger = createLedger();
+    const churn = new Churn(rig, faults, ledger.folder, progress);
+    const footprints = () => Promise.all(rig.agents.map(footprintOf));
+
+    await churn.play(plan.storm);
+    await churn.play(plan.warmUp);
+    const before = await footprints();
+    await churn.play(plan.measured);
+    const leaks = await leaksOf(rig);
+    const after = await footprints();
+
+    const truthOf = ledger.read();
+    const judged = churn.results.map((result) => {
+      const truth = truthOf(result.name);
+      return { finding: judgeTask(result, truth), truth, ...result };
+    });
+    const memory = rig.agents.map(({ root }, at) => ({ agent: basename(root), before: before[at], after: after[at] }));
+    return {
+      injected: churn.injected,
+      findings: Object.fromEntries(FINDINGS.map((kind) => [kind, judged.filter((it) => it.finding === kind).length])),
+      leaks,
+      memory,
+      problems: [
+        ...rig.supervisor.crashes,
+        ...judged.filter(({ finding }) => !isSound(finding)).map((task) => JSON.stringify(task)),
+        ...leaks.map((leak) => `left among the ${leak}`),
+        ...memory.flatMap((it) => growthBetween(it.before, it.after).map((what) => `${it.agent} agent: ${what} grew`)),
+      ],
+      logs: Object.fromEntries(rig.agents.map((agent) => [basename(agent.root), agent.output()])),
+    };
+  } finally {
+    await rig.close();
+  }
+}
+
+/** Plays episodes, and keeps what became of each task. */
+class Churn {
+  readonly results: Result[] = [];
+  /** How often each fault found something to strike. */
+  readonly injected: Record<string, number>;
+  readonly #inFlight = new Set<Promise<void>>();
+  #destructiveUntil = 0;
+
+  constructor(
+    private readonly rig: Rig,
+    private readonly faults: Record<string, Fault>,
+    private readonly ledgerFolder: string,
+    private readonly progress: (line: string) => void,
+  ) {
+    this.injected = Object.fromEntries(Object.keys(faults).map((name) => [name, 0]));
+  }
+
+  /** An episode's tasks run on into the next. Resolves when the last of them is gone. */
+  async play(episodes: Episode[]): Promise<void> {
+    for (const { tasks, strikes } of episodes) {
+      this.progress(
+        `${this.results.length} pods done; next: ${strikes.map(({ fault }) => fault).join(', ') || 'calm'}`,
+      );
+      const turns = new Map<string, Promise<void>>();
+      for (const strike of strikes) {
+        const { target } = this.faults[strike.fault];
+        turns.set(target, this.#strike(strike, turns.get(target)));
+      }
+      await Promise.all([this.#submit(tasks), ...turns.values()]);
+    }
+    await Promise.all(this.#inFlight);
+  }
+
+  async #submit(tasks: Task[]): Promise<void> {
+    for (const task of tasks) {
+      while (this.#inFlight.size >= IN_FLIGHT) await Promise.race(this.#inFlight);
+      const flight = this.#follow(task).finally(() => this.#inFlight.delete(flight));
+      this.#inFlight.add(flight);
+    }
+  }
+
+  async #follow(task: Task): Promise<void> {
+    const createdAt = performance.now();
+    const ending = await runTask(this.rig, this.ledgerFolder, task).then(
+      (status) => ({ status }),
+      (error) => ({ stuck: messageOf(error) }),
+    );
+    this.results.push({ name: task.name, metDestructiveFault: createdAt < this.#destructiveUntil, ...ending });
+  }
+
+  async #strike({ fault: name, afterMs, lastsMs }: Strike, turn?: Promise<void>): Promise<void> {
+    const fault = this.faults[name];
+    await turn;
+    await sleep(afterMs);
+    const heal = await fault.inject();
+    if (!heal) return;
+    this.injected[name]++;
+    const excuse = (ms: number) => {
+      if (fault.isDestructive) this.#destructiveUntil = Math.max(this.#destructiveUntil, performance.now() + ms);
+    };
+    excuse(lastsMs + AFTERMATH_MS);
+    await sleep(lastsMs);
+    await heal();
+    excuse(AFTERMATH_MS);
+  }
+}
