@@ -141,7 +141,7 @@ export class Steps {
     const config = await setup.sandboxConfig(checkpoint.record.pod, attempt);
     const { ips } = await around.runtime.runSandbox(config).catch((error: unknown) => {
       // What the runtime can never give this pod will not come by waiting.
-      throw hasCode(error, 'Invalid') ? new PodRefusal('Unsupported', messageOf(error)) : error;
+      throw hasCode(error, 'Invalid') ? new PodRefusal('UnsupportedField', messageOf(error)) : error;
     });
     // Volumes can show the pod's addresses.
     if (ips.length > 0) this.inputsChanged();

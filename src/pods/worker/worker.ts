@@ -1,9 +1,9 @@
-import { sameContent } from '../../kube/compare.js';
 import type { Pod, PodStatus } from '../../kube/types.js';
 import { LONGEST_TIMER_MS } from '../../time/timers.js';
 import type { PodView } from '../runner.js';
 import type { PodObjects, PodSource } from '../source.js';
 import { absorb } from './absorb.js';
+import { differInIntent, withLawfulChanges } from './changes.js';
 import type { Checkpoint } from './checkpoint.js';
 import type { PodContext, Surroundings } from './context.js';
 import { Health } from './health.js';
@@ -87,10 +87,11 @@ export class PodWorker {
     return this.#stopBy !== undefined || this.record.verdict !== undefined;
   }
 
-  update(pod: Pod): void {
+  update(newer: Pod): void {
     const { checkpoint } = this.#context;
     const before = checkpoint.record.pod;
-    const hasChanged = !sameContent(intentOf(pod), intentOf(before));
+    const pod = withLawfulChanges(before, newer);
+    const hasChanged = differInIntent(pod, before);
     if (hasChanged) checkpoint.update({ pod });
     else checkpoint.refresh(pod);
     this.#takeDeletion(pod);
@@ -237,14 +238,6 @@ export class PodWorker {
       this.wake();
     });
   }
-}
-
-/** The part of a pod that its author decides. */
-function intentOf({
-  spec,
-  metadata: { labels, annotations, deletionTimestamp, deletionGracePeriodSeconds },
-}: Pod): unknown {
-  return { spec, labels, annotations, deletionTimestamp, deletionGracePeriodSeconds };
 }
 
 function earliest(times: (number | undefined)[]): number | undefined {

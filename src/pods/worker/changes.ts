@@ -1,0 +1,44 @@
+import { sameContent } from '../../kube/compare.js';
+import type { Container, Pod } from '../../kube/types.js';
+
+/**
+ * A newer version of a pod, with only those changes to its spec that Kubernetes allows. An API server refuses
+ * any other, but this one may be another party's, and must not get past admission by changing a pod afterwards.
+ */
+export function withLawfulChanges(before: Pod, newer: Pod): Pod {
+  const { spec } = before;
+  const { activeDeadlineSeconds, terminationGracePeriodSeconds, tolerations, ephemeralContainers = [] } = newer.spec;
+  const withImages = (containers: Container[], changed: Container[] = []): Container[] =>
+    containers.map((container, index) => ({ ...container, image: changed[index]?.image ?? container.image }));
+  const known = spec.ephemeralContainers ?? [];
+  const lawful = {
+    ...spec,
+    activeDeadlineSeconds,
+    terminationGracePeriodSeconds,
+    tolerations,
+    containers: withImages(spec.containers, newer.spec.containers),
+    initContainers: spec.initContainers && withImages(spec.initContainers, newer.spec.initContainers),
+    ephemeralContainers:
+      ephemeralContainers.length > known.length
+        ? [...known, ...ephemeralContainers.slice(known.length)]
+        : spec.ephemeralContainers,
+  };
+  const { name, namespace } = before.metadata;
+  return {
+    ...newer,
+    metadata: { ...newer.metadata, name, namespace },
+    spec: sameContent(lawful, spec) ? spec : lawful,
+  };
+}
+
+/** Whether two versions of a pod differ in something that its author decides. */
+export function differInIntent(a: Pod, b: Pod): boolean {
+  return !sameContent(intentOf(a), intentOf(b));
+}
+
+function intentOf({ spec, metadata }: Pod): unknown {
+  const { labels, annotations, deletionTimestamp, deletionGracePeriodSeconds } = metadata;
+  // A key with an empty value is there all the same.
+  const keys = [labels, annotations].map((map) => Object.keys(map ?? {}));
+  return { spec, labels, annotations, keys, deletionTimestamp, deletionGracePeriodSeconds };
+}

@@ -1,0 +1,30 @@
+import test from 'ava';
+import { differInIntent, withLawfulChanges } from '../../../src/pods/worker/changes.js';
+import { recordOf } from './fixtures.js';
+
+const { pod } = recordOf({ a: null });
+
+test('an image, a deadline and an ephemeral container are taken, and nothing else', (t) => {
+  const spec = {
+    ...pod.spec,
+    activeDeadlineSeconds: 5,
+    hostPID: true,
+    restartPolicy: 'Always',
+    containers: [{ name: 'a', image: 'newer', command: ['other'] }, { name: 'extra' }],
+    ephemeralContainers: [{ name: 'debug' }],
+  };
+  const changed = withLawfulChanges(pod, { metadata: { ...pod.metadata, name: '../elsewhere' }, spec });
+  t.like(changed, {
+    metadata: { name: 'p' },
+    spec: { activeDeadlineSeconds: 5, hostPID: undefined, restartPolicy: 'Never' },
+  });
+  t.deepEqual(
+    [changed.spec.containers, changed.spec.ephemeralContainers],
+    [[{ name: 'a', image: 'newer' }], [{ name: 'debug' }]],
+  );
+});
+
+test("a new status is no change of the author's, but a label with no value is", (t) => {
+  t.false(differInIntent(pod, withLawfulChanges(pod, { ...structuredClone(pod), status: { phase: 'Running' } })));
+  t.true(differInIntent(pod, { ...pod, metadata: { ...pod.metadata, labels: { flag: '' } } }));
+});
