@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { explain } from '../../src/pods/why/explain.js';
 import { runCommand, TestAgent } from '../support/agent.js';
 import { temporaryFolder, writeFiles } from '../support/folders.js';
-import { archiveFile, busyboxImage, imageOf } from '../support/images.js';
+import { archiveFile, busyboxImage, foreignProgram, imageOf } from '../support/images.js';
 import { freePort } from '../support/ports.js';
 import { startRegistry } from '../support/registry.js';
 import { suite } from '../support/suite.js';
@@ -25,11 +25,6 @@ const mounting = (volume: object) => [
 ];
 const fromKey = (source: string, name: string, key: string) =>
   sh('true', { env: [{ name: 'A', valueFrom: { [source]: { name, key } } }] });
-/** The start of a program for a processor that no machine has. */
-const foreignProgram = Buffer.concat([
-  Buffer.from('7f454c460201010000000000000000000200feff01000000', 'hex'),
-  Buffer.alloc(200),
-]);
 
 /** The pod's name, the cause, what is said, what its status says, and the container with the rest of the spec. */
 const BREAKAGES: [string, string, RegExp, RegExp, object, object?][] = [
@@ -260,6 +255,11 @@ test.serial('a healthy pod has no findings, and a timeline of its start', async 
       'ready',
     ],
   );
+});
+
+test.serial("a stuck pod's timeline ends with the wait", async (t) => {
+  const [before, last] = (await why('no-key')).timeline.slice(-2);
+  t.deepEqual([before.step, last.step], ['image of main present', 'waiting, until now']);
 });
 
 test.serial("a termination message stays the container's own, and the cause goes to the Ready condition", async (t) => {

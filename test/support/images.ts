@@ -66,6 +66,12 @@ export function imageOf(
   return { id: configBlob.digest, manifest, config: configBlob, layers };
 }
 
+/** The start of a program for a processor that no machine has. */
+export const foreignProgram = Buffer.concat([
+  Buffer.from('7f454c460201010000000000000000000200feff01000000', 'hex'),
+  Buffer.alloc(200),
+]);
+
 let busyboxLayer: TestLayer | undefined;
 
 /** The machine's static busybox, with the users root, app (1000, also in the group extra, 2000) and nobody. */

@@ -13,8 +13,8 @@ const ORDER_KEYS = new Map<string | undefined, Order>([
   ['a', 'age'],
   ['n', 'name'],
 ]);
-const LIST_HELP = '↑↓ choose  enter why  / search  sort: [c]pu [m]em [r]estarts [a]ge [n]ame  q quit';
-const WHY_HELP = '↑↓ scroll  enter or esc back  q quit';
+const LIST_HELP = 'q quit  ↑↓ choose  enter why  / search  sort: [c]pu [m]em [r]estart [a]ge [n]ame';
+const WHY_HELP = 'q quit  ↑↓ scroll  enter or esc back';
 const PAGE = 10;
 const MOVES = new Map<string | undefined, number>([
   ['up', -1],

@@ -2,7 +2,7 @@ import type { Probe } from '../../kube/types.js';
 import { isSidecar } from '../setup/containers.js';
 import { hasFinished } from '../statuses.js';
 import { causeOf, whyEnded } from './ending.js';
-import { evidenceOf, type Finding, lastEvent, type Subject } from './finding.js';
+import { evidenceOf, type Finding, isOrderlyStop, lastEvent, type Subject } from './finding.js';
 import { whyNeverStarted, whyWaiting } from './waiting.js';
 
 /** What is or was wrong with one container, the most pressing first. */
@@ -126,7 +126,7 @@ function isEnding({ view: { pod, status, dropped } }: Subject): boolean {
 function wasToldToStop(subject: Subject): boolean {
   const { view, container, status } = subject;
   if (view.pod.spec.initContainers?.includes(container) && isSidecar(container)) return hasFinished(view.status);
-  if (lastEvent(subject, ({ reason, message }) => reason === 'Killing' && message.startsWith('Stopping'))) return true;
+  if (lastEvent(subject, isOrderlyStop)) return true;
   // Events do not outlast the agent; the codes of SIGKILL and SIGTERM are then the best sign.
   const { exitCode, reason } = status.state?.terminated ?? {};
   return view.status.reason !== undefined && reason === 'Error' && (exitCode === 137 || exitCode === 143);

@@ -1,9 +1,9 @@
 import type { PodView } from '../runner.js';
-import { allContainers } from '../setup/containers.js';
+import { allContainers, isSidecar } from '../setup/containers.js';
 import { allStatuses, hasFinished } from '../statuses.js';
 import { runOf } from '../worker/record.js';
 import { findingsOn } from './container.js';
-import { evidenceOf, type Finding } from './finding.js';
+import { evidenceOf, type Finding, isOrderlyStop } from './finding.js';
 import { type Step, timelineOf } from './timeline.js';
 import { whyFailedByNode } from './verdict.js';
 
@@ -87,12 +87,17 @@ function standingOf(
   if (deleted) {
     if (statuses.some(({ state }) => state?.running)) return 'is being deleted';
     if (!status.reason && !statuses.some(({ containerID }) => containerID)) return 'was deleted before it started';
-    const wasCutShort = !status.reason && view.history.some(({ message }) => message.startsWith('Stopping container'));
-    if (wasCutShort || !hasFinished(status)) return 'was deleted while it ran';
+    if (!hasFinished(status) || wasCutShort(view)) return 'was deleted while it ran';
     return `${status.phase === 'Succeeded' ? 'succeeded' : 'failed'}, and was deleted`;
   }
   if (hasFinished(status)) return status.phase === 'Succeeded' ? 'has succeeded' : 'has failed';
   if (statuses.some(({ state }) => state?.waiting?.reason === 'CrashLoopBackOff')) return 'keeps restarting';
   if (status.phase === 'Running') return ready ? 'is running and ready' : 'is running, but is not ready';
   return findings.length > 0 ? 'is waiting to start' : 'is starting, with nothing in its way';
+}
+
+/** Whether the deletion stopped it. Sidecars are also stopped when their pod's work is done. */
+function wasCutShort({ pod, status, history }: PodView): boolean {
+  const sidecars = pod.spec.initContainers?.filter(isSidecar).map(({ name }) => name) ?? [];
+  return !status.reason && history.some((event) => isOrderlyStop(event) && !sidecars.includes(event.container ?? ''));
 }

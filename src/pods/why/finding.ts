@@ -1,5 +1,6 @@
 import type { Container, ContainerStatus } from '../../kube/types.js';
 import type { PodView } from '../runner.js';
+import type { PodEvent } from '../source.js';
 import type { Run } from '../worker/record.js';
 
 /** One thing that holds a pod up, or that it died of. */
@@ -52,4 +53,9 @@ export function lastEvent(
   test: (event: PodView['history'][number]) => boolean,
 ): PodView['history'][number] | undefined {
   return view.history.findLast((event) => (event.container ?? container.name) === container.name && test(event));
+}
+
+/** Whether the event tells of a container that is stopped with its pod, and not for a fault of its own. */
+export function isOrderlyStop({ reason, message }: PodEvent): boolean {
+  return reason === 'Killing' && message.startsWith('Stopping container');
 }

@@ -16,7 +16,9 @@ const ROUNDING_MS = 1000;
 
 /** Where the time of a pod's start went. Of a start under an earlier agent, only what was stored is known. */
 export function timelineOf(view: PodView): Step[] {
-  const moments = sawTheStart(view) ? view.timeline : storedMoments(view);
+  const reached = sawTheStart(view) ? view.timeline : storedMoments(view);
+  const isWaiting = view.status.phase === 'Pending' && !view.dropped;
+  const moments = isWaiting ? [...reached, { step: 'waiting, until now', at: Date.now() }] : reached;
   return moments.map(({ step, at }, index) => ({
     step,
     at: new Date(at).toISOString(),

@@ -1,5 +1,6 @@
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
+import { setImmediate } from 'node:timers/promises';
 import type { CgroupUsage } from '../../host/cgroups.js';
 import { type Footprint, footprintOf } from '../../host/footprint.js';
 import { listProcesses, type ProcessFacts, residentBytes, treeOf } from '../../host/processes.js';
@@ -20,6 +21,8 @@ export async function statsOf(containers: ProcessContainer[], options: StatsOpti
   for (const container of options.writableLayer ? containers : []) {
     const { bytes, inodes } = await writtenBy(container);
     written.set(container, { usedBytes: bytes, usedInodes: inodes });
+    // A small root is walked without a pause, and there may be hundreds.
+    await setImmediate();
   }
   let processes: ProcessFacts[] | undefined;
   const fromProcesses = ({ pid }: ProcessContainer): CgroupUsage => {
