@@ -117,7 +117,8 @@ static void answer_request(const struct holder *holder, int listener) {
   struct frame frame;
   int peer = accept_peer(listener);
   if (peer < 0) return;
-  switch (receive_frame(peer, &frame) ? frame.type : 0) {
+  switch (receive_frame(peer, &frame) ? frame.type : FRAME_NONE) {
+  case FRAME_NONE: break;
   case FRAME_WATCH:
     add_watcher(peer);
     peer = -1;
@@ -127,6 +128,7 @@ static void answer_request(const struct holder *holder, int listener) {
     if (fork() == 0) serve_dial(peer, atoi(frame.payload));
     break;
   case FRAME_STOP:
+    send_text(peer, FRAME_DONE, "");
     if (holder->pod_init > 0 && kill(holder->pod_init, SIGKILL) == 0) waitpid(holder->pod_init, NULL, 0);
     _exit(0);
   default: send_text(peer, FRAME_FAILED, "0 this pod's holder is older than the agent and lacks that request");

@@ -122,13 +122,20 @@ static void answer_request(struct keeper *keeper) {
   struct frame frame;
   int peer = accept_peer(keeper->listener);
   if (peer < 0) return;
-  switch (receive_frame(peer, &frame) ? frame.type : 0) {
+  switch (receive_frame(peer, &frame) ? frame.type : FRAME_NONE) {
+  case FRAME_NONE: break;
   case FRAME_WATCH:
     add_watcher(peer);
     peer = -1;
     break;
-  case FRAME_START: start(keeper); break;
-  case FRAME_SIGNAL: send_signal(keeper, atoi(frame.payload)); break;
+  case FRAME_START:
+    send_text(peer, FRAME_DONE, "");
+    start(keeper);
+    break;
+  case FRAME_SIGNAL:
+    send_text(peer, FRAME_DONE, "");
+    send_signal(keeper, atoi(frame.payload));
+    break;
   case FRAME_NAMESPACES: send_namespaces(peer, &keeper->workload.own); break;
   case FRAME_EXEC:
   case FRAME_ATTACH: open_session(keeper, peer, &frame); break;

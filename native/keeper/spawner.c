@@ -31,8 +31,8 @@ static _Noreturn void take_up(int creator, int null) {
   close_all_but(&creator, 1);
   setsid();
   report_failures_to(creator);
-  if (!receive_frame(creator, &request) || !parse_spec(request.payload, request.length, &spec))
-    REFUSE("the request is malformed");
+  if (!receive_frame(creator, &request)) _exit(1);
+  if (!parse_spec(request.payload, request.length, &spec)) REFUSE("the request is malformed");
   MUST(chdir(value_of(&spec, "folder")), "enter %s", value_of(&spec, "folder"));
   prctl(PR_SET_NAME, request.type == FRAME_SANDBOX ? "skiff-pod" : "skiff-keeper");
   if (request.type == FRAME_SANDBOX) hold_sandbox(creator, &spec);

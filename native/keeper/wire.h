@@ -13,13 +13,15 @@
 #define MAX_PASSED_FDS 16
 
 enum frame_type {
-  /* Requests. */
+  FRAME_NONE = 0, /* never sent */
+
+  /* Requests. Unless it says otherwise, one is answered by DONE or FAILED; with no answer, it was not heard. */
   FRAME_SANDBOX = 1,   /* to the spawner: a spec; the connection then watches the new holder */
   FRAME_CONTAINER = 2, /* to the spawner: a spec; the connection then watches the new keeper */
   FRAME_WATCH = 3,     /* answered by the journal so far, and then by each new entry */
   FRAME_START = 4,
   FRAME_SIGNAL = 5,     /* a signal's number */
-  FRAME_REOPEN_LOG = 6, /* answered by DONE or FAILED */
+  FRAME_REOPEN_LOG = 6,
   FRAME_EXEC = 7,       /* a spec; the connection becomes a session */
   FRAME_ATTACH = 8,     /* a spec; the connection becomes a session */
   FRAME_NAMESPACES = 9, /* answered by DONE with descriptors, a letter naming each */

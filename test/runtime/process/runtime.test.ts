@@ -220,3 +220,12 @@ test('a processor limit above that of the cgroup around it gives way to that one
   const pod = await podOf(t, 'busybox', { resources: { cpuQuotaUs: 50_000 } });
   t.deepEqual(await pod.output('echo ran', { resources: { cpuQuotaUs: 400_000 } }), ['ran']);
 });
+
+test.serial('a start is not lost when the agent stalls for longer than a keeper waits for a request', async (t) => {
+  const pod = await podOf(t);
+  const id = await pod.create('exit 4');
+  const starting = runtime.startContainer(id);
+  Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 5500);
+  await starting;
+  t.is((await pod.exit(id)).exitCode, 4);
+});

@@ -90,20 +90,12 @@ export class KeeperLink {
     return sendRequest(join(this.#folder, 'socket'), encodeFrame(type, payload));
   }
 
-  /** Sends a request and waits until it has been handled. A process that is gone has nothing left to do. */
-  tell(type: number, payload?: string): Promise<void> {
-    return new Promise((resolve, reject) => {
-      const refuse = (answer: number, report: Buffer): void => {
-        if (answer === Frame.failed) reject(errorOf(parseFailure(report.toString())));
-      };
-      this.open(type, payload)
-        .on('data', frameReader(refuse))
-        .on('close', () => resolve())
-        .on('error', (error) => {
-          if (isAbsence(error) || hasCode(error, 'ECONNRESET', 'EPIPE')) return;
-          reject(new RuntimeError('Unavailable', `cannot reach a keeper: ${messageOf(error)}`));
-        });
-    });
+  /**
+   * Sends a request until it is answered: a keeper hangs up on an agent that stalls between connecting and writing.
+   * A process that is gone has nothing left to do.
+   */
+  async tell(type: number, payload?: string): Promise<void> {
+    while (!(await this.#ask(type, payload)));
   }
 
   /** Stops following. The process goes on. */
@@ -112,6 +104,24 @@ export class KeeperLink {
     clearTimeout(this.#retry);
     this.#watch?.destroy();
     this.#wake();
+  }
+
+  /** Resolves with whether the request needs no repeating. */
+  #ask(type: number, payload?: string): Promise<boolean> {
+    return new Promise((resolve, reject) => {
+      const take = (answer: number, report: Buffer): void => {
+        if (answer === Frame.failed) reject(errorOf(parseFailure(report.toString())));
+        else resolve(true);
+      };
+      this.open(type, payload)
+        .on('data', frameReader(take))
+        .on('close', () => resolve(false))
+        .on('error', (error) => {
+          if (isAbsence(error)) resolve(true);
+          else if (!isHangUp(error))
+            reject(new RuntimeError('Unavailable', `cannot reach a keeper: ${messageOf(error)}`));
+        });
+    });
   }
 
   #connect(): void {
@@ -149,7 +159,7 @@ export class KeeperLink {
     this.#watch = undefined;
     if (this.#closed) return;
     if (this.journal.end || isAbsence(failure)) this.#bury().catch((error: unknown) => this.#tryAgainLater(error));
-    else if (failure === undefined || hasCode(failure, 'ECONNRESET', 'EPIPE')) this.#connect();
+    else if (failure === undefined || isHangUp(failure)) this.#connect();
     else this.#tryAgainLater(failure);
   }
 
@@ -190,4 +200,8 @@ export class KeeperLink {
 
 function isAbsence(error: unknown): boolean {
   return hasCode(error, 'ENOENT', 'ECONNREFUSED');
+}
+
+function isHangUp(error: unknown): boolean {
+  return hasCode(error, 'ECONNRESET', 'EPIPE');
 }
