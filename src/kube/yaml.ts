@@ -1,14 +1,17 @@
 // The one reader of YAML (and so of JSON). It loads a large library: import it on demand.
 import {
+  Composer,
+  type CST,
   type Document,
   isAlias,
   isMap,
   isNode,
   isScalar,
   isSeq,
+  Lexer,
   LineCounter,
   type ParseOptions,
-  parseAllDocuments,
+  Parser,
   type ScalarTag,
   visit,
   type YAMLError,
@@ -17,6 +20,7 @@ import { messageOf, UserError } from '../errors/errors.js';
 
 export const MAX_YAML_BYTES = 4 * 1024 * 1024;
 const MAX_ALIAS_EXPANSION = 1000;
+const MAX_DEPTH = 200;
 
 export type FieldPath = readonly (string | number)[];
 
@@ -54,8 +58,7 @@ export function parseYaml(content: Uint8Array | string, name: string, options: Y
     const { line, col } = lineCounter.linePos(offset);
     return `${name}:${line}:${col}`;
   };
-  const documents = parseAllDocuments(text, {
-    lineCounter,
+  const composer = new Composer({
     schema: 'failsafe',
     customTags: options.keepText ? SCALARS.filter(({ tag }) => tag.endsWith(':null')) : SCALARS,
     intAsBigInt: bigIntegers,
@@ -66,7 +69,7 @@ export function parseYaml(content: Uint8Array | string, name: string, options: Y
     prettyErrors: false,
     logLevel: 'error',
   });
-  return documents.flatMap((document) => {
+  return [...composer.compose(tokensOf(text, lineCounter, at))].flatMap((document) => {
     const [error] = document.errors;
     if (error)
       throw new UserError(
@@ -141,6 +144,21 @@ function explain(error: YAMLError, line = ''): string {
       // What follows a colon is quoted from the file.
       return `not valid YAML: ${error.message.replace(/: .*/s, '')}`;
   }
+}
+
+/** The library would read a file to its end, however deep, before it ran out of stack. */
+function* tokensOf(text: string, lines: LineCounter, at: (offset: number) => string): Generator<CST.Token> {
+  const parser = new Parser(lines.addNewLine);
+  lines.addNewLine(0);
+  for (const lexeme of new Lexer().lex(text)) {
+    yield* parser.next(lexeme);
+    // The document is at the bottom of the stack, and a scalar may be on top.
+    const tooDeep = parser.stack[MAX_DEPTH + 1];
+    if (tooDeep && 'items' in tooDeep) {
+      throw new UserError(`${at(tooDeep.offset)}: nested deeper than the limit of ${MAX_DEPTH} levels`);
+    }
+  }
+  yield* parser.end();
 }
 
 function checkStructure(document: Document, at: (offset: number) => string, repeatedKeys: boolean): void {

@@ -59,13 +59,19 @@ for (const [fault, content, message] of [
   ['a template', 'a: {{ name }}', /template/],
   ['aliases that multiply', `k0: &k0 [x]\n${laughs}`, /alias/],
   ['an alias inside its own anchor', 'a: &a [*a]', /^f.yaml:1:8: the alias \*a is inside/],
-  ['endless nesting', '['.repeat(5000), /^f.yaml/],
+  ['endless nesting', '['.repeat(4 << 20), /^f.yaml:1:201: nested deeper than the limit of 200 levels$/],
+  ['endless indentation', `${'- '.repeat(201)}x`, /^f.yaml:1:401: nested deeper/],
   ['a huge file', '#'.repeat(5 << 20), /limit of 4 MiB/],
 ] as const) {
   test(`names ${fault}`, (t) => {
     t.throws(() => values(content), { instanceOf: UserError, message });
   });
 }
+
+test('reads nesting up to its limit', (t) => {
+  const text = `${'['.repeat(200)}1${']'.repeat(200)}`;
+  t.is(JSON.stringify(values(text)[0]), text);
+});
 
 test('reads any JSON as JSON does', (t) => {
   const sameValue = (value) => {
