@@ -11,7 +11,7 @@ agent:
         envList:
           - envs:
               - name: SITE
-                value: laboratory
+                value: east
     - name: config-render
       config:
         allowDomainKey: false

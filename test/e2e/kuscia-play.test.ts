@@ -16,7 +16,7 @@ test('the example task runs with no control plane', async (t) => {
     port: 20001,
     certificate: 'kuscia/certs/server.crt',
   });
-  t.is(rest, 'site laboratory, 1 core, 128Mi\nkuscia/certs/ca.crt\nkuscia/certs/client.crt\nkuscia/certs/server.crt');
+  t.is(rest, 'site east, 1 core, 128Mi\nkuscia/certs/ca.crt\nkuscia/certs/client.crt\nkuscia/certs/server.crt');
 });
 
 test('a CA that cannot be read stops the start, and the message names it', async (t) => {
