@@ -5,6 +5,8 @@ cd "$(dirname "$0")/.."
 PATH=$PWD/node_modules/.bin:$PATH
 
 sh scripts/build-native.sh
+# npm leaves this out when it prepares a git URL for a global install.
+[ -x node_modules/.bin/esbuild ] || npm ci --global=false --include=dev --ignore-scripts
 rm -rf dist/chunks dist/types
 esbuild agent=src/cli/main.ts index=src/agent/index.ts demo=src/cli/demo.ts \
   image-worker=src/images/install/worker-main.ts yaml-to-json=src/kube/yaml-to-json.ts \

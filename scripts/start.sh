@@ -4,13 +4,10 @@
 set -eu
 cd "$(dirname "$0")/.."
 
-# An installed package comes built, and has no sources.
-if [ -d src ]; then
-  [ -x node_modules/.bin/esbuild ] || { sh scripts/build-native.sh && npm ci --include=dev --ignore-scripts; }
-  # A user may run a clone that another has built, without being able to write to it.
-  if [ ! -x dist/agent.js ] || [ -n "$(find src native package.json -type f -newer dist/agent.js)" ]; then
-    sh scripts/build.sh --no-types
-  fi
+# An installed package comes built, and has no sources. A user may run a clone that another has built, without being
+# able to write to it.
+if [ -d src ] && { [ ! -x dist/agent.js ] || [ -n "$(find src native package.json -type f -newer dist/agent.js)" ]; }; then
+  sh scripts/build.sh --no-types
 fi
 
 [ $# -eq 0 ] || exec node dist/agent.js run "$@"
