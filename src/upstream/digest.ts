@@ -1,7 +1,7 @@
-import { createHash } from 'node:crypto';
+import { sha256 } from '../host/sha256.js';
 import { stringifyExact } from './exact-json.js';
 
 /** Names a value in 32 hexadecimal digits, which suit a label and a file name alike. */
 export function digestOf(value: unknown): string {
-  return createHash('sha256').update(stringifyExact(value)).digest('hex').slice(0, 32);
+  return sha256(stringifyExact(value)).slice(0, 32);
 }

@@ -1,5 +1,7 @@
 // Kubernetes objects of any kind, as files and charts hold them.
+
 import { UserError } from '../errors/errors.js';
+import { isMapping } from '../kube/plain-data.js';
 import type { KubeObject, Metadata, PodSpec } from '../kube/types.js';
 import { type FieldPath, parseYaml, type YamlDocument } from '../kube/yaml.js';
 
@@ -60,10 +62,6 @@ export function manifestsIn(document: YamlDocument, value = document.value, path
     return refuse('give this object a metadata.name, in quotes if it looks like a number', 'metadata', 'name');
   }
   return [value as Manifest];
-}
-
-export function isMapping(value: unknown): value is Record<string, unknown> {
-  return typeof value === 'object' && value !== null && !Array.isArray(value);
 }
 
 /** The API group of an `apiVersion`; empty for the core group. */

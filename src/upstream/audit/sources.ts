@@ -1,13 +1,15 @@
 // What is audited: manifests on disk, or the objects in a cluster.
+
 import { readdirSync, readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
 import { messageOf, UserError } from '../../errors/errors.js';
 import { hasStatus } from '../../kube/errors.js';
+import { isMapping } from '../../kube/plain-data.js';
 import { MAX_YAML_BYTES, parseYaml } from '../../kube/yaml.js';
 import type { Deployer } from '../deployer.js';
 import { collectionOf, type Kind } from '../kinds.js';
-import { groupOf, isMapping, MANIFEST_FILE, type Manifest, manifestsIn } from '../manifest.js';
+import { groupOf, MANIFEST_FILE, type Manifest, manifestsIn } from '../manifest.js';
 import { type AuditSource, podSpecOf } from './audit.js';
 import { AUDITED_KINDS } from './policy.js';
 

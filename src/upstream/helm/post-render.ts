@@ -1,8 +1,10 @@
 // Helm pipes what a chart renders through `agent post-render`, which adds what reporting depends on.
+
 import { stringify } from 'yaml';
+import { isMapping } from '../../kube/plain-data.js';
 import { parseYaml } from '../../kube/yaml.js';
 import { LABEL } from '../labels.js';
-import { addLabels, isMapping, type Manifest, type PodTemplate, podTemplateOf } from '../manifest.js';
+import { addLabels, type Manifest, type PodTemplate, podTemplateOf } from '../manifest.js';
 
 /** The variable in which a {@link Stamp} reaches the post-renderer, as JSON. */
 export const STAMP_VARIABLE = 'SKIFF_RELEASE_STAMP';

@@ -1,8 +1,8 @@
 import type { Logger } from 'pino';
 import type * as v from 'valibot';
 import { messageOf, UserError } from '../../errors/errors.js';
+import { isMapping } from '../../kube/plain-data.js';
 import { parseExact } from '../exact-json.js';
-import { isMapping } from '../manifest.js';
 import { checkShape } from '../shape.js';
 import type { Outbox } from './outbox.js';
 import { type Command, namespaceIn, type Packet } from './packet.js';

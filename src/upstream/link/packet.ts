@@ -1,7 +1,8 @@
 // The wire format of Choerodon's agent protocol.
+
 import { UserError } from '../../errors/errors.js';
+import { isMapping } from '../../kube/plain-data.js';
 import { stringifyExact } from '../exact-json.js';
-import { isMapping } from '../manifest.js';
 
 export interface Command {
   type: string;
