@@ -1,5 +1,6 @@
 // The JSON documents of an image. They come from strangers, so every field that is used is checked.
 import { UserError } from '../../errors/errors.js';
+import { isMapping } from '../../kube/plain-data.js';
 import type { ImageConfig } from '../contract.js';
 import { isDigest } from '../reference.js';
 import type { Platform } from './platform.js';
@@ -55,7 +56,7 @@ export function parseJson(content: Buffer, what: string): unknown {
 
 /** An object's fields; none for anything else. */
 export function fieldsOf(value: unknown): Fields {
-  return typeof value === 'object' && value !== null && !Array.isArray(value) ? (value as Fields) : {};
+  return isMapping(value) ? value : {};
 }
 
 export function textOf(value: unknown): string | undefined {
