@@ -1,6 +1,7 @@
 import type { Container } from '../../kube/types.js';
 import type { RuntimeContainer, Sandbox } from '../../runtime/contract.js';
 import type { Backoff } from '../../time/backoff.js';
+import { earliest } from '../../time/earliest.js';
 import { hostPortsOf } from '../setup/ports.js';
 import { requestsOf } from '../setup/resources.js';
 import { backoffAfter, isEnding, isInit, letsNextStart, type Member, membersOf, restarts } from './progress.js';
@@ -210,9 +211,8 @@ function planEnding({ record, observed, volumes, stopBy, now }: Situation, membe
 }
 
 function merge(...plans: Plan[]): Plan {
-  const times = plans.flatMap(({ wakeAt }) => wakeAt ?? []);
   return {
     actions: plans.flatMap(({ actions }) => actions),
-    wakeAt: times.length > 0 ? Math.min(...times) : undefined,
+    wakeAt: earliest(plans.map(({ wakeAt }) => wakeAt)),
   };
 }

@@ -1,4 +1,5 @@
 import type { Pod, PodStatus } from '../../kube/types.js';
+import { earliest } from '../../time/earliest.js';
 import { LONGEST_TIMER_MS } from '../../time/timers.js';
 import type { PodView } from '../runner.js';
 import type { PodObjects, PodSource } from '../source.js';
@@ -238,9 +239,4 @@ export class PodWorker {
       this.wake();
     });
   }
-}
-
-function earliest(times: (number | undefined)[]): number | undefined {
-  const given = times.filter((time) => time !== undefined);
-  return given.length > 0 ? Math.min(...given) : undefined;
 }

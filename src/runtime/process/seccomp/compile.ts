@@ -148,7 +148,7 @@ function resultOf(action: string, errno: number = constants.errno.EPERM): number
 }
 
 /** The calls that the C library's headers knew when the keeper was built. */
-export function syscallNumbers(): Map<string, number> {
+function syscallNumbers(): Map<string, number> {
   if (!numbers) {
     const table = readFileSync(packageFile('dist/native/syscalls.txt'), 'utf8');
     numbers = new Map([...table.matchAll(/^"(\w+)" (\d+)$/gm)].map(([, name = '', number]) => [name, Number(number)]));
