@@ -10,7 +10,7 @@ import type { SyncResult, SyncTarget } from './follower.js';
 import { Ledger } from './ledger.js';
 import { markOwned, Pruner } from './pruner.js';
 import type { Revision } from './revision.js';
-import { type Wanted, wantedIn } from './wanted.js';
+import { idOf, type Wanted, wantedIn } from './wanted.js';
 
 export interface ClusterTargetOptions {
   deployer: Deployer;
@@ -57,8 +57,9 @@ export class ClusterTarget implements SyncTarget {
     const { deployer, namespace } = this.#options;
     const { wanted, unreadable } = wantedIn(revision, namespace);
     const result: SyncResult = { changed: [], errors: [...unreadable] };
-    // A misspelt kind must not cost the object that was meant.
+    // A misspelt kind or namespace must not cost the object that was meant.
     const sparedNames = new Set<string>();
+    const sparedIds = new Set<string>();
     for (const entry of wanted) {
       const { key, id, path, commit } = entry;
       try {
@@ -68,6 +69,7 @@ export class ClusterTarget implements SyncTarget {
         // With the server away, or the credential refused, every other object would fail alike.
         if (deployer.signal.aborted || hasStatus(error, 0, 401)) throw error;
         if (error instanceof UnknownKind) sparedNames.add(entry.object.metadata.name);
+        sparedIds.add(id);
         this.#failed.add(key);
         result.changed.push({ id, path, commit });
         // The API server quotes a value of the wrong type, which may be a password.
@@ -75,7 +77,9 @@ export class ClusterTarget implements SyncTarget {
       }
     }
     if (unreadable.length === 0) {
-      result.errors.push(...(await this.#pruner.prune(wanted, sparedNames, revision.commit)));
+      const isSpared = (object: Manifest): boolean =>
+        sparedNames.has(object.metadata.name) || sparedIds.has(idOf(object));
+      result.errors.push(...(await this.#pruner.prune(wanted, isSpared, revision.commit)));
       const keys = new Set(wanted.map(({ key }) => key));
       for (const key of this.#ledger.applied.keys()) if (!keys.has(key)) this.#ledger.applied.delete(key);
     }

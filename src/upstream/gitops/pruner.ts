@@ -55,7 +55,7 @@ export class Pruner {
     this.#guesses = USUAL_KINDS.map((kind) => collectionOf(kind, options.namespace));
   }
 
-  async prune(wanted: Wanted[], sparedNames: Set<string>, commit: string): Promise<SyncError[]> {
+  async prune(wanted: Wanted[], isSpared: (object: Manifest) => boolean, commit: string): Promise<SyncError[]> {
     const { deployer, releases, restricted, log } = this.#options;
     const errors: SyncError[] = [];
     const fail = (id: string, error: unknown): void => {
@@ -67,7 +67,7 @@ export class Pruner {
     const unwanted = (await this.#owned(fail)).filter(
       (object) =>
         !kept.has(keyOf(object, object.metadata.namespace)) &&
-        !sparedNames.has(object.metadata.name) &&
+        !isSpared(object) &&
         !object.metadata.deletionTimestamp &&
         !NEVER_PRUNED.includes(object.kind) &&
         !(restricted && object.kind === 'PersistentVolume'),

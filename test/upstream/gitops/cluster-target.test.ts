@@ -125,6 +125,16 @@ test('errors are per file, the rest applies, and nothing is pruned while a file 
   t.deepEqual(await names('ConfigMap'), ['new', 'typo']);
 });
 
+test('a misspelt namespace does not cost the object that was meant', async (t) => {
+  const { sync, names } = await place();
+  await sync({ 'a.yaml': configMap('meant'), 'b.yaml': configMap('removed') });
+  const { errors } = await sync({ 'a.yaml': configMap('meant', {}, { namespace: 'misspelt' }) });
+  t.regex(errors.join(), /it names the namespace misspelt/);
+  t.deepEqual(await names('ConfigMap'), ['meant']);
+  await sync({});
+  t.deepEqual(await names('ConfigMap'), []);
+});
+
 test('a password of the wrong type is not quoted', async (t) => {
   const secret = { apiVersion: 'v1', kind: 'Secret', metadata: { name: 'pin' }, stringData: { pin: 90210 } };
   const { errors } = await (await place()).sync({ 'a.yaml': secret });
