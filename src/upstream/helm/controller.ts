@@ -66,9 +66,11 @@ export class ReleaseController implements ReleaseKeeper {
     const watch = new AbortController();
     this.#watches.set(namespace, watch);
     const enqueue = (object: Manifest, wasDeleted: boolean): void => {
-      if (!this.#operatorOf(namespace).accepts(object)) return;
+      // Chosen now: once the namespace is left, waiting work would fall to an operator that checks no permission.
+      const responsible = this.#operatorOf(namespace);
+      if (!responsible.accepts(object)) return;
       const { name } = object.metadata;
-      this.#queue.add(`${namespace}/${name}`, () => this.#reconcile(namespace, name, wasDeleted));
+      this.#queue.add(`${namespace}/${name}`, () => this.#reconcile(responsible, namespace, name, wasDeleted));
     };
     void watchChanges(deployer, collectionOf('C7NHelmRelease', namespace), {
       changed(object): void {
@@ -113,24 +115,28 @@ export class ReleaseController implements ReleaseKeeper {
     this.follow(namespace);
   }
 
-  async uninstall({ metadata: { name, namespace = '' } }: Manifest): Promise<void> {
-    await this.#operatorOf(namespace).uninstall({ namespace, releaseName: name });
+  uninstall({ metadata: { name, namespace = '' } }: Manifest): Promise<void> {
+    return this.#uninstall(this.#operatorOf(namespace), namespace, name);
+  }
+
+  async #uninstall(operator: Operator, namespace: string, name: string): Promise<void> {
+    await operator.uninstall({ namespace, releaseName: name });
     this.#failures.delete(`${namespace}/${name}`);
   }
 
-  async #reconcile(namespace: string, name: string, wasDeleted: boolean): Promise<void> {
+  async #reconcile(operator: Operator, namespace: string, name: string, wasDeleted: boolean): Promise<void> {
     const { deployer, log } = this.#options;
     if (wasDeleted && (await isDefinitionGoing(deployer))) return;
     const collection = collectionOf('C7NHelmRelease', namespace);
     const object = await deployer.find(collection, name);
-    if (!object) return this.uninstall({ ...collection, metadata: { name, namespace } });
+    if (!object) return this.#uninstall(operator, namespace, name);
 
     const operation = object.metadata.annotations?.[OPERATE];
     const mode = MODES.get(operation);
     if (!mode) return;
     let retry: string | undefined;
     try {
-      await this.#operatorOf(namespace).deploy(requestOf(object), mode);
+      await operator.deploy(requestOf(object), mode);
       this.#failures.delete(`${namespace}/${name}`);
       log.info({ namespace, operation }, `release ${name} is deployed`);
     } catch (error) {

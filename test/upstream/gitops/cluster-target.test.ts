@@ -168,6 +168,25 @@ test('a Job that was cleared away is not run again until it changes', async (t) 
   t.deepEqual(await names('Job'), ['once']);
 });
 
+test('an operation that waits when its namespace is left still goes to the same operator', async (t) => {
+  const { namespace, sync } = await place();
+  const { controller } = cluster;
+  const deployed: string[] = [];
+  const spec = { repoUrl: 'none', chartName: 'one' };
+  await controller.install();
+  controller.follow(namespace, {
+    accepts() {
+      controller.leave(namespace);
+      return true;
+    },
+    deploy: async ({ releaseName }) => void deployed.push(releaseName),
+    uninstall: async () => {},
+  });
+  await sync({ 'release.yaml': { ...collectionOf('C7NHelmRelease'), metadata: { name: 'app' }, spec } });
+  await waitFor('the operation', () => deployed.length > 0);
+  t.deepEqual(deployed, ['app']);
+});
+
 test('with no link, a C7NHelmRelease is installed, retried, upgraded, replaced and pruned', async (t) => {
   const { namespace, sync, get, names } = await place();
   const files = {
