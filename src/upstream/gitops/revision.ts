@@ -46,6 +46,7 @@ export async function readRevision(repository: Repository, commit: string, folde
   if (root && changes.size === 0) throw new UserError(`${repository.url} has no folder ${folder}; check --git-path`);
 
   const listing = await repository.git(['ls-tree', '-r', '-z', '--long', '--full-tree', commit, ...scope]);
+  if (root && listing.length === 0) await refuseStandIn(repository, commit, root);
   const entries = entriesIn(listing).filter(
     ({ path }) => MANIFEST_FILE.test(path) && !/(?:^|\/)\./.test(path.slice(root.length)),
   );
@@ -63,6 +64,15 @@ export function folderInRepository(folder: string): string {
   const normal = posix.normalize(`./${folder}/`).replace(/^\.\//, '');
   if (normal.startsWith('../')) throw new UsageError(`the git path ${folder} leads out of the repository`);
   return normal;
+}
+
+/** A link or a submodule in the place of the folder, or of one above it, must not look like an emptied folder. */
+async function refuseStandIn(repository: Repository, commit: string, root: string): Promise<void> {
+  const places = [...root.matchAll(/\//g)].map(({ index }) => root.slice(0, index));
+  const listing = await repository.git(['ls-tree', '-z', '--full-tree', commit, '--', ...places]);
+  const leaves = listing.toString().matchAll(/(?:^|\0)\d+ (?:blob|commit) \w+\t([^\0]+)/g);
+  const path = [...leaves].map(([, name = '']) => name).find((name) => places.includes(name));
+  if (path) throw new UserError(`${path} is a link, a submodule or a file; give --git-path the folder itself`);
 }
 
 /** Maps each path to the first commit of the log that names it. */

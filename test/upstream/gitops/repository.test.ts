@@ -1,5 +1,5 @@
 import { once } from 'node:events';
-import { existsSync, readdirSync, readFileSync, symlinkSync } from 'node:fs';
+import { existsSync, readdirSync, readFileSync, renameSync, symlinkSync } from 'node:fs';
 import { createServer } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import { join } from 'node:path';
@@ -61,6 +61,19 @@ test('a revision holds the manifests below the path, each with its own last comm
   const emptied = await repository.fetch();
   t.deepEqual((await readRevision(repository, emptied, 'env/sub')).files, []);
   await t.throwsAsync(readRevision(repository, emptied, 'evn'), { message: /has no folder evn/ });
+});
+
+test('a folder that became a link does not pass for an empty one', async (t) => {
+  const remote = await createRepository();
+  await remote.push({ 'env/sub/a.yaml': 'a' });
+  renameSync(join(remote.work, 'env'), join(remote.work, 'moved'));
+  symlinkSync('moved', join(remote.work, 'env'));
+  await remote.push({});
+  const repository = await open(remote.url);
+  const commit = await repository.fetch();
+  for (const folder of ['env', 'env/sub']) {
+    await t.throwsAsync(readRevision(repository, commit, folder), { message: /^env is a link/ });
+  }
 });
 
 test("the result is recorded under the agent's name, beside another node's notes", async (t) => {
