@@ -169,6 +169,17 @@ test('ssh is given its key and host keys per command, inside the folder', async 
   ]);
 });
 
+test('with a file of known hosts, ssh trusts no other key', async (t) => {
+  const folder = temporaryFolder({ hosts: '' });
+  const { env } = prepareRemote({ url: 'git@a:b', knownHostsFile: join(folder, 'hosts') }, folder);
+  const { stdout } = await execa('sh', ['-c', `${env.GIT_SSH_COMMAND} -G git.example`], { env });
+  t.deepEqual(stdout.match(/^(stricthostkeychecking|\w+knownhostsfile) .*/gm), [
+    'stricthostkeychecking true',
+    'globalknownhostsfile /dev/null',
+    `userknownhostsfile ${folder}/hosts`,
+  ]);
+});
+
 test('locks left by a killed git do not block the next start', async (t) => {
   const remote = await createRepository();
   const commit = await remote.push({});
