@@ -1,6 +1,6 @@
 // Loads the YAML library: import it only when there is a file.
 import { readFileSync } from 'node:fs';
-import { dirname } from 'node:path';
+import { basename, dirname } from 'node:path';
 import type { DomainSettings } from '../domain/settings.js';
 import { messageOf, UsageError, UserError } from '../errors/errors.js';
 import { fieldName, parseYaml, type YamlDocument } from '../kube/yaml.js';
@@ -22,6 +22,10 @@ export async function readConfigFile(file: string, around: Pick<KusciaSource, 'g
     const content = readFileSync(file);
     const [document, extra] = parseYaml(content, file);
     if (extra) throw new UserError(`${extra.locate()}: a second document; the configuration must be one`);
+    // Taken for Skiff's own, it would start a node without the domain's admission policy.
+    if (keysOf(document).length === 0 && /kuscia/i.test(basename(file))) {
+      throw new UserError(`${file} is empty; a domain's configuration needs at least mode and domainID`);
+    }
     if (!document) return { layers: [] };
     if (!isKusciaFile(document)) return { layers: [settingsIn(document, file)] };
     const [spelled = document] = parseYaml(content, file, { keepText: true });
@@ -33,8 +37,12 @@ export async function readConfigFile(file: string, around: Pick<KusciaSource, 'g
 }
 
 /** Either key will do, so that a file which lacks or misspells the other is told so. */
-function isKusciaFile({ value }: YamlDocument): boolean {
-  return Object.keys(value ?? {}).some((key) => /^(?:domainID|mode)$/i.test(key));
+function isKusciaFile(document: YamlDocument): boolean {
+  return keysOf(document).some((key) => /^(?:domainID|mode)$/i.test(key));
+}
+
+function keysOf(document: YamlDocument | undefined): string[] {
+  return Object.keys(document?.value ?? {});
 }
 
 function settingsIn(document: YamlDocument, file: string): Layer {

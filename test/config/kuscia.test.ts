@@ -198,3 +198,14 @@ test('the list of registries and the pull policy are enforced', async (t) => {
   t.regex(policy.whyNotPull('env.example/a/app'), /pulls only from r\.example; add/);
   t.regex((await policyOf('image: {pullPolicy: Local}')).whyNotPull('app'), /pullPolicy is local/);
 });
+
+test("an empty kuscia.yaml is refused, while an empty file of Skiff's own gives the defaults", async (t) => {
+  for (const content of ['', '\uFEFF\r\n', '# mode: lite\n', '---\n', '{}']) {
+    await t.throwsAsync(load(content), {
+      instanceOf: UsageError,
+      message: /kuscia\.yaml is empty; .* mode and domainID/,
+    });
+  }
+  const file = join(temporaryFolder({ 'skiff.yaml': '' }), 'skiff.yaml');
+  t.is((await loadConfig({ file })).domain, undefined);
+});
