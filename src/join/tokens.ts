@@ -1,4 +1,4 @@
-import { UserError } from '../errors/errors.js';
+import { UsageError, UserError } from '../errors/errors.js';
 import type { KubeClient } from '../kube/client.js';
 import { hasStatus, isNotFound } from '../kube/errors.js';
 import { list } from '../kube/watch.js';
@@ -6,8 +6,15 @@ import { formatDuration, parseDuration } from '../time/duration.js';
 import { installDefinitions } from './crds.js';
 import { API_VERSION, fleetPath, type Token } from './fleet.js';
 
+/** A script's unset variable gives an empty name, whose path would be that of all the namespace's tokens. */
+export function checkTokenName(namespace: string, name: string): void {
+  if (!namespace) throw new UsageError("the token's namespace is empty; name one with --namespace");
+  if (/^\.*$/.test(name)) throw new UsageError(`"${name}" is not a token's name; "agent token ls" lists them`);
+}
+
 /** With no `ttlMs`, or 0, it never expires. */
 export async function createToken(client: KubeClient, namespace: string, name: string, ttlMs?: number): Promise<Token> {
+  checkTokenName(namespace, name);
   const spec = { ttl: ttlMs ? formatDuration(ttlMs) : undefined };
   const token = { apiVersion: API_VERSION, kind: 'ClusterRegistrationToken', metadata: { name }, spec };
   const create = (): Promise<Token> => client.create(fleetPath('clusterregistrationtokens', namespace), token);
@@ -32,6 +39,7 @@ export async function listTokens(client: KubeClient, namespace?: string, signal?
 }
 
 export async function removeToken(client: KubeClient, namespace: string, name: string): Promise<void> {
+  checkTokenName(namespace, name);
   try {
     await client.delete(fleetPath('clusterregistrationtokens', namespace, name));
   } catch (error) {

@@ -1,11 +1,11 @@
 import { stringify } from 'yaml';
 import { UserError } from '../../errors/errors.js';
-
 import { KubeClient } from '../../kube/client.js';
 import { addressOf } from '../../kube/endpoint.js';
 import { parseDuration } from '../../time/duration.js';
 import { administratorEndpoint } from '../administrator.js';
 import { agentImage, DEFAULT_SYSTEM_NAMESPACE } from '../fleet.js';
+import { checkTokenName } from '../tokens.js';
 import { objectsOf, type Plan } from './objects.js';
 import type { ManifestOptions } from './options.js';
 import { type ControllerConfig, readControllerConfig, readValues } from './values.js';
@@ -13,6 +13,7 @@ import { type ControllerConfig, readControllerConfig, readValues } from './value
 /** The file with which a machine joins: one multi-document YAML. It holds the token, so it is a secret. */
 export async function generateManifest(options: ManifestOptions): Promise<string> {
   const { token, namespace, systemNamespace = DEFAULT_SYSTEM_NAMESPACE, timeoutMs = 60_000, signal } = options;
+  checkTokenName(namespace, token);
   if (options.host) addressOf({ server: options.host });
   const endpoint = await administratorEndpoint(options.kubeconfig);
   const client = new KubeClient(endpoint);
