@@ -48,7 +48,7 @@ async function readManifest(path: string): Promise<Invitation | undefined> {
     throw new UsageError(`cannot read the manifest ${path}: ${messageOf(error)}`);
   }
   const documents = (await parseYamlApart(content, path)) as (KubeObject & { items?: KubeObject[] })[];
-  const objects = documents.flatMap((document) => document.items ?? [document]);
+  const objects = documents.flatMap((document) => document?.items ?? [document]);
   const find = (kind: string, name: string): KubeObject | undefined =>
     objects.find((object) => object?.kind === kind && object.metadata?.name === name);
   return invitationIn(find('Secret', BOOTSTRAP_SECRET), find('ConfigMap', AGENT), path);
