@@ -1,4 +1,4 @@
-import { hasStatus } from '../../kube/errors.js';
+import { KubeError } from '../../kube/errors.js';
 import type { Pod } from '../../kube/types.js';
 import { checkNames } from '../admission/names.js';
 import { checkPermissions } from '../admission/policy.js';
@@ -25,7 +25,9 @@ export async function launch(
 export function lastingFailure(error: unknown): Failure | undefined {
   const ending = { exitCode: 125, reason: 'Error' };
   if (error instanceof PodRefusal) return { reason: error.reason, message: error.message, ending };
-  if (!hasStatus(error, 400, 403, 413, 422)) return undefined;
-  const isDenied = error.status !== 403 || /denied the request|denied request|violates PodSecurity/.test(error.message);
+  if (!(error instanceof KubeError)) return undefined;
+  // A webhook chooses the status of its denial.
+  const isDenied =
+    [400, 413, 422].includes(error.status) || /denied (?:the )?request|violates PodSecurity/.test(error.message);
   return isDenied ? { reason: 'Pod was denied by provider', message: error.message, ending } : undefined;
 }
