@@ -25,7 +25,8 @@ export async function check(probe: Probe, target: Target, stop: AbortSignal): Pr
   }
   if (!grpc) throw new Error('the probe has no handler');
   const { grpcFault } = await import('./grpc.js');
-  const output = await inTime((signal) => grpcFault(hostAndPort(target.host, grpc.port), grpc.service ?? '', signal));
+  const address = hostAndPort(target.host, portOf(grpc.port, target.container));
+  const output = await inTime((signal) => grpcFault(address, grpc.service ?? '', signal));
   return output ? { passed: false, output } : { passed: true };
 }
 

@@ -172,6 +172,11 @@ test('gRPC passes only on SERVING', async (t) => {
   );
 });
 
+test("a gRPC probe's port cannot carry another address", async (t) => {
+  const port = `1@127.0.0.1:${Number(await grpcServer(t, { '': 1 }))}`;
+  await t.throwsAsync(verdictOf({ grpc: { port } }), { message: /not found among the container's ports/ });
+});
+
 test('gRPC fails on a server without the health service, and on one that speaks HTTP/1', async (t) => {
   t.regex(
     (await verdictOf({ grpc: { port: await grpcServer(t) } })).output,
