@@ -34,7 +34,7 @@ export function conditionsOf(status: PodStatus, members: Member[], facts: Facts)
       before.find((condition) => condition.type === type) ??
       pod.status?.conditions?.find((condition) => condition.type === type);
     const lastTransitionTime = (earlier?.status === value && earlier.lastTransitionTime) || timestamp(facts.now);
-    return { type, status: value, reason, message, lastTransitionTime };
+    return { type, status: value, reason, message, lastTransitionTime, observedGeneration: pod.metadata.generation };
   });
 }
 

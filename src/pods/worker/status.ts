@@ -1,4 +1,4 @@
-import type { ContainerState, ContainerStatus, PodStatus } from '../../kube/types.js';
+import type { Container, ContainerState, ContainerStatus, PodStatus } from '../../kube/types.js';
 import type { Backoff } from '../../time/backoff.js';
 import { formatDuration } from '../../time/duration.js';
 import { timestamp } from '../../time/timestamp.js';
@@ -129,7 +129,17 @@ function containerStatusOf(member: Member, summary: Summary): ContainerStatus {
     ready: role === 'init' ? run?.end?.exitCode === 0 : role !== 'ephemeral' && isUp && run.ready === true,
     state,
     lastState: last ? terminated(last.end, idOf(last.id)) : {},
+    ...(container.volumeMounts?.length && { volumeMounts: mountStatusesOf(container) }),
   };
+}
+
+/** `IfPossible` is reported as `Enabled`: a runtime that cannot make a mount read-only throughout refuses it. */
+function mountStatusesOf({ volumeMounts = [] }: Container): ContainerStatus['volumeMounts'] {
+  return volumeMounts.map(({ name, mountPath, readOnly, recursiveReadOnly = 'Disabled' }) => ({
+    name,
+    mountPath,
+    ...(readOnly && { readOnly, recursiveReadOnly: recursiveReadOnly === 'Disabled' ? 'Disabled' : 'Enabled' }),
+  }));
 }
 
 /** Undefined for a container that runs, or that is not waiting to. */

@@ -135,3 +135,29 @@ test('a status that another agent wrote is taken over unchanged', (t) => {
   t.deepEqual(statusOf(standingOf(inherited)).containerStatuses?.[0], status.containerStatuses?.[0]);
   t.is(statusOf(standingOf(inherited)).containerStatuses?.[1].state?.terminated?.exitCode, 2);
 });
+
+test("a container's status lists its mounts, if it has any", (t) => {
+  const record = recordOf({ a: running(), b: running() });
+  const readOnly = { name: 'v', readOnly: true };
+  record.pod.spec.containers[0].volumeMounts = [
+    { name: 'v', mountPath: '/a', subPath: 'part', readOnly: false },
+    { ...readOnly, mountPath: '/b' },
+    { ...readOnly, mountPath: '/c', recursiveReadOnly: 'IfPossible' },
+  ];
+  const [a, b] = statusOf(standingOf(record)).containerStatuses;
+  t.deepEqual(a.volumeMounts, [
+    { name: 'v', mountPath: '/a' },
+    { ...readOnly, mountPath: '/b', recursiveReadOnly: 'Disabled' },
+    { ...readOnly, mountPath: '/c', recursiveReadOnly: 'Enabled' },
+  ]);
+  t.false('volumeMounts' in b);
+});
+
+test('each condition names the generation that it was found for', (t) => {
+  const record = recordOf({ a: running() });
+  record.pod.metadata.generation = 3;
+  t.deepEqual(
+    statusOf(standingOf(record)).conditions.map(({ observedGeneration }) => observedGeneration),
+    [3, 3, 3, 3, 3],
+  );
+});
