@@ -122,10 +122,12 @@ function limitPids(cgroup: string): Heal {
   return () => writeFileSync(limit, 'max');
 }
 
-async function limitDescriptors(pids: number[]): Promise<Heal> {
+async function limitDescriptors(pids: number[]): Promise<Heal | undefined> {
   const setLimit = (pid: number, soft: number | string) => execa('prlimit', [`--pid=${pid}`, `--nofile=${soft}:`]);
   const usual = /^Max open files +(\d+)/m.exec(readFileSync('/proc/self/limits', 'utf8'))[1];
-  await Promise.all(pids.map((pid) => setLimit(pid, readdirSync(`/proc/${pid}/fd`).length - 2)));
-  // An agent that has died of it is the supervisor's to report.
+  // An agent that has died is the supervisor's to report.
+  const limit = async (pid: number) => setLimit(pid, readdirSync(`/proc/${pid}/fd`).length - 2);
+  const outcomes = await Promise.allSettled(pids.map(limit));
+  if (outcomes.every(({ status }) => status === 'rejected')) return undefined;
   return () => Promise.allSettled(pids.map((pid) => setLimit(pid, usual)));
 }

@@ -20,7 +20,7 @@ const DISK_KIB = 64 * 1024;
 /** A pod's logs outlive it. */
 const DISK_KIB_PER_POD = 16;
 
-export async function startRig(podCount: number) {
+export async function startRig(podCount: number, progress: (line: string) => void) {
   const [cluster, registry, containerd] = await Promise.all([startControlPlane(), startRegistry(), startContainerd()]);
   const image = await registry.push('soak/task:1', busyboxImage());
   const pods = await watchPods(cluster, await cluster.namespace());
@@ -41,7 +41,7 @@ export async function startRig(podCount: number) {
     });
   };
   const agents = await Promise.all(['process', 'containerd'].map((kind) => agentFor(kind).start()));
-  const supervisor = supervise(agents);
+  const supervisor = supervise(agents, progress);
 
   return {
     cluster,
@@ -73,13 +73,14 @@ function makePidsCgroup(name: string): string | undefined {
 }
 
 /** Starts an agent again when it ends unasked, as a service manager would, and keeps the end of its log. */
-function supervise(agents: TestAgent[]) {
+function supervise(agents: TestAgent[], progress: (line: string) => void) {
   const crashes: string[] = [];
   let shift = new AbortController();
 
   async function guard(agent: TestAgent, signal: AbortSignal) {
     for (let code = await agent.exited(); !signal.aborted; code = await agent.exited()) {
       crashes.push(`the ${basename(agent.root)} agent ended by itself (${code}):\n${agent.output().slice(-1500)}`);
+      progress(crashes.at(-1));
       await sleep(500, signal);
       if (!signal.aborted) agent.launch();
     }

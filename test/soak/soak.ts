@@ -22,7 +22,7 @@ const AFTERMATH_MS = 1000;
 
 /** Churns pods through faults. The soak has passed if the report has no `problems`. */
 export async function soak({ seed, pods, progress = () => {} }: SoakOptions) {
-  const rig = await startRig(pods);
+  const rig = await startRig(pods, progress);
   try {
     const faults = faultsOf(rig);
     const all = Object.keys(faults);

@@ -34,14 +34,14 @@ test('a heap that keeps 2 kB of each pod is not flat', (t) => {
 
 test('a plan follows from its seed, and has every pod and every fault', (t) => {
   const faults = { all: ['a', 'b', 'c', 'd', 'e'], gentle: ['a', 'b'] };
-  const struckIn = (episodes) => new Set(episodes.flatMap(({ strikes }) => strikes.map(({ fault }) => fault)));
+  const struckIn = (episodes) => new Set<string>(episodes.flatMap(({ strikes }) => strikes.map(({ fault }) => fault)));
   const property = fc.property(fc.nat(), fc.integer({ min: 1, max: 600 }), (seed, pods) => {
     const plan = planSoak(seed, pods, faults);
     t.deepEqual(planSoak(seed, pods, faults), plan);
     const tasks = Object.values(plan).flatMap((round) => round.flatMap((episode) => episode.tasks));
     t.is(new Set(tasks.map(({ name }) => name)).size, pods);
-    t.deepEqual(struckIn(plan.storm), new Set(faults.all));
-    t.true([...struckIn([...plan.warmUp, ...plan.measured])].every((fault: string) => faults.gentle.includes(fault)));
+    t.deepEqual([...struckIn(plan.storm)].sort(), faults.all);
+    t.true([...struckIn([...plan.warmUp, ...plan.measured])].every((fault) => faults.gentle.includes(fault)));
   });
   fc.assert(property, { seed: 1, numRuns: 10 });
 });
