@@ -34,7 +34,7 @@ export class Records {
   }
 
   write(uid: string, record: Omit<ForwardRecord, 'version'>): void {
-    publishFile(this.#path(uid), JSON.stringify({ version: 1, ...record }));
+    publishFile(this.#path(uid), JSON.stringify({ version: 1, ...record }), { durable: true });
   }
 
   remove(uid: string): void {
