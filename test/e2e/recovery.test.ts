@@ -39,7 +39,7 @@ async function sharedScene(t) {
   const folder = temporaryFolder();
   chmodSync(folder, 0o777);
   t.teardown(async () => {
-    await cluster.client.delete(scene.path('pods'), { gracePeriodSeconds: 0 });
+    await cluster.kubectl(['delete', 'pods', '--all', '--all-namespaces', '--force']);
     await waitForValue(() => leftovers(agent.root), NOTHING_LEFT);
   });
   const volumes = [{ name: 'shared', hostPath: { path: folder } }];
@@ -114,14 +114,16 @@ test.serial('a restart of the agent writes nothing to a ready pod or to an unrea
   const [healthy, sick] = [await sharedScene(t), await podScene({ cluster, nodeName: 'n', root: agent.root, image })];
   await healthy.run(serve('true', { readinessProbe: { exec: sh('sleep 0.5'), periodSeconds: 1, timeoutSeconds: 30 } }));
   await sick.start(serve('true', { readinessProbe: { exec: sh('false'), periodSeconds: 1 } }));
-  const before = [await healthy.until(isReady), await sick.until((pod) => firstStatus(pod)?.state.running)];
+  const before = [
+    await healthy.until(isReady),
+    await sick.until((pod) => conditionOf(pod, 'Ready')?.message?.includes('probe failed')),
+  ];
 
   await agent.restart('SIGKILL');
   const later = await podScene({ cluster, nodeName: 'n', root: agent.root, image });
   await later.start(sh('sleep 2'));
   await later.until(isFinished);
   t.deepEqual([await healthy.pod(), await sick.pod()], before);
-  await Promise.all([sick.delete(0), later.delete(0)]);
 });
 
 test.serial('with the API server away, pods restart and end, and a new agent reports it all later', async (t) => {
@@ -140,7 +142,6 @@ test.serial('with the API server away, pods restart and end, and a new agent rep
 
   t.is(firstStatus(await job.until(isFinished)).state.terminated.exitCode, 6);
   await service.until((pod) => isReady(pod) && firstStatus(pod).restartCount === 1);
-  await service.delete(0);
 });
 
 test.serial(
@@ -185,7 +186,6 @@ test.serial('after a reboot a task has failed, and a service starts again behind
       .status,
     'True',
   );
-  await service.delete(0);
 });
 
 test.serial(

@@ -156,7 +156,8 @@ function waitingStateOf(member: Member, summary: Summary): ContainerState['waiti
   if (hold) return { reason: hold.reason === 'ContainerCreating' ? plain.reason : hold.reason, message: hold.message };
   if (!run?.end) return plain;
   const { waitMs } = backoffAfter(member, summary.backoff);
-  if (waitMs === 0 || now >= run.end.finishedAt + waitMs) return undefined;
+  // Unless the policy alone restarts it, the API server would never let a container leave the terminated state.
+  if (waitMs === 0 || now >= run.end.finishedAt + waitMs) return run.stopFor ? plain : undefined;
   const { name, namespace, uid } = record.pod.metadata;
   const message = `back-off ${formatDuration(waitMs)} restarting failed container=${container.name} pod=${name}_${namespace}(${uid})`;
   return { reason: 'CrashLoopBackOff', message: `${message}; ${describeEnding(run.end)}` };

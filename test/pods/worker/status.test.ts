@@ -44,6 +44,12 @@ const table: [string, any, object, string][] = [
     'Pending ErrImagePull ContainersNotReady',
   ],
   ['backing off', recordOf({ a: ended(1, { streak: 1 }) }, always), {}, 'Running CrashLoopBackOff ContainersNotReady'],
+  [
+    'stopped by a probe, and about to restart',
+    recordOf({ a: ended(0, { stopFor: { cause: 'probe' } }) }, { restartPolicy: 'OnFailure' }),
+    {},
+    'Running ContainerCreating ContainersNotReady',
+  ],
   ['about to restart', recordOf({ a: ended(1) }, always), {}, 'Running Error ContainersNotReady'],
   [
     'with an init container backing off',

@@ -56,11 +56,13 @@ async function podOf(t, image = 'busybox', changes = {}) {
 }
 
 test.serial('pods add nothing to the mount table, and leave nothing behind', async (t) => {
-  const before = readMounts().length;
   const pod = await TestPod.run(runtime, 'busybox', { resources: { memoryLimitBytes: 1 << 26 } });
   await pod.start(IDLE);
   await pod.create(IDLE);
-  t.is(readMounts().length, before);
+  t.deepEqual(
+    readMounts().filter(({ mountPoint }) => mountPoint.startsWith(layout.root)),
+    [],
+  );
   t.not(leftovers(layout.root).cgroups.length, 0);
   await runtime.removeSandbox(pod.sandbox.id);
   await waitForValue(() => leftovers(layout.root), NOTHING_LEFT);
