@@ -44,11 +44,11 @@ static void make_namespace(struct holder *holder, int self, enum namespace_kind 
  * The shared memory is mounted in a namespace of the holder's own, and is all that remains of it. So the node's mount
  * table, which every start copies, does not grow, and the holder keeps none of the node's mounts busy.
  */
-static void move_into_shm(const char *options) {
+static void move_into_shm(const char *folder, const char *options) {
   MUST(unshare(CLONE_NEWNS), "make a mount namespace");
   MUST(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL), "keep the pod's mounts from the node");
-  MUST(mount("shm", "shm", "tmpfs", MS_NOSUID | MS_NODEV | MS_NOEXEC, options), "mount the pod's shared memory");
-  MUST(chdir("shm"), "enter the pod's shared memory");
+  MUST(mount("shm", folder, "tmpfs", MS_NOSUID | MS_NODEV | MS_NOEXEC, options), "mount the pod's shared memory");
+  MUST(chdir(folder), "enter the pod's shared memory");
   pivot_here();
 }
 
@@ -100,7 +100,7 @@ static void make_namespaces(struct holder *holder, const struct spec *spec) {
     MUST(write_setting(AT_FDCWD, field(sysctl, 1), field(sysctl, 2)), "set %s to %s", field(sysctl, 1), field(sysctl, 2));
 
   holder->has_shm = ipc;
-  if (ipc || find(spec, "own-pids")) move_into_shm(field(ipc, 1));
+  if (ipc || find(spec, "own-pids")) move_into_shm(value_of(spec, "mount-point"), field(ipc, 1));
   if (find(spec, "own-pids")) holder->pod_init = start_pod_init(holder, proc);
   close(self);
   close(proc);

@@ -3,6 +3,7 @@
  * It lives in the sandbox's folder and answers on the socket `socket` there. The sandbox is ready while it runs.
  *
  *   user-namespace UIDS GIDS
+ *   mount-point FOLDER    any empty one
  *   own-uts HOSTNAME      an empty name keeps the node's
  *   own-ipc SHM_OPTIONS
  *   own-network

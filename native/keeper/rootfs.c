@@ -98,6 +98,7 @@ static void add_bind(struct build *build, directive step) {
 
 static void add_shm(struct build *build, directive step) {
   if (build->shm < 0) {
+    TRY(mkdir(field(step, 2), 01777));
     bind_path(build, field(step, 1), field(step, 2), "nosuid nodev noexec", "");
     return;
   }

@@ -91,7 +91,7 @@ export class LocalRunner implements PodRunner {
     }
     const relisting = setInterval(() => void this.#relist(), RELIST_MS).unref();
     const stopListening = runtime.onChange(({ podUid }) => {
-      if (podUid) this.#workers.get(podUid)?.wake();
+      if (podUid) this.#workers.get(podUid)?.runtimeChanged();
       else for (const worker of this.#workers.values()) worker.wake();
     });
     this.#stopFollowing = () => {

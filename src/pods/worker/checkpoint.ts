@@ -1,9 +1,11 @@
-import { appendFileSync, mkdirSync } from 'node:fs';
-import { open } from 'node:fs/promises';
+import { appendFileSync, closeSync, fdatasync, mkdirSync, openSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
+import { promisify } from 'node:util';
 import { UserError } from '../../errors/errors.js';
 import { publishFile, readIfPresent } from '../../host/files.js';
 import type { PodRecord } from './record.js';
+
+const flushData = promisify(fdatasync);
 
 const VERSION = 1;
 /** A file with more changes than this is rewritten as one line. */
@@ -18,7 +20,7 @@ export class Checkpoint {
   #record: PodRecord;
   /** Undefined while the file does not hold the record, and must be written whole. */
   #changes: number | undefined;
-  #isLinked = false;
+  #linking: Promise<unknown> | undefined;
 
   /** Undefined if the folder has no readable checkpoint. */
   static load(folder: string): Checkpoint | undefined {
@@ -67,10 +69,8 @@ export class Checkpoint {
   /** Resolves once the record would survive a power cut. */
   async sync(): Promise<void> {
     if (this.#changes === undefined) this.#write({});
-    const folder = dirname(this.#file);
-    const paths = this.#isLinked ? [this.#file] : [this.#file, folder, dirname(folder)];
-    await Promise.all(paths.map(flush));
-    this.#isLinked = true;
+    this.#linking ??= this.#link();
+    await Promise.all([flush(this.#file), this.#linking]);
   }
 
   #write(change: Partial<PodRecord>): void {
@@ -79,11 +79,23 @@ export class Checkpoint {
       this.#changes++;
       return;
     }
+    const whole = JSON.stringify({ version: VERSION, ...this.#record });
     mkdirSync(dirname(this.#file), { recursive: true });
-    const hasRun = Object.keys(this.#record.runs).length > 0;
-    publishFile(this.#file, JSON.stringify({ version: VERSION, ...this.#record }), { durable: hasRun });
+    // Until something has run there is nothing that a torn file could lose.
+    if (Object.keys(this.#record.runs).length > 0) publishFile(this.#file, whole, { durable: true });
+    else writeFileSync(this.#file, whole, { mode: 0o600 });
     this.#changes = 0;
-    this.#isLinked = false;
+    this.#linking = this.#link();
+  }
+
+  /** Flushes the folders that lead to the file. It begins with the file, so it is over by when a start waits for it. */
+  #link(): Promise<unknown> {
+    const folder = dirname(this.#file);
+    const linking = Promise.all([flush(folder), flush(dirname(folder))]);
+    linking.catch(() => {
+      this.#linking = undefined;
+    });
+    return linking;
   }
 }
 
@@ -104,10 +116,10 @@ function parseLine(line: string): (Partial<PodRecord> & { version?: number }) | 
 }
 
 async function flush(path: string): Promise<void> {
-  const file = await open(path);
+  const fd = openSync(path, 'r');
   try {
-    await file.datasync();
+    await flushData(fd);
   } finally {
-    void file.close();
+    closeSync(fd);
   }
 }

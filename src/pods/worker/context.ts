@@ -36,6 +36,8 @@ export interface PodContext {
   readonly setup: PodSetup;
   /** Has the worker look at the runtime and plan again. */
   wake(): void;
+  /** Says that a reading of the runtime which is under way is already out of date. */
+  distrustReading(): void;
 }
 
 /** Changes a container's run, unless a newer run has taken its place. */

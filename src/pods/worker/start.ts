@@ -45,7 +45,7 @@ export async function startContainer(
     previous: last?.end && { id: last.id, end: last.end },
   };
   context.checkpoint.update({ runs: { [container.name]: run } });
-  context.wake();
+  context.distrustReading();
   await releaseContainer(context, container, run);
 }
 

@@ -12,7 +12,7 @@ import type { Task } from './tasks.js';
 
 /** Carries out what the plan decides: each action as a task. */
 export class Steps {
-  volumes: Situation['volumes'] = 'unmade';
+  volumes: Situation['volumes'];
   readonly #context: PodContext;
   readonly #objects: PodObjects;
   readonly #images: PodImages;
@@ -22,6 +22,7 @@ export class Steps {
   constructor(context: PodContext, objects: PodObjects) {
     this.#context = context;
     this.#objects = objects;
+    this.volumes = context.checkpoint.record.pod.spec.volumes?.length ? 'unmade' : {};
     this.#images = new PodImages(context);
   }
 

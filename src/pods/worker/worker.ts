@@ -11,11 +11,11 @@ import { Health } from './health.js';
 import { graceMsOf, holdsScarceResources, type Observed, plan } from './plan.js';
 import { isEnding } from './progress.js';
 import { Publisher } from './publisher.js';
-import type { PodRecord } from './record.js';
+import { isLive, type PodRecord } from './record.js';
 import { statusOf } from './status.js';
 import { Steps } from './steps.js';
 import { Story } from './story.js';
-import { Tasks } from './tasks.js';
+import { type Task, Tasks } from './tasks.js';
 
 const OBSERVING = { name: 'observe', failureEvent: 'FailedSync' };
 
@@ -51,6 +51,9 @@ export class PodWorker {
       story,
       setup: around.setups.for(pod, this.#objects, story.record),
       wake: () => this.wake(),
+      distrustReading: () => {
+        if (this.#loop === 'working') this.wake();
+      },
     };
     this.#steps = new Steps(this.#context, this.#objects);
     this.#tasks = new Tasks(story, () => this.wake());
@@ -112,6 +115,11 @@ export class PodWorker {
     return this.#stopWithin(0);
   }
 
+  /** While the first of a pod is being made, the runtime can only be telling of that, and its end wakes the worker. */
+  runtimeChanged(): void {
+    if (!this.#tasks.isRunning(isMaking) || Object.values(this.record.runs).some(isLive)) this.wake();
+  }
+
   wake(): void {
     if (this.#loop === 'working') this.#loop = 'woken again';
     else if (this.#loop === 'asleep') void this.#work();
@@ -143,7 +151,7 @@ export class PodWorker {
     if (this.#loop !== 'working') return;
     this.#loop = 'asleep';
     if (wakeAt !== undefined)
-      this.#timer = setTimeout(() => this.wake(), Math.min(wakeAt - Date.now(), LONGEST_TIMER_MS));
+      this.#timer = setTimeout(() => this.wake(), Math.min(Math.max(wakeAt - Date.now(), 0), LONGEST_TIMER_MS));
   }
 
   async #observe(): Promise<Observed> {
@@ -178,7 +186,7 @@ export class PodWorker {
       isStart ? ends : isOptional === true && !wanted.some((task) => task.name === name),
     );
     // What a start that is under way has made so far would look like litter.
-    const mayRemove = !tasks.isRunning(({ name, isStart }) => isStart === true || name === 'sandbox');
+    const mayRemove = !tasks.isRunning(isMaking);
     const retryTimes = wanted.map((task) => (mayRemove || !task.isRemoval ? tasks.ensure(task, now) : undefined));
 
     this.#isGone = ends && tasks.isIdle && wanted.length === 0 && next.wakeAt === undefined;
@@ -239,4 +247,8 @@ export class PodWorker {
       this.wake();
     });
   }
+}
+
+function isMaking({ name, isStart }: Task): boolean {
+  return isStart === true || name === 'sandbox';
 }

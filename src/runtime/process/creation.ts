@@ -1,10 +1,11 @@
 // Everything between asking for a container and asking the spawner for its keeper.
-import { chmodSync, mkdirSync } from 'node:fs';
+import { mkdirSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import type { Cgroup } from '../../host/cgroups.js';
 import type { UnpackedImage } from '../../images/contract.js';
 import type { ContainerConfig } from '../config.js';
 import { cgroupDirectives } from './cgroups.js';
+import { MOUNT_POINT, makeOpenFolder, SCAFFOLD } from './folders.js';
 import type { Directive } from './keeper/wire.js';
 import type { Machinery } from './machinery.js';
 import { commandDirectives } from './plan/command.js';
@@ -23,9 +24,6 @@ export interface Blueprint {
   cgroup?: Cgroup;
 }
 
-/** An empty folder, in the runtime's, on which every container mounts its overlay in its own namespace. */
-export const MOUNT_POINT = 'mount-point';
-
 /** Where an overlay keeps what its container has written. The keeper knows this name too. */
 export const UPPER_FOLDER = 'upper';
 
@@ -36,12 +34,12 @@ export async function makeFolders(
 ): Promise<void> {
   if (logPath) mkdirSync(dirname(logPath), { recursive: true });
   if (usesOverlay(isolation, unpacked)) {
-    makeRootFolder(join(folder, UPPER_FOLDER));
+    makeOpenFolder(join(folder, UPPER_FOLDER));
     mkdirSync(join(folder, 'work'));
   } else if (unpacked.layers.length > 0) {
     await layers.copyTo(unpacked, join(folder, ROOT_FOLDER));
   } else {
-    makeRootFolder(join(folder, ROOT_FOLDER));
+    makeOpenFolder(join(folder, ROOT_FOLDER));
   }
 }
 
@@ -54,6 +52,7 @@ export function keeperDirectives(machinery: Machinery, blueprint: Blueprint): Di
     mounts: mountsOf(config, sandbox.folder),
     sandbox: { folder: sandbox.folder, namespaces: sandbox.record.namespaces },
     cgroupView: (cgroup && machinery.cgroups?.viewOf(cgroup, config.security.privileged)) ?? [],
+    scaffold: join(machinery.folder, SCAFFOLD),
     mountPoint: join(machinery.folder, MOUNT_POINT),
     hidden: machinery.root,
   };
@@ -69,10 +68,4 @@ export function keeperDirectives(machinery: Machinery, blueprint: Blueprint): Di
     ...(isolation.name === 'proot' ? prootDirectives(root, isolation, folder) : rootDirectives(root, isolation)),
     ...commandDirectives(config, unpacked.image.config, sandbox.record.hostname),
   ];
-}
-
-/** Its mode becomes that of the container's `/`, so the agent's umask must not narrow it. */
-function makeRootFolder(path: string): void {
-  mkdirSync(path);
-  chmodSync(path, 0o755);
 }

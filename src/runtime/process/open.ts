@@ -1,12 +1,10 @@
-import { mkdirSync } from 'node:fs';
-import { join } from 'node:path';
 import type { Logger } from 'pino';
 import { UserError } from '../../errors/errors.js';
 import type { Layout } from '../../host/layout.js';
 import type { LayerStore } from '../../images/contract.js';
 import type { LogRotation } from '../contract.js';
 import { CgroupTree } from './cgroups.js';
-import { MOUNT_POINT } from './creation.js';
+import { makeRuntimeFolder } from './folders.js';
 import { type IsolationName, type Limitation, limitationsOf } from './isolation.js';
 import { Spawner } from './keeper/spawner.js';
 import type { PodNetwork } from './network.js';
@@ -58,9 +56,7 @@ export function assembleParts({
   logRotation,
 }: Pick<ProcessRuntimeOptions, 'layout' | 'cgroupParent' | 'logRotation'>): TrialParts {
   const folder = layout.runtime;
-  // Containers' roots hold set-user-ID programs, so no other user may reach them.
-  mkdirSync(folder, { recursive: true, mode: 0o700 });
-  for (const name of ['sandboxes', 'containers', MOUNT_POINT]) mkdirSync(join(folder, name), { recursive: true });
+  makeRuntimeFolder(folder);
   const cgroups = CgroupTree.claim(layout.root, cgroupParent);
   if (cgroupParent && !cgroups) {
     throw new UserError(

@@ -1,4 +1,4 @@
-import { chmodSync, mkdirSync } from 'node:fs';
+import { mkdirSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { join } from 'node:path';
 import type { Duplex } from 'node:stream';
@@ -133,12 +133,9 @@ export class ProcessSandbox {
   }
 
   #makeFolder(config: SandboxConfig): void {
-    const shm = join(this.folder, 'shm');
     mkdirSync(this.folder);
     writeRecord(this.folder, this.record);
     writeEtcFiles(this.folder, this.record.hostname, config.dns);
-    mkdirSync(shm);
-    chmodSync(shm, 0o1777);
   }
 
   async #attachNetwork(config: SandboxConfig): Promise<void> {

@@ -59,6 +59,8 @@ export class SharedList {
   #fetching: Promise<void> | undefined;
   #watch = new AbortController();
   #isWatched = false;
+  /** Counted from the first reader, or a stream of new pods would put the watch off for ever. */
+  readonly #watchFrom: number;
   #linger: NodeJS.Timeout | undefined;
 
   constructor(client: KubeClient, spec: ListSpec, log: Logger, onClosed: () => void) {
@@ -66,6 +68,7 @@ export class SharedList {
     this.#spec = spec;
     this.#log = log;
     this.#onClosed = onClosed;
+    this.#watchFrom = performance.now() + (spec.lingerMs ? 0 : WATCH_AFTER_MS);
   }
 
   /**
@@ -138,7 +141,7 @@ export class SharedList {
       },
     };
     // A pod may be waiting for what is missing.
-    if (this.#objects?.size !== 0) await sleep(WATCH_AFTER_MS, signal);
+    if (this.#objects?.size !== 0) await sleep(this.#watchFrom - performance.now(), signal);
     await listAndWatch(this.#client, path, listener, { ...WATCH_PACE, fieldSelector, resourceVersion, signal });
   }
 

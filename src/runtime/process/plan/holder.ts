@@ -1,5 +1,6 @@
 import type { SandboxConfig } from '../../config.js';
 import { RuntimeError } from '../../contract.js';
+import { MOUNT_POINT } from '../folders.js';
 import type { Isolation } from '../isolation.js';
 import type { Directive } from '../keeper/wire.js';
 import { flag } from './command.js';
@@ -34,6 +35,7 @@ export function holderDirectives(config: SandboxConfig, isolation: Isolation, ow
     ...(isolation.name === 'userns'
       ? [['user-namespace', isolation.mapping.uids, isolation.mapping.gids] as const]
       : []),
+    ['mount-point', `../../${MOUNT_POINT}`],
     ['own-uts', config.hostname],
     ...(ownIpc ? [['own-ipc', SHM_OPTIONS] as const] : []),
     ...flag('own-network', ownNetwork),

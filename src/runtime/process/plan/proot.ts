@@ -4,6 +4,7 @@ import { nativeProgram } from '../../../host/package.js';
 import { isRoot } from '../../../host/user-namespace.js';
 import type { Mount } from '../../config.js';
 import { RuntimeError } from '../../contract.js';
+import { makeOpenFolder } from '../folders.js';
 import type { ProotIsolation } from '../isolation.js';
 import type { Directive } from '../keeper/wire.js';
 import { prootFilter } from '../seccomp/profiles.js';
@@ -51,7 +52,10 @@ export function prootDirectives(plan: RootPlan, isolation: ProotIsolation, folde
 
 function standardBindings({ unpacked, sandbox, hidden }: RootPlan, folder: string): [source: string, target: string][] {
   const bindings: [string, string][] = KERNEL_FOLDERS.map((path) => [path, path]);
-  if (sandbox.namespaces.ipc === 'pod') bindings.push([join(sandbox.folder, 'shm'), '/dev/shm']);
+  if (sandbox.namespaces.ipc === 'pod') {
+    makeOpenFolder(join(sandbox.folder, 'shm'), 0o1777);
+    bindings.push([join(sandbox.folder, 'shm'), '/dev/shm']);
+  }
   bindings.push([nativeProgram('keeper'), SUPERVISOR]);
   if (unpacked.layers.length > 0) return bindings;
 

@@ -15,7 +15,9 @@ export interface RootPlan {
   sandbox: { folder: string; namespaces: SandboxConfig['namespaces'] };
   /** What the container sees in /sys/fs/cgroup. */
   cgroupView: Directive[];
-  /** An empty folder on which each container mounts its overlay, in its own namespace. */
+  /** See `SCAFFOLD`. */
+  scaffold: string;
+  /** See `MOUNT_POINT`. */
   mountPoint: string;
   /** Skiff's root folder, which a builtin image must not show. */
   hidden: string;
@@ -58,7 +60,7 @@ export function rootDirectives(plan: RootPlan, isolation: NamespaceIsolation): D
 }
 
 function baseOf(
-  { unpacked, mounts, mountPoint, hidden }: RootPlan,
+  { unpacked, mounts, scaffold, mountPoint, hidden }: RootPlan,
   isolation: NamespaceIsolation,
   cwd: string,
 ): Directive[] {
@@ -70,7 +72,7 @@ function baseOf(
   return [
     ['root', mountPoint],
     // An image may hold one layer twice, and overlayfs refuses that; the upper copy is the one that counts.
-    ...[...new Set(unpacked.layers.toReversed())].map((layer): Directive => ['layer', layer]),
+    ...[...new Set(unpacked.layers.toReversed()), scaffold].map((layer): Directive => ['layer', layer]),
     // Unless it is volatile, unmounting an overlay waits for the whole disk beneath it to be written.
     ['overlay-options', `${options},volatile`],
     ['overlay-options', options],
