@@ -19,6 +19,14 @@ static void make_folders(const char *path) {
   }
 }
 
+/* Undoes what the keeper has blocked or ignored. */
+static void restore_signals(void) {
+  sigset_t none;
+  sigemptyset(&none);
+  for (int number = 1; number < NSIG; number++) signal(number, SIG_DFL);
+  sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
 void assume_identity(const struct spec *container, struct account *account) {
   look_up_account(container, account);
   /* Opening /dev/stdout opens the pipe or terminal anew, which takes owning it. /dev/null is not ours to give. */
@@ -33,16 +41,11 @@ void assume_identity(const struct spec *container, struct account *account) {
   /* A link through /proc can name a folder that is outside the root. */
   char reached[PATH_MAX];
   if (!getcwd(reached, sizeof reached) || reached[0] != '/') REFUSE("the working directory %s is outside the container", cwd);
+  umask(022);
+  restore_signals();
   drop_privileges(container, account);
   /* A change of user clears this, so it comes last. */
   prctl(PR_SET_PDEATHSIG, SIGKILL);
-}
-
-void restore_signals(void) {
-  sigset_t none;
-  sigemptyset(&none);
-  for (int number = 1; number < NSIG; number++) signal(number, SIG_DFL);
-  sigprocmask(SIG_SETMASK, &none, NULL);
 }
 
 static const char *variable(char **environment, const char *prefix) {
@@ -62,8 +65,6 @@ void execute(const struct spec *container, const struct spec *command, const str
   if (!variable(environment, "HOME=")) *end++ = home;
   if (find(command, "tty") && !variable(environment, "TERM=")) *end = "TERM=xterm";
 
-  umask(022);
-  restore_signals();
   if (strchr(program, '/')) {
     execve(program, arguments, environment);
     fail("execute \"%s\"", program);

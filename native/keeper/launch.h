@@ -9,6 +9,3 @@ void assume_identity(const struct spec *container, struct account *account);
 
 /* Executes the command as execvp() would, but by the container's PATH and with no shell to fall back on. */
 _Noreturn void execute(const struct spec *container, const struct spec *command, const struct account *account);
-
-/* Undoes what the keeper has blocked or ignored. */
-void restore_signals(void);
