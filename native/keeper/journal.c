@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/socket.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -22,9 +23,15 @@ static int file = -1;
 static int watchers[MAX_WATCHERS] = {-1, -1, -1, -1};
 static unsigned watchers_seen;
 
+/* The watcher must notice, even if a copy of its descriptor is open elsewhere. */
+static void dismiss(int *watcher) {
+  if (*watcher >= 0) shutdown(*watcher, SHUT_RDWR);
+  close_fd(watcher);
+}
+
 static void keep_watcher(int peer) {
   int *slot = &watchers[watchers_seen++ % MAX_WATCHERS];
-  close_fd(slot);
+  dismiss(slot);
   *slot = peer;
 }
 
@@ -50,7 +57,7 @@ void record(const char *event, const char *details, ...) {
 
   write_all(file, entry, strlen(entry));
   for (int *watcher = watchers; watcher < watchers + MAX_WATCHERS; watcher++)
-    if (*watcher >= 0 && !send_text(*watcher, FRAME_JOURNAL, entry)) close_fd(watcher);
+    if (*watcher >= 0 && !send_text(*watcher, FRAME_JOURNAL, entry)) dismiss(watcher);
 }
 
 bool record_creation(pid_t pid, const char *failure) {

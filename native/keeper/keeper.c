@@ -27,6 +27,7 @@ struct keeper {
   struct workload workload;
   bool is_prepared, is_started;
   int listener, exits;
+  int creator; /* until it has asked for the start, or left */
   int lifeline[2]; /* closing the second tells sessions that the container has ended */
   struct pollfd oom;
   long long oom_kills, count_oom_at;
@@ -149,6 +150,15 @@ static void answer_request(struct keeper *keeper) {
   close_fd(&peer);
 }
 
+/* The connection that asked for the container may also ask for its start, to which the journal is the answer. */
+static void hear_creator(struct keeper *keeper) {
+  struct frame frame;
+  bool is_start = receive_frame(keeper->creator, &frame) && frame.type == FRAME_START;
+  free_frame(&frame);
+  close_fd(&keeper->creator);
+  if (is_start) start(keeper);
+}
+
 static void reap(struct keeper *keeper) {
   int code;
   for (pid_t child; (child = reap_child(keeper->exits, &code));) {
@@ -164,13 +174,14 @@ static void reap(struct keeper *keeper) {
 static _Noreturn void serve(struct keeper *keeper) {
   struct workload *workload = &keeper->workload;
   for (;;) {
-    enum { OUTPUT, ERRORS, OOM, SUPERVISOR, EXITS, REQUESTS };
+    enum { OUTPUT, ERRORS, OOM, SUPERVISOR, EXITS, CREATOR, REQUESTS };
     struct pollfd events[] = {
         [OUTPUT] = {workload->output, POLLIN, 0},
         [ERRORS] = {workload->errors, POLLIN, 0},
         [OOM] = keeper->oom,
         [SUPERVISOR] = {keeper->is_started ? workload->control : -1, POLLIN, 0},
         [EXITS] = {keeper->exits, POLLIN, 0},
+        [CREATOR] = {keeper->creator, POLLIN, 0},
         [REQUESTS] = {keeper->listener, POLLIN, 0},
     };
     poll(events, COUNT(events), keeper->count_oom_at ? OOM_SETTLING_MS : -1);
@@ -181,6 +192,7 @@ static _Noreturn void serve(struct keeper *keeper) {
     if (keeper->count_oom_at && monotonic_ms() >= keeper->count_oom_at) record_oom_kills(keeper);
     if (events[SUPERVISOR].revents) finish(keeper, supervised_exit_code(workload), NULL);
     if (events[EXITS].revents) reap(keeper);
+    if (events[CREATOR].revents) hear_creator(keeper);
     if (events[REQUESTS].revents) answer_request(keeper);
   }
 }
@@ -200,6 +212,7 @@ static struct namespaces join_sandbox(const struct spec *spec) {
 
 void keep_container(int creator, const struct spec *spec) {
   struct keeper keeper = {.spec = spec, .listener = listen_on("socket"), .exits = watch_children()};
+  keeper.creator = MUST(fcntl(creator, F_DUPFD_CLOEXEC, 0), "keep the agent's connection");
   open_journal(creator);
   open_log(spec);
   make_cgroup(spec);

@@ -31,6 +31,8 @@ static _Noreturn void take_up(int creator, int null) {
   close_all_but(&creator, 1);
   setsid();
   report_failures_to(creator);
+  /* The agent connects ahead of need, so the request may be long in coming. */
+  poll(&(struct pollfd){creator, POLLIN, 0}, 1, -1);
   if (!receive_frame(creator, &request)) _exit(1);
   if (!parse_spec(request.payload, request.length, &spec)) REFUSE("the request is malformed");
   MUST(chdir(value_of(&spec, "folder")), "enter %s", value_of(&spec, "folder"));

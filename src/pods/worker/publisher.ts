@@ -24,6 +24,11 @@ export class Publisher {
     this.status = status;
   }
 
+  /** Until when a `Pending` status with nothing to tell would be held back; undefined once none would. */
+  quietUntil(now: number): number | undefined {
+    return now < this.#quietUntil ? this.#quietUntil : undefined;
+  }
+
   /** `isStarting` says that work is under way with nothing in its way. Returns when to call again, if it held back. */
   publish(status: PodStatus, isStarting: boolean, now: number): number | undefined {
     const { checkpoint, story } = this.#context;

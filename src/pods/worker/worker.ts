@@ -200,7 +200,9 @@ export class PodWorker {
     const now = Date.now();
     const before = this.#publisher.status;
     const isStarting = !this.#tasks.isIdle && this.#tasks.holds.size === 0;
-    const publishAt = this.#publisher.publish(this.#status(now), isStarting, now);
+    const hasNews = !isStarting || Object.keys(this.record.runs).length > 0;
+    const publishAt =
+      (!hasNews && this.#publisher.quietUntil(now)) || this.#publisher.publish(this.#status(now), isStarting, now);
     if (this.#publisher.status !== before) this.#context.around.changed(this.view);
     return earliest([wakeAt, publishAt]);
   }

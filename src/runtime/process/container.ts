@@ -108,7 +108,7 @@ export class ProcessContainer {
       throw this.#wrongState('was started before');
     this.#startAsked = true;
     try {
-      await this.#link.tell(Frame.start);
+      await this.#link.start();
     } catch (error) {
       this.#startAsked = false;
       throw error;

@@ -223,11 +223,11 @@ test('a processor limit above that of the cgroup around it gives way to that one
   t.deepEqual(await pod.output('echo ran', { resources: { cpuQuotaUs: 400_000 } }), ['ran']);
 });
 
-test.serial('a start is not lost when the agent stalls for longer than a keeper waits for a request', async (t) => {
+test.serial('a stop is not lost when the agent stalls for longer than a keeper waits for a request', async (t) => {
   const pod = await podOf(t);
-  const id = await pod.create('exit 4');
-  const starting = runtime.startContainer(id);
+  const id = await pod.start(IDLE);
+  const stopping = runtime.stopContainer(id, 0);
   Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 5500);
-  await starting;
-  t.is((await pod.exit(id)).exitCode, 4);
+  await stopping;
+  t.is((await pod.exit(id)).exitCode, 137);
 });

@@ -6,7 +6,7 @@ import { readIfPresent } from '../../../host/files.js';
 import { LONGEST_TIMER_MS } from '../../../time/timers.js';
 import { RuntimeError } from '../../contract.js';
 import { type Journal, readEntries } from './journal.js';
-import { encodeFrame, errorOf, type Failure, Frame, frameReader, parseFailure, sendRequest } from './wire.js';
+import { connectTo, encodeFrame, errorOf, type Failure, Frame, frameReader, parseFailure } from './wire.js';
 
 const RECONNECT_MS = 200;
 
@@ -27,6 +27,8 @@ export class KeeperLink {
   readonly #owner: LinkOwner;
   readonly #waiters = new Set<() => void>();
   #watch: Socket | undefined;
+  /** The connection that asked for the process, which is the first watch. */
+  #launcher: Socket | undefined;
   #retry: NodeJS.Timeout | undefined;
   #refusal: Failure | undefined;
   #followed = false;
@@ -42,6 +44,8 @@ export class KeeperLink {
   /** Follows the process that the spawner is making for `request`, until it has been created. */
   async launch(request: Socket): Promise<void> {
     this.#followed = true;
+    this.#seenAlive = true;
+    this.#launcher = request;
     this.#follow(request);
     await this.until(() => this.journal.created !== undefined);
     if (!this.journal.created) throw errorOf(this.#refusal ?? { message: 'the keeper ended at once', mayPass: true });
@@ -87,7 +91,10 @@ export class KeeperLink {
 
   /** Opens a connection for one request. The caller listens for `error`. */
   open(type: number, payload?: string): Socket {
-    return sendRequest(join(this.#folder, 'socket'), encodeFrame(type, payload));
+    const request = encodeFrame(type, payload);
+    const socket = connectTo(join(this.#folder, 'socket'));
+    socket.write(request);
+    return socket;
   }
 
   /**
@@ -96,6 +103,16 @@ export class KeeperLink {
    */
   async tell(type: number, payload?: string): Promise<void> {
     while (!(await this.#ask(type, payload)));
+  }
+
+  /** Tells a keeper to start its workload: on the connection that made it, while that lasts, to spare making one. */
+  async start(): Promise<void> {
+    const launcher = this.#launcher;
+    if (launcher?.writable) {
+      launcher.write(encodeFrame(Frame.start));
+      await this.until(() => this.journal.startingAt !== undefined || this.#watch !== launcher);
+    }
+    if (this.journal.startingAt === undefined) await this.tell(Frame.start);
   }
 
   /** Stops following. The process goes on. */

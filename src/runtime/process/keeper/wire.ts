@@ -75,13 +75,12 @@ export function frameReader(onFrame: (type: number, payload: Buffer) => void): (
   };
 }
 
-/** Connects and sends the request. The caller listens for `error`. */
-export function sendRequest(socketPath: string, request: Buffer): Socket {
+/** The caller listens for `error`. */
+export function connectTo(socketPath: string): Socket {
   const address = shortSocketPath(socketPath);
   // A connection to a Unix socket is made, or refused, before this returns.
   const socket = connect(address.path);
   address.release();
-  socket.write(request);
   return socket;
 }
 
