@@ -312,3 +312,15 @@ test('a source whose first requests fail has no problem left by the time it has 
   await following;
   gateway.close();
 });
+
+test('a steady stream of new pods does not put off the watch of what they share', async (t) => {
+  const { source, gateway, create, path } = await open(t);
+  await plane.client.create(path('configmaps'), { metadata: { name: 'shared' } });
+  const pod = await create('a', { volumes: [{ name: 'shared', configMap: { name: 'shared' } }] });
+  await waitFor('a read that asks the API server nothing', async () => {
+    const before = gateway.calls.length;
+    await source.objectsFor(pod, () => {}).configMap('shared');
+    return gateway.calls.length === before;
+  });
+  t.is(gateway.calls.filter((call) => call.path.endsWith('/configmaps') && call.query.has('watch')).length, 1);
+});
