@@ -1,5 +1,6 @@
 import type { Command } from 'commander';
 import { Agent } from '../agent/agent.js';
+import { protectCodeLoading } from '../host/code-loading.js';
 import { notifySystemd } from '../host/systemd.js';
 import { socketPathOf } from '../runtime/cri/endpoint.js';
 import { configOf, interruption, withExamples, withSettings } from './command.js';
@@ -14,6 +15,7 @@ export function define(command: Command): void {
   );
   withSettings(command, ...SETTINGS, ...LOG_SETTINGS).action(async ({ listen }: { listen: string }) => {
     const interrupted = interruption();
+    protectCodeLoading();
     const endpoint = socketPathOf(listen);
     const [config, { criModule }] = await Promise.all([configOf(command), import('../agent/modules/cri.js')]);
     const agent = new Agent(config, { modules: (context) => [criModule(context, endpoint)] });

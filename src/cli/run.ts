@@ -3,6 +3,7 @@ import { Agent } from '../agent/agent.js';
 import { rememberImageSettings } from '../agent/image-store.js';
 import { type Config, hasControlPlane, loadConfig } from '../config/config.js';
 import { messageOf } from '../errors/errors.js';
+import { protectCodeLoading } from '../host/code-loading.js';
 import { packageVersion } from '../host/package.js';
 import { notifySystemd } from '../host/systemd.js';
 import { sleep, untilAborted } from '../time/timers.js';
@@ -29,6 +30,7 @@ export function define(command: Command): void {
     .option('--config-template <file>', 'check this file, copy it over the configuration file, and start from that')
     .action(async (options: Options) => {
       const interrupted = interruption();
+      protectCodeLoading();
       appendEnv(options.appendEnv ?? [], process.env);
       await run(new Agent(await configFor(command, options)), interrupted);
     });
