@@ -12,10 +12,13 @@ export async function runInWorker(
 ): Promise<UnpackedLayer[]> {
   signal?.throwIfAborted();
   const child = spawn(process.execPath, [packageFile('dist/image-worker.js')], { env: workerEnvironment() });
+  // With no descriptors to spare, the child has no streams, and an `error` event that nobody awaits ends the agent.
+  await once(child, 'spawn');
   const giveUp = (): void => void child.stdin.end();
   signal?.addEventListener('abort', giveUp);
   // The job holds logins, so it is not an argument. If the worker ends before reading it, its exit says why.
   child.stdin.on('error', () => {}).write(`${JSON.stringify(job)}\n`);
+  if (signal?.aborted) giveUp();
 
   let last: Report | undefined;
   let unfinished = '';
