@@ -100,9 +100,17 @@ function describe(listed: Received<'Container'>, status: Received<'ContainerStat
   };
 }
 
-/** containerd says that memory ran out, but not whose. */
+/** The order to start was sent, but its caller or the shim went away before the answer came. */
+const START_CUT_SHORT = /^failed to start containerd task .*(context canceled|deadline exceeded|ttrpc: closed)/s;
+
+/** containerd calls a start failed when it was only cut short. And it says that memory ran out, but not whose. */
 function explained({ state, resources: { memoryLimitBytes } }: RuntimeContainer): RunState {
-  if (state.is !== 'exited' || state.reason !== 'OOMKilled' || state.message) return state;
+  if (state.is !== 'exited') return state;
+  if (state.reason === 'StartError' && START_CUT_SHORT.test(state.message ?? '')) {
+    const message = `The container's start was cut short, so it may have run, and its outcome is unknown: ${state.message}`;
+    return { ...state, exitCode: 137, reason: 'ContainerStatusUnknown', message };
+  }
+  if (state.reason !== 'OOMKilled' || state.message) return state;
   const message = memoryLimitBytes
     ? `The container ran out of memory. Its limit is ${formatBytes(memoryLimitBytes)}; raise resources.limits.memory.`
     : "The container has no memory limit, and the node's memory ran out. Give the node more, or run less at once.";

@@ -191,6 +191,25 @@ test('a reason that comes after the exit is accepted, and code 137 alone proves 
   t.like(await announced(), { reason: 'OOMKilled' });
 });
 
+test('a start that was cut short has an unknown outcome, unless the command cannot have run', async (t) => {
+  const cri = await new FakeCri().start();
+  const { startPod } = await connect(t, cri, { timing: NO_RELIST });
+  const unknown = { exitCode: 137, reason: 'ContainerStatusUnknown' };
+  const failed = { exitCode: 128, reason: 'StartError' };
+  for (const [message, expected] of [
+    ['failed to start containerd task "3a7a": context canceled: unknown', unknown],
+    ['failed to start containerd task "3a7a": context deadline exceeded', unknown],
+    ['failed to start containerd task "3a7a": ttrpc: closed', unknown],
+    ['failed to start containerd task "3a7a": OCI runtime start failed: container has stopped', failed],
+    ['failed to create containerd task: failed to create shim task: context canceled', failed],
+  ] as const) {
+    const { id, state } = await startPod();
+    cri.exit(id, 128);
+    cri.update(id, { reason: 'StartError', message });
+    t.like(await state(), expected, message);
+  }
+});
+
 test('a reason that is only a moment late is in the first answer', async (t) => {
   const cri = await new FakeCri().start();
   const { id, state } = await (await connect(t, cri, { timing: NO_RELIST })).startPod();
