@@ -4,7 +4,6 @@ import type { Logger } from 'pino';
 import { messageOf } from '../errors/errors.js';
 import { listIfPresent } from '../host/files.js';
 import type { Layout } from '../host/layout.js';
-import { removeTree } from '../host/mounts.js';
 import type { Pod } from '../kube/types.js';
 import type { Runtime } from '../runtime/contract.js';
 import type { ProcessStreams } from '../streams/contract.js';
@@ -12,6 +11,7 @@ import type { Backoff } from '../time/backoff.js';
 import { checkPolicy } from './admission/admit.js';
 import { admitAmong, consultPlugins } from './admission/gate.js';
 import type { AdmissionPolicy } from './admission/policy.js';
+import { FolderRemover } from './folder-remover.js';
 import type { ImagePolicy } from './image-policy.js';
 import { runningId, writeLogs } from './local-access.js';
 import type { Plugin } from './plugin.js';
@@ -54,6 +54,7 @@ const KEPT_DROPPED = 50;
 export class LocalRunner implements PodRunner {
   readonly #options: LocalRunnerOptions;
   readonly #around: Surroundings;
+  readonly #folders: FolderRemover;
   readonly #workers = new Map<string, PodWorker>();
   /** Pods from before a restart whose source has not connected. They are left as they are. */
   readonly #unclaimed = new Map<string, Checkpoint>();
@@ -66,6 +67,7 @@ export class LocalRunner implements PodRunner {
     const { runtime, layout, plugins, policy, imagePolicy, log } = options;
     const node = (): NodeFacts => options.node();
     this.#options = options;
+    this.#folders = new FolderRemover(layout.pods, (uid) => this.#workers.has(uid), log);
     this.#around = {
       runtime,
       node,
@@ -179,7 +181,7 @@ export class LocalRunner implements PodRunner {
     const isOrphan = (uid: string): boolean => !this.#workers.has(uid) && !this.#unclaimed.has(uid);
     try {
       for (const { id, pod } of await runtime.listSandboxes()) if (isOrphan(pod.uid)) await runtime.removeSandbox(id);
-      for (const uid of listIfPresent(layout.pods)) if (isOrphan(uid)) await this.#removeFolder(uid);
+      for (const uid of listIfPresent(layout.pods)) if (isOrphan(uid)) await this.#folders.remove(uid);
     } catch (error) {
       log.warn(`cannot remove what earlier pods left: ${messageOf(error)}`);
     }
@@ -187,6 +189,7 @@ export class LocalRunner implements PodRunner {
 
   async close(): Promise<void> {
     this.#stopFollowing?.();
+    this.#folders.close();
     for (const worker of this.#workers.values()) worker.close();
     await this.#around.setups.close();
   }
@@ -216,17 +219,11 @@ export class LocalRunner implements PodRunner {
 
   async #forget(uid: string, worker: PodWorker): Promise<void> {
     worker.close();
-    if (worker.record.admitted) await this.#removeFolder(uid);
+    if (worker.record.admitted) await this.#folders.remove(uid);
     this.#workers.delete(uid);
     this.#removals.delete(uid);
     if (this.#dropped.unshift(worker.view) > KEPT_DROPPED) this.#dropped.pop();
     this.#announce(worker.view);
-  }
-
-  /** A folder that cannot be removed is reported once, and tried again by the next agent. */
-  async #removeFolder(uid: string): Promise<void> {
-    const { layout, log } = this.#options;
-    await removeTree(join(layout.pods, uid)).catch((error: unknown) => log.warn(messageOf(error)));
   }
 
   async #relist(): Promise<void> {
