@@ -49,7 +49,6 @@ static void move_into_shm(const char *folder, const char *options) {
   MUST(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL), "keep the pod's mounts from the node");
   MUST(mount("shm", folder, "tmpfs", MS_NOSUID | MS_NODEV | MS_NOEXEC, options), "mount the pod's shared memory");
   MUST(chdir(folder), "enter the pod's shared memory");
-  pivot_here();
 }
 
 /* PID 1 of a shared PID namespace. The containers can see it, so it keeps no descriptor and no capability. */
@@ -101,7 +100,10 @@ static void make_namespaces(struct holder *holder, const struct spec *spec) {
 
   holder->has_shm = ipc;
   if (ipc || find(spec, "own-pids")) move_into_shm(value_of(spec, "mount-point"), field(ipc, 1));
-  if (find(spec, "own-pids")) holder->pod_init = start_pod_init(holder, proc);
+  if (find(spec, "own-pids")) {
+    pivot_here();
+    holder->pod_init = start_pod_init(holder, proc);
+  }
   close(self);
   close(proc);
 }
@@ -143,6 +145,8 @@ void hold_sandbox(int creator, const struct spec *spec) {
   open_journal(creator);
   make_namespaces(&holder, spec);
   if (!record_creation(getpid(), "")) _exit(0);
+  /* Unless an init had to be hidden from the node's files, no one need wait for this. */
+  if (holder.has_shm && !holder.pod_init) pivot_here();
   for (;;) {
     struct pollfd events[] = {{listener, POLLIN, 0}, {exits, POLLIN, 0}};
     poll(events, COUNT(events), -1);

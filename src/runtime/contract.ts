@@ -1,5 +1,5 @@
 import type { Duplex } from 'node:stream';
-import type { Cgroup } from '../host/cgroups.js';
+import type { Cgroup, CgroupUsage } from '../host/cgroups.js';
 import type { ImageService } from '../images/contract.js';
 import type { ProcessStreams } from '../streams/contract.js';
 import type { ContainerConfig, Mount, Resources, SandboxConfig } from './config.js';
@@ -133,17 +133,9 @@ export interface StatsOptions {
   writableLayer?: boolean;
 }
 
-export interface ContainerStats {
+export interface ContainerStats extends CgroupUsage {
   id: string;
   sampledAt: number;
-  cpuUsageNs: number;
-  memory: {
-    usageBytes: number;
-    workingSetBytes: number;
-    rssBytes: number;
-    pageFaults: number;
-    majorPageFaults: number;
-  };
   /** What the container has written to its own root, where known. */
   writableLayer?: { usedBytes: number; usedInodes: number };
   /** Where more can be read about it, if the runtime knows. */

@@ -1,5 +1,6 @@
 import { appendFileSync, closeSync, fdatasync, mkdirSync, openSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { promisify } from 'node:util';
 import { UserError } from '../../errors/errors.js';
 import { publishFile, readIfPresent } from '../../host/files.js';
@@ -88,10 +89,10 @@ export class Checkpoint {
     this.#linking = this.#link();
   }
 
-  /** Flushes the folders that lead to the file. It begins with the file, so it is over by when a start waits for it. */
+  /** Flushes the folders that lead to the file. It runs while the sandbox is made, so no start waits for it. */
   #link(): Promise<unknown> {
     const folder = dirname(this.#file);
-    const linking = Promise.all([flush(folder), flush(dirname(folder))]);
+    const linking = nextTurn().then(() => Promise.all([flush(folder), flush(dirname(folder))]));
     linking.catch(() => {
       this.#linking = undefined;
     });

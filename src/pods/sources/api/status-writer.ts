@@ -78,7 +78,8 @@ export class StatusWriter {
     if (!this.has(uid)) return;
     const delivery = this.#open(uid);
     delivery.wanted = status;
-    this.#review(delivery);
+    // News that has already arrived is heard first, so a task that ended at once costs one write, not two.
+    afterPendingInput(() => this.#review(delivery));
   }
 
   finishDeletion(uid: string): void {
@@ -95,6 +96,7 @@ export class StatusWriter {
       this.#client.close();
     };
     const giveUp = setTimeout(stop, withinMs);
+    await new Promise<void>(afterPendingInput);
     while (this.#writing.size > 0) await Promise.all(this.#writing.values());
     clearTimeout(giveUp);
     stop();
@@ -189,4 +191,9 @@ function store(delivery: Delivery, { metadata: { namespace, name, uid, resourceV
 function isGone(error: unknown): boolean {
   if (hasStatus(error, 422)) return error.details.causes?.some(({ field }) => field === 'metadata.uid') ?? false;
   return isNotFound(error) || (hasStatus(error, 409) && /\bUID\b/.test(error.message));
+}
+
+/** Only the second immediate is sure to come after the event loop has polled again. */
+function afterPendingInput(work: () => void): void {
+  setImmediate(() => setImmediate(work));
 }
