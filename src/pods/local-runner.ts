@@ -219,7 +219,9 @@ export class LocalRunner implements PodRunner {
 
   async #forget(uid: string, worker: PodWorker): Promise<void> {
     worker.close();
-    if (worker.record.admitted) await this.#folders.remove(uid);
+    // The UID of a pod that was never admitted is not trusted as a path, but one that lost its checkpoint has a folder.
+    if (worker.record.admitted || listIfPresent(this.#options.layout.pods).includes(uid))
+      await this.#folders.remove(uid);
     this.#workers.delete(uid);
     this.#removals.delete(uid);
     if (this.#dropped.unshift(worker.view) > KEPT_DROPPED) this.#dropped.pop();

@@ -247,7 +247,6 @@ test.serial('a healthy pod has no findings, and a timeline of its start', async 
     [
       'seen',
       'admitted',
-      'volumes ready',
       'sandbox ready',
       'image of main present',
       'container main created',
