@@ -102,6 +102,7 @@ class ContainerdRuntime implements Runtime {
 
   async info(): Promise<RuntimeInfo> {
     this.#knownProfile = await readProfile(this.#client, this.#timing.readMs);
+    this.#watcher.heardFromRuntime();
     return this.#knownProfile.info;
   }
 

@@ -64,6 +64,11 @@ export class Watcher {
     this.#nap.abort();
   }
 
+  /** A caller has been told that the runtime answers, so its next silence is news even if no list saw it return. */
+  heardFromRuntime(): void {
+    this.#setFault(undefined);
+  }
+
   async stop(): Promise<void> {
     this.#stop.abort();
     this.#nap.abort();
