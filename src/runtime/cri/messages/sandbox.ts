@@ -21,8 +21,9 @@ export function toSandboxConfig(config: SandboxConfig): Sent<'PodSandboxConfig'>
       securityContext: {
         namespaceOptions: toNamespaces(config.namespaces),
         privileged: config.privileged,
-        // This is for the pause process alone.
-        seccomp: { profileType: 'RuntimeDefault' },
+        // This is for the pause process alone, which has no input. Compiling its filter is a tenth of a start, and
+        // worth that only where the pod's containers can reach the process.
+        seccomp: { profileType: config.namespaces.pid === 'container' ? 'Unconfined' : 'RuntimeDefault' },
       },
     },
   };
