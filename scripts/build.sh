@@ -9,7 +9,8 @@ sh scripts/build-native.sh
 [ -x node_modules/.bin/esbuild ] || npm ci --global=false --include=dev --ignore-scripts
 rm -rf dist/chunks dist/types
 esbuild agent=src/cli/main.ts index=src/agent/index.ts demo=src/cli/demo.ts \
-  image-worker=src/images/install/worker-main.ts yaml-to-json=src/kube/yaml-to-json.ts \
+  image-worker=src/images/install/worker-main.ts digest-thread=src/images/install/digest-thread.ts \
+  yaml-to-json=src/kube/yaml-to-json.ts \
   --outdir=dist --metafile=build/bundle.json --log-level=warning \
   --bundle --splitting --format=esm --platform=node --target=node20 --chunk-names='chunks/[name]-[hash]' \
   --minify-whitespace --minify-syntax --legal-comments=external \

@@ -2,7 +2,9 @@ import { randomBytes } from 'node:crypto';
 import { readdirSync } from 'node:fs';
 import { connect } from 'node:net';
 import { join } from 'node:path';
+import { gzipSync } from 'node:zlib';
 import test from 'ava';
+import { WORTH_A_THREAD_BYTES } from '../../src/images/install/layer-digester.js';
 import { MEDIA_TYPES } from '../../src/images/oci/documents.js';
 import { ARCHITECTURE } from '../../src/images/oci/platform.js';
 import { proxyFor } from '../../src/images/registry/proxy.js';
@@ -62,7 +64,12 @@ test('a busy registry is asked again, and its words are passed on if it stays so
 test('content that is not what its digest says is refused', async (t) => {
   const small = imageOf([layerOf([{ path: 'a', content: '1' }], (tar) => tar)]);
   const forged = layerOf([{ path: 'a', content: '2' }], (tar) => tar);
+  const [huge, hugeForged] = [1, 2].map((fill) =>
+    layerOf([{ path: 'a', content: Buffer.alloc(WORTH_A_THREAD_BYTES, fill) }], (tar) => gzipSync(tar, { level: 0 })),
+  );
   const cases: [TestImage, RegExp][] = [
+    [imageOf([{ ...hugeForged, digest: huge.digest }]), /layer sha256:\w+: it is damaged/],
+    [imageOf([{ ...hugeForged, tar: huge.tar }]), /its content is damaged/],
     [{ ...small, layers: [{ ...forged, digest: small.layers[0].digest }] }, /layer sha256:\w+: it is damaged/],
     [{ ...small, layers: [{ ...large, digest: small.layers[0].digest }] }, /more of it than the manifest says/],
     [{ ...small, config: { ...image.config, digest: small.id } }, /configuration is damaged/],

@@ -1,10 +1,11 @@
 import { closeSync, createReadStream, linkSync, openSync, writeFileSync } from 'node:fs';
 import { UserError } from '../../errors/errors.js';
-import { checkDigest, Digester } from '../oci/digest.js';
+import { checkDigest } from '../oci/digest.js';
 import type { Repository } from '../registry/repository.js';
 import { decompress, PIECE_BYTES } from './decompress.js';
 import type { Extractor } from './extractor.js';
 import type { LayerSource, LayerTask, UnpackedLayer } from './job.js';
+import { type LayerDigester, layerDigester } from './layer-digester.js';
 
 export interface UnpackContext {
   repository?: Repository;
@@ -20,37 +21,49 @@ export async function feedLayer(
   context: UnpackContext,
 ): Promise<Omit<UnpackedLayer, 'entries'>> {
   const { source, diffId } = task;
-  const packed = new Digester(source.digest);
-  const { compression, content } = await decompress(receive(task, packed, context));
-  // An archive that is not compressed has just one digest.
-  const isOwnDigest = compression === 'none' && (source.digest ?? 'sha256').slice(0, 6) === diffId.slice(0, 6);
-  const unpacked = new Digester(diffId);
-  let unpackedBytes = 0;
+  const packed = layerDigester(source.digest, source.size);
+  let unpacked: LayerDigester | undefined;
+  try {
+    const { compression, content } = await decompress(receive(task, packed, context));
+    // An archive that is not compressed has just one digest.
+    const isOwnDigest = compression === 'none' && (source.digest ?? 'sha256').slice(0, 6) === diffId.slice(0, 6);
+    unpacked = isOwnDigest ? undefined : layerDigester(diffId, source.size);
+    const unpackedBytes = await pass(content, unpacked, extractor, context);
+    const digest = await packed.finish();
+    checkDigest('it', digest, source.digest ?? digest);
+    checkDigest('its content', (await unpacked?.finish()) ?? digest, diffId);
+    return { blob: { digest, size: source.size, compression }, unpackedBytes };
+  } finally {
+    await Promise.all([packed.close(), unpacked?.close()]);
+  }
+}
+
+/** Returns how many bytes there were. */
+async function pass(
+  content: AsyncIterable<Buffer>,
+  digester: LayerDigester | undefined,
+  extractor: Extractor | undefined,
+  { signal, maxLayerBytes }: UnpackContext,
+): Promise<number> {
+  let size = 0;
   let writing: Promise<void> | undefined;
   for await (const piece of content) {
-    context.signal.throwIfAborted();
-    unpackedBytes += piece.length;
-    if (unpackedBytes > context.maxLayerBytes) {
-      throw new UserError(
-        `it unpacks to more than ${context.maxLayerBytes} bytes; raise images.maxLayerSize if that is meant`,
-      );
-    }
-    if (!isOwnDigest) unpacked.add(piece);
+    signal.throwIfAborted();
+    size += piece.length;
+    if (size > maxLayerBytes)
+      throw new UserError(`it unpacks to more than ${maxLayerBytes} bytes; raise images.maxLayerSize if that is meant`);
+    await digester?.add(piece);
     await writing;
     writing = extractor?.write(piece);
     writing?.catch(() => {});
   }
   await writing;
-
-  const digest = packed.finish();
-  checkDigest('it', digest, source.digest ?? digest);
-  checkDigest('its content', isOwnDigest ? digest : unpacked.finish(), diffId);
-  return { blob: { digest, size: source.size, compression }, unpackedBytes };
+  return size;
 }
 
 async function* receive(
   { source, target }: LayerTask,
-  digester: Digester,
+  digester: LayerDigester,
   context: UnpackContext,
 ): AsyncGenerator<Buffer> {
   const isSpooled = 'path' in source && source.spooled;
@@ -58,7 +71,7 @@ async function* receive(
   const copy = target && !isSpooled ? openSync(target.blob, 'wx', 0o600) : undefined;
   try {
     for await (const piece of bytesOf(source, context)) {
-      digester.add(piece);
+      await digester.add(piece);
       if (copy !== undefined) writeFileSync(copy, piece);
       yield piece;
     }
