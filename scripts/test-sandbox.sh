@@ -71,6 +71,13 @@ inside() {
   chmod 1777 "$scratch"
   export TMPDIR=$scratch
 
+  # Some tests become an ordinary user, who must reach the project even if it lies in root's home.
+  if ! setpriv --reuid 1000 --regid 1000 --clear-groups test -x "$PWD"; then
+    mkdir /run/project
+    mount --bind . /run/project
+    cd /run/project
+  fi
+
   echo skiff-test >/proc/sys/kernel/hostname
   ip link set lo up
   ip link add eth0 type veth peer name nowhere

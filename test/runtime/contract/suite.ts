@@ -23,15 +23,17 @@ const RULES_AT_ONCE = 4;
 export async function holdToContract(test: TestFn, start: () => Promise<Subject>): Promise<void> {
   // `suite` hands out another function where the machine lacks something, and that one says what.
   if (test !== ava) return test('the runtime keeps its contract', () => {});
-  const subject = await start();
-  let runtime = await subject.open();
-  const info = await runtime.info();
-  await subject.load({
+  // Made first, since a subject may become a user who cannot read root's copy of busybox.
+  const testImages = {
     [IMAGES.busybox]: busyboxImage(),
     [IMAGES.configured]: busyboxImage(IMAGE_CONFIG),
     [IMAGES.unprivileged]: busyboxImage({ User: 'app' }),
     [IMAGES.spare]: busyboxImage({ Cmd: ['spare'] }),
-  });
+  };
+  const subject = await start();
+  let runtime = await subject.open();
+  const info = await runtime.info();
+  await subject.load(testImages);
 
   test.serial('sandboxes and containers are found again, as they were, by the next runtime', async (t) => {
     const pod = await TestPod.run(runtime, IMAGES.busybox);
