@@ -116,7 +116,9 @@ test('changes during a write merge into one, and other pods do not wait', async 
   const { source, gateway, create, seenAs, statusOf } = await open(t);
   const [slow, quick] = [await create('slow'), await create('quick')];
   gateway.intercept = (call) => call.path.includes('/slow/') && seenAs(quick, 'Running');
-  for (let i = 0; i < 10; i++) source.report(slow, { ...waiting, message: `step ${i}` });
+  source.report(slow, { ...waiting, message: 'step 0' });
+  await waitFor('the first write', () => gateway.calls.some(isStatusWrite));
+  for (let i = 1; i < 10; i++) source.report(slow, { ...waiting, message: `step ${i}` });
   source.report(quick, running);
   await waitForValue(async () => (await statusOf('slow')).message, 'step 9');
   t.is(gateway.calls.filter(isStatusWrite).length, 3);
