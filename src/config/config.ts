@@ -37,6 +37,8 @@ export interface ConfigSources {
 export async function loadConfig(sources: ConfigSources): Promise<Config> {
   const { flags = {}, settings = {}, env = {}, file } = sources;
   const given = [layerFromWords(flags, 'name'), layerFromObject(settings), ...layersFromEnvironment(env)];
+  // An unset variable in `--config "$FILE"` must not start a domain's node without its policy.
+  if (file === '') throw new UsageError('--config is empty; name a file, or leave the flag out');
   const named = file ?? env.SKIFF_CONFIG;
   const path = named ? resolve(named) : undefined;
   const { layers, ...extras }: ConfigFile = path

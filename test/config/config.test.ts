@@ -35,6 +35,11 @@ test("a file's paths start at its folder, and a flag's at the working folder", a
   t.is(config.pods.manifests, resolve('pods'));
 });
 
+test('an empty --config is refused, and an empty variable counts as unset', async (t) => {
+  await t.throwsAsync(loadConfig({ file: '' }), { message: /--config is empty/ });
+  t.is((await loadConfig({ env: { SKIFF_CONFIG: '' } })).file, undefined);
+});
+
 test("a command that is told nothing finds a domain's node, unless there is an ordinary one", (t) => {
   const [used, domain] = [1, 2].map(() => temporaryFolder({ 'var/agent/format': '1' }));
   const [unused, kusciaAlone] = [temporaryFolder(), temporaryFolder({ 'var/storage/data': '' })];
