@@ -35,6 +35,9 @@ export function prepareRemote(options: RemoteOptions, folder: string): Remote {
     GIT_SSH_VARIANT: 'ssh',
     SKIFF_SSH_CONFIG: sshConfig,
   };
+  // Git would pass it to ssh as a part of the user's name, in an argument.
+  if (/^(?:git\+)?ssh:\/\/[^/@:]*:[^/]*@/i.test(options.url))
+    throw new UserError('the git URL has a password, which SSH cannot use; remove it, and give a key');
   const url = /^https?:\/\//i.test(options.url) ? parseUrl(options.url) : undefined;
   if (!url?.username && !url?.password) {
     // Git refuses a path that looks like an option, so a folder of such a name is given in full.

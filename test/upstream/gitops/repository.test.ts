@@ -153,6 +153,12 @@ test("a URL's password reaches the server, and no message or file", async (t) =>
   t.notRegex(refused.message, /wrong-secret/);
 });
 
+test('a password in an SSH URL is refused, and not repeated', (t) => {
+  const prepare = (url: string) => prepareRemote({ url }, temporaryFolder());
+  t.notRegex(t.throws(() => prepare('ssh://bot:hunter2@git.example/a')).message, /hunter2/);
+  t.is(prepare('ssh://bot@git.example:2222/a@b').url, 'ssh://bot@git.example:2222/a@b');
+});
+
 test('ssh is given its key and host keys per command, inside the folder', async (t) => {
   const folder = join(temporaryFolder({ 'a b"c/key': '' }), 'a b"c');
   const { env } = prepareRemote(
