@@ -57,6 +57,8 @@ function folded(line: string, width: number | undefined): string[] {
 
 function describeTimeline([first, ...steps]: Step[], paint: Painter): string[] {
   const totalMs = steps.reduce((sum, { tookMs }) => sum + tookMs, 0);
+  // A pod that was adopted has no times to tell.
+  if (totalMs <= 0) return [`The node first saw it at ${first?.at}.`];
   const width = Math.max(...steps.map(({ step }) => step.length));
   const rows = steps.map(({ step, tookMs }) => {
     const bar = paint('cyan', '█'.repeat(Math.round((BAR_WIDTH * Math.max(0, tookMs)) / (totalMs || 1))));
