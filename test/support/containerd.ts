@@ -48,8 +48,10 @@ export async function startContainerd() {
     await program.waitUntil('to answer', () => client.call('ListContainers', {}, { timeoutMs }));
   }
 
+  const ctr = (...args: string[]) => promisify(execFile)('ctr', ['-a', endpoint, '-n', 'k8s.io', ...args]);
+
   async function load(images: Record<string, TestImage>) {
-    await promisify(execFile)('ctr', ['-a', endpoint, '-n', 'k8s.io', 'images', 'import', archiveFile(images)]);
+    await ctr('images', 'import', archiveFile(images));
     for (const image of Object.keys(images)) {
       await waitFor(image, async () => (await client.call('ImageStatus', { image: { image } }, { timeoutMs })).image);
     }
@@ -61,6 +63,7 @@ export async function startContainerd() {
     endpoint,
     hostsDir: join(folder, 'hosts'),
     client,
+    ctr,
     load,
     /** Containers go on running until `start`, and after it. */
     kill: () => program.stop(),

@@ -7,6 +7,7 @@ import { temporaryFolder } from './folders.js';
 type Message = Record<string, any>;
 
 const events: Message = loadDefinitions('containerd-events.proto');
+const tasks: Message = loadDefinitions('containerd-tasks.proto');
 
 export function grpcError(code: status, details: string): Error {
   return Object.assign(new Error(details), { code, details });
@@ -17,6 +18,8 @@ export class FakeCri {
   readonly endpoint = join(temporaryFolder(), 'cri.sock');
   readonly sandboxes = new Map<string, Message>();
   readonly containers = new Map<string, Message>();
+  /** Processes that have ended unknown to CRI, as the task service shows them. */
+  readonly endedTasks = new Map<string, Message>();
   readonly calls: { name: string; request: Message; authority: string }[] = [];
   /** Stands in for a call; `proceed` does what the call would have done. */
   readonly intercept: Partial<Record<Call, (request: Message, proceed: () => Message) => unknown>> = {};
@@ -41,6 +44,14 @@ export class FakeCri {
       server.addService(events['containerd.services.events.v1.Events'], {
         Subscribe: (stream: ServerWritableStream<unknown, Message>) =>
           this.subscribers.add(stream.on('close', () => this.subscribers.delete(stream))),
+      });
+      server.addService(tasks['containerd.services.tasks.v1.Tasks'], {
+        Get: ({ request }, respond) =>
+          respond(null, { process: this.endedTasks.get(request.containerId) ?? { status: 'RUNNING' } }),
+        Delete: ({ request }, respond) => {
+          this.endedTasks.delete(request.containerId);
+          respond(null, {});
+        },
       });
     }
     await new Promise((resolve) =>

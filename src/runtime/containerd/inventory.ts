@@ -9,6 +9,7 @@ import { fromNanoseconds, type Received } from '../cri/wire.js';
 import type { OwnLists } from './lists.js';
 import { IMAGE_NAME, POD_UID, UNENFORCED } from './marks.js';
 import { StatusCache } from './status-cache.js';
+import { UNSEEN_EXIT } from './tasks.js';
 import type { Timing } from './timing.js';
 
 const READS_AT_ONCE = 16;
@@ -103,13 +104,17 @@ function describe(listed: Received<'Container'>, status: Received<'ContainerStat
 /** The order to start was sent, but its caller or the shim went away before the answer came. */
 const START_CUT_SHORT = /^failed to start containerd task .*(context canceled|deadline exceeded|ttrpc: closed)/s;
 
-/** containerd calls a start failed when it was only cut short. And it says that memory ran out, but not whose. */
+/**
+ * containerd calls a start failed when it was only cut short, and has a reason of its own for an exit that it did not
+ * see. And it says that memory ran out, but not whose.
+ */
 function explained({ state, resources: { memoryLimitBytes } }: RuntimeContainer): RunState {
   if (state.is !== 'exited') return state;
   if (state.reason === 'StartError' && START_CUT_SHORT.test(state.message ?? '')) {
     const message = `The container's start was cut short, so it may have run, and its outcome is unknown: ${state.message}`;
-    return { ...state, exitCode: 137, reason: 'ContainerStatusUnknown', message };
+    return { ...state, ...UNSEEN_EXIT, message };
   }
+  if (state.reason === 'Unknown') return { ...state, ...UNSEEN_EXIT };
   if (state.reason !== 'OOMKilled' || state.message) return state;
   const message = memoryLimitBytes
     ? `The container ran out of memory. Its limit is ${formatBytes(memoryLimitBytes)}; raise resources.limits.memory.`

@@ -2,6 +2,8 @@ import type { CriClient } from '../cri/client.js';
 import type { Received, Sent } from '../cri/wire.js';
 import { OWNER, POD_UID } from './marks.js';
 
+export type Listed = Received<'Container'> | Received<'PodSandbox'>;
+
 export interface Selection {
   podUid?: string;
   id?: string;

@@ -20,6 +20,7 @@ import {
   type Sandbox,
 } from '../contract.js';
 import { CriClient } from '../cri/client.js';
+import { unlessGone } from '../cri/errors.js';
 import { toContainerConfig } from '../cri/messages/container-config.js';
 import { toResources } from '../cri/messages/resources.js';
 import { toSandboxConfig } from '../cri/messages/sandbox.js';
@@ -30,11 +31,13 @@ import { adaptContainer, adaptSandbox, withImageUser } from './adapt.js';
 import { Commands } from './commands.js';
 import { ContainerdImages } from './images.js';
 import { Inventory } from './inventory.js';
-import { OwnLists } from './lists.js';
+import { type Listed, OwnLists } from './lists.js';
+import { LostExits } from './lost-exits.js';
+import { POD_UID } from './marks.js';
 import { type Profile, readProfile } from './profile.js';
 import { SubPaths } from './sub-paths.js';
 import { DEFAULT_TIMING, type Timing } from './timing.js';
-import { type Listed, Watcher } from './watcher.js';
+import { Watcher } from './watcher.js';
 
 export interface ContainerdOptions {
   /** The runtime service's socket, as a path or as `unix://PATH`. */
@@ -67,6 +70,7 @@ class ContainerdRuntime implements Runtime {
   readonly #imageClient: CriClient;
   readonly #lists: OwnLists;
   readonly #inventory: Inventory;
+  readonly #lostExits: LostExits;
   readonly #commands: Commands;
   readonly #subPaths: SubPaths;
   readonly #rotator: LogRotator;
@@ -85,6 +89,7 @@ class ContainerdRuntime implements Runtime {
     this.#imageClient = imageEndpoint ? new CriClient(imageEndpoint) : client;
     this.#lists = lists;
     this.#inventory = new Inventory(client, lists, timing);
+    this.#lostExits = new LostExits(client, timing, log);
     this.#commands = new Commands(client, timing);
     this.#subPaths = new SubPaths(join(layout.state, 'sub-paths'));
     this.#rotator = new LogRotator(logRotation, (id) => this.reopenLog(id), log);
@@ -97,6 +102,7 @@ class ContainerdRuntime implements Runtime {
       log,
       onChange: (change) => this.#announce(change),
       onList: (all, gone) => this.#tidy(all, gone),
+      onGap: () => this.#lostExits.runtimeMayHaveRestarted(),
     });
   }
 
@@ -123,12 +129,13 @@ class ContainerdRuntime implements Runtime {
 
   async removeSandbox(podSandboxId: string): Promise<void> {
     const containers = this.#subPaths.inUse ? await this.#lists.containers({ podSandboxId }) : [];
-    await this.#act('RemovePodSandbox', { podSandboxId }).catch(unlessGone);
+    if (!(await this.#lostExits.abandon(podSandboxId)))
+      await this.#act('RemovePodSandbox', { podSandboxId }).catch(unlessGone);
     await this.#subPaths.release(containers);
   }
 
   async listSandboxes(podUid?: string): Promise<Sandbox[]> {
-    const sandboxes = await this.#inventory.sandboxes(podUid);
+    const sandboxes = (await this.#inventory.sandboxes(podUid)).filter(({ id }) => !this.#lostExits.isHidden(id));
     for (const { id, pod } of sandboxes) this.#watcher.remember(id, pod.uid);
     return sandboxes;
   }
@@ -166,12 +173,15 @@ class ContainerdRuntime implements Runtime {
 
   async removeContainer(containerId: string): Promise<void> {
     const containers = this.#subPaths.inUse ? await this.#lists.containers({ id: containerId }) : [];
-    await this.#act('RemoveContainer', { containerId }).catch(unlessGone);
+    if (!(await this.#lostExits.abandon(containerId)))
+      await this.#act('RemoveContainer', { containerId }).catch(unlessGone);
     await this.#subPaths.release(containers);
   }
 
   async listContainers(podUid?: string): Promise<RuntimeContainer[]> {
-    const containers = await this.#inventory.containers(podUid);
+    const containers = (await this.#inventory.containers(podUid))
+      .filter(({ id, sandboxId }) => !this.#lostExits.isHidden(id) && !this.#lostExits.isHidden(sandboxId))
+      .map((container) => this.#lostExits.corrected(container));
     for (const container of containers) {
       this.#watcher.remember(container.id, container.podUid);
       this.#rotator.track(container);
@@ -254,10 +264,10 @@ class ContainerdRuntime implements Runtime {
   #tidy(all: Listed[], gone: string[]): void {
     for (const id of gone) this.#rotator.forget(id);
     this.#inventory.keepOnly(new Set(all.map(({ id }) => id)));
-    this.#subPaths.sweep(all, 5 * this.#timing.actionMs).catch((error) => this.#log.debug(messageOf(error)));
+    const untilNextList = (error: unknown): void => this.#log.debug(messageOf(error));
+    this.#subPaths.sweep(all, 5 * this.#timing.actionMs).catch(untilNextList);
+    this.#lostExits
+      .review(all, ({ id, labels }) => this.#announce({ podUid: labels[POD_UID], id }))
+      .catch(untilNextList);
   }
-}
-
-function unlessGone(error: unknown): void {
-  if (!hasCode(error, 'NotFound')) throw error;
 }

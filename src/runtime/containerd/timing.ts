@@ -10,6 +10,8 @@ export interface Timing {
   relistMs: number;
   /** The same, while events cannot be relied on. */
   urgentRelistMs: number;
+  /** How long CRI may call a container running after its process has ended. */
+  lostExitMs: number;
 }
 
 export const DEFAULT_TIMING: Timing = {
@@ -18,4 +20,5 @@ export const DEFAULT_TIMING: Timing = {
   stragglerMs: 5000,
   relistMs: 10_000,
   urgentRelistMs: 1000,
+  lostExitMs: 30_000,
 };

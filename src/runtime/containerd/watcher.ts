@@ -5,13 +5,10 @@ import { delayAfter } from '../../time/backoff.js';
 import { sleep } from '../../time/timers.js';
 import type { Change } from '../contract.js';
 import type { CriClient } from '../cri/client.js';
-import type { Received } from '../cri/wire.js';
 import { followEvents, type Hint } from './events.js';
-import type { OwnLists } from './lists.js';
+import type { Listed, OwnLists } from './lists.js';
 import { POD_UID } from './marks.js';
 import type { Timing } from './timing.js';
-
-export type Listed = Received<'Container'> | Received<'PodSandbox'>;
 
 export interface WatcherOptions {
   client: CriClient;
@@ -21,6 +18,8 @@ export interface WatcherOptions {
   onChange: (change: Change) => void;
   /** After each full list: everything that the owner has, and the IDs of what it no longer has. */
   onList: (all: Listed[], gone: string[]) => void;
+  /** The stream of events has broken off, as it does when the runtime restarts. */
+  onGap: () => void;
 }
 
 interface Sighting {
@@ -81,6 +80,7 @@ export class Watcher {
     while (!signal.aborted) {
       const outcome = await followEvents(client, (id, hint) => void this.#lookInto(id, hint), signal);
       this.#hasEvents = outcome !== 'unimplemented';
+      if (this.#hasEvents) this.#options.onGap();
       // The runtime may have gone, and what happens before the next subscription is told to nobody.
       this.#urgentUntil = Math.max(this.#urgentUntil, Date.now() + RESUBSCRIBE_MS + timing.urgentRelistMs);
       this.#nap.abort();

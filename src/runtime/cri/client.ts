@@ -1,5 +1,5 @@
-import { Client, credentials, type ServiceError, status } from '@grpc/grpc-js';
-import type { MethodDefinition } from '@grpc/proto-loader';
+import { basename } from 'node:path';
+import { Client, credentials, Metadata, type ServiceError, status } from '@grpc/grpc-js';
 import { RuntimeError } from '../contract.js';
 import { socketPathOf } from './endpoint.js';
 import { fromStatus } from './errors.js';
@@ -12,6 +12,13 @@ export interface CallOptions {
   /** Every call has a deadline, so that a runtime that hangs cannot hold its caller for good. */
   timeoutMs: number;
   signal?: AbortSignal;
+  headers?: Record<string, string>;
+}
+
+interface Method<Request, Response> {
+  path: string;
+  requestSerialize: (request: Request) => Buffer;
+  responseDeserialize: (bytes: Buffer) => Response;
 }
 
 /** A connection to a CRI socket. The socket may come and go: calls fail with `Unavailable` meanwhile. */
@@ -40,24 +47,35 @@ export class CriClient {
   call<Name extends Call>(
     name: Name,
     request: Sent<`${Name}Request`>,
-    { timeoutMs, signal }: CallOptions,
+    options: CallOptions,
   ): Promise<Received<`${Name}Response`>> {
+    return this.invoke(methods[name], request as object, options) as Promise<Received<`${Name}Response`>>;
+  }
+
+  /** Like `call`, for any service on the socket. */
+  invoke<Request, Response>(
+    { path, requestSerialize, responseDeserialize }: Method<Request, Response>,
+    request: Request,
+    { timeoutMs, signal, headers = {} }: CallOptions,
+  ): Promise<Response> {
     return new Promise((resolve, reject) => {
       signal?.throwIfAborted();
       if (this.#closed) throw new RuntimeError('Unavailable', `the connection to ${this.path} is closed`);
-      const { path, requestSerialize, responseDeserialize } = methods[name];
+      const metadata = new Metadata();
+      for (const [name, value] of Object.entries(headers)) metadata.set(name, value);
       const deadline = timeoutMs > LONGEST_DEADLINE_MS ? Number.POSITIVE_INFINITY : Date.now() + timeoutMs;
       const cancel = (): void => call.cancel();
-      const settle = (error: ServiceError | null, response?: object): void => {
+      const settle = (error: ServiceError | null, response?: Response): void => {
         signal?.removeEventListener('abort', cancel);
-        if (error) reject(signal?.aborted ? signal.reason : this.#failure(name, error));
-        else resolve(response as Received<`${Name}Response`>);
+        if (error) reject(signal?.aborted ? signal.reason : this.#failure(basename(path), error));
+        else resolve(response as Response);
       };
       const call = this.#grpc.makeUnaryRequest(
         path,
         requestSerialize,
         responseDeserialize,
-        request as object,
+        request,
+        metadata,
         { deadline },
         settle,
       );
@@ -67,11 +85,7 @@ export class CriClient {
 
   /** Passes on a stream's messages until it ends, for whatever cause. `unimplemented`: the server has no such call. */
   follow<Request, Message>(
-    {
-      path,
-      requestSerialize,
-      responseDeserialize,
-    }: Omit<MethodDefinition<Request, never, unknown, Message>, 'responseSerialize'>,
+    { path, requestSerialize, responseDeserialize }: Method<Request, Message>,
     request: Request,
     listener: (message: Message) => void,
     signal: AbortSignal,
@@ -96,7 +110,7 @@ export class CriClient {
     this.#grpc.close();
   }
 
-  #failure(name: Call, error: ServiceError): RuntimeError {
+  #failure(name: string, error: ServiceError): RuntimeError {
     const code = fromStatus(error);
     const runtime = `the container runtime at ${this.path}`;
     let message = error.details;

@@ -1,5 +1,5 @@
 import { type ServiceError, status } from '@grpc/grpc-js';
-import { messageOf } from '../../errors/errors.js';
+import { hasCode, messageOf } from '../../errors/errors.js';
 import { InvalidReference } from '../../images/reference.js';
 import { RuntimeError, type RuntimeErrorCode } from '../contract.js';
 
@@ -41,4 +41,14 @@ export function fromStatus({ code, details }: Pick<ServiceError, 'code' | 'detai
   if (CUT_OFF.includes(code)) return 'Unavailable';
   if (code === status.UNKNOWN) return WORDINGS.find(([wording]) => wording.test(details))?.[1] ?? 'Failed';
   return CODES.find((name) => STATUSES[name] === code) ?? 'Failed';
+}
+
+/** Whether a call failed because the server has no such call. */
+export function isUnimplemented(error: unknown): boolean {
+  return error instanceof RuntimeError && (error.cause as ServiceError | undefined)?.code === status.UNIMPLEMENTED;
+}
+
+/** For the `catch` of a stop or a removal. */
+export function unlessGone(error: unknown): void {
+  if (!hasCode(error, 'NotFound')) throw error;
 }

@@ -30,9 +30,13 @@ async function connect(t: ExecutionContext, cri: FakeCri, options: Partial<Conta
     const state = async () => (await runtime.listContainers(uid))[0]?.state;
     /** Resolves with the state that a reader sees when the container is next announced. */
     const announced = () =>
-      new Promise((resolve) =>
-        runtime.onChange((change) => change.id === id && change.podUid === uid && resolve(state())),
-      );
+      new Promise((resolve) => {
+        const stop = runtime.onChange((change) => {
+          if (change.id !== id || change.podUid !== uid) return;
+          stop();
+          resolve(state());
+        });
+      });
     return { id, uid, state, announced };
   };
   const settled = () => waitFor('the subscription', () => cri.subscribers.size > 0 && cri.count('ListContainers') > 0);
@@ -62,6 +66,32 @@ test('a creation that ends after its deadline is found, and is never sent twice 
   await waitFor('the news', () => changes.some((change) => change.id === id && change.podUid === config.pod.uid));
   t.like(await runtime.listContainers(config.pod.uid), [{ id, state: { is: 'created' } }]);
   t.is(cri.count('CreateContainer'), 2);
+});
+
+test('an exit that containerd drops as it restarts is reported, and the pod goes as soon as it can', async (t) => {
+  const cri = await new FakeCri().start();
+  const { runtime, startPod } = await connect(t, cri, { timing: { relistMs: 20, urgentRelistMs: 20, lostExitMs: 50 } });
+  const [lost, lasting] = [await startPod(), await startPod()];
+  const someLists = async () => {
+    const enough = cri.count('ListPodSandbox') + 5;
+    await waitFor('some lists', () => cri.count('ListPodSandbox') > enough);
+  };
+  await someLists();
+  const announced = lost.announced();
+  cri.stop();
+  cri.endedTasks.set(lost.id, { status: 'STOPPED', exitStatus: 7, exitedAt: { seconds: 5, nanos: 2e8 } });
+  await cri.start();
+  t.like(await announced, { is: 'exited', exitCode: 7, reason: 'Error', finishedAt: 5200 });
+  t.like(await lasting.state(), { is: 'running' });
+
+  const [{ id: sandboxId }] = await runtime.listSandboxes(lost.uid);
+  await runtime.removeSandbox(sandboxId);
+  await someLists();
+  t.deepEqual([await runtime.listSandboxes(lost.uid), await runtime.listContainers(lost.uid)], [[], []]);
+  t.deepEqual([cri.endedTasks.size, cri.sandboxes.get(sandboxId).state], [0, 'SANDBOX_NOTREADY']);
+
+  cri.exit(lost.id, 255, 'Unknown');
+  await waitFor('the removal', () => !cri.sandboxes.has(sandboxId));
 });
 
 test('a status that hangs holds up its own pod alone, and is not asked for again meanwhile', async (t) => {

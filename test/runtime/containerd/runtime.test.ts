@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import type { ExecutionContext } from 'ava';
 import { readMounts } from '../../../src/host/mounts.js';
 import type { ContainerdOptions } from '../../../src/runtime/containerd/runtime.js';
+import type { Exited } from '../../../src/runtime/contract.js';
 import { toSandboxConfig } from '../../../src/runtime/cri/messages/sandbox.js';
 import { type Containerd, connectTo, containerdNeeds, PAUSE_IMAGE, startContainerd } from '../../support/containerd.js';
 import { temporaryFolder } from '../../support/folders.js';
@@ -49,6 +50,39 @@ test.serial('containers outlive a restart of containerd, and its events tell of 
   );
   await containerd.client.call('StopContainer', { containerId: id }, call);
   t.is(await exited, id);
+});
+
+test.serial('a container that containerd fails to load runs to its end, and its exit is known', async (t) => {
+  const runtime = await connect(t, { timing: { relistMs: 50 } });
+  const pod = await TestPod.run(runtime, IMAGE);
+  const id = await pod.start('trap "exit 7" USR1; echo up; sleep 3600 & wait');
+  await pod.untilPrinted(id, 'up');
+  await containerd.ctr('task', 'pause', id);
+  await containerd.kill();
+  await containerd.start();
+  await containerd.ctr('task', 'resume', id);
+  t.deepEqual((await waitFor('an answer', () => pod.container(id))).state, { is: 'unknown' });
+
+  await containerd.ctr('task', 'kill', '--signal', 'USR1', id);
+  t.like(await pod.exit(id), { exitCode: 7, reason: 'Error' });
+});
+
+test.serial('an exit that containerd never saw is reported as unknown', async (t) => {
+  const runtime = await connect(t, { timing: { relistMs: 50 } });
+  const pod = await TestPod.run(runtime, IMAGE);
+  const id = await pod.start(IDLE);
+  await containerd.ctr('task', 'pause', id);
+  await containerd.kill();
+  await containerd.start();
+  await runtime.close();
+  await containerd.ctr('task', 'resume', id);
+  await containerd.ctr('task', 'delete', '--force', id);
+
+  const next = await connect(t);
+  const reason = async () => ((await next.listContainers(pod.uid))[0].state as Exited).reason;
+  await waitForValue(reason, 'ContainerStatusUnknown');
+  await next.removeSandbox(pod.sandbox.id);
+  t.deepEqual(await next.listContainers(pod.uid), []);
 });
 
 test('exits of containers and of sandboxes are known with no list to find them', async (t) => {

@@ -1,0 +1,43 @@
+// containerd's own view of a container's process, beneath CRI's.
+import type { ProtoGrpcType } from '#proto/containerd-tasks.js';
+import { hasCode } from '../../errors/errors.js';
+import type { Exited } from '../contract.js';
+import type { CriClient } from '../cri/client.js';
+import { isUnimplemented, unlessGone } from '../cri/errors.js';
+import { loadDefinitions } from '../cri/wire.js';
+
+type Service = ProtoGrpcType['containerd']['services']['tasks']['v1']['Tasks']['service'];
+
+const { Get, Delete } = loadDefinitions('containerd-tasks.proto')[
+  'containerd.services.tasks.v1.Tasks'
+] as unknown as Service;
+const headers = { 'containerd-namespace': 'k8s.io' };
+
+export const UNSEEN_EXIT = {
+  exitCode: 137,
+  reason: 'ContainerStatusUnknown',
+  message: 'containerd did not see the container end, so its outcome is unknown.',
+};
+
+/** How a started container's process ended. Undefined if it has not, or if the runtime is not containerd. */
+export async function exitOfTask(
+  client: CriClient,
+  containerId: string,
+  timeoutMs: number,
+): Promise<Exited | undefined> {
+  try {
+    const { process } = await client.invoke(Get, { containerId }, { timeoutMs, headers });
+    if (process?.status !== 'STOPPED') return undefined;
+    const { exitStatus: exitCode, exitedAt } = process;
+    const finishedAt = exitedAt ? exitedAt.seconds * 1000 + Math.round(exitedAt.nanos / 1e6) : Date.now();
+    return { is: 'exited', finishedAt, exitCode, reason: exitCode === 0 ? 'Completed' : 'Error' };
+  } catch (error) {
+    if (isUnimplemented(error)) return undefined;
+    if (!hasCode(error, 'NotFound')) throw error;
+    return { is: 'exited', finishedAt: Date.now(), ...UNSEEN_EXIT };
+  }
+}
+
+export async function deleteTask(client: CriClient, containerId: string, timeoutMs: number): Promise<void> {
+  await client.invoke(Delete, { containerId }, { timeoutMs, headers }).catch(unlessGone);
+}
