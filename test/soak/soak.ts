@@ -35,6 +35,7 @@ export async function soak({ seed, pods, progress = () => {} }: SoakOptions) {
     await churn.play(plan.warmUp);
     const before = await footprints();
     await churn.play(plan.measured);
+    progress('waiting for what the pods left to go');
     const leaks = await leaksOf(rig);
     const after = await footprints();
 
@@ -109,6 +110,7 @@ class Churn {
       (status) => ({ status }),
       (error) => ({ stuck: messageOf(error) }),
     );
+    if ('stuck' in ending) this.progress(ending.stuck);
     this.results.push({ name: task.name, metDestructiveFault: createdAt < this.#destructiveUntil, ...ending });
   }
 

@@ -1,0 +1,13 @@
+import { containerdNeeds } from '../support/containerd.js';
+import { controlPlane, suite } from '../support/suite.js';
+import { soak } from './soak.js';
+
+const test = suite(...controlPlane, ...containerdNeeds, 'docker-registry', 'prlimit');
+
+test('a short soak loses no pod, repeats none and leaks nothing', async (t) => {
+  const [seed, pods] = [Number(process.env.SKIFF_TEST_SEED ?? 1), 120];
+  const { problems, findings, injected } = await soak({ seed, pods, progress: () => t.timeout(400_000) });
+  t.log(JSON.stringify({ seed, injected, findings }));
+  t.deepEqual(problems, []);
+  t.true(findings['true outcome'] > pods / 2);
+});
