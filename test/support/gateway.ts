@@ -3,6 +3,7 @@ import { createServer, type IncomingMessage, type ServerResponse } from 'node:ht
 import { Agent, request as httpsRequest } from 'node:https';
 import type { AddressInfo } from 'node:net';
 import { buffer } from 'node:stream/consumers';
+import { createSecureContext } from 'node:tls';
 import type { User } from './control-plane.js';
 
 export interface Call {
@@ -34,7 +35,10 @@ export interface Gateway {
 
 /** A plain-HTTP gateway that calls the API server as `user`, records every call, and can be made to misbehave. */
 export async function startGateway(user: User): Promise<Gateway> {
-  const agent = new Agent({ keepAlive: true, ca: user.endpoint.ca, cert: user.cert, key: user.key });
+  // Made once: otherwise each new connection parses the key again, which no real gateway does.
+  const secureContext = createSecureContext({ ca: user.endpoint.ca, cert: user.cert, key: user.key });
+  // A watch keeps its connection. Taken from the calls' pool, it would leave a handshake to the next call.
+  const [agent, watchAgent] = [0, 1].map(() => new Agent({ keepAlive: true, secureContext }));
   const answers = new Set<IncomingMessage>();
 
   const forward = async (request: IncomingMessage, response: ServerResponse) => {
@@ -45,7 +49,7 @@ export async function startGateway(user: User): Promise<Gateway> {
     gateway.calls.push(call);
     if ((await gateway.intercept?.(call, response)) === true) return;
     const onward = httpsRequest(user.endpoint.server + url, {
-      agent,
+      agent: query.has('watch') ? watchAgent : agent,
       method,
       headers: { ...headers, host: 'localhost' },
     });
@@ -77,6 +81,7 @@ export async function startGateway(user: User): Promise<Gateway> {
     close() {
       server.close().closeAllConnections();
       agent.destroy();
+      watchAgent.destroy();
     },
   };
   return gateway;
