@@ -89,10 +89,15 @@ export class Cgroup {
         ? this.counters('memory', 'memory.stat').hierarchical_memory_limit
         : tightest(this.folders.memory, (folder) => numberIn(folder, 'memory.max'));
     return {
-      cpuCores: tightest(this.folders.cpu, (folder) => this.#coresIn(folder)),
+      cpuCores: this.cpuLimit(),
       memoryBytes: memory !== undefined && memory < UNLIMITED_BYTES ? memory : undefined,
       pids: tightest(this.folders.pids, (folder) => numberIn(folder, 'pids.max')),
     };
+  }
+
+  /** The `cpuCores` of {@link limits} alone, for a pod's start. */
+  cpuLimit(): number | undefined {
+    return tightest(this.folders.cpu, (folder) => this.#coresIn(folder));
   }
 
   #coresIn(folder: string): number {

@@ -156,7 +156,7 @@ export async function destroyCgroup(cgroup: Cgroup): Promise<void> {
 /** Version 1 refuses a processor quota above that of a cgroup around it, where version 2 lets the lower one win. */
 function settingsIn(cgroup: Cgroup, resources: Resources): CgroupSetting[] {
   const { cpuQuotaUs = 0, cpuPeriodUs } = resources;
-  const cores = cgroup.version === 1 && cpuQuotaUs > 0 ? cgroup.child('..').limits().cpuCores : undefined;
+  const cores = cgroup.version === 1 && cpuQuotaUs > 0 ? cgroup.child('..').cpuLimit() : undefined;
   const most = cores ? Math.floor(cores * (cpuPeriodUs || DEFAULT_PERIOD_US)) : cpuQuotaUs;
   return settingsFor({ ...resources, cpuQuotaUs: Math.min(cpuQuotaUs, most) }, cgroup.version);
 }
