@@ -15,9 +15,10 @@ export interface EventRecorderOptions {
   log: Logger;
 }
 
-/** Routine events wait until nothing has happened for this long, but never longer than the limit. */
+/** Routine events wait until nothing has happened for this long. */
 const QUIET_MS = 300;
-const LONGEST_HOLD_MS = 3000;
+/** The limit on that wait grows with their number, since a larger burst of pods lasts longer. */
+const HOLD = { leastMs: 3000, perEventMs: 10, mostMs: 10_000 };
 const AT_ONCE = 4;
 /** Of each type. Beyond it the oldest go. */
 const MOST_WAITING = 2000;
@@ -94,12 +95,13 @@ export class EventRecorder {
   #sendNext(): void {
     clearTimeout(this.#timer);
     this.#timer = undefined;
+    const longestHoldMs = Math.min(Math.max(HOLD.leastMs, HOLD.perEventMs * this.#waiting.Normal.size), HOLD.mostMs);
     for (const waiting of [this.#waiting.Warning, this.#waiting.Normal]) {
       for (const [series, since] of waiting) {
         if (this.#sending.size >= (this.#failures > 0 ? 1 : AT_ONCE)) return;
         if (this.#sending.has(series)) continue;
         const dueAt =
-          series.type === 'Normal' && !this.#closing ? Math.min(this.#busyAt + QUIET_MS, since + LONGEST_HOLD_MS) : 0;
+          series.type === 'Normal' && !this.#closing ? Math.min(this.#busyAt + QUIET_MS, since + longestHoldMs) : 0;
         const holdMs = Math.max(dueAt, this.#retryAt) - performance.now();
         if (holdMs > 0) return this.#sendAfter(holdMs);
         waiting.delete(series);

@@ -80,6 +80,7 @@ export class LocalRunner implements PodRunner {
       admit: (pod) => {
         if (options.checksFit !== false) admitAmong(pod, this.#occupants(), node(), policy);
       },
+      unreportedPods: () => [...this.#workers.values()].filter((worker) => !worker.hasEverReported).length,
       changed: (view) => this.#announce(view),
     };
   }

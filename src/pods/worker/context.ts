@@ -25,6 +25,8 @@ export interface Surroundings {
   checkPolicy(pod: Pod): void;
   /** The plugins' say in admission. */
   consultPlugins(pod: Pod, objects: PodObjects, story: Story): Promise<void>;
+  /** How many pods have had no status reported yet. */
+  unreportedPods(): number;
   changed(view: PodView): void;
 }
 

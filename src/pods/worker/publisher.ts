@@ -9,6 +9,8 @@ import type { PodContext } from './context.js';
  * much as that one, and make it wait.
  */
 const QUIET_START_MS = 2000;
+/** In a burst, a pod that has not started by then is only waiting its turn. It gets this for each pod that waits too. */
+const TURN_MS = 30;
 
 /** Passes a pod's status on to its source. */
 export class Publisher {
@@ -16,6 +18,7 @@ export class Publisher {
   readonly #context: PodContext;
   readonly #source: PodSource;
   #quietUntil = Date.now() + QUIET_START_MS;
+  #hasHadTurns = false;
   #isReported = false;
 
   constructor(context: PodContext, source: PodSource, status: PodStatus) {
@@ -24,15 +27,23 @@ export class Publisher {
     this.status = status;
   }
 
+  get hasEverReported(): boolean {
+    return this.#quietUntil === 0;
+  }
+
   /** Until when a `Pending` status with nothing to tell would be held back; undefined once none would. */
   quietUntil(now: number): number | undefined {
+    if (now >= this.#quietUntil && !this.#hasHadTurns && !this.hasEverReported) {
+      this.#hasHadTurns = true;
+      this.#quietUntil += TURN_MS * (this.#context.around.unreportedPods() - 1);
+    }
     return now < this.#quietUntil ? this.#quietUntil : undefined;
   }
 
   /** `isStarting` says that work is under way with nothing in its way. Returns when to call again, if it held back. */
   publish(status: PodStatus, isStarting: boolean, now: number): number | undefined {
     const { checkpoint, story } = this.#context;
-    const isQuiet = isStarting && status.phase === 'Pending' && now < this.#quietUntil;
+    const isQuiet = isStarting && status.phase === 'Pending' && this.quietUntil(now) !== undefined;
     const before = this.status;
     if (!sameContent(status, before)) {
       this.status = status;

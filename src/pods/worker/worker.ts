@@ -86,6 +86,10 @@ export class PodWorker {
     return this.#observed?.sandboxes.find(({ ready }) => ready)?.id;
   }
 
+  get hasEverReported(): boolean {
+    return this.#publisher.hasEverReported;
+  }
+
   /** Whether it has been told to stop, and so will give back its room. */
   get isLeaving(): boolean {
     return this.#stopBy !== undefined || this.record.verdict !== undefined;
