@@ -1,5 +1,6 @@
 import { on } from 'node:events';
 import { Worker } from 'node:worker_threads';
+import { hasCode } from '../../errors/errors.js';
 import { packageFile } from '../../host/package.js';
 import { Digester } from '../oci/digest.js';
 import { PIECE_BYTES } from './decompress.js';
@@ -20,7 +21,12 @@ export interface LayerDigester {
  * calling thread. So each digest of a large layer gets a thread of its own.
  */
 export function layerDigester(expected: string | undefined, archiveBytes: number): LayerDigester {
-  if (archiveBytes >= WORTH_A_THREAD_BYTES) return new DigestThread(expected);
+  try {
+    if (archiveBytes >= WORTH_A_THREAD_BYTES) return new DigestThread(expected);
+  } catch (error) {
+    // At a limit on processes, the pull is only slower.
+    if (!hasCode(error, 'ERR_WORKER_INIT_FAILED')) throw error;
+  }
   const digester = new Digester(expected);
   return {
     add: async (bytes) => void digester.add(bytes),
