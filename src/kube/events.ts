@@ -17,12 +17,15 @@ export interface EventRecorderOptions {
 
 /** Routine events wait until nothing has happened for this long. */
 const QUIET_MS = 300;
-/** The limit on that wait grows with their number, since a larger burst of pods lasts longer. */
-const HOLD = { leastMs: 3000, perEventMs: 10, mostMs: 10_000 };
 const AT_ONCE = 4;
 /** Of each type. Beyond it the oldest go. */
-const MOST_WAITING = 2000;
+const MOST_WAITING = 4000;
 const BACKOFF: Backoff = { initialMs: 500, maxMs: 10_000, jitter: 0.25 };
+
+/** How long routine events wait for a lull: longer in a larger burst of pods, and not at all if some might be dropped. */
+export function longestHoldFor(waiting: number): number {
+  return waiting > MOST_WAITING / 2 ? 0 : Math.min(Math.max(3000, 10 * waiting), 10_000);
+}
 
 /**
  * Sends events a few at a time, on connections of their own. An event costs the API server as much as a pod's status,
@@ -95,7 +98,7 @@ export class EventRecorder {
   #sendNext(): void {
     clearTimeout(this.#timer);
     this.#timer = undefined;
-    const longestHoldMs = Math.min(Math.max(HOLD.leastMs, HOLD.perEventMs * this.#waiting.Normal.size), HOLD.mostMs);
+    const longestHoldMs = longestHoldFor(this.#waiting.Normal.size);
     for (const waiting of [this.#waiting.Warning, this.#waiting.Normal]) {
       for (const [series, since] of waiting) {
         if (this.#sending.size >= (this.#failures > 0 ? 1 : AT_ONCE)) return;

@@ -9,8 +9,8 @@ import type { PodContext } from './context.js';
  * much as that one, and make it wait.
  */
 const QUIET_START_MS = 2000;
-/** In a burst, a pod that has not started by then is only waiting its turn. It gets this for each pod that waits too. */
-const TURN_MS = 30;
+/** In a burst most pods are then only waiting their turn, so that wait is extended once, for each other such pod. */
+const BURST_WAIT = { perPodMs: 30, mostMs: 10_000 };
 
 /** Passes a pod's status on to its source. */
 export class Publisher {
@@ -18,7 +18,7 @@ export class Publisher {
   readonly #context: PodContext;
   readonly #source: PodSource;
   #quietUntil = Date.now() + QUIET_START_MS;
-  #hasHadTurns = false;
+  #stage: 'quiet' | 'extended' | 'reported' = 'quiet';
   #isReported = false;
 
   constructor(context: PodContext, source: PodSource, status: PodStatus) {
@@ -28,21 +28,18 @@ export class Publisher {
   }
 
   get hasEverReported(): boolean {
-    return this.#quietUntil === 0;
+    return this.#stage === 'reported';
   }
 
   /** Until when a `Pending` status with nothing to tell would be held back; undefined once none would. */
   quietUntil(now: number): number | undefined {
-    if (now >= this.#quietUntil && !this.#hasHadTurns && !this.hasEverReported) {
-      this.#hasHadTurns = true;
-      this.#quietUntil += TURN_MS * (this.#context.around.unreportedPods() - 1);
-    }
-    return now < this.#quietUntil ? this.#quietUntil : undefined;
+    return !this.hasEverReported && now < this.#quietUntil ? this.#quietUntil : undefined;
   }
 
   /** `isStarting` says that work is under way with nothing in its way. Returns when to call again, if it held back. */
   publish(status: PodStatus, isStarting: boolean, now: number): number | undefined {
     const { checkpoint, story } = this.#context;
+    if (this.#stage === 'quiet' && now >= this.#quietUntil) this.#extendQuiet();
     const isQuiet = isStarting && status.phase === 'Pending' && this.quietUntil(now) !== undefined;
     const before = this.status;
     if (!sameContent(status, before)) {
@@ -52,7 +49,7 @@ export class Publisher {
     }
     if (isQuiet || this.#isReported) return isQuiet ? this.#quietUntil : undefined;
 
-    this.#quietUntil = 0;
+    this.#stage = 'reported';
     this.#isReported = true;
     this.#source.report(checkpoint.record.pod, status);
     if (status.conditions && !sameContent(status.conditions, checkpoint.record.conditions))
@@ -60,6 +57,12 @@ export class Publisher {
     if (status.conditions?.some(({ type, status: value }) => type === 'Ready' && value === 'True'))
       story.reach('ready');
     return undefined;
+  }
+
+  #extendQuiet(): void {
+    const others = this.#context.around.unreportedPods() - 1;
+    this.#quietUntil += Math.min(others * BURST_WAIT.perPodMs, BURST_WAIT.mostMs);
+    this.#stage = 'extended';
   }
 
   #tellOfChanges(before: PodStatus): void {

@@ -30,6 +30,10 @@ test('in a burst the wait is longer, once', (t) => {
   t.deepEqual(reported, [pending]);
 });
 
+test('in the largest burst a slow pod is still reported in time', (t) => {
+  t.is(starting(5000).publish(2000), 12_000);
+});
+
 test('news is never held back, however many pods wait', (t) => {
   const [running, stuck] = [starting(100), starting(100)];
   running.publish(1, { phase: 'Running' });
