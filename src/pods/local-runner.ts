@@ -180,11 +180,15 @@ export class LocalRunner implements PodRunner {
   async sweepOrphans(): Promise<void> {
     const { runtime, layout, log } = this.#options;
     const isOrphan = (uid: string): boolean => !this.#workers.has(uid) && !this.#unclaimed.has(uid);
+    const warn = (error: unknown): void => log.warn(`cannot remove what earlier pods left: ${messageOf(error)}`);
     try {
-      for (const { id, pod } of await runtime.listSandboxes()) if (isOrphan(pod.uid)) await runtime.removeSandbox(id);
-      for (const uid of listIfPresent(layout.pods)) if (isOrphan(uid)) await this.#folders.remove(uid);
+      for (const { id, pod } of await runtime.listSandboxes())
+        if (isOrphan(pod.uid)) await runtime.removeSandbox(id).catch(warn);
+      const inUse = new Set((await runtime.listSandboxes()).map(({ pod }) => pod.uid));
+      for (const uid of listIfPresent(layout.pods))
+        if (isOrphan(uid) && !inUse.has(uid)) await this.#folders.remove(uid);
     } catch (error) {
-      log.warn(`cannot remove what earlier pods left: ${messageOf(error)}`);
+      warn(error);
     }
   }
 

@@ -18,8 +18,8 @@ export class FakeCri {
   readonly endpoint = join(temporaryFolder(), 'cri.sock');
   readonly sandboxes = new Map<string, Message>();
   readonly containers = new Map<string, Message>();
-  /** Processes that have ended unknown to CRI, as the task service shows them. */
-  readonly endedTasks = new Map<string, Message>();
+  /** What the task service shows of a container, if not that it runs. */
+  readonly tasks = new Map<string, Message | 'deleted'>();
   readonly calls: { name: string; request: Message; authority: string }[] = [];
   /** Stands in for a call; `proceed` does what the call would have done. */
   readonly intercept: Partial<Record<Call, (request: Message, proceed: () => Message) => unknown>> = {};
@@ -46,10 +46,12 @@ export class FakeCri {
           this.subscribers.add(stream.on('close', () => this.subscribers.delete(stream))),
       });
       server.addService(tasks['containerd.services.tasks.v1.Tasks'], {
-        Get: ({ request }, respond) =>
-          respond(null, { process: this.endedTasks.get(request.containerId) ?? { status: 'RUNNING' } }),
+        Get: ({ request }, respond) => {
+          const process = this.tasks.get(request.containerId) ?? { status: 'RUNNING' };
+          respond(process === 'deleted' ? grpcError(status.NOT_FOUND, 'no running task') : null, { process });
+        },
         Delete: ({ request }, respond) => {
-          this.endedTasks.delete(request.containerId);
+          this.tasks.set(request.containerId, 'deleted');
           respond(null, {});
         },
       });

@@ -62,7 +62,7 @@ async function newsOf(
     for (const sentence of actual.unenforced ?? []) context.story.warn('NotEnforced', sentence, container.name);
   // The runtime may show a start before the call that asked for it has returned.
   if (isFirstSight && state.startedAt) context.story.reach(`container ${container.name} started`);
-  const known = { imageRef, sandboxId, startedAt: state.startedAt };
+  const known = { imageRef, sandboxId, startedAt: state.startedAt ?? run.startedAt };
   if (state.is === 'exited') return { ...known, end: await endingOf(context, container, run, actual, state) };
 
   const { oomKills = 0 } = state;

@@ -1,4 +1,5 @@
 import type { Logger } from 'pino';
+import { messageOf } from '../../errors/errors.js';
 import type { Exited, RuntimeContainer } from '../contract.js';
 import type { CriClient } from '../cri/client.js';
 import { unlessGone } from '../cri/errors.js';
@@ -6,8 +7,6 @@ import type { Received } from '../cri/wire.js';
 import type { Listed } from './lists.js';
 import { deleteTask, exitOfTask, UNSEEN_EXIT } from './tasks.js';
 import type { Timing } from './timing.js';
-
-type Container = Received<'Container'>;
 
 /**
  * Finds the exits that CRI would never tell of, by asking containerd's task service. A restart of containerd can lose
@@ -41,21 +40,23 @@ export class LostExits {
     this.#vouchedFor.clear();
   }
 
-  /** Takes a full list, and tells of each container whose exit it finds lost. */
-  async review(all: Listed[], onLost: (container: Container) => void): Promise<void> {
+  /** Takes a full list, and tells of each container whose exit it finds. What fails is tried again with the next. */
+  async review(all: Listed[], onFound: (item: Listed) => void): Promise<void> {
     if (this.#isReviewing) return;
     this.#isReviewing = true;
-    try {
-      const [running, unknown] = [containersIn(all, 'CONTAINER_RUNNING'), containersIn(all, 'CONTAINER_UNKNOWN')];
-      keepOnly(running, this.#vouchedFor, this.#exits);
-      keepOnly(all, this.#hidden, this.#unseenExits);
-      for (const container of unknown) if (await this.#settleIfEnded(container.id)) onLost(container);
-      for (const container of running) if (await this.#provesLost(container)) onLost(container);
-      for (const item of all)
+    const running = all.filter(({ state }) => state === 'CONTAINER_RUNNING');
+    keepOnly(running, this.#vouchedFor, this.#exits);
+    keepOnly(all, this.#hidden, this.#unseenExits);
+    for (const item of all) {
+      try {
+        if (item.state === 'CONTAINER_UNKNOWN' && (await this.#settleIfEnded(item.id))) onFound(item);
+        if (item.state === 'CONTAINER_RUNNING' && (await this.#provesLost(item))) onFound(item);
         if (this.#hidden.has(item.id) && this.#lostIn(item.id).length === 0) await this.#remove(item);
-    } finally {
-      this.#isReviewing = false;
+      } catch (error) {
+        this.#log.debug(`cannot check ${item.id} for a lost exit: ${messageOf(error)}`);
+      }
     }
+    this.#isReviewing = false;
   }
 
   isHidden(id: string): boolean {
@@ -65,7 +66,7 @@ export class LostExits {
   corrected(container: RuntimeContainer): RuntimeContainer {
     const { id, state } = container;
     const unseen = this.#unseenExits.get(id);
-    if (unseen) return { ...container, state: unseen };
+    if (unseen && state.is === 'unknown') return { ...container, state: unseen };
     const known = this.#exits.get(id);
     if (!known?.isLost || state.is !== 'running') return container;
     return { ...container, state: { ...known.exit, startedAt: state.startedAt } };
@@ -93,21 +94,24 @@ export class LostExits {
     return true;
   }
 
-  async #provesLost({ id, podSandboxId: sandboxId }: Container): Promise<boolean> {
+  async #provesLost({ id, podSandboxId: sandboxId }: Received<'Container'>): Promise<boolean> {
+    const { readMs, lostExitMs } = this.#timing;
     const known = this.#exits.get(id);
-    if (known) {
-      if (known.isLost || performance.now() - known.since < this.#timing.lostExitMs) return false;
+    if (this.#vouchedFor.has(id) || (known && (known.isLost || performance.now() - known.since < lostExitMs)))
+      return false;
+    const exit = await exitOfTask(this.#client, id, readMs);
+    if (!exit) {
+      this.#exits.delete(id);
+      this.#vouchedFor.add(id);
+    } else if (!known) {
+      this.#exits.set(id, { exit, sandboxId, since: performance.now(), isLost: false });
+    } else {
       this.#log.warn(
         `containerd missed the exit of container ${id}, and will list it as running until it is restarted`,
       );
       known.isLost = true;
-      return true;
     }
-    if (this.#vouchedFor.has(id)) return false;
-    const exit = await exitOfTask(this.#client, id, this.#timing.readMs);
-    if (exit) this.#exits.set(id, { exit, sandboxId, since: performance.now(), isLost: false });
-    else this.#vouchedFor.add(id);
-    return false;
+    return known?.isLost ?? false;
   }
 
   /** The container itself, or those in the sandbox. */
@@ -124,10 +128,6 @@ export class LostExits {
       : this.#client.call('RemovePodSandbox', { podSandboxId: item.id }, options)
     ).catch(unlessGone);
   }
-}
-
-function containersIn(all: Listed[], state: Container['state']): Container[] {
-  return all.filter((item): item is Container => item.state === state);
 }
 
 function keepOnly(listed: Listed[], ...collections: (Set<string> | Map<string, unknown>)[]): void {

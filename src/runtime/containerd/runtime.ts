@@ -264,10 +264,7 @@ class ContainerdRuntime implements Runtime {
   #tidy(all: Listed[], gone: string[]): void {
     for (const id of gone) this.#rotator.forget(id);
     this.#inventory.keepOnly(new Set(all.map(({ id }) => id)));
-    const untilNextList = (error: unknown): void => this.#log.debug(messageOf(error));
-    this.#subPaths.sweep(all, 5 * this.#timing.actionMs).catch(untilNextList);
-    this.#lostExits
-      .review(all, ({ id, labels }) => this.#announce({ podUid: labels[POD_UID], id }))
-      .catch(untilNextList);
+    this.#subPaths.sweep(all, 5 * this.#timing.actionMs).catch((error) => this.#log.debug(messageOf(error)));
+    void this.#lostExits.review(all, ({ id, labels }) => this.#announce({ podUid: labels[POD_UID], id }));
   }
 }

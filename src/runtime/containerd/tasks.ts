@@ -1,7 +1,7 @@
 // containerd's own view of a container's process, beneath CRI's.
 import type { ProtoGrpcType } from '#proto/containerd-tasks.js';
 import { hasCode } from '../../errors/errors.js';
-import type { Exited } from '../contract.js';
+import { type Exited, RuntimeError } from '../contract.js';
 import type { CriClient } from '../cri/client.js';
 import { isUnimplemented, unlessGone } from '../cri/errors.js';
 import { loadDefinitions } from '../cri/wire.js';
@@ -19,7 +19,10 @@ export const UNSEEN_EXIT = {
   message: 'containerd did not see the container end, so its outcome is unknown.',
 };
 
-/** How a started container's process ended. Undefined if it has not, or if the runtime is not containerd. */
+/**
+ * How a started container's process ended. Undefined if it has not, or if the runtime is not containerd. Fails if that
+ * cannot be told now.
+ */
 export async function exitOfTask(
   client: CriClient,
   containerId: string,
@@ -27,7 +30,8 @@ export async function exitOfTask(
 ): Promise<Exited | undefined> {
   try {
     const { process } = await client.invoke(Get, { containerId }, { timeoutMs, headers });
-    if (process?.status !== 'STOPPED') return undefined;
+    if (!process || process.status === 'UNKNOWN') throw new RuntimeError('Unavailable', 'its shim does not answer');
+    if (process.status !== 'STOPPED') return undefined;
     const { exitStatus: exitCode, exitedAt } = process;
     const finishedAt = exitedAt ? exitedAt.seconds * 1000 + Math.round(exitedAt.nanos / 1e6) : Date.now();
     return { is: 'exited', finishedAt, exitCode, reason: exitCode === 0 ? 'Completed' : 'Error' };

@@ -71,7 +71,8 @@ test('a creation that ends after its deadline is found, and is never sent twice 
 test('an exit that containerd drops as it restarts is reported, and the pod goes as soon as it can', async (t) => {
   const cri = await new FakeCri().start();
   const { runtime, startPod } = await connect(t, cri, { timing: { relistMs: 20, urgentRelistMs: 20, lostExitMs: 50 } });
-  const [lost, lasting] = [await startPod(), await startPod()];
+  const [silent, lost, lasting] = [await startPod(), await startPod(), await startPod()];
+  cri.tasks.set(silent.id, { status: 'UNKNOWN' });
   const someLists = async () => {
     const enough = cri.count('ListPodSandbox') + 5;
     await waitFor('some lists', () => cri.count('ListPodSandbox') > enough);
@@ -79,7 +80,7 @@ test('an exit that containerd drops as it restarts is reported, and the pod goes
   await someLists();
   const announced = lost.announced();
   cri.stop();
-  cri.endedTasks.set(lost.id, { status: 'STOPPED', exitStatus: 7, exitedAt: { seconds: 5, nanos: 2e8 } });
+  cri.tasks.set(lost.id, { status: 'STOPPED', exitStatus: 7, exitedAt: { seconds: 5, nanos: 2e8 } });
   await cri.start();
   t.like(await announced, { is: 'exited', exitCode: 7, reason: 'Error', finishedAt: 5200 });
   t.like(await lasting.state(), { is: 'running' });
@@ -88,10 +89,21 @@ test('an exit that containerd drops as it restarts is reported, and the pod goes
   await runtime.removeSandbox(sandboxId);
   await someLists();
   t.deepEqual([await runtime.listSandboxes(lost.uid), await runtime.listContainers(lost.uid)], [[], []]);
-  t.deepEqual([cri.endedTasks.size, cri.sandboxes.get(sandboxId).state], [0, 'SANDBOX_NOTREADY']);
+  t.deepEqual([cri.tasks.get(lost.id), cri.sandboxes.get(sandboxId).state], ['deleted', 'SANDBOX_NOTREADY']);
 
   cri.exit(lost.id, 255, 'Unknown');
   await waitFor('the removal', () => !cri.sandboxes.has(sandboxId));
+
+  // A shim that did not answer at first is asked again.
+  cri.tasks.set(silent.id, 'deleted');
+  t.like(await silent.announced(), { is: 'exited', reason: 'ContainerStatusUnknown' });
+});
+
+test("containerd's code for an exit that it did not see is not passed off as the task's", async (t) => {
+  const cri = await new FakeCri().start();
+  const pod = await (await connect(t, cri)).startPod();
+  cri.exit(pod.id, 255, 'Unknown');
+  t.like(await pod.state(), { exitCode: 137, reason: 'ContainerStatusUnknown' });
 });
 
 test('a status that hangs holds up its own pod alone, and is not asked for again meanwhile', async (t) => {
