@@ -74,7 +74,7 @@ inside() {
   # Some tests become an ordinary user, who must reach the project even if it lies in root's home.
   if ! setpriv --reuid 1000 --regid 1000 --clear-groups test -x "$PWD"; then
     mkdir /run/project
-    mount --bind . /run/project
+    mount --rbind . /run/project
     cd /run/project
   fi
 

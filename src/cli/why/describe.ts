@@ -61,7 +61,7 @@ function describeTimeline([first, ...steps]: Step[], paint: Painter): string[] {
   if (totalMs <= 0) return [`The node first saw it at ${first?.at}.`];
   const width = Math.max(...steps.map(({ step }) => step.length));
   const rows = steps.map(({ step, tookMs }) => {
-    const bar = paint('cyan', '█'.repeat(Math.round((BAR_WIDTH * Math.max(0, tookMs)) / (totalMs || 1))));
+    const bar = paint('cyan', '█'.repeat(Math.round((BAR_WIDTH * Math.max(0, tookMs)) / totalMs)));
     return `  ${readableTime(tookMs).padStart(LABEL_WIDTH - 4)}  ${printable(step).padEnd(width)}  ${bar}`.trimEnd();
   });
   return [`The node first saw it at ${first?.at}. The next ${readableTime(totalMs)} went to:`, ...rows];
