@@ -138,7 +138,7 @@ export class StatusWriter {
       store(delivery, written);
       delivery.last = { asked, got: written.status };
     } catch (error) {
-      if (!isInvalid(error) || isGone(error)) throw error;
+      if (!isInvalid(error) || wasReplaced(error)) throw error;
       this.#log.error(`the status of pod ${namespace}/${name} was refused: ${messageOf(error)}`);
       delivery.last = { asked, got: stored.status };
     }
@@ -157,7 +157,8 @@ export class StatusWriter {
       await request;
       delivery.failures = 0;
     } catch (error) {
-      if (isGone(error)) Object.assign(delivery, { wanted: undefined, deletion: 'done' });
+      // "Not found" proves nothing: a server that has just started says so from an empty cache. The watch will tell.
+      if (wasReplaced(error)) Object.assign(delivery, { wanted: undefined, deletion: 'done' });
       else if (this.#deliveries.has(delivery.stored?.metadata.uid ?? '')) this.#retryLater(delivery, error);
     }
     this.#writing.delete(delivery);
@@ -165,7 +166,7 @@ export class StatusWriter {
   }
 
   #retryLater(delivery: Delivery, error: unknown): void {
-    if (performance.now() - this.#warnedAt > 60_000) {
+    if (!isNotFound(error) && performance.now() - this.#warnedAt > 60_000) {
       this.#warnedAt = performance.now();
       this.#log.warn(`pod statuses are waiting, and will be sent again: ${messageOf(error)}`);
     }
@@ -187,10 +188,10 @@ function store(delivery: Delivery, { metadata: { namespace, name, uid, resourceV
   return true;
 }
 
-/** The pod has been deleted, or another now has its name. */
-function isGone(error: unknown): boolean {
+/** Another pod now has the name. */
+function wasReplaced(error: unknown): boolean {
   if (hasStatus(error, 422)) return error.details.causes?.some(({ field }) => field === 'metadata.uid') ?? false;
-  return isNotFound(error) || (hasStatus(error, 409) && /\bUID\b/.test(error.message));
+  return hasStatus(error, 409) && /\bUID\b/.test(error.message);
 }
 
 /** Only the second immediate is sure to come after the event loop has polled again. */

@@ -136,6 +136,20 @@ test('a status that a controller overwrote is put right, and one that the server
   t.is(gateway.calls.filter(isStatusWrite).length, 2);
 });
 
+test('a deletion is sent again if the server cannot find a pod that the watch still has', async (t) => {
+  const { source, gateway, create, path, pods } = await open(t);
+  const pod = await create('a');
+  await plane.client.delete(path('pods', 'a'));
+  const deletions = () => gateway.calls.filter(({ method }) => method === 'DELETE').length;
+  gateway.intercept = ({ method }, response) =>
+    method === 'DELETE' &&
+    deletions() === 1 &&
+    Boolean(response.writeHead(404).end(JSON.stringify({ kind: 'Status', reason: 'NotFound' })));
+  source.finishDeletion(pod);
+  await waitFor('the deletion', () => pods.size === 0);
+  t.is(deletions(), 2);
+});
+
 test('the last status and then the deletion are delivered after an outage', async (t) => {
   const { source, gateway, create, path, pods } = await open(t);
   const pod = await create('a');
