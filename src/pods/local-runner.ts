@@ -10,6 +10,7 @@ import type { ProcessStreams } from '../streams/contract.js';
 import type { Backoff } from '../time/backoff.js';
 import { checkPolicy } from './admission/admit.js';
 import { admitAmong, consultPlugins } from './admission/gate.js';
+import { isPlainName } from './admission/names.js';
 import type { AdmissionPolicy } from './admission/policy.js';
 import { FolderRemover } from './folder-remover.js';
 import type { ImagePolicy } from './image-policy.js';
@@ -224,9 +225,8 @@ export class LocalRunner implements PodRunner {
 
   async #forget(uid: string, worker: PodWorker): Promise<void> {
     worker.close();
-    // The UID of a pod that was never admitted is not trusted as a path, but one that lost its checkpoint has a folder.
-    if (worker.record.admitted || listIfPresent(this.#options.layout.pods).includes(uid))
-      await this.#folders.remove(uid);
+    // Admission may never have checked the UID, and a pod that lost its checkpoint has a folder even so.
+    if (isPlainName(uid)) await this.#folders.remove(uid);
     this.#workers.delete(uid);
     this.#removals.delete(uid);
     if (this.#dropped.unshift(worker.view) > KEPT_DROPPED) this.#dropped.pop();

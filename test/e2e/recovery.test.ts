@@ -1,4 +1,5 @@
 // Whatever dies, and whenever: no task is lost, none runs twice, and nothing is left behind.
+import { execFileSync } from 'node:child_process';
 import { chmodSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import fc from 'fast-check';
@@ -15,7 +16,7 @@ import { conditionOf, firstStatus, isFinished, isReady, podScene, serve, sh } fr
 import { controlPlane, nodeIp, suite } from '../support/suite.js';
 import { waitFor, waitForValue } from '../support/wait.js';
 
-const test = suite('root', 'busybox', ...controlPlane);
+const test = suite('root', 'busybox', 'prlimit', ...controlPlane);
 const SEED = Number(process.env.SKIFF_TEST_SEED ?? 1);
 const image = 'localhost/app:1';
 const onShared = { volumeMounts: [{ name: 'shared', mountPath: '/shared' }] };
@@ -240,3 +241,21 @@ test.serial(
     t.deepEqual((await cluster.client.get(apiPath('v1', 'pods', scene.namespace))).items, []);
   },
 );
+
+test.serial('pods come and go while the agent has no descriptors, and it outlives that', async (t) => {
+  const [running, refused, late] = [await sharedScene(t), await sharedScene(t), await sharedScene(t)];
+  await running.run(sh(untilTold));
+  await refused.run({ ...sh('true'), securityContext: { privileged: true } });
+  await Promise.all([running.until(isReady), refused.until(isFinished)]);
+
+  const { pid } = agent;
+  const usual = /^Max open files +(\d+)/m.exec(readFileSync(`/proc/${pid}/limits`, 'utf8'))[1];
+  const limit = (soft: string) => execFileSync('prlimit', [`--pid=${pid}`, `--nofile=${soft}:`]);
+  limit('3');
+  await Promise.all([refused.delete(0), running.delete(0)]);
+  await late.run(sh('true'));
+  await agent.waitUntil('the new pod to be held up', () => agent.output().includes(`${late.namespace}/p is Pending`));
+  limit(usual);
+
+  t.is((await late.until(isFinished)).status.phase, 'Succeeded');
+});

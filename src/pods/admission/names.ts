@@ -22,7 +22,11 @@ function checkDistinctNames(kind: string, items: { name: string }[]): void {
   }
 }
 
+export function isPlainName(name: unknown): boolean {
+  return typeof name === 'string' && PLAIN_NAME.test(name);
+}
+
 function checkName(field: string, name: unknown): void {
-  if (typeof name === 'string' && PLAIN_NAME.test(name)) return;
+  if (isPlainName(name)) return;
   throw new PodRefusal('InvalidSpec', `${field} ${JSON.stringify(name)} is not valid; use letters, digits and dashes`);
 }
