@@ -6,7 +6,7 @@ cd "$(dirname "$0")/../.."
 project=$PWD
 versions=("$@")
 ((${#versions[@]})) || versions=(20 22 24)
-quick_tests=(cli/program kube/quantity kube/yaml images/reference)
+quick_tests=(cli/program kube/quantity kube/yaml images/reference images/layer-digester)
 
 [[ -d node_modules ]] || npm ci
 tools=${SKIFF_TEST_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/skiff-test-tools}
