@@ -120,6 +120,8 @@ export interface Exited {
   /** `Completed`, `Error`, `OOMKilled`, `StartError` or `ContainerStatusUnknown`. */
   reason: string;
   message?: string;
+  /** The start was called off before the program could run, as when its caller died. It does not count as a run. */
+  wasCalledOff?: true;
 }
 
 export interface CommandResult {

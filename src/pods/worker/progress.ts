@@ -37,7 +37,7 @@ export function restarts(pod: Pod, { container, role, run }: Member): boolean {
   if (!run?.end || role === 'ephemeral') return false;
   const { exitCode } = run.end;
   const cause = run.stopFor?.cause;
-  if (role === 'sidecar' || cause === 'spec') return true;
+  if (role === 'sidecar' || cause === 'spec' || run.end.wasCalledOff) return true;
   if (role === 'init' && exitCode === 0 && !cause) return false;
 
   const matchesRule = container.restartPolicyRules?.some(({ action, exitCodes }) => {

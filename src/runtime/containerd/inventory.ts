@@ -103,6 +103,8 @@ function describe(listed: Received<'Container'>, status: Received<'ContainerStat
 
 /** The order to start was sent, but its caller or the shim went away before the answer came. */
 const START_CUT_SHORT = /^failed to start containerd task .*(context canceled|deadline exceeded|ttrpc: closed)/s;
+/** The same, before that order was sent. */
+const START_CALLED_OFF = /^failed to (create|wait for) containerd task.*(context canceled|ttrpc: closed)/s;
 
 /**
  * containerd calls a start failed when it was only cut short, and has a reason of its own for an exit that it did not
@@ -114,6 +116,8 @@ function explained({ state, resources: { memoryLimitBytes } }: RuntimeContainer)
     const message = `The container's start was cut short, so it may have run, and its outcome is unknown: ${state.message}`;
     return { ...state, ...UNSEEN_EXIT, message };
   }
+  if (state.reason === 'StartError' && START_CALLED_OFF.test(state.message ?? ''))
+    return { ...state, wasCalledOff: true };
   if (state.reason === 'Unknown') return { ...state, ...UNSEEN_EXIT };
   if (state.reason !== 'OOMKilled' || state.message) return state;
   const message = memoryLimitBytes

@@ -237,13 +237,16 @@ test('a start that was cut short has an unknown outcome, unless the command cann
   const cri = await new FakeCri().start();
   const { startPod } = await connect(t, cri, { timing: NO_RELIST });
   const unknown = { exitCode: 137, reason: 'ContainerStatusUnknown' };
-  const failed = { exitCode: 128, reason: 'StartError' };
+  const failed = { exitCode: 128, reason: 'StartError', wasCalledOff: undefined };
+  const calledOff = { ...failed, wasCalledOff: true };
   for (const [message, expected] of [
     ['failed to start containerd task "3a7a": context canceled: unknown', unknown],
     ['failed to start containerd task "3a7a": context deadline exceeded', unknown],
     ['failed to start containerd task "3a7a": ttrpc: closed', unknown],
     ['failed to start containerd task "3a7a": OCI runtime start failed: container has stopped', failed],
-    ['failed to create containerd task: failed to create shim task: context canceled', failed],
+    ['failed to create containerd task: failed to create shim task: context canceled', calledOff],
+    ['failed to create containerd task: failed to get task pid: context canceled: unknown', calledOff],
+    ['failed to create containerd task: OCI runtime create failed: exec: "x": not found', failed],
   ] as const) {
     const { id, state } = await startPod();
     cri.exit(id, 128);
