@@ -10,19 +10,25 @@ import type { Rig } from './rig.js';
 export interface Footprint {
   /** Live objects after a full collection, without compiled code. */
   heapBytes: number;
+  /** The same by kind of object, for finding what grew. */
+  heapByKind?: Record<string, number>;
   residentBytes: number;
   descriptors: number;
 }
 
 export async function footprintOf(agent: TestAgent): Promise<Footprint> {
-  const { snapshot, nodes }: any = await json(await agent.control.stream('/debug/heap-snapshot'));
+  const { snapshot, nodes, strings }: any = await json(await agent.control.stream('/debug/heap-snapshot'));
   const fields: string[] = snapshot.meta.node_fields;
-  const [type, size] = [fields.indexOf('type'), fields.indexOf('self_size')];
-  const code = snapshot.meta.node_types[type].indexOf('code');
-  let heapBytes = 0;
-  for (let at = 0; at < nodes.length; at += fields.length) if (nodes[at + type] !== code) heapBytes += nodes[at + size];
+  const [type, name, size] = ['type', 'name', 'self_size'].map((field) => fields.indexOf(field));
+  const heapByKind: Record<string, number> = {};
+  for (let at = 0; at < nodes.length; at += fields.length) {
+    const typeName = snapshot.meta.node_types[type][nodes[at + type]];
+    const kind = typeName.endsWith('string') ? 'string' : `${typeName} ${strings[nodes[at + name]]}`;
+    if (typeName !== 'code') heapByKind[kind] = (heapByKind[kind] ?? 0) + nodes[at + size];
+  }
   return {
-    heapBytes,
+    heapBytes: Object.values(heapByKind).reduce((sum, bytes) => sum + bytes),
+    heapByKind,
     residentBytes: residentBytes(agent.pid),
     descriptors: readdirSync(`/proc/${agent.pid}/fd`).length,
   };

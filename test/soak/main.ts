@@ -32,7 +32,15 @@ for (const { agent, before, after } of memory) {
   const change = (measure: string, show: (value: number) => unknown) =>
     [before, after].map((it) => show(it[measure])).join(' to ');
   const figures = `heap ${change('heapBytes', mebibytes)} MiB, resident ${change('residentBytes', mebibytes)} MiB`;
+  const grown = Object.entries(after.heapByKind).map(
+    ([kind, bytes]) => [kind, bytes - (before.heapByKind[kind] ?? 0)] as const,
+  );
+  const most = grown
+    .sort(([, a], [, b]) => b - a)
+    .slice(0, 4)
+    .map(([kind, bytes]) => `${kind} ${bytes >> 10} KiB`);
   console.log(`The ${agent} agent over the last round: ${figures}, descriptors ${change('descriptors', String)}`);
+  console.log(`  It gained most in: ${most.join(', ')}`);
 }
 for (const problem of problems.slice(0, PROBLEMS_SHOWN)) console.log(`\n${problem}`);
 for (const [agent, log] of Object.entries(logs)) writeFileSync(`build/soak-${agent}.log`, log);

@@ -6,7 +6,7 @@ const test = suite(...controlPlane, ...containerdNeeds, 'docker-registry', 'prli
 
 test('a short soak loses no pod, repeats none and leaks nothing', async (t) => {
   const [seed, pods] = [Number(process.env.SKIFF_TEST_SEED ?? 1), 120];
-  const { problems, findings, injected } = await soak({ seed, pods, progress: () => t.timeout(400_000) });
+  const { problems, findings, injected } = await soak({ seed, pods, restMs: 0, progress: () => t.timeout(400_000) });
   t.log(JSON.stringify({ seed, injected, findings }));
   t.deepEqual(problems, []);
   t.true(findings['true outcome'] > pods / 2);

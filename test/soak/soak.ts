@@ -11,6 +11,8 @@ import { FINDINGS, growthBetween, isSound, judgeTask, type Result } from './verd
 export interface SoakOptions {
   seed: number;
   pods: number;
+  /** Before memory is measured, so that events and removals that wait for a retry are not taken for growth. */
+  restMs?: number;
   progress?: (line: string) => void;
 }
 
@@ -21,7 +23,7 @@ const IN_FLIGHT = 64;
 const AFTERMATH_MS = 1000;
 
 /** Churns pods through faults. The soak has passed if the report has no `problems`. */
-export async function soak({ seed, pods, progress = () => {} }: SoakOptions) {
+export async function soak({ seed, pods, restMs = 12_000, progress = () => {} }: SoakOptions) {
   const rig = await startRig(pods, progress);
   try {
     const faults = faultsOf(rig);
@@ -29,7 +31,7 @@ export async function soak({ seed, pods, progress = () => {} }: SoakOptions) {
     const plan = planSoak(seed, pods, { all, gentle: all.filter((name) => !faults[name].endsAgents) });
     const ledger = createLedger();
     const churn = new Churn(rig, faults, ledger.folder, progress);
-    const footprints = () => Promise.all(rig.agents.map(footprintOf));
+    const footprints = () => sleep(restMs).then(() => Promise.all(rig.agents.map(footprintOf)));
 
     await churn.play(plan.storm);
     await churn.play(plan.warmUp);
@@ -70,6 +72,7 @@ class Churn {
   readonly injected: Record<string, number>;
   readonly #inFlight = new Set<Promise<void>>();
   #destructiveUntil = 0;
+  #agentsEndedAt = 0;
 
   constructor(
     private readonly rig: Rig,
@@ -111,7 +114,9 @@ class Churn {
       (error) => ({ stuck: messageOf(error) }),
     );
     if ('stuck' in ending) this.progress(ending.stuck);
-    this.results.push({ name: task.name, metDestructiveFault: createdAt < this.#destructiveUntil, ...ending });
+    // containerd kills a container whose start loses its caller, and cannot say whether the command ran.
+    const excusedUntil = Math.max(this.#destructiveUntil, task.runtime === 'containerd' ? this.#agentsEndedAt : 0);
+    this.results.push({ name: task.name, metDestructiveFault: createdAt < excusedUntil, ...ending });
   }
 
   async #strike({ fault: name, afterMs, lastsMs }: Strike, turn?: Promise<void>): Promise<void> {
@@ -121,6 +126,7 @@ class Churn {
     const heal = await fault.inject();
     if (!heal) return;
     this.injected[name]++;
+    if (fault.endsAgents) this.#agentsEndedAt = performance.now();
     const excuse = (ms: number) => {
       if (fault.isDestructive) this.#destructiveUntil = Math.max(this.#destructiveUntil, performance.now() + ms);
     };
