@@ -4,6 +4,7 @@ import { mkdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { messageOf, UserError } from '../../errors/errors.js';
 import { nativeProgram } from '../../host/package.js';
+import { sleep } from '../../time/timers.js';
 import type { ContainerConfig, SandboxConfig } from '../config.js';
 import { ProcessContainer } from './container.js';
 import { formsOf, ISOLATIONS, type Isolation, type IsolationName } from './isolation.js';
@@ -14,6 +15,8 @@ const PROOT_PATIENCE_MS = 10_000;
 
 /** Marks what a trial makes, so that the next agent can remove what a crash left of one. */
 export const TRIAL_POD_PREFIX = 'isolation-trial-';
+
+const SHORTAGE = { wording: /EAGAIN|E[MN]FILE|temporarily unavailable|too many open files/i, tries: 20, pauseMs: 500 };
 
 const SANDBOX: Omit<SandboxConfig, 'pod'> = {
   attempt: 0,
@@ -50,13 +53,25 @@ export async function tryIsolation(parts: TrialParts, name: IsolationName): Prom
   let reason = '';
   for (const isolation of forms) {
     try {
-      await runTrial({ ...parts, isolation, layers: emptyImage(parts.folder), changed() {} });
+      await throughShortage(() => runTrial({ ...parts, isolation, layers: emptyImage(parts.folder), changed() {} }));
       return isolation;
     } catch (error) {
       reason = messageOf(error);
     }
   }
   return reason;
+}
+
+/** A machine that is short of processes or descriptors for a moment has not shown that it lacks an isolation. */
+async function throughShortage(trial: () => Promise<void>): Promise<void> {
+  for (let tries = 1; ; tries++) {
+    try {
+      return await trial();
+    } catch (error) {
+      if (tries === SHORTAGE.tries || !SHORTAGE.wording.test(messageOf(error))) throw error;
+      await sleep(SHORTAGE.pauseMs);
+    }
+  }
 }
 
 async function runTrial(machinery: Machinery): Promise<void> {
