@@ -60,6 +60,9 @@ export async function soak({ seed, pods, restMs = 12_000, progress = () => {} }:
       ],
       logs: Object.fromEntries(rig.agents.map((agent) => [basename(agent.root), agent.output()])),
     };
+  } catch (cause) {
+    const logs = rig.agents.map((agent) => `${agent.root}:\n${agent.output().slice(-3000)}`);
+    throw new Error([messageOf(cause), ...rig.supervisor.crashes, ...logs].join('\n\n'), { cause });
   } finally {
     await rig.close();
   }

@@ -90,14 +90,16 @@ export class TestAgent {
     return runCommand(['--root-dir', this.root, ...args], this.#options);
   }
 
-  /** Sends a signal (SIGKILL for a crash), and resolves with the exit code. */
-  stop(signal: NodeJS.Signals = 'SIGTERM'): Promise<number | undefined> {
+  /** Sends a signal (SIGKILL for a crash), and resolves as `exited` does. */
+  stop(signal: NodeJS.Signals = 'SIGTERM'): Promise<number | string | undefined> {
     this.#process?.kill(signal);
     return this.exited();
   }
 
-  async exited(): Promise<number | undefined> {
-    return (await this.#process)?.exitCode;
+  /** Resolves with the exit code, or the name of the signal that ended it. */
+  async exited(): Promise<number | string | undefined> {
+    const result = await this.#process;
+    return result?.exitCode ?? result?.signal;
   }
 
   async restart(signal: NodeJS.Signals = 'SIGTERM'): Promise<void> {
