@@ -17,6 +17,11 @@ export function sleep(ms: number, signal?: AbortSignal): Promise<void> {
   });
 }
 
+/** Like `sleep`, to a moment of `performance.now()`. A timer may fire a little early by that clock; this never does. */
+export async function sleepUntil(time: number, signal?: AbortSignal): Promise<void> {
+  while (!signal?.aborted && performance.now() < time) await sleep(Math.ceil(time - performance.now()), signal);
+}
+
 export function untilAborted(signal: AbortSignal): Promise<void> {
   return new Promise((resolve) => {
     if (signal.aborted) resolve();

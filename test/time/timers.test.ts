@@ -1,7 +1,7 @@
 import { getEventListeners } from 'node:events';
 import test from 'ava';
 import { delayAfter } from '../../src/time/backoff.js';
-import { sleep, untilAborted, withTimeout } from '../../src/time/timers.js';
+import { sleep, sleepUntil, untilAborted, withTimeout } from '../../src/time/timers.js';
 
 test('an abort ends a sleep, however long', async (t) => {
   const controller = new AbortController();
@@ -14,6 +14,14 @@ test('an abort ends a sleep, however long', async (t) => {
   controller.abort();
   await sleeping;
   t.true(woke);
+});
+
+test('a sleep until a moment never ends before it', async (t) => {
+  for (let round = 0; round < 50; round++) {
+    const time = performance.now() + 1.9;
+    await sleepUntil(time);
+    t.true(performance.now() >= time);
+  }
 });
 
 test('a timeout aborts the work and leaves no listener on the parent', async (t) => {

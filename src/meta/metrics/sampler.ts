@@ -1,4 +1,4 @@
-import { sleep } from '../../time/timers.js';
+import { sleepUntil } from '../../time/timers.js';
 import { type Collector, type Figure, type Metric, SUBJECT_FIELDS } from './metric.js';
 
 interface Round {
@@ -29,7 +29,7 @@ export class Sampler {
     const named = ({ figures }: Round): [string, Figure][] => [...figures].filter(([, figure]) => figure.name === name);
     let round = this.#latest && performance.now() - this.#latest.at < FRESH_MS ? this.#latest : await this.#next();
     if (named(round).some(([key, { isCounter }]) => isCounter && !this.#baseline?.figures.has(key))) {
-      await sleep(round.at + FRESH_MS - performance.now());
+      await sleepUntil(round.at + FRESH_MS);
       round = this.#latest && this.#latest !== round ? this.#latest : await this.#next();
     }
     const { at, time } = round;

@@ -1,6 +1,6 @@
 import { hasCode, messageOf } from '../../errors/errors.js';
 import type { Probe } from '../../kube/types.js';
-import { sleep } from '../../time/timers.js';
+import { sleepUntil } from '../../time/timers.js';
 import type { PodEvent } from '../source.js';
 import { check, type Verdict } from './check.js';
 import { Schedule } from './schedule.js';
@@ -130,8 +130,8 @@ export class Prober {
   }
 }
 
-/** Whether the time came before the signal. A timer may fire a little early, so it looks again. */
+/** Whether the time came before the signal. */
 async function waitUntil(time: number, signal: AbortSignal): Promise<boolean> {
-  while (!signal.aborted && performance.now() < time) await sleep(Math.ceil(time - performance.now()), signal);
+  await sleepUntil(time, signal);
   return !signal.aborted;
 }

@@ -1,7 +1,7 @@
 import type { Logger } from 'pino';
 import { messageOf } from '../../errors/errors.js';
 import { delayAfter } from '../../time/backoff.js';
-import { sleep } from '../../time/timers.js';
+import { sleep, sleepUntil } from '../../time/timers.js';
 import { Turns } from '../turns.js';
 import type { Repository } from './repository.js';
 import { type Revision, readRevision, type SyncError } from './revision.js';
@@ -134,8 +134,9 @@ export class Follower {
         this.#syncFailure = messageOf(error);
       }
       failures = this.#syncFailure || this.#errors.length > 0 ? failures + 1 : 0;
-      const untilDue = this.#syncFailure ? syncIntervalMs : fullSyncDue - performance.now();
-      await sleep(failures ? Math.min(delayAfter(failures, RETRY), untilDue) : untilDue, this.#nap.signal);
+      const now = performance.now();
+      const dueAt = this.#syncFailure ? now + syncIntervalMs : fullSyncDue;
+      await sleepUntil(failures ? Math.min(now + delayAfter(failures, RETRY), dueAt) : dueAt, this.#nap.signal);
     }
   }
 
