@@ -54,7 +54,8 @@ export function processIds(
   const capacity = Number(readFact('/proc/sys/kernel/pid_max'));
   const available = capacity - Number(/\/(\d+)/.exec(readFact('/proc/loadavg'))?.[1] ?? 0);
   if (limit === undefined) return { capacity, available };
-  const left = limit - Number(cgroup?.read('pids', 'pids.current') ?? 0);
+  // A limit can be lowered beneath what is in use.
+  const left = Math.max(0, limit - Number(cgroup?.read('pids', 'pids.current') ?? 0));
   return left < available ? { capacity: limit, available: left } : { capacity, available };
 }
 

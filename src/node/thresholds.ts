@@ -31,6 +31,5 @@ export function amountOf({ amount, share }: Threshold, capacity: number): number
 export function shortageOf(of: Scarce, measurement: Measurement, thresholds: Thresholds): Shortage | undefined {
   const supply = measurement[of];
   const threshold = amountOf(thresholds[of], supply.capacity);
-  // A limit can be lowered beneath what is in use.
-  return Math.max(supply.available, 0) < threshold ? { of, ...supply, threshold } : undefined;
+  return supply.available < threshold ? { of, ...supply, threshold } : undefined;
 }
