@@ -120,9 +120,12 @@ export interface Exited {
   /** `Completed`, `Error`, `OOMKilled`, `StartError` or `ContainerStatusUnknown`. */
   reason: string;
   message?: string;
-  /** The start was called off before the program could run, as when its caller died. It does not count as a run. */
+  /** The start was called off before the program could run, as when its caller died. Any restart policy allows another. */
   wasCalledOff?: true;
 }
+
+/** How a container is said to have ended when nobody saw it end. The values are kubelet's. */
+export const UNKNOWN_OUTCOME = { exitCode: 137, reason: 'ContainerStatusUnknown' } as const;
 
 export interface CommandResult {
   exitCode: number;

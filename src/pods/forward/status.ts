@@ -1,5 +1,7 @@
 // A forwarded pod's status, derived from its backing pod's. Pure.
+
 import type { Container, ContainerStatus, Pod, PodCondition, PodStatus } from '../../kube/types.js';
+import { UNKNOWN_OUTCOME } from '../../runtime/contract.js';
 import { allStatuses } from '../statuses.js';
 
 export interface StatusInput {
@@ -16,8 +18,6 @@ export interface Failure {
   /** How its unfinished containers are shown to have ended. */
   ending?: { exitCode: number; reason: string };
 }
-
-const UNKNOWN_ENDING = { exitCode: 137, reason: 'ContainerStatusUnknown' };
 
 export function hasStarted(status: PodStatus): boolean {
   return allStatuses(status).some(({ state, restartCount }) => !state?.waiting || restartCount > 0);
@@ -59,7 +59,7 @@ export function mirroredStatus(input: StatusInput, { status = {} }: Pod): PodSta
   });
 }
 
-export function failedStatus(input: StatusInput, { reason, message, ending = UNKNOWN_ENDING }: Failure): PodStatus {
+export function failedStatus(input: StatusInput, { reason, message, ending = UNKNOWN_OUTCOME }: Failure): PodStatus {
   const last = input.previous.containerStatuses?.length ? input.previous : waitingStatus(input);
   const ended = (container: ContainerStatus): ContainerStatus => {
     const { running, terminated } = container.state ?? {};

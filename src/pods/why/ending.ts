@@ -1,6 +1,8 @@
 // Why a run of a container ended.
+
 import { constants } from 'node:os';
 import type { ContainerState } from '../../kube/types.js';
+import { UNKNOWN_OUTCOME } from '../../runtime/contract.js';
 import { WRONG_FORMAT, WRONG_PROCESSOR } from '../worker/causes.js';
 import { byRules, evidenceOf, type Finding, type Rule, type Subject } from './finding.js';
 
@@ -111,7 +113,7 @@ function readingOf({ container }: Subject, { reason, exitCode, message = '' }: T
   if (reason === 'OOMKilled') return lackOfMemory(container.resources?.limits?.memory, cause);
   const known = byRules(CAUSE_RULES, cause) ?? (reason === 'StartError' ? byRules(START_RULES, message) : undefined);
   if (known) return known;
-  if (reason === 'ContainerStatusUnknown') {
+  if (reason === UNKNOWN_OUTCOME.reason) {
     return {
       cause: 'lost',
       summary: 'The container vanished, as when the machine restarts, so how it ended is not known.',

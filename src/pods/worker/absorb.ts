@@ -1,6 +1,8 @@
 // Brings a pod's record up to date with what the runtime has.
+
 import type { Container } from '../../kube/types.js';
 import type { Exited, RuntimeContainer } from '../../runtime/contract.js';
+import { UNKNOWN_OUTCOME } from '../../runtime/contract.js';
 import { logTail } from '../logs/read.js';
 import { WRONG_FORMAT, WRONG_PROCESSOR } from './causes.js';
 import { amendRun, type PodContext } from './context.js';
@@ -107,5 +109,5 @@ async function hadWrongFormat({ logPath }: RuntimeContainer, end: Exited): Promi
 
 function vanished({ startedAt }: Run): Exited {
   const message = 'The container could not be located, so its outcome is unknown.';
-  return { is: 'exited', startedAt, finishedAt: Date.now(), exitCode: 137, reason: 'ContainerStatusUnknown', message };
+  return { is: 'exited', startedAt, finishedAt: Date.now(), ...UNKNOWN_OUTCOME, message };
 }

@@ -1,4 +1,5 @@
 import type { Container, ContainerState, ContainerStatus, PodStatus } from '../../kube/types.js';
+import { UNKNOWN_OUTCOME } from '../../runtime/contract.js';
 import type { Backoff } from '../../time/backoff.js';
 import { formatDuration } from '../../time/duration.js';
 import { timestamp } from '../../time/timestamp.js';
@@ -114,8 +115,7 @@ function containerStatusOf(member: Member, summary: Summary): ContainerStatus {
   else if (!wait)
     state = {
       terminated: {
-        exitCode: 137,
-        reason: 'ContainerStatusUnknown',
+        ...UNKNOWN_OUTCOME,
         message: 'The container could not be located when the pod was terminated',
       },
     };

@@ -1,7 +1,8 @@
 // containerd's own view of a container's process, beneath CRI's.
+
 import type { ProtoGrpcType } from '#proto/containerd-tasks.js';
 import { hasCode } from '../../errors/errors.js';
-import { type Exited, RuntimeError } from '../contract.js';
+import { type Exited, RuntimeError, UNKNOWN_OUTCOME } from '../contract.js';
 import type { CriClient } from '../cri/client.js';
 import { isUnimplemented, unlessGone } from '../cri/errors.js';
 import { loadDefinitions } from '../cri/wire.js';
@@ -14,8 +15,7 @@ const { Get, Delete } = loadDefinitions('containerd-tasks.proto')[
 const headers = { 'containerd-namespace': 'k8s.io' };
 
 export const UNSEEN_EXIT = {
-  exitCode: 137,
-  reason: 'ContainerStatusUnknown',
+  ...UNKNOWN_OUTCOME,
   message: 'containerd did not see the container end, so its outcome is unknown.',
 };
 

@@ -1,10 +1,10 @@
 import type { Cgroup } from '../../host/cgroups.js';
 import { formatBytes } from '../../kube/quantity.js';
 import type { RunState } from '../contract.js';
+import { UNKNOWN_OUTCOME } from '../contract.js';
 import type { Journal } from './keeper/journal.js';
 
 const START_ERROR_CODE = 128;
-const KILLED_CODE = 137;
 
 /** A container's state, from its keeper's journal. */
 export function stateOf(journal: Journal, explainOom: (ownLimit: boolean) => string): RunState {
@@ -15,13 +15,7 @@ export function stateOf(journal: Journal, explainOom: (ownLimit: boolean) => str
     case 'failed':
       return { ...exited, exitCode: START_ERROR_CODE, reason: 'StartError', message: end.message };
     case 'lost':
-      return {
-        ...exited,
-        startedAt: startedAt ?? startingAt,
-        exitCode: KILLED_CODE,
-        reason: 'ContainerStatusUnknown',
-        message: end.message,
-      };
+      return { ...exited, ...UNKNOWN_OUTCOME, startedAt: startedAt ?? startingAt, message: end.message };
     case 'exited': {
       const { exitCode } = end;
       if (exitCode === 0) return { ...exited, startedAt, exitCode, reason: 'Completed' };
