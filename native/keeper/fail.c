@@ -31,3 +31,8 @@ void fail(const char *format, ...) {
   else snprintf(report, sizeof report, "0 %s", text);
   fail_with(report);
 }
+
+int must_make(int result, const char *what) {
+  if (result < 0 && errno == ENOSPC) REFUSE("cannot make %s: the limit in /proc/sys/user allows no more", what);
+  return MUST(result, "make %s", what);
+}

@@ -20,6 +20,12 @@ _Noreturn void fail_with(const char *report);
     result_;                                                                                                           \
   })
 
+/*
+ * Like MUST, for the first namespace of a kind. The kernel says ENOSPC where a sysctl forbids it, which must not be
+ * taken for a full disk.
+ */
+int must_make(int result, const char *what);
+
 /* Fails for a reason that no errno describes. */
 #define REFUSE(...) (errno = 0, fail(__VA_ARGS__))
 

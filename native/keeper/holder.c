@@ -36,7 +36,7 @@ static void raise_loopback(void) {
 }
 
 static void make_namespace(struct holder *holder, int self, enum namespace_kind kind, int flag) {
-  MUST(unshare(flag), "make the pod's namespaces");
+  must_make(unshare(flag), "the pod's namespaces");
   holder->shared.fd[kind] = open_namespace(self, kind);
 }
 
@@ -45,7 +45,7 @@ static void make_namespace(struct holder *holder, int self, enum namespace_kind 
  * table, which every start copies, does not grow, and the holder keeps none of the node's mounts busy.
  */
 static void move_into_shm(const char *folder, const char *options) {
-  MUST(unshare(CLONE_NEWNS), "make a mount namespace");
+  must_make(unshare(CLONE_NEWNS), "a mount namespace");
   MUST(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL), "keep the pod's mounts from the node");
   MUST(mount("shm", folder, "tmpfs", MS_NOSUID | MS_NODEV | MS_NOEXEC, options), "mount the pod's shared memory");
   MUST(chdir(folder), "enter the pod's shared memory");
@@ -55,7 +55,7 @@ static void move_into_shm(const char *folder, const char *options) {
 static pid_t start_pod_init(struct holder *holder, int proc) {
   int report[2];
   MUST(socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, report), "make a socket");
-  pid_t init = MUST(syscall(SYS_clone, CLONE_NEWPID | SIGCHLD, 0, 0, 0, 0), "make the pod's PID namespace");
+  pid_t init = must_make(syscall(SYS_clone, CLONE_NEWPID | SIGCHLD, 0, 0, 0, 0), "the pod's PID namespace");
   if (init == 0) {
     prctl(PR_SET_NAME, "pause");
     prctl(PR_SET_PDEATHSIG, SIGKILL);

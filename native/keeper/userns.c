@@ -15,7 +15,7 @@ void appear_as(uid_t uid, gid_t gid) {
   char users[40], groups[40];
   snprintf(users, sizeof users, "%u %u 1", uid, geteuid());
   snprintf(groups, sizeof groups, "%u %u 1", gid, getegid());
-  MUST(unshare(CLONE_NEWUSER), "make a user namespace");
+  must_make(unshare(CLONE_NEWUSER), "a user namespace");
   MUST(write_setting(AT_FDCWD, "/proc/self/setgroups", "deny"), "give up changing groups");
   MUST(write_setting(AT_FDCWD, "/proc/self/uid_map", users), "map user %u", uid);
   MUST(write_setting(AT_FDCWD, "/proc/self/gid_map", groups), "map group %u", gid);
@@ -50,7 +50,7 @@ void enter_user_namespace(const char *uids, const char *gids) {
   MUST(pipe2(signal, O_CLOEXEC), "make a pipe");
   pid_t user_mapper = map_when_told(signal, "newuidmap", geteuid(), uids);
   pid_t group_mapper = map_when_told(signal, "newgidmap", getegid(), gids);
-  MUST(unshare(CLONE_NEWUSER), "make a user namespace");
+  must_make(unshare(CLONE_NEWUSER), "a user namespace");
   MUST(write(signal[1], "ug", 2), "wake the ID mappers");
   close(signal[0]);
   close(signal[1]);

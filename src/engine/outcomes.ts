@@ -1,5 +1,7 @@
 // What a module throws to steer the engine. After any other error it is started again, with a growing delay.
+
 import { messageOf } from '../errors/errors.js';
+import { isShortage } from '../errors/shortage.js';
 
 /** Leaves the module stopped until one of its inputs starts or stops. */
 export class MissingInput extends Error {
@@ -27,6 +29,11 @@ export class Fatal extends Error {
   constructor(cause: unknown) {
     super(messageOf(cause), { cause });
   }
+}
+
+/** For a module whose failures no retry can mend. A shortage is the exception: it passes, and must be outlived. */
+export function fatalUnlessShortage(error: unknown): unknown {
+  return isShortage(error) ? error : new Fatal(error);
 }
 
 /** Stops every module, and the engine ends without an error: the program is not meant to run again. */

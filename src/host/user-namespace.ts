@@ -1,5 +1,6 @@
 import { spawnSync } from 'node:child_process';
 import { userInfo } from 'node:os';
+import { isShortage } from '../errors/shortage.js';
 import { readIfPresent } from './files.js';
 import { nativeProgram } from './package.js';
 
@@ -59,5 +60,7 @@ function subordinateMapping(): IdMapping[] {
 function works({ uids, gids }: IdMapping): boolean {
   // Some systems allow the namespace and then withhold its capabilities, so use one.
   const keeper = nativeProgram('keeper');
-  return spawnSync(keeper, ['as-root', uids, gids, keeper, 'try-mounting'], { stdio: 'ignore' }).status === 0;
+  const { status, error } = spawnSync(keeper, ['as-root', uids, gids, keeper, 'try-mounting'], { stdio: 'ignore' });
+  if (isShortage(error)) throw error;
+  return status === 0;
 }

@@ -1,6 +1,7 @@
 import { mkdtempSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Config } from '../../config/config.js';
+import { messageOf } from '../../errors/errors.js';
 import { ownCgroup } from '../../host/cgroups.js';
 import { type Layout, layoutOf } from '../../host/layout.js';
 import { removeTree } from '../../host/mounts.js';
@@ -29,7 +30,7 @@ export async function examineProcessRuntime(
     const logRotation = { maxBytes: 0, maxFiles: 1 };
     const parts = assembleParts({ layout: layoutOf(scratch), cgroupParent: config.runtime.cgroupParent, logRotation });
     const outcomes = new Map<IsolationName, Isolation | string>();
-    for (const name of ISOLATIONS) outcomes.set(name, await tryIsolation(parts, name));
+    for (const name of ISOLATIONS) outcomes.set(name, await tryIsolation(parts, name).catch(messageOf));
     await releaseParts(parts);
 
     const wanted = config.runtime.isolation;

@@ -2,7 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { hostname } from 'node:os';
 import type { Config } from '../../config/config.js';
 import { ANNOTATION, LABEL } from '../../domain/names.js';
-import { Fatal } from '../../engine/outcomes.js';
+import { fatalUnlessShortage } from '../../engine/outcomes.js';
 import { UserError } from '../../errors/errors.js';
 import { KubeClient } from '../../kube/client.js';
 import { inClusterEndpoint } from '../../kube/in-cluster.js';
@@ -52,7 +52,7 @@ function backingClusterModule(context: Context): AgentModule {
         report: () => ({ server: endpoint.server, namespace }),
       };
     },
-    filter: (error) => new Fatal(error),
+    filter: fatalUnlessShortage,
   };
 }
 

@@ -1,4 +1,4 @@
-import { Fatal } from '../../engine/outcomes.js';
+import { fatalUnlessShortage } from '../../engine/outcomes.js';
 import type { Home } from '../../join/member/home.js';
 import type { AgentModule, Context } from '../context.js';
 
@@ -19,7 +19,7 @@ export function joinModule({ config, logs, readiness }: Context, home: Home): Ag
         log: logs.for('join'),
       };
       const member = await Member.join(options, signal).catch((error) => {
-        throw signal.aborted ? error : new Fatal(error);
+        throw signal.aborted ? error : fatalUnlessShortage(error);
       });
       return {
         output: member.endpoint,

@@ -1,4 +1,4 @@
-import { Fatal } from '../../engine/outcomes.js';
+import { fatalUnlessShortage } from '../../engine/outcomes.js';
 import { messageOf } from '../../errors/errors.js';
 import type { RuntimeInfo } from '../../runtime/contract.js';
 import type { AgentModule, Context } from '../context.js';
@@ -46,6 +46,6 @@ export function runtimeModule({ config, logs, readiness }: Context): AgentModule
         },
       };
     },
-    filter: (error) => new Fatal(error),
+    filter: fatalUnlessShortage,
   };
 }

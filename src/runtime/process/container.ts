@@ -89,6 +89,14 @@ export class ProcessContainer {
     return this.record.description.id;
   }
 
+  get name(): string {
+    return containerName(this.record.description);
+  }
+
+  get wasStarted(): boolean {
+    return this.#link.journal.startingAt !== undefined;
+  }
+
   get state(): RunState {
     return this.#state;
   }
@@ -224,6 +232,11 @@ export class ProcessContainer {
   #wrongState(predicate: string): RuntimeError {
     return new RuntimeError('WrongState', `the container ${this.record.description.name} ${predicate}`);
   }
+}
+
+/** No two containers of a pod have the same. */
+export function containerName({ name, attempt }: Pick<ContainerConfig, 'name' | 'attempt'>): string {
+  return `${name} (attempt ${attempt})`;
 }
 
 /** Removes the files of a container that has no process. The folder goes last, as the reminder to do this. */

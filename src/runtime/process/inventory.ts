@@ -34,13 +34,18 @@ export class Inventory<Item extends { id: string }> {
     this.#byPod.set(podUid, names.set(name, undefined));
     try {
       const item = await make();
-      names.set(name, item);
-      this.#byId.set(item.id, { item, podUid, name });
+      this.put(podUid, name, item);
       return item;
     } catch (error) {
       this.#free(podUid, name);
       throw error;
     }
+  }
+
+  /** The name is free, or held for this item. */
+  put(podUid: string, name: string, item: Item): void {
+    this.#byPod.set(podUid, (this.#byPod.get(podUid) ?? new Map<string, Item | undefined>()).set(name, item));
+    this.#byId.set(item.id, { item, podUid, name });
   }
 
   delete(id: string): void {

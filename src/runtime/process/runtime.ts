@@ -1,8 +1,6 @@
-import { join } from 'node:path';
 import type { Duplex } from 'node:stream';
 import { hasCode, messageOf } from '../../errors/errors.js';
-import { listIfPresent } from '../../host/files.js';
-import { removeTree } from '../../host/mounts.js';
+import { isShortage } from '../../errors/shortage.js';
 import { packageVersion } from '../../host/package.js';
 import type { LayerStore } from '../../images/contract.js';
 import type { ProcessStreams } from '../../streams/contract.js';
@@ -19,15 +17,14 @@ import {
   type StatsOptions,
 } from '../contract.js';
 import { applyResources } from './cgroups.js';
-import { type ContainerRecord, discardContainer, ProcessContainer } from './container.js';
+import { containerName, ProcessContainer } from './container.js';
 import { Inventory } from './inventory.js';
 import { collectResult, relaySession } from './keeper/sessions.js';
 import type { Machinery } from './machinery.js';
 import { processDirectives } from './plan/command.js';
-import { readRecord } from './records.js';
-import { ProcessSandbox, type SandboxRecord } from './sandbox.js';
+import { recover } from './recovery.js';
+import { ProcessSandbox, sandboxName } from './sandbox.js';
 import { statsOf } from './stats.js';
-import { TRIAL_POD_PREFIX } from './trial.js';
 
 /** Runs containers as isolated processes, with no daemon: a keeper per container, and a holder per sandbox. */
 export class ProcessRuntime implements Runtime {
@@ -45,30 +42,12 @@ export class ProcessRuntime implements Runtime {
     this.#limitations = limitations;
   }
 
-  /** Finds the sandboxes and containers of earlier agents from their folders, and removes those that never began. */
+  /** Takes up the sandboxes and containers of earlier agents. */
   async recover(): Promise<void> {
-    const machinery = this.#machinery;
-    const each = (kind: string, recover: (id: string, folder: string) => Promise<unknown>): Promise<unknown> =>
-      Promise.all(
-        listIfPresent(join(machinery.folder, kind)).map((id) => recover(id, join(machinery.folder, kind, id))),
-      );
-
-    await each('sandboxes', (_, folder) => {
-      const record = readRecord<SandboxRecord>(folder);
-      if (!record) return removeTree(folder);
-      return this.#sandboxes.add(record.pod.uid, `attempt ${record.attempt}`, () =>
-        ProcessSandbox.adopt(machinery, record),
-      );
-    });
-    await each('containers', (id, folder) => {
-      const record = readRecord<ContainerRecord>(folder);
-      if (!record) return discardContainer(machinery, id);
-      return this.#containers.add(record.description.podUid, containerKey(record.description), () =>
-        ProcessContainer.adopt(machinery, record),
-      );
-    });
-    for (const { record } of this.#sandboxes.list()) {
-      if (record.pod.uid.startsWith(TRIAL_POD_PREFIX)) await this.removeSandbox(record.id);
+    const { sandboxes, containers } = await recover(this.#machinery);
+    for (const sandbox of sandboxes) this.#sandboxes.put(sandbox.record.pod.uid, sandbox.name, sandbox);
+    for (const container of containers) {
+      this.#containers.put(container.record.description.podUid, container.name, container);
     }
   }
 
@@ -89,7 +68,7 @@ export class ProcessRuntime implements Runtime {
   }
 
   async runSandbox(config: SandboxConfig): Promise<Sandbox> {
-    const sandbox = await this.#sandboxes.add(config.pod.uid, `attempt ${config.attempt}`, () =>
+    const sandbox = await this.#sandboxes.add(config.pod.uid, sandboxName(config), () =>
       coded(ProcessSandbox.run(this.#machinery, config)),
     );
     this.#announce({ podUid: config.pod.uid, id: sandbox.id });
@@ -124,7 +103,7 @@ export class ProcessRuntime implements Runtime {
     if (typeof config.pidNamespace === 'object') this.#containers.get(config.pidNamespace.target);
 
     const make = (): Promise<ProcessContainer> => coded(ProcessContainer.create(this.#machinery, sandbox, config));
-    const { id } = await this.#containers.add(podUid, containerKey(config), make);
+    const { id } = await this.#containers.add(podUid, containerName(config), make);
     if (!sandbox.ready) {
       await this.removeContainer(id);
       throw stopped();
@@ -220,18 +199,13 @@ export class ProcessRuntime implements Runtime {
   }
 }
 
-function containerKey({ name, attempt }: { name: string; attempt: number }): string {
-  return `${name} (attempt ${attempt})`;
-}
-
 /** Gives the errors of the file system and the image store the contract's codes. */
 async function coded<T>(work: Promise<T>): Promise<T> {
   try {
     return await work;
   } catch (error) {
     if (error instanceof RuntimeError) throw error;
-    const isShortage = hasCode(error, 'ENOSPC', 'EDQUOT', 'EMFILE', 'ENFILE', 'ENOMEM', 'EAGAIN');
     const code = hasCode(error, 'NotFound') ? 'NotFound' : 'Failed';
-    throw new RuntimeError(isShortage ? 'Unavailable' : code, messageOf(error), { cause: error });
+    throw new RuntimeError(isShortage(error) ? 'Unavailable' : code, messageOf(error), { cause: error });
   }
 }

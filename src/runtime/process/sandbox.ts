@@ -92,6 +92,10 @@ export class ProcessSandbox {
     return this.record.id;
   }
 
+  get name(): string {
+    return sandboxName(this.record);
+  }
+
   /** One whose network was still being wired when an agent died has no address, and never will. */
   get ready(): boolean {
     return !this.#link.journal.end && !this.#stopping && (!this.record.ownNetwork || this.record.ips.length > 0);
@@ -148,4 +152,9 @@ export class ProcessSandbox {
     const { created, end } = this.#link.journal;
     return created && !end ? `/proc/${created.pid}/ns/net` : undefined;
   }
+}
+
+/** No two sandboxes of a pod have the same. */
+export function sandboxName({ attempt }: Pick<SandboxConfig, 'attempt'>): string {
+  return `attempt ${attempt}`;
 }

@@ -1,14 +1,17 @@
 // Whether an isolation works depends on the kernel, the file system and whatever confines the agent. So each is tried.
+
 import { mkdirSync } from 'node:fs';
 import { mkdir } from 'node:fs/promises';
 import { join } from 'node:path';
-import { messageOf, UserError } from '../../errors/errors.js';
+import { hasCode, messageOf, UserError } from '../../errors/errors.js';
+import { isShortage } from '../../errors/shortage.js';
 import { nativeProgram } from '../../host/package.js';
 import { sleep } from '../../time/timers.js';
 import type { ContainerConfig, SandboxConfig } from '../config.js';
 import { ProcessContainer } from './container.js';
 import { formsOf, ISOLATIONS, type Isolation, type IsolationName } from './isolation.js';
-import { type Machinery, newId } from './machinery.js';
+import { lastChoiceAmong, rememberChoice } from './last-choice.js';
+import { type Machinery, newId, undo } from './machinery.js';
 import { ProcessSandbox } from './sandbox.js';
 
 const PROOT_PATIENCE_MS = 10_000;
@@ -16,7 +19,9 @@ const PROOT_PATIENCE_MS = 10_000;
 /** Marks what a trial makes, so that the next agent can remove what a crash left of one. */
 export const TRIAL_POD_PREFIX = 'isolation-trial-';
 
-const SHORTAGE = { wording: /EAGAIN|E[MN]FILE|temporarily unavailable|too many open files/i, tries: 20, pauseMs: 500 };
+/** A keeper that was killed looks like one that a seccomp filter ends, but only the second happens every time. */
+const TRIES_IF_UNEXPLAINED = 3;
+const PAUSE_MS = 100;
 
 const SANDBOX: Omit<SandboxConfig, 'pod'> = {
   attempt: 0,
@@ -32,10 +37,27 @@ const SANDBOX: Omit<SandboxConfig, 'pod'> = {
 
 export type TrialParts = Pick<Machinery, 'folder' | 'root' | 'spawner' | 'cgroups' | 'logRotation'>;
 
-/** Takes the best isolation that works, or fails with the reason against each. */
+/**
+ * Takes the best isolation that works, or fails with the reason against each.
+ * A shortage never leads to a weaker one. Instead the last choice stands, so that an agent on a full disk still finds
+ * its pods and can free some; with no last choice, the shortage is thrown.
+ */
 export async function chooseIsolation(parts: TrialParts, wanted: IsolationName | 'auto'): Promise<Isolation> {
+  const names = wanted === 'auto' ? ISOLATIONS : [wanted];
+  try {
+    const isolation = await firstThatWorks(parts, names);
+    rememberChoice(parts.folder, isolation);
+    return isolation;
+  } catch (error) {
+    const earlier = isShortage(error) && lastChoiceAmong(parts.folder, names);
+    if (earlier) return earlier;
+    throw error;
+  }
+}
+
+async function firstThatWorks(parts: TrialParts, names: readonly IsolationName[]): Promise<Isolation> {
   const reasons: string[] = [];
-  for (const name of wanted === 'auto' ? ISOLATIONS : [wanted]) {
+  for (const name of names) {
     const outcome = await tryIsolation(parts, name);
     if (typeof outcome !== 'string') return outcome;
     reasons.push(`${name}: ${outcome}`);
@@ -46,30 +68,34 @@ export async function chooseIsolation(parts: TrialParts, wanted: IsolationName |
   );
 }
 
-/** The best form of one isolation that works, or why the last of them does not. */
+/** The best form of one isolation that works, or why the last of them does not. Throws if a shortage keeps it from knowing. */
 export async function tryIsolation(parts: TrialParts, name: IsolationName): Promise<Isolation | string> {
   const forms = formsOf(name);
   if (typeof forms === 'string') return forms;
   let reason = '';
   for (const isolation of forms) {
     try {
-      await throughShortage(() => runTrial({ ...parts, isolation, layers: emptyImage(parts.folder), changed() {} }));
+      await repeatTrial({ ...parts, isolation, layers: emptyImage(parts.folder), changed() {} });
       return isolation;
-    } catch (error) {
-      reason = messageOf(error);
+    } catch (cause) {
+      reason = messageOf(cause);
+      if (isShortage(cause)) {
+        throw new UserError(`cannot try the ${name} isolation: ${reason}; free what is short, or raise its limit`, {
+          cause,
+        });
+      }
     }
   }
   return reason;
 }
 
-/** A machine that is short of processes or descriptors for a moment has not shown that it lacks an isolation. */
-async function throughShortage(trial: () => Promise<void>): Promise<void> {
+async function repeatTrial(machinery: Machinery): Promise<void> {
   for (let tries = 1; ; tries++) {
     try {
-      return await trial();
+      return await runTrial(machinery);
     } catch (error) {
-      if (tries === SHORTAGE.tries || !SHORTAGE.wording.test(messageOf(error))) throw error;
-      await sleep(SHORTAGE.pauseMs);
+      if (tries === TRIES_IF_UNEXPLAINED || !hasCode(error, 'Unavailable')) throw error;
+      await sleep(PAUSE_MS);
     }
   }
 }
@@ -86,8 +112,10 @@ async function runTrial(machinery: Machinery): Promise<void> {
     // Namespaces have proved themselves once the root is built. proot proves nothing until it has run a program.
     if (machinery.isolation.name === 'proot') await runToSuccess(container);
   } finally {
-    await container?.remove();
-    await sandbox.remove();
+    await undo(async () => {
+      await container?.remove();
+      await sandbox.remove();
+    });
   }
 }
 

@@ -136,7 +136,7 @@ export class KeeperLink {
         .on('error', (error) => {
           if (isAbsence(error)) resolve(true);
           else if (!isHangUp(error))
-            reject(new RuntimeError('Unavailable', `cannot reach a keeper: ${messageOf(error)}`));
+            reject(new RuntimeError('Unavailable', `cannot reach a keeper: ${messageOf(error)}`, { cause: error }));
         });
     });
   }
@@ -181,7 +181,7 @@ export class KeeperLink {
   }
 
   #tryAgainLater(cause: unknown): void {
-    this.#refusal ??= { message: messageOf(cause), mayPass: true };
+    this.#refusal ??= { message: messageOf(cause), mayPass: true, cause };
     this.#retry = setTimeout(() => this.#connect(), RECONNECT_MS);
     this.#wake();
   }

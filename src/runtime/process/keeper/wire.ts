@@ -1,6 +1,8 @@
 // The agent's side of the keepers' socket protocol. native/keeper/wire.h and spec.h define it.
+
 import { connect, type Socket } from 'node:net';
 import { constants } from 'node:os';
+import { SHORTAGE_CODES } from '../../../errors/shortage.js';
 import { shortSocketPath } from '../../../host/socket-path.js';
 import { RuntimeError } from '../../contract.js';
 
@@ -31,9 +33,7 @@ export type Directive = readonly [name: string, ...fields: (string | number)[]];
 export const HEADER_BYTES = 5;
 const MAX_PAYLOAD_BYTES = 8 * 1024 * 1024;
 
-/** What the machine is short of now may be there later. */
-const { EAGAIN, ENOMEM, ENOSPC, EDQUOT, EMFILE, ENFILE, ECONNREFUSED, ECONNRESET } = constants.errno;
-const PASSING_ERRNOS = [EAGAIN, ENOMEM, ENOSPC, EDQUOT, EMFILE, ENFILE, ECONNREFUSED, ECONNRESET];
+const PASSING_CODES = [...SHORTAGE_CODES, 'ECONNREFUSED', 'ECONNRESET'] as const;
 
 export function encodeFrame(type: number, payload: string | Buffer = ''): Buffer {
   const length = Buffer.byteLength(payload);
@@ -88,14 +88,20 @@ export interface Failure {
   message: string;
   /** Whether the same request may succeed later. */
   mayPass: boolean;
+  /** The system's error, where it is one that may pass. */
+  cause?: unknown;
 }
 
 /** Reads "<errno> <message>". */
 export function parseFailure(report: string): Failure {
   const space = report.indexOf(' ');
-  return { message: report.slice(space + 1), mayPass: PASSING_ERRNOS.includes(Number(report.slice(0, space))) };
+  const message = report.slice(space + 1);
+  const code = PASSING_CODES.find((name) => constants.errno[name] === Number(report.slice(0, space)));
+  return code
+    ? { message, mayPass: true, cause: Object.assign(new Error(message), { code }) }
+    : { message, mayPass: false };
 }
 
-export function errorOf({ message, mayPass }: Failure): RuntimeError {
-  return new RuntimeError(mayPass ? 'Unavailable' : 'Failed', message);
+export function errorOf({ message, mayPass, cause }: Failure): RuntimeError {
+  return new RuntimeError(mayPass ? 'Unavailable' : 'Failed', message, { cause });
 }

@@ -1,0 +1,9 @@
+import { hasCode } from './errors.js';
+
+/** The system's words for a lack of processes, memory, disk space or descriptors. */
+export const SHORTAGE_CODES = ['EAGAIN', 'ENOMEM', 'ENOSPC', 'EDQUOT', 'EMFILE', 'ENFILE'] as const;
+
+/** Whether `error`, or what caused it, is a lack that the machine may not have a moment later. */
+export function isShortage(error: unknown): boolean {
+  return hasCode(error, ...SHORTAGE_CODES) || (error instanceof Error && isShortage(error.cause));
+}

@@ -1,0 +1,89 @@
+// Tells what earlier agents handed to a caller from what they were still making, or undoing, when they ended.
+import { join } from 'node:path';
+import { listIfPresent } from '../../host/files.js';
+import { removeTree } from '../../host/mounts.js';
+import { type ContainerRecord, discardContainer, ProcessContainer } from './container.js';
+import { type Machinery, undo } from './machinery.js';
+import { readRecord, type Stored } from './records.js';
+import { ProcessSandbox, type SandboxRecord } from './sandbox.js';
+import { TRIAL_POD_PREFIX } from './trial.js';
+
+export interface Survivors {
+  sandboxes: ProcessSandbox[];
+  containers: ProcessContainer[];
+}
+
+/** What decides between two that have one name. */
+interface Claim {
+  podUid: string;
+  name: string;
+  isUsed: boolean;
+  createdAt: number;
+}
+
+/** Adopts what is in the runtime's folder. No two survivors share a name; the rest is removed in the background. */
+export async function recover(machinery: Machinery): Promise<Survivors> {
+  const found = await adoptAll(machinery);
+  const containers = settleNames(found.containers, ({ name, wasStarted, record: { description } }) => ({
+    podUid: description.podUid,
+    name,
+    isUsed: wasStarted,
+    createdAt: description.createdAt,
+  }));
+  const inhabited = new Set(containers.kept.map(({ record }) => record.description.sandboxId));
+  const sandboxes = settleNames(found.sandboxes, ({ id, name, record }) => ({
+    podUid: record.pod.uid,
+    name,
+    isUsed: inhabited.has(id),
+    createdAt: record.createdAt,
+  }));
+  void undo(async () => {
+    await Promise.all(containers.dropped.map((container) => container.remove()));
+    await Promise.all(sandboxes.dropped.map((sandbox) => sandbox.remove()));
+  });
+  return { sandboxes: sandboxes.kept, containers: containers.kept };
+}
+
+/** If one cannot be adopted, none is, so that the attempt can be repeated. */
+async function adoptAll(machinery: Machinery): Promise<Survivors> {
+  const sandboxRecords = recordsIn<SandboxRecord>(join(machinery.folder, 'sandboxes'), (_, path) => removeTree(path));
+  const containerRecords = recordsIn<ContainerRecord>(join(machinery.folder, 'containers'), (id) =>
+    discardContainer(machinery, id),
+  );
+  const sandboxes = sandboxRecords.map((record) => ProcessSandbox.adopt(machinery, record));
+  const containers = containerRecords.map((record) => ProcessContainer.adopt(machinery, record));
+  const outcomes = await Promise.allSettled([...sandboxes, ...containers]);
+  try {
+    return { sandboxes: await Promise.all(sandboxes), containers: await Promise.all(containers) };
+  } catch (error) {
+    for (const outcome of outcomes) if (outcome.status === 'fulfilled') outcome.value.close();
+    throw error;
+  }
+}
+
+/** A folder without a whole record never had a process, and is given to `discard`. */
+function recordsIn<Kind extends Stored>(folder: string, discard: (id: string, path: string) => Promise<void>): Kind[] {
+  return listIfPresent(folder).flatMap((id) => {
+    const record = readRecord<Kind>(join(folder, id));
+    if (!record) void undo(() => discard(id, join(folder, id)));
+    return record ? [record] : [];
+  });
+}
+
+/**
+ * A creation that fails gives up its name at once, but its folder only when the machine allows. So a name may be on
+ * disk twice, and only the later of the two can have been used. Use goes before time, since a clock can be set back.
+ */
+function settleNames<Item>(items: Item[], claimOf: (item: Item) => Claim): { kept: Item[]; dropped: Item[] } {
+  const claims = items.map((item) => ({ item, ...claimOf(item) }));
+  claims.sort((one, other) => Number(other.isUsed) - Number(one.isUsed) || other.createdAt - one.createdAt);
+  const taken = new Set<string>();
+  const kept: Item[] = [];
+  const dropped: Item[] = [];
+  for (const { item, podUid, name } of claims) {
+    const key = `${podUid}/${name}`;
+    (taken.has(key) || podUid.startsWith(TRIAL_POD_PREFIX) ? dropped : kept).push(item);
+    taken.add(key);
+  }
+  return { kept: kept.reverse(), dropped };
+}
