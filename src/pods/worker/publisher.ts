@@ -39,8 +39,9 @@ export class Publisher {
   /** `isStarting` says that work is under way with nothing in its way. Returns when to call again, if it held back. */
   publish(status: PodStatus, isStarting: boolean, now: number): number | undefined {
     const { checkpoint, story } = this.#context;
-    if (this.#stage === 'quiet' && now >= this.#quietUntil) this.#extendQuiet();
-    const isQuiet = isStarting && status.phase === 'Pending' && this.quietUntil(now) !== undefined;
+    const mayWait = isStarting && status.phase === 'Pending';
+    if (mayWait && this.#stage === 'quiet' && now >= this.#quietUntil) this.#extendQuiet();
+    const isQuiet = mayWait && this.quietUntil(now) !== undefined;
     const before = this.status;
     if (!sameContent(status, before)) {
       this.status = status;
