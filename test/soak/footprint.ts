@@ -1,7 +1,9 @@
 // What an agent holds, and what its pods have left, once they are all gone.
+
 import { readdirSync } from 'node:fs';
 import { json } from 'node:stream/consumers';
 import { residentBytes } from '../../src/host/processes.js';
+import { sleep } from '../../src/time/timers.js';
 import type { TestAgent } from '../support/agent.js';
 import { leftovers } from '../support/leaks.js';
 import { waitForValue } from '../support/wait.js';
@@ -14,6 +16,18 @@ export interface Footprint {
   heapByKind?: Record<string, number>;
   residentBytes: number;
   descriptors: number;
+}
+
+const LONGEST_REST_ROUNDS = 10;
+
+/** Waits until the API server has had no new event for `quietMs`. An agent that never falls silent is measured anyway. */
+export async function rest({ cluster }: Rig, quietMs: number): Promise<void> {
+  const countEvents = async () => (await cluster.client.get<any>('/api/v1/events?limit=1')).metadata.remainingItemCount;
+  for (let round = 0; round < LONGEST_REST_ROUNDS && quietMs > 0; round++) {
+    const before = await countEvents();
+    await sleep(quietMs);
+    if ((await countEvents()) === before) return;
+  }
 }
 
 export async function footprintOf(agent: TestAgent): Promise<Footprint> {

@@ -2,7 +2,7 @@ import { basename } from 'node:path';
 import { messageOf } from '../../src/errors/errors.js';
 import { sleep } from '../../src/time/timers.js';
 import { type Fault, faultsOf } from './faults.js';
-import { footprintOf, leaksOf } from './footprint.js';
+import { footprintOf, leaksOf, rest } from './footprint.js';
 import { type Episode, planSoak, type Strike, type Task } from './plan.js';
 import { type Rig, startRig } from './rig.js';
 import { createLedger, runTask } from './tasks.js';
@@ -11,7 +11,7 @@ import { FINDINGS, growthBetween, isSound, judgeTask, type Result } from './verd
 export interface SoakOptions {
   seed: number;
   pods: number;
-  /** Before memory is measured, so that events and removals that wait for a retry are not taken for growth. */
+  /** Memory is measured once no event has arrived for this long, so that those still to be sent are not taken for growth. */
   restMs?: number;
   progress?: (line: string) => void;
 }
@@ -31,7 +31,7 @@ export async function soak({ seed, pods, restMs = 12_000, progress = () => {} }:
     const plan = planSoak(seed, pods, { all, gentle: all.filter((name) => !faults[name].endsAgents) });
     const ledger = createLedger();
     const churn = new Churn(rig, faults, ledger.folder, progress);
-    const footprints = () => sleep(restMs).then(() => Promise.all(rig.agents.map(footprintOf)));
+    const footprints = () => rest(rig, restMs).then(() => Promise.all(rig.agents.map(footprintOf)));
 
     await churn.play(plan.storm);
     await churn.play(plan.warmUp);
