@@ -3,6 +3,8 @@ import { dirname, join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 
 const root = findRoot(dirname(fileURLToPath(import.meta.url)));
+/** Read with the code, which it describes even after an upgrade, and before descriptors can run out. */
+const { version } = JSON.parse(readFileSync(packageFile('package.json'), 'utf8')) as { version: string };
 
 /** The path of a file that ships with this package, such as `packageFile('proto/cri.proto')`. */
 export function packageFile(path: string): string {
@@ -20,5 +22,5 @@ function findRoot(folder: string): string {
 }
 
 export function packageVersion(): string {
-  return (JSON.parse(readFileSync(packageFile('package.json'), 'utf8')) as { version: string }).version;
+  return version;
 }

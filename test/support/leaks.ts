@@ -38,7 +38,7 @@ export function leftovers(root: string) {
       `${layout.runtime}/containers`,
       `${layout.runtime}/sandboxes`,
       `${layout.state}/memory`,
-    ].flatMap(listIfPresent),
+    ].flatMap((folder) => listIfPresent(folder).map((name) => `${folder}/${name}`)),
   };
 }
 

@@ -13,29 +13,32 @@ export interface Survivors {
   containers: ProcessContainer[];
 }
 
-/** What decides between two that have one name. */
+/** What decides whether a sandbox or container is kept. */
 interface Claim {
-  podUid: string;
   name: string;
   isUsed: boolean;
+  /** No caller will ever ask for it, or for its removal. */
+  isStray: boolean;
   createdAt: number;
 }
 
 /** Adopts what is in the runtime's folder. No two survivors share a name; the rest is removed in the background. */
 export async function recover(machinery: Machinery): Promise<Survivors> {
   const found = await adoptAll(machinery);
-  const containers = settleNames(found.containers, ({ name, wasStarted, record: { description } }) => ({
-    podUid: description.podUid,
-    name,
-    isUsed: wasStarted,
-    createdAt: description.createdAt,
-  }));
-  const inhabited = new Set(containers.kept.map(({ record }) => record.description.sandboxId));
-  const sandboxes = settleNames(found.sandboxes, ({ id, name, record }) => ({
-    podUid: record.pod.uid,
-    name,
+  const started = found.containers.filter(({ wasStarted }) => wasStarted);
+  const inhabited = new Set(started.map(({ record }) => record.description.sandboxId));
+  const sandboxes = settle(found.sandboxes, ({ id, name, record: { pod, createdAt } }) => ({
+    name: `${pod.uid}/${name}`,
     isUsed: inhabited.has(id),
-    createdAt: record.createdAt,
+    isStray: pod.uid.startsWith(TRIAL_POD_PREFIX),
+    createdAt,
+  }));
+  const homes = new Set(sandboxes.kept.map(({ id }) => id));
+  const containers = settle(found.containers, ({ name, wasStarted, record: { description } }) => ({
+    name: `${description.podUid}/${name}`,
+    isUsed: wasStarted,
+    isStray: description.podUid.startsWith(TRIAL_POD_PREFIX) || !(wasStarted || homes.has(description.sandboxId)),
+    createdAt: description.createdAt,
   }));
   void undo(async () => {
     await Promise.all(containers.dropped.map((container) => container.remove()));
@@ -74,16 +77,19 @@ function recordsIn<Kind extends Stored>(folder: string, discard: (id: string, pa
  * A creation that fails gives up its name at once, but its folder only when the machine allows. So a name may be on
  * disk twice, and only the later of the two can have been used. Use goes before time, since a clock can be set back.
  */
-function settleNames<Item>(items: Item[], claimOf: (item: Item) => Claim): { kept: Item[]; dropped: Item[] } {
+function settle<Item>(items: Item[], claimOf: (item: Item) => Claim): { kept: Item[]; dropped: Item[] } {
   const claims = items.map((item) => ({ item, ...claimOf(item) }));
   claims.sort((one, other) => Number(other.isUsed) - Number(one.isUsed) || other.createdAt - one.createdAt);
   const taken = new Set<string>();
   const kept: Item[] = [];
   const dropped: Item[] = [];
-  for (const { item, podUid, name } of claims) {
-    const key = `${podUid}/${name}`;
-    (taken.has(key) || podUid.startsWith(TRIAL_POD_PREFIX) ? dropped : kept).push(item);
-    taken.add(key);
+  for (const { item, name, isStray } of claims) {
+    if (isStray || taken.has(name)) {
+      dropped.push(item);
+    } else {
+      kept.push(item);
+      taken.add(name);
+    }
   }
   return { kept: kept.reverse(), dropped };
 }

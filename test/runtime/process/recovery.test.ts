@@ -71,6 +71,22 @@ for (const clock of ['goes on', 'was set back']) {
   });
 }
 
+test('a failed creation that has outlasted its sandbox is removed', async (t) => {
+  const { layout, open } = await scene(t);
+  const first = await open();
+  const pod = await TestPod.run(first, 'busybox');
+  const abandoned = await pod.create(IDLE);
+  await first.close();
+  editRecord(join(layout.runtime, 'containers', abandoned), ({ description }) => {
+    description.sandboxId = 'removed';
+  });
+
+  const second = await open();
+  t.deepEqual(await second.listContainers(), []);
+  await second.removeSandbox(pod.sandbox.id);
+  await waitForValue(() => leftovers(layout.root), NOTHING_LEFT);
+});
+
 test('on a full disk the runtime keeps its isolation, finds its pods and can remove them', async (t) => {
   const disk = smallDisk();
   const { layout, open } = await scene(t, disk.root);
