@@ -1,5 +1,5 @@
-import { spawn } from 'node:child_process';
 import { once } from 'node:events';
+import { spawn } from './children.js';
 
 export interface NativeOptions {
   /** An open file that the program gets as descriptor 3. */

@@ -1,6 +1,7 @@
 // Credentials printed by a program, by client-go's ExecCredential protocol.
-import { execFile } from 'node:child_process';
+
 import { hasCode, UserError } from '../errors/errors.js';
+import { askProgram } from '../host/children.js';
 import { bearer } from './credentials.js';
 import type { Credential, Credentials } from './endpoint.js';
 
@@ -50,26 +51,21 @@ export function pluginCredentials(plugin: ExecPlugin, cluster: object): Credenti
   };
 }
 
-function run(plugin: ExecPlugin, cluster: object): Promise<string> {
+async function run(plugin: ExecPlugin, cluster: object): Promise<string> {
   const spec = { interactive: false, cluster: plugin.provideClusterInfo ? cluster : undefined };
   const env = {
     ...process.env,
     ...Object.fromEntries((plugin.env ?? []).map(({ name, value }) => [name, value])),
     KUBERNETES_EXEC_INFO: JSON.stringify({ apiVersion: plugin.apiVersion, kind: 'ExecCredential', spec }),
   };
-  return new Promise((resolve, reject) => {
-    const options = { env, timeout: TIMEOUT_MS, killSignal: 'SIGKILL' } as const;
-    const child = execFile(plugin.command, plugin.args ?? [], options, (error, stdout, stderr) => {
-      if (!error) return resolve(stdout);
-      // The error's own message repeats the arguments, which may hold secrets.
-      const ending = error.killed ? `took over ${TIMEOUT_MS / 1000} s` : `failed (${error.code ?? error.signal})`;
-      const cause = hasCode(error, 'ENOENT')
-        ? `is not installed. ${plugin.installHint ?? ''}`
-        : `${ending}. ${stderr.slice(-500)}`;
-      reject(new UserError(`the credential plugin ${plugin.command} ${cause.trim()}`));
-    });
-    child.stdin?.end();
-  });
+  const { error, stdout, stderr } = await askProgram(plugin.command, plugin.args ?? [], { env, timeout: TIMEOUT_MS });
+  if (!error) return stdout;
+  // The error's own message repeats the arguments, which may hold secrets.
+  const ending = error.killed ? `took over ${TIMEOUT_MS / 1000} s` : `failed (${error.code ?? error.signal})`;
+  const cause = hasCode(error, 'ENOENT')
+    ? `is not installed. ${plugin.installHint ?? ''}`
+    : `${ending}. ${stderr.slice(-500)}`;
+  throw new UserError(`the credential plugin ${plugin.command} ${cause.trim()}`);
 }
 
 function parseOutput(plugin: ExecPlugin, output: string): PrintedStatus {

@@ -1,5 +1,5 @@
-import { execFile } from 'node:child_process';
 import { UserError } from '../errors/errors.js';
+import { askProgram } from '../host/children.js';
 import { packageFile } from '../host/package.js';
 
 /**
@@ -12,15 +12,10 @@ export async function parseYamlApart(content: Buffer | string, name: string): Pr
   } catch {
     // Not plain JSON.
   }
-  const printed = await new Promise<string>((resolve, reject) => {
-    const args = [packageFile('dist/yaml-to-json.js'), name];
-    const child = execFile(process.execPath, args, { maxBuffer: 64 * 2 ** 20 }, (error, stdout) =>
-      error ? reject(error) : resolve(stdout),
-    );
-    // If the child ends early, its exit says why.
-    child.stdin?.on('error', () => {}).end(content);
-  });
-  const { documents, error }: { documents?: unknown[]; error?: string } = JSON.parse(printed);
+  const args = [packageFile('dist/yaml-to-json.js'), name];
+  const answer = await askProgram(process.execPath, args, { input: content, maxBuffer: 64 * 2 ** 20 });
+  if (answer.error) throw answer.error;
+  const { documents, error }: { documents?: unknown[]; error?: string } = JSON.parse(answer.stdout);
   if (!documents) throw new UserError(error);
   return documents;
 }

@@ -2,6 +2,7 @@
 import { basename } from 'node:path';
 import { execa } from 'execa';
 import { UserError } from '../errors/errors.js';
+import { requireRoomToStart } from '../host/children.js';
 
 export interface RunOptions {
   env: Record<string, string | undefined>;
@@ -27,6 +28,7 @@ export async function runProgram(program: string, args: string[], options: RunOp
   signal.throwIfAborted();
   if (args.some((arg) => arg.includes('\0'))) throw new UserError(`a name for ${name} holds a NUL character`);
 
+  requireRoomToStart(name);
   const inherited = Object.entries(process.env).filter(([variable]) => INHERITED.test(variable));
   const child = execa(program, args, {
     env: { ...Object.fromEntries(inherited), LC_ALL: 'C', ...env },

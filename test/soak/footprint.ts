@@ -1,7 +1,8 @@
 // What an agent holds, and what its pods have left, once they are all gone.
 
-import { readdirSync } from 'node:fs';
+import { readdirSync, readlinkSync } from 'node:fs';
 import { json } from 'node:stream/consumers';
+import { readIfPresent } from '../../src/host/files.js';
 import { residentBytes } from '../../src/host/processes.js';
 import { sleep } from '../../src/time/timers.js';
 import type { TestAgent } from '../support/agent.js';
@@ -15,6 +16,7 @@ export interface Footprint {
   /** The same by kind of object, for finding what grew. */
   heapByKind?: Record<string, number>;
   residentBytes: number;
+  /** Without TCP connections, of which a pool keeps as many as were last busy at once. */
   descriptors: number;
 }
 
@@ -44,8 +46,21 @@ export async function footprintOf(agent: TestAgent): Promise<Footprint> {
     heapBytes: Object.values(heapByKind).reduce((sum, bytes) => sum + bytes),
     heapByKind,
     residentBytes: residentBytes(agent.pid),
-    descriptors: readdirSync(`/proc/${agent.pid}/fd`).length,
+    descriptors: countDescriptors(agent.pid),
   };
+}
+
+function countDescriptors(pid: number): number {
+  const tables = ['tcp', 'tcp6'].map((table) => readIfPresent(`/proc/${pid}/net/${table}`) ?? '').join('');
+  const connections = new Set(tables.split('\n').map((row) => `socket:[${row.trim().split(/ +/)[9]}]`));
+  const isCounted = (descriptor: string) => {
+    try {
+      return !connections.has(readlinkSync(`/proc/${pid}/fd/${descriptor}`));
+    } catch {
+      return false; // Closed meanwhile.
+    }
+  };
+  return readdirSync(`/proc/${pid}/fd`).filter(isCounted).length;
 }
 
 /** Whatever has not gone of its own accord within a generous time. */

@@ -32,8 +32,8 @@ export function judgeTask({ status, stuck, metDestructiveFault }: Result, truth:
 
 const MIB = 2 ** 20;
 
-/** What may grow while still counting as flat: bounded caches, pooled connections and the allocator's slack. */
-const ALLOWANCE: Footprint = { heapBytes: 2 * MIB, residentBytes: 48 * MIB, descriptors: 64 };
+/** What may grow while still counting as flat: bounded caches, spare keepers and the allocator's slack. */
+const ALLOWANCE: Footprint = { heapBytes: 2 * MIB, residentBytes: 48 * MIB, descriptors: 8 };
 
 /** The measures that grew by more than their allowance. */
 export function growthBetween(before: Footprint, after: Footprint): string[] {

@@ -1,6 +1,6 @@
-import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { UserError } from '../../errors/errors.js';
+import { spawn } from '../../host/children.js';
 import { packageFile } from '../../host/package.js';
 import type { Job, Report, UnpackedLayer } from './job.js';
 
@@ -12,7 +12,7 @@ export async function runInWorker(
 ): Promise<UnpackedLayer[]> {
   signal?.throwIfAborted();
   const child = spawn(process.execPath, [packageFile('dist/image-worker.js')], { env: workerEnvironment() });
-  // With no descriptors to spare, the child has no streams, and an `error` event that nobody awaits ends the agent.
+  // A child that could not start may have no streams, and an `error` event that nobody awaits ends the agent.
   await once(child, 'spawn');
   const giveUp = (): void => void child.stdin.end();
   signal?.addEventListener('abort', giveUp);

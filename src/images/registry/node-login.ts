@@ -1,9 +1,9 @@
-import { execFile } from 'node:child_process';
 import { readFileSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { join } from 'node:path';
 import type { Logger } from 'pino';
 import { hasCode, messageOf } from '../../errors/errors.js';
+import { askProgram } from '../../host/children.js';
 import type { RegistryLogin } from '../contract.js';
 import { fieldsOf, parseJson, textOf } from '../oci/documents.js';
 import { canonicalRegistry, IMPLIED_REGISTRY } from '../reference.js';
@@ -39,13 +39,10 @@ async function askHelper(content: Buffer, registry: string): Promise<RegistryLog
   if (!helper) return undefined;
 
   const program = `docker-credential-${helper}`;
-  const answer = await new Promise<Buffer>((resolve, reject) => {
-    const child = execFile(program, ['get'], { timeout: HELPER_TIMEOUT_MS, encoding: 'buffer' }, (error, stdout) =>
-      error ? reject(new Error(`${program} failed (${error.code ?? error.signal})`)) : resolve(stdout),
-    );
-    child.stdin?.on('error', () => {}).end(registry === IMPLIED_REGISTRY ? `https://index.${registry}/v1/` : registry);
-  });
-  const { Username, Secret } = fieldsOf(parseJson(answer, `the answer of ${program}`));
+  const input = registry === IMPLIED_REGISTRY ? `https://index.${registry}/v1/` : registry;
+  const { error, stdout } = await askProgram(program, ['get'], { input, timeout: HELPER_TIMEOUT_MS });
+  if (error) throw new Error(`${program} failed (${error.code ?? error.signal})`);
+  const { Username, Secret } = fieldsOf(parseJson(Buffer.from(stdout), `the answer of ${program}`));
   if (Username === '<token>') return { identityToken: textOf(Secret) };
   return { username: textOf(Username), password: textOf(Secret) };
 }

@@ -1,5 +1,5 @@
-import { execFile } from 'node:child_process';
 import { join } from 'node:path';
+import { askProgram } from '../../../host/children.js';
 
 const PLUGIN_TIMEOUT_MS = 60_000;
 /** Plugins run iptables, which a service's PATH may lack. */
@@ -26,7 +26,7 @@ export interface Result {
 }
 
 /** Runs one plugin with `config` on its input, and returns what it prints. */
-export function runPlugin(config: { type: string }, invocation: Invocation): Promise<Result | undefined> {
+export async function runPlugin(config: { type: string }, invocation: Invocation): Promise<Result | undefined> {
   const { command, binDir, sandboxId, path = '', args } = invocation;
   const env = {
     PATH: [process.env.PATH, SYSTEM_PATH].filter(Boolean).join(':'),
@@ -37,18 +37,13 @@ export function runPlugin(config: { type: string }, invocation: Invocation): Pro
     CNI_ARGS: args,
     CNI_PATH: binDir,
   };
-  return new Promise((resolve, reject) => {
-    const options = { env, timeout: PLUGIN_TIMEOUT_MS, killSignal: 'SIGKILL' } as const;
-    const child = execFile(join(binDir, config.type), options, (error, stdout, stderr) => {
-      const output = parseOutput(stdout);
-      if (!error && (output || command === 'DEL')) return resolve(output);
-      const said = [output?.msg, output?.details].filter(Boolean).join(': ') || stderr.trim();
-      const cause = error?.killed ? `no answer in ${PLUGIN_TIMEOUT_MS / 1000} s` : said || error?.message;
-      reject(new Error(`CNI plugin ${config.type} failed (${command}): ${cause ?? 'it printed no result'}`));
-    });
-    // A plugin that ends without reading is judged by its exit.
-    child.stdin?.on('error', () => {}).end(JSON.stringify(config));
-  });
+  const options = { env, input: JSON.stringify(config), timeout: PLUGIN_TIMEOUT_MS };
+  const { error, stdout, stderr } = await askProgram(join(binDir, config.type), [], options);
+  const output = parseOutput(stdout);
+  if (!error && (output || command === 'DEL')) return output;
+  const said = [output?.msg, output?.details].filter(Boolean).join(': ') || stderr.trim();
+  const cause = error?.killed ? `no answer in ${PLUGIN_TIMEOUT_MS / 1000} s` : said || error?.message;
+  throw new Error(`CNI plugin ${config.type} failed (${command}): ${cause ?? 'it printed no result'}`);
 }
 
 /** The addresses of the pod's own interface, IPv4 first. */

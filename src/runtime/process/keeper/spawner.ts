@@ -1,9 +1,10 @@
-import { type ChildProcess, spawn } from 'node:child_process';
+import type { ChildProcess } from 'node:child_process';
 import { once } from 'node:events';
 import type { Socket } from 'node:net';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { messageOf } from '../../../errors/errors.js';
+import { spawn } from '../../../host/children.js';
 import { nativeProgram } from '../../../host/package.js';
 import { RuntimeError } from '../../contract.js';
 import { connectTo, type Directive, encodeFrame, encodeSpec } from './wire.js';
