@@ -12,7 +12,7 @@ import { checkPolicy } from './admission/admit.js';
 import { admitAmong, consultPlugins } from './admission/gate.js';
 import { isPlainName } from './admission/names.js';
 import type { AdmissionPolicy } from './admission/policy.js';
-import { FolderRemover } from './folder-remover.js';
+import { Cleaner } from './cleaner.js';
 import type { ImagePolicy } from './image-policy.js';
 import { runningId, writeLogs } from './local-access.js';
 import type { Plugin } from './plugin.js';
@@ -55,7 +55,7 @@ const KEPT_DROPPED = 50;
 export class LocalRunner implements PodRunner {
   readonly #options: LocalRunnerOptions;
   readonly #around: Surroundings;
-  readonly #folders: FolderRemover;
+  readonly #cleaner: Cleaner;
   readonly #workers = new Map<string, PodWorker>();
   /** Pods from before a restart whose source has not connected. They are left as they are. */
   readonly #unclaimed = new Map<string, Checkpoint>();
@@ -68,7 +68,8 @@ export class LocalRunner implements PodRunner {
     const { runtime, layout, plugins, policy, imagePolicy, log } = options;
     const node = (): NodeFacts => options.node();
     this.#options = options;
-    this.#folders = new FolderRemover(layout.pods, (uid) => this.#workers.has(uid), log);
+    const isWanted = (uid: string): boolean => this.#workers.has(uid) || this.#unclaimed.has(uid);
+    this.#cleaner = new Cleaner({ parent: layout.pods, runtime, isWanted, log });
     this.#around = {
       runtime,
       node,
@@ -178,24 +179,13 @@ export class LocalRunner implements PodRunner {
   }
 
   /** Removes what no checkpoint explains and no source wants. Call it once every source has listed its pods. */
-  async sweepOrphans(): Promise<void> {
-    const { runtime, layout, log } = this.#options;
-    const isOrphan = (uid: string): boolean => !this.#workers.has(uid) && !this.#unclaimed.has(uid);
-    const warn = (error: unknown): void => log.warn(`cannot remove what earlier pods left: ${messageOf(error)}`);
-    try {
-      for (const { id, pod } of await runtime.listSandboxes())
-        if (isOrphan(pod.uid)) await runtime.removeSandbox(id).catch(warn);
-      const inUse = new Set((await runtime.listSandboxes()).map(({ pod }) => pod.uid));
-      for (const uid of listIfPresent(layout.pods))
-        if (isOrphan(uid) && !inUse.has(uid)) await this.#folders.remove(uid);
-    } catch (error) {
-      warn(error);
-    }
+  sweepOrphans(): Promise<void> {
+    return this.#cleaner.sweep();
   }
 
   async close(): Promise<void> {
     this.#stopFollowing?.();
-    this.#folders.close();
+    this.#cleaner.close();
     for (const worker of this.#workers.values()) worker.close();
     await this.#around.setups.close();
   }
@@ -226,7 +216,7 @@ export class LocalRunner implements PodRunner {
   async #forget(uid: string, worker: PodWorker): Promise<void> {
     worker.close();
     // Admission may never have checked the UID, and a pod that lost its checkpoint has a folder even so.
-    if (isPlainName(uid)) await this.#folders.remove(uid);
+    if (isPlainName(uid)) await this.#cleaner.removeFolder(uid);
     this.#workers.delete(uid);
     this.#removals.delete(uid);
     if (this.#dropped.unshift(worker.view) > KEPT_DROPPED) this.#dropped.pop();

@@ -1,0 +1,77 @@
+import { join } from 'node:path';
+import type { Logger } from 'pino';
+import { messageOf } from '../errors/errors.js';
+import { listIfPresent } from '../host/files.js';
+import { removeTree } from '../host/mounts.js';
+import type { Runtime } from '../runtime/contract.js';
+import { type Backoff, delayAfter } from '../time/backoff.js';
+
+const RETRY: Backoff = { initialMs: 1000, maxMs: 300_000, jitter: 0.2 };
+
+export interface CleanerOptions {
+  /** Holds a folder for each pod, named by its UID. */
+  parent: string;
+  runtime: Pick<Runtime, 'listSandboxes' | 'removeSandbox'>;
+  /** Asked anew before each retry, since a pod may come back under its UID. */
+  isWanted(uid: string): boolean;
+  log: Logger;
+}
+
+/**
+ * Removes what is left of pods that are gone. Each removal resolves after its first try, and never rejects. One that
+ * fails, as when PIDs run out, is tried until it works.
+ */
+export class Cleaner {
+  readonly #options: CleanerOptions;
+  #isClosed = false;
+
+  constructor(options: CleanerOptions) {
+    this.#options = options;
+  }
+
+  removeFolder(uid: string): Promise<void> {
+    return this.#persist(
+      () => removeTree(join(this.#options.parent, uid)),
+      () => !this.#options.isWanted(uid),
+    );
+  }
+
+  /** Removes the sandboxes and folders of all pods that are not wanted. */
+  sweep(): Promise<void> {
+    return this.#persist(() =>
+      this.#sweepOnce().catch((cause: unknown) => {
+        throw new Error(`cannot remove what earlier pods left: ${messageOf(cause)}`, { cause });
+      }),
+    );
+  }
+
+  /** What is left falls to the next agent. */
+  close(): void {
+    this.#isClosed = true;
+  }
+
+  /** One failure does not keep the others. A folder stays for as long as a sandbox may use it. */
+  async #sweepOnce(): Promise<void> {
+    const { runtime, parent } = this.#options;
+    const failures: unknown[] = [];
+    const keep = (failure: unknown): void => void failures.push(failure);
+    for (const { id, pod } of await runtime.listSandboxes())
+      if (!this.#options.isWanted(pod.uid)) await runtime.removeSandbox(id).catch(keep);
+    const inUse = new Set((await runtime.listSandboxes()).map(({ pod }) => pod.uid));
+    for (const uid of listIfPresent(parent))
+      if (!this.#options.isWanted(uid) && !inUse.has(uid)) await removeTree(join(parent, uid)).catch(keep);
+    if (failures.length > 0) throw failures[0];
+  }
+
+  async #persist(work: () => Promise<void>, isStillDue = (): boolean => true, attempt = 1): Promise<void> {
+    try {
+      await work();
+    } catch (error) {
+      if (attempt === 1) this.#options.log.warn(`${messageOf(error)}; it is tried again`);
+      const retry = (): void => {
+        if (!this.#isClosed && isStillDue()) void this.#persist(work, isStillDue, attempt + 1);
+      };
+      setTimeout(retry, delayAfter(attempt, RETRY)).unref();
+    }
+  }
+}
