@@ -24,10 +24,7 @@ const KEEPERS_AT_ONCE = 3;
 export function faultsOf(rig: Rig): Record<string, Fault> {
   const { cluster, registry, containerd, agents, supervisor, pidsCgroup } = rig;
   const agentPids = () => agents.map(({ pid }) => pid);
-  const some = (name: string) =>
-    nativeProcesses(agents[0].root, name)
-      .slice(-KEEPERS_AT_ONCE)
-      .map(({ pid }) => pid);
+  const someKeepers = () => keepersOf(agents[0].root).slice(-KEEPERS_AT_ONCE);
   const stopAgents = (signal: NodeJS.Signals): Fault => ({
     target: 'agents',
     endsAgents: true,
@@ -39,8 +36,8 @@ export function faultsOf(rig: Rig): Record<string, Fault> {
     'agents killed': stopAgents('SIGKILL'),
     'agents restarted': stopAgents('SIGTERM'),
     'agents stalled': { target: 'agents', inject: () => stall(agentPids()) },
-    'keepers killed': { target: 'keepers', isDestructive: true, inject: () => kill(some('skiff-keeper')) },
-    'keepers stalled': { target: 'keepers', inject: () => stall(some('skiff-keeper')) },
+    'keepers killed': { target: 'keepers', isDestructive: true, inject: () => kill(someKeepers()) },
+    'keepers stalled': { target: 'keepers', inject: () => stall(someKeepers()) },
     'spawner killed': {
       target: 'keepers',
       isDestructive: true,
@@ -69,6 +66,14 @@ export function faultsOf(rig: Rig): Record<string, Fault> {
 async function outage(service: { stop(): Promise<unknown>; start(): Promise<void> }): Promise<Heal> {
   await service.stop();
   return () => service.start();
+}
+
+/** A workload looks like its keeper until it has been set up. To kill that one would be to kill the task itself. */
+function keepersOf(root: string): number[] {
+  const alike = nativeProcesses(root, 'skiff-keeper').map(({ pid }) => pid);
+  return listProcesses()
+    .filter(({ pid, parent }) => alike.includes(pid) && !alike.includes(parent))
+    .map(({ pid }) => pid);
 }
 
 function childrenNamed(name: string, of = process.pid): number[] {
