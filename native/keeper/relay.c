@@ -8,13 +8,12 @@
 
 #include "io.h"
 
-#define CHUNK_BYTES (64 * 1024)
 /* More than a pipe can hold, so that a writer that is still alive cannot keep a drain going for ever. */
 #define MAX_DRAINED_CHUNKS 64
 
 /* Returns whether there may be more to read at once. */
 static bool send_output(struct relay *relay, int *from, enum frame_type type) {
-  char chunk[CHUNK_BYTES];
+  char chunk[RELAY_CHUNK_BYTES];
   ssize_t length = *from < 0 ? 0 : read(*from, chunk, sizeof chunk);
   if (length > 0) return send_frame(relay->peer, type, chunk, length);
   if (length == 0 || errno != EAGAIN) close_fd(from);

@@ -5,6 +5,8 @@
 
 #include "wire.h"
 
+#define RELAY_CHUNK_BYTES (64 * 1024)
+
 struct relay {
   int peer;
   int input, output, errors; /* non-blocking, or -1; each is closed at its end */

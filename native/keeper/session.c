@@ -20,6 +20,17 @@ static void begin_session(int peer) {
   set_patience(peer, 0);
 }
 
+/*
+ * Ends the session once the peer has hung up, and drops what it sends until then. To close first would fail the peer's
+ * next read or write, and it would lose what it has yet to take: the last output, and the outcome.
+ */
+static _Noreturn void end_session(int peer) {
+  close_all_but(&peer, 1);
+  char dropped[RELAY_CHUNK_BYTES];
+  while (read(peer, dropped, sizeof dropped) > 0) {}
+  _exit(0);
+}
+
 static void kill_command(const struct workload *command) {
   kill(-command->child, SIGKILL);
   kill_all_strays(&(struct strays){.namespace_kind = "cgroup", .namespace = command->own.fd[NS_CGROUP]});
@@ -65,8 +76,10 @@ void serve_exec(int peer, const struct spec *container, const struct spec *comma
   close_all_but((int[]){peer, lifeline, namespaces->fd[NS_PID], namespaces->fd[NS_MOUNT]}, 4);
   close(watch_children());
   struct workload process;
-  if (!prepare_workload(&process, container, command, namespaces) || !release_workload(&process))
-    fail_with(process.failure.payload);
+  if (!prepare_workload(&process, container, command, namespaces) || !release_workload(&process)) {
+    send_text(peer, FRAME_FAILED, process.failure.payload);
+    end_session(peer);
+  }
 
   struct relay relay = {peer, process.input, process.output, process.errors, .is_terminal = find(command, "tty")};
   enum { EXIT, CONTAINER_ENDED };
@@ -78,7 +91,7 @@ void serve_exec(int peer, const struct spec *container, const struct spec *comma
 
   relay_remaining_output(&relay);
   send_number(peer, FRAME_EXITED, code);
-  _exit(0);
+  end_session(peer);
 }
 
 void serve_attach(int peer, int input, const int outputs[2], bool is_terminal, bool outlasts_input) {
@@ -90,7 +103,7 @@ void serve_attach(int peer, int input, const int outputs[2], bool is_terminal, b
                         .ends_with_input = !outlasts_input};
   relay_until(&relay, (int[]){-1, -1}, true);
   send_number(peer, FRAME_EXITED, 0);
-  _exit(0);
+  end_session(peer);
 }
 
 static int connect_to_loopback(int port) {
@@ -113,7 +126,7 @@ void serve_dial(int peer, int port) {
   bool is_outward = MUST(fork(), "start a process") == 0;
   if (is_outward) send_text(peer, FRAME_DONE, "");
   int from = is_outward ? server : peer, to = is_outward ? peer : server;
-  char chunk[64 * 1024];
+  char chunk[RELAY_CHUNK_BYTES];
   for (;;) {
     struct pollfd events[] = {{from, POLLIN, 0}, {to, 0, 0}};
     poll(events, COUNT(events), -1);
@@ -121,5 +134,6 @@ void serve_dial(int peer, int port) {
     if (length <= 0 || !write_all(to, chunk, length)) break;
   }
   shutdown(to, SHUT_WR);
-  _exit(0);
+  if (is_outward) _exit(0);
+  end_session(peer);
 }
