@@ -300,9 +300,14 @@ test('services, tokens, claims and runtime classes are read', async (t) => {
     (await objects.services()).map((service) => service.metadata.name),
     ['db', 'kubernetes'],
   );
+  const askedAt = Date.now();
   const { token, expiresAt } = await objects.token({ audience: 'vault', expirationSeconds: 600 });
   const claims = JSON.parse(Buffer.from(token.split('.')[1] ?? '', 'base64url').toString());
-  t.like(claims, { aud: ['vault'], exp: expiresAt / 1000, 'kubernetes.io': { pod: { uid: pod.metadata.uid } } });
+  t.like(claims, { aud: ['vault'], 'kubernetes.io': { pod: { uid: pod.metadata.uid } } });
+  // The server reads its clock once for the answer and again for the token, and drops the fraction of each.
+  for (const expiry of [expiresAt, claims.exp * 1000]) {
+    t.true(expiry > askedAt + 599_000 && expiry <= Date.now() + 600_000, `${expiry - askedAt} ms after the request`);
+  }
   t.is(await objects.claimedVolume('data'), undefined);
   await client.patch(path('persistentvolumeclaims', 'data', 'status'), 'merge', { status: { phase: 'Bound' } });
   t.is((await objects.claimedVolume('data'))?.spec?.hostPath?.path, '/data');
