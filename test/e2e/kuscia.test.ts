@@ -141,6 +141,8 @@ for (const runtime of RUNTIMES) {
     });
     await pod.reaches('Succeeded');
     await pod.remove();
+    // A finished pod leaves the API at once, while runk may still be copying its log.
+    await pod.logged('\ndone\n');
     const [file, variables] = (await pod.log()).split('---\n');
     t.deepEqual(JSON.parse(file), {
       task_id: 'psi-7f3a',

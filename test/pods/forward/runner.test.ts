@@ -1,4 +1,6 @@
 // The other cluster is a real API server with no node, whose part the tests play.
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { pino } from 'pino';
 import { layoutOf } from '../../../src/host/layout.js';
 import { KubeClient } from '../../../src/kube/client.js';
@@ -76,6 +78,7 @@ async function setUp(t, options = {}) {
   };
   return {
     namespace,
+    root,
     gateway,
     heard,
     objects,
@@ -178,6 +181,25 @@ test('an outcome that the source never heard survives the backing pod and the ag
   (await start()).replace([podOf('u1')]);
   t.like(heard.statuses, [{ phase: 'Succeeded' }]);
   t.is(creations(), 1);
+});
+
+test('a finished pod that is deleted keeps its backing pod until a slow log has been copied', async (t) => {
+  const { pods, gateway, enter, names, root } = await setUp(t, { collectLogs: { maxBytes: 1 << 20, maxFiles: 2 } });
+  const logAnswers = [];
+  gateway.intercept = ({ path }, response) => path.endsWith('/log') && logAnswers.push(response) > 0;
+  pods.put(podOf('u1', { volumes }));
+  await enter('u1', 'Succeeded', { terminated: { exitCode: 0 } });
+  await waitForValue(() => names('configmaps'), []);
+  pods.drop('u1');
+  await waitFor('the request for the log', () => logAnswers[0]);
+  logAnswers[0].writeHead(503).end();
+  await waitFor('a second request', () => logAnswers[1]);
+  t.deepEqual(await names('pods'), ['job']);
+
+  logAnswers[1].end('2030-01-01T00:00:00.000000001Z done\n');
+  await waitForValue(() => names('pods'), []);
+  const collected = join(layoutOf(root).podLogs, 'alice_job_u1/main/0.log');
+  t.is(readFileSync(collected, 'utf8'), '2030-01-01T00:00:00.000000001Z stdout F done\n');
 });
 
 test('a failed pod says where its logs are, and leaves no secret there', async (t) => {
