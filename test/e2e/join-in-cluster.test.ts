@@ -56,6 +56,9 @@ test("a manifest applied to a second cluster starts the agent's own image, which
     await waitForValue(async () => (await task())?.containerStatuses?.[0]?.state?.terminated?.exitCode, 7);
     const secrets = await second.client.get<{ items: Secret[] }>(apiPath('v1', 'secrets', 'cattle-fleet-system'));
     t.like(secrets.items.map(decodeData), [{ clusterName: name, clusterNamespace: namespace }, undefined]);
+
+    await second.kubectl(['scale', 'deployment/fleet-agent', '--namespace=cattle-fleet-system', '--replicas=0']);
+    await waitForValue(async () => (await second.client.get<any>(apiPath('v1', 'pods'))).items, []);
   } catch (error) {
     const pod = /fleet-agent-\S+/.exec(String((await host.cli('pods')).stdout))?.[0] ?? 'fleet-agent';
     t.log(host.output().slice(-3000), (await host.cli('logs', pod)).stdout);

@@ -1,8 +1,9 @@
 // The meta agent and `agent top`, on a real node with a real API server.
-import { readFileSync } from 'node:fs';
+import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { execa } from 'execa';
 import { createMetaAgent } from '../../src/agent/index.js';
+import { layoutOf } from '../../src/host/layout.js';
 import { packageFile } from '../../src/host/package.js';
 import { apiPath } from '../../src/kube/paths.js';
 import { apiVersionOf, NODE_CONFIG, NODE_RESOURCE, pathOf } from '../../src/meta/resources.js';
@@ -124,7 +125,8 @@ test.serial('a custom resource is fetched once in its time to live, unless the c
 });
 
 test.serial('a busy pod uses what its limit allows, in the metrics and in top', async (t) => {
-  const { metadata } = await runPod('busy', ['sh', '-c', 'while :; do :; done'], { cpu: '200m', memory: '32Mi' });
+  const spin = 'trap exit TERM; while :; do :; done';
+  const { metadata } = await runPod('busy', ['sh', '-c', spin], { cpu: '200m', memory: '32Mi' });
   await runPod('idle', ['sleep', '999']);
   await runPod('broken', ['no-such-program']);
   const meta = await createMetaAgent({ settings: { rootDir: agent.root } });
@@ -143,6 +145,8 @@ test.serial('a busy pod uses what its limit allows, in the metrics and in top', 
     /^knower .* Ready\nCPU [^]*\ndefault\/broken .*\ndefault\/busy +0\.\d\d .*% +1\/1 .* Running\ndefault\/idle +0\.00 /,
   );
   await plane.client.delete(apiPath('v1', 'pods', 'default', 'busy'));
+  // Left to outlive the agent, it would spin beside all later test files.
+  await waitFor('it to end', () => !readdirSync(layoutOf(agent.root).pods).includes(metadata.uid));
 });
 
 test.serial('on a terminal, top finds a pod, says why, and puts the screen back', async (t) => {
