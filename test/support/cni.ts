@@ -1,4 +1,4 @@
-import { randomInt } from 'node:crypto';
+import { claim } from './claims.js';
 import { temporaryFolder } from './folders.js';
 
 /**
@@ -6,7 +6,8 @@ import { temporaryFolder } from './folders.js';
  * The subnets are in 198.18.0.0/15, which is set aside for tests.
  */
 export function bridgeNetwork() {
-  const number = randomInt(2 ** 11);
+  let number = 0;
+  while (!claim(`network-${number}`)) number++;
   const [name, dataDir] = [`net${number}`, temporaryFolder()];
   const subnet = `198.${18 + (number >> 10)}.${(number >> 2) & 255}.${(number & 3) * 64}/26`;
   const ipam = { type: 'host-local', subnet, dataDir, routes: [{ dst: '0.0.0.0/0' }] };
