@@ -151,12 +151,15 @@ test('a second deletion cuts short a hook that hangs and a signal that is ignore
 test('a failed liveness probe restarts even a container that then exits 0', async (t) => {
   const [scene, { volumes, mounted, note }] = [await newScene(), diary()];
   const livenessProbe = {
-    exec: sh('[ "$(cat /diary/file)" != run ]'),
+    exec: sh('[ ! -e /tmp/up ] || [ "$(cat /diary/file)" != run ]'),
     periodSeconds: 1,
     timeoutSeconds: 30,
     failureThreshold: 1,
   };
-  await scene.start(serve(note('run'), { ...mounted, livenessProbe }), { volumes, restartPolicy: 'OnFailure' });
+  await scene.start(serve(`${note('run')}; touch /tmp/up`, { ...mounted, livenessProbe }), {
+    volumes,
+    restartPolicy: 'OnFailure',
+  });
   const pod = await scene.until((now) => isReady(now) && firstStatus(now).restartCount > 0);
   t.is(firstStatus(pod).lastState.terminated.exitCode, 0);
 });

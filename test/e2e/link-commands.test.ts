@@ -44,7 +44,8 @@ const asAdmin = (...flags: string[]) => [`--deploy-kubeconfig=${plane.admin.kube
 const small = (fields = {}) => ({ repoUrl, chartName: 'small', releaseName: 'app', ...fields });
 
 test('in restricted mode, rights in one namespace are enough, and exec is off until allowed', async (t) => {
-  const flags = [`--deploy-kubeconfig=${plane.user('deployer').kubeconfig}`, '--restricted-mode'];
+  const deployer = plane.user('deployer');
+  const flags = [`--deploy-kubeconfig=${deployer.kubeconfig}`, '--restricted-mode'];
   const { platform, agent, namespace, key, init } = await linked(t, flags, { 'a.yaml': configMap('a') });
   const rules = [{ apiGroups: ['*'], resources: ['*'], verbs: ['*'] }];
   await plane.client.create(apiPath(RBAC, 'roles', namespace), { metadata: { name: 'all' }, rules });
@@ -53,6 +54,7 @@ test('in restricted mode, rights in one namespace are enough, and exec is off un
     roleRef: { kind: 'Role', name: 'all' },
     subjects: [{ kind: 'User', name: 'deployer' }],
   });
+  await waitFor('the binding', () => deployer.client.get(apiPath('v1', 'pods', namespace)));
 
   t.like((await platform.ask('agent_init', 'cluster:0', {}, 'cluster_info')).json, {
     pods: 0,
@@ -181,6 +183,7 @@ test('certificates and volumes are reported, and claims are deleted by their lab
       versions: [{ name: 'v1', served: true, storage: true, schema: { openAPIV3Schema: { type: 'object' } } }],
     },
   });
+  await waitFor('the definition', () => plane.client.get(apiPath('cert-manager.io/v1', 'certificates', 'default')));
   const storage = { storage: '1Gi' };
   const accessModes = ['ReadWriteOnce'];
   const claim = (app: string) => ({

@@ -50,6 +50,6 @@ test('causes are named under containerd', async (t) => {
     explain((await agent.control.json<any[]>('/pods'))[0]).findings.map(({ container, cause, evidence }) =>
       container === cause ? cause : `${container}: ${cause}: ${evidence.join()}`,
     );
-  await waitForValue(causes, Object.keys(containers), { everyMs: 200, seconds: 30 });
+  await waitForValue(causes, Object.keys(containers), { everyMs: 200 });
   t.regex((await agent.cli('why', 'p')).stdout, /not built for this machine's processor[^]*exec format error/);
 });

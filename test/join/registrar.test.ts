@@ -115,7 +115,9 @@ test.serial("another's node name is refused, and joining again ends the earlier 
   await t.throwsAsync(register(alice.invitation, 'other', 'taken'), { message: /has joined as the node taken/ });
   await t.throwsAsync(register(alice.invitation, '*'), { message: /not a DNS name/ });
   await register(alice.invitation, 'taken');
-  await t.throwsAsync(clientWith(t, earlier.token).get(apiPath('v1', 'pods', alice.namespace)), { message: /401/ });
+  const former = clientWith(t, earlier.token);
+  const answer = () => former.get(apiPath('v1', 'pods', alice.namespace)).catch((error) => error);
+  await waitForValue(async () => (await answer()).status, 401);
 });
 
 test.serial('a token that ended while the registrar was away admits no one, and a live one still does', async (t) => {

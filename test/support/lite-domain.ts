@@ -6,6 +6,7 @@ import type { ControlPlane } from './control-plane.js';
 import { startGateway } from './gateway.js';
 import { busyboxImage } from './images.js';
 import { findProgram } from './programs.js';
+import { waitFor } from './wait.js';
 
 const RBAC = 'rbac.authorization.k8s.io';
 const IDLE_MS = 1500;
@@ -44,7 +45,12 @@ export async function startLiteDomain(plane: ControlPlane, name: string) {
     const binding = { roleRef: { apiGroup: RBAC, kind, name }, subjects: [{ apiGroup: RBAC, kind: 'User', name }] };
     await plane.client.create(path('bindings'), { metadata: { name }, ...binding });
   }
-  const gateway = await startGateway(plane.user(name));
+  const user = plane.user(name);
+  await waitFor('both bindings', async () => {
+    await user.client.find(apiPath('v1', 'nodes', undefined, name));
+    return user.client.get(apiPath('v1', 'pods', name));
+  });
+  const gateway = await startGateway(user);
   const domain = { gateway, cuts: 0 };
   gateway.intercept = ({ query }, response) => {
     if (!query.has('watch')) return;
