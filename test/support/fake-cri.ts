@@ -1,11 +1,12 @@
 import { randomBytes } from 'node:crypto';
 import { join } from 'node:path';
 import { Server, ServerCredentials, type ServerWritableStream, status } from '@grpc/grpc-js';
-import { type Call, loadDefinitions, MESSAGE_LIMITS, methods, toNanoseconds } from '../../src/runtime/cri/wire.js';
+import { type Call, loadDefinitions, loadMethods, MESSAGE_LIMITS, toNanoseconds } from '../../src/runtime/cri/wire.js';
 import { temporaryFolder } from './folders.js';
 
 type Message = Record<string, any>;
 
+const methods = loadMethods();
 const events: Message = loadDefinitions('containerd-events.proto');
 const tasks: Message = loadDefinitions('containerd-tasks.proto');
 

@@ -3,8 +3,8 @@ import { closeSync, existsSync, fstatSync, openSync, readFileSync, rmSync, statS
 import { rename, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { hasCode, UserError } from '../../errors/errors.js';
-import { readIfPresent } from '../../host/files.js';
 import { waitForLock } from '../../host/locks.js';
+import { bootId } from '../../host/processes.js';
 import type { Image } from '../contract.js';
 import { keyOf } from '../reference.js';
 import { describeMissing } from '../similar.js';
@@ -13,8 +13,6 @@ import { CATALOG_VERSION, dropUnsafe, type ImageRecord, noRecords, type Records,
 
 /** Room that is given up on a full disk, where removing an image would otherwise fail for want of a new catalog. */
 const RESERVE_BYTES = 2 ** 18;
-
-export const BOOT_ID = readIfPresent('/proc/sys/kernel/random/boot_id')?.trim() ?? 'unknown';
 
 export interface Entry {
   record: ImageRecord;
@@ -139,10 +137,11 @@ export class Catalog {
   }
 
   #parse(text: string): Records {
+    const boot = bootId();
     let records: Records;
     try {
       records = JSON.parse(text);
-      if (records.version === CATALOG_VERSION) dropUnsafe(records, BOOT_ID);
+      if (records.version === CATALOG_VERSION) dropUnsafe(records, boot);
     } catch {
       const remedy = 'restore it from a backup, or remove it and load the images again';
       throw new UserError(`${this.folders.catalog} is damaged; ${remedy}`);

@@ -2,7 +2,8 @@ import { randomUUID } from 'node:crypto';
 import { renameSync } from 'node:fs';
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { BOOT_ID, type Catalog } from '../catalog/catalog.js';
+import { bootId } from '../../host/processes.js';
+import type { Catalog } from '../catalog/catalog.js';
 import { syncFolder } from '../catalog/folders.js';
 import { blobsOf, putImage } from '../catalog/records.js';
 import { discard, type Staging } from '../catalog/staging.js';
@@ -71,7 +72,7 @@ export async function commit(
   { durable = false } = {},
 ): Promise<void> {
   const { folders } = catalog;
-  const unsynced = durable ? undefined : `${BOOT_ID}/${randomUUID()}`;
+  const unsynced = durable ? undefined : `${bootId()}/${randomUUID()}`;
   if (durable && staged.length > 0) await syncFileSystem(folders);
   await catalog.exclusively(async (records, save) => {
     // A blob that is in use may be on disk already, and its replacement would not be.

@@ -1,6 +1,6 @@
 import type { ProtoGrpcType } from '#proto/containerd-events.js';
 import type { CriClient } from '../cri/client.js';
-import { loadDefinitions, methods } from '../cri/wire.js';
+import { loadDefinitions } from '../cri/wire.js';
 
 type Package = ProtoGrpcType['containerd']['services']['events']['v1'];
 
@@ -10,36 +10,37 @@ type Package = ProtoGrpcType['containerd']['services']['events']['v1'];
  */
 export type Hint = 'exiting' | 'changed';
 
-const definitions = loadDefinitions('containerd-events.proto');
-const { Subscribe } = definitions['containerd.services.events.v1.Events'] as unknown as Package['Events']['service'];
-const TaskEvent = definitions['containerd.services.events.v1.TaskEvent'] as Package['TaskEvent'];
-const TaskExit = definitions['containerd.services.events.v1.TaskExit'] as Package['TaskExit'];
+/** Tells of any owner's sandboxes and containers until the stream ends. */
+export type FollowEvents = (
+  listener: (id: string, hint: Hint) => void,
+  signal: AbortSignal,
+) => Promise<'ended' | 'unimplemented'>;
 
 const filters = ['exit', 'delete', 'oom'].map((topic) => `namespace==k8s.io,topic=="/tasks/${topic}"`);
 
-/**
- * Tells of any owner's sandboxes and containers until the stream ends.
- *
- * containerd's own events come first. CRI's are missing from 1.6, and 1.7 gives each of them to one subscriber only.
- */
-export async function followEvents(
-  client: CriClient,
-  listener: (id: string, hint: Hint) => void,
-  signal: AbortSignal,
-): Promise<'ended' | 'unimplemented'> {
-  const outcome = await client.follow(
-    Subscribe,
-    { filters },
-    ({ topic, event }) => {
-      if (!event) return;
-      const { containerId } = TaskEvent.deserialize(event.value);
-      if (topic === '/tasks/oom') listener(containerId, 'changed');
-      else if (topic === '/tasks/delete' || TaskExit.deserialize(event.value).id === containerId) {
-        listener(containerId, 'exiting');
-      }
-    },
-    signal,
-  );
-  if (outcome === 'ended') return outcome;
-  return client.follow(methods.GetContainerEvents, {}, ({ containerId }) => listener(containerId, 'changed'), signal);
+/** containerd's own events come first. CRI's are missing from 1.6, and 1.7 gives each of them to one subscriber only. */
+export function eventsOf(client: CriClient): FollowEvents {
+  const definitions = loadDefinitions('containerd-events.proto');
+  const { Subscribe } = definitions['containerd.services.events.v1.Events'] as unknown as Package['Events']['service'];
+  const TaskEvent = definitions['containerd.services.events.v1.TaskEvent'] as Package['TaskEvent'];
+  const TaskExit = definitions['containerd.services.events.v1.TaskExit'] as Package['TaskExit'];
+  const { GetContainerEvents } = client.methods;
+
+  return async (listener, signal) => {
+    const outcome = await client.follow(
+      Subscribe,
+      { filters },
+      ({ topic, event }) => {
+        if (!event) return;
+        const { containerId } = TaskEvent.deserialize(event.value);
+        if (topic === '/tasks/oom') listener(containerId, 'changed');
+        else if (topic === '/tasks/delete' || TaskExit.deserialize(event.value).id === containerId) {
+          listener(containerId, 'exiting');
+        }
+      },
+      signal,
+    );
+    if (outcome === 'ended') return outcome;
+    return client.follow(GetContainerEvents, {}, ({ containerId }) => listener(containerId, 'changed'), signal);
+  };
 }

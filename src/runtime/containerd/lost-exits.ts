@@ -5,7 +5,7 @@ import type { CriClient } from '../cri/client.js';
 import { unlessGone } from '../cri/errors.js';
 import type { Received } from '../cri/wire.js';
 import type { Listed } from './lists.js';
-import { deleteTask, exitOfTask, UNSEEN_EXIT } from './tasks.js';
+import { Tasks, UNSEEN_EXIT } from './tasks.js';
 import type { Timing } from './timing.js';
 
 /**
@@ -18,6 +18,7 @@ import type { Timing } from './timing.js';
  */
 export class LostExits {
   readonly #client: CriClient;
+  readonly #tasks: Tasks;
   readonly #timing: Timing;
   readonly #log: Logger;
   /** Seen running since containerd last started, so it will hear of their exits. */
@@ -32,6 +33,7 @@ export class LostExits {
 
   constructor(client: CriClient, timing: Timing, log: Logger) {
     this.#client = client;
+    this.#tasks = new Tasks(client);
     this.#timing = timing;
     this.#log = log;
   }
@@ -78,7 +80,7 @@ export class LostExits {
     if (lost.length === 0) return false;
     const timeoutMs = this.#timing.actionMs;
     // With the task gone, stopping the sandbox no longer waits for the container.
-    for (const containerId of lost) await deleteTask(this.#client, containerId, timeoutMs);
+    for (const containerId of lost) await this.#tasks.delete(containerId, timeoutMs);
     if (!lost.includes(id)) await this.#client.call('StopPodSandbox', { podSandboxId: id }, { timeoutMs });
     this.#hidden.add(id);
     return true;
@@ -87,7 +89,7 @@ export class LostExits {
   /** kubelet stops such a container at once. Here a task that still runs is left to finish. */
   async #settleIfEnded(containerId: string): Promise<boolean> {
     const { readMs, actionMs } = this.#timing;
-    const exit = !this.#unseenExits.has(containerId) && (await exitOfTask(this.#client, containerId, readMs));
+    const exit = !this.#unseenExits.has(containerId) && (await this.#tasks.exitOf(containerId, readMs));
     if (!exit) return false;
     if (exit.reason === UNSEEN_EXIT.reason) this.#unseenExits.set(containerId, exit);
     else await this.#client.call('StopContainer', { containerId, timeout: 0 }, { timeoutMs: actionMs });
@@ -99,7 +101,7 @@ export class LostExits {
     const known = this.#exits.get(id);
     if (this.#vouchedFor.has(id) || (known && (known.isLost || performance.now() - known.since < lostExitMs)))
       return false;
-    const exit = await exitOfTask(this.#client, id, readMs);
+    const exit = await this.#tasks.exitOf(id, readMs);
     if (!exit) {
       this.#exits.delete(id);
       this.#vouchedFor.add(id);

@@ -1,5 +1,3 @@
-// containerd's own view of a container's process, beneath CRI's.
-
 import type { ProtoGrpcType } from '#proto/containerd-tasks.js';
 import { hasCode } from '../../errors/errors.js';
 import { type Exited, RuntimeError, UNKNOWN_OUTCOME } from '../contract.js';
@@ -9,9 +7,6 @@ import { loadDefinitions } from '../cri/wire.js';
 
 type Service = ProtoGrpcType['containerd']['services']['tasks']['v1']['Tasks']['service'];
 
-const { Get, Delete } = loadDefinitions('containerd-tasks.proto')[
-  'containerd.services.tasks.v1.Tasks'
-] as unknown as Service;
 const headers = { 'containerd-namespace': 'k8s.io' };
 
 export const UNSEEN_EXIT = {
@@ -19,29 +14,37 @@ export const UNSEEN_EXIT = {
   message: 'containerd did not see the container end, so its outcome is unknown.',
 };
 
-/**
- * How a started container's process ended. Undefined if it has not, or if the runtime is not containerd. Fails if that
- * cannot be told now.
- */
-export async function exitOfTask(
-  client: CriClient,
-  containerId: string,
-  timeoutMs: number,
-): Promise<Exited | undefined> {
-  try {
-    const { process } = await client.invoke(Get, { containerId }, { timeoutMs, headers });
-    if (!process || process.status === 'UNKNOWN') throw new RuntimeError('Unavailable', 'its shim does not answer');
-    if (process.status !== 'STOPPED') return undefined;
-    const { exitStatus: exitCode, exitedAt } = process;
-    const finishedAt = exitedAt ? exitedAt.seconds * 1000 + Math.round(exitedAt.nanos / 1e6) : Date.now();
-    return { is: 'exited', finishedAt, exitCode, reason: exitCode === 0 ? 'Completed' : 'Error' };
-  } catch (error) {
-    if (isUnimplemented(error)) return undefined;
-    if (!hasCode(error, 'NotFound')) throw error;
-    return { is: 'exited', finishedAt: Date.now(), ...UNSEEN_EXIT };
-  }
-}
+/** containerd's own view of containers' processes, beneath CRI's. */
+export class Tasks {
+  readonly #client: CriClient;
+  readonly #service: Service;
 
-export async function deleteTask(client: CriClient, containerId: string, timeoutMs: number): Promise<void> {
-  await client.invoke(Delete, { containerId }, { timeoutMs, headers }).catch(unlessGone);
+  constructor(client: CriClient) {
+    const definitions = loadDefinitions('containerd-tasks.proto');
+    this.#client = client;
+    this.#service = definitions['containerd.services.tasks.v1.Tasks'] as unknown as Service;
+  }
+
+  /**
+   * How a started container's process ended. Undefined if it has not, or if the runtime is not containerd. Fails if
+   * that cannot be told now.
+   */
+  async exitOf(containerId: string, timeoutMs: number): Promise<Exited | undefined> {
+    try {
+      const { process } = await this.#client.invoke(this.#service.Get, { containerId }, { timeoutMs, headers });
+      if (!process || process.status === 'UNKNOWN') throw new RuntimeError('Unavailable', 'its shim does not answer');
+      if (process.status !== 'STOPPED') return undefined;
+      const { exitStatus: exitCode, exitedAt } = process;
+      const finishedAt = exitedAt ? exitedAt.seconds * 1000 + Math.round(exitedAt.nanos / 1e6) : Date.now();
+      return { is: 'exited', finishedAt, exitCode, reason: exitCode === 0 ? 'Completed' : 'Error' };
+    } catch (error) {
+      if (isUnimplemented(error)) return undefined;
+      if (!hasCode(error, 'NotFound')) throw error;
+      return { is: 'exited', finishedAt: Date.now(), ...UNSEEN_EXIT };
+    }
+  }
+
+  async delete(containerId: string, timeoutMs: number): Promise<void> {
+    await this.#client.invoke(this.#service.Delete, { containerId }, { timeoutMs, headers }).catch(unlessGone);
+  }
 }

@@ -5,7 +5,7 @@ import { delayAfter } from '../../time/backoff.js';
 import { sleep } from '../../time/timers.js';
 import type { Change } from '../contract.js';
 import type { CriClient } from '../cri/client.js';
-import { followEvents, type Hint } from './events.js';
+import { eventsOf, type FollowEvents, type Hint } from './events.js';
 import type { Listed, OwnLists } from './lists.js';
 import { POD_UID } from './marks.js';
 import type { Timing } from './timing.js';
@@ -49,7 +49,7 @@ export class Watcher {
   constructor(options: WatcherOptions) {
     this.#options = options;
     setMaxListeners(0, this.#stop.signal); // Every call under way listens to it.
-    this.#loops = Promise.all([this.#subscribe(), this.#relist()]);
+    this.#loops = Promise.all([this.#subscribe(eventsOf(options.client)), this.#relist()]);
   }
 
   /** Notes what a caller has been shown, so that its going is reported even if no full list ever held it. */
@@ -74,11 +74,11 @@ export class Watcher {
     await this.#loops;
   }
 
-  async #subscribe(): Promise<void> {
-    const { client, timing } = this.#options;
+  async #subscribe(followEvents: FollowEvents): Promise<void> {
+    const { timing } = this.#options;
     const { signal } = this.#stop;
     while (!signal.aborted) {
-      const outcome = await followEvents(client, (id, hint) => void this.#lookInto(id, hint), signal);
+      const outcome = await followEvents((id, hint) => void this.#lookInto(id, hint), signal);
       this.#hasEvents = outcome !== 'unimplemented';
       if (this.#hasEvents) this.#options.onGap();
       // The runtime may have gone, and what happens before the next subscription is told to nobody.

@@ -3,7 +3,7 @@ import { Client, credentials, Metadata, type ServiceError, status } from '@grpc/
 import { RuntimeError } from '../contract.js';
 import { socketPathOf } from './endpoint.js';
 import { fromStatus } from './errors.js';
-import { type Call, MESSAGE_LIMITS, methods, type Received, type Sent } from './wire.js';
+import { type Call, loadMethods, MESSAGE_LIMITS, type Methods, type Received, type Sent } from './wire.js';
 
 /** About twelve days. Not far beyond, a grpc-js server's timer overflows and ends the call at once. */
 const LONGEST_DEADLINE_MS = 2 ** 30;
@@ -24,6 +24,7 @@ interface Method<Request, Response> {
 /** A connection to a CRI socket. The socket may come and go: calls fail with `Unavailable` meanwhile. */
 export class CriClient {
   readonly path: string;
+  readonly methods: Methods = loadMethods();
   readonly #grpc: Client;
   #closed = false;
 
@@ -49,7 +50,7 @@ export class CriClient {
     request: Sent<`${Name}Request`>,
     options: CallOptions,
   ): Promise<Received<`${Name}Response`>> {
-    return this.invoke(methods[name], request as object, options) as Promise<Received<`${Name}Response`>>;
+    return this.invoke(this.methods[name], request as object, options) as Promise<Received<`${Name}Response`>>;
   }
 
   /** Like `call`, for any service on the socket. */

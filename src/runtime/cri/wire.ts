@@ -4,7 +4,6 @@ import type { ProtoGrpcType } from '#proto/cri.js';
 import { packageFile } from '../../host/package.js';
 
 type Package = ProtoGrpcType['runtime']['v1'];
-type Methods = Package['RuntimeService']['service'] & Package['ImageService']['service'];
 
 /** A message as it is written, where any field may be left out. */
 export type Sent<Name extends keyof Package> =
@@ -24,18 +23,22 @@ export const MESSAGE_LIMITS = {
   'grpc.max_send_message_length': 16 * 2 ** 20,
 };
 
-/** Reads a file of proto/, with the options that its types were generated for. */
+/**
+ * Reads a file of proto/, with the options that its types were generated for.
+ * Never call it while a module loads: Node.js would remember a failed read for the life of the process.
+ */
 export function loadDefinitions(file: string): PackageDefinition {
   return loadSync(packageFile(`proto/${file}`), { longs: Number, enums: String, defaults: true });
 }
 
-const definitions = loadDefinitions('cri.proto');
-
 /** The methods of the runtime service and the image service, which share no name. */
-export const methods = {
-  ...definitions['runtime.v1.RuntimeService'],
-  ...definitions['runtime.v1.ImageService'],
-} as Record<Call, MethodDefinition<object, object>> & Pick<Methods, 'GetContainerEvents'>;
+export type Methods = Record<Call, MethodDefinition<object, object>> &
+  Pick<Package['RuntimeService']['service'], 'GetContainerEvents'>;
+
+export function loadMethods(): Methods {
+  const definitions = loadDefinitions('cri.proto');
+  return { ...definitions['runtime.v1.RuntimeService'], ...definitions['runtime.v1.ImageService'] } as Methods;
+}
 
 export function toNanoseconds(epochMs: number | undefined): number {
   return Math.round(epochMs ?? 0) * 1e6;

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { PassThrough } from 'node:stream';
 import { status } from '@grpc/grpc-js';
 import { mountTmpfs, removeTree } from '../../../src/host/mounts.js';
-import { methods, type Sent } from '../../../src/runtime/cri/wire.js';
+import type { Sent } from '../../../src/runtime/cri/wire.js';
 import { remoteCommand, upgraderFor } from '../../../src/streams/client.js';
 import { runCommand } from '../../support/agent.js';
 import { bridgeNetwork } from '../../support/cni.js';
@@ -172,7 +172,7 @@ test("every subscriber hears of each step of a container's life, in order", asyn
   const { podSandboxId, create, start } = await runPod();
   const heard = [0, 1].map(() => {
     const events: { containerId: string; containerEventType: string; podSandboxStatus: { id: string } | null }[] = [];
-    void agent.client.follow(methods.GetContainerEvents, {}, (event) => events.push(event), stop.signal);
+    void agent.client.follow(agent.client.methods.GetContainerEvents, {}, (event) => events.push(event), stop.signal);
     return events;
   });
   await waitFor('the subscriptions', async () => (await create(IDLE)) && heard.every((events) => events.length > 0));

@@ -11,7 +11,7 @@ import { untilAborted, withTimeout } from '../../../time/timers.js';
 import type { Runtime } from '../../contract.js';
 import { socketPathOf } from '../endpoint.js';
 import { toStatus } from '../errors.js';
-import { type Call, MESSAGE_LIMITS, methods, type Sent } from '../wire.js';
+import { type Call, loadMethods, MESSAGE_LIMITS, type Sent } from '../wire.js';
 import { commandHandlers } from './commands.js';
 import { containerHandlers } from './containers.js';
 import { EventFeed } from './events.js';
@@ -47,6 +47,7 @@ const CHANGING_CALLS = /^(Run|Create|Start|Stop|Remove)(PodSandbox|Container)$/;
 /** Serves a runtime and its images as CRI v1. It applies no policy: whoever can open the socket may ask for anything. */
 export async function serveCri({ runtime, endpoint, nodeIP, log }: CriServerOptions): Promise<CriServer> {
   const path = socketPathOf(endpoint);
+  const methods = loadMethods();
   const streaming = new StreamingServer();
   const events = new EventFeed(runtime, nodeIP);
   const handlers: Handlers = {
