@@ -7,3 +7,8 @@ export const SHORTAGE_CODES = ['EAGAIN', 'ENOMEM', 'ENOSPC', 'EDQUOT', 'EMFILE',
 export function isShortage(error: unknown): boolean {
   return hasCode(error, ...SHORTAGE_CODES) || (error instanceof Error && isShortage(error.cause));
 }
+
+/** For a `catch` that takes a failure for an answer, such as "there is none" or "it is invalid". A shortage is neither. */
+export function rethrowShortage(error: unknown): void {
+  if (isShortage(error)) throw error;
+}

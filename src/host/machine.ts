@@ -1,5 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { networkInterfaces, release } from 'node:os';
+import { rethrowShortage } from '../errors/shortage.js';
 import type { Cgroup } from './cgroups.js';
 
 /** In the words of a Node's `nodeInfo`. What cannot be read is empty. */
@@ -67,11 +68,12 @@ export function numbersIn(list: string): number[] {
   });
 }
 
-/** Containers hide some of these files, and some are for root alone. */
+/** Empty where a container hides the file, or it is for root alone. Fails only in a shortage. */
 export function readFact(path: string): string {
   try {
     return readFileSync(path, 'utf8').trim();
-  } catch {
+  } catch (error) {
+    rethrowShortage(error);
     return '';
   }
 }

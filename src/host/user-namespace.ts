@@ -1,6 +1,6 @@
 import { spawnSync } from 'node:child_process';
 import { userInfo } from 'node:os';
-import { isShortage } from '../errors/shortage.js';
+import { rethrowShortage } from '../errors/shortage.js';
 import { readIfPresent } from './files.js';
 import { nativeProgram } from './package.js';
 
@@ -51,7 +51,8 @@ function subordinateMapping(): IdMapping[] {
     if (!uids || !gids) return [];
     const count = Math.min(uids.count, gids.count);
     return [{ uids: `${uids.first}:${count}`, gids: `${gids.first}:${count}`, size: count + 1 }];
-  } catch {
+  } catch (error) {
+    rethrowShortage(error);
     // A user with no name, or who may not read those files, is one that newuidmap would refuse too.
     return [];
   }
@@ -61,6 +62,6 @@ function works({ uids, gids }: IdMapping): boolean {
   // Some systems allow the namespace and then withhold its capabilities, so use one.
   const keeper = nativeProgram('keeper');
   const { status, error } = spawnSync(keeper, ['as-root', uids, gids, keeper, 'try-mounting'], { stdio: 'ignore' });
-  if (isShortage(error)) throw error;
+  rethrowShortage(error);
   return status === 0;
 }

@@ -43,6 +43,6 @@ export function readCredentialFile(path: string, what: string): string {
   try {
     return readFileSync(path, 'utf8');
   } catch (error) {
-    throw new UserError(`cannot read ${what}: ${messageOf(error)}`);
+    throw new UserError(`cannot read ${what}: ${messageOf(error)}`, { cause: error });
   }
 }

@@ -22,7 +22,7 @@ export async function loadKubeconfig(path: string, context?: string): Promise<En
   try {
     content = readFileSync(path);
   } catch (error) {
-    throw new UserError(`cannot read the kubeconfig: ${messageOf(error)}`);
+    throw new UserError(`cannot read the kubeconfig: ${messageOf(error)}`, { cause: error });
   }
   const [document] = await parseYamlApart(content, path);
   try {

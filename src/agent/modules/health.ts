@@ -1,6 +1,6 @@
 import { Fatal, Uninstall } from '../../engine/outcomes.js';
 import { messageOf, UserError } from '../../errors/errors.js';
-import { isShortage } from '../../errors/shortage.js';
+import { rethrowShortage } from '../../errors/shortage.js';
 import type { Route } from '../../server/control/route.js';
 import { serveRoutes } from '../../server/control/router.js';
 import type { AgentModule, Context } from '../context.js';
@@ -22,7 +22,7 @@ export function healthModule(context: Context): AgentModule {
         const router = await serveRoutes(listen ?? DEFAULT_ADDRESS, { routes, log });
         return { close: () => router.close(), report: () => ({ address: router.address }) };
       } catch (error) {
-        if (isShortage(error)) throw error;
+        rethrowShortage(error);
         const message = `cannot serve health checks: ${messageOf(error)}; name another address with --health-listen`;
         if (listen) throw new Fatal(new UserError(message));
         // A port that nobody asked for, taken by kubelet or a second agent, is no reason to refuse pods.

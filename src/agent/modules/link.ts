@@ -1,6 +1,7 @@
 import type { ListenAddress } from '../../config/kinds.js';
 import { Fatal, Terminate } from '../../engine/outcomes.js';
 import { messageOf, UsageError, UserError } from '../../errors/errors.js';
+import { rethrowShortage } from '../../errors/shortage.js';
 import { packageVersion } from '../../host/package.js';
 import type { Route } from '../../server/control/route.js';
 import { serveRoutes } from '../../server/control/router.js';
@@ -86,6 +87,7 @@ function listener(
     inputs: [],
     async start() {
       const router = await serveRoutes(address, { routes, log: logs.for('health') }).catch((error: unknown) => {
+        rethrowShortage(error);
         throw new Fatal(new UserError(`--${name}: ${messageOf(error)}; name another port`));
       });
       return { close: () => router.close(), report: () => ({ address: router.address }) };

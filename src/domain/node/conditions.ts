@@ -1,6 +1,8 @@
 // A node's conditions in Kuscia's words. Messages hold no live figures, so a quiet node causes no writes.
-import { readFileSync, type StatsFs, statfsSync } from 'node:fs';
+
+import { type StatsFs, statfsSync } from 'node:fs';
 import { basename, join } from 'node:path';
+import { readFact } from '../../host/machine.js';
 import type { Supply } from '../../node/measure.js';
 import type { Condition } from '../../node/profile.js';
 
@@ -63,7 +65,7 @@ const KERNEL_ADVICE: [path: string, isMet: (value: number) => boolean][] = [
 
 export function kernelCondition(sysctls = '/proc/sys'): Condition {
   const checks = KERNEL_ADVICE.map(([path, isMet]) => {
-    const value = readOr(join(sysctls, path), 'Unknown');
+    const value = readFact(join(sysctls, path)) || 'Unknown';
     return `${basename(path)}=${value}[${isMet(Number(value)) ? 'OK' : 'ERR'}]`;
   });
   const status = checks.every((check) => check.endsWith('[OK]'));
@@ -76,13 +78,5 @@ function diskOf(path: string): Disk | undefined {
     return statfsSync(path);
   } catch {
     return undefined;
-  }
-}
-
-function readOr(path: string, fallback: string): string {
-  try {
-    return readFileSync(path, 'utf8').trim();
-  } catch {
-    return fallback;
   }
 }

@@ -1,5 +1,5 @@
-import { readFileSync } from 'node:fs';
 import { UserError } from '../../errors/errors.js';
+import { readFact } from '../../host/machine.js';
 import type { Measurement } from '../../node/measure.js';
 import type { Resources } from '../../node/profile.js';
 import { BANDWIDTH } from '../names.js';
@@ -66,14 +66,9 @@ export function domainResources(settings: CapacitySettings, reserve: Reserve): (
   };
 }
 
-/** In Mbps. Virtual interfaces often have none. */
+/** In Mbps. Virtual interfaces often have none, and neither has a link that is down. */
 function linkSpeed(): number {
-  try {
-    const routed = /^(\S+)\t00000000\t/m.exec(readFileSync('/proc/net/route', 'utf8'))?.[1] ?? 'eth0';
-    const speed = Number(readFileSync(`/sys/class/net/${routed}/speed`, 'utf8'));
-    if (speed > 0) return speed;
-  } catch {
-    // The kernel refuses the read for a link that is down.
-  }
-  return 1000;
+  const routed = /^(\S+)\t00000000\t/m.exec(readFact('/proc/net/route'))?.[1] ?? 'eth0';
+  const speed = Number(readFact(`/sys/class/net/${routed}/speed`));
+  return speed > 0 ? speed : 1000;
 }

@@ -1,5 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { rethrowShortage } from '../../errors/shortage.js';
 import { sha256 } from '../../host/sha256.js';
 import type { Image } from '../../images/contract.js';
 import { isDigest } from '../../images/reference.js';
@@ -35,7 +36,8 @@ function isKnownAs(image: Image, id: string, kusciaStore: string): boolean {
     const manifest = readFileSync(join(kusciaStore, 'blobs', ...id.split(':')));
     const digest = `sha256:${sha256(manifest)}`;
     return digest === id && JSON.parse(manifest.toString()).config.digest === image.id;
-  } catch {
+  } catch (error) {
+    rethrowShortage(error);
     return false;
   }
 }

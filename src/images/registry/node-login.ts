@@ -3,6 +3,7 @@ import { homedir } from 'node:os';
 import { join } from 'node:path';
 import type { Logger } from 'pino';
 import { hasCode, messageOf } from '../../errors/errors.js';
+import { rethrowShortage } from '../../errors/shortage.js';
 import { askProgram } from '../../host/children.js';
 import type { RegistryLogin } from '../contract.js';
 import { fieldsOf, parseJson, textOf } from '../oci/documents.js';
@@ -25,6 +26,7 @@ export async function nodeLogin(
     const content = readFileSync(path);
     return loginsFor({ registry, repository }, parseLogins(content))[0] ?? (await askHelper(content, registry));
   } catch (error) {
+    rethrowShortage(error);
     // The image may need no login at all.
     if (!hasCode(error, 'ENOENT', 'ENOTDIR')) log.warn(`ignoring the logins of ${path}: ${messageOf(error)}`);
     return undefined;

@@ -1,6 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { hasCode, messageOf, UsageError } from '../../errors/errors.js';
+import { rethrowShortage } from '../../errors/shortage.js';
 import { publishFile, readIfPresent } from '../../host/files.js';
 import { machineIdentity } from '../../host/machine.js';
 import type { KubeObject } from '../../kube/types.js';
@@ -45,6 +46,7 @@ async function readManifest(path: string): Promise<Invitation | undefined> {
     content = readFileSync(path);
   } catch (error) {
     if (hasCode(error, 'ENOENT')) return undefined;
+    rethrowShortage(error);
     throw new UsageError(`cannot read the manifest ${path}: ${messageOf(error)}`);
   }
   const documents = (await parseYamlApart(content, path)) as (KubeObject & { items?: KubeObject[] })[];

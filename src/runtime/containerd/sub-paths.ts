@@ -2,6 +2,7 @@ import { randomUUID } from 'node:crypto';
 import { mkdirSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { messageOf } from '../../errors/errors.js';
+import { isShortage } from '../../errors/shortage.js';
 import { listIfPresent } from '../../host/files.js';
 import { bindBeneath, removeTree } from '../../host/mounts.js';
 import type { ContainerConfig, Mount } from '../config.js';
@@ -41,7 +42,7 @@ export class SubPaths {
       } catch (error) {
         await this.release([bound]);
         throw new RuntimeError(
-          'Invalid',
+          isShortage(error) ? 'Unavailable' : 'Invalid',
           `cannot mount subPath "${subPath}" at ${mount.containerPath}: ${messageOf(error)}`,
         );
       }

@@ -2,6 +2,7 @@ import { createHash } from 'node:crypto';
 import { mkdirSync, readdirSync, rmdirSync, writeFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
 import { hasCode, messageOf } from '../../errors/errors.js';
+import { rethrowShortage } from '../../errors/shortage.js';
 import { type Cgroup, CONTROLLERS, ownCgroup } from '../../host/cgroups.js';
 import { readIfPresent } from '../../host/files.js';
 import { killIfAlive } from '../../host/processes.js';
@@ -136,6 +137,7 @@ export function applyResources(cgroup: Cgroup, resources: Resources): void {
   // Version 1 wants memory never above memory with swap, so one of the two may be taken only after the other.
   for (const setting of settingsIn(cgroup, resources).filter(write)) {
     const error = write(setting);
+    rethrowShortage(error);
     if (error && !setting.optional)
       throw new RuntimeError('Failed', `cannot set ${setting.file} to ${setting.value}: ${messageOf(error)}`);
   }

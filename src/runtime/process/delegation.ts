@@ -1,6 +1,8 @@
 // Finds out which cgroup controllers the agent may use beneath its own cgroup, by using them.
+
 import { accessSync, constants, existsSync, mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { rethrowShortage } from '../../errors/shortage.js';
 import { AGENT_LEAF, Cgroup, type CgroupFolders, type Controller } from '../../host/cgroups.js';
 import { readIfPresent } from '../../host/files.js';
 import { isRoot } from '../../host/user-namespace.js';
@@ -57,7 +59,8 @@ function claimUnified(base: Cgroup, name: string): Controller[] {
     if (isAlone && members.length > 0 && makes(folder, AGENT_LEAF))
       writeFileSync(join(folder, AGENT_LEAF, 'cgroup.procs'), '0');
     if (isAlone) delegate(folder, offered);
-  } catch {
+  } catch (error) {
+    rethrowShortage(error);
     // Whatever could be enabled shows below, and the rest is reported as a limitation.
   }
   return [

@@ -2,6 +2,7 @@ import { X509Certificate } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { createSecureContext, type SecureContextOptions } from 'node:tls';
 import { messageOf, UserError } from '../../errors/errors.js';
+import { isShortage } from '../../errors/shortage.js';
 import { versionOf } from '../../host/files.js';
 
 export interface TlsPaths {
@@ -19,13 +20,22 @@ export class TlsFiles {
     this.#paths = paths;
   }
 
-  /** Undefined if the files are as they were at the last call. Fails with a {@link UserError} that names the file. */
+  /** Undefined if the files are as they were when last read. Fails with a {@link UserError} that names the file. */
   readIfChanged(): SecureContextOptions | undefined {
     const { clientCaFile, certFile, keyFile } = this.#paths;
     const version = [clientCaFile, certFile, keyFile].map(versionOf).join();
     if (version === this.#version) return undefined;
     this.#version = version;
+    try {
+      return this.#read();
+    } catch (error) {
+      if (isShortage(error)) this.#version = '';
+      throw error;
+    }
+  }
 
+  #read(): SecureContextOptions {
+    const { clientCaFile, certFile, keyFile } = this.#paths;
     const options = {
       ca: readPem(clientCaFile, 'client CA', (pem) => new X509Certificate(pem)),
       cert: readPem(certFile, 'certificate', (pem) => new X509Certificate(pem)),

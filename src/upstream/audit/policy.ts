@@ -62,7 +62,7 @@ export function readPolicy(path: string | undefined): AuditPolicy {
   try {
     content = readFileSync(path);
   } catch (error) {
-    throw new UserError(`cannot read the audit configuration: ${messageOf(error)}`);
+    throw new UserError(`cannot read the audit configuration: ${messageOf(error)}`, { cause: error });
   }
   const [document, second] = parseYaml(content, path);
   if (second) throw new UserError(`${second.locate()}: a second document; an audit configuration has only one`);

@@ -1,5 +1,6 @@
 import { join } from 'node:path';
 import { messageOf } from '../../../errors/errors.js';
+import { rethrowShortage } from '../../../errors/shortage.js';
 import type { Declared } from './declared.js';
 import { loadManifest } from './folder.js';
 import type { ManifestFile } from './read.js';
@@ -31,7 +32,10 @@ export class Catalog {
     this.#namespace = namespace;
   }
 
-  /** Reads the files whose version has changed. `origins` are those of the last contents, perhaps of another run. */
+  /**
+   * Reads the files whose version has changed. `origins` are those of the last contents, perhaps of another run.
+   * In a shortage it fails, and nothing has changed.
+   */
   update(versions: Map<string, string>, origins: Record<string, string>): Contents {
     this.#files = new Map([...versions].map(([name, version]) => [name, this.#read(name, version)]));
     const contents: Contents = { objects: new Map(), origins: {}, faults: [], skipped: [] };
@@ -69,6 +73,7 @@ export class Catalog {
     try {
       return { version, content: loadManifest(join(this.#folder, name), this.#namespace) };
     } catch (error) {
+      rethrowShortage(error);
       return { version, content: known?.content, fault: messageOf(error) };
     }
   }

@@ -125,8 +125,8 @@ export class ManifestSource implements PodSource {
   }
 
   #load(versions: Map<string, string>): void {
-    this.#versions = versions;
     this.#contents = this.#catalog.update(versions, this.#ledger.origins);
+    this.#versions = versions;
     this.#objects.replace(this.#contents.objects);
   }
 

@@ -17,7 +17,9 @@ export async function listenPrivately(path: string, accept: (socket: Socket) => 
     await once(server, 'listening');
     return server;
   } catch (error) {
-    throw new UserError(`cannot listen on ${path}: ${messageOf(error)}; choose another path with --listen`);
+    throw new UserError(`cannot listen on ${path}: ${messageOf(error)}; choose another path with --listen`, {
+      cause: error,
+    });
   }
 }
 

@@ -1,5 +1,6 @@
 import { type Dirent, existsSync, readdirSync, readlinkSync, realpathSync } from 'node:fs';
 import { dirname, join } from 'node:path';
+import { rethrowShortage } from '../../../errors/shortage.js';
 import type { Directive } from '../keeper/wire.js';
 
 /** A container has its own of these. The machine's hold other processes' sockets and secrets. */
@@ -44,7 +45,8 @@ function entriesOf(folder: string, isEmptied: (path: string) => boolean): Direct
 function readableEntries(folder: string): Dirent[] {
   try {
     return readdirSync(folder, { withFileTypes: true });
-  } catch {
+  } catch (error) {
+    rethrowShortage(error);
     // What the agent may not list, the workload could not have used.
     return [];
   }

@@ -1,6 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { constants } from 'node:os';
 import { messageOf } from '../../../errors/errors.js';
+import { rethrowShortage } from '../../../errors/shortage.js';
 import type { SecurityConfig } from '../../config.js';
 import { RuntimeError } from '../../contract.js';
 import { compileProfile, type SeccompProfile, type SeccompRule } from './compile.js';
@@ -55,6 +56,7 @@ export function seccompFilter(
   try {
     return compileProfile(JSON.parse(readFileSync(choice.file, 'utf8').replace(/^\uFEFF/, '')) as SeccompProfile);
   } catch (error) {
+    rethrowShortage(error);
     throw new RuntimeError('Invalid', `cannot use the seccomp profile ${choice.file}: ${messageOf(error)}`);
   }
 }
