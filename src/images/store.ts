@@ -74,11 +74,10 @@ export class ImageStore implements LayerStore {
     const id = await this.#pulls.join(JSON.stringify([reference.full, login]), options, async (shared) => {
       const { pullImage } = await import('./install/pull.js');
       const network = { registries, proxy, stallMs };
-      const pulling = pullImage({ catalog: this.#catalog, reference, network, maxLayerBytes, login, log, ...shared });
+      const request = { catalog: this.#catalog, reference, network, maxLayerBytes, login, log, ...shared };
       // Whoever shows a pull's failure names the image.
-      return this.#explained(pulling);
+      return this.#explained(this.#background.syncAfter(() => pullImage(request)));
     });
-    this.#background.syncSoon();
     return this.#catalog.require(id).image;
   }
 
@@ -207,9 +206,10 @@ export class ImageStore implements LayerStore {
     if (!kuscia) return undefined;
     const { maxLayerBytes } = this.#options;
     const key = keyOf(reference);
-    const taking = this.#takeOvers.join(key, {}, ({ signal }) => kuscia.takeOver(key, { signal, maxLayerBytes }));
+    const taking = this.#takeOvers.join(key, {}, ({ signal }) =>
+      this.#background.syncAfter(() => kuscia.takeOver(key, { signal, maxLayerBytes })),
+    );
     await this.#explained(taking, `take ${key} from Kuscia's store ("agent image rm" makes the node ignore it)`);
-    this.#background.syncSoon();
     return this.#catalog.find(key);
   }
 

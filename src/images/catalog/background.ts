@@ -4,8 +4,10 @@ import { untilAborted, withTimeout } from '../../time/timers.js';
 import type { Catalog } from './catalog.js';
 import { hasLeftovers, makeDurable, sweep, unsyncedIn } from './upkeep.js';
 
-/** A sync straight after a pull would compete with the start of the pod that waited for it. */
+/** A sync during a pull, or straight after it, would hold up the pods that wait for that pull. */
 const SYNC_DELAY_MS = 10_000;
+/** Pulls that never pause must not put it off for good. */
+const LONGEST_SYNC_DELAY_MS = 60_000;
 const CLOSE_PATIENCE_MS = 750;
 
 /** The upkeep that nobody waits for. It begins with whatever an earlier process left undone. */
@@ -13,33 +15,61 @@ export class Background {
   readonly #catalog: Catalog;
   readonly #log: Logger;
   #tasks: Promise<void> = Promise.resolve();
+  #pulls = 0;
+  /** Set while a sync is owed. */
+  #syncDeadline: number | undefined;
   #syncTimer: NodeJS.Timeout | undefined;
 
   constructor(catalog: Catalog, log: Logger) {
     this.#catalog = catalog;
     this.#log = log;
     if (hasLeftovers(catalog)) this.sweep();
-    this.syncSoon();
+    this.#noteUnsynced();
+    this.#planSync();
   }
 
   sweep(): void {
     this.#queue(sweep);
   }
 
-  syncSoon(): void {
-    if (this.#syncTimer || unsyncedIn(this.#catalog.read().records).length === 0) return;
-    this.#syncTimer = setTimeout(() => this.#sync(), SYNC_DELAY_MS).unref();
+  /** Runs a pull. What it leaves unsynced, and what earlier ones did, is synced once pulls have paused. */
+  async syncAfter<T>(pull: () => Promise<T>): Promise<T> {
+    this.#pulls++;
+    this.#planSync();
+    try {
+      const pulled = await pull();
+      this.#noteUnsynced();
+      return pulled;
+    } finally {
+      this.#pulls--;
+      this.#planSync();
+    }
   }
 
   /** Gives the rest a moment. It is safe to cut short, and the next process to open the store takes it up. */
   async close(): Promise<void> {
-    if (this.#syncTimer) this.#sync();
+    if (this.#syncDeadline !== undefined) this.#sync();
     await withTimeout(CLOSE_PATIENCE_MS, undefined, (signal) => Promise.race([this.#tasks, untilAborted(signal)]));
+  }
+
+  #noteUnsynced(): void {
+    if (unsyncedIn(this.#catalog.read().records).length > 0)
+      this.#syncDeadline ??= performance.now() + LONGEST_SYNC_DELAY_MS;
+  }
+
+  #planSync(): void {
+    if (this.#syncDeadline === undefined) return;
+    const leftMs = Math.max(0, this.#syncDeadline - performance.now());
+    clearTimeout(this.#syncTimer);
+    this.#syncTimer = setTimeout(
+      () => this.#sync(),
+      this.#pulls > 0 ? leftMs : Math.min(leftMs, SYNC_DELAY_MS),
+    ).unref();
   }
 
   #sync(): void {
     clearTimeout(this.#syncTimer);
-    this.#syncTimer = undefined;
+    this.#syncDeadline = undefined;
     this.#queue(makeDurable);
   }
 
