@@ -1,7 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { hasCode, messageOf, UsageError } from '../../errors/errors.js';
-import { rethrowShortage } from '../../errors/shortage.js';
 import { publishFile, readIfPresent } from '../../host/files.js';
 import { machineIdentity } from '../../host/machine.js';
 import type { KubeObject } from '../../kube/types.js';
@@ -46,8 +45,7 @@ async function readManifest(path: string): Promise<Invitation | undefined> {
     content = readFileSync(path);
   } catch (error) {
     if (hasCode(error, 'ENOENT')) return undefined;
-    rethrowShortage(error);
-    throw new UsageError(`cannot read the manifest ${path}: ${messageOf(error)}`);
+    throw new UsageError(`cannot read the manifest ${path}: ${messageOf(error)}`, { cause: error });
   }
   const documents = (await parseYamlApart(content, path)) as (KubeObject & { items?: KubeObject[] })[];
   const objects = documents.flatMap((document) => document?.items ?? [document]);

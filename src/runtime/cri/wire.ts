@@ -35,9 +35,14 @@ export function loadDefinitions(file: string): PackageDefinition {
 export type Methods = Record<Call, MethodDefinition<object, object>> &
   Pick<Package['RuntimeService']['service'], 'GetContainerEvents'>;
 
+let methods: Methods | undefined;
+
+/** Every client and server shares the first reading that succeeds. */
 export function loadMethods(): Methods {
+  if (methods) return methods;
   const definitions = loadDefinitions('cri.proto');
-  return { ...definitions['runtime.v1.RuntimeService'], ...definitions['runtime.v1.ImageService'] } as Methods;
+  methods = { ...definitions['runtime.v1.RuntimeService'], ...definitions['runtime.v1.ImageService'] } as Methods;
+  return methods;
 }
 
 export function toNanoseconds(epochMs: number | undefined): number {
