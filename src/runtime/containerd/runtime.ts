@@ -34,6 +34,7 @@ import { Inventory } from './inventory.js';
 import { type Listed, OwnLists } from './lists.js';
 import { LostExits } from './lost-exits.js';
 import { POD_UID } from './marks.js';
+import { discardTornResult } from './network-cache.js';
 import { type Profile, readProfile } from './profile.js';
 import { SubPaths } from './sub-paths.js';
 import { DEFAULT_TIMING, type Timing } from './timing.js';
@@ -123,14 +124,13 @@ class ContainerdRuntime implements Runtime {
   }
 
   async stopSandbox(podSandboxId: string): Promise<void> {
-    await this.#act('StopPodSandbox', { podSandboxId }).catch(unlessGone);
+    await this.#tearDown('StopPodSandbox', podSandboxId);
     this.#inventory.forget(podSandboxId);
   }
 
   async removeSandbox(podSandboxId: string): Promise<void> {
     const containers = this.#subPaths.inUse ? await this.#lists.containers({ podSandboxId }) : [];
-    if (!(await this.#lostExits.abandon(podSandboxId)))
-      await this.#act('RemovePodSandbox', { podSandboxId }).catch(unlessGone);
+    if (!(await this.#lostExits.abandon(podSandboxId))) await this.#tearDown('RemovePodSandbox', podSandboxId);
     await this.#subPaths.release(containers);
   }
 
@@ -238,6 +238,17 @@ class ContainerdRuntime implements Runtime {
   async #profile(): Promise<Profile> {
     this.#knownProfile ??= await readProfile(this.#client, this.#timing.readMs);
     return this.#knownProfile;
+  }
+
+  async #tearDown(name: 'StopPodSandbox' | 'RemovePodSandbox', podSandboxId: string): Promise<void> {
+    const call = (): Promise<unknown> => this.#act(name, { podSandboxId }).catch(unlessGone);
+    try {
+      await call();
+    } catch (error) {
+      if (!discardTornResult(podSandboxId, error)) throw error;
+      this.#log.warn(`removed the CNI result that containerd could not read: ${messageOf(error)}`);
+      await call();
+    }
   }
 
   /** Makes a call that changes something. `extraMs` is added to the usual deadline. */

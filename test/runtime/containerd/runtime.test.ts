@@ -1,4 +1,4 @@
-import { readdirSync, renameSync, symlinkSync, utimesSync } from 'node:fs';
+import { readdirSync, renameSync, symlinkSync, truncateSync, utimesSync } from 'node:fs';
 import { join } from 'node:path';
 import type { ExecutionContext } from 'ava';
 import { readMounts } from '../../../src/host/mounts.js';
@@ -84,6 +84,26 @@ test.serial('an exit that containerd never saw is reported as unknown', async (t
   await next.removeSandbox(pod.sandbox.id);
   t.deepEqual(await next.listContainers(pod.uid), []);
 });
+
+for (const [teardown, bytes] of [
+  ['removeSandbox', 0],
+  ['stopSandbox', 20],
+] as const) {
+  test(`${teardown} releases a network whose cached result was cut at ${bytes} bytes, and no other`, async (t) => {
+    const runtime = await connect(t);
+    const run = () =>
+      runtime.runSandbox(sandboxConfig({ namespaces: { network: 'pod', ipc: 'pod', pid: 'container' } }));
+    const [torn, neighbour] = await Promise.all([run(), run()]);
+    const cache = '/var/lib/cni/results';
+    const resultsOf = (id: string) => readdirSync(cache).filter((name) => name.includes(id) && name.endsWith('-eth0'));
+    truncateSync(join(cache, resultsOf(torn.id)[0]), bytes);
+
+    await runtime[teardown](torn.id);
+    const ready = (await runtime.listSandboxes()).filter((sandbox) => sandbox.ready).map(({ id }) => id);
+    t.deepEqual(ready, [neighbour.id]);
+    t.deepEqual([resultsOf(torn.id).length, resultsOf(neighbour.id).length], [0, 1]);
+  });
+}
 
 test('exits of containers and of sandboxes are known with no list to find them', async (t) => {
   const runtime = await connect(t, { timing: { relistMs: HOUR, urgentRelistMs: HOUR } });
