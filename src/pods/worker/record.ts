@@ -77,7 +77,7 @@ export interface Hold {
 }
 
 /** Holds are kept by task: `startTask(name)` for one container, and these for the whole pod. */
-export const POD_TASKS = ['observe', 'admit', 'volumes', 'sandbox'] as const;
+export const POD_TASKS = ['observe', 'admit', 'volumes', 'remove sandbox', 'sandbox'] as const;
 
 export function startTask(container: string): string {
   return `start ${container}`;

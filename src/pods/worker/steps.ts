@@ -62,9 +62,9 @@ export class Steps {
           perform: () => this.#refusable(() => this.#runSandbox(action.attempt)),
         };
       case 'removeSandbox':
-        return this.#removal(action.id, () => runtime.removeSandbox(action.id));
+        return this.#removal('remove sandbox', () => runtime.removeSandbox(action.id));
       case 'discard':
-        return this.#removal(action.container.id, () => runtime.removeContainer(action.container.id));
+        return this.#removal(`remove ${action.container.id}`, () => runtime.removeContainer(action.container.id));
       case 'removeVolumes':
         return {
           name: 'volumes',
@@ -150,14 +150,14 @@ export class Steps {
   }
 
   /** Once the runtime has forgotten a container, the checkpoint alone knows how it ended. */
-  #removal(id: string, remove: () => Promise<void>): Task {
+  #removal(name: string, remove: () => Promise<void>): Task {
     const perform = async (): Promise<void> => {
       const { checkpoint } = this.#context;
       // On a full disk the removal is what makes room, so it goes ahead.
       if (checkpoint.record.admitted) await checkpoint.sync().catch(() => {});
       await remove();
     };
-    return { name: `remove ${id}`, failureEvent: 'FailedKillPod', isRemoval: true, perform };
+    return { name, failureEvent: 'FailedKillPod', isRemoval: true, perform };
   }
 
   #stopping({ container, run, deadline, mayBeSignalled }: Extract<Action, { do: 'stop' }>): Task {

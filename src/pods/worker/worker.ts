@@ -11,7 +11,7 @@ import { Health } from './health.js';
 import { graceMsOf, holdsScarceResources, type Observed, plan } from './plan.js';
 import { isEnding } from './progress.js';
 import { Publisher } from './publisher.js';
-import { isLive, type PodRecord } from './record.js';
+import { isLive, type PodRecord, startTask } from './record.js';
 import { statusOf } from './status.js';
 import { Steps } from './steps.js';
 import { Story } from './story.js';
@@ -171,7 +171,7 @@ export class PodWorker {
     const tasks = this.#tasks;
     const ends = this.#stopBy !== undefined || isEnding(this.record);
     this.#observed = observed;
-    tasks.holds.delete(OBSERVING.name);
+    this.#dropOutdatedHolds(observed);
     this.#health.follow(ends);
 
     const { record } = this;
@@ -198,6 +198,16 @@ export class PodWorker {
     if (this.#isGone && record.pod.metadata.deletionTimestamp) this.#source.finishDeletion(record.pod);
     if (this.#isGone) for (const resolve of this.#whenGone.splice(0)) resolve();
     return wakeAt;
+  }
+
+  /** A call can take effect though it fails. It is then never made again, and its failure would explain later waits. */
+  #dropOutdatedHolds({ sandboxes }: Observed): void {
+    const { holds } = this.#tasks;
+    holds.delete(OBSERVING.name);
+    if (sandboxes.some(({ ready }) => ready)) holds.delete('sandbox');
+    if (sandboxes.length === 0) holds.delete('remove sandbox');
+    for (const [name, run] of Object.entries(this.record.runs))
+      if (isLive(run) && run.startedAt !== undefined) holds.delete(startTask(name));
   }
 
   #publish(wakeAt: number | undefined): number | undefined {

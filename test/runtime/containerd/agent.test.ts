@@ -6,14 +6,15 @@ import { TestAgent } from '../../support/agent.js';
 import { FakeCri, grpcError } from '../../support/fake-cri.js';
 import { temporaryFolder } from '../../support/folders.js';
 import { nodeIp } from '../../support/suite.js';
+import { waitFor, waitForValue } from '../../support/wait.js';
 
-/** Runs a pod of each name, none of which may restart. */
+/** Runs a pod of each name. Only one named `service` may restart. */
 function launch(t: ExecutionContext, cri: FakeCri, ...names: string[]) {
   const manifestOf = (name: string) => ({
     apiVersion: 'v1',
     kind: 'Pod',
     metadata: { name },
-    spec: { restartPolicy: 'Never', containers: [{ name, image: 'app:1' }] },
+    spec: { restartPolicy: name === 'service' ? 'Always' : 'Never', containers: [{ name, image: 'app:1' }] },
   });
   const manifests = temporaryFolder(
     Object.fromEntries(names.map((name) => [`${name}.json`, JSON.stringify(manifestOf(name))])),
@@ -36,7 +37,9 @@ function launch(t: ExecutionContext, cri: FakeCri, ...names: string[]) {
       const views = await agent.control.json<PodView[]>('/pods');
       return views.some(({ pod, status }) => pod.metadata.name.startsWith(name) && status.phase === phase);
     });
-  return { agent, idOf, untilPhase };
+  const waitingMessage = async () =>
+    (await agent.control.json<PodView[]>('/pods'))[0]?.status.containerStatuses?.[0]?.state.waiting?.message;
+  return { agent, idOf, untilPhase, waitingMessage };
 }
 
 test('a task whose creation and start both outlast their deadlines runs exactly once', async (t) => {
@@ -60,6 +63,60 @@ test('a task whose creation and start both outlast their deadlines runs exactly 
   cri.publish('exit', idOf('task'));
   await untilPhase('task', 'Succeeded');
   t.deepEqual([cri.count('RunPodSandbox'), cri.count('StartContainer')], [1, 1]);
+});
+
+test('a pod that waits for its dead sandbox to go says so, and not why the sandbox died', async (t) => {
+  const cri = await new FakeCri().start();
+  cri.intercept.RunPodSandbox = (_, proceed) => {
+    delete cri.intercept.RunPodSandbox;
+    proceed();
+    for (const sandbox of cri.sandboxes.values()) sandbox.state = 'SANDBOX_NOTREADY';
+    throw grpcError(status.UNAVAILABLE, 'Connection dropped');
+  };
+  cri.intercept.RemovePodSandbox = () => {
+    throw grpcError(status.UNKNOWN, 'failed to destroy network');
+  };
+  const { untilPhase, waitingMessage } = launch(t, cri, 'task');
+  await waitForValue(waitingMessage, 'failed to destroy network');
+  delete cri.intercept.RemovePodSandbox;
+  await untilPhase('task', 'Running');
+  t.deepEqual([cri.count('RunPodSandbox'), cri.count('StartContainer')], [2, 1]);
+});
+
+test('calls on sandboxes that took effect though they failed are not blamed for a later wait', async (t) => {
+  const cri = await new FakeCri().start();
+  const loseAnswer = (_: unknown, proceed: () => unknown) => {
+    proceed();
+    if (cri.count('RunPodSandbox') === 1) for (const made of cri.sandboxes.values()) made.state = 'SANDBOX_NOTREADY';
+    throw grpcError(status.UNAVAILABLE, 'Connection dropped');
+  };
+  cri.intercept.RunPodSandbox = loseAnswer;
+  cri.intercept.RemovePodSandbox = loseAnswer;
+  cri.intercept.CreateContainer = () => new Promise(() => {});
+  const { agent, waitingMessage } = launch(t, cri, 'task');
+  await agent.waitUntil('a container to be asked for', () => cri.count('CreateContainer') > 0);
+  await waitForValue(waitingMessage, undefined);
+  t.deepEqual([cri.count('RunPodSandbox'), cri.count('RemovePodSandbox')], [2, 1]);
+});
+
+test('a start that took effect though it failed is not blamed for a later back-off', async (t) => {
+  const cri = await new FakeCri().start();
+  cri.intercept.StartContainer = (_, proceed) => {
+    proceed();
+    throw grpcError(status.UNAVAILABLE, 'Connection dropped');
+  };
+  const { agent, idOf, waitingMessage } = launch(t, cri, 'service');
+  const statusOf = async () => (await agent.control.json<PodView[]>('/pods'))[0].status.containerStatuses[0];
+  // The first restart has no back-off.
+  for (const restarts of [0, 1]) {
+    await agent.waitUntil('a run', async () => {
+      const { restartCount, state } = await statusOf();
+      return restartCount === restarts && state.running;
+    });
+    cri.exit(idOf('service'), 1);
+    cri.publish('exit', idOf('service'));
+  }
+  t.regex(await waitFor('a reason', waitingMessage), /^back-off /);
 });
 
 test('the agent is ready only while the runtime answers, and one pod that hangs does not change that', async (t) => {
