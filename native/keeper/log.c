@@ -11,6 +11,7 @@
 #include "rotation.h"
 
 #define MAX_LINE (16 * 1024)
+#define TRIES_PER_FILE 16
 #define STAMP_LENGTH 30 /* 2006-01-02T15:04:05.000000000Z */
 #define PREFIX_LENGTH (STAMP_LENGTH + sizeof " stdout F " - 1)
 
@@ -18,6 +19,7 @@ static struct {
   const char *path;
   int fd, max_files;
   long long size, max_bytes;
+  long long rotate_at; /* max_bytes, or more while rotation fails */
 } file = {.fd = -1};
 
 /* These pages cost nothing until a workload prints. */
@@ -35,6 +37,7 @@ bool reopen_log(void) {
   close_fd(&file.fd);
   file.fd = fd;
   file.size = lseek(fd, 0, SEEK_END);
+  file.rotate_at = file.max_bytes;
   return true;
 }
 
@@ -55,15 +58,17 @@ static void flush(void) {
 
 static void rotate(void) {
   flush();
-  /* If the file cannot be replaced, it grows, and the next try comes after as many bytes again. */
-  if (!set_log_aside(file.path, file.max_files - 1) || !reopen_log()) file.max_bytes += file.size;
+  if (set_log_aside(file.path, file.max_files - 1) && reopen_log()) return;
+  /* A file that cannot be replaced may take the room of all the files. After that it starts over in place. */
+  if (file.size >= file.max_bytes * file.max_files && ftruncate(file.fd, 0) == 0) file.size = 0;
+  file.rotate_at = file.size + file.max_bytes / TRIES_PER_FILE;
 }
 
 static void add_line(enum stream stream, char tag) {
   struct pending *line = &unfinished[stream];
   size_t length = PREFIX_LENGTH + line->length + 1;
   long long size = file.size + batched;
-  if (file.max_bytes > 0 && size > 0 && size + (long long)length > file.max_bytes) rotate();
+  if (file.max_bytes > 0 && size > 0 && size + (long long)length > file.rotate_at) rotate();
   if (batched + length > sizeof batch) flush();
 
   char *at = mempcpy(batch + batched, stamp, STAMP_LENGTH);
