@@ -228,3 +228,39 @@ test('an OOM kill names the limit, and the death of a child alone raises an even
   // On cgroup v2 the whole container dies with its child.
   t.truthy(await (ownCgroup()?.version === 2 ? child.until(isFinished) : child.event('OOMKilling')));
 });
+
+test('ephemeral containers run in any order, and one that is refused holds up nothing', async (t) => {
+  const scene = await newScene();
+  await scene.start(serve(':'));
+  await scene.until(isReady);
+  const stateOf = (pod, name) => pod.status.ephemeralContainerStatuses?.find((each) => each.name === name)?.state;
+  const debug = (name, more = {}) =>
+    cluster.client.patch(scene.path('pods', 'p', 'ephemeralcontainers'), 'strategic', {
+      spec: { ephemeralContainers: [{ name, image, ...sh('true'), ...more }] },
+    });
+  await debug('refused', { securityContext: { privileged: true } });
+  for (const name of ['one', 'two']) {
+    await debug(name);
+    await scene.until((pod) => stateOf(pod, name)?.terminated?.exitCode === 0);
+  }
+  const pod = await scene.until((each) => stateOf(each, 'refused').waiting.message);
+  t.regex(stateOf(pod, 'refused').waiting.message, /privileged/);
+  t.true(isReady(pod));
+});
+
+for (const [apiVersion, kind, restartPolicy, phase] of [
+  ['apps/v1', 'ReplicaSet', 'Always', 'Pending'],
+  ['batch/v1', 'Job', 'Never', 'Pending'],
+  ['kuscia.secretflow/v1alpha1', 'KusciaTask', 'Never', 'Failed'],
+]) {
+  test(`a ${kind}'s pod that is refused is ${phase}, with the reason`, async (t) => {
+    const scene = await newScene();
+    await cluster.client.create(scene.path('pods'), {
+      metadata: { name: 'p', ownerReferences: [{ apiVersion, kind, name: 'owner', uid: 'u', controller: true }] },
+      spec: { nodeName: 'n', restartPolicy, containers: [{ name: 'c', image, securityContext: { privileged: true } }] },
+    });
+    const { status } = await scene.until((pod) => (pod.status.reason ?? waitingReason(pod)) === 'Forbidden');
+    t.is(status.phase, phase);
+    t.regex(status.message ?? firstStatus({ status }).state.waiting.message, /privileged mode/);
+  });
+}

@@ -27,3 +27,15 @@ export function admitAmong(
 export async function consultPlugins(plugins: Plugin[], context: PluginContext): Promise<void> {
   for (const plugin of plugins) await plugin.admit?.(context);
 }
+
+/**
+ * Whether a controller would answer this pod's failure with a copy, which would be refused in turn. Such a pod is kept
+ * Pending instead. The controllers of other pods that end, such as Kuscia's tasks, wait to hear of the failure.
+ */
+export function isReplacedOnFailure({ metadata, spec }: Pod): boolean {
+  const controller = metadata.ownerReferences?.find((owner) => owner.controller);
+  if (!controller) return false;
+  return (
+    (spec.restartPolicy ?? 'Always') === 'Always' || (controller.apiVersion === 'batch/v1' && controller.kind === 'Job')
+  );
+}

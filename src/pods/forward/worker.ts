@@ -2,6 +2,7 @@ import { messageOf } from '../../errors/errors.js';
 import type { Pod } from '../../kube/types.js';
 import type { LogRotator } from '../../runtime/log-rotator.js';
 import { type Backoff, delayAfter } from '../../time/backoff.js';
+import { isReplacedOnFailure } from '../admission/gate.js';
 import { ConfigError } from '../plugin.js';
 import { logDirectoryOf } from '../setup/sandbox.js';
 import type { PodEvent, PodObjects } from '../source.js';
@@ -134,8 +135,8 @@ export class Forwarder {
       const message = messageOf(error);
       record({ type: 'Warning', reason: 'FailedCreatePodSandBox', message });
       const failure = lastingFailure(error);
-      if (failure) return this.fail(failure);
-      const reason = error instanceof ConfigError ? 'CreateContainerConfigError' : undefined;
+      if (failure && !isReplacedOnFailure(reporter.pod)) return this.fail(failure);
+      const reason = error instanceof ConfigError ? 'CreateContainerConfigError' : failure?.reason;
       reporter.report((input) => waitingStatus(input, message, reason));
       throw error;
     }

@@ -1,5 +1,6 @@
 import { sameContent } from '../../kube/compare.js';
 import type { Container, Pod } from '../../kube/types.js';
+import { allContainers } from '../setup/containers.js';
 
 /**
  * A newer version of a pod, with only those changes to its spec that Kubernetes allows. An API server refuses
@@ -9,8 +10,13 @@ export function withLawfulChanges(before: Pod, newer: Pod): Pod {
   const { spec } = before;
   const { activeDeadlineSeconds, terminationGracePeriodSeconds, tolerations, ephemeralContainers = [] } = newer.spec;
   const withImages = (containers: Container[], changed: Container[] = []): Container[] =>
-    containers.map((container, index) => ({ ...container, image: changed[index]?.image ?? container.image }));
-  const known = spec.ephemeralContainers ?? [];
+    containers.map((container) => ({
+      ...container,
+      image: changed.find(({ name }) => name === container.name)?.image ?? container.image,
+    }));
+  // The API server keeps no order among ephemeral containers, so they are told apart by name.
+  const names = new Set(allContainers(spec).map(({ name }) => name));
+  const added = ephemeralContainers.filter(({ name }) => !names.has(name) && names.add(name));
   const lawful = {
     ...spec,
     activeDeadlineSeconds,
@@ -18,10 +24,7 @@ export function withLawfulChanges(before: Pod, newer: Pod): Pod {
     tolerations,
     containers: withImages(spec.containers, newer.spec.containers),
     initContainers: spec.initContainers && withImages(spec.initContainers, newer.spec.initContainers),
-    ephemeralContainers:
-      ephemeralContainers.length > known.length
-        ? [...known, ...ephemeralContainers.slice(known.length)]
-        : spec.ephemeralContainers,
+    ephemeralContainers: added.length > 0 ? [...(spec.ephemeralContainers ?? []), ...added] : spec.ephemeralContainers,
   };
   const { name, namespace } = before.metadata;
   return {

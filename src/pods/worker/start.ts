@@ -99,7 +99,6 @@ async function createContainer(
   const { around, checkpoint, setup, story } = context;
   const { container, role } = member;
   const { name } = container;
-  if (role === 'ephemeral') checkAddedContainer(context);
   const image = await images.ensure(container, signal);
   story.reach(`image of ${name} present`);
 
@@ -122,18 +121,11 @@ async function createContainer(
     return id;
   } catch (error) {
     // Controllers fail a task at once for these two reasons, so a fault that may pass is given neither.
-    if (error instanceof ConfigError) throw new Setback('CreateContainerConfigError', 'Failed', error.message);
+    // A container that may not be added must not take down the pod that it was meant to debug.
+    if (error instanceof ConfigError || (error instanceof PodRefusal && role === 'ephemeral'))
+      throw new Setback('CreateContainerConfigError', 'Failed', error.message);
     if (hasCode(error, 'Invalid', 'Failed')) throw new Setback('CreateContainerError', 'Failed', messageOf(error));
     throw error;
-  }
-}
-
-/** A container that may not be added must not take down the pod that it was meant to debug. */
-function checkAddedContainer({ around, checkpoint }: PodContext): void {
-  try {
-    around.checkPolicy(checkpoint.record.pod);
-  } catch (error) {
-    throw error instanceof PodRefusal ? new Setback('CreateContainerConfigError', 'Failed', error.message) : error;
   }
 }
 

@@ -1,7 +1,8 @@
 import { hasCode, messageOf } from '../../errors/errors.js';
+import { isReplacedOnFailure } from '../admission/gate.js';
 import { PodRefusal } from '../plugin.js';
 import type { PodObjects } from '../source.js';
-import { amendRun, type PodContext } from './context.js';
+import { amendRun, type PodContext, Setback } from './context.js';
 import { PodImages } from './images.js';
 import type { Action, Situation } from './plan.js';
 import { startTask, type Verdict } from './record.js';
@@ -104,7 +105,9 @@ export class Steps {
 
   async #admit(): Promise<void> {
     const { around, checkpoint, story } = this.#context;
-    const { pod } = checkpoint.record;
+    // Each ephemeral container answers for itself, when it starts.
+    const { spec, ...rest } = checkpoint.record.pod;
+    const pod = { ...rest, spec: { ...spec, ephemeralContainers: undefined } };
     around.checkPolicy(pod);
     await around.consultPlugins(pod, this.#objects, story);
     // With no await between these two, no other pod can be given the same room.
@@ -118,6 +121,8 @@ export class Steps {
       await work();
     } catch (error) {
       if (!(error instanceof PodRefusal)) throw error;
+      if (isReplacedOnFailure(this.#context.checkpoint.record.pod))
+        throw new Setback(error.reason, error.reason, error.message);
       this.fail({ reason: error.reason, message: `Pod was rejected: ${error.message}` });
     }
   }

@@ -28,3 +28,20 @@ test("a new status is no change of the author's, but a label with no value is", 
   t.false(differInIntent(pod, withLawfulChanges(pod, { ...structuredClone(pod), status: { phase: 'Running' } })));
   t.true(differInIntent(pod, { ...pod, metadata: { ...pod.metadata, labels: { flag: '' } } }));
 });
+
+test('containers are matched by name, in whatever order the API server lists them', (t) => {
+  const { pod: before } = recordOf({ a: null, b: null, debug1: null });
+  const containers = [
+    { name: 'b', image: 'newer' },
+    { name: 'a', image: 'app' },
+  ];
+  const ephemeralContainers = [
+    { name: 'debug2' },
+    { name: 'debug2' },
+    { name: 'a' },
+    { name: 'debug1', image: 'other' },
+  ];
+  const { spec } = withLawfulChanges(before, { ...before, spec: { ...before.spec, containers, ephemeralContainers } });
+  t.deepEqual(spec.containers, containers.toReversed());
+  t.deepEqual(spec.ephemeralContainers, [{ name: 'debug1', image: 'app' }, { name: 'debug2' }]);
+});
