@@ -72,8 +72,8 @@ void look_up_account(const struct spec *spec, struct account *account) {
       if (strcmp(*member, name) == 0) add_group(account, entry->gr_gid);
   }
   if (table) fclose(table);
-  if (!group_known) REFUSE("the image's /etc/group has no group %s; give a numeric runAsGroup", group);
 
+  /* As under kubelet, a group name that the image lacks leaves the user's own group. */
   add_group(account, account->gid);
   FOR_EACH(extra, spec, "group") add_group(account, number_field(extra, 1));
 }

@@ -72,5 +72,6 @@ void drop_privileges(const struct spec *spec, const struct account *account) {
   /* Without no-new-privileges, loading a filter takes a capability that is about to go. */
   keep_capabilities(UINT64_MAX);
   FOR_EACH(filter, spec, "seccomp") load_seccomp(field(filter, 1));
-  if (capabilities) keep_capabilities(account->uid == 0 ? wanted : 0);
+  /* exec takes these from any user but root. Until then they are the most that no-new-privileges lets a file grant. */
+  if (capabilities) keep_capabilities(wanted);
 }

@@ -70,6 +70,18 @@ static int exit_code_of(struct workload *command) {
   return read(awaited.codes[0], &code, sizeof code) == sizeof code ? code : KILLED_EXIT_CODE;
 }
 
+/* A daemon that a hook left behind would die of SIGPIPE if nobody read the output that it inherited. */
+static _Noreturn void discard_output(struct relay *relay, int lifeline) {
+  struct pollfd events[] = {{relay->output, POLLIN, 0}, {relay->errors, POLLIN, 0}, {lifeline, POLLIN, 0}};
+  char dropped[RELAY_CHUNK_BYTES];
+  while ((events[0].fd >= 0 || events[1].fd >= 0) && !events[2].revents) {
+    if (poll(events, COUNT(events), -1) < 0) continue;
+    for (int i = 0; i < 2; i++)
+      if (events[i].revents && read(events[i].fd, dropped, sizeof dropped) == 0) close_fd(&events[i].fd);
+  }
+  end_session(relay->peer);
+}
+
 void serve_exec(int peer, const struct spec *container, const struct spec *command, const struct namespaces *namespaces,
                 int lifeline) {
   begin_session(peer);
@@ -86,11 +98,13 @@ void serve_exec(int peer, const struct spec *container, const struct spec *comma
   int event = relay_until(&relay, (int[]){await_exit(&process), lifeline}, false);
   int code = event == EXIT ? exit_code_of(&process) : KILLED_EXIT_CODE;
   /* As in containerd, a command is not over while its children hold its output. A terminal is hung up instead. */
-  if (event == EXIT && !relay.is_terminal) event = relay_until(&relay, (int[]){-1, lifeline}, true);
+  bool is_hook = find(command, "hook");
+  if (event == EXIT && !relay.is_terminal && !is_hook) event = relay_until(&relay, (int[]){-1, lifeline}, true);
   if (event == RELAY_PEER_LEFT || event == CONTAINER_ENDED) kill_command(&process);
 
   relay_remaining_output(&relay);
   send_number(peer, FRAME_EXITED, code);
+  if (is_hook) discard_output(&relay, lifeline);
   end_session(peer);
 }
 

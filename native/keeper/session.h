@@ -6,6 +6,7 @@
 
 /*
  * Runs `command` in the container. If the peer leaves first, the command and all its descendants are killed.
+ * With the directive `hook`, it is over when it exits, and what it left running stays.
  * `lifeline` becomes readable when the container has ended.
  */
 _Noreturn void serve_exec(int peer, const struct spec *container, const struct spec *command,

@@ -6,12 +6,15 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
+#include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 
 #include "cgroup.h"
 #include "fail.h"
+#include "init.h"
 #include "io.h"
 #include "launch.h"
 #include "rootfs.h"
@@ -28,13 +31,18 @@ struct birth {
 static bool is_main(const struct birth *birth) { return birth->container == birth->command; }
 
 /* Returns the master. It comes from the container's own /dev/pts, so that its name means something there. */
-static int open_terminal(void) {
+static int open_terminal(directive console) {
   int master = MUST(open("/dev/ptmx", O_RDWR | O_NOCTTY | O_CLOEXEC), "open a terminal");
   char name[32];
   if (unlockpt(master) < 0 || ptsname_r(master, name, sizeof name) != 0) fail("unlock a terminal");
   int terminal = MUST(open(name, O_RDWR | O_CLOEXEC), "open %s", name);
   MUST(ioctl(terminal, TIOCSCTTY, 0), "take %s", name);
   for (int fd = STDIN_FILENO; fd <= STDERR_FILENO; fd++) dup2(terminal, fd);
+  if (console) {
+    const char *path = field(console, 1);
+    TRY(mknod(path, S_IFREG | 0600, 0));
+    MUST(mount(name, path, NULL, MS_BIND, NULL), "mount %s on %s", name, path);
+  }
   return master;
 }
 
@@ -66,7 +74,7 @@ static _Noreturn void be_born(const struct birth *birth) {
     write_setting(AT_FDCWD, "/proc/self/oom_score_adj", value_of(birth->container, "oom-score"));
 
   struct namespaces own = under_proot ? no_namespaces() : confine(birth);
-  if (find(birth->command, "tty")) own.fd[NS_TERMINAL] = open_terminal();
+  if (find(birth->command, "tty")) own.fd[NS_TERMINAL] = open_terminal(find(birth->command, "console"));
   /* The container's own, so that `chown app /dev/stdin` does not give away the machine's. */
   else if (!find(birth->command, "stdin")) dup2(MUST(open("/dev/null", O_RDWR), "open /dev/null"), STDIN_FILENO);
   /* No descriptor may lead back to the node's files when paths inside the container are next resolved. */
@@ -77,6 +85,7 @@ static _Noreturn void be_born(const struct birth *birth) {
   struct frame start;
   if (!send_namespaces(birth->control, &own) || !receive_frame(birth->control, &start)) _exit(KILLED_EXIT_CODE);
   if (under_proot) execute_launcher(birth->container, birth->control);
+  if (is_main(birth) && find(birth->container, "own-pids") && find(birth->container, "init")) fork_under_init();
   execute(birth->container, birth->command, &account);
 }
 

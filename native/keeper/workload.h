@@ -5,6 +5,8 @@
  *   arg TEXT, env NAME=VALUE, cwd FOLDER, oom-score NUMBER
  *   stdin, tty            it has an input; its streams are a terminal
  *   own-pids              the main process is PID 1 of a new namespace
+ *   init                  with own-pids: a small init is PID 1 instead
+ *   console PATH          its terminal is mounted there too
  *   own-cgroup-view       it sees its cgroup as the root
  *   launcher TEXT         the command line of proot, which then confines it in place of namespaces
  *   launcher-env NAME=VALUE

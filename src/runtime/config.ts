@@ -120,6 +120,8 @@ export interface ContainerConfig {
   /** Such as `SIGQUIT`; else the image's, else `SIGTERM`. */
   stopSignal?: string;
   pidNamespace: NamespaceMode;
+  /** Runs the program under an init process. As PID 1 it would ignore a stop signal that it has no handler for. */
+  init?: boolean;
   resources: Resources;
   security: SecurityConfig;
 }

@@ -49,6 +49,8 @@ export interface Runtime {
 
   /** Runs a command to its end. At the timeout (0 for none) it is killed, and the call fails with `Timeout`. */
   run(id: string, command: string[], timeoutSeconds: number, signal?: AbortSignal): Promise<CommandResult>;
+  /** Runs a lifecycle hook's command. Unlike `run`, it resolves when the command exits, and leaves its daemons running. */
+  runHook(id: string, command: string[], signal: AbortSignal): Promise<Omit<CommandResult, 'stdout'>>;
   /** Runs a command on the caller's streams, and resolves with its exit code after the last of its output. */
   exec(id: string, command: string[], streams: ProcessStreams, signal: AbortSignal): Promise<number>;
   /** Joins the main process's streams until it exits or `signal` aborts. */

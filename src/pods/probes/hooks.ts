@@ -14,7 +14,7 @@ export async function runHook(handler: ILifecycleHandler, target: Target, signal
 }
 
 async function runCommand(command: string[], { runtime, containerId }: Target, signal: AbortSignal): Promise<void> {
-  const { exitCode, stderr } = await runtime.run(containerId, command, 0, signal);
+  const { exitCode, stderr } = await runtime.runHook(containerId, command, signal);
   if (exitCode === 0) return;
   throw new Error(
     `command '${command.join(' ')}' exited with ${exitCode}: ${stderr.toString('utf8', 0, MAX_OUTPUT_BYTES)}`,

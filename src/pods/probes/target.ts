@@ -8,7 +8,7 @@ export interface Target {
   containerId: string;
   /** The pod's address. */
   host: string;
-  runtime: Pick<Runtime, 'run'>;
+  runtime: Pick<Runtime, 'run' | 'runHook'>;
 }
 
 /** The Kubernetes release whose kubelet the agent's requests pass for. Servers tell probes apart by it. */

@@ -78,6 +78,7 @@ export async function containerConfigOf(
     tty: container.tty ?? false,
     stopSignal: container.lifecycle?.stopSignal,
     pidNamespace: launch.targetId ? { target: launch.targetId } : pidNamespaceOf(pod),
+    init: options.init,
     resources: containerResources(pod, container, machineMemoryBytes),
     security,
   };

@@ -14,6 +14,8 @@ export interface SetupSettings extends DnsSettings {
   sharedMounts?: Mount[];
   /** Capabilities that no container on the node's network has, unless it is privileged. */
   dropOnNodeNetwork?: string[];
+  /** Runs each container's program under an init process, so that it reacts to signals as an ordinary process does. */
+  init?: boolean;
   /** False gives no container any service's variables, and never reads the services. */
   serviceLinks?: boolean;
 }

@@ -37,6 +37,8 @@ export function adaptContainer(
   ].filter(Boolean);
   return {
     ...config,
+    // CRI has no init process to ask for, but the sandbox's pause process is one.
+    pidNamespace: config.init && config.pidNamespace === 'container' ? 'pod' : config.pidNamespace,
     mounts: profile.handler(sandbox.runtimeHandler).recursiveReadOnly
       ? config.mounts
       : config.mounts.map(plainReadOnly),
@@ -50,13 +52,17 @@ export function adaptContainer(
 }
 
 /** Names the image's user outright, as kubelet does: only then does containerd 1.6 give that user's groups. */
-export async function withImageUser(config: ContainerConfig, images: ImageService): Promise<ContainerConfig> {
+export async function withImageUser(
+  config: ContainerConfig,
+  images: ImageService,
+  { ignoreGroupName = false } = {},
+): Promise<ContainerConfig> {
   if (config.security.user !== undefined) return config;
   const [user, group] = ((await images.inspect(config.image))?.config.User ?? '').split(':');
   const idOf = (text = ''): number | undefined => (/^\d+$/.test(text) ? Number(text) : undefined);
   const gid = config.security.group ?? idOf(group);
   // CRI cannot name a group, so containerd is left to read that from the image.
-  if (group && gid === undefined) return config;
+  if (group && gid === undefined && !ignoreGroupName) return config;
   return { ...config, security: { ...config.security, user: idOf(user) ?? (user || 0), group: gid } };
 }
 

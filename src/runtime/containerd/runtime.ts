@@ -141,9 +141,19 @@ class ContainerdRuntime implements Runtime {
   }
 
   async createContainer(podSandboxId: string, wanted: ContainerConfig, sandbox: SandboxConfig): Promise<string> {
+    try {
+      return await this.#create(podSandboxId, await withImageUser(wanted, this.images), sandbox);
+    } catch (error) {
+      // As under kubelet, a group name that the image lacks leaves the user's own group.
+      if (!messageOf(error).includes('no groups found')) throw error;
+      return this.#create(podSandboxId, await withImageUser(wanted, this.images, { ignoreGroupName: true }), sandbox);
+    }
+  }
+
+  async #create(podSandboxId: string, wanted: ContainerConfig, sandbox: SandboxConfig): Promise<string> {
     const profile = await this.#profile();
     if (wanted.logPath) mkdirSync(dirname(join(sandbox.logDirectory, wanted.logPath)), { recursive: true });
-    const adapted = adaptContainer(await withImageUser(wanted, this.images), sandbox, this.#owner, profile);
+    const adapted = adaptContainer(wanted, sandbox, this.#owner, profile);
     const config = await this.#subPaths.bind(adapted);
     try {
       const { containerId } = await this.#act('CreateContainer', {
@@ -203,6 +213,10 @@ class ContainerdRuntime implements Runtime {
 
   run(id: string, command: string[], timeoutSeconds: number, signal?: AbortSignal): Promise<CommandResult> {
     return this.#commands.run(id, command, timeoutSeconds, signal);
+  }
+
+  runHook(id: string, command: string[], signal: AbortSignal): Promise<Omit<CommandResult, 'stdout'>> {
+    return this.#commands.runHook(id, command, signal);
   }
 
   exec(id: string, command: string[], streams: ProcessStreams, signal: AbortSignal): Promise<number> {

@@ -145,6 +145,11 @@ export class ProcessRuntime implements Runtime {
     return collectResult(session, timeoutSeconds, signal);
   }
 
+  async runHook(id: string, command: string[], signal: AbortSignal): Promise<CommandResult> {
+    const directives = processDirectives(command, { tty: false });
+    return collectResult(this.#containers.get(id).openSession('exec', [...directives, ['hook']]), 0, signal);
+  }
+
   async exec(id: string, command: string[], streams: ProcessStreams, signal: AbortSignal): Promise<number> {
     return relaySession(
       this.#containers.get(id).openSession('exec', processDirectives(command, streams)),

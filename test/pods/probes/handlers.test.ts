@@ -192,6 +192,7 @@ test("a probe's command is expanded and timed; a hook's is neither", async (t) =
     return { exitCode: 3, stdout: Buffer.alloc(0), stderr: Buffer.from('why') };
   };
   const target = targetOf({ env: [{ name: 'A', value: '1' }] }, run);
+  target.runtime.runHook = (id, command) => run(id, command, 0);
   const handler = { exec: { command: ['echo', '$(A)'] } };
   await check({ ...handler, timeoutSeconds: 5 }, target, never());
   await t.throwsAsync(runHook(handler, target, never()), { message: "command 'echo $(A)' exited with 3: why" });

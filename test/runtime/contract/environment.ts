@@ -28,6 +28,32 @@ export const environment = [
     t.deepEqual(await made.output('pwd', { image: IMAGES.configured, workingDir: '/made/anew' }), ['/made/anew']);
   }),
 
+  rule('under an init process, a stop signal acts as on an ordinary process', async (t, { runtime, pod }) => {
+    const made = await pod();
+    const exitCodeAfterStop = async (script: string, graceSeconds: number) => {
+      const id = await made.start(`${script} echo up; while :; do sleep 0.05; done`, { init: true });
+      await made.untilPrinted(id, 'up');
+      await runtime.stopContainer(id, graceSeconds);
+      return (await made.exit(id)).exitCode;
+    };
+    t.is(await exitCodeAfterStop('', 60), 143);
+    t.is(await exitCodeAfterStop('trap "exit 7" TERM;', 60), 7);
+    t.is(await exitCodeAfterStop('trap "" TERM;', 1), 137);
+    t.is((await made.exit(await made.start('exit 5', { init: true }))).exitCode, 5);
+  }),
+
+  rule("a group that the image names and lacks leaves the user's own", async (t, { pod }) => {
+    t.deepEqual(await (await pod()).output('id -u; id -g', { image: IMAGES.missingGroup }), ['1000', '1000']);
+  }),
+
+  rule(
+    "a container's terminal is its /dev/console",
+    async (t, { pod }) => {
+      t.deepEqual(await (await pod()).output('echo booting > /dev/console', { tty: true }), ['booting']);
+    },
+    'maskedPaths',
+  ),
+
   rule('each container writes to a root of its own', async (t, { pod }) => {
     const made = await pod();
     t.deepEqual(await made.output('echo changed > /etc/passwd; rm /bin/ls; cat /etc/passwd'), ['changed']);

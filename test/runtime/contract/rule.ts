@@ -23,6 +23,8 @@ export const IMAGES = {
   configured: 'localhost/configured:1',
   /** Runs as `app`. */
   unprivileged: 'localhost/unprivileged:1',
+  /** Runs as `app`, with a group that it does not define. */
+  missingGroup: 'localhost/missing-group:1',
   /** For the rule that removes an image. */
   spare: 'localhost/spare:1',
 };

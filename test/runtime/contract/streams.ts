@@ -44,6 +44,17 @@ export const streams = [
     await t.throwsAsync(runtime.run(id, ['true'], 30), { code: 'WrongState' });
   }),
 
+  rule('a hook is over when its command exits, and its daemon goes on', async (t, { runtime, pod }) => {
+    const made = await pod();
+    const id = await made.start(IDLE);
+    const daemon = 'until [ -e /tmp/go ]; do sleep 0.05; done; echo a; echo b >&2; touch /tmp/alive; exec sleep 3600';
+    t.like(await runtime.runHook(id, ['sh', '-c', `(${daemon}) &`], never()), { exitCode: 0 });
+    await runtime.run(id, ['touch', '/tmp/go'], 30);
+    await waitFor('the daemon', async () => (await runtime.run(id, ['ls', '/tmp/alive'], 30)).exitCode === 0);
+    const { exitCode, stderr } = await runtime.runHook(id, ['sh', '-c', 'echo "$0" >&2; exit 4', '$HOME; *'], never());
+    t.deepEqual([exitCode, String(stderr)], [4, '$HOME; *\n']);
+  }),
+
   rule('a command is killed at its timeout, even if a child holds its output', async (t, { runtime, pod }) => {
     const made = await pod();
     const id = await made.start(IDLE);

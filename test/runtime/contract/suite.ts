@@ -28,6 +28,7 @@ export async function holdToContract(test: TestFn, start: () => Promise<Subject>
     [IMAGES.busybox]: busyboxImage(),
     [IMAGES.configured]: busyboxImage(IMAGE_CONFIG),
     [IMAGES.unprivileged]: busyboxImage({ User: 'app' }),
+    [IMAGES.missingGroup]: busyboxImage({ User: 'app:missing' }),
     [IMAGES.spare]: busyboxImage({ Cmd: ['spare'] }),
   };
   const subject = await start();

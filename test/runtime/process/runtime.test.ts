@@ -1,10 +1,12 @@
 // What the process runtime does beyond the contract that all runtimes share.
-import { existsSync, readdirSync, readFileSync, readlinkSync, symlinkSync, writeFileSync } from 'node:fs';
-import { join } from 'node:path';
+import { execFileSync } from 'node:child_process';
+import { existsSync, readdirSync, readFileSync, readlinkSync, statSync, symlinkSync, writeFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
 import { PassThrough } from 'node:stream';
 import { pino } from 'pino';
 import { layoutOf } from '../../../src/host/layout.js';
 import { readMounts } from '../../../src/host/mounts.js';
+import { findProgram } from '../../../src/host/programs.js';
 import { openProcessRuntime } from '../../../src/runtime/process/open.js';
 import { temporaryFolder } from '../../support/folders.js';
 import { archiveFile, busyboxImage, openTestStore } from '../../support/images.js';
@@ -16,6 +18,8 @@ import { IDLE, readRecords, TestPod } from '../contract/pod.js';
 const test = suite('root', 'busybox');
 const layout = layoutOf(join(temporaryFolder(), `a root, ${'deep/'.repeat(30)}`));
 const outside = temporaryFolder({ secret: 'mine' });
+/** `cap_net_bind_service+ep` */
+const BIND_SERVICE = { 'security.capability': Buffer.from('0100000200040000000000000000000000000000', 'hex') };
 let runtime;
 
 test.before(async () => {
@@ -30,6 +34,9 @@ test.before(async () => {
         { path: 'out', symlink: outside },
         { path: 'up', symlink: `../../../../../../../..${outside}` },
         { path: 'magic', symlink: `/proc/self/root${outside}` },
+      ]),
+      capable: busyboxImage({}, [
+        { path: 'opt/grep', content: readFileSync(findProgram('busybox')), mode: 0o755, xattrs: BIND_SERVICE },
       ]),
       stranger: busyboxImage({ User: 'no-one' }),
     }),
@@ -111,6 +118,31 @@ test('a sub-path may follow links within its volume, and none out of it', async 
   t.deepEqual(await pod.output('cat /m', at('absolute/file')), ['inside']);
   for (const subPath of ['out', 'up', 'real/../..'])
     await t.throwsAsync(pod.start('true', at(subPath)), { message: /leads out of/ });
+});
+
+test('a file capability works without privilege escalation, and other programs get none', async (t) => {
+  const pod = await podOf(t, 'capable');
+  const security = { user: 1000, noNewPrivileges: true, capabilities: { drop: ['ALL'], add: ['NET_BIND_SERVICE'] } };
+  const effective = (grep) => pod.output('', { command: [grep, 'CapEff', '/proc/self/status'], security });
+  t.deepEqual(await effective('/opt/grep'), ['CapEff:\t0000000000000400']);
+  t.deepEqual(await effective('/bin/grep'), ['CapEff:\t0000000000000000']);
+});
+
+test.serial("a log's size limit is back after a rotation has failed", async (t) => {
+  const pod = await podOf(t);
+  const id = await pod.start(IDLE);
+  const { logPath } = await pod.container(id);
+  const print = async (megabytes) => {
+    await runtime.run(id, ['sh', '-c', `yes $(printf %0999d 0) | head -n ${megabytes}000 >/proc/1/fd/1`], 60);
+  };
+  // A mount point cannot be renamed.
+  execFileSync('mount', ['--bind', logPath, logPath]);
+  await print(60);
+  execFileSync('umount', ['--lazy', logPath]);
+  t.true(statSync(logPath).size < 51 << 20);
+  await print(8);
+  const sizes = readdirSync(dirname(logPath)).map((name) => statSync(join(dirname(logPath), name)).size);
+  t.true(sizes.filter((size) => size <= 1 << 20).length >= 7, String(sizes));
 });
 
 test('a user that the image lacks fails the creation, not the start', async (t) => {

@@ -8,14 +8,14 @@ import { flag } from './command.js';
 
 /** Which processes a container can see. `targetSocket` is that of the keeper whose PID namespace it joins. */
 export function pidDirectives(
-  { pidNamespace }: ContainerConfig,
+  { pidNamespace, init }: ContainerConfig,
   isolation: Isolation,
   targetSocket?: string,
 ): Directive[] {
   // With the node's /proc, PIDs of a namespace of its own would name the wrong processes there.
   if (isolation.name === 'proot' || !isolation.freshProc || pidNamespace === 'node') return [];
   if (targetSocket) return [['target-pids', targetSocket]];
-  return [[pidNamespace === 'pod' ? 'pod-pids' : 'own-pids']];
+  return pidNamespace === 'pod' ? [['pod-pids']] : [['own-pids'], ...flag('init', init)];
 }
 
 export function privilegeDirectives(

@@ -20,13 +20,14 @@ const STANDARD_RULES: Directive[] = [
 const NOT_INHERITED = new Set(['pts', 'shm', 'mqueue', 'fd', 'ptmx', 'console']);
 
 /** The nodes in the container's /dev. A privileged container has all of the machine's. */
-export function deviceNodes({ devices, security }: ContainerConfig): Directive[] {
+export function deviceNodes({ devices, security, tty }: ContainerConfig): Directive[] {
   const machine = security.privileged ? nodesBelow('/dev') : STANDARD_NODES;
   return [
     ...devices.map(({ hostPath, containerPath }): Directive => ['device', resolve('/', containerPath), hostPath]),
     ...machine
       .filter((path) => !devices.some((device) => device.containerPath === path))
       .map((path): Directive => ['device', path, path]),
+    ...(tty ? [['console', '/dev/console'] as const] : []),
   ];
 }
 
