@@ -1,7 +1,7 @@
 // Sparse files, which an archive holds as a map of extents and then their data.
 #pragma once
 
-#include "tar.h"
+#include "entry.h"
 
 // Reads the digits at `*text` and moves past them. Fails if there are none, or too many.
 uint64_t read_decimal(const char **text);

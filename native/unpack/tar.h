@@ -1,30 +1,7 @@
 // Reads tar archives: V7, ustar, star, GNU and PAX, with every format of sparse file.
 #pragma once
 
-#include <stdbool.h>
-#include <stdint.h>
-
-#include "attributes.h"
-
-// A stretch of a sparse file that holds data.
-struct extent {
-  uint64_t offset, size;
-};
-
-struct tar_entry {
-  char *path;
-  char *link;  // the target of either kind of link
-  bool is_hard_link;
-  struct attributes attributes;
-  dev_t device;
-  uint64_t unread;  // the bytes of content that the archive still holds
-
-  bool is_sparse;
-  bool map_in_content;  // PAX sparse format 1.0
-  uint64_t sparse_size;
-  struct extent *extents;
-  size_t extent_count;
-};
+#include "entry.h"
 
 // Moves `entry`, which starts out zeroed, to the next file. At the end it frees the entry and returns false.
 bool tar_next(struct tar_entry *entry);
