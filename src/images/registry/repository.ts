@@ -3,6 +3,7 @@ import { sleep } from '../../time/timers.js';
 import { type Descriptor, MEDIA_TYPES } from '../oci/documents.js';
 import type { DocumentSource } from '../oci/resolve.js';
 import { authorize } from './authorize.js';
+import { DownloadRate } from './download-rate.js';
 import { RegistryError, statusFault, WANTS_TLS } from './faults.js';
 import { type Endpoint, isLoopback, type NetworkSettings, settingsFor } from './settings.js';
 import { type Call, type Reply, readDocument, Transport } from './transport.js';
@@ -52,12 +53,13 @@ export class Repository implements DocumentSource {
 
   /** A layer's bytes, each once and in order, however often the download breaks. The caller verifies them. */
   async *layer({ digest, size }: Descriptor): AsyncGenerator<Buffer> {
+    const rate = new DownloadRate();
     let done = 0;
     for (let failures = 0; done < size; ) {
       const before = done;
       try {
         const headers: Call['headers'] = done > 0 ? { range: `bytes=${done}-` } : {};
-        const reply = await this.#get(`blobs/${digest}`, `the layer ${digest}`, { headers, isVerified: true });
+        const reply = await this.#get(`blobs/${digest}`, `the layer ${digest}`, { headers, isVerified: true, rate });
         // A server that ignores the range starts over.
         let position = reply.status === 206 ? done : 0;
         for await (const chunk of reply.body) {
@@ -69,6 +71,7 @@ export class Repository implements DocumentSource {
         }
         if (done < size) throw new RegistryError(`${reply.url.host} sent only ${done} of its ${size} bytes`, true);
       } catch (error) {
+        if (rate.isTooSlow) throw error;
         failures = done > before ? 0 : failures + 1;
         if (failures > 0) await this.#pauseOrThrow(error, failures);
       }

@@ -4,6 +4,7 @@ import { withTimeout } from '../../time/timers.js';
 import { MAX_DOCUMENT_BYTES } from '../oci/documents.js';
 import { tooLarge } from '../oci/resolve.js';
 import { connect, type Route } from './connect.js';
+import { DownloadRate } from './download-rate.js';
 import { connectionFault, RegistryError, stalled } from './faults.js';
 import { proxyFor, proxyHeaders } from './proxy.js';
 import { type NetworkSettings, settingsFor } from './settings.js';
@@ -19,6 +20,8 @@ export interface Call {
   body?: string;
   /** The caller checks the answer against a digest, so it may come over plain HTTP. */
   isVerified?: boolean;
+  /** Given where several calls make up one download. */
+  rate?: DownloadRate;
 }
 
 export interface Reply {
@@ -31,7 +34,7 @@ export interface Reply {
   discard(): void;
 }
 
-/** HTTP for one pull: proxies, certificates, redirects and a limit on silence. Its faults are `RegistryError`s. */
+/** HTTP for one pull: proxies, certificates, redirects and limits on slowness. Its faults are `RegistryError`s. */
 export class Transport {
   readonly #registry: string;
   readonly #network: NetworkSettings;
@@ -67,7 +70,7 @@ export class Transport {
     for (const agent of this.#agents.values()) agent.destroy();
   }
 
-  async #exchange(url: URL, { method, headers, authorization, body }: Call): Promise<Reply> {
+  async #exchange(url: URL, { method, headers, authorization, body, rate }: Call): Promise<Reply> {
     const route = this.#routeTo(url);
     const plainProxy = url.protocol === 'http:' ? route.proxy : undefined;
     const options = {
@@ -94,13 +97,13 @@ export class Transport {
       url,
       status: response.statusCode ?? 0,
       headers: response.headers,
-      body: this.#read(route, response),
+      body: this.#read(route, response, rate ?? new DownloadRate()),
       discard: () => (response.complete ? response.resume() : response.destroy()),
     };
   }
 
   /** Only time spent waiting for the server counts as silence, not time that the reader takes. */
-  async *#read(route: Route, response: IncomingMessage): AsyncGenerator<Buffer> {
+  async *#read(route: Route, response: IncomingMessage, rate: DownloadRate): AsyncGenerator<Buffer> {
     let isWaiting = true;
     const giveUp = (): void => void response.destroy(stalled(route.url.host, this.#stallMs));
     const timer = setTimeout(() => isWaiting && giveUp(), this.#stallMs);
@@ -109,7 +112,10 @@ export class Transport {
       this.#signal.throwIfAborted();
       for await (const chunk of response) {
         isWaiting = false;
+        rate.count(chunk.length, route.url.host, this.#stallMs);
+        const yieldedAt = performance.now();
         yield chunk;
+        rate.exclude(performance.now() - yieldedAt);
         isWaiting = true;
         timer.refresh();
       }
