@@ -20,10 +20,12 @@ export interface CollectorOptions extends CollectionPolicy {
   images: Pick<ImageService, 'list' | 'usage' | 'remove'>;
   /** The IDs or names of the images that containers have, and that unfinished pods will need. */
   inUse(): Promise<string[]>;
+  /** Whether the node's policy would let a pod pull the image of this full name. */
+  mayPull(name: string): boolean;
   log: Logger;
 }
 
-/** Frees the disk of images that can be pulled again, the longest unused first. It never touches a pinned one. */
+/** Frees the disk of images that can be pulled again, the longest unused first. */
 export class ImageCollector {
   readonly #options: CollectorOptions;
   /** By image ID. Those that were there at the start count as old. */
@@ -80,9 +82,14 @@ export class ImageCollector {
     });
     this.#seen = new Map(ages.map(({ image, ...times }) => [image.id, times]));
     return ages
-      .filter(({ image, firstAt }) => unused.has(image) && !image.pinned && now - firstAt >= this.#options.minAgeMs)
+      .filter(({ image, firstAt }) => unused.has(image) && now - firstAt >= this.#options.minAgeMs)
+      .filter(({ image }) => this.#canPullAgain(image))
       .sort((a, b) => a.usedAt - b.usedAt)
       .map(({ image }) => image);
+  }
+
+  #canPullAgain({ pinned, kept, tags, digests }: Image): boolean {
+    return !pinned && !kept && (tags.length > 0 ? tags : digests).every((name) => this.#options.mayPull(name));
   }
 
   async #percentUsed(): Promise<number> {

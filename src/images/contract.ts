@@ -23,6 +23,8 @@ export interface Image {
   architecture?: string;
   /** Never collected, since it could not be fetched again: a loaded or builtin image. */
   pinned: boolean;
+  /** The operator pulled it with a login that the node does not have. It is not collected, but may be pruned. */
+  kept?: true;
 }
 
 export interface RegistryLogin {
@@ -32,9 +34,20 @@ export interface RegistryLogin {
   registryToken?: string;
 }
 
+/** A login from a pod's pull secret. */
+export interface PodLogin {
+  login: RegistryLogin;
+  /** Digests that stand for the login and for its Secret. A pod that has either of them has the same rights. */
+  credentialIds: string[];
+}
+
 export interface PullOptions {
   /** Sent to the reference's own registry and its token service, and to no one else. */
   login?: RegistryLogin;
+  /** Given if the login is a pod's. The pull then opens the image only to pods that have one of these. */
+  credentialIds?: string[];
+  /** See {@link Image.kept}. */
+  kept?: true;
   /** Gives up this caller's wait. The download goes on while another caller waits for it. */
   signal?: AbortSignal;
   onProgress?(progress: { doneBytes: number; totalBytes: number }): void;
@@ -52,6 +65,8 @@ export interface ImageService {
   inspect(reference: string): Promise<Image | undefined>;
   /** Resolves once containers can start from the image. */
   pull(reference: string, options?: PullOptions): Promise<Image>;
+  /** Whether a pod with these credentials may use an image that `reference` found, without a pull to prove it. */
+  mayUse(image: Image, reference: string, credentialIds: string[]): boolean;
   list(): Promise<Image[]>;
   /** Removing an absent image succeeds. Containers that run from it are not disturbed. */
   remove(reference: string): Promise<void>;

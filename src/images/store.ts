@@ -5,6 +5,7 @@ import { messageOf, UserError } from '../errors/errors.js';
 import { runNative } from '../host/native.js';
 import { nativeProgram } from '../host/package.js';
 import { asNamespaceRoot } from '../host/user-namespace.js';
+import { hasAccess } from './access.js';
 import type { KusciaStore } from './archive/kuscia.js';
 import type { ArchiveSource } from './archive/read.js';
 import type { LoadedImage } from './archive/transfer.js';
@@ -17,6 +18,7 @@ import { putImage, removeName } from './catalog/records.js';
 import { Staging } from './catalog/staging.js';
 import { makeDurable, sweep } from './catalog/upkeep.js';
 import type { DiskUsage, Image, LayerStore, PullOptions, UnpackedImage } from './contract.js';
+import { describePrivilege } from './install/privilege.js';
 import { SharedWork } from './install/shared-work.js';
 import { imageIdIn, keyOf, parseReference, parseTagged } from './reference.js';
 import type { NetworkSettings } from './registry/settings.js';
@@ -48,6 +50,7 @@ export class ImageStore implements LayerStore {
   readonly #options: ImageStoreOptions;
   readonly #pulls = new SharedWork<string>();
   readonly #takeOvers = new SharedWork<void>();
+  readonly #unpackings = new SharedWork<void>();
   readonly #background: Background;
 
   constructor(catalog: Catalog, options: ImageStoreOptions) {
@@ -60,6 +63,11 @@ export class ImageStore implements LayerStore {
     return (this.#catalog.find(reference) ?? (await this.#takeOver(reference)))?.image;
   }
 
+  mayUse({ id }: Image, reference: string, credentialIds: string[]): boolean {
+    const record = this.#catalog.find(id)?.record;
+    return record !== undefined && (record.pinned || hasAccess(record.access, reference, credentialIds));
+  }
+
   async list(): Promise<Image[]> {
     return (await this.#kuscia())?.listBoth() ?? this.#catalog.read().entries.map(({ image }) => image);
   }
@@ -69,12 +77,13 @@ export class ImageStore implements LayerStore {
     if (local && (local.layers.length === 0 || imageIdIn(text))) return local.image;
     const reference = parseReference(text);
     const { registries, proxy, stallMs, maxLayerBytes, log } = this.#options;
-    const { login } = options;
+    const { login, credentialIds, kept } = options;
+    const caller = { login, credentialIds, kept };
     // Callers share a pull only if they share a login: another's access proves nothing about theirs.
-    const id = await this.#pulls.join(JSON.stringify([reference.full, login]), options, async (shared) => {
+    const id = await this.#pulls.join(JSON.stringify([reference.full, caller]), options, async (shared) => {
       const { pullImage } = await import('./install/pull.js');
       const network = { registries, proxy, stallMs };
-      const request = { catalog: this.#catalog, reference, network, maxLayerBytes, login, log, ...shared };
+      const request = { catalog: this.#catalog, reference, network, maxLayerBytes, log, ...caller, ...shared };
       // Whoever shows a pull's failure names the image.
       return this.#explained(this.#background.syncAfter(() => pullImage(request)));
     });
@@ -146,6 +155,7 @@ export class ImageStore implements LayerStore {
 
   async lease(reference: string, holder: string): Promise<UnpackedImage> {
     if (!this.#catalog.find(reference)) await this.#takeOver(reference);
+    await this.#matchPrivilege(reference);
     for (;;) {
       const snapshot = this.#catalog.read();
       const { record, image, layers } = this.#catalog.require(reference);
@@ -164,7 +174,8 @@ export class ImageStore implements LayerStore {
   /** The IDs of the images whose layers are leased. */
   async inUse(): Promise<string[]> {
     const leased = leasedLayers(this.#catalog.folders);
-    return this.#catalog.read().records.images.flatMap(({ id, top }) => (top && leased.has(top) ? id : []));
+    const { images } = this.#catalog.read().records;
+    return images.flatMap(({ id, top = '', formerTop = '' }) => (leased.has(top) || leased.has(formerTop) ? id : []));
   }
 
   async copyTo({ image, layers }: UnpackedImage, target: string): Promise<void> {
@@ -175,6 +186,7 @@ export class ImageStore implements LayerStore {
   /** Like `copyTo`, for a caller with no container: its hold on the layers ends with its process, however that ends. */
   async copyImage(reference: string, target: string): Promise<void> {
     await this.inspect(reference);
+    await this.#matchPrivilege(reference);
     const { id, top } = this.#catalog.require(reference).record;
     await Staging.during(this.#catalog, async (staging) => {
       if (top) await staging.keep([top]);
@@ -189,7 +201,7 @@ export class ImageStore implements LayerStore {
 
   /** Stops the pulls. */
   async close(): Promise<void> {
-    await Promise.all([this.#pulls.stop(), this.#takeOvers.stop()]);
+    await Promise.all([this.#pulls.stop(), this.#takeOvers.stop(), this.#unpackings.stop()]);
     await this.#background.close();
     this.#catalog.close();
   }
@@ -211,6 +223,28 @@ export class ImageStore implements LayerStore {
     );
     await this.#explained(taking, `take ${key} from Kuscia's store ("agent image rm" makes the node ignore it)`);
     return this.#catalog.find(key);
+  }
+
+  /** Layers that another privilege unpacked would show wrong owners, and files that the image has removed. */
+  async #matchPrivilege(reference: string): Promise<void> {
+    const { id, tags, top, privilege } = this.#catalog.require(reference).record;
+    if (!top || privilege === describePrivilege()) return;
+    this.#catalog.checkOwner();
+    const { maxLayerBytes, log } = this.#options;
+    const name = tags[0] ?? id;
+    const unpacking = this.#unpackings.join(id, {}, async ({ signal }) => {
+      log.info(`unpacking ${name} again, for this process's privileges`);
+      const { unpackAgain } = await import('./install/unpack-again.js');
+      await unpackAgain(this.#catalog, id, { signal, maxLayerBytes });
+      this.#background.sweep();
+    });
+    try {
+      await this.#explained(unpacking, `unpack ${name} again for this process's privileges`);
+    } catch (error) {
+      if (privilege) throw error;
+      // With no record of a difference there most likely is none, and a full disk must not stop what ran before.
+      log.warn(`${messageOf(error)}; using its layers as they are`);
+    }
   }
 
   async #explained<T>(work: Promise<T>, action?: string): Promise<T> {

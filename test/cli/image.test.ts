@@ -101,6 +101,7 @@ test("commands use the last agent's default registry, yet find what was loaded u
 
   t.is(await image('pull team/app:1 --creds ada', 'p:w\n'), `Pulled ${host}/sf/app:1 ${first.id}`);
   t.is(exchanges[0].url.pathname, '/v2/sf/app/manifests/1');
+  t.like(JSON.parse(await image('ls --json')), [{ kept: true }]);
   await image(`load ${archiveFile({ 'team/engine:v1': second })}`);
   t.is(await image('prune'), `Removed ${host}/sf/app:1`);
   t.is(await image('rm team/engine:v1'), 'Removed docker.io/team/engine:v1');

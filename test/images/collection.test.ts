@@ -15,7 +15,7 @@ const images = Array.from({ length: 4 }, () => imageOf([[{ path: 'noise', conten
 const idsIn = async (store: ImageStore) => (await store.list()).map(({ id }) => id);
 
 function collectorOf(store: ImageStore, options: Partial<CollectorOptions>) {
-  const defaults = { highPercent: 85, lowPercent: 80, minAgeMs: 120_000, inUse: async () => [] };
+  const defaults = { highPercent: 85, lowPercent: 80, minAgeMs: 120_000, inUse: async () => [], mayPull: () => true };
   return new ImageCollector({ images: store, log: pino({ enabled: false }), ...defaults, ...options });
 }
 
@@ -49,4 +49,14 @@ test('an image that has just been pulled is left for its pod', async (t) => {
   await store.pull((await startFakeRegistry(t, blobsOf(images[0]))).name);
   await collector.reclaim(() => false);
   t.deepEqual(await idsIn(store), [images[0].id]);
+});
+
+test('an image that was pulled by hand with a login is left', async (t) => {
+  const store = await openTestStore();
+  const { host } = await startFakeRegistry(t, blobsOf(...images));
+  const [fresh, known, plain] = images.map(({ manifest }) => `${host}/app@${manifest.digest}`);
+  for (const name of [known, plain]) await store.pull(name);
+  for (const name of [fresh, known]) await store.pull(name, { kept: true });
+  await collectorOf(store, {}).reclaim(() => false);
+  t.deepEqual(await idsIn(store), [images[1].id, images[0].id]);
 });

@@ -48,6 +48,39 @@ test('silence before or within an answer ends the pull, and leaves nothing', asy
   }
 });
 
+for (const [what, slow, hangsUp] of [
+  ['a manifest', image.manifest, false],
+  ['a layer', large, false],
+  ['a layer whose connection ends after each byte', large, true],
+] as const) {
+  test(`${what} that only drips ends the pull`, async (t) => {
+    const registry = await startFakeRegistry(t, blobsOf(image), ({ blob, headers, response }) => {
+      if (blob !== slow) return false;
+      let at = Number(/\d+/.exec(headers.range ?? '') ?? 0);
+      response.writeHead(at ? 206 : 200, { 'content-length': slow.size - at });
+      const drip = () => response.write(slow.content.subarray(at, ++at), () => hangsUp && response.socket?.end());
+      const timer = setInterval(drip, 50);
+      return response.on('close', () => clearInterval(timer));
+    });
+    const store = await openTestStore({ stallMs: 1000 });
+    await t.throwsAsync(store.pull(registry.name), { message: /sent only \d+ bytes in \d+ s, and the least is 1 KiB/ });
+  });
+}
+
+test("an index's word on the processor counts, also after saving and loading", async (t) => {
+  const crossBuilt = imageOf([[{ path: 'file' }]], {}, 'mips');
+  const platform = { os: 'linux', architecture: ARCHITECTURE };
+  const index = blobOf(MEDIA_TYPES.index, { manifests: [{ ...descriptorOf(crossBuilt.manifest), platform }] });
+  const { name } = await startFakeRegistry(t, [index, ...blobsOf(crossBuilt)]);
+  const [store, other] = [await openTestStore(), await openTestStore()];
+  await store.pull(name);
+  await other.load(await store.save([name]));
+  t.like(await other.inspect(name), { id: crossBuilt.id, architecture: ARCHITECTURE });
+
+  const unlisted = await startFakeRegistry(t, blobsOf(crossBuilt));
+  await t.throwsAsync(store.pull(unlisted.name), { message: /the image is for linux\/mips/ });
+});
+
 test('a busy registry is asked again, and its words are passed on if it stays so', async (t) => {
   let refusals = 1;
   const body = JSON.stringify({ errors: [{ message: 'slow\u001b down' }] });

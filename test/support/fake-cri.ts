@@ -111,6 +111,7 @@ export class FakeCri {
     RemovePodSandbox: ({ podSandboxId }) => void this.sandboxes.delete(podSandboxId),
     ImageStatus: ({ image }) => ({ image: { id: `sha256:${'0'.repeat(64)}`, repoTags: [image.image] } }),
     ListImages: () => ({}),
+    PullImage: ({ image }) => ({ imageRef: image.image }),
   };
 }
 

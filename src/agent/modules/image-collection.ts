@@ -20,6 +20,9 @@ export function imageCollectionModule({ config, logs, machineLock }: Context): A
         const wanted = unfinished.flatMap(({ pod }) => allContainers(pod.spec).map(({ image = '' }) => image));
         return [...held, ...wanted, ...wanted.map((name) => imagePolicy?.resolve(name) ?? name)];
       };
+      // A name that the policy moves elsewhere is found on the node, but never pulled.
+      const mayPull = (name: string): boolean =>
+        !imagePolicy || (imagePolicy.resolve(name) === name && !imagePolicy.whyNotPull(name));
       const images: Pick<ImageService, 'list' | 'usage' | 'remove'> = {
         list: () => runtime.images.list(),
         usage: () => runtime.images.usage(),
@@ -27,7 +30,7 @@ export function imageCollectionModule({ config, logs, machineLock }: Context): A
           machineLock.hold({ worker: 'image-collection', comment: id }, signal, () => runtime.images.remove(id)),
       };
       const log = logs.for('image-collection');
-      const collector = new ImageCollector({ images, inUse, highPercent, lowPercent, minAgeMs: minAge, log });
+      const collector = new ImageCollector({ images, inUse, mayPull, highPercent, lowPercent, minAgeMs: minAge, log });
       return { output: collector, done: collector.run(signal) };
     },
   };

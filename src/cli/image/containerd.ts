@@ -5,12 +5,14 @@ import type { Logger } from 'pino';
 import { delegatedPulls } from '../../agent/image-store.js';
 import type { Config } from '../../config/config.js';
 import { UserError } from '../../errors/errors.js';
+import { layoutOf } from '../../host/layout.js';
 import type { Image } from '../../images/contract.js';
 import { imageIdIn, parseReference, parseTagged } from '../../images/reference.js';
 import { withDelegatedPulls } from '../../images/registry/delegated.js';
 import type { ImageStore } from '../../images/store.js';
 import { ContainerdImages } from '../../runtime/containerd/images.js';
 import { readProfile } from '../../runtime/containerd/profile.js';
+import { PullRecords } from '../../runtime/containerd/pull-records.js';
 import { DEFAULT_TIMING } from '../../runtime/containerd/timing.js';
 import { CriClient } from '../../runtime/cri/client.js';
 import { sleep } from '../../time/timers.js';
@@ -25,7 +27,14 @@ export async function containerdShelf(config: Config, store: ImageStore, log: Lo
   const client = new CriClient(config.runtime.containerd);
   const timeoutMs = DEFAULT_TIMING.readMs;
   const profile = await readProfile(client, timeoutMs);
-  const service = new ContainerdImages(client, DEFAULT_TIMING, async () => profile);
+  const records = new PullRecords(layoutOf(config.rootDir).state);
+  const service = new ContainerdImages({
+    client,
+    timing: DEFAULT_TIMING,
+    profile: async () => profile,
+    records,
+    reconciles: false,
+  });
   const images = withDelegatedPulls(service, delegatedPulls(config), log);
   const ctrArgs = (args: string[]): string[] => ['--address', client.path, '--namespace', 'k8s.io', 'images', ...args];
   const ctr = (args: string[], input?: Readable): Promise<unknown> =>
@@ -54,7 +63,10 @@ export async function containerdShelf(config: Config, store: ImageStore, log: Lo
       // With no tag, containerd keeps an image only under a name made of its digest.
       const args = ['import', '--digests', '--skip-digest-for-named', '-'];
       const loaded = await store.repack(source, (archive) => ctr(args, Readable.from(archive)), options);
-      for (const { id, tags } of loaded) for (const tag of tags) await settle(tag, id);
+      for (const { id, tags } of loaded) {
+        for (const tag of tags) await settle(tag, id);
+        await records.markAsOwners(id);
+      }
       return loaded;
     },
     async save(references) {
@@ -72,6 +84,7 @@ export async function containerdShelf(config: Config, store: ImageStore, log: Lo
       const { full } = parseTagged(target);
       await ctr(['tag', '--force', namesOf(source, image)[0] ?? source, full]);
       await settle(full, image?.id);
+      if (image) await records.markAsOwners(image.id);
     },
     async inUse() {
       const { containers } = await client.call('ListContainers', {}, { timeoutMs });

@@ -60,11 +60,11 @@ export function defineTransfers(image: Command): void {
       const login = creds === undefined ? undefined : await loginOf(creds);
       return withShelf(pull, async (shelf, config) => {
         const { full } = parseReference(nameToPull(name, config));
-        const pulled = await withProgress('Pulling', (options) => shelf.pull(full, { ...options, login })).catch(
-          (cause: unknown) => {
-            throw new UserError(`cannot pull ${full}: ${messageOf(cause)}`, { cause });
-          },
-        );
+        const pulled = await withProgress('Pulling', (options) =>
+          shelf.pull(full, { ...options, login, kept: login && true }),
+        ).catch((cause: unknown) => {
+          throw new UserError(`cannot pull ${full}: ${messageOf(cause)}`, { cause });
+        });
         await shelf.flush();
         printData(pull, pulled, ({ id }) => `Pulled ${full} ${id}`);
       });

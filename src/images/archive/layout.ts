@@ -48,11 +48,13 @@ export async function imageAt(
 ): Promise<OfferedImage> {
   const read = async (digest: string): Promise<Buffer> => files.read(pathOf(digest));
   const source = { manifest: read, config: read };
-  const { manifest, config, layers } = await resolveImage(await readVerified(source, 'manifest', entry), source);
+  const top = await readVerified(source, 'manifest', entry);
+  const { manifest, config, layers, platform = entry.platform } = await resolveImage(top, source);
   return {
     ...namesOf(name, entry.digest),
     manifest,
     config,
+    platform,
     layers: layers.map(({ digest }) => ({ ...files.file(pathOf(digest)), digest })),
   };
 }

@@ -8,6 +8,8 @@ import { makeDurable } from '../catalog/upkeep.js';
 import { commit, DEFAULT_MAX_LAYER_BYTES, type InstallOptions, stageLayers } from '../install/install.js';
 import { type PlannedImage, planImage } from '../install/plan.js';
 import { runInWorker } from '../install/worker.js';
+import { parseConfiguration } from '../oci/documents.js';
+import { runsHere } from '../oci/platform.js';
 import { keyOf } from '../reference.js';
 import { counted } from './progress.js';
 import { type ArchiveSource, readArchive } from './read.js';
@@ -69,12 +71,14 @@ export function saveArchive(
   }
   const { folders } = catalog;
   const { records } = catalog.read();
-  const images = [...chosen.values()].map(({ id, tags, top, manifest }) => {
+  const images = [...chosen.values()].map(({ id, tags, top, manifest, architecture }) => {
     if (!top)
       throw new UserError(`${tags[0]} is a builtin image, which has no files; register it on the other machine`);
+    const config = readFileSync(folders.blob(id));
     return {
       tags,
-      config: readFileSync(folders.blob(id)),
+      config,
+      platform: runsHere(parseConfiguration(config)) ? undefined : { os: 'linux', architecture },
       manifest: manifest ? readFileSync(folders.blob(manifest)) : undefined,
       layers: stackOf(records, top).map(({ blob }) => ({ ...blob, path: folders.blob(blob.digest) })),
     };

@@ -3,6 +3,7 @@ import type { LayerRecord } from '../catalog/records.js';
 import { PIECE_BYTES } from '../install/decompress.js';
 import { checkDigest, Digester, digestOf } from '../oci/digest.js';
 import { type Descriptor, MEDIA_TYPES, parseManifest } from '../oci/documents.js';
+import type { Platform } from '../oci/platform.js';
 import { blobPath, FULL_NAME, REF_NAME } from './layout.js';
 
 const BLOCK = 512;
@@ -12,6 +13,8 @@ export interface SavedImage {
   config: Buffer;
   /** The manifest that it came with. */
   manifest?: Buffer;
+  /** For the index, since the configuration may name another. */
+  platform?: Platform;
   layers: (LayerRecord['blob'] & { path: string })[];
 }
 
@@ -41,7 +44,8 @@ function documentsOf(images: SavedImage[]): Map<string, Buffer> {
     return { mediaType, digest: digestOf(content), size: content.length };
   };
   const manifests = images.flatMap((image): Descriptor[] => {
-    const descriptor = add(MEDIA_TYPES.manifest, manifestOf(image, add(MEDIA_TYPES.config, image.config)));
+    const manifest = add(MEDIA_TYPES.manifest, manifestOf(image, add(MEDIA_TYPES.config, image.config)));
+    const descriptor = image.platform?.architecture ? { ...manifest, platform: image.platform } : manifest;
     const named = image.tags.map((tag) => ({ ...descriptor, annotations: { [FULL_NAME]: tag, [REF_NAME]: tag } }));
     return named.length > 0 ? named : [descriptor];
   });

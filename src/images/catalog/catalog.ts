@@ -84,7 +84,7 @@ export class Catalog {
   /** Runs `work` on a copy of the records, while no other writer in any process runs. */
   exclusively<T>(work: (records: Records, save: Save) => Promise<T>): Promise<T> {
     const result = this.#turn.then(async () => {
-      this.#checkOwner();
+      this.checkOwner();
       const lock = await waitForLock(join(this.folders.locks, 'catalog'));
       try {
         const before = JSON.stringify(this.read().records);
@@ -108,7 +108,7 @@ export class Catalog {
   }
 
   /** Layers are written for one user's containers, and another user's files would lock the agent out. */
-  #checkOwner(): void {
+  checkOwner(): void {
     const { uid } = statSync(this.folders.root);
     if (uid === process.geteuid?.()) return;
     throw new UserError(`the image store ${this.folders.root} belongs to user ${uid}; run this as that user`);
@@ -153,11 +153,12 @@ export class Catalog {
 
   #snapshotOf(records: Records): Snapshot {
     const entries = records.images.map((record) => {
-      const { id, tags, digests, config, architecture, pinned } = record;
+      const { id, tags, digests, config, architecture, pinned, kept } = record;
       const stack = stackOf(records, record.top);
       const sizeBytes = stack.reduce((sum, layer) => sum + layer.unpackedBytes, 0);
       const layers = stack.map(({ name }) => this.folders.layer(name));
-      return { record, image: { id, tags, digests, sizeBytes, config, architecture, pinned }, layers };
+      const image = { id, tags, digests, sizeBytes, config, architecture, pinned, ...(kept && { kept }) };
+      return { record, image, layers };
     });
     const names = entries.flatMap((entry) => {
       const { id, tags, digests } = entry.image;

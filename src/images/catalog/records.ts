@@ -1,4 +1,5 @@
 // What the catalog's file holds. Every later release reads this format: add fields, and never change one's meaning.
+import { type ImageAccess, mergeAccess } from '../access.js';
 import type { Image } from '../contract.js';
 import { digestOf, hexOf } from '../oci/digest.js';
 
@@ -23,6 +24,12 @@ export interface ImageRecord extends Omit<Image, 'sizeBytes'>, Unsynced {
   top?: string;
   /** The digest of the manifest that it came with, if any. */
   manifest?: string;
+  /** Absent unless the image first came by a pull. */
+  access?: ImageAccess;
+  /** What its layers were unpacked under; see `describePrivilege`. Absent where that was not recorded. */
+  privilege?: string;
+  /** Its `top` under the privilege before, which containers may still run from. */
+  formerTop?: string;
 }
 
 export interface Records {
@@ -40,14 +47,15 @@ export function noRecords(): Records {
 }
 
 /**
- * The names of an image's layers, the lowest first. What a layer's folder holds depends on those below it, so its name
- * is that of the whole stack: 96 bits of OCI's chain ID, which lets 128 names fit into the options of one mount.
+ * The names of an image's layers, the lowest first. What a layer's folder holds depends on those below it and on who
+ * unpacked it, so its name is a digest of OCI's chain ID and the privilege: 96 bits, which lets 128 names fit into the
+ * options of one mount.
  */
-export function layerNamesOf(diffIds: string[]): string[] {
+export function nameLayers(diffIds: string[], privilege: string): string[] {
   let chainId = '';
   return diffIds.map((diffId) => {
     chainId = chainId ? digestOf(`${chainId} ${diffId}`) : diffId;
-    return hexOf(chainId).slice(0, 24);
+    return hexOf(digestOf(`${chainId} ${privilege}`)).slice(0, 24);
   });
 }
 
@@ -67,7 +75,7 @@ export function blobsOf({ images, layers }: Records): Set<string> {
   return new Set([...documents, ...Object.values(layers).map(({ blob }) => blob.digest)]);
 }
 
-/** Adds an image, or only its names and its pin if it is there already. The names leave any other image. */
+/** Adds an image, or only its names, its pin and its access if it is there already. The names leave any other image. */
 export function putImage(records: Records, added: ImageRecord): void {
   const known = records.images.find(({ id }) => id === added.id);
   for (const other of records.images) {
@@ -77,6 +85,8 @@ export function putImage(records: Records, added: ImageRecord): void {
     known.tags = [...new Set([...known.tags, ...added.tags])];
     known.digests = [...new Set([...known.digests, ...added.digests])];
     known.pinned ||= added.pinned;
+    known.kept ??= added.kept;
+    known.access &&= mergeAccess(known.access, added.access ?? {});
   } else records.images.push(added);
   // A builtin image is nothing but its names.
   records.images = records.images.filter(({ top, tags }) => top || tags.length > 0);

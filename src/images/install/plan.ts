@@ -1,14 +1,17 @@
 import { UserError } from '../../errors/errors.js';
-import { type ImageRecord, layerNamesOf, type Names } from '../catalog/records.js';
+import { type ImageRecord, type Names, nameLayers } from '../catalog/records.js';
 import { digestOf } from '../oci/digest.js';
 import { parseConfiguration } from '../oci/documents.js';
-import { runsHere, wrongPlatform } from '../oci/platform.js';
+import { type Platform, runsHere, wrongPlatform } from '../oci/platform.js';
 import type { LayerSource } from './job.js';
+import { describePrivilege } from './privilege.js';
 
 /** An image that a registry or an archive offers. */
 export interface OfferedImage extends Names {
   config: Buffer;
   manifest?: Buffer;
+  /** What an index lists it for. */
+  platform?: Platform;
   layers: LayerSource[];
 }
 
@@ -30,8 +33,9 @@ export interface PlannedImage {
 export function planImage(offered: OfferedImage, pinned: boolean): PlannedImage {
   const { tags, digests, manifest } = offered;
   const configuration = parseConfiguration(offered.config);
-  const { config, architecture, diffIds } = configuration;
-  if (!runsHere(configuration)) throw wrongPlatform([configuration]);
+  const { config, diffIds } = configuration;
+  const platform = offered.platform?.architecture ? offered.platform : configuration;
+  if (!runsHere(platform)) throw wrongPlatform([platform]);
   if (diffIds.length !== offered.layers.length) {
     throw new UserError(`the image has ${offered.layers.length} layers, but its configuration lists ${diffIds.length}`);
   }
@@ -39,7 +43,8 @@ export function planImage(offered: OfferedImage, pinned: boolean): PlannedImage 
   if (diffIds.length === 0) {
     throw new UserError('the image has no layers; if its program is on this machine, use "agent image builtin"');
   }
-  const names = layerNamesOf(diffIds);
+  const privilege = describePrivilege();
+  const names = nameLayers(diffIds, privilege);
   const id = digestOf(offered.config);
   return {
     record: {
@@ -47,8 +52,9 @@ export function planImage(offered: OfferedImage, pinned: boolean): PlannedImage 
       tags,
       digests,
       config,
-      architecture,
+      architecture: platform.architecture,
       pinned,
+      privilege,
       top: names.at(-1),
       manifest: manifest && digestOf(manifest),
     },

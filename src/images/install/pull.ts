@@ -3,7 +3,9 @@ import { join } from 'node:path';
 import type { Logger } from 'pino';
 import { messageOf, UserError } from '../../errors/errors.js';
 import { waitForLock } from '../../host/locks.js';
+import { grantAccess, hasAccess } from '../access.js';
 import type { Catalog } from '../catalog/catalog.js';
+import { putImage } from '../catalog/records.js';
 import { Staging } from '../catalog/staging.js';
 import type { PullOptions } from '../contract.js';
 import { checkDigest, digestOf } from '../oci/digest.js';
@@ -15,7 +17,7 @@ import { endpointsOf, type NetworkSettings } from '../registry/settings.js';
 import { commit, stageLayers } from './install.js';
 import { type PlannedImage, planImage } from './plan.js';
 
-export interface Pull extends Pick<PullOptions, 'login'> {
+export interface Pull extends Pick<PullOptions, 'login' | 'credentialIds' | 'kept'> {
   catalog: Catalog;
   reference: Reference;
   network: NetworkSettings;
@@ -47,12 +49,18 @@ export async function pullImage(pull: Pull): Promise<string> {
 }
 
 async function pullFrom(repository: Repository, pull: Pull): Promise<string> {
-  const { catalog, network, maxLayerBytes, signal, onProgress } = pull;
+  const { catalog, network, maxLayerBytes, signal, onProgress, credentialIds, kept } = pull;
   const { name, full, digest: wanted, tag = '' } = pull.reference;
+  const access = grantAccess(name, credentialIds);
   if (catalog.find(full)) {
     const current = await repository.currentDigest(wanted ?? tag);
-    const known = catalog.find(full)?.image;
-    if (known?.digests.includes(`${name}@${current}`)) return known.id;
+    const known = catalog.find(full)?.record;
+    if (known?.digests.includes(`${name}@${current}`)) {
+      if (kept || !hasAccess(known.access, full, credentialIds ?? [])) {
+        await catalog.update((records) => putImage(records, { ...catalog.require(known.id).record, access, kept }));
+      }
+      return known.id;
+    }
   }
 
   const top = await repository.manifest(wanted ?? tag);
@@ -60,6 +68,7 @@ async function pullFrom(repository: Repository, pull: Pull): Promise<string> {
   checkDigest('the manifest', digest, wanted ?? digest);
   const names = { tags: wanted ? [] : [full], digests: [`${name}@${digest}`] };
   const image = planImage({ ...(await resolveImage(top, repository)), ...names }, false);
+  image.record = { ...image.record, access, kept };
 
   const options = { repository: { endpoint: repository.endpoint, network }, maxLayerBytes, signal, onProgress };
   await whenItsTurn(image, pull, () =>

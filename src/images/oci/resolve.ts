@@ -1,7 +1,7 @@
 import { UserError } from '../../errors/errors.js';
 import { checkDigest, digestOf } from './digest.js';
 import { type Descriptor, foreignTypeOf, MAX_DOCUMENT_BYTES, parseManifest } from './documents.js';
-import { choosePlatform } from './platform.js';
+import { choosePlatform, type Platform } from './platform.js';
 
 const MAX_INDEX_DEPTH = 4;
 
@@ -15,20 +15,26 @@ export interface ResolvedImage {
   manifest: Buffer;
   config: Buffer;
   layers: Descriptor[];
+  /** What the index that led to it says. That counts for more than the configuration, which cross-builds get wrong. */
+  platform?: Platform;
 }
 
 /** Follows a manifest or an index to this machine's image, and verifies each document on the way. */
 export async function resolveImage(top: Buffer, source: DocumentSource): Promise<ResolvedImage> {
   let content = top;
+  let platform: Platform | undefined;
   for (let depth = 0; depth <= MAX_INDEX_DEPTH; depth++) {
     const parsed = parseManifest(content);
     if ('manifests' in parsed) {
-      content = await readVerified(source, 'manifest', choosePlatform(parsed.manifests));
+      const entry = choosePlatform(parsed.manifests);
+      if (entry.platform?.architecture) platform = entry.platform;
+      content = await readVerified(source, 'manifest', entry);
       continue;
     }
     const foreign = foreignTypeOf(parsed);
     if (foreign) throw new UserError(`it is not a container image that can run: it holds ${foreign.slice(0, 200)}`);
-    return { manifest: content, config: await readVerified(source, 'config', parsed.config), layers: parsed.layers };
+    const config = await readVerified(source, 'config', parsed.config);
+    return { manifest: content, config, layers: parsed.layers, platform };
   }
   throw new UserError(`its indexes are nested more than ${MAX_INDEX_DEPTH} deep`);
 }

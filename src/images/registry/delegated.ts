@@ -20,6 +20,7 @@ export interface DelegatedPulls {
 export function withDelegatedPulls(images: ImageService, settings: DelegatedPulls, log: Logger): ImageService {
   return {
     inspect: (reference) => images.inspect(reference),
+    mayUse: (image, reference, credentialIds) => images.mayUse(image, reference, credentialIds),
     list: () => images.list(),
     remove: (reference) => images.remove(reference),
     usage: () => images.usage(),

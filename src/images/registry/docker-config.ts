@@ -20,16 +20,15 @@ export function parseLogins(content: Buffer): LoginEntry[] {
   });
 }
 
-/** The logins that match, in kubelet's order: a host's name before a pattern for it, then the longest path first. */
-export function loginsFor(
+/** The entries that match, in kubelet's order: a host's name before a pattern for it, then the longest path first. */
+export function matchLogins<T extends LoginEntry>(
   { registry, repository }: Pick<Reference, 'registry' | 'repository'>,
-  entries: LoginEntry[],
-): RegistryLogin[] {
+  entries: T[],
+): T[] {
   const keyOf = ({ host, path }: LoginEntry): Buffer => Buffer.from(`${host}/${path}`);
   return entries
     .filter(({ host, path }) => hostMatches(host, registry) && repository.startsWith(path))
-    .sort((a, b) => Buffer.compare(keyOf(b), keyOf(a)))
-    .map(({ login }) => login);
+    .sort((a, b) => Buffer.compare(keyOf(b), keyOf(a)));
 }
 
 /** Splits `user:password`. The password may hold colons. */

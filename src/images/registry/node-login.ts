@@ -8,7 +8,7 @@ import { askProgram } from '../../host/children.js';
 import type { RegistryLogin } from '../contract.js';
 import { fieldsOf, parseJson, textOf } from '../oci/documents.js';
 import { canonicalRegistry, IMPLIED_REGISTRY } from '../reference.js';
-import { loginsFor, parseLogins } from './docker-config.js';
+import { matchLogins, parseLogins } from './docker-config.js';
 import { type Endpoint, type NetworkSettings, settingsFor } from './settings.js';
 
 const HELPER_TIMEOUT_MS = 20_000;
@@ -24,7 +24,9 @@ export async function nodeLogin(
   const path = join(process.env.DOCKER_CONFIG || join(homedir(), '.docker'), 'config.json');
   try {
     const content = readFileSync(path);
-    return loginsFor({ registry, repository }, parseLogins(content))[0] ?? (await askHelper(content, registry));
+    return (
+      matchLogins({ registry, repository }, parseLogins(content))[0]?.login ?? (await askHelper(content, registry))
+    );
   } catch (error) {
     rethrowShortage(error);
     // The image may need no login at all.

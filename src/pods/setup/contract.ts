@@ -1,4 +1,4 @@
-import type { Image, RegistryLogin } from '../../images/contract.js';
+import type { Image, PodLogin } from '../../images/contract.js';
 import type { Container, Pod } from '../../kube/types.js';
 import type { ContainerConfig, SandboxConfig } from '../../runtime/config.js';
 import type { RuntimeContainer } from '../../runtime/contract.js';
@@ -17,7 +17,7 @@ export interface PodSetup {
   /** Runs the plugins too. Fails with `PodRefusal`, `ConfigError`, or another error for a fault that may pass. */
   containerConfig(pod: Pod, container: Container, launch: Launch): Promise<ContainerConfig>;
   /** The logins of the pod's pull secrets that match an image, the best match first. */
-  pullLogins(pod: Pod, image: string): Promise<RegistryLogin[]>;
+  pullLogins(pod: Pod, image: string): Promise<PodLogin[]>;
   /** What an exited container left at its `terminationMessagePath`; empty if nothing. */
   terminationMessage(container: RuntimeContainer): string;
   /** Unmounts and removes all that it made. The pod's containers have stopped. */

@@ -1,7 +1,8 @@
 // Which of a pod's registry logins an image gets, by kubelet's matching.
-import type { RegistryLogin } from '../../images/contract.js';
+import type { PodLogin } from '../../images/contract.js';
+import { digestOf } from '../../images/oci/digest.js';
 import { tryParseReference } from '../../images/reference.js';
-import { type LoginEntry, loginsFor, parseLogins } from '../../images/registry/docker-config.js';
+import { type LoginEntry, matchLogins, parseLogins } from '../../images/registry/docker-config.js';
 import type { Pod, Secret } from '../../kube/types.js';
 import type { PodEvent, PodObjects } from '../source.js';
 
@@ -11,12 +12,14 @@ export async function pullLoginsOf(
   image: string,
   objects: Pick<PodObjects, 'secret'>,
   record: (event: PodEvent) => void,
-): Promise<RegistryLogin[]> {
+): Promise<PodLogin[]> {
   const names = (pod.spec.imagePullSecrets ?? []).flatMap(({ name }) => name || []);
   const reference = tryParseReference(image);
   if (names.length === 0 || !reference) return [];
 
-  const results = await Promise.allSettled(names.map(async (name) => entriesOf(await objects.secret(name))));
+  const results = await Promise.allSettled(
+    names.map(async (name) => readLogins(pod, name, await objects.secret(name))),
+  );
   const failed = names.filter((_, index) => results[index]?.status === 'rejected');
   if (failed.length > 0) {
     record({
@@ -26,11 +29,16 @@ export async function pullLoginsOf(
     });
   }
   const entries = results.flatMap((result) => (result.status === 'fulfilled' ? result.value : []));
-  return loginsFor(reference, entries);
+  return matchLogins(reference, entries);
 }
 
-function entriesOf(secret: Secret | undefined): LoginEntry[] {
+function readLogins(pod: Pod, name: string, secret: Secret | undefined): (LoginEntry & PodLogin)[] {
   const stored = secret?.data?.['.dockerconfigjson'] ?? secret?.data?.['.dockercfg'];
   if (!stored) throw new Error('there is no such secret, or it holds no logins');
-  return parseLogins(Buffer.from(stored, 'base64'));
+  // By the Secret's own ID, a pod keeps its images when the password in it is changed.
+  const secretId = digestOf(JSON.stringify([pod.metadata.namespace, name, secret?.metadata?.uid]));
+  return parseLogins(Buffer.from(stored, 'base64')).map((entry) => ({
+    ...entry,
+    credentialIds: [digestOf(JSON.stringify(entry.login)), secretId],
+  }));
 }

@@ -1,5 +1,5 @@
 import { messageOf } from '../../errors/errors.js';
-import type { Image, RegistryLogin } from '../../images/contract.js';
+import type { Image, PodLogin } from '../../images/contract.js';
 import { imageIdIn, parseReference } from '../../images/reference.js';
 import { describeMissing, similarNames } from '../../images/similar.js';
 import { formatBytes } from '../../kube/quantity.js';
@@ -26,21 +26,27 @@ export class PodImages {
 
   async ensure(container: Container, signal: AbortSignal): Promise<Image> {
     const { around, story } = this.#context;
-    const { images } = around.runtime;
     const written = container.image ?? '';
     const name = this.#resolve(written);
-    const ban =
-      container.imagePullPolicy === 'Never' ? 'its pull policy is Never' : around.imagePolicy?.whyNotPull(name);
+    const ban = this.#whyNotPull(container, name);
 
     if (ban || container.imagePullPolicy !== 'Always') {
-      const present = (await images.inspect(name)) ?? (name === written ? undefined : await images.inspect(written));
-      if (present) {
+      const present = await this.#find(new Set([name, written]));
+      if (present && (await this.#mayUse(present.image, present.reference))) {
         story.tell('Pulled', `Container image "${name}" already present on machine`, container.name);
-        return present;
+        return present.image;
+      }
+      if (present && ban) {
+        throw new Setback(
+          'ErrImageNeverPull',
+          'ErrImageNeverPull',
+          `Container image "${name}" was pulled with a login that this pod does not have, and cannot be pulled to check its own: ${ban}. ` +
+            'Give the pod the same imagePullSecrets, or open the image to all with "agent image load"',
+        );
       }
     }
     if (ban) {
-      const missing = describeMissing(name, await images.list());
+      const missing = describeMissing(name, await around.runtime.images.list());
       throw new Setback(
         'ErrImageNeverPull',
         'ErrImageNeverPull',
@@ -48,6 +54,31 @@ export class PodImages {
       );
     }
     return this.#pullWithBackoff(name, container.name, signal);
+  }
+
+  #whyNotPull({ imagePullPolicy }: Container, name: string): string | undefined {
+    if (imagePullPolicy === 'Never') return 'its pull policy is Never';
+    return imageIdIn(name) ? 'it is named by its ID' : this.#context.around.imagePolicy?.whyNotPull(name);
+  }
+
+  async #find(references: Iterable<string>): Promise<{ image: Image; reference: string } | undefined> {
+    for (const reference of references) {
+      const image = await this.#context.around.runtime.images.inspect(reference);
+      if (image) return { image, reference };
+    }
+    return undefined;
+  }
+
+  async #mayUse(image: Image, reference: string): Promise<boolean> {
+    const { around, setup, checkpoint } = this.#context;
+    const { images } = around.runtime;
+    if (images.mayUse(image, reference, [])) return true;
+    // A pod that has run the image can restart while its Secrets are out of reach.
+    const { pod, runs } = checkpoint.record;
+    if (Object.values(runs).some(({ imageRef }) => [image.id, ...image.digests].includes(imageRef))) return true;
+    const logins = await setup.pullLogins(pod, reference);
+    const credentialIds = logins.flatMap((login) => login.credentialIds);
+    return images.mayUse(image, reference, credentialIds);
   }
 
   #resolve(written: string): string {
@@ -100,9 +131,9 @@ export class PodImages {
   async #pull(name: string, container: string, signal: AbortSignal): Promise<Image> {
     const { around, story, setup, checkpoint } = this.#context;
     const own = around.imagePolicy?.loginFor(name);
-    const logins: (RegistryLogin | undefined)[] = [
+    const logins: Partial<PodLogin>[] = [
       ...(await setup.pullLogins(checkpoint.record.pod, name)),
-      ...(own ? [own] : []),
+      ...(own ? [{ login: own }] : []),
     ];
     let toldAt = performance.now();
     const onProgress = ({ doneBytes, totalBytes }: { doneBytes: number; totalBytes: number }): void => {
@@ -116,9 +147,9 @@ export class PodImages {
     };
 
     const failures: unknown[] = [];
-    for (const login of logins.length > 0 ? logins : [undefined]) {
+    for (const { login, credentialIds } of logins.length > 0 ? logins : [{}]) {
       try {
-        return await around.runtime.images.pull(name, { login, signal, onProgress });
+        return await around.runtime.images.pull(name, { login, credentialIds, signal, onProgress });
       } catch (error) {
         failures.push(error);
       }

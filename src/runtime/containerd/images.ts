@@ -1,61 +1,121 @@
+import { hasCode } from '../../errors/errors.js';
+import { grantAccess, hasAccess } from '../../images/access.js';
 import type { DiskUsage, Image, ImageService, PullOptions } from '../../images/contract.js';
-import { tryParseReference } from '../../images/reference.js';
+import { parseReference, tryParseReference } from '../../images/reference.js';
 import { RuntimeError } from '../contract.js';
 import type { CriClient } from '../cri/client.js';
 import { fromImage } from '../cri/messages/image.js';
 import { fromFilesystemUsage } from '../cri/messages/stats.js';
 import type { Profile } from './profile.js';
+import type { PullRecords } from './pull-records.js';
 import type { Timing } from './timing.js';
 
 /** CRI shows no progress, so a slow pull cannot be told from a stalled one. containerd 1.7 ends stalled ones itself. */
 const PULL_TIMEOUT_MS = 3_600_000;
+/** How long the runtime may go on with a pull that was called off. */
+const CANCELLATION_MS = 10_000;
+
+export interface ContainerdImagesOptions {
+  client: CriClient;
+  timing: Timing;
+  profile: () => Promise<Profile>;
+  records: PullRecords;
+  /** Whether a list brings the records up to date. Only the agent knows that it asks the runtime which they are about. */
+  reconciles: boolean;
+}
 
 /** The runtime's images. They have no owner: everyone who uses the runtime shares them. */
 export class ContainerdImages implements ImageService {
   readonly #client: CriClient;
   readonly #timing: Timing;
   readonly #profile: () => Promise<Profile>;
+  readonly #records: PullRecords;
+  readonly #reconciles: boolean;
 
-  constructor(client: CriClient, timing: Timing, profile: () => Promise<Profile>) {
+  constructor({ client, timing, profile, records, reconciles }: ContainerdImagesOptions) {
     this.#client = client;
     this.#timing = timing;
     this.#profile = profile;
+    this.#records = records;
+    this.#reconciles = reconciles;
   }
 
   async inspect(reference: string): Promise<Image | undefined> {
-    const request = { image: { image: reference }, verbose: true };
-    const { image, info } = await this.#client.call('ImageStatus', request, { timeoutMs: this.#timing.readMs });
-    return image ? pin(fromImage(image, info), await this.#profile()) : undefined;
+    const image = await this.#status(reference);
+    return image && this.#pin(image, await this.#profile());
   }
 
-  async pull(reference: string, { login, signal }: PullOptions = {}): Promise<Image> {
-    const request = { image: { image: reference }, auth: login };
-    const { imageRef } = await this.#client.call('PullImage', request, { timeoutMs: PULL_TIMEOUT_MS, signal });
-    const image = await this.inspect(imageRef);
+  mayUse(image: Image, reference: string, credentialIds: string[]): boolean {
+    return hasAccess(this.#records.find(image).access, reference, credentialIds);
+  }
+
+  async pull(reference: string, options: PullOptions = {}): Promise<Image> {
+    const { credentialIds, kept, signal } = options;
+    const { name, full } = parseReference(reference);
+    const records = this.#records;
+    const before = await this.#list();
+    const owners = before.filter((image) => !records.find(image).access);
+    const intent = { name: full, before: before.map(({ id }) => id), expiresAt: Date.now() + PULL_TIMEOUT_MS };
+    const key = credentialIds && (await records.putIntent(intent));
+
+    const request = { image: { image: reference }, auth: options.login };
+    const { imageRef } = await this.#client
+      .call('PullImage', request, { timeoutMs: PULL_TIMEOUT_MS, signal })
+      .catch(async (error: unknown) => {
+        const mayHaveArrived = signal?.aborted || hasCode(error, 'Timeout', 'Unavailable');
+        if (key && mayHaveArrived) await records.putIntent({ ...intent, expiresAt: Date.now() + CANCELLATION_MS }, key);
+        else if (key) records.removeIntent(key);
+        throw error;
+      });
+    const image = await this.#status(imageRef);
     if (!image) throw new RuntimeError('NotFound', `image ${reference} was removed as soon as it was pulled`);
-    return image;
+    if (!owners.some(({ id }) => id === image.id)) {
+      await records.addPull(image.id, { names: [full], access: grantAccess(name, credentialIds), kept });
+    }
+    if (key) records.removeIntent(key);
+    return this.#pin(image, await this.#profile());
   }
 
   /** Of each image's configuration, a list has only the user. */
   async list(): Promise<Image[]> {
-    const { images } = await this.#client.call('ListImages', {}, { timeoutMs: this.#timing.readMs });
+    const images = await this.#list();
     const profile = await this.#profile();
-    return images.map((image) => pin(fromImage(image), profile));
+    return images.map((image) => this.#pin(image, profile));
   }
 
   async remove(reference: string): Promise<void> {
+    const image = await this.#status(reference);
     await this.#client.call('RemoveImage', { image: { image: reference } }, { timeoutMs: this.#timing.actionMs });
+    if (image) this.#records.remove(image.id);
   }
 
   async usage(): Promise<DiskUsage> {
     const { imageFilesystems } = await this.#client.call('ImageFsInfo', {}, { timeoutMs: this.#timing.readMs });
     return fromFilesystemUsage(imageFilesystems[0]);
   }
-}
 
-/** containerd 1.6 pins nothing. An image with no manifest digest was imported, and could not be fetched again. */
-function pin(image: Image, { sandboxImage = '' }: Profile): Image {
-  const pause = tryParseReference(sandboxImage)?.full ?? '';
-  const needed = image.digests.length === 0 || [...image.tags, ...image.digests].includes(pause);
-  return { ...image, pinned: image.pinned || needed };
+  async #status(reference: string): Promise<Image | undefined> {
+    const request = { image: { image: reference }, verbose: true };
+    const { image, info } = await this.#client.call('ImageStatus', request, { timeoutMs: this.#timing.readMs });
+    return image ? fromImage(image, info) : undefined;
+  }
+
+  #list(): Promise<Image[]> {
+    const list = async (): Promise<Image[]> => {
+      const { images } = await this.#client.call('ListImages', {}, { timeoutMs: this.#timing.readMs });
+      return images.map((image) => fromImage(image));
+    };
+    return this.#reconciles ? this.#records.reconcile(list) : list();
+  }
+
+  /**
+   * Only an image that Skiff pulled, under each of its tags, is known to be in a registry. A repository digest says
+   * nothing, since imports can have one. containerd 1.6 pins nothing itself, and 2 does not name its pause image.
+   */
+  #pin(image: Image, { sandboxImage = '' }: Profile): Image {
+    const { names, kept } = this.#records.find(image);
+    const wasPulled = names.length > 0 && image.tags.every((tag) => names.includes(tag));
+    const isPause = [...image.tags, ...image.digests].includes(tryParseReference(sandboxImage)?.full ?? '');
+    return { ...image, pinned: image.pinned || isPause || !wasPulled, ...(kept && { kept }) };
+  }
 }

@@ -36,6 +36,7 @@ import { LostExits } from './lost-exits.js';
 import { POD_UID } from './marks.js';
 import { discardTornResult } from './network-cache.js';
 import { type Profile, readProfile } from './profile.js';
+import { PullRecords } from './pull-records.js';
 import { SubPaths } from './sub-paths.js';
 import { DEFAULT_TIMING, type Timing } from './timing.js';
 import { Watcher } from './watcher.js';
@@ -94,7 +95,13 @@ class ContainerdRuntime implements Runtime {
     this.#commands = new Commands(client, timing);
     this.#subPaths = new SubPaths(join(layout.state, 'sub-paths'));
     this.#rotator = new LogRotator(logRotation, (id) => this.reopenLog(id), log);
-    const images = new ContainerdImages(this.#imageClient, timing, () => this.#profile());
+    const images = new ContainerdImages({
+      client: this.#imageClient,
+      timing,
+      profile: () => this.#profile(),
+      records: new PullRecords(layout.state),
+      reconciles: true,
+    });
     this.images = withDelegatedPulls(images, options.pulls ?? {}, log);
     this.#watcher = new Watcher({
       client,

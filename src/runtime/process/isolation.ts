@@ -78,7 +78,7 @@ export function limitationsOf(isolation: Isolation): Limitation[] {
   if (isolation.name === 'userns' && isolation.mapping.size === 1) {
     add(
       'All files and processes of a container have one owner, since this user has no subordinate IDs.',
-      'Install newuidmap and give the user a range in /etc/subuid and /etc/subgid, before any image is loaded.',
+      'Install newuidmap and give the user a range in /etc/subuid and /etc/subgid.',
     );
   }
   return limitations;

@@ -6,7 +6,7 @@ const loginFile = (auths) => secretOf({ '.dockerconfigjson': JSON.stringify({ au
 async function loginsFor(t, image, secrets) {
   const pod = podOf({}, { imagePullSecrets: Object.keys(secrets).map((name) => ({ name })) });
   const { setup, events } = benchOf(t, pod, { secrets });
-  return { logins: await setup.pullLogins(pod, image), events };
+  return { logins: (await setup.pullLogins(pod, image)).map(({ login }) => login), events };
 }
 
 for (const [address, image, matches] of [

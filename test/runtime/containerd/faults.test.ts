@@ -342,20 +342,12 @@ test("pods go into a slice under systemd's cgroup driver, and their runtime clas
   );
 });
 
-test('images may have a socket of their own, and those that could not be fetched again are pinned', async (t) => {
+test('images may have a socket of their own', async (t) => {
   const [cri, store] = [await new FakeCri().start(), await new FakeCri().start()];
   t.teardown(() => store.stop());
-  cri.config = { sandboxImage: 'pause:3' };
-  const image = (id: string, repoDigests: string[]) => ({ id, repoTags: [`docker.io/library/${id}:3`], repoDigests });
-  store.intercept.ListImages = () => ({
-    images: [image('pause', ['p@d']), image('pulled', ['a@d']), image('loaded', [])],
-  });
+  store.intercept.ListImages = () => ({ images: [{ id: 'elsewhere' }] });
   const { runtime } = await connect(t, cri, { imageEndpoint: store.endpoint });
-  const pinned = (await runtime.images.list()).filter((each) => each.pinned);
-  t.deepEqual(
-    pinned.map(({ id }) => id),
-    ['pause', 'loaded'],
-  );
+  t.like(await runtime.images.list(), [{ id: 'elsewhere' }]);
 });
 
 test('an endpoint that is not a Unix socket is refused by name', async (t) => {
