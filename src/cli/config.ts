@@ -1,6 +1,7 @@
 import type { Command } from 'commander';
 import { sections } from '../config/sections.js';
 import { schemaOf } from '../config/setting.js';
+import { printable } from '../log/printable.js';
 import { configOf, withExamples, withSettings } from './command.js';
 import { print, printJson } from './output.js';
 
@@ -10,7 +11,7 @@ export function define(command: Command): void {
   const check = command.command('check').description('read the configuration as "agent run" would, and name any fault');
   withExamples(withSettings(check), 'agent config check --config skiff.yaml').action(async () => {
     const { node, rootDir, runtime, domain } = await configOf(check);
-    for (const warning of domain?.warnings ?? []) print(`warning: ${warning}`);
+    for (const warning of domain?.warnings ?? []) print(`warning: ${printable(warning)}`);
     print(`The configuration is valid: node ${node.name}, runtime ${runtime.kind}, root folder ${rootDir}.`);
   });
 

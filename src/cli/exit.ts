@@ -1,7 +1,7 @@
 import { inspect } from 'node:util';
 import { CommanderError } from 'commander';
 import { hasCode, messageOf, UsageError, UserError } from '../errors/errors.js';
-import { printable } from '../log/printable.js';
+import { printableLines } from '../log/printable.js';
 
 /** Something failed, and trying again may help. */
 const FAILURE = 1;
@@ -32,11 +32,13 @@ function report(error: unknown): number {
   if (error instanceof CommanderError) return error.exitCode === 0 ? 0 : MISUSE;
   const isBug = [TypeError, RangeError, ReferenceError].some((kind) => error instanceof kind);
   if (isBug && !(error instanceof UserError)) return reportCrash(error);
-  process.stderr.write(`agent: ${messageOf(error).split('\n').map(printable).join('\n')}\n`);
+  process.stderr.write(`agent: ${printableLines(messageOf(error))}\n`);
   return error instanceof UsageError ? MISUSE : FAILURE;
 }
 
 function reportCrash(error: unknown): number {
-  process.stderr.write(`agent: internal error: ${error instanceof Error ? error.stack : inspect(error)}\n`);
+  process.stderr.write(
+    printableLines(`agent: internal error: ${error instanceof Error ? error.stack : inspect(error)}\n`),
+  );
   return CRASH;
 }

@@ -3,6 +3,7 @@ import { UserError } from '../errors/errors.js';
 import { DEFAULT_SYSTEM_NAMESPACE } from '../join/fleet.js';
 import { generateManifest } from '../join/manifest/generate.js';
 import type { ManifestOptions, Toleration } from '../join/manifest/options.js';
+import { printable, printableLines } from '../log/printable.js';
 import { type ControlPlaneFlags, durationFlag, withControlPlane } from './administration.js';
 import { interruption, withExamples } from './command.js';
 
@@ -46,11 +47,11 @@ export function define(command: Command): void {
         checkInIntervalMs: checkinInterval,
         timeoutMs: timeout,
         signal,
-        warn: (message) => process.stderr.write(`agent: ${message}\n`),
+        warn: (message) => process.stderr.write(`agent: ${printable(message)}\n`),
       }).catch((error) => {
         throw signal.aborted ? new UserError('canceled; no manifest was written') : error;
       });
-      process.stdout.write(manifest);
+      process.stdout.write(printableLines(manifest));
     });
   withExamples(command, 'agent manifest --token east --namespace alice > join.yaml');
 }

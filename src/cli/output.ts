@@ -1,9 +1,15 @@
 import { styleText } from 'node:util';
 import type { Command } from 'commander';
-import { printable } from '../log/printable.js';
+import { printable, printableLines } from '../log/printable.js';
 
+const COLOUR_SEQUENCE = /(\p{Cc}\[\d+m)/u;
+/** The sequences that painters have written. A command that paints must pass others' text through `printable` first. */
+const ownColours = new Set<string>();
+
+/** Prints lines, with every control character spelled out but for the command's own colours. */
 export function print(text: string): void {
-  if (text) process.stdout.write(`${text}\n`);
+  const parts = text.split(COLOUR_SEQUENCE).map((part) => (ownColours.has(part) ? part : printableLines(part)));
+  if (text) process.stdout.write(`${parts.join('')}\n`);
 }
 
 export function printJson(data: unknown): void {
@@ -26,7 +32,12 @@ export type Painter = (colour: Colour, text: string) => string;
 /** It colours text only for a terminal that takes colours. */
 export function painterFor(stream: NodeJS.WriteStream): Painter {
   const hasColours = stream.isTTY && stream.hasColors();
-  return (colour, text) => (hasColours && text ? styleText(colour, text, { validateStream: false }) : text);
+  return (colour, text) => {
+    if (!hasColours || !text) return text;
+    const style = (inner: string): string => styleText(colour, inner, { validateStream: false });
+    for (const sequence of style(' ').split(COLOUR_SEQUENCE)) ownColours.add(sequence);
+    return style(text);
+  };
 }
 
 /** Lines up rows in columns, as kubectl does. The cells may hold anyone's text. */

@@ -1,5 +1,6 @@
 import { Command, type CommandOptions } from 'commander';
 import { packageVersion } from '../host/package.js';
+import { printableLines } from '../log/printable.js';
 import { withExamples } from './command.js';
 import { exitAfter } from './exit.js';
 import { argumentsInName } from './tool-links.js';
@@ -59,7 +60,7 @@ function createProgram(): Command {
     .option('--config <file>', "Skiff's configuration file, or a kuscia.yaml")
     .version(packageVersion(), '--version', "print Skiff's version")
     .configureHelp({ showGlobalOptions: true })
-    .configureOutput({ outputError: (text, write) => write(text.replace(/^error:/, 'agent:')) })
+    .configureOutput({ outputError: (text, write) => write(printableLines(text.replace(/^error:/, 'agent:'))) })
     .showHelpAfterError('Add --help to see the usage and an example.')
     .helpCommand(false)
     .exitOverride()

@@ -1,5 +1,6 @@
 import { type Logger, pino } from 'pino';
 import { formatLevels, type Levels, levelOf } from './levels.js';
+import { printableLines } from './printable.js';
 
 /** Takes one record: a line of JSON with its newline. Must not throw. */
 export type LogSink = (line: string) => void;
@@ -17,7 +18,13 @@ export class Logs {
     this.#levels = levels;
     this.#root = pino(
       { base: null, timestamp: pino.stdTimeFunctions.isoTime, formatters: { level: (level) => ({ level }) } },
-      { write: (line) => this.#sinks.forEach((sink) => sink(line)) },
+      {
+        write: (record) => {
+          // JSON leaves C1 and bidirectional controls as they are, and logs are read on terminals.
+          const line = printableLines(record);
+          for (const sink of this.#sinks) sink(line);
+        },
+      },
     );
   }
 
