@@ -3,13 +3,12 @@ import type { Command } from 'commander';
 import { UsageError } from '../errors/errors.js';
 import { postRender, STAMP_VARIABLE } from '../upstream/helm/post-render.js';
 import { withExamples } from './command.js';
-import { print } from './output.js';
 
 export function define(command: Command): void {
   withExamples(command, 'helm install --post-renderer agent --post-renderer-args post-render …').action(async () => {
     const stamp = process.env[STAMP_VARIABLE];
     if (!stamp) throw new UsageError('this command is for helm to run, when the agent deploys a release');
     // Helm takes no output at all for a failure.
-    print(postRender(await buffer(process.stdin), JSON.parse(stamp)) || '# empty');
+    process.stdout.write((await postRender(await buffer(process.stdin), JSON.parse(stamp))) || '# empty\n');
   });
 }

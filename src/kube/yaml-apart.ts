@@ -1,10 +1,19 @@
+// Parses YAML in a short-lived process, without loading the library into this one.
+import { deserialize } from 'node:v8';
 import { UserError } from '../errors/errors.js';
 import { askProgram } from '../host/children.js';
 import { packageFile } from '../host/package.js';
+import type { PositionedValue, YamlOptions } from './yaml-values.js';
+
+export type ParserReply = { documents: PositionedValue[] } | { error: string };
+
+const TIMEOUT_MS = 60_000;
+const MAX_HEAP_MIB = 1024;
+const MAX_REPLY_BYTES = 256 * 2 ** 20;
 
 /**
- * The values of a file's documents, as `parseYaml` gives them, but read in a short-lived process. A library that has
- * been loaded stays in memory for good, which is too much to pay for a file that is read once.
+ * The values of a file's documents. A library that has been loaded stays in memory for good, which is too much to pay
+ * for a file that is read once.
  */
 export async function parseYamlApart(content: Buffer | string, name: string): Promise<unknown[]> {
   try {
@@ -12,10 +21,23 @@ export async function parseYamlApart(content: Buffer | string, name: string): Pr
   } catch {
     // Not plain JSON.
   }
-  const args = [packageFile('dist/yaml-to-json.js'), name];
-  const answer = await askProgram(process.execPath, args, { input: content, maxBuffer: 64 * 2 ** 20 });
-  if (answer.error) throw answer.error;
-  const { documents, error }: { documents?: unknown[]; error?: string } = JSON.parse(answer.stdout);
-  if (!documents) throw new UserError(error);
-  return documents;
+  return (await runParser(content, name, {})).map(({ value }) => value);
+}
+
+export async function runParser(
+  input: Buffer | string,
+  name: string,
+  options: YamlOptions,
+): Promise<PositionedValue[]> {
+  const program = packageFile('dist/yaml-main.js');
+  const args = [`--max-old-space-size=${MAX_HEAP_MIB}`, program, JSON.stringify({ name, options })];
+  const limits = { timeout: TIMEOUT_MS, maxBuffer: MAX_REPLY_BYTES };
+  const { error, stdout, stderr } = await askProgram(process.execPath, args, { input, ...limits });
+  if (error?.killed || stderr.includes('heap out of memory')) {
+    throw new UserError(`${name}: parsing it takes over ${TIMEOUT_MS / 1000} s or ${MAX_HEAP_MIB} MiB; split it`);
+  }
+  if (error) throw error;
+  const reply: ParserReply = deserialize(Buffer.from(stdout, 'base64'));
+  if ('error' in reply) throw new UserError(reply.error);
+  return reply.documents;
 }

@@ -1,12 +1,15 @@
-// A program: reads YAML on its standard input, and prints `{ documents }` or `{ error }`. See yaml-apart.ts.
+// A program: parses the YAML on its standard input, and prints a serialized `ParserReply`. See yaml-apart.ts.
 import { buffer } from 'node:stream/consumers';
+import { serialize } from 'node:v8';
 import { messageOf } from '../errors/errors.js';
-import { parseYaml } from './yaml.js';
+import { parseValues } from './yaml.js';
+import type { ParserReply } from './yaml-apart.js';
 
-const [name = 'input'] = process.argv.slice(2);
+const { name, options } = JSON.parse(process.argv[2] ?? '');
+let reply: ParserReply;
 try {
-  const documents = parseYaml(await buffer(process.stdin), name).map(({ value }) => value);
-  process.stdout.write(JSON.stringify({ documents }));
+  reply = { documents: parseValues(await buffer(process.stdin), name, options) };
 } catch (error) {
-  process.stdout.write(JSON.stringify({ error: messageOf(error) }));
+  reply = { error: messageOf(error) };
 }
+process.stdout.write(serialize(reply).toString('base64'));

@@ -1,26 +1,38 @@
 // The one reader of YAML (and so of JSON). It loads a large library: import it on demand.
+import { isUtf8 } from 'node:buffer';
+import { setImmediate } from 'node:timers/promises';
+import { legacyHookDecode } from '@exodus/bytes/encoding-lite.js';
 import {
   Composer,
   type CST,
-  type Document,
-  isAlias,
-  isMap,
-  isNode,
-  isScalar,
-  isSeq,
   Lexer,
   LineCounter,
   type ParseOptions,
   Parser,
   type ScalarTag,
-  visit,
   type YAMLError,
 } from 'yaml';
-import { messageOf, UserError } from '../errors/errors.js';
+import { UserError } from '../errors/errors.js';
+import { runParser } from './yaml-apart.js';
+import {
+  describeValueLimit,
+  MAX_DEPTH,
+  type PositionedValue,
+  ValueBuilder,
+  type ValueBuilderOptions,
+  type YamlOptions,
+} from './yaml-values.js';
 
 export const MAX_YAML_BYTES = 4 * 1024 * 1024;
-const MAX_ALIAS_EXPANSION = 1000;
-const MAX_DEPTH = 200;
+/** For each {@link MAX_YAML_BYTES} that a reader allows. */
+const MAX_VALUES = 200_000;
+/** How many times its own size aliases may make a file, and how many times the largest size allowed. */
+const MAX_ALIAS_GROWTH = 100;
+const MAX_EXPANDED_RATIO = 2;
+/** Parsing more than this can hold the event loop for longer than starting a process takes. */
+const MAX_INLINE_BYTES = 32 * 1024;
+/** A value is announced by at most three of these, as in `, key: [`. */
+const INDICATORS = new Set(['-', ':', ',', '[', '{', '---']);
 
 export type FieldPath = readonly (string | number)[];
 
@@ -30,60 +42,97 @@ export interface YamlDocument {
   locate(path?: FieldPath): string;
 }
 
-export interface YamlOptions {
-  maxBytes?: number;
-  /** Gives integers that a number cannot hold exactly as `bigint`. */
-  bigIntegers?: boolean;
-  /** Lets the last of two equal keys win, as Helm does, instead of refusing them. */
-  repeatedKeys?: boolean;
-  /** Gives numbers and booleans as they are spelled, as a Go program that reads them into strings sees them. */
-  keepText?: boolean;
-}
-
 /**
  * Reads the documents of a file, leaving out empty ones. Scalars mean what they mean to kubectl: `0644` is octal,
  * `yes` is true, and dates and times stay text. Fails with a {@link UserError} that starts with `name` and the place.
+ *
+ * It can block for seconds. A running agent uses {@link parseYamlAsync}.
  */
 export function parseYaml(content: Uint8Array | string, name: string, options: YamlOptions = {}): YamlDocument[] {
+  return parseValues(content, name, options).map((document) => toDocument(document, name));
+}
+
+/** Files are parsed one at a time, the small and the large in a queue each. */
+const queues: Record<'small' | 'large', Promise<unknown>> = { small: Promise.resolve(), large: Promise.resolve() };
+
+/** {@link parseYaml} that keeps the event loop turning: it yields between files, and parses large ones in a child. */
+export async function parseYamlAsync(
+  content: Buffer | string,
+  name: string,
+  options: YamlOptions = {},
+): Promise<YamlDocument[]> {
+  checkSize(content, name, options);
+  const size = content.length > MAX_INLINE_BYTES ? 'large' : 'small';
+  const parsed = queues[size].then(async () => {
+    await setImmediate();
+    return size === 'large' ? runParser(content, name, options) : parseValues(content, name, options);
+  });
+  queues[size] = parsed.then(
+    () => {},
+    () => {},
+  );
+  return (await parsed).map((document) => toDocument(document, name));
+}
+
+/** {@link parseYaml}, with a result that can pass between processes. */
+export function parseValues(content: Uint8Array | string, name: string, options: YamlOptions): PositionedValue[] {
   const { maxBytes = MAX_YAML_BYTES, bigIntegers = false, repeatedKeys = false } = options;
-  if (content.length > maxBytes) {
-    throw new UserError(`${name}: larger than the limit of ${maxBytes / 2 ** 20} MiB; split it into several files`);
-  }
+  checkSize(content, name, options);
   const text = (typeof content === 'string' ? content : decode(content, name))
     // Joining files leaves a byte order mark at the start of each.
     .replace(/^\uFEFF/gm, '')
     .replace(/\r\n?/g, '\n');
-  const lineCounter = new LineCounter();
-  const at = (offset: number): string => {
-    const { line, col } = lineCounter.linePos(offset);
-    return `${name}:${line}:${col}`;
+  const lines = new LineCounter();
+  const rules: ValueBuilderOptions = {
+    maxValues: Math.ceil((MAX_VALUES * maxBytes) / MAX_YAML_BYTES),
+    maxCharacters: Math.min(MAX_ALIAS_GROWTH * text.length, MAX_EXPANDED_RATIO * maxBytes),
+    repeatedKeys,
+    positionAt: (offset) => lines.linePos(offset),
+    errorAt(offset, message) {
+      const { line, col } = lines.linePos(offset);
+      return new UserError(`${name}:${line}:${col}: ${message}`);
+    },
   };
   const composer = new Composer({
     schema: 'failsafe',
     customTags: options.keepText ? SCALARS.filter(({ tag }) => tag.endsWith(':null')) : SCALARS,
     intAsBigInt: bigIntegers,
-    merge: true,
     stringKeys: true,
     // The library's check takes quadratic time, and its pretty errors quote the file, which may hold secrets.
     uniqueKeys: false,
     prettyErrors: false,
     logLevel: 'error',
   });
-  return [...composer.compose(tokensOf(text, lineCounter, at))].flatMap((document) => {
-    const [error] = document.errors;
-    if (error)
-      throw new UserError(
-        `${at(error.pos[0])}: ${explain(error, text.split('\n')[lineCounter.linePos(error.pos[0]).line - 1])}`,
-      );
-    checkStructure(document, at, repeatedKeys);
-    const locate = (path: FieldPath = []): string => at(offsetOf(document, path));
-    try {
-      const value: unknown = document.toJS({ maxAliasCount: MAX_ALIAS_EXPANSION });
-      return value === null ? [] : [{ value, locate }];
-    } catch (cause) {
-      throw new UserError(`${locate()}: ${messageOf(cause)}`, { cause });
+  const builder = new ValueBuilder(rules);
+  const documents: PositionedValue[] = [];
+  for (const { errors, contents } of composer.compose(tokenize(text, lines, rules))) {
+    const [error] = errors;
+    if (error) {
+      const [offset] = error.pos;
+      throw rules.errorAt(offset, explain(error, text.split('\n')[lines.linePos(offset).line - 1]));
     }
-  });
+    const document = builder.buildDocument(contents);
+    if (document.value !== null) documents.push(document);
+  }
+  return documents;
+}
+
+function checkSize(content: Uint8Array | string, name: string, { maxBytes = MAX_YAML_BYTES }: YamlOptions): void {
+  if (content.length <= maxBytes) return;
+  throw new UserError(`${name}: larger than the limit of ${maxBytes / 2 ** 20} MiB; split it into several files`);
+}
+
+function toDocument({ value, position }: PositionedValue, name: string): YamlDocument {
+  const locate = (path: FieldPath = []): string => {
+    let nearest = position;
+    for (const step of path) {
+      const child = nearest.children?.get(String(step));
+      if (!child) break;
+      nearest = child;
+    }
+    return `${name}:${nearest.line}:${nearest.col}`;
+  };
+  return { value, locate };
 }
 
 /** A path as Kubernetes writes it: `spec.containers[0].name`. */
@@ -110,20 +159,14 @@ function parseInteger(source: string, _onError: unknown, { intAsBigInt }: ParseO
 }
 
 function decode(bytes: Uint8Array, name: string): string {
-  const [first, second] = bytes;
-  let encoding = 'utf-8';
-  if ((first === 0xff && second === 0xfe) || (first && second === 0)) encoding = 'utf-16le';
-  if ((first === 0xfe && second === 0xff) || (first === 0 && second)) encoding = 'utf-16be';
-  const text = new TextDecoder(encoding).decode(bytes);
-  const lineOf = (index: number): number => text.slice(0, index).split('\n').length;
-  if (text.includes('\0')) {
-    throw new UserError(`${name}:${lineOf(text.indexOf('\0'))}: holds NUL bytes; save it again as UTF-8 text`);
-  }
-  try {
-    return new TextDecoder(encoding, { fatal: true }).decode(bytes);
-  } catch {
-    throw new UserError(`${name}:${lineOf(text.indexOf('\uFFFD'))}: is not UTF-8 or UTF-16; save it again as UTF-8`);
-  }
+  const text = legacyHookDecode(bytes);
+  const refuseAt = (character: string, cause: string): never => {
+    const line = text.slice(0, text.indexOf(character)).split('\n').length;
+    throw new UserError(`${name}:${line}: ${cause}; save it again as UTF-8 text`);
+  };
+  if (text.includes('\0')) refuseAt('\0', 'holds NUL bytes, as UTF-16 with no byte order mark does');
+  if (text.includes('\uFFFD') && !isUtf8(bytes)) refuseAt('\uFFFD', 'is not UTF-8 or UTF-16');
+  return text;
 }
 
 function explain(error: YAMLError, line = ''): string {
@@ -146,60 +189,22 @@ function explain(error: YAMLError, line = ''): string {
   }
 }
 
-/** The library would read a file to its end, however deep, before it ran out of stack. */
-function* tokensOf(text: string, lines: LineCounter, at: (offset: number) => string): Generator<CST.Token> {
+/** Refuses early what the builder would refuse anyway: the library reads a document to its end, however deep or long. */
+function* tokenize(text: string, lines: LineCounter, rules: ValueBuilderOptions): Generator<CST.Token> {
+  const { maxValues, errorAt } = rules;
   const parser = new Parser(lines.addNewLine);
   lines.addNewLine(0);
+  let indicators = 0;
   for (const lexeme of new Lexer().lex(text)) {
+    if (INDICATORS.has(lexeme) && ++indicators > 3 * maxValues) {
+      throw errorAt(parser.offset, describeValueLimit(maxValues));
+    }
     yield* parser.next(lexeme);
     // The document is at the bottom of the stack, and a scalar may be on top.
     const tooDeep = parser.stack[MAX_DEPTH + 1];
     if (tooDeep && 'items' in tooDeep) {
-      throw new UserError(`${at(tooDeep.offset)}: nested deeper than the limit of ${MAX_DEPTH} levels`);
+      throw errorAt(tooDeep.offset, `nested deeper than the limit of ${MAX_DEPTH} levels`);
     }
   }
   yield* parser.end();
-}
-
-function checkStructure(document: Document, at: (offset: number) => string, repeatedKeys: boolean): void {
-  visit(document, {
-    Alias(_, alias, ancestors): void {
-      if (ancestors.some((node) => isNode(node) && node.anchor === alias.source)) {
-        throw new UserError(`${at(alias.range?.[0] ?? 0)}: the alias *${alias.source} is inside its own anchor`);
-      }
-    },
-    Map(_, map): void {
-      if (repeatedKeys) return;
-      const seen = new Set<unknown>();
-      for (const { key } of map.items) {
-        if (!isScalar(key) || key.value === '<<') continue;
-        if (seen.has(key.value)) {
-          throw new UserError(
-            `${at(key.range?.[0] ?? 0)}: the key ${JSON.stringify(key.value)} is given twice; ` +
-              'remove one, or put a "---" line between two objects',
-          );
-        }
-        seen.add(key.value);
-      }
-    },
-  });
-}
-
-function offsetOf(document: Document, path: FieldPath): number {
-  let node: unknown = document.contents;
-  let offset = document.contents?.range?.[0] ?? 0;
-  for (const step of path) {
-    if (isAlias(node)) node = node.resolve(document);
-    let mark: unknown;
-    if (isMap(node)) {
-      const pair = node.items.find(({ key }) => isScalar(key) && key.value === String(step));
-      [mark, node] = [pair?.key, pair?.value];
-    } else if (isSeq(node)) {
-      node = node.items[Number(step)];
-      mark = node;
-    }
-    if (!isNode(mark)) break;
-    offset = mark.range?.[0] ?? offset;
-  }
-  return offset;
 }

@@ -3,7 +3,7 @@
 import { UserError } from '../errors/errors.js';
 import { isMapping } from '../kube/plain-data.js';
 import type { KubeObject, Metadata, PodSpec } from '../kube/types.js';
-import { type FieldPath, parseYaml, type YamlDocument } from '../kube/yaml.js';
+import type { FieldPath, YamlDocument } from '../kube/yaml.js';
 
 export interface ObjectType {
   apiVersion: string;
@@ -41,11 +41,7 @@ const WORKLOAD_GROUPS = new Map([
   ['ReplicationController', ''],
 ]);
 
-/** The objects in a file, with lists opened. Fails with a {@link UserError} that names the place. */
-export function readManifests(content: Uint8Array | string, name: string): Manifest[] {
-  return parseYaml(content, name, { bigIntegers: true }).flatMap((document) => manifestsIn(document));
-}
-
+/** The objects in a document, with lists opened. Fails with a {@link UserError} that names the place. */
 export function manifestsIn(document: YamlDocument, value = document.value, path: FieldPath = []): Manifest[] {
   const { apiVersion, kind, metadata, items } = (isMapping(value) ? value : {}) as Record<string, unknown>;
   const refuse = (cause: string, ...field: string[]): never => {

@@ -1,7 +1,8 @@
 import test from 'ava';
 import fc from 'fast-check';
+import { parse, stringify } from 'yaml';
 import { UserError } from '../../src/errors/errors.js';
-import { fieldName, parseYaml } from '../../src/kube/yaml.js';
+import { fieldName, parseYaml, parseYamlAsync } from '../../src/kube/yaml.js';
 
 const values = (content) => parseYaml(content, 'f.yaml').map((document) => document.value);
 const clean = 'a: é\nscript: |\n  one\n  two\n---\nb: 2\n';
@@ -14,7 +15,6 @@ for (const [form, content] of Object.entries({
   CR: clean.replaceAll('\n', '\r'),
   'UTF-16LE': utf16(`\uFEFF${clean}`),
   'UTF-16BE': utf16(`\uFEFF${clean}`).swap16(),
-  'UTF-16 with no mark': utf16(clean),
   'empty documents': `---\n# nothing\n---\n${clean}---\n`,
 })) {
   test(`reads ${form} like a clean file`, (t) => {
@@ -58,6 +58,21 @@ for (const [fault, content, message] of [
   ['a missing space', 'a: 1\nb:2\nc: 3', /^f.yaml:2:1: .*space after the colon/],
   ['a template', 'a: {{ name }}', /template/],
   ['aliases that multiply', `k0: &k0 [x]\n${laughs}`, /alias/],
+  ['aliases of an empty list', `k0: &k0 []\n${laughs}`, /^f.yaml:\d+:\d+: aliases expand the file past/],
+  ['aliases of a long text', `a: &a ${'x'.repeat(20_000)}\nb: [${'*a,'.repeat(900)}]`, /aliases expand/],
+  ['merges that multiply', `k0: &k0 {}\n${laughs.replace(/\[.*\]/g, '{<<: $&}')}`, /aliases expand/],
+  [
+    'aliases that nest',
+    `a: &a ${'['.repeat(150)}${']'.repeat(150)}\nb: ${'['.repeat(150)}*a${']'.repeat(150)}`,
+    /^f.yaml:2:154: nested/,
+  ],
+  ['too many values', `a: &a [${'1,'.repeat(3000)}]\nb: [${'*a,'.repeat(70)}]`, /limit of 200000 values/],
+  [
+    'an alias with no anchor',
+    'a: &a 1\n---\npassword: *a',
+    /^f.yaml:3:11: an alias has no anchor before it; [^*]*\* needs/,
+  ],
+  ['UTF-16 with no mark', utf16('a: 1'), /^f.yaml:1: holds NUL bytes, as UTF-16 with no byte order mark/],
   ['an alias inside its own anchor', 'a: &a [*a]', /^f.yaml:1:8: the alias \*a is inside/],
   ['endless nesting', '['.repeat(4 << 20), /^f.yaml:1:201: nested deeper than the limit of 200 levels$/],
   ['endless indentation', `${'- '.repeat(201)}x`, /^f.yaml:1:401: nested deeper/],
@@ -79,4 +94,37 @@ test('reads any JSON as JSON does', (t) => {
     t.is(JSON.stringify(values(text)[0]), text);
   };
   fc.assert(fc.property(fc.jsonValue(), sameValue), { seed: 1 });
+});
+
+test('an alias keeps the anchor that it followed, and is a copy', (t) => {
+  const [value] = values('a: &x 1\nb: &b [*x]\nc: &x 2\nd: *b\ne: *x\n"<<": {__proto__: 1}') as any[];
+  t.is(JSON.stringify(value), '{"a":1,"b":[1],"c":2,"d":[1],"e":2,"<<":{"__proto__":1}}');
+  t.not(value.b, value.d);
+});
+
+test('expands aliases as the library does', (t) => {
+  const sameValue = (shared, other) => {
+    const text = stringify(
+      { a: [shared], b: { other, again: shared }, c: shared },
+      { defaultStringType: 'QUOTE_DOUBLE' },
+    );
+    t.is(JSON.stringify(values(text)[0]), JSON.stringify(parse(text)));
+  };
+  fc.assert(fc.property(fc.array(fc.jsonValue()), fc.jsonValue(), sameValue), { seed: 1 });
+});
+
+test('a large file is parsed off the event loop, with the same values, places and errors', async (t) => {
+  const anchors = Array.from({ length: 5000 }, (_, n) => `- [&a${n} ${n}, *a${n}]\n`).join('');
+  const text = `id: 9007199254740993\nlist:\n${anchors}`;
+  let turns = 0;
+  const counter = setInterval(() => (turns += 1), 1);
+  const [document] = await parseYamlAsync(text, 'f.yaml', { bigIntegers: true });
+  clearInterval(counter);
+  t.true(turns > 5);
+  t.deepEqual(document.value, { id: 9007199254740993n, list: Array.from({ length: 5000 }, (_, n) => [n, n]) });
+  t.is(document.locate(['list', 4999, 1]), 'f.yaml:5002:17');
+  await t.throwsAsync(parseYamlAsync(`${text}id: 1`, 'f.yaml'), {
+    instanceOf: UserError,
+    message: /^f.yaml:5003:1: the key/,
+  });
 });

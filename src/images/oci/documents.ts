@@ -1,4 +1,5 @@
 // The JSON documents of an image. They come from strangers, so every field that is used is checked.
+import { legacyHookDecode } from '@exodus/bytes/encoding-lite.js';
 import { UserError } from '../../errors/errors.js';
 import { isMapping } from '../../kube/plain-data.js';
 import type { ImageConfig } from '../contract.js';
@@ -47,8 +48,8 @@ type Fields = Record<string, unknown>;
 
 export function parseJson(content: Buffer, what: string): unknown {
   try {
-    // People write some of these files, and PowerShell saves as UTF-16. The decoder drops a byte order mark.
-    return JSON.parse(new TextDecoder(content[0] === 0xff ? 'utf-16le' : 'utf-8').decode(content));
+    // People write some of these files, and PowerShell saves as UTF-16.
+    return JSON.parse(legacyHookDecode(content));
   } catch {
     throw new UserError(`${what} is not JSON`);
   }

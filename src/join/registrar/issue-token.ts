@@ -3,7 +3,7 @@ import { UserError } from '../../errors/errors.js';
 import { apply } from '../../kube/apply.js';
 import { apiPath } from '../../kube/paths.js';
 import type { Secret } from '../../kube/types.js';
-import { parseYaml } from '../../kube/yaml.js';
+import { parseYamlAsync } from '../../kube/yaml.js';
 import { timestamp } from '../../time/timestamp.js';
 import { claimsOf, renewalTime, requestToken } from '../account-token.js';
 import {
@@ -31,7 +31,7 @@ export async function issueToken(context: Context, token: Token): Promise<void> 
   if (secret && secret.type !== VALUES_TYPE) {
     throw new UserError(`its Secret would replace another named ${name}; remove the token and choose another name`);
   }
-  if (!secret || !isCurrent(context, secret, token)) {
+  if (!secret || !(await isCurrent(context, secret, token))) {
     await writeValues(context, token);
     log.info(`issued the token ${namespace}/${name}`);
   }
@@ -69,10 +69,10 @@ async function writeValues(context: Context, token: Token): Promise<void> {
 }
 
 /** An API server may cap the life of what it issues, so a token that lasts longer gets fresh values in time. */
-function isCurrent({ apiServerUrl, apiServerCa }: Context, secret: Secret, token: Token): boolean {
+async function isCurrent({ apiServerUrl, apiServerCa }: Context, secret: Secret, token: Token): Promise<boolean> {
   if (secret.metadata.labels?.[HOLDER_LABEL] !== token.metadata.uid) return false;
   try {
-    const values = parseYaml(decodeData(secret).values ?? '', 'values')[0]?.value as Values;
+    const values = (await parseYamlAsync(decodeData(secret).values ?? '', 'values'))[0]?.value as Values;
     const claims = claimsOf(values.token);
     if (!claims || values.apiServerURL !== apiServerUrl || values.apiServerCA !== apiServerCa) return false;
     return claims.expiresAt + 1000 >= expiryOf(token) || Date.now() < renewalTime(claims);

@@ -10,7 +10,7 @@ import type { SyncResult, SyncTarget } from './follower.js';
 import { Ledger } from './ledger.js';
 import { markOwned, Pruner } from './pruner.js';
 import type { Revision } from './revision.js';
-import { idOf, type Wanted, wantedIn } from './wanted.js';
+import { idOf, readWanted, type Wanted } from './wanted.js';
 
 export interface ClusterTargetOptions {
   deployer: Deployer;
@@ -55,7 +55,7 @@ export class ClusterTarget implements SyncTarget {
 
   async sync(revision: Revision, all: boolean): Promise<SyncResult> {
     const { deployer, namespace } = this.#options;
-    const { wanted, unreadable } = wantedIn(revision, namespace);
+    const { wanted, unreadable } = await readWanted(revision, namespace);
     const result: SyncResult = { changed: [], errors: [...unreadable] };
     // A misspelt kind or namespace must not cost the object that was meant.
     const sparedNames = new Set<string>();

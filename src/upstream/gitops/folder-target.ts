@@ -6,7 +6,7 @@ import { digestOf } from '../digest.js';
 import { stringifyExact } from '../exact-json.js';
 import type { SyncResult, SyncTarget } from './follower.js';
 import type { Revision } from './revision.js';
-import { wantedIn } from './wanted.js';
+import { readWanted } from './wanted.js';
 
 const LOCAL_KINDS = ['Pod', 'ConfigMap', 'Secret'];
 
@@ -23,9 +23,9 @@ export class FolderTarget implements SyncTarget {
     this.#namespace = namespace;
   }
 
-  /** Works in one go, so that the folder's reader, in this process, never sees half a revision. */
+  /** Writes in one go, so that the folder's reader, in this process, never sees half a revision. */
   async sync(revision: Revision): Promise<SyncResult> {
-    const { wanted, unreadable } = wantedIn(revision, this.#namespace, (content, path) =>
+    const { wanted, unreadable } = await readWanted(revision, this.#namespace, async (content, path) =>
       readManifestFile(content, path, this.#namespace),
     );
     const result: SyncResult = { changed: [], errors: [...unreadable] };

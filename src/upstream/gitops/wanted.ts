@@ -1,6 +1,7 @@
 // The objects that a revision asks for, in the order in which they are applied.
 import { messageOf, UserError } from '../../errors/errors.js';
-import { groupOf, type Manifest, readManifests } from '../manifest.js';
+import { parseYamlAsync } from '../../kube/yaml.js';
+import { groupOf, type Manifest, manifestsIn } from '../manifest.js';
 import type { Revision, SyncError } from './revision.js';
 
 export interface Wanted {
@@ -24,19 +25,22 @@ const RANKS = [
   ['Deployment', 'StatefulSet', 'DaemonSet', 'ReplicaSet', 'ReplicationController', 'Job', 'CronJob', 'Pod'],
 ];
 
-/** `namespace` is for objects that name none. A file on which `check` throws counts as unreadable. */
-export function wantedIn(
+/** `namespace` is for objects that name none. A file that is empty, or that fails `check`, counts as unreadable. */
+export async function readWanted(
   { files }: Revision,
   namespace: string,
-  check?: (content: Buffer, path: string) => unknown,
-): { wanted: Wanted[]; unreadable: SyncError[] } {
+  check?: (content: Buffer, path: string) => Promise<unknown>,
+): Promise<{ wanted: Wanted[]; unreadable: SyncError[] }> {
   const wanted: Wanted[] = [];
   const unreadable: SyncError[] = [];
   for (const { path, commit, content } of files) {
     try {
       if (content instanceof UserError) throw content;
-      check?.(content, path);
-      for (const object of readManifests(content, path)) {
+      const documents = await parseYamlAsync(content, path, { bigIntegers: true });
+      if (documents.length === 0)
+        throw new UserError(`${path}:1:1: holds no objects; if that is meant, delete the file`);
+      await check?.(content, path);
+      for (const object of documents.flatMap((document) => manifestsIn(document))) {
         wanted.push({
           key: keyOf(object, object.metadata.namespace || namespace),
           id: idOf(object),

@@ -2,7 +2,7 @@
 
 import { stringify } from 'yaml';
 import { isMapping } from '../../kube/plain-data.js';
-import { parseYaml } from '../../kube/yaml.js';
+import { parseYamlAsync } from '../../kube/yaml.js';
 import { LABEL } from '../labels.js';
 import { addLabels, type Manifest, type PodTemplate, podTemplateOf } from '../manifest.js';
 
@@ -20,8 +20,8 @@ export interface Stamp {
 
 const MAX_RENDERED_BYTES = 32 * 2 ** 20;
 
-export function postRender(rendered: Uint8Array | string, stamp: Stamp): string {
-  return renderedObjects(rendered)
+export async function postRender(rendered: Buffer | string, stamp: Stamp): Promise<string> {
+  return (await renderedObjects(rendered))
     .map((object) => {
       stampObject(object, stamp);
       // With every string in quotes, no reader of any YAML version takes one for something else.
@@ -32,9 +32,9 @@ export function postRender(rendered: Uint8Array | string, stamp: Stamp): string 
 }
 
 /** Reads a chart's output as leniently as Helm does; it is for the API server to judge. */
-export function renderedObjects(rendered: Uint8Array | string): Manifest[] {
+export async function renderedObjects(rendered: Buffer | string): Promise<Manifest[]> {
   const options = { maxBytes: MAX_RENDERED_BYTES, bigIntegers: true, repeatedKeys: true };
-  return parseYaml(rendered, 'the rendered chart', options).flatMap(({ value }) =>
+  return (await parseYamlAsync(rendered, 'the rendered chart', options)).flatMap(({ value }) =>
     isMapping(value) ? [value as unknown as Manifest] : [],
   );
 }

@@ -107,7 +107,8 @@ export class Releases {
   setRunning(name: ReleaseName, running: boolean): Promise<void> {
     const { helm, deployer } = this.#options;
     return this.inTurn(name, async () => {
-      for (const { kind, metadata, spec } of renderedObjects(await helm.run(['get', 'manifest', ...naming(name)]))) {
+      const manifest = await helm.run(['get', 'manifest', ...naming(name)]);
+      for (const { kind, metadata, spec } of await renderedObjects(manifest)) {
         const scalable = SCALABLE.find((each) => each === kind);
         if (!scalable) continue;
         const collection = collectionOf(scalable, metadata.namespace || name.namespace);

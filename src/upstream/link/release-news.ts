@@ -132,7 +132,7 @@ async function liveObjectsOf(link: Link, { name, namespace, manifest = '' }: Rel
       throw error;
     });
   const objects: Manifest[] = [];
-  for (const rendered of renderedObjects(manifest)) {
+  for (const rendered of await renderedObjects(manifest)) {
     const live = rendered.kind !== 'Pod' && rendered.metadata?.name ? await find(rendered) : undefined;
     if (live) objects.push(live);
   }

@@ -108,5 +108,6 @@ test('a folder keeps every object while a file is unreadable, and takes the othe
   t.deepEqual(await sync({ 'a.yaml': map('a', '2'), 'b.yaml': `${map('b')}[` }), ['a2,b', 'b.yaml']);
   t.deepEqual(await sync({ 'a.yaml': map('a', '2'), 'b.yaml': map('b').replace('Map', 'Mpa') }), ['a2,b', 'b.yaml']);
   t.deepEqual(await sync({ 'a.yaml': map('a', '3'), 'b.yaml': map('a', '4') }), ['a2', 'a.yaml,b.yaml']);
-  t.deepEqual(await sync({ 'a.yaml': '# nothing' }), ['', '']);
+  for (const empty of ['', '# nothing', '---\n']) t.deepEqual(await sync({ 'a.yaml': empty }), ['a2', 'a.yaml']);
+  t.deepEqual(await sync({}), ['', '']);
 });

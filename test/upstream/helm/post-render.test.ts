@@ -8,10 +8,10 @@ const stamp = {
   imagePullSecrets: ['b'],
   replicas: { 'Deployment/web': 0 },
 };
-const rendered = (text: string): any[] => renderedObjects(postRender(text, stamp));
+const rendered = async (text: string): Promise<any[]> => renderedObjects(await postRender(text, stamp));
 
-test('pods are labelled, and a selector that shares their anchor is not', (t) => {
-  const [deployment, service] = rendered(`
+test('pods are labelled, and a selector that shares their anchor is not', async (t) => {
+  const [deployment, service] = await rendered(`
 # Source: empty.yaml
 ---
 apiVersion: apps/v1
@@ -45,14 +45,14 @@ spec:
   });
 });
 
-test("a chart's text comes through unchanged", (t) => {
+test("a chart's text comes through unchanged", async (t) => {
   const text = fc.oneof(
     fc.string({ unit: 'binary' }),
     fc.constantFrom('y', '0o17', '1e3', '~', '2020-01-01', 'a\n---\nb'),
   );
-  const unchanged = fc.property(fc.stringMatching(/^[a-z\d.-]+$/), text, (key, value) => {
-    const [{ data }] = rendered(JSON.stringify({ apiVersion: 'v1', kind: 'ConfigMap', data: { [key]: value } }));
+  const unchanged = fc.asyncProperty(fc.stringMatching(/^[a-z\d.-]+$/), text, async (key, value) => {
+    const [{ data }] = await rendered(JSON.stringify({ apiVersion: 'v1', kind: 'ConfigMap', data: { [key]: value } }));
     t.deepEqual(data, { [key]: value });
   });
-  fc.assert(unchanged, { seed: 8 });
+  await fc.assert(unchanged, { seed: 8 });
 });

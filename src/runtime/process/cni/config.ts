@@ -1,5 +1,6 @@
 import { existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { legacyHookDecode } from '@exodus/bytes/encoding-lite.js';
 import { messageOf, UserError } from '../../../errors/errors.js';
 import { listIfPresent } from '../../../host/files.js';
 
@@ -33,8 +34,7 @@ export function readNetworkConfig(confDir: string, binDir: string): NetworkConfi
 }
 
 function parseNetwork(bytes: Buffer): NetworkConfig {
-  const text = new TextDecoder(bytes[0] === 0xff ? 'utf-16le' : 'utf-8').decode(bytes);
-  const written = JSON.parse(text) as Partial<NetworkConfig & PluginConfig> | null;
+  const written = JSON.parse(legacyHookDecode(bytes)) as Partial<NetworkConfig & PluginConfig> | null;
   const { cniVersion = '0.1.0', name, type } = written ?? {};
   // A file of one plugin is that plugin's own configuration.
   const plugins = written?.plugins ?? (type === undefined ? [] : [{ ...written, type }]);

@@ -1,7 +1,7 @@
 // `resource_status_sync`: the platform asks which commit each of its objects is at.
 import { isDeepStrictEqual } from 'node:util';
 import * as v from 'valibot';
-import { parseYaml } from '../../../kube/yaml.js';
+import { parseYamlAsync } from '../../../kube/yaml.js';
 import type { Cluster } from '../../deploy.js';
 import { Id, Name, OptionalText } from '../../helm/request.js';
 import { requestOf } from '../../helm/resource.js';
@@ -72,7 +72,7 @@ async function isDeployed({ releases }: Cluster, object: Manifest): Promise<bool
   const release = await releases.find(request);
   if (release?.info.status !== 'deployed') return false;
   if (request.chartVersion && release.chart.metadata.version !== request.chartVersion) return false;
-  const [values] = parseYaml(request.values, 'values', { repeatedKeys: true });
+  const [values] = await parseYamlAsync(request.values, 'values', { repeatedKeys: true });
   // Helm reads every number in values as a double.
   const rounded = JSON.stringify(release.config ?? {}, (_, item) => (typeof item === 'bigint' ? Number(item) : item));
   return isDeepStrictEqual(values?.value ?? {}, JSON.parse(rounded));
