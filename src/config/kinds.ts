@@ -72,6 +72,13 @@ export const httpUrl = scalar('a URL that starts with http:// or https://', (wor
   /^https?:\/\//i.test(word) && URL.canParse(word) ? word : undefined,
 );
 
+/** A server's URL. A login in it would go to the server with every request, so it needs TLS. */
+export const serverUrl = scalar('a URL that starts with https://, or with http:// and holds no login', (word) => {
+  const url = URL.canParse(word) ? new URL(word) : undefined;
+  const isAllowed = url?.protocol === 'https:' || (url?.protocol === 'http:' && !url.username && !url.password);
+  return isAllowed ? word : undefined;
+});
+
 export const yesNo = scalar(
   'true or false',
   (word) => (/^(true|yes|on|1|false|no|off|0)$/i.test(word) ? /^(true|yes|on|1)$/i.test(word) : undefined),

@@ -20,6 +20,7 @@ export interface DeployOptions {
   /** The agent's own namespace. Unless given, that of the kubeconfig's context. */
   namespace?: string;
   restricted: boolean;
+  allowCleartextLogins?: boolean;
   agentVersion: string;
   clearCacheCron: string;
   trimHistory: boolean;
@@ -47,7 +48,7 @@ export async function startDeploying(options: DeployOptions, signal: AbortSignal
   const namespace = options.namespace ?? endpoint.namespace ?? 'default';
   const deployer = new Deployer(new KubeClient(endpoint), signal);
   const helm = new Helm({ folder: join(options.folder, 'helm'), kubeconfig, signal });
-  const logins = new ChartLogins(deployer, namespace);
+  const logins = new ChartLogins(deployer, namespace, options.allowCleartextLogins);
   const releases = new Releases({ helm, deployer, logins, agentVersion, restricted, trimHistory });
   const concurrency = options.concurrentReleases;
   const controller = new ReleaseController({ deployer, releases, restricted, concurrency, log });

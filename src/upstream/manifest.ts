@@ -79,3 +79,12 @@ export function addLabels(target: { metadata?: Partial<Metadata> }, labels: Reco
 export function addAnnotations({ metadata }: KubeObject, annotations: Record<string, string>): void {
   metadata.annotations = { ...metadata.annotations, ...annotations };
 }
+
+/** With the value `true`, it lets a claim or a volume be deleted along with its manifest or its release. */
+export const PRUNE_ANNOTATION = 'skiff/prune';
+
+/** Whether deleting the object could destroy data, and its manifest has not consented to that. */
+export function isProtectedStorage({ apiVersion, kind, metadata }: Manifest): boolean {
+  const isStorage = apiVersion === 'v1' && (kind === 'PersistentVolumeClaim' || kind === 'PersistentVolume');
+  return isStorage && metadata?.annotations?.[PRUNE_ANNOTATION] !== 'true';
+}

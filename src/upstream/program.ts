@@ -16,7 +16,8 @@ export class ProgramError extends UserError {
   override readonly name = 'ProgramError';
 }
 
-const MAX_OUTPUT_BYTES = 64 * 2 ** 20;
+/** Room for the 64 MiB of manifests that a revision may hold, with git's line about each. */
+const MAX_OUTPUT_BYTES = 65 * 2 ** 20;
 const MAX_COMPLAINT_LENGTH = 2000;
 const GRACE_MS = 3000;
 const INHERITED = /^(?:PATH|(?:https?|all|no)_proxy|SSL_CERT_(?:FILE|DIR)|GIT_SSL_CAINFO|HELM_DRIVER)$/i;

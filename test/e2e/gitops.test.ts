@@ -1,9 +1,11 @@
 import { renameSync } from 'node:fs';
 import { runCommand, TestAgent } from '../support/agent.js';
+import { temporaryFolder } from '../support/folders.js';
 import { createRepository } from '../support/git.js';
 import { archiveFile, busyboxImage } from '../support/images.js';
+import { Platform } from '../support/platform.js';
 import { suite } from '../support/suite.js';
-import { waitForValue } from '../support/wait.js';
+import { waitFor, waitForValue } from '../support/wait.js';
 
 const test = suite('root', 'git', 'busybox');
 
@@ -76,4 +78,25 @@ test("the node's own credential is never used to deploy", async (t) => {
   const { exitCode, stderr } = await runCommand(['run', '--api-server=http://127.0.0.1:1', '--git-url=remote.git']);
   t.is(exitCode, 2);
   t.regex(String(stderr), /needs --deploy-kubeconfig/);
+});
+
+test('a secret that would leak is neither used nor shown', async (t) => {
+  const platform = await Platform.start();
+  t.teardown(() => platform.close());
+  const { host, port } = new URL(platform.url);
+  // This address reaches the stand-in, but does not count as loopback.
+  const flags = [`--connect=ws://0.0.0.0:${port}/?token=hunter2`];
+  const agent = new TestAgent(flags, { env: { SKIFF_GIT_URL: `htps://bot:hunter2@${host}/a` } });
+  t.teardown(() => agent.stop('SIGINT'));
+  await agent.start();
+  const status = async () => String((await agent.cli('status', '--json')).stdout);
+  await waitFor('both refusals', async () => {
+    const text = await status();
+    return text.includes('the git URL is malformed') && text.includes("the link's token would be sent unencrypted");
+  });
+  t.notRegex(await status(), /hunter2/);
+
+  const config = JSON.stringify({ log: { remote: { url: `http://bot:hunter2@${host}/` } } });
+  const { stderr } = await runCommand(['config', 'check', '--config', `${temporaryFolder({ config })}/config`]);
+  t.regex(String(stderr), /log.remote.url must be a URL that starts with https:.* no login$/);
 });

@@ -1,6 +1,7 @@
 // One platform operates one node from start to end, so these tests run in order and build on each other.
 import { readdirSync } from 'node:fs';
 import { join } from 'node:path';
+import { execa } from 'execa';
 import { apiPath } from '../../src/kube/paths.js';
 import { runCommand, TestAgent } from '../support/agent.js';
 import { startChartRepository } from '../support/charts.js';
@@ -412,6 +413,35 @@ test.serial('an environment is created in a new namespace only, and deleted with
   t.is(await find('v1', 'configmaps', 'app', 'other'), undefined);
   t.not((await find('v1', 'namespaces', 'other', ''))?.status.phase, 'Active');
   t.regex(await page('/env_status'), /env:shop \n/);
+});
+
+test.serial("deleting an environment leaves a namespace that it adopted, and others' releases in it", async (t) => {
+  const own = await Platform.start();
+  const namespace = await plane.namespace();
+  const other = new TestAgent([`--deploy-kubeconfig=${plane.admin.kubeconfig}`, `--connect=${own.url}`, '--token=t']);
+  t.teardown(() => other.stop().then(() => own.close()));
+  const open = await startChartRepository([
+    {
+      name: 'plain',
+      version: '1.0.0',
+      files: { 'templates/a.yaml': JSON.stringify(configMap('{{ .Release.Name }}')) },
+    },
+  ]);
+  const env = { KUBECONFIG: plane.admin.kubeconfig, HOME: temporaryFolder() };
+  await execa('helm', ['install', 'theirs', `${open.url}plain-1.0.0.tgz`, '--namespace', namespace], { env });
+  const empty = await createRepository();
+  await empty.push({});
+  await other.start();
+  await own.link();
+  await own.ask('agent_init', 'cluster:0', { envs: [environment(namespace, empty.url)] }, 'cluster_info');
+  const ours = request({ repoUrl: open.url, chartName: 'plain', releaseName: 'ours' });
+  await own.ask('helm_install_resource_info', `env:${namespace}`, ours);
+  t.truthy(await find('v1', 'configmaps', 'ours', namespace));
+
+  await own.ask('env_delete', `env:${namespace}`, environment(namespace), 'env_stop_succeed');
+  t.is((await find('v1', 'namespaces', namespace, '')).status.phase, 'Active');
+  t.truthy(await find('v1', 'configmaps', 'theirs', namespace));
+  t.is(await find('v1', 'configmaps', 'ours', namespace), undefined);
 });
 
 test.serial("the logs and shells of another node's pods come through the API server", async (t) => {

@@ -54,6 +54,7 @@ export const gitSettings = {
   user: 'Node',
   email: 'node@example.com',
   timeoutMs: 60_000,
+  maxBytes: 2 ** 30,
   pollIntervalMs: 3_600_000,
   syncIntervalMs: 3_600_000,
   syncAll: false,

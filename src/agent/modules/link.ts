@@ -40,6 +40,10 @@ function linkModule(context: Context, basics: Basics): AgentModule {
     inputs: deploy.kubeconfig ? ['deploy'] : [],
     async start(inputs, signal) {
       const cluster = deploy.kubeconfig ? inputs.get('deploy') : undefined;
+      const { cleartextRefusal, crossesNetworkInClear } = await import('../../upstream/cleartext.js');
+      if (!deploy.allowCleartextLogins && crossesNetworkInClear(new URL(basics.url))) {
+        throw cleartextRefusal("the link's token", 'wss');
+      }
       const { startLink } = await import('../../upstream/link/link.js');
       const restart = new AbortController();
       const worker = startLink(

@@ -45,6 +45,7 @@ function deployModule({ config, logs }: Context, kubeconfig: string, folder: str
         folder,
         namespace: process.env.POD_NAMESPACE || config.cluster.namespace,
         restricted: deploy.restricted,
+        allowCleartextLogins: deploy.allowCleartextLogins,
         agentVersion: link.agentVersion ?? packageVersion(),
         clearCacheCron: deploy.clearHelmCache,
         trimHistory: deploy.clearHelmHistory,
@@ -101,7 +102,7 @@ function standaloneGitOps({ config, layout }: Context, options: GitOpsOptions): 
   ];
 }
 
-function gitSettingsOf({ git }: Config): GitSettings {
+function gitSettingsOf({ git, deploy }: Config): GitSettings {
   // The platform's repositories must never get the owner's key.
   const { url: _url, sshKey: _key, ...shared } = git;
   return {
@@ -110,6 +111,8 @@ function gitSettingsOf({ git }: Config): GitSettings {
     pollIntervalMs: git.pollInterval,
     syncIntervalMs: git.syncInterval,
     timeoutMs: git.timeout,
+    maxBytes: git.maxSize,
+    allowCleartextLogins: deploy.allowCleartextLogins,
   };
 }
 

@@ -1,5 +1,5 @@
 import { parseLevels } from '../../log/levels.js';
-import { bytes, httpUrl, integer, oneOf, path, scalar } from '../kinds.js';
+import { bytes, integer, oneOf, path, scalar, serverUrl } from '../kinds.js';
 import { setting } from '../setting.js';
 
 /** The agent's own log. */
@@ -20,7 +20,7 @@ export const log = {
   maxSize: setting(bytes, 'the size at which the log file is rotated', { default: '10Mi' }),
   maxFiles: setting(integer(1, 1000), 'how many log files are kept, the current one included', { default: 5 }),
   remote: {
-    url: setting(httpUrl, 'also post the log to this URL, as lines of JSON'),
+    url: setting(serverUrl, 'also post the log to this URL, as lines of JSON'),
     bufferSize: setting(bytes, 'how much of the log waits while that URL is away; the oldest goes first', {
       default: '4Mi',
     }),

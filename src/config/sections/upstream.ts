@@ -1,5 +1,5 @@
 import { DEFAULT_PERMISSIONS, PERMISSIONS } from '../../upstream/link/permissions.js';
-import { duration, integer, list, listenAddress, oneOf, path, port, scalar, text, yesNo } from '../kinds.js';
+import { bytes, duration, integer, list, listenAddress, oneOf, path, port, scalar, text, yesNo } from '../kinds.js';
 import { type Setting, setting } from '../setting.js';
 
 const period = scalar(
@@ -25,6 +25,10 @@ export const deploy = {
     default: false,
     flag: '--restricted-mode',
   }),
+  allowCleartextLogins: setting(yesNo, "send git's and charts' logins, and the link's token, without TLS", {
+    default: false,
+    flag: '--allow-cleartext-logins',
+  }),
   kubectl: setting(text, 'the program that describes objects', {
     default: 'kubectl',
     flag: '--kubernetes-kubectl <path>',
@@ -41,9 +45,11 @@ export const deploy = {
 
 export const git = {
   url: setting(text, 'a repository of manifests to follow', { flag: '--git-url <url>' }),
-  branch: setting(text, "the branch to follow; master, or else the remote's default", { flag: '--git-branch <name>' }),
+  branch: setting(text, "the branch to follow; else the wanted tag, master or the remote's default", {
+    flag: '--git-branch <name>',
+  }),
   path: setting(text, 'the folder of manifests in the repository', { default: '.', flag: '--git-path <dir>' }),
-  wantedTag: setting(text, 'the tag that is followed instead of the branch, where it exists', {
+  wantedTag: setting(text, 'the tag to follow, if it exists at first and no branch is named', {
     default: 'devops-sync',
     flag: '--git-devops-sync-tag <name>',
   }),
@@ -66,6 +72,7 @@ export const git = {
     flag: '--git-poll-interval <duration>',
   }),
   timeout: setting(period, 'the limit on each git command', { default: '1m', flag: '--git-timeout <duration>' }),
+  maxSize: setting(bytes, 'the limit on the size of a clone', { default: '1Gi', flag: '--git-max-size <size>' }),
   syncInterval: setting(period, 'how often everything is applied again, to repair drift', {
     default: '5m',
     flag: '--sync-interval <duration>',

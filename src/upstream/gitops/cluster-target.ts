@@ -21,7 +21,7 @@ export interface ClusterTargetOptions {
   /** Leaves PersistentVolumes alone when pruning. */
   restricted: boolean;
   /** Marks what it applies. It prunes nothing that lacks this mark. */
-  owner: string;
+  owner: () => string;
   ledgerFile: string;
   releases: ReleaseKeeper;
   /** Adds the platform's labels. */
@@ -60,6 +60,7 @@ export class ClusterTarget implements SyncTarget {
     // A misspelt kind or namespace must not cost the object that was meant.
     const sparedNames = new Set<string>();
     const sparedIds = new Set<string>();
+    this.#pruner.track(wanted);
     for (const entry of wanted) {
       const { key, id, path, commit } = entry;
       try {
@@ -123,7 +124,7 @@ export class ClusterTarget implements SyncTarget {
     }
     object.metadata = metadata;
     addAnnotations(object, { [LABEL.commit]: commit });
-    markOwned(object, owner);
+    markOwned(object, owner());
     decorate?.(object, commit);
   }
 }

@@ -84,8 +84,8 @@ export class Follower {
   }
 
   report(): Record<string, unknown> {
-    const { url } = this.#options.repository;
-    return { url, commit: this.#revision?.commit, errors: this.#errors.map(describe) };
+    const { url, ref } = this.#options.repository;
+    return { url, ref, commit: this.#revision?.commit, errors: this.#errors.map(describe) };
   }
 
   async #poll(signal: AbortSignal): Promise<void> {

@@ -35,8 +35,7 @@ export async function clusterFollower(
     deployer: cluster.deployer,
     restricted: cluster.restricted,
     releases: cluster.controller,
-    // Leaves out the branch: moving to another one prunes what that one lacks.
-    owner: digestOf([repository.url, folderInRepository(path), namespace]),
+    owner: () => digestOf([repository.url, repository.ref, folderInRepository(path), namespace]),
     ledgerFile: join(folder, 'applied.json'),
   });
   return new Follower({ ...options, repository, target });

@@ -3,7 +3,7 @@ import { messageOf } from '../../errors/errors.js';
 import { hasStatus } from '../../kube/errors.js';
 import { type Collection, type Deployer, UnknownKind } from '../deployer.js';
 import { collectionOf, type Kind } from '../kinds.js';
-import { addAnnotations, addLabels, type Manifest } from '../manifest.js';
+import { addAnnotations, addLabels, isProtectedStorage, type Manifest, PRUNE_ANNOTATION } from '../manifest.js';
 import { collectionKey, type Ledger } from './ledger.js';
 import type { SyncError } from './revision.js';
 import { idOf, inApplyOrder, keyOf, type Wanted } from './wanted.js';
@@ -13,7 +13,7 @@ export interface PrunerOptions {
   ledger: Ledger;
   namespace: string;
   restricted: boolean;
-  owner: string;
+  owner: () => string;
   releases: { handles(object: Manifest): boolean; uninstall(object: Manifest): Promise<void> };
   log: Logger;
 }
@@ -49,10 +49,19 @@ export function markOwned(object: Manifest, owner: string): void {
 export class Pruner {
   readonly #options: PrunerOptions;
   #guesses: Collection[];
+  /**
+   * The keys of what was there at the start, or has been wanted since. Anything else with this owner was applied by an
+   * agent that follows the same ref and has fetched a newer commit.
+   */
+  readonly #tracked = new Set<string>();
 
   constructor(options: PrunerOptions) {
     this.#options = options;
     this.#guesses = USUAL_KINDS.map((kind) => collectionOf(kind, options.namespace));
+  }
+
+  track(wanted: Wanted[]): void {
+    for (const { key, object } of wanted) this.#tracked.add(key).add(keyOf(object));
   }
 
   async prune(wanted: Wanted[], isSpared: (object: Manifest) => boolean, commit: string): Promise<SyncError[]> {
@@ -66,6 +75,7 @@ export class Pruner {
     const kept = new Set(wanted.flatMap(({ key, object }) => [key, keyOf(object)]));
     const unwanted = (await this.#owned(fail)).filter(
       (object) =>
+        this.#tracked.has(keyOf(object, object.metadata.namespace)) &&
         !kept.has(keyOf(object, object.metadata.namespace)) &&
         !isSpared(object) &&
         !object.metadata.deletionTimestamp &&
@@ -74,6 +84,15 @@ export class Pruner {
     );
     for (const object of unwanted.sort((a, b) => inApplyOrder(b, a))) {
       const { name, namespace, uid } = object.metadata;
+      if (isProtectedStorage(object)) {
+        // Said once: it is not tracked from here on.
+        this.#tracked.delete(keyOf(object, namespace));
+        log.warn(
+          { commit, namespace },
+          `${idOf(object)} has left git and is kept, as it lacks ${PRUNE_ANNOTATION}: "true"`,
+        );
+        continue;
+      }
       try {
         if (releases.handles(object)) await releases.uninstall(object);
         await deployer.delete({ ...object, namespace }, name, uid);
@@ -91,7 +110,7 @@ export class Pruner {
     const owned = new Map<string, Manifest>();
     for (const [place, collection] of new Map([...guesses, ...ledger.collections])) {
       try {
-        const objects = await deployer.list(collection, `${OWNER_LABEL}=${owner}`);
+        const objects = await deployer.list(collection, `${OWNER_LABEL}=${owner()}`);
         if (objects.length > 0) ledger.collections.set(place, collection);
         else ledger.collections.delete(place);
         for (const object of objects) {
@@ -105,6 +124,7 @@ export class Pruner {
         fail(collection.kind.toLowerCase(), error);
       }
     }
+    if (this.#guesses.length > 0) for (const key of owned.keys()) this.#tracked.add(key);
     this.#guesses = [];
     return [...owned.values()];
   }

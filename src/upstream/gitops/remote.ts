@@ -3,6 +3,7 @@ import { existsSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { UserError } from '../../errors/errors.js';
 import { publishFile } from '../../host/files.js';
+import { cleartextRefusal } from '../cleartext.js';
 
 export interface RemoteOptions {
   url: string;
@@ -12,6 +13,8 @@ export interface RemoteOptions {
   knownHostsFile?: string;
   /** `HOST[:PORT]` to reach by SSH instead of the URL's. */
   sshHost?: string;
+  /** Lets a login be sent to an `http://` URL. */
+  allowCleartextLogins?: boolean;
 }
 
 export interface Remote {
@@ -23,7 +26,23 @@ export interface Remote {
 
 const CREDENTIAL_HELPER = `!f() { printf 'username=%s\\npassword=%s\\n' "$SKIFF_GIT_USER" "$SKIFF_GIT_PASSWORD"; }; f`;
 
-/** Writes the remote's SSH settings into `folder`. */
+/**
+ * The forms other than HTTP(S), none of which may hold a password or a query: git would repeat either in its messages
+ * and in the arguments of its helpers. A mistyped HTTP(S) URL with a secret in it matches none.
+ */
+const FORMS_WITHOUT_SECRETS = [
+  /^(?:\.{0,2}\/|file:\/\/)/,
+  /^(?:ssh|git\+ssh|ssh\+git):\/\/(?:[^/:?]+@[^@/?]+(?:\/[^?]*)?|[^@?]+)$/i,
+  /^git:\/\/[^@?]+$/i,
+  // `[USER@]HOST:PATH`, or a relative path.
+  /^(?!.*:\/\/)(?:[^@/:?]+@[^@/:?]+:)?[^@?]*$/s,
+];
+const MALFORMED =
+  'the git URL is malformed (it is not shown, since it may hold a secret); write https://[USER:PASSWORD@]HOST/PATH, ' +
+  'ssh://[USER@]HOST/PATH, USER@HOST:PATH or a path, with no query; write ? as %3F, # as %23, ' +
+  'any other @ as %40, and / in a password as %2F';
+
+/** Writes the remote's SSH settings into `folder`. Refuses, without quoting it, a URL whose secret could leak. */
 export function prepareRemote(options: RemoteOptions, folder: string): Remote {
   const sshConfig = join(folder, 'ssh_config');
   publishFile(sshConfig, sshSettings(options, folder));
@@ -38,12 +57,10 @@ export function prepareRemote(options: RemoteOptions, folder: string): Remote {
   // Git would pass it to ssh as a part of the user's name, in an argument.
   if (/^(?:git\+)?ssh:\/\/[^/@:]*:[^/]*@/i.test(options.url))
     throw new UserError('the git URL has a password, which SSH cannot use; remove it, and give a key');
-  const url = /^https?:\/\//i.test(options.url) ? parseUrl(options.url) : undefined;
-  if (!url?.username && !url?.password) {
-    // Git refuses a path that looks like an option, so a folder of such a name is given in full.
-    const isOddFolder = options.url.startsWith('-') && existsSync(options.url);
-    return { url: isOddFolder ? resolve(options.url) : options.url, config: [], env };
-  }
+  if (!/^https?:\/\//i.test(options.url)) return { url: checkOtherUrl(options.url), config: [], env };
+  const url = parseHttpUrl(options.url);
+  if (!url.username && !url.password) return { url: options.url, config: [], env };
+  if (url.protocol === 'http:' && !options.allowCleartextLogins) throw cleartextRefusal("the git URL's login", 'https');
   return {
     url: `${url.origin}${url.pathname}`,
     config: [
@@ -54,9 +71,18 @@ export function prepareRemote(options: RemoteOptions, folder: string): Remote {
   };
 }
 
-function parseUrl(text: string): URL {
-  if (URL.canParse(text)) return new URL(text);
-  throw new UserError('the git URL is malformed; in a password, write / as %2F, ? as %3F and # as %23');
+function parseHttpUrl(text: string): URL {
+  const url = URL.canParse(text) ? new URL(text) : undefined;
+  // A slash in a login ends the host early, and leaves the rest of the login in the path.
+  if (!url || /[?#]/.test(text) || url.pathname.includes('@')) throw new UserError(MALFORMED);
+  return url;
+}
+
+function checkOtherUrl(text: string): string {
+  // Git refuses a path that looks like an option, so a folder of such a name is given in full.
+  if (existsSync(text)) return text.startsWith('-') ? resolve(text) : text;
+  if (FORMS_WITHOUT_SECRETS.some((form) => form.test(text))) return text;
+  throw new UserError(MALFORMED);
 }
 
 function unescaped(text: string): string {

@@ -30,26 +30,43 @@ export interface SyncError {
 interface Entry {
   path: string;
   blob: string;
+  size: number;
+  /** A symbolic link or a submodule. */
+  isLink: boolean;
   refusal?: UserError;
 }
 
 const SYMBOLIC_LINK = '120000';
+const SUBMODULE = '160000';
+const MAX_FILES = 10_000;
+const MAX_TOTAL_BYTES = 64 * 2 ** 20;
 
 /** Reads the manifests in `folder` and below. Hidden files and folders, such as `.gitlab-ci.yml`, are left out. */
 export async function readRevision(repository: Repository, commit: string, folder: string): Promise<Revision> {
   const root = folderInRepository(folder);
   const scope = ['--', ...(root ? [root] : [])];
+  const listing = await repository.git(['ls-tree', '-r', '-z', '--long', '--full-tree', commit, ...scope]);
+  if (root && listing.length === 0) {
+    await refuseStandIn(repository, commit, root);
+    throw new UserError(
+      `${repository.url} has no folder ${folder} at ${commit.slice(0, 12)}, so nothing is changed; correct --git-path, ` +
+        'or, to remove every object, keep the folder with a file such as .keep in it',
+    );
+  }
+  const isManifest = (path: string): boolean => MANIFEST_FILE.test(path) && !/(?:^|\/)\./.test(path.slice(root.length));
   const changes = lastChanges(
     await repository.git(['log', '--format=%x01%H', '--name-only', '-z', '--no-renames', '-c', commit, ...scope]),
   );
-  // A folder goes with its last file, but one that never existed is a mistake, and must not look like an empty one.
-  if (root && changes.size === 0) throw new UserError(`${repository.url} has no folder ${folder}; check --git-path`);
-
-  const listing = await repository.git(['ls-tree', '-r', '-z', '--long', '--full-tree', commit, ...scope]);
-  if (root && listing.length === 0) await refuseStandIn(repository, commit, root);
+  // A link or a submodule in the place of a folder of manifests must not look like their removal.
+  const formerFolders = new Set([...changes.keys()].filter(isManifest).flatMap(listParents));
   const entries = entriesIn(listing).filter(
-    ({ path }) => MANIFEST_FILE.test(path) && !/(?:^|\/)\./.test(path.slice(root.length)),
+    ({ path, isLink }) => isManifest(path) || (isLink && formerFolders.has(path)),
   );
+  const bytes = entries.reduce((sum, { size, refusal }) => sum + (refusal ? 0 : size), 0);
+  if (entries.length > MAX_FILES || bytes > MAX_TOTAL_BYTES) {
+    const limits = `${MAX_FILES} files and ${MAX_TOTAL_BYTES / 2 ** 20} MiB`;
+    throw new UserError(`the manifests of ${repository.url} exceed the limits of ${limits}; narrow --git-path`);
+  }
   const blobs = await readBlobs(repository, entries);
   const files = entries.map(({ path, blob, refusal }) => ({
     path,
@@ -66,9 +83,13 @@ export function folderInRepository(folder: string): string {
   return normal;
 }
 
-/** A link or a submodule in the place of the folder, or of one above it, must not look like an emptied folder. */
+function listParents(path: string): string[] {
+  return [...path.matchAll(/\//g)].map(({ index }) => path.slice(0, index));
+}
+
+/** Names a link or a submodule that is in the place of the folder, or of one above it. */
 async function refuseStandIn(repository: Repository, commit: string, root: string): Promise<void> {
-  const places = [...root.matchAll(/\//g)].map(({ index }) => root.slice(0, index));
+  const places = listParents(root);
   const listing = await repository.git(['ls-tree', '-z', '--full-tree', commit, '--', ...places]);
   const leaves = listing.toString().matchAll(/(?:^|\0)\d+ (?:blob|commit) \w+\t([^\0]+)/g);
   const path = [...leaves].map(([, name = '']) => name).find((name) => places.includes(name));
@@ -92,12 +113,16 @@ function entriesIn(listing: Buffer): Entry[] {
     .toString()
     .split('\0')
     .flatMap((line) => {
-      const [, mode, blob, size, path] = /^(\d+) blob (\w+) +(\d+)\t(.+)$/s.exec(line) ?? [];
+      const [, mode, blob, size, path] = /^(\d+) \w+ (\w+) +(\d+|-)\t(.+)$/s.exec(line) ?? [];
       if (!blob || !path) return [];
       let cause: string | undefined;
       if (Number(size) > MAX_YAML_BYTES) cause = `larger than the limit of ${MAX_YAML_BYTES / 2 ** 20} MiB; split it`;
       if (mode === SYMBOLIC_LINK) cause = 'symbolic links are not followed; commit the file itself';
-      return [{ path, blob, refusal: cause ? new UserError(`${path}: ${cause}`) : undefined }];
+      if (mode === SUBMODULE) cause = 'submodules are not followed; commit the files themselves';
+      const isLink = mode === SYMBOLIC_LINK || mode === SUBMODULE;
+      return [
+        { path, blob, size: Number(size), isLink, refusal: cause ? new UserError(`${path}: ${cause}`) : undefined },
+      ];
     });
 }
 

@@ -1,14 +1,15 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from 'pino';
-import { messageOf } from '../../errors/errors.js';
+import { messageOf, UserError } from '../../errors/errors.js';
 import { hasStatus } from '../../kube/errors.js';
 import type { Deployer } from '../deployer.js';
 import type { ReleaseKeeper } from '../gitops/cluster-target.js';
 import { collectionOf } from '../kinds.js';
-import { addAnnotations, groupOf, type Manifest } from '../manifest.js';
+import { addAnnotations, groupOf, isProtectedStorage, type Manifest } from '../manifest.js';
 import { watchChanges } from '../watch-changes.js';
 import { WorkQueue } from '../work-queue.js';
 import { ChartUnavailable } from './helm.js';
+import { RESOURCE_POLICY } from './post-render.js';
 import type { Deployment, Releases } from './releases.js';
 import type { ReleaseName, ReleaseRequest } from './request.js';
 import { installDefinition, isDefinitionGoing, requestOf, specOf } from './resource.js';
@@ -115,8 +116,19 @@ export class ReleaseController implements ReleaseKeeper {
     this.follow(namespace);
   }
 
-  uninstall({ metadata: { name, namespace = '' } }: Manifest): Promise<void> {
-    return this.#uninstall(this.#operatorOf(namespace), namespace, name);
+  /** Refuses a release that would take a claim or a volume with it, as one does that was deployed by other means. */
+  async uninstall({ metadata: { name, namespace = '' } }: Manifest): Promise<void> {
+    const objects = await this.#options.releases.listObjects({ namespace, releaseName: name });
+    const atRisk = objects.find(
+      (it) => isProtectedStorage(it) && it.metadata.annotations?.[RESOURCE_POLICY] !== 'keep',
+    );
+    if (atRisk) {
+      throw new UserError(
+        `uninstalling it would delete the ${atRisk.kind} ${atRisk.metadata.name}; to keep that, restore the release ` +
+          'in git and upgrade it once, or, to let it go, delete the C7NHelmRelease with kubectl',
+      );
+    }
+    await this.#uninstall(this.#operatorOf(namespace), namespace, name);
   }
 
   async #uninstall(operator: Operator, namespace: string, name: string): Promise<void> {

@@ -7,9 +7,8 @@ import { packageFile } from '../../host/package.js';
 import { digestOf } from '../digest.js';
 import { type RunOptions, runProgram } from '../program.js';
 import { Turns } from '../turns.js';
-import type { ChartLogin } from './logins.js';
 import { STAMP_VARIABLE, type Stamp } from './post-render.js';
-import type { ReleaseRequest } from './request.js';
+import type { ChartLogin, ReleaseRequest } from './request.js';
 
 export interface HelmOptions {
   /** Holds all that helm writes. */

@@ -2,20 +2,14 @@ import * as v from 'valibot';
 import { UserError } from '../../errors/errors.js';
 import { hasStatus } from '../../kube/errors.js';
 import type { Secret } from '../../kube/types.js';
+import { cleartextRefusal, crossesNetworkInClear } from '../cleartext.js';
 import type { Deployer } from '../deployer.js';
 import { collectionOf } from '../kinds.js';
 import type { Manifest } from '../manifest.js';
 import { checkShape } from '../shape.js';
 import { Turns } from '../turns.js';
-import { OptionalText } from './request.js';
-
-export const ChartLogin = v.object({
-  url: v.pipe(v.string(), v.url('must be a URL')),
-  userName: OptionalText,
-  password: OptionalText,
-});
-
-export type ChartLogin = v.InferOutput<typeof ChartLogin>;
+import { ChartUnavailable } from './helm.js';
+import { ChartLogin } from './request.js';
 
 const SECRET = 'chart-authentication';
 
@@ -23,16 +17,22 @@ const SECRET = 'chart-authentication';
 export class ChartLogins {
   readonly #deployer: Deployer;
   readonly #namespace: string;
+  readonly #allowCleartext: boolean;
   readonly #writers = new Turns(1);
 
-  constructor(deployer: Deployer, namespace: string) {
+  constructor(deployer: Deployer, namespace: string, allowCleartext = false) {
+    this.#allowCleartext = allowCleartext;
     this.#deployer = deployer;
     this.#namespace = namespace;
   }
 
   async for(repoUrl: string): Promise<ChartLogin | undefined> {
     try {
-      return Object.values(await this.#read()).findLast(({ url }) => originOf(url) === originOf(repoUrl));
+      const login = Object.values(await this.#read()).findLast(({ url }) => originOf(url) === originOf(repoUrl));
+      if (login?.userName && !this.#allowCleartext && crossesNetworkInClear(new URL(login.url))) {
+        throw new ChartUnavailable(cleartextRefusal(`the login for ${originOf(login.url)}`, 'https').message);
+      }
+      return login;
     } catch (error) {
       // A credential that cannot read logins can still install from open repositories.
       if (hasStatus(error, 403)) return undefined;

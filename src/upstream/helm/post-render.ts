@@ -4,7 +4,14 @@ import { stringify } from 'yaml';
 import { isMapping } from '../../kube/plain-data.js';
 import { parseYamlAsync } from '../../kube/yaml.js';
 import { LABEL } from '../labels.js';
-import { addLabels, type Manifest, type PodTemplate, podTemplateOf } from '../manifest.js';
+import {
+  addAnnotations,
+  addLabels,
+  isProtectedStorage,
+  type Manifest,
+  type PodTemplate,
+  podTemplateOf,
+} from '../manifest.js';
 
 /** The variable in which a {@link Stamp} reaches the post-renderer, as JSON. */
 export const STAMP_VARIABLE = 'SKIFF_RELEASE_STAMP';
@@ -18,6 +25,8 @@ export interface Stamp {
   replicas: Record<string, number>;
 }
 
+/** Helm leaves an object whose policy is `keep` when its release is uninstalled, or no longer holds it. */
+export const RESOURCE_POLICY = 'helm.sh/resource-policy';
 const MAX_RENDERED_BYTES = 32 * 2 ** 20;
 
 export async function postRender(rendered: Buffer | string, stamp: Stamp): Promise<string> {
@@ -46,6 +55,8 @@ function stampObject(object: Manifest, stamp: Stamp): void {
     return;
   }
   addLabels(object, stamp.labels);
+  // A namespace would take its claims with it.
+  if (isProtectedStorage(object) || kind === 'Namespace') addAnnotations(object, { [RESOURCE_POLICY]: 'keep' });
   if (kind === 'Service' || kind === 'Ingress') {
     addLabels(object, { [LABEL.network]: kind.toLowerCase(), [LABEL.noDelete]: 'true' });
   }

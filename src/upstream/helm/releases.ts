@@ -2,6 +2,7 @@ import { UserError } from '../../errors/errors.js';
 import type { Deployer } from '../deployer.js';
 import { parseExact } from '../exact-json.js';
 import { collectionOf } from '../kinds.js';
+import type { Manifest } from '../manifest.js';
 import { ProgramError } from '../program.js';
 import { Turns } from '../turns.js';
 import type { Helm } from './helm.js';
@@ -119,6 +120,11 @@ export class Releases {
 
   find(name: ReleaseName): Promise<Release | undefined> {
     return this.inTurn(name, () => unlessAbsent(this.#get(name)));
+  }
+
+  /** The objects of a release as it was rendered; none if there is no such release. */
+  async listObjects(name: ReleaseName): Promise<Manifest[]> {
+    return renderedObjects((await unlessAbsent(this.#options.helm.run(['get', 'manifest', ...naming(name)]))) ?? '');
   }
 
   async namesIn(namespace: string): Promise<string[]> {

@@ -32,3 +32,11 @@ export interface ReleaseName {
   namespace: string;
   releaseName: string;
 }
+
+export const ChartLogin = v.object({
+  url: v.pipe(v.string(), v.url('must be a URL')),
+  userName: OptionalText,
+  password: OptionalText,
+});
+
+export type ChartLogin = v.InferOutput<typeof ChartLogin>;

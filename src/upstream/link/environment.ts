@@ -14,6 +14,9 @@ import { clusterOf, type Link } from './context.js';
 import { addPlatformLabels } from './platform-labels.js';
 import { tellingOperator } from './release-news.js';
 
+/** On a namespace that was created for an environment: the cluster's ID. Any other was adopted, and is never deleted. */
+export const CREATED_FOR = 'skiff/created-for-cluster';
+
 export const EnvironmentSpec = v.object({ namespace: OptionalText, gitUrl: OptionalText, gitRsaKey: OptionalText });
 
 export type EnvironmentSpec = v.InferOutput<typeof EnvironmentSpec> & { sshHost?: string };
@@ -101,7 +104,11 @@ async function prepareCluster(link: Link, namespace: string): Promise<void> {
   const { deployer, controller, restricted } = clusterOf(link);
   const namespaces = collectionOf('Namespace');
   if (!restricted && !(await deployer.find(namespaces, namespace))) {
-    await deployer.apply({ apiVersion: 'v1', kind: 'Namespace', metadata: { name: namespace } });
+    await deployer.apply({
+      apiVersion: 'v1',
+      kind: 'Namespace',
+      metadata: { name: namespace, annotations: { [CREATED_FOR]: link.clusterId } },
+    });
   }
   await controller.install().catch((error) => link.log.warn(`no C7NHelmRelease CRD: ${messageOf(error)}`));
 }

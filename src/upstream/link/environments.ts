@@ -2,10 +2,14 @@ import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import { messageOf, UserError } from '../../errors/errors.js';
+import type { ReleaseName } from '../helm/request.js';
 import { collectionOf } from '../kinds.js';
+import { LABEL } from '../labels.js';
+import type { Manifest } from '../manifest.js';
 import { Turns } from '../turns.js';
 import { clusterOf, type Link } from './context.js';
 import {
+  CREATED_FOR,
   checkNamespace,
   type Environment,
   type EnvironmentOptions,
@@ -66,7 +70,7 @@ export class Environments {
     });
   }
 
-  /** Stops an environment, uninstalls its releases and deletes its namespace. */
+  /** Stops an environment, uninstalls its releases and deletes its namespace. An adopted one stays, with others' releases. */
   async delete(namespace: string): Promise<void> {
     const { deployer, releases, namespace: own, restricted } = clusterOf(this.#link);
     const existed = await this.#changes.take(async () => {
@@ -76,12 +80,20 @@ export class Environments {
     });
     // A namespace that is no environment, or that the agent lives in, is not the platform's to empty.
     if (!existed || namespace === own) return;
-    const warn = (error: unknown): void => this.#link.log.warn({ namespace }, `cannot clean up: ${messageOf(error)}`);
+    const warn = (error: unknown): undefined => {
+      this.#link.log.warn({ namespace }, `cannot clean up: ${messageOf(error)}`);
+    };
+    const live = restricted ? undefined : await deployer.find(collectionOf('Namespace'), namespace).catch(warn);
+    const created = live?.metadata.annotations?.[CREATED_FOR] === this.#link.clusterId ? live : undefined;
+    const uninstall = async (name: ReleaseName): Promise<void> => {
+      const isStamped = (object: Manifest): boolean => object.metadata?.labels?.[LABEL.release] !== undefined;
+      if (created || (await releases.listObjects(name)).some(isStamped)) await releases.uninstall(name);
+    };
     for (const releaseName of (await releases.namesIn(namespace).catch(warn)) ?? []) {
-      await releases.uninstall({ namespace, releaseName }).catch(warn);
+      await uninstall({ namespace, releaseName }).catch(warn);
     }
-    if (this.#options.keepNamespaces || restricted) return;
-    await deployer.delete(collectionOf('Namespace'), namespace).catch(warn);
+    if (!created || this.#options.keepNamespaces) return;
+    await deployer.delete(collectionOf('Namespace'), namespace, created.metadata.uid).catch(warn);
   }
 
   /** Fetches an environment's repository now. */

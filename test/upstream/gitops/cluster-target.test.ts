@@ -1,17 +1,23 @@
 import { rmSync } from 'node:fs';
 import { join } from 'node:path';
+import { execa } from 'execa';
 import { pino } from 'pino';
+import * as v from 'valibot';
 import { type Cluster, startDeploying } from '../../../src/upstream/deploy.js';
 import { stringifyExact } from '../../../src/upstream/exact-json.js';
 import { ClusterTarget } from '../../../src/upstream/gitops/cluster-target.js';
+import { clusterFollower } from '../../../src/upstream/gitops/gitops.js';
+import { ChartLogins } from '../../../src/upstream/helm/logins.js';
+import { ReleaseRequest } from '../../../src/upstream/helm/request.js';
 import { collectionOf, type Kind } from '../../../src/upstream/kinds.js';
 import { startChartRepository } from '../../support/charts.js';
 import { type ControlPlane, startControlPlane } from '../../support/control-plane.js';
 import { temporaryFolder } from '../../support/folders.js';
+import { createRepository, gitSettings } from '../../support/git.js';
 import { controlPlane, suite } from '../../support/suite.js';
 import { waitFor } from '../../support/wait.js';
 
-const test = suite('helm', ...controlPlane);
+const test = suite('git', 'helm', ...controlPlane);
 const log = pino({ enabled: false });
 const stopper = new AbortController();
 let plane: ControlPlane;
@@ -61,7 +67,7 @@ async function place(given?: string, owner = 'one') {
         namespace,
         confined: true,
         restricted: false,
-        owner,
+        owner: () => owner,
         ledgerFile,
         log,
       });
@@ -229,4 +235,106 @@ test('with no link, a C7NHelmRelease is installed, retried, upgraded, replaced a
     [await names('ConfigMap'), await names('C7NHelmRelease'), await cluster.releases.namesIn(namespace)],
     [[], [], []],
   );
+});
+
+const claim = (name: string, annotations = {}) => ({
+  ...collectionOf('PersistentVolumeClaim'),
+  metadata: { name, annotations },
+  spec: { accessModes: ['ReadWriteOnce'], resources: { requests: { storage: '1Gi' } } },
+});
+const CONSENT = { 'skiff/prune': 'true' };
+const liveNames = async (kind: Kind, namespace: string) =>
+  (await cluster.deployer.list(collectionOf(kind, namespace)))
+    .filter(({ metadata }) => !metadata.deletionTimestamp)
+    .map(({ metadata }) => metadata.name);
+
+test('an emptied file prunes nothing', async (t) => {
+  const { sync, names } = await place();
+  await sync({ 'a.yaml': configMap('a') });
+  t.regex((await sync({ 'a.yaml': '' })).errors.join(), /a.yaml:1:1: holds no objects/);
+  t.deepEqual(await names('ConfigMap'), ['a']);
+});
+
+test('claims and volumes are pruned only if their manifest says so', async (t) => {
+  const { namespace, sync } = await place();
+  const spec = { accessModes: ['ReadWriteOnce'], capacity: { storage: '1Gi' }, hostPath: { path: '/none' } };
+  const volume = { ...collectionOf('PersistentVolume'), metadata: { name: 'kept' }, spec };
+  await sync({ 'a.yaml': claim('kept'), 'b.yaml': claim('scratch', CONSENT), 'c.yaml': volume });
+  t.deepEqual((await sync({})).errors, []);
+  t.deepEqual(await liveNames('PersistentVolumeClaim', namespace), ['kept']);
+  t.deepEqual(await liveNames('PersistentVolume', ''), ['kept']);
+});
+
+test("a release's claims outlast it, and one that would not keeps the release from being pruned", async (t) => {
+  const { namespace, sync, names } = await place();
+  const chart = (name: string, ...objects: object[]) => ({
+    name,
+    version: '1.0.0',
+    files: Object.fromEntries(objects.map((object, n) => [`templates/${n}.yaml`, JSON.stringify(object)])),
+  });
+  const { url: repoUrl } = await startChartRepository([
+    chart('new', claim('kept'), claim('scratch', CONSENT)),
+    chart('old', claim('unmarked')),
+  ]);
+  await cluster.releases.deploy(v.parse(ReleaseRequest, { repoUrl, chartName: 'new', releaseName: 'new', namespace }), {
+    mode: 'install',
+  });
+  const env = { KUBECONFIG: plane.admin.kubeconfig, HOME: temporaryFolder() };
+  await execa('helm', ['install', 'old', `${repoUrl}old-1.0.0.tgz`, '--namespace', namespace], { env });
+  const release = (name: string) => ({
+    ...collectionOf('C7NHelmRelease'),
+    metadata: { name },
+    spec: { repoUrl, chartName: name },
+  });
+  await sync({ 'new.yaml': release('new'), 'old.yaml': release('old') });
+  t.regex((await sync({})).errors.join(), /would delete the PersistentVolumeClaim unmarked/);
+  t.deepEqual(await names('C7NHelmRelease'), ['old']);
+  t.deepEqual(await liveNames('PersistentVolumeClaim', namespace), ['kept', 'unmarked']);
+});
+
+test("a chart's login is not sent over http:// to another machine", async (t) => {
+  const logins = new ChartLogins(cluster.deployer, await plane.namespace());
+  for (const url of ['http://charts.example', 'https://charts.example'])
+    await logins.add({ url, userName: 'u', password: 'p' });
+  await t.throwsAsync(logins.for('http://charts.example/a'), { message: /would be sent unencrypted/ });
+  t.is((await logins.for('https://charts.example/a'))?.password, 'p');
+});
+
+test("agents on one repository leave each other's objects, on another branch or a commit behind", async (t) => {
+  const [namespace, remote] = await Promise.all([plane.namespace(), createRepository()]);
+  const ending = new AbortController();
+  t.teardown(() => ending.abort());
+  const follow = async (branch: string) => {
+    let [syncs, results] = [0, 0];
+    const hooks = {
+      async beforeSync() {
+        syncs += 1;
+      },
+      onResult: () => results++,
+    };
+    const options = { ...gitSettings, ...hooks, url: remote.url, branch, namespace, confined: true, log };
+    const follower = await clusterFollower(
+      cluster,
+      { ...options, folder: temporaryFolder(), syncIntervalMs: 200 },
+      ending.signal,
+    );
+    void follower.run(ending.signal);
+    await waitFor('the first sync', () => results > 0);
+    return async () => {
+      const before = syncs;
+      await waitFor('a whole sync', () => syncs > before + 1);
+    };
+  };
+  const uids = async () =>
+    (await cluster.deployer.list(collectionOf('ConfigMap', namespace))).map(({ metadata }) => metadata.uid);
+  await remote.push({ 'a.yaml': configMap('a') }, 'refs/heads/a');
+  await remote.push({ 'a.yaml': null, 'b.yaml': configMap('b') }, 'refs/heads/b');
+  const syncBehind = await follow('b');
+  const [first] = await uids();
+  await follow('a');
+  await remote.push({ 'c.yaml': configMap('c') }, 'refs/heads/b');
+  await follow('b');
+  const all = await uids();
+  await syncBehind();
+  t.deepEqual([all.length, all[1], await uids()], [3, first, all]);
 });

@@ -1,3 +1,4 @@
+import { randomBytes } from 'node:crypto';
 import { once } from 'node:events';
 import { existsSync, readdirSync, readFileSync, renameSync, symlinkSync } from 'node:fs';
 import { createServer } from 'node:http';
@@ -17,22 +18,61 @@ function open(url: string, options: Partial<RepositoryOptions> = {}): Promise<Re
   return Repository.open({ ...gitSettings, url, folder: temporaryFolder(), ...options }, new AbortController().signal);
 }
 
-test('the wanted tag wins over the branch for as long as it exists', async (t) => {
+test('the wanted tag is followed if it is there at first, and nothing takes its place when it goes', async (t) => {
   const remote = await createRepository();
   const repository = await open(remote.url);
   await t.throwsAsync(repository.fetch(), { message: /neither the tag devops-sync nor the branch master/ });
   const tagged = await remote.push({}, 'refs/heads/master', 'refs/tags/devops-sync');
-  const head = await remote.push({});
+  await remote.push({});
   t.is(await repository.fetch(), tagged);
   await remote.git('tag', '--delete', 'devops-sync');
-  t.is(await repository.fetch(), head);
+  await t.throwsAsync(repository.fetch(), { message: /no longer has refs\/tags\/devops-sync/ });
 });
 
-test("with no master, the remote's default branch is followed", async (t) => {
+test('the default branch stays when an old master, a stale tag or another default appears, also after a restart', async (t) => {
   const remote = await createRepository();
+  const old = await remote.push({}, 'refs/heads/main');
   const commit = await remote.push({}, 'refs/heads/main');
   await remote.git('symbolic-ref', 'HEAD', 'refs/heads/main');
-  t.is(await (await open(remote.url)).fetch(), commit);
+  const folder = temporaryFolder();
+  const repository = await open(remote.url, { folder });
+  t.is(await repository.fetch(), commit);
+  await remote.git('branch', 'master', old);
+  await remote.git('tag', 'devops-sync', old);
+  await remote.git('symbolic-ref', 'HEAD', 'refs/heads/master');
+  t.is(await repository.fetch(), commit);
+  t.is(await (await open(remote.url, { folder })).fetch(), commit);
+  t.is(await (await open(remote.url, { folder, branch: 'master' })).fetch(), old);
+});
+
+test('a branch that is named wins over the tag', async (t) => {
+  const remote = await createRepository();
+  await remote.push({}, 'refs/tags/devops-sync');
+  const commit = await remote.push({}, 'refs/heads/site');
+  t.is(await (await open(remote.url, { branch: 'site' })).fetch(), commit);
+  await t.throwsAsync((await open(remote.url, { branch: 'stie' })).fetch(), { message: /has no branch stie/ });
+});
+
+test('a clone over its limit is refused and removed, until the history is smaller', async (t) => {
+  const remote = await createRepository();
+  const small = await remote.push({ 'a.yaml': 'a' });
+  const folder = temporaryFolder();
+  const repository = await open(remote.url, { folder, maxBytes: 2 ** 20 });
+  t.is(await repository.fetch(), small);
+  await remote.push({ noise: randomBytes(2 ** 21).toString('base64') });
+  for (let tries = 0; tries < 3; tries += 1) {
+    await t.throwsAsync(repository.fetch(), { message: /larger than the limit of 1 MiB.*--git-max-size/ });
+    t.deepEqual(readdirSync(join(folder, 'clone.git/objects/pack')), []);
+  }
+  await remote.git('update-ref', 'refs/heads/master', small);
+  t.is(await repository.fetch(), small);
+});
+
+test('manifests over their total limit are refused before they are read', async (t) => {
+  const remote = await createRepository();
+  await remote.push(Object.fromEntries(Array.from({ length: 17 }, (_, n) => [`${n}.yaml`, '#'.repeat(2 ** 22)])));
+  const repository = await open(remote.url);
+  await t.throwsAsync(readRevision(repository, await repository.fetch(), '.'), { message: /10000 files and 64 MiB/ });
 });
 
 test('a revision holds the manifests below the path, each with its own last commit', async (t) => {
@@ -59,8 +99,10 @@ test('a revision holds the manifests below the path, each with its own last comm
 
   await remote.push({ 'env/sub/é b.YML': null });
   const emptied = await repository.fetch();
-  t.deepEqual((await readRevision(repository, emptied, 'env/sub')).files, []);
+  await t.throwsAsync(readRevision(repository, emptied, 'env/sub'), { message: /has no folder env\/sub/ });
   await t.throwsAsync(readRevision(repository, emptied, 'evn'), { message: /has no folder evn/ });
+  await remote.push({ 'env/sub/.keep': '' });
+  t.deepEqual((await readRevision(repository, await repository.fetch(), 'env/sub')).files, []);
 });
 
 test('a folder that became a link does not pass for an empty one', async (t) => {
@@ -74,6 +116,8 @@ test('a folder that became a link does not pass for an empty one', async (t) => 
   for (const folder of ['env', 'env/sub']) {
     await t.throwsAsync(readRevision(repository, commit, folder), { message: /^env is a link/ });
   }
+  const { files } = await readRevision(repository, commit, '.');
+  t.regex(String(files[0].content), /env: symbolic links are not followed/);
 });
 
 test("the result is recorded under the agent's name, beside another node's notes", async (t) => {
@@ -145,11 +189,15 @@ test("a URL's password reaches the server, and no message or file", async (t) =>
   const host = `127.0.0.1:${(server.address() as AddressInfo).port}`;
 
   const folder = temporaryFolder();
-  const repository = await open(`http://bot:p%40ss$(id)@${host}/`, { folder });
+  const url = `http://bot:p%40ss$(id)@${host}/`;
+  await t.throwsAsync(open(url), { message: /login would be sent unencrypted; use https/ });
+  const repository = await open(url, { folder, allowCleartextLogins: true });
   t.is(await repository.fetch(), commit);
   t.is(repository.url, `http://${host}/`);
   t.is((await execa('grep', ['-rF', 'ss$(id)', folder], { reject: false })).exitCode, 1);
-  const refused = await t.throwsAsync((await open(`http://bot:wrong-secret@${host}/`)).fetch());
+  const refused = await t.throwsAsync(
+    (await open(`http://bot:wrong-secret@${host}/`, { allowCleartextLogins: true })).fetch(),
+  );
   t.notRegex(refused.message, /wrong-secret/);
 });
 
@@ -157,6 +205,33 @@ test('a password in an SSH URL is refused, and not repeated', (t) => {
   const prepare = (url: string) => prepareRemote({ url }, temporaryFolder());
   t.notRegex(t.throws(() => prepare('ssh://bot:hunter2@git.example/a')).message, /hunter2/);
   t.is(prepare('ssh://bot@git.example:2222/a@b').url, 'ssh://bot@git.example:2222/a@b');
+});
+
+test('a mistyped URL, or one with a query, is refused, and its secret is not repeated', (t) => {
+  const prepare = (url: string) => prepareRemote({ url }, temporaryFolder());
+  const starts = ['htps://', 'https:/', 'https//', 'https:', '', ' https://', 'git://', 'https::https://', 'ftp://'];
+  for (const url of [
+    ...starts.flatMap((start) => [`${start}bot:hunter2@git.example/a`, `${start}hunter2@git.example/a`]),
+    ...[...starts, 'https://', 'ssh://'].map((start) => `${start}git.example/a?token=hunter2`),
+    ...['1/hunter2', '/hunter2', '#hunter2', 'x?hunter2', 'a@b/hunter2'].map((it) => `https://bot:${it}@git.example/a`),
+    'ssh+git://bot:hunter2@git.example/a',
+    'ssh://bot:a/hunter2@git.example/a',
+    'bot@mail.example:hunter2@git.example/a',
+    'https://git.example/a#hunter2',
+  ]) {
+    t.notRegex(t.throws(() => prepare(url), undefined, url).message, /hunter2/);
+  }
+  for (const url of [
+    'git@git.example:a/b.git',
+    'git.example:a',
+    'git://git.example:9418/a',
+    '/srv/a@b',
+    '../a',
+    'a.git',
+  ]) {
+    t.is(prepare(url).url, url);
+  }
+  t.is(prepare('https://bot:hunter2@git.example/a').url, 'https://git.example/a');
 });
 
 test('ssh is given its key and host keys per command, inside the folder', async (t) => {
@@ -192,5 +267,5 @@ test('locks left by a killed git do not block the next start', async (t) => {
   const folder = temporaryFolder();
   writeFiles(folder, { 'clone.git/config.lock': '', 'clone.git/refs/skiff/wanted.lock': '' });
   t.is(await (await open(remote.url, { folder })).fetch(), commit);
-  t.deepEqual(readdirSync(folder).sort(), ['clone.git', 'ssh_config']);
+  t.deepEqual(readdirSync(folder).sort(), ['clone.git', 'followed.json', 'ssh_config']);
 });

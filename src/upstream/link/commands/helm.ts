@@ -1,7 +1,6 @@
 import * as v from 'valibot';
 import { UserError } from '../../../errors/errors.js';
-import { ChartLogin } from '../../helm/logins.js';
-import { Name, OptionalText, type ReleaseName, ReleaseRequest } from '../../helm/request.js';
+import { ChartLogin, Name, OptionalText, type ReleaseName, ReleaseRequest } from '../../helm/request.js';
 import { clusterOf, disclosed, type Link } from '../context.js';
 import { type Call, type Handler, type Handlers, namespaceOf } from '../dispatcher.js';
 import { type Announcement, deployAndTell, deployFailure, tellRelease, uninstallResult } from '../release-news.js';
