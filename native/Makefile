@@ -10,7 +10,7 @@ LDFLAGS ?= $(STATIC) -Wl,--gc-sections -s
 
 PROGRAMS := $(patsubst %/main.c,$(OUT)/skiff-%,$(wildcard */main.c))
 
-all: $(PROGRAMS) $(OUT)/syscalls.txt
+all: $(PROGRAMS) $(OUT)/syscalls.txt $(OUT)/syscalls-x86.txt
 
 # The rename lets a build replace a program that is running.
 .SECONDEXPANSION:
@@ -25,5 +25,11 @@ $(OUT)/syscalls.txt: Makefile
 	{ echo '#include <asm/unistd.h>'; \
 	  echo '#include <asm/unistd.h>' | $(CC) -dM -E - | sed -n 's/^#define __NR_\([a-z0-9_]*\) .*/"\1" __NR_\1/p'; \
 	} | $(CC) -E -P - | grep -v '"syscalls"' >$@
+
+# The same for 32-bit x86 programs. Empty on other processors, whose headers describe no second architecture.
+$(OUT)/syscalls-x86.txt: Makefile
+	mkdir -p $(OUT)
+	printf '#ifdef __x86_64__\n#include <asm/unistd_32.h>\n#endif\n' | $(CC) -dM -E - | \
+	  sed -n 's/^#define __NR_\([a-z0-9_]*\) \([0-9]*\)$$/"\1" \2/p' >$@
 
 .PHONY: all

@@ -1,20 +1,21 @@
 import { readFileSync } from 'node:fs';
-import { constants } from 'node:os';
+import { constants, release } from 'node:os';
 import { messageOf } from '../../../errors/errors.js';
 import { rethrowShortage } from '../../../errors/shortage.js';
 import type { SecurityConfig } from '../../config.js';
 import { RuntimeError } from '../../contract.js';
+import { X86 } from './architectures.js';
 import { compileProfile, type SeccompProfile, type SeccompRule } from './compile.js';
 
 /** Calls that reach parts of the kernel which no namespace divides, or which have a poor record. */
 const ALWAYS_REFUSED =
   'add_key keyctl request_key kexec_load kexec_file_load swapon swapoff pivot_root sysfs _sysctl uselib ustat ' +
   'userfaultfd nfsservctl create_module get_kernel_syms query_module move_pages migrate_pages ' +
-  'io_uring_setup io_uring_enter io_uring_register';
+  'io_uring_setup io_uring_enter io_uring_register vm86 vm86old';
 
 const REFUSED_WITHOUT: Record<string, string> = {
   SYS_ADMIN:
-    'mount umount2 open_tree move_mount fsopen fsconfig fsmount fspick mount_setattr unshare setns sethostname ' +
+    'mount umount umount2 open_tree move_mount fsopen fsconfig fsmount fspick mount_setattr unshare setns sethostname ' +
     'setdomainname quotactl quotactl_fd fanotify_init lookup_dcookie bpf perf_event_open',
   DAC_READ_SEARCH: 'open_by_handle_at',
   SYS_BOOT: 'reboot',
@@ -24,7 +25,7 @@ const REFUSED_WITHOUT: Record<string, string> = {
   SYS_PACCT: 'acct',
   SYS_PTRACE: 'kcmp pidfd_getfd process_madvise',
   SYS_RAWIO: 'iopl ioperm',
-  SYS_TIME: 'settimeofday clock_settime',
+  SYS_TIME: 'settimeofday stime clock_settime clock_settime64',
   SYS_TTY_CONFIG: 'vhangup',
   SYSLOG: 'syslog',
 };
@@ -47,12 +48,16 @@ const refuse = (names: string, errnoRet?: number): SeccompRule => ({
   errnoRet,
 });
 
-/** The filter for a container with these capabilities, in hexadecimal. */
+/** The filter for a container with these capabilities, in hexadecimal. proot runs under it too, and needs `ptrace`. */
 export function seccompFilter(
   choice: Exclude<SecurityConfig['seccomp'], 'unconfined'>,
   has: (capability: string) => boolean,
+  { underProot = false, kernel = release() }: { underProot?: boolean; kernel?: string } = {},
 ): string {
-  if (choice === 'runtimeDefault') return compileProfile(defaultProfile(has));
+  if (choice === 'runtimeDefault') {
+    const needsPtrace = underProot || has('SYS_PTRACE');
+    return compileProfile(defaultProfile(has, !needsPtrace && canPtraceBypassFilter(kernel)));
+  }
   try {
     return compileProfile(JSON.parse(readFileSync(choice.file, 'utf8').replace(/^\uFEFF/, '')) as SeccompProfile);
   } catch (error) {
@@ -64,10 +69,16 @@ export function seccompFilter(
 /** Hides the calls whose paths proot would not translate, so that programs use older ones and see the image's files. */
 export function prootFilter(): string {
   const syscalls = [refuse('statx renameat2 execveat name_to_handle_at', constants.errno.ENOSYS)];
-  return compileProfile({ defaultAction: 'SCMP_ACT_ALLOW', syscalls }, FIRST_UNIFIED_SYSCALL);
+  return compileProfile({ defaultAction: 'SCMP_ACT_ALLOW', architectures: [X86], syscalls }, FIRST_UNIFIED_SYSCALL);
 }
 
-function defaultProfile(has: (capability: string) => boolean): SeccompProfile {
+/** Before Linux 4.8, a tracer could change a call after the filter had passed it. */
+function canPtraceBypassFilter(kernel: string): boolean {
+  const [major = 0, minor = 0] = kernel.split('.').map((part) => Number.parseInt(part, 10));
+  return major < 4 || (major === 4 && minor < 8);
+}
+
+function defaultProfile(has: (capability: string) => boolean, refusesPtrace: boolean): SeccompProfile {
   const noNamespaces = [
     allow('clone', { index: 0, op: 'SCMP_CMP_MASKED_EQ', value: NAMESPACE_FLAGS, valueTwo: 0 }),
     refuse('clone'),
@@ -76,12 +87,16 @@ function defaultProfile(has: (capability: string) => boolean): SeccompProfile {
   ];
   return {
     defaultAction: 'SCMP_ACT_ALLOW',
+    architectures: [X86],
     syscalls: [
       refuse(ALWAYS_REFUSED),
+      ...(refusesPtrace ? [refuse('ptrace')] : []),
       ...Object.entries(REFUSED_WITHOUT).flatMap(([capability, names]) => (has(capability) ? [] : [refuse(names)])),
       ...(has('SYS_ADMIN') ? [] : noNamespaces),
       ...PERSONALITIES.map((value) => allow('personality', { index: 0, op: 'SCMP_CMP_EQ', value })),
       refuse('personality'),
+      // 32-bit C libraries open every socket through it.
+      { names: ['socketcall'], action: 'SCMP_ACT_ALLOW' },
       { ...refuse('socket'), args: [{ index: 0, op: 'SCMP_CMP_MASKED_EQ', value: 0xffffffff, valueTwo: AF_VSOCK }] },
     ],
   };
