@@ -9,6 +9,9 @@ debian_installed=(apache2-utils attr git iproute2 iptables libcap2-bin openssh-c
 # Only unpacked, since installing them would start services or replace the machine's own programs.
 debian_unpacked=(busybox-static containerd containernetworking-plugins docker-registry etcd-server)
 conda=(kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3 kubernetes-helm)
+# The commit of the release whose running nodes this one must take over.
+previous_release=5b618ba68f6ffa421a82bdf4087a84bc8d5c3593
+project=$(realpath "$(dirname "$0")/..")
 
 say() { echo "test tools: $*" >&2; }
 
@@ -46,6 +49,14 @@ unpack_conda() {
   ln -sf -t bin "$tools"/conda/bin/{kube-apiserver,kube-controller-manager,kube-scheduler,kubectl,kubelet,helm}
 }
 
+unpack_release() {
+  git -C "$project" cat-file -e "$1" || { say 'the upgrade test needs the history: git fetch --unshallow'; return 1; }
+  mkdir release && git -C "$project" archive "$1" | tar -xC release || return
+  (cd release && npm ci --ignore-scripts --no-audit --no-fund && sh scripts/build.sh --no-types) >/dev/null || return
+  rm -rf release/node_modules
+  ln -sf "$tools/release/dist/agent.js" bin/previous-agent
+}
+
 # Usage: provide SOURCE PACKAGE...      Does nothing if exactly these packages were unpacked before.
 provide() {
   local source=$1; shift
@@ -68,4 +79,5 @@ else
   say "this is not Debian; put the programs of these packages on the PATH: ${debian_installed[*]} ${debian_unpacked[*]}"
 fi
 provide conda "${conda[@]}" >&2
+provide release "$previous_release" >&2
 echo "$tools"

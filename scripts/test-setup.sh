@@ -1,6 +1,11 @@
 # Sourced by bash in the project's folder: installs what tests need, puts it on the PATH, and builds.
-[[ -d node_modules ]] || npm ci
-SKIFF_TEST_TOOLS=$(bash scripts/install-test-tools.sh)
-export SKIFF_TEST_TOOLS PATH=$SKIFF_TEST_TOOLS/bin:$PATH:/usr/sbin:/sbin
+if [[ -n ${SKIFF_TEST_UNIT:-} ]]; then
+  [[ -x node_modules/.bin/ava ]] || { echo 'the unit tests install nothing; run "npm ci" first' >&2; exit 1; }
+else
+  [[ -d node_modules ]] || npm ci
+  SKIFF_TEST_TOOLS=$(bash scripts/install-test-tools.sh)
+  export SKIFF_TEST_TOOLS PATH=$SKIFF_TEST_TOOLS/bin:$PATH
+fi
+export PATH=$PATH:/usr/sbin:/sbin
 sh scripts/build.sh --no-types
 sh scripts/compile-tests.sh

@@ -1,7 +1,9 @@
 #!/usr/bin/env bash
 # Sets itself up, builds, then runs the test files named (test/….test.ts), or all of them. Options go to ava.
+# With --unit first, it installs nothing, and skips the tests that need root or a server.
 set -euo pipefail
 cd "$(dirname "$0")/.."
+if [[ ${1:-} == --unit ]]; then export SKIFF_TEST_UNIT=1; shift; fi
 source scripts/test-setup.sh
 
 files=("${@/#test\//build/test/}")

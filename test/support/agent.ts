@@ -21,6 +21,8 @@ export interface AgentOptions extends CommandOptions {
   root?: string;
   /** A command that `agent run` is handed to, and that becomes it. */
   launcher?: string[];
+  /** Another release's command, in place of the built one. */
+  program?: string;
 }
 
 /**
@@ -37,11 +39,11 @@ export class TestAgent {
 
   constructor(
     flags: string[] = [],
-    { root = join(temporaryFolder(), 'root'), launcher = [], ...options }: AgentOptions = {},
+    { root = join(temporaryFolder(), 'root'), launcher = [], program = agentProgram, ...options }: AgentOptions = {},
   ) {
     this.root = root;
     this.control = new ControlClient(root);
-    this.#command = [...launcher, process.execPath, agentProgram, 'run', '--root-dir', root, ...flags];
+    this.#command = [...launcher, process.execPath, program, 'run', '--root-dir', root, ...flags];
     this.#options = { ...options, env: { SKIFF_HEALTH_LISTEN: 'off', ...options.env } };
   }
 

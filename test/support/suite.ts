@@ -9,6 +9,10 @@ export { cniPlugins, isSandboxed, nodeIp } from './sandbox.js';
 /** What `startControlPlane` runs. */
 export const controlPlane = ['etcd', 'kube-apiserver', 'openssl'];
 
+/** Set by `npm run test:unit`, which leaves out the tests that need one of these. */
+const isUnitRun = Boolean(process.env.SKIFF_TEST_UNIT);
+const ROOT_AND_SERVERS = ['root', 'memory limits', 'cni', 'etcd', 'kube-apiserver', 'containerd', 'docker-registry'];
+
 /**
  * ava's `test`, for tests that need `root`, `cni`, `memory limits` or programs by name. If something is missing they
  * are skipped with the reason, and their hooks do not run; in CI they fail. So set up in `test.before`.
@@ -19,7 +23,7 @@ export function suite<Context = unknown>(...needs: string[]): TestFn<Context> {
   const missing = needs.filter((need) => !isMet(need));
   if (missing.length === 0) return test as TestFn<Context>;
   const reason = `needs ${missing.join(', ')}`;
-  if (process.env.CI) throw new Error(`this suite ${reason}; see docs/testing.md`);
+  if (process.env.CI && !isUnitRun) throw new Error(`this suite ${reason}; see docs/testing.md`);
   const skipping = (isHook: boolean): unknown =>
     new Proxy(() => {}, {
       get: (_, modifier: string) => {
@@ -32,6 +36,7 @@ export function suite<Context = unknown>(...needs: string[]): TestFn<Context> {
 }
 
 function isMet(need: string): boolean {
+  if (isUnitRun && ROOT_AND_SERVERS.includes(need)) return false;
   if (need === 'root') return isSandboxed;
   if (need === 'memory limits') return isSandboxed && canLimitMemory();
   if (need === 'cni') return existsSync(cniPlugins);
