@@ -5,6 +5,7 @@ import type { Logs } from '../log/logs.js';
 import type { Resources } from '../runtime/config.js';
 import type { LogRotation, Runtime } from '../runtime/contract.js';
 import type { PodNetwork } from '../runtime/process/network.js';
+import { trackGivenFiles } from './given-files.js';
 import { delegatedPulls, openStoreFor } from './image-store.js';
 
 export interface OpenedRuntime {
@@ -42,7 +43,17 @@ async function openProcesses(config: Config, logs: Logs, logRotation: LogRotatio
   try {
     const layout = layoutOf(config.rootDir);
     const log = logs.for('runtime');
-    const runtime = await openProcessRuntime({ layout, images, isolation, cgroupParent, network, logRotation, log });
+    const listGivenFiles = trackGivenFiles(config);
+    const runtime = await openProcessRuntime({
+      layout,
+      images,
+      isolation,
+      cgroupParent,
+      network,
+      listGivenFiles,
+      logRotation,
+      log,
+    });
     return { runtime, close: () => runtime.close().finally(() => images.close()) };
   } catch (error) {
     await images.close();

@@ -46,7 +46,7 @@ async function configFor(command: Command, { configTemplate }: Options): Promise
   const sources = { ...sourcesOf(command), findsNode: false };
   if (!configTemplate) return loadConfig(sources);
   const { installTemplate } = await import('./config-template.js');
-  return loadConfig({ ...sources, file: await installTemplate(configTemplate, sources) });
+  return loadConfig({ ...sources, inputs: [configTemplate], file: await installTemplate(configTemplate, sources) });
 }
 
 async function run(agent: Agent, interrupted: AbortSignal): Promise<void> {

@@ -29,6 +29,8 @@ export interface ConfigSources {
   settings?: object;
   env?: NodeJS.ProcessEnv;
   file?: string;
+  /** Other files that the command was given, which pods must not see either. */
+  inputs?: string[];
   /** With no file and no root folder, look where a domain's node has its root too. Not for starting a node. */
   findsNode?: boolean;
 }

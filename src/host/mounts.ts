@@ -1,10 +1,13 @@
 import { lstatSync, readFileSync } from 'node:fs';
+import { join, relative } from 'node:path';
 import { messageOf } from '../errors/errors.js';
 import { runNative } from './native.js';
 import { nativeProgram } from './package.js';
 import { asNamespaceRoot } from './user-namespace.js';
 
 export interface MountEntry {
+  /** The file system's device, as `major:minor`. */
+  device: string;
   /** The folder of the file system that is mounted. */
   root: string;
   mountPoint: string;
@@ -19,15 +22,35 @@ export function readMounts(file = '/proc/self/mountinfo'): MountEntry[] {
     .filter(Boolean)
     .map((line) => {
       const fields = line.split(' ');
-      const [, , , root = '', mountPoint = '', own = ''] = fields;
+      const [, , device = '', root = '', mountPoint = '', own = ''] = fields;
       const [type = '', , shared = ''] = fields.slice(fields.indexOf('-', 6) + 1);
       return {
+        device,
         root: unescapeOctal(root),
         mountPoint: unescapeOctal(mountPoint),
         type,
         options: `${own},${shared}`.split(','),
       };
     });
+}
+
+/** A path that is free of links, and the other paths at which bind mounts show the same file. */
+export function findAliases(path: string, mounts: MountEntry[]): string[] {
+  const holds = (folder: string, inner: string): boolean => folder === '/' || `${inner}/`.startsWith(`${folder}/`);
+  const findMount = (at: string): MountEntry | undefined =>
+    mounts
+      .filter(({ mountPoint }) => holds(mountPoint, at))
+      .sort((a, b) => a.mountPoint.length - b.mountPoint.length)
+      .at(-1);
+  const own = findMount(path);
+  if (!own) return [path];
+  const inFileSystem = join(own.root, relative(own.mountPoint, path));
+  const aliases = mounts.flatMap((mount) => {
+    if (mount.device !== own.device || !holds(mount.root, inFileSystem)) return [];
+    const alias = join(mount.mountPoint, relative(mount.root, inFileSystem));
+    return findMount(alias) === mount ? alias : [];
+  });
+  return [...new Set([path, ...aliases])];
 }
 
 /** Mounts a tmpfs on an existing folder, in the agent's own mount namespace. `options` are tmpfs's: `size=…,mode=…`. */

@@ -24,23 +24,19 @@ let machine;
 test.before(async () => {
   [cluster, containerd] = await Promise.all([startControlPlane(), startContainerd()]);
   machine = temporaryFolder({ 'allowed/input': 'input', 'private/key': 'key' });
+  const roots = temporaryFolder();
   const settings = {
-    policy: { allowedHostPaths: [join(machine, 'allowed')] },
+    policy: { allowedHostPaths: [join(machine, 'allowed'), roots] },
     devices: [{ resource: 'example.com/log', paths: ['/dev/kmsg'] }],
   };
   const config = join(temporaryFolder({ config: JSON.stringify(settings) }), 'config');
   const images = { [IMAGE]: busyboxImage({ Entrypoint: ['echo', 'entry'], Cmd: ['cmd'] }) };
   const start = async (runtime) => {
     const identity = ['--kubeconfig', cluster.node(runtime).kubeconfig, '--node-name', runtime, '--node-ip', nodeIp];
-    agents[runtime] = await startAgent([
-      '--config',
-      config,
-      '--runtime',
-      runtime,
-      '--containerd',
-      containerd.endpoint,
-      ...identity,
-    ]);
+    agents[runtime] = await startAgent(
+      ['--config', config, '--runtime', runtime, '--containerd', containerd.endpoint, ...identity],
+      { root: join(roots, runtime) },
+    );
   };
   await Promise.all(RUNTIMES.map(start));
   await Promise.all([containerd.load(images), agents.process.cli('image', 'load', '-i', archiveFile(images))]);
@@ -184,4 +180,12 @@ onEachRuntime('a server is ready long before its first period is over', async (t
 onEachRuntime('a probe that hangs in a child is a failure, and ends its container', async (t, { run, event }) => {
   await run(serve(':', { livenessProbe: { periodSeconds: 1, failureThreshold: 1, exec: sh('sleep 3600 & wait') } }));
   t.regex((await event('Unhealthy')).message, /^Liveness probe failed: command timed out/);
+});
+
+onEachRuntime("a host path above the root folder shows nothing of the agent's state", async (t, { run, layout }) => {
+  const container = sh('ls /machine/var; ls -A /machine/var/agent', {
+    volumeMounts: [{ name: 'v', mountPath: '/machine', readOnly: true }],
+  });
+  const volumes = [{ name: 'v', hostPath: { path: layout.root } }];
+  t.deepEqual(await run(container, { volumes }), ['agent\nstdout\n']);
 });

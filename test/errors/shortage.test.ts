@@ -17,7 +17,7 @@ for (const [what, module, call] of [
   ['the number of processors', 'host/machine', 'processorCount()'],
   ['the speed of the link', 'domain/node/resources', 'domainResources({}, {})'],
   ["the kernel's settings", 'domain/node/conditions', 'kernelCondition()'],
-  ["a builtin image's root", 'runtime/process/plan/machine-root', `machineRoot(${FOLDER}, [])`],
+  ["a builtin image's root", 'runtime/process/plan/machine-root', `machineRoot({ root: ${FOLDER}, given: [] }, [])`],
   ['a seccomp profile', 'runtime/process/seccomp/profiles', `seccompFilter({ file: ${FILE} })`],
   [
     "a container's limits",

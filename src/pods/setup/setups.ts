@@ -6,6 +6,7 @@ import { checkNames } from '../admission/names.js';
 import type { AdmissionPolicy } from '../admission/policy.js';
 import type { PodEvent, PodObjects } from '../source.js';
 import { MemoryArea } from '../volumes/memory-area.js';
+import { StateGuard } from '../volumes/state-guard.js';
 import { PodVolumes } from '../volumes/volumes.js';
 import { containerConfigOf, type PodParts } from './container.js';
 import type { PodSetup } from './contract.js';
@@ -45,11 +46,13 @@ function podSetup(
   const folders = { onDisk, inMemory: () => memory.folderOf(uid) };
   const objects = startsContainersLater(first) ? remembering(live, folders, record) : live;
   const files = new PodFiles(onDisk);
+  const guard = new StateGuard(layout.state, memory, policy.allowedHostPaths);
   const volumes = new PodVolumes({
     uid,
     folder: files.volumesFolder,
     memory,
     allowedHostPaths: policy.allowedHostPaths,
+    guard,
     // A projected volume's own files are what is left of its sources.
     objects: live,
     claimedVolume: (name) => objects.claimedVolume(name),
@@ -68,7 +71,9 @@ function podSetup(
     },
     async containerConfig(pod, container, launch) {
       checkAgain(pod, policy, container);
-      return containerConfigOf(pod, container, launch, parts);
+      const config = await containerConfigOf(pod, container, launch, parts);
+      config.mounts.push(...guard.cover(pod, config.mounts, join(onDisk, 'empty')));
+      return config;
     },
     pullLogins: (pod, image) => pullLoginsOf(pod, image, live, record),
     terminationMessage: ({ name, attempt }) => files.terminationMessage(name, attempt),

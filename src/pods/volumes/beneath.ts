@@ -20,6 +20,16 @@ export function resolveLinks(path: string): string {
   }
 }
 
+/** Like {@link resolveLinks}, but also keeps as written a loop of links, and what is closed to the agent. */
+export function tryResolveLinks(path: string): string {
+  try {
+    return resolveLinks(path);
+  } catch (error) {
+    if (!hasCode(error, 'EACCES', 'ELOOP')) throw error;
+    return join(tryResolveLinks(dirname(path)), basename(path));
+  }
+}
+
 /** The way from `root` down to `path`, both free of links; undefined if `path` is not within `root`. */
 export function pathWithin(root: string, path: string): string | undefined {
   const way = relative(root, path);

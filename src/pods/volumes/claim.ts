@@ -6,8 +6,9 @@ import type { PersistentVolume } from '../../kube/types.js';
 import { selectsNode } from '../admission/selectors.js';
 import type { PodFacts } from '../setup/downward.js';
 import { entryOf, openFolderBeneath } from './beneath.js';
-import { prepareHostPath } from './host-path.js';
+import { pathOf, prepareHostPath } from './host-path.js';
 import { shareTree } from './ownership.js';
+import type { StateGuard } from './state-guard.js';
 import type { Location, ReadyVolume, VolumeSources } from './volume.js';
 
 /** The fields of a PersistentVolume's spec that hold an object and are not its type. */
@@ -22,19 +23,19 @@ export async function setUpClaim(
 ): Promise<ReadyVolume> {
   const volume = await sources.claimedVolume(claimName);
   if (!volume) throw new Error(`persistentvolumeclaim "${claimName}" is missing or not bound`);
-  const location = prepareHostPath(hostPathOf(volume, facts), sources.allowedHostPaths);
+  const location = prepareHostPath(hostPathOf(volume, facts), sources);
 
   const { fsGroup, fsGroupChangePolicy } = facts.pod.spec.securityContext ?? {};
   // Once for each pod: doing it again would undo the modes that its running containers have set.
   const doneMark = join(sources.folder, name);
   if (volume.spec?.local && fsGroup !== undefined && !readOnly && isRoot() && !existsSync(doneMark)) {
-    await shareLocalVolume(location, fsGroup, fsGroupChangePolicy).catch((error: unknown) => {
+    await shareLocalVolume(location, sources.guard, fsGroup, fsGroupChangePolicy).catch((error: unknown) => {
       const message = `fsGroup could not be applied to claim "${claimName}": ${messageOf(error)}`;
       sources.record({ type: 'Warning', reason: 'NotEnforced', message });
     });
     mkdirSync(doneMark, { recursive: true, mode: 0o700 });
   }
-  return { ...location, readOnly };
+  return { ...location, readOnly, fromHost: true };
 }
 
 function hostPathOf({ metadata, spec = {} }: PersistentVolume, { node }: PodFacts): { path: string; type?: string } {
@@ -54,8 +55,15 @@ function hostPathOf({ metadata, spec = {} }: PersistentVolume, { node }: PodFact
   return refuse(`type ${type}`);
 }
 
-async function shareLocalVolume({ hostPath, subPath = '' }: Location, fsGroup: number, policy?: string): Promise<void> {
-  const folder = openFolderBeneath(hostPath, subPath);
+async function shareLocalVolume(
+  location: Location,
+  guard: StateGuard,
+  fsGroup: number,
+  policy?: string,
+): Promise<void> {
+  const path = pathOf(location);
+  if (guard.forbids(path) || guard.findBelow(path).length > 0) throw new Error(`${path} holds the agent's own state`);
+  const folder = openFolderBeneath(location.hostPath, location.subPath ?? '');
   try {
     await shareTree(entryOf(folder, '.'), fsGroup, policy);
   } finally {

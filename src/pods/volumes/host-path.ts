@@ -1,7 +1,7 @@
 import { closeSync, constants, fchmodSync, openSync, type Stats, statSync } from 'node:fs';
-import { basename, dirname, isAbsolute, join } from 'node:path';
-import { causeOf, entryOf, openFolderBeneath, pathWithin, resolveLinks } from './beneath.js';
-import type { Location } from './volume.js';
+import { basename, dirname, isAbsolute, join, normalize } from 'node:path';
+import { causeOf, entryOf, openFolderBeneath, pathWithin, resolveLinks, tryResolveLinks } from './beneath.js';
+import type { Location, VolumeSources } from './volume.js';
 
 const KINDS: Record<string, { noun: string; is: (stats: Stats) => boolean }> = {
   Directory: { noun: 'directory', is: (stats) => stats.isDirectory() },
@@ -33,9 +33,16 @@ export function locateHostPath(path: string, allowed: string[]): Location {
 }
 
 /** Checks a host path against the policy and its type, and makes it if the type says so. No type makes a folder. */
-export function prepareHostPath({ path, type }: { path: string; type?: string }, allowed: string[]): Location {
-  const location = locateHostPath(path, allowed);
+export function prepareHostPath(
+  { path, type }: { path: string; type?: string },
+  { allowedHostPaths, guard }: VolumeSources,
+): Location {
+  const found = locateHostPath(path, allowedHostPaths);
+  // The runtime gets the path that was judged: a link such as /proc/self/cwd would lead it elsewhere.
+  const location = { ...found, hostPath: tryResolveLinks(normalize(found.hostPath)) };
   const target = pathOf(location);
+  // Nothing is made there. The refusal comes when a container is to mount it, so one that already runs is left alone.
+  if (guard.forbids(target)) return location;
   try {
     if (!statSync(target, { throwIfNoEntry: false })) {
       if (!type || type === 'DirectoryOrCreate') makeHostFolder(location);

@@ -46,6 +46,13 @@ export class MemoryArea {
     return root && join(root, uid);
   }
 
+  /** The folders outside `path` that hold the area, or will. They exist. */
+  listBorrowed(): string[] {
+    const root = this.#existingRoot();
+    const borrowed = root === this.#path ? undefined : root;
+    return [borrowed, (borrowed || !isRoot()) && makeUserFolder()].flatMap((folder) => folder || []);
+  }
+
   /** Gives the area back unless pods still have files in it. */
   async close(): Promise<void> {
     await this.#opening?.catch(() => undefined);
@@ -64,11 +71,12 @@ export class MemoryArea {
     mkdirSync(this.#path, { recursive: true, mode: 0o700 });
     if (await tryMountTmpfs(this.#path, 'mode=700', this.#log)) return this.#path;
 
-    const borrowed = borrowFolder();
-    if (!borrowed) {
+    const userFolder = makeUserFolder();
+    if (!userFolder) {
       this.#log.warn(`no tmpfs can be had, so pods' secrets are kept on disk, in ${this.#path}`);
       return this.#path;
     }
+    const borrowed = mkdtempSync(join(userFolder, 'pods-'));
     rmdirSync(this.#path);
     symlinkSync(borrowed, this.#path);
     return borrowed;
@@ -77,10 +85,9 @@ export class MemoryArea {
   #existingRoot(): string | undefined {
     const stats = lstatSync(this.#path, { throwIfNoEntry: false });
     if (!stats?.isSymbolicLink()) return stats && this.#path;
-    // After a reboot the folder is gone, and any user may have made one of its name.
+    // After a reboot the folder is gone.
     const target = readlinkSync(this.#path);
-    const found = lstatSync(target, { throwIfNoEntry: false });
-    return found?.isDirectory() && found.uid === process.geteuid?.() && (found.mode & 0o077) === 0 ? target : undefined;
+    return isPrivateFolder(target) ? target : undefined;
   }
 }
 
@@ -104,14 +111,27 @@ function isInMemory(path: string): boolean {
   return statfsSync(path).type === TMPFS_MAGIC;
 }
 
-/** /dev/shm comes first: it outlives a login, and a builtin image, which sees the machine's files, gets its own. */
-function borrowFolder(): string | undefined {
+/**
+ * This user's folder on a tmpfs of the machine, which holds the areas of all its agents. The name is fixed and the
+ * folder is never removed, so a mount that covers it in a container also covers every area that is made later.
+ * /dev/shm comes first, since it outlives a login.
+ */
+function makeUserFolder(): string | undefined {
   for (const parent of ['/dev/shm', process.env.XDG_RUNTIME_DIR]) {
     try {
-      if (parent && isInMemory(parent)) return mkdtempSync(join(parent, 'skiff-'));
+      if (!parent || !isInMemory(parent)) continue;
+      const folder = join(parent, `skiff-${process.geteuid?.()}`);
+      mkdirSync(folder, { recursive: true, mode: 0o700 });
+      if (isPrivateFolder(folder)) return folder;
     } catch (error) {
-      if (!hasCode(error, 'ENOENT', 'EACCES', 'EPERM', 'EROFS', 'ENOSPC')) throw error;
+      if (!hasCode(error, 'ENOENT', 'EEXIST', 'EACCES', 'EPERM', 'EROFS', 'ENOSPC')) throw error;
     }
   }
   return undefined;
+}
+
+/** Any user may have made a folder of the same name first. */
+function isPrivateFolder(path: string): boolean {
+  const found = lstatSync(path, { throwIfNoEntry: false });
+  return found?.isDirectory() === true && found.uid === process.geteuid?.() && (found.mode & 0o077) === 0;
 }

@@ -24,6 +24,7 @@ export function volumeMountsOf(container: Container, volumes: PodVolumes, variab
       throw new ConfigError(`cannot find volume "${name}" to mount into container "${container.name}"`);
     }
     const subPath = subPathOf(mount, variable);
+    volumes.checkAccess(name, subPath);
     const propagation = PROPAGATIONS[mountPropagation];
     try {
       return {

@@ -2,6 +2,7 @@ import type { Logger } from 'pino';
 import type { PodFacts } from '../setup/downward.js';
 import type { PodEvent, PodObjects } from '../source.js';
 import type { MemoryArea } from './memory-area.js';
+import type { StateGuard } from './state-guard.js';
 
 /** A folder or file of the node. `subPath` leads to it from `hostPath` through a tree that workloads may change. */
 export interface Location {
@@ -13,6 +14,8 @@ export interface ReadyVolume extends Location {
   readOnly: boolean;
   /** Whether the agent writes its files, and replaces them when their source changes. */
   projected?: boolean;
+  /** Whether it is a path of the machine that the pod or a claim chose. */
+  fromHost?: boolean;
   /** When it must be set up again even if nothing has changed. */
   renewAt?: number;
 }
@@ -27,6 +30,7 @@ export interface VolumeSources {
   folder: string;
   memory: MemoryArea;
   allowedHostPaths: string[];
+  guard: StateGuard;
   objects: PodObjects;
   claimedVolume: PodObjects['claimedVolume'];
   record: (event: PodEvent) => void;

@@ -1,3 +1,4 @@
+import { join } from 'node:path';
 import { isRoot } from '../../host/user-namespace.js';
 import type { Volume } from '../../kube/types.js';
 import { earliest } from '../../time/earliest.js';
@@ -5,7 +6,7 @@ import { allContainers } from '../setup/containers.js';
 import type { PodFacts } from '../setup/downward.js';
 import { setUpClaim } from './claim.js';
 import { setUpDiskEmptyDir, setUpMemoryEmptyDir } from './empty-dir.js';
-import { prepareHostPath } from './host-path.js';
+import { pathOf, prepareHostPath } from './host-path.js';
 import { asProjected, mountFault, ProjectedVolume } from './projected.js';
 import type { ReadyVolume, SetUpVolume, VolumeSources } from './volume.js';
 
@@ -35,6 +36,12 @@ export class PodVolumes {
 
   find(name: string): ReadyVolume | undefined {
     return this.#ready.get(name);
+  }
+
+  /** Throws if the policy keeps that part of a volume from the pod. */
+  checkAccess(name: string, subPath: string): void {
+    const volume = this.#ready.get(name);
+    if (volume?.fromHost) this.#sources.guard.check(name, join(pathOf(volume), subPath));
   }
 
   /** For when their files are being removed. */
@@ -75,7 +82,7 @@ function setUpOf(volume: Volume, sources: VolumeSources): SetUpVolume {
     const projected = new ProjectedVolume(volume, projection, sources);
     return (facts) => projected.setUp(facts);
   }
-  if (hostPath) return () => ({ ...prepareHostPath(hostPath, sources.allowedHostPaths), readOnly: false });
+  if (hostPath) return () => ({ ...prepareHostPath(hostPath, sources), readOnly: false, fromHost: true });
   if (persistentVolumeClaim) return (facts) => setUpClaim(name, persistentVolumeClaim, facts, sources);
   if (emptyDir?.medium === 'Memory') return (facts) => setUpMemoryEmptyDir(name, emptyDir.sizeLimit, facts, sources);
   return (facts) => setUpDiskEmptyDir(name, facts, sources);

@@ -46,11 +46,13 @@ export class ProcessContainer {
     let container: ProcessContainer | undefined;
     mkdirSync(folder);
     try {
+      const unpacked = await machinery.layers.lease(config.image, id);
       const blueprint: Blueprint = {
         config,
         sandbox,
         folder,
-        unpacked: await machinery.layers.lease(config.image, id),
+        unpacked,
+        givenFiles: (unpacked.layers.length === 0 && (await machinery.listGivenFiles?.())) || [],
         logPath: config.logPath && sandbox.record.logDirectory && join(sandbox.record.logDirectory, config.logPath),
         cgroup: cgroupOf(sandbox.record)?.child(id),
       };

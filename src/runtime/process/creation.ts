@@ -22,6 +22,8 @@ export interface Blueprint {
   folder: string;
   logPath: string;
   cgroup?: Cgroup;
+  /** Empty unless the image is a builtin one. */
+  givenFiles: string[];
 }
 
 /** Where an overlay keeps what its container has written. The keeper knows this name too. */
@@ -54,7 +56,7 @@ export function keeperDirectives(machinery: Machinery, blueprint: Blueprint): Di
     cgroupView: (cgroup && machinery.cgroups?.viewOf(cgroup, config.security.privileged)) ?? [],
     scaffold: join(machinery.folder, SCAFFOLD),
     mountPoint: join(machinery.folder, MOUNT_POINT),
-    hidden: machinery.root,
+    hidden: { root: machinery.root, given: blueprint.givenFiles },
   };
   // Sockets go by relative paths, which are short enough wherever the root folder is.
   const target = typeof config.pidNamespace === 'object' ? `../${config.pidNamespace.target}/socket` : undefined;

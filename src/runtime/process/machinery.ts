@@ -12,6 +12,8 @@ export interface Machinery {
   folder: string;
   /** Skiff's root folder. */
   root: string;
+  /** What a builtin image must not show, besides the root folder. */
+  listGivenFiles?: () => Promise<string[]>;
   isolation: Isolation;
   spawner: Spawner;
   cgroups?: CgroupTree;

@@ -18,6 +18,8 @@ export interface ProcessRuntimeOptions {
   /** A cgroup's path from the top of each hierarchy; the agent's own cgroup unless given. */
   cgroupParent?: string;
   network?: PodNetwork;
+  /** What a builtin image must not show, besides the root folder. */
+  listGivenFiles?: () => Promise<string[]>;
   /** A `maxBytes` of 0 leaves rotation to the caller. */
   logRotation: LogRotation;
   log: Logger;
@@ -25,7 +27,7 @@ export interface ProcessRuntimeOptions {
 
 /** Chooses an isolation, and takes up whatever earlier agents left under the root folder, whose lock the caller holds. */
 export async function openProcessRuntime(options: ProcessRuntimeOptions): Promise<ProcessRuntime> {
-  const { images, network, log } = options;
+  const { images, network, listGivenFiles, log } = options;
   const parts = assembleParts(options);
   try {
     const isolation = await chooseIsolation(parts, options.isolation);
@@ -40,7 +42,7 @@ export async function openProcessRuntime(options: ProcessRuntimeOptions): Promis
     log.info({ isolation: isolation.name }, 'containers run as isolated processes');
     for (const limitation of limitations) log.warn(limitation);
 
-    const runtime = new ProcessRuntime({ ...parts, isolation, network }, images, limitations);
+    const runtime = new ProcessRuntime({ ...parts, isolation, network, listGivenFiles }, images, limitations);
     await runtime.recover();
     return runtime;
   } catch (error) {

@@ -1,4 +1,4 @@
-import { existsSync, mkdirSync, readdirSync, realpathSync, symlinkSync } from 'node:fs';
+import { existsSync, mkdirSync, readdirSync, realpathSync, statSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { nativeProgram } from '../../../host/package.js';
 import { isRoot } from '../../../host/user-namespace.js';
@@ -8,7 +8,7 @@ import { makeOpenFolder } from '../folders.js';
 import type { ProotIsolation } from '../isolation.js';
 import type { Directive } from '../keeper/wire.js';
 import { prootFilter } from '../seccomp/profiles.js';
-import { isWithin } from './machine-root.js';
+import { isWithin, locateAll } from './machine-root.js';
 import { ROOT_FOLDER, type RootPlan } from './root.js';
 
 const SUPERVISOR = '/dev/.skiff-keeper';
@@ -65,7 +65,11 @@ function standardBindings({ unpacked, sandbox, hidden }: RootPlan, folder: strin
   const shown = readdirSync('/')
     .map((name) => `/${name}`)
     .filter((path) => ![...KERNEL_FOLDERS, '/tmp', '/run'].includes(path) && existsSync(path));
-  return [...shown.map((path): [string, string] => [path, path]), [empty, hidden], ...bindings];
+  const covers = locateAll([hidden.root, ...hidden.given])
+    .filter(({ path }, _, all) => !all.some((outer) => outer.path !== path && isWithin(path, outer.path)))
+    .filter(({ exists }) => exists)
+    .map(({ path }): [string, string] => [statSync(path).isDirectory() ? empty : '/dev/null', path]);
+  return [...shown.map((path): [string, string] => [path, path]), ...covers, ...bindings];
 }
 
 /** Checked here, since no keeper resolves it. proot is no barrier to a workload that races with this check. */

@@ -5,7 +5,7 @@ import type { NamespaceIsolation } from '../isolation.js';
 import type { Directive } from '../keeper/wire.js';
 import { flag, workingDirectoryOf } from './command.js';
 import { deviceNodes } from './devices.js';
-import { isWithin, machineRoot } from './machine-root.js';
+import { type HiddenPaths, isWithin, machineRoot } from './machine-root.js';
 
 export interface RootPlan {
   config: ContainerConfig;
@@ -19,8 +19,7 @@ export interface RootPlan {
   scaffold: string;
   /** See `MOUNT_POINT`. */
   mountPoint: string;
-  /** Skiff's root folder, which a builtin image must not show. */
-  hidden: string;
+  hidden: HiddenPaths;
 }
 
 /** Where a container's root is when it is a copy, or is put together from the machine's. */
@@ -65,7 +64,8 @@ function baseOf(
   cwd: string,
 ): Directive[] {
   if (unpacked.layers.length === 0) {
-    return [['root', ROOT_FOLDER], ...machineRoot(hidden, [cwd, ...mounts.map((mount) => mount.containerPath)])];
+    const targets = [cwd, ...mounts.map((mount) => mount.containerPath)];
+    return [['root', ROOT_FOLDER], ...machineRoot(hidden, targets, isolation.name === 'namespaces')];
   }
   if (!usesOverlay(isolation, unpacked)) return [['root', ROOT_FOLDER]];
   const options = isolation.name === 'userns' ? ',userxattr' : '';
