@@ -38,6 +38,7 @@ export async function domainMode(
       // With it, a pod on the node's network could read what the gateway and the other tasks send.
       dropOnNodeNetwork: ['NET_RAW'],
       serviceLinks: false,
+      mountsFromWorkingDir: true,
       // Kuscia restarts a task only if its old pod stops at once, and most tasks are a `sh -c` with no signal handler.
       init: true,
     },

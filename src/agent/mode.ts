@@ -9,7 +9,7 @@ export interface Mode {
   /** They run before those of an embedding program. */
   plugins: Plugin[];
   imagePolicy?: ImagePolicy;
-  setup?: Pick<SetupSettings, 'sharedMounts' | 'dropOnNodeNetwork' | 'serviceLinks' | 'init'>;
+  setup?: Pick<SetupSettings, 'sharedMounts' | 'dropOnNodeNetwork' | 'serviceLinks' | 'mountsFromWorkingDir' | 'init'>;
   /** False takes a pod that the policy allows, whether or not the node has room for it. */
   checksFit?: boolean;
   /** The credential has no rights outside its namespace but to get and write its Node and lease. */

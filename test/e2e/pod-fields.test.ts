@@ -93,7 +93,7 @@ onEachRuntime('a volume follows its ConfigMap, and a subPath is whole and fresh 
     { name: 'v', mountPath: './kuscia/task.conf', subPath: 'task.conf' },
   ];
   const script =
-    'cat kuscia/task.conf; echo; grep -q new /all/task.conf && exit; until grep -q new /all/task.conf; do sleep 0.05; done; cat kuscia/task.conf; exit 1';
+    'cat /kuscia/task.conf; echo; grep -q new /all/task.conf && exit; until grep -q new /all/task.conf; do sleep 0.05; done; cat /kuscia/task.conf; exit 1';
   await scene.start(sh(script, { workingDir: '/app', volumeMounts }), {
     restartPolicy: 'OnFailure',
     volumes: [{ name: 'v', configMap: { name: 'm' } }],

@@ -47,7 +47,8 @@ export async function containerConfigOf(
   const links = serviceVariables(pod, options.serviceLinks === false ? [] : await objects.services());
   const env = await resolveEnvironment(container, { pod, node, podIPs, objects, links });
   const variable = (name: string): string | undefined => env.get(name) ?? links.get(name);
-  const mounts = volumeMountsOf(container, volumes, variable);
+  const mountBase = (options.mountsFromWorkingDir && container.workingDir) || '/';
+  const mounts = volumeMountsOf(container, volumes, variable, mountBase);
   await amendContainer(
     { container, image, podIPs, env, mounts },
     { pod, node, objects, record },

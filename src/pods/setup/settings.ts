@@ -18,6 +18,8 @@ export interface SetupSettings extends DnsSettings {
   init?: boolean;
   /** False gives no container any service's variables, and never reads the services. */
   serviceLinks?: boolean;
+  /** A relative `mountPath` starts from the container's `workingDir`, as in Kuscia, and not from `/`. */
+  mountsFromWorkingDir?: boolean;
 }
 
 export interface SetupOptions extends SetupSettings {

@@ -16,7 +16,13 @@ export type NamedMount = Mount & { volume?: string };
 
 const PROPAGATIONS = { None: undefined, HostToContainer: 'hostToContainer', Bidirectional: 'bidirectional' } as const;
 
-export function volumeMountsOf(container: Container, volumes: PodVolumes, variable: Lookup): NamedMount[] {
+/** A relative `mountPath` starts from `base`. */
+export function volumeMountsOf(
+  container: Container,
+  volumes: PodVolumes,
+  variable: Lookup,
+  base: string,
+): NamedMount[] {
   return (container.volumeMounts ?? []).map((mount, index) => {
     const { name, mountPath, readOnly = false, recursiveReadOnly = 'Disabled', mountPropagation = 'None' } = mount;
     const volume = volumes.find(name);
@@ -30,7 +36,7 @@ export function volumeMountsOf(container: Container, volumes: PodVolumes, variab
       return {
         ...locate(volume, subPath, `${container.name}.${index}`),
         volume: name,
-        containerPath: resolve('/', container.workingDir ?? '', mountPath),
+        containerPath: resolve('/', base, mountPath),
         readOnly: readOnly || volume.readOnly,
         ...(readOnly && recursiveReadOnly !== 'Disabled' && { recursiveReadOnly: true }),
         ...(propagation && { propagation }),

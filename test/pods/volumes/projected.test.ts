@@ -120,15 +120,21 @@ test.serial('a token is renewed after four fifths of its life, and kept if that 
   t.is(readIn(mount, 'token'), 't2');
 });
 
+test("a relative mount path starts from /, or under Kuscia's rule from the working folder", async (t) => {
+  const pod = podWith({ emptyDir: {} }, { mountPath: 'cache' }, {}, { workingDir: '/app' });
+  t.truthy(await benchOf(t, pod).mountAt('/cache'));
+  t.truthy(await benchOf(t, pod, {}, { mountsFromWorkingDir: true }).mountAt('/app/cache'));
+});
+
 test('a key mounted at a relative path stays whole through updates, and is fresh at each start', async (t) => {
   const held = holding({ 'task.conf': 'first' });
   const pod = podWith(fromMap, { mountPath: './kuscia/task.conf', subPath: 'task.conf' }, {}, { workingDir: '/app' });
   const { sync, mountAt } = benchOf(t, pod, held);
-  const mount = await mountAt('/app/kuscia/task.conf');
+  const mount = await mountAt('/kuscia/task.conf');
   Object.assign(held, holding({ 'task.conf': 'second' }));
   await sync();
   t.is(readIn(mount), 'first');
-  t.is(readIn(await mountAt('/app/kuscia/task.conf', { attempt: 1 })), 'second');
+  t.is(readIn(await mountAt('/kuscia/task.conf', { attempt: 1 })), 'second');
 });
 
 test('a subPath may be a folder of items, or nothing', async (t) => {

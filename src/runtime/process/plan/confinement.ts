@@ -32,7 +32,8 @@ export function privilegeDirectives(
   if (isolation.name === 'userns') directives.push(['mapped-ids', isolation.mapping.size]);
   if (resources.oomScoreAdj !== undefined) directives.push(['oom-score', resources.oomScoreAdj]);
   if (security.seccomp !== 'unconfined' && !security.privileged) {
-    directives.push(['seccomp', seccompFilter(security.seccomp, (name) => capabilities.has(name))]);
+    const underProot = isolation.name === 'proot';
+    directives.push(['seccomp', seccompFilter(security.seccomp, (name) => capabilities.has(name), { underProot })]);
   }
   return directives;
 }
