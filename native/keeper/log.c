@@ -1,6 +1,7 @@
 #include "log.h"
 
 #include <fcntl.h>
+#include <limits.h>
 #include <stdio.h>
 #include <string.h>
 #include <time.h>
@@ -20,6 +21,7 @@ static struct {
   int fd, max_files;
   long long size, max_bytes;
   long long rotate_at; /* max_bytes, or more while rotation fails */
+  bool is_verbatim;
 } file = {.fd = -1};
 
 /* These pages cost nothing until a workload prints. */
@@ -41,12 +43,20 @@ bool reopen_log(void) {
   return true;
 }
 
+static bool is_marked_verbatim(const char *path) {
+  char marker[PATH_MAX];
+  const char *slash = strrchr(path, '/');
+  snprintf(marker, sizeof marker, "%.*s.verbatim", slash ? (int)(slash + 1 - path) : 0, path);
+  return access(marker, F_OK) == 0;
+}
+
 void open_log(const struct spec *spec) {
   directive log = find(spec, "log");
   if (!log) return;
   file.path = field(log, 1);
   file.max_bytes = number_field(log, 2);
-  file.max_files = number_field(log, 3);
+  file.is_verbatim = is_marked_verbatim(file.path);
+  file.max_files = file.is_verbatim ? INT_MAX : number_field(log, 3);
   if (!reopen_log()) fail("open the log %s", file.path);
 }
 
@@ -60,7 +70,8 @@ static void rotate(void) {
   flush();
   if (set_log_aside(file.path, file.max_files - 1) && reopen_log()) return;
   /* A file that cannot be replaced may take the room of all the files. After that it starts over in place. */
-  if (file.size >= file.max_bytes * file.max_files && ftruncate(file.fd, 0) == 0) file.size = 0;
+  if (!file.is_verbatim && file.size >= file.max_bytes * file.max_files && ftruncate(file.fd, 0) == 0)
+    file.size = 0;
   file.rotate_at = file.size + file.max_bytes / TRIES_PER_FILE;
 }
 
@@ -103,7 +114,7 @@ void log_output(enum stream stream, const char *bytes, size_t length) {
     if (newline) {
       bytes++;
       /* As in containerd, CR LF (a terminal's, mostly) is one line end. */
-      if (line->length > 0 && line->bytes[line->length - 1] == '\r') line->length--;
+      if (!file.is_verbatim && line->length > 0 && line->bytes[line->length - 1] == '\r') line->length--;
       add_line(stream, 'F');
     } else if (line->length == MAX_LINE) {
       add_line(stream, 'P');

@@ -3,6 +3,8 @@
  * The writer rotates it, so a file exceeds its limit by one line at most. A failed write loses output, never the
  * workload.
  *
+ * If the log's folder holds a file ".verbatim", a reader needs all of it: CR LF is kept, and so is every rotated file.
+ *
  *   log PATH MAX_BYTES MAX_FILES     (absent: output is discarded; MAX_BYTES 0: never rotated)
  */
 #pragma once

@@ -10,7 +10,7 @@ import { configOf, interruption, withExamples, withSettings } from './command.js
 import { readInputs } from './play/inputs.js';
 import { withNode } from './play/node.js';
 import { Screen } from './play/screen.js';
-import { PodStory } from './play/story.js';
+import { PodStory, type StoryOptions } from './play/story.js';
 
 const NODE_FLAGS = (
   '--namespace --runtime --containerd --isolation --cgroup-parent --cni-conf-dir --cni-bin-dir --node-name --node-ip ' +
@@ -28,26 +28,28 @@ export function define(command: Command): void {
       for (const sentence of skipped) screen.say('warning', sentence);
       const cancelled = cancellation();
       const node = { screen, verbose: options.logLevel !== undefined, cancelled };
+      const output = { screen, maxLogFiles: config.pods.logs.maxFiles };
       try {
-        process.exitCode = await withNode(config, node, (socket) => play(socket, objects, screen, cancelled));
+        process.exitCode = await withNode(config, node, (socket) => play(socket, objects, output, cancelled));
       } catch (error) {
         if (!cancelled.aborted || error !== cancelled.reason) throw error;
         process.exitCode = 128 + constants.signals[cancelled.reason as NodeJS.Signals];
       }
     });
-  withExamples(command, 'agent play job.yaml', 'agent play ./manifests', 'helm template ./chart | agent play -');
+  withExamples(command, 'agent play job.yaml', 'agent play ./manifests', 'cat pod.yaml | agent play -');
 }
 
 /** Resolves with the command's exit code, once the pods are gone and all their output is printed. */
-async function play(socket: Socket, objects: Declared[], screen: Screen, cancelled: AbortSignal): Promise<number> {
+async function play(socket: Socket, objects: Declared[], output: Pick<StoryOptions, 'screen' | 'maxLogFiles'>, cancelled: AbortSignal): Promise<number> {
   const stories = new Map<string, PodStory>();
   const endPlay = (): void => {
     for (const each of stories.values()) each.isStopping = true;
     socket.end();
   };
   const allAreOver = (): boolean => [...stories.values()].every(({ outcome }) => outcome);
+  const onOutcome = (): unknown => allAreOver() && endPlay();
   void untilAborted(cancelled).then(() => {
-    screen.say('progress', 'stopping the pods; press Ctrl-C again to leave at once');
+    output.screen.say('progress', 'stopping the pods; press Ctrl-C again to leave at once');
     endPlay();
   });
 
@@ -55,9 +57,8 @@ async function play(socket: Socket, objects: Declared[], screen: Screen, cancell
   const lines = createInterface({ input: socket }).on('error', () => {});
   lines.on('line', (line) => {
     const news: PlayNews = JSON.parse(line);
-    if ('pod' in news) stories.set(news.pod.metadata.uid, new PodStory(news.pod, news.logFolder, screen));
+    if ('pod' in news) stories.set(news.pod.metadata.uid, new PodStory(news.pod, { ...output, logFolder: news.logFolder, onOutcome }));
     else stories.get(news.uid)?.hear(news);
-    if ('uid' in news && allAreOver()) endPlay();
   });
   await new Promise((resolve) => socket.once('close', resolve));
   await Promise.all([...stories.values()].map((each) => each.finish()));

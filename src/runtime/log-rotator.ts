@@ -4,6 +4,7 @@ import type { Logger } from 'pino';
 import { hasCode, messageOf } from '../errors/errors.js';
 import { listIfPresent } from '../host/files.js';
 import type { LogRotation, RuntimeContainer } from './contract.js';
+import { isVerbatim } from './verbatim-log.js';
 
 /** The bounds of the time between two looks at the logs' sizes. */
 const SOONEST_MS = 20;
@@ -92,6 +93,7 @@ export class LogRotator {
         throw error;
       });
       watched.size = 0;
+      if (isVerbatim(dirname(watched.path))) return;
       for (const path of [...older, full].reverse().slice(maxFiles - 1)) rmSync(path, { force: true });
     } catch (error) {
       watched.waitMs = LATEST_MS;

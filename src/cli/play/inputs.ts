@@ -6,7 +6,7 @@ import { listManifests, loadManifest } from '../../pods/sources/manifests/folder
 import { type ManifestFile, readManifestFile } from '../../pods/sources/manifests/read.js';
 
 /** Reads everything before anything runs, and reports the fault of every file at once. */
-export async function readInputs(paths: string[], namespace: string | undefined): Promise<ManifestFile> {
+export async function readInputs(paths: string[], namespace: string | undefined): Promise<Pick<ManifestFile, 'objects' | 'skipped'>> {
   const files: ManifestFile[] = [];
   const faults: string[] = [];
   for (const path of paths.flatMap(filesAt)) {
@@ -22,6 +22,10 @@ export async function readInputs(paths: string[], namespace: string | undefined)
   for (const { key, place } of objects) {
     if (places.has(key)) faults.push(`${place}: ${key} is also at ${places.get(key)}; rename or remove one`);
     else places.set(key, place);
+  }
+  const workloads = files.flatMap((file) => file.skippedWorkloads);
+  if (workloads.length > 0) {
+    faults.push(workloads.join('\n'), 'nothing was run; write each workload as a Pod, or leave it out');
   }
   if (faults.length > 0) throw new UserError(faults.join('\n'));
   if (objects.some(({ kind }) => kind === 'Pod')) return { objects, skipped };

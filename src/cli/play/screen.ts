@@ -1,5 +1,5 @@
-import { Writable } from 'node:stream';
 import { printable } from '../../log/printable.js';
+import type { StreamName } from '../../pods/logs/decoder.js';
 import { allContainers } from '../../pods/setup/containers.js';
 import type { Declared, DeclaredPod } from '../../pods/sources/manifests/declared.js';
 import { painterFor } from '../output.js';
@@ -11,14 +11,22 @@ const MAX_LINE_BYTES = 2 ** 20;
 
 export type Tone = keyof typeof TONES;
 
+/** Prints one stream of one run of a container. Each call resolves once the reader has taken the bytes. */
+export interface Printer {
+  write(bytes: Buffer): Promise<void>;
+  /** Prints a last line that has no newline. */
+  end(): Promise<void>;
+}
+
 /**
- * Containers' output goes to standard output, and everything else to standard error. The output of a single container
- * is passed on byte for byte. With several, each line starts with its container's label.
+ * Containers' standard output and error go to this command's, and progress to standard error. The output of a single
+ * container is passed on byte for byte. With several, each line starts with its container's label.
  */
 export class Screen {
   readonly #isQuiet: boolean;
   readonly #showsNamespaces: boolean;
   readonly #labels: string[];
+  /** Whether output has left a line open in the place where progress is shown. */
   #isInsideLine = false;
 
   constructor(objects: Declared[], isQuiet: boolean) {
@@ -40,16 +48,15 @@ export class Screen {
 
   say(tone: Tone, sentence: string): void {
     if (this.#isQuiet && (tone === 'progress' || tone === 'success')) return;
-    const lineBreak = this.#isInsideLine && process.stdout.isTTY ? '\n' : '';
+    const lineBreak = this.#isInsideLine ? '\n' : '';
     this.#isInsideLine = false;
     process.stderr.write(`${lineBreak}${painterFor(process.stderr)(TONES[tone], `==> ${printable(sentence)}`)}\n`);
   }
 
-  /** For one run of a container. End it to print a last line that has no newline. */
-  outputOf(label: string): Writable {
+  openPrinter(label: string, stream: StreamName): Printer {
     const width = Math.max(...this.#labels.map(({ length }) => length));
     const colour = LABEL_COLOURS[this.#labels.indexOf(label) % LABEL_COLOURS.length] ?? 'cyan';
-    const prefix = painterFor(process.stdout)(colour, `${label.padEnd(width)} | `);
+    const prefix = painterFor(process[stream])(colour, `${label.padEnd(width)} | `);
     let partial = '';
     // Latin-1 carries any bytes unchanged.
     const labelled = (chunk: Buffer): Buffer => {
@@ -58,15 +65,15 @@ export class Screen {
       if (partial.length > MAX_LINE_BYTES) [lines[lines.length], partial] = [partial, ''];
       return Buffer.from(lines.map((line) => `${prefix}${line}\n`).join(''), 'latin1');
     };
-    return new Writable({
-      write: (chunk: Buffer, _, done) => this.#print(this.#labels.length > 1 ? labelled(chunk) : chunk, done),
-      final: (done) => (partial ? this.#print(labelled(Buffer.from('\n')), done) : done()),
-    });
+    return {
+      write: (bytes) => this.#print(stream, this.#labels.length > 1 ? labelled(bytes) : bytes),
+      end: () => this.#print(stream, partial ? labelled(Buffer.from('\n')) : Buffer.alloc(0)),
+    };
   }
 
-  #print(bytes: Buffer, done: () => void): void {
-    if (bytes.length === 0) return done();
-    this.#isInsideLine = bytes.at(-1) !== 0x0a;
-    process.stdout.write(bytes, () => done());
+  async #print(stream: StreamName, bytes: Buffer): Promise<void> {
+    if (bytes.length === 0) return;
+    if (stream === 'stderr' || process.stdout.isTTY) this.#isInsideLine = bytes.at(-1) !== 0x0a;
+    await new Promise((done) => process[stream].write(bytes, done));
   }
 }

@@ -1,8 +1,8 @@
 import { join } from 'node:path';
-import { finished } from 'node:stream/promises';
 import { messageOf } from '../../errors/errors.js';
 import type { ContainerStatus, Pod, PodStatus } from '../../kube/types.js';
-import { readLog } from '../../pods/logs/read.js';
+import { WAITING_FOR_ROOM } from '../../pods/admission/gate.js';
+import { readOutput } from '../../pods/logs/read.js';
 import { allContainers, isSidecar } from '../../pods/setup/containers.js';
 import type { PodEvent } from '../../pods/source.js';
 import { allStatuses } from '../../pods/statuses.js';
@@ -11,6 +11,8 @@ import type { Screen, Tone } from './screen.js';
 
 /** A node would wait for these to be mended. Nobody can edit the manifests of a play, so it gives the pod up. */
 const HOPELESS = /^(?:ErrImage\w+|ImagePullBackOff|InvalidImageName|CreateContainer(?:Config)?Error|FailedMount)$/;
+/** Any other obstacle to a start may pass, so the node gets this long to try again. */
+const PATIENCE_MS = 10_000;
 /** Their news is in the pod's status too. */
 const REDUNDANT_EVENTS = ['Failed', 'BackOff', 'InspectFailed', 'ErrImageNeverPull'];
 
@@ -18,6 +20,14 @@ export interface Outcome {
   exitCode: number;
   /** When it was first seen, to tell which failure came first. */
   at: number;
+}
+
+export interface StoryOptions {
+  logFolder: string;
+  /** How many files of a container's log stay once they are printed. */
+  maxLogFiles: number;
+  screen: Screen;
+  onOutcome(): void;
 }
 
 /** Tells one pod's story in order: what a container printed comes before the news of its end. */
@@ -28,19 +38,21 @@ export class PodStory {
   isStopping = false;
   readonly #pod: Pod;
   readonly #screen: Screen;
-  readonly #logFolder: string;
+  readonly #options: StoryOptions;
   readonly #startedAt = performance.now();
   /** By the path of its log, each run that is or was followed, with how to see it to its end. */
   readonly #runs = new Map<string, () => Promise<void>>();
   readonly #said = new Set<string>();
   readonly #failedRuns = new Set<string>();
+  /** By container: gives the pod up, unless what holds that container back passes first. */
+  readonly #deadlines = new Map<string, NodeJS.Timeout>();
   #firstFailure: Outcome | undefined;
   #told = Promise.resolve();
 
-  constructor(pod: Pod, logFolder: string, screen: Screen) {
+  constructor(pod: Pod, options: StoryOptions) {
     this.#pod = pod;
-    this.#screen = screen;
-    this.#logFolder = logFolder;
+    this.#screen = options.screen;
+    this.#options = options;
   }
 
   hear(news: { status: PodStatus } | { event: PodEvent }): void {
@@ -49,9 +61,11 @@ export class PodStory {
   }
 
   async finish(): Promise<void> {
+    for (const timer of this.#deadlines.values()) clearTimeout(timer);
     if (this.isStopping && !this.outcome) this.#say('progress', 'stopped');
     await this.#told;
     for (const endRun of this.#runs.values()) await endRun();
+    await this.#told;
   }
 
   #hearEvent({ type, reason, message, container }: PodEvent): void {
@@ -98,6 +112,21 @@ export class PodStory {
     const { reason = '', message } = state?.waiting ?? {};
     if (HOPELESS.test(reason)) this.#conclude(1, `cannot start: ${reason}: ${message}`, name);
     else if (message) this.#say('warning', `${reason}: ${message}`, name);
+    // Such a pod would be restarted for ever, and fail in the same way.
+    if (end?.reason === 'StartError' && (isHelper || this.#pod.spec.restartPolicy !== 'Never'))
+      this.#conclude(end.exitCode, 'cannot start', name);
+    this.#limitWait(name, reason === 'CrashLoopBackOff' ? undefined : message);
+  }
+
+  /** Only a container that something holds back waits with a message. */
+  #limitWait(container: string, obstacle: string | undefined): void {
+    if (obstacle === undefined || obstacle.startsWith(WAITING_FOR_ROOM)) {
+      clearTimeout(this.#deadlines.get(container));
+      this.#deadlines.delete(container);
+    } else if (!this.#deadlines.has(container)) {
+      const giveUp = (): unknown => this.isStopping || this.#conclude(1, `cannot start: ${obstacle}`, container);
+      this.#deadlines.set(container, setTimeout(giveUp, PATIENCE_MS));
+    }
   }
 
   #sayRunning(): void {
@@ -107,28 +136,43 @@ export class PodStory {
 
   /** Prints a run's output from now on, if it does not yet. The function returned says that the run is over. */
   #endOfRun(container: string, run: number): () => Promise<void> {
-    const path = join(this.#logFolder, container, `${run}.log`);
+    const path = join(this.#options.logFolder, container, `${run}.log`);
     const endRun = this.#runs.get(path) ?? this.#follow(path, container);
     this.#runs.set(path, endRun);
     return endRun;
   }
 
   #follow(path: string, container: string): () => Promise<void> {
-    const out = this.#screen.outputOf(this.#screen.nameOf(this.#pod, container));
     const ending = new AbortController();
-    const printed = readLog(path, {}, out, new AbortController().signal, { ended: untilAborted(ending.signal) })
-      .then(() => finished(out.end()))
-      .catch((error: unknown) => this.#say('warning', `cannot read its log: ${messageOf(error)}`, container));
+    const printed = this.#print(path, container, untilAborted(ending.signal)).catch((error: unknown) => {
+      // Output that is incomplete must not pass for a success.
+      if (this.outcome?.exitCode === 0) this.outcome = undefined;
+      this.#conclude(1, `cannot read its log: ${messageOf(error)}`, container);
+    });
     return () => {
       ending.abort();
       return printed;
     };
   }
 
+  async #print(path: string, container: string, ended: Promise<void>): Promise<void> {
+    const label = this.#screen.nameOf(this.#pod, container);
+    const printers = {
+      stdout: this.#screen.openPrinter(label, 'stdout'),
+      stderr: this.#screen.openPrinter(label, 'stderr'),
+    };
+    const following = { ended, maxFiles: this.#options.maxLogFiles, signal: new AbortController().signal };
+    for await (const outputs of readOutput(path, {}, following))
+      for (const { stream, bytes } of outputs) await printers[stream].write(bytes);
+    await printers.stdout.end();
+    await printers.stderr.end();
+  }
+
   #conclude(exitCode: number, sentence: string, container?: string): void {
     if (this.outcome) return;
     this.outcome = { exitCode, at: this.#firstFailure?.at ?? performance.now() };
     this.#say(exitCode === 0 ? 'success' : 'failure', sentence, container);
+    this.#options.onOutcome();
   }
 
   /** Says nothing twice. */

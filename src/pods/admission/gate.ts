@@ -4,6 +4,8 @@ import type { NodeFacts } from '../runner.js';
 import { admit } from './admit.js';
 import type { AdmissionPolicy } from './policy.js';
 
+export const WAITING_FOR_ROOM = 'waiting for pods that are stopping to make room';
+
 /**
  * Admits a pod beside the node's `occupants`. One that would fit but for pods that are already stopping is not refused,
  * as kubelet would refuse it, but fails with a plain error, and so waits for them.
@@ -20,7 +22,7 @@ export function admitAmong(
   } catch (error) {
     if (!(error instanceof PodRefusal)) throw error;
     admit(pod, podsOf(occupants.filter(({ isLeaving }) => !isLeaving)), node, policy);
-    throw new Error(`waiting for pods that are stopping to make room: ${error.message}`);
+    throw new Error(`${WAITING_FOR_ROOM}: ${error.message}`);
   }
 }
 

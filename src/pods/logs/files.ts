@@ -1,4 +1,4 @@
-import { closeSync, fstatSync, openSync, read, statSync } from 'node:fs';
+import { closeSync, fstatSync, openSync, read, rmSync, statSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import { promisify } from 'node:util';
 import { hasCode } from '../../errors/errors.js';
@@ -72,6 +72,15 @@ export class LogFiles {
     if (!isComplete) return 'end';
     this.#closeFirst(1);
     return 'next-file';
+  }
+
+  /** Removes the rotated files that have been read, except any among the newest `kept`. */
+  removeRead(kept: number): void {
+    const rotated = this.#rotatedPaths();
+    for (const path of rotated.slice(0, Math.max(0, rotated.length - kept))) {
+      if (inodeOf(path) === this.#files[0]?.inode) return;
+      rmSync(path, { force: true });
+    }
   }
 
   /** How many files are open and not yet read to their end. */

@@ -4,7 +4,7 @@ import { FolderWatch } from '../../host/folder-watch.js';
 import { writeAndDrain } from '../../streams/write.js';
 import { type Backoff, delayAfter } from '../../time/backoff.js';
 import type { LogOptions } from '../runner.js';
-import { LogDecoder } from './decoder.js';
+import { LogDecoder, type Output } from './decoder.js';
 import { LogFiles } from './files.js';
 
 /** How soon a follower looks again at a quiet log, with and without word from the kernel. */
@@ -16,6 +16,8 @@ const MAX_BACKLOG_FILES = 32;
 export interface Following {
   /** Settles once the container has exited and all its output is in the log. */
   ended: Promise<void>;
+  /** For the reader of a verbatim log: it removes what it has read, down to this many files. */
+  maxFiles?: number;
 }
 
 /**
@@ -32,7 +34,8 @@ export async function readLog(
   // Makes an HTTP response send its headers, though the container may be silent for hours.
   if (follow) out.write('');
   let bytesLeft = options.limitBytes ?? Number.POSITIVE_INFINITY;
-  for await (const output of outputOf(path, options, follow && { ...follow, signal })) {
+  for await (const outputs of readOutput(path, options, follow && { ...follow, signal })) {
+    const output = joinStreams(outputs);
     if (!(await writeAndDrain(out, output.subarray(0, bytesLeft), signal))) return;
     bytesLeft -= output.length;
     if (bytesLeft <= 0) return;
@@ -42,18 +45,23 @@ export async function readLog(
 /** The end of a log, within both limits. */
 export async function logTail(path: string, { lines, bytes }: { lines: number; bytes: number }): Promise<string> {
   let tail = Buffer.alloc(0);
-  for await (const output of outputOf(path, { tailLines: lines })) {
-    tail = Buffer.concat([tail, output]);
+  for await (const outputs of readOutput(path, { tailLines: lines })) {
+    tail = Buffer.concat([tail, joinStreams(outputs)]);
     tail = tail.subarray(Math.max(0, tail.length - bytes));
   }
   return tail.toString();
 }
 
-async function* outputOf(
+function joinStreams(outputs: Output[]): Buffer {
+  return Buffer.concat(outputs.map(({ bytes }) => bytes));
+}
+
+/** The output in a CRI log and its rotated files, in batches, with the two streams told apart. */
+export async function* readOutput(
   path: string,
   options: LogOptions,
   follow?: Following & { signal: AbortSignal },
-): AsyncGenerator<Buffer> {
+): AsyncGenerator<Output[]> {
   const files = new LogFiles(path);
   const decoder = new LogDecoder(options);
   const watch = follow && new FolderWatch(dirname(path));
@@ -73,10 +81,11 @@ async function* outputOf(
       const chunk = await files.next();
       if (chunk === 'next-file') {
         decoder.nextFile();
+        if (follow?.maxFiles) files.removeRead(follow.maxFiles - 1);
       } else if (chunk !== 'end') {
         quietRounds = 0;
-        const output = decoder.decode(chunk);
-        if (output.length > 0) yield output;
+        const outputs = decoder.decode(chunk);
+        if (outputs.length > 0) yield outputs;
       } else if (watch && !isLastRound) {
         await watch.wait(watch.isNotified ? NOTIFIED_WAIT_MS : delayAfter(++quietRounds, POLLING), follow.signal);
       } else {

@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { hasCode, messageOf } from '../../errors/errors.js';
 import { listIfPresent } from '../../host/files.js';
 import type { Container } from '../../kube/types.js';
+import { isVerbatim } from '../../runtime/verbatim-log.js';
 import { ConfigError, PodRefusal } from '../plugin.js';
 import { runHook } from '../probes/hooks.js';
 import type { Target } from '../probes/target.js';
@@ -141,6 +142,7 @@ function targetIdOf({ checkpoint }: PodContext, { targetContainerName }: Contain
 }
 
 function removeLog(folder: string, attempt: number): void {
+  if (isVerbatim(folder)) return;
   for (const file of listIfPresent(folder))
     if (file.startsWith(`${attempt}.log`)) rmSync(join(folder, file), { force: true });
 }

@@ -1,6 +1,9 @@
+import { join } from 'node:path';
 import { UserError } from '../../../errors/errors.js';
 import type { Layout } from '../../../host/layout.js';
 import type { Pod, PodStatus } from '../../../kube/types.js';
+import { markVerbatim } from '../../../runtime/verbatim-log.js';
+import { allContainers } from '../../setup/containers.js';
 import { logDirectoryOf } from '../../setup/sandbox.js';
 import type { PodEvent, PodListener, PodObjects, PodSource } from '../../source.js';
 import { createPod, type Declared, markDeleted } from './declared.js';
@@ -67,6 +70,10 @@ export class PlaySource implements PodSource {
 
   start(declared: Declared[], tell: (news: PlayNews) => void): Play {
     const created = declared.flatMap((it) => (it.kind === 'Pod' ? [createPod(it.object, this.#options.nodeName)] : []));
+    for (const pod of created) {
+      const logFolder = logDirectoryOf(this.#options.layout, pod);
+      for (const { name } of allContainers(pod.spec)) markVerbatim(join(logFolder, name));
+    }
     const pods = new Map(created.map((pod) => [pod.metadata.uid, pod]));
     const objects = new LocalObjects();
     objects.replace(new Map(declared.map((it) => [it.key, it])));

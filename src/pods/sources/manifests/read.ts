@@ -20,11 +20,14 @@ const OTHER_CORE_KINDS = (
   'Service Endpoints Namespace ServiceAccount PersistentVolume PersistentVolumeClaim ReplicationController ' +
   'PodTemplate LimitRange ResourceQuota Node Event Binding'
 ).split(' ');
+const WORKLOAD_KINDS = 'Job CronJob Deployment ReplicaSet ReplicationController StatefulSet DaemonSet'.split(' ');
 
 export interface ManifestFile {
   objects: Declared[];
   /** A sentence about each object that only a control plane can use. */
   skipped: string[];
+  /** Those of `skipped` that are about workloads: objects of which a control plane would make pods. */
+  skippedWorkloads: string[];
 }
 
 /**
@@ -34,6 +37,7 @@ export interface ManifestFile {
 export function readManifestFile(content: Uint8Array | string, name: string, namespace = 'default'): ManifestFile {
   const objects = new Map<string, Declared>();
   const skipped: string[] = [];
+  const skippedWorkloads: string[] = [];
   const take = (item: Item): void => {
     const { value } = item;
     if (!isMapping(value)) throw item.fault([], 'is not a Kubernetes object, with an apiVersion and a kind');
@@ -45,7 +49,9 @@ export function readManifestFile(content: Uint8Array | string, name: string, nam
     }
     const schema = SCHEMAS.get(kind);
     if (!schema) {
-      skipped.push(whySkipped(item, kind, value));
+      const sentence = whySkipped(item, kind, value);
+      skipped.push(sentence);
+      if (WORKLOAD_KINDS.includes(kind) || hasContainers(value.spec)) skippedWorkloads.push(sentence);
       return;
     }
     const declared = declare(item, schema, namespace);
@@ -54,7 +60,7 @@ export function readManifestFile(content: Uint8Array | string, name: string, nam
     objects.set(declared.key, declared);
   };
   for (const document of parseYaml(content, name)) take(new Item(document, [], document.value));
-  return { objects: [...objects.values()], skipped };
+  return { objects: [...objects.values()], skipped, skippedWorkloads };
 }
 
 /** A document, or an item of a list in one. */
@@ -108,6 +114,12 @@ function whySkipped(item: Item, kind: string, { apiVersion, metadata }: Record<s
   if (!isMapping(metadata)) throw item.fault(['metadata'], 'is required');
   const name = typeof metadata.name === 'string' ? ` ${metadata.name}` : '';
   return `${item.place()}: ${kind}${name} is skipped: with no control plane, only Pods, ConfigMaps and Secrets are used`;
+}
+
+/** Tells a custom resource that embeds a pod's template, at any depth. */
+function hasContainers(value: unknown): boolean {
+  if (Array.isArray(value)) return value.some(hasContainers);
+  return isMapping(value) && (Array.isArray(value.containers) || Object.values(value).some(hasContainers));
 }
 
 /** The same text whatever the order of the fields, and with or without empty ones. */
