@@ -37,6 +37,8 @@ export interface Outputs extends Record<string, unknown> {
   /** The API server, with the credential that joining gave. */
   join: Endpoint;
   api: KubeClient;
+  /** Resolves if the API server is that of the running pods. Call it before any write. Fails with `Fatal` if not. */
+  ownership: () => Promise<void>;
   /** Resolves once the node's name is this agent's. */
   registration: { registered: Promise<void> };
   reload: (signal: AbortSignal) => Promise<Reloaded>;

@@ -15,6 +15,7 @@ import { logRetentionModule } from './modules/log-retention.js';
 import { manifestsModule } from './modules/manifests.js';
 import { modeModule } from './modules/mode.js';
 import { nodeModule } from './modules/node.js';
+import { ownershipModule } from './modules/ownership.js';
 import { playModule } from './modules/play.js';
 import { podLimitsModule } from './modules/pod-limits.js';
 import { podLogModule } from './modules/pod-log.js';
@@ -46,7 +47,9 @@ export function modulesFor(context: Context): AgentModule[] {
     ...(config.runtime.kind === 'kubernetes' ? forwardingModules(context) : localModules(context)),
     logRetentionModule(context),
     ...(config.joined ? [joinModule(context, config.joined)] : []),
-    ...(hasControlPlane(config) ? [apiModule(context), registrationModule(context), apiPodsModule(context)] : []),
+    ...(hasControlPlane(config)
+      ? [apiModule(context), ownershipModule(context), registrationModule(context), apiPodsModule(context)]
+      : []),
     // A domain's gateway may refuse even the question whether the cluster takes a topology.
     ...(hasControlPlane(config) && !config.domain ? [topologyModule(context)] : []),
     ...(config.domain ? [domainKeyModule(config.domain)] : []),

@@ -4,7 +4,7 @@ import type { PodView } from '../pods/runner.js';
 import { remoteCommand, type Upgrader } from '../streams/client.js';
 import type { ProcessStreams, TerminalSize } from '../streams/contract.js';
 import { agentOf, withExamples } from './command.js';
-import { findPod, noSuchPod, podNameIn, selectContainer, withPod } from './select-pod.js';
+import { podNameIn, selectContainer, selectPod, withPod } from './select-pod.js';
 
 interface Options {
   namespace?: string;
@@ -21,9 +21,7 @@ export function define(command: Command): void {
     .option('-t, --tty', 'give it a terminal')
     .action(async (name: string, argv: string[], options: Options) => {
       const [agent, wanted] = [await agentOf(command), podNameIn(name, options.namespace)];
-      const views = await agent.json<PodView[]>('/pods');
-      const view = findPod(wanted, views);
-      if (!view) throw noSuchPod(wanted, views);
+      const view = selectPod(wanted, await agent.json<PodView[]>('/pods'));
 
       const streams = streamsFor(options);
       const target = { uid: view.pod.metadata.uid, container: selectContainer(view, options.container) };

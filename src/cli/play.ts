@@ -7,15 +7,13 @@ import type { Declared } from '../pods/sources/manifests/declared.js';
 import type { PlayNews } from '../pods/sources/manifests/play.js';
 import { untilAborted } from '../time/timers.js';
 import { configOf, interruption, withExamples, withSettings } from './command.js';
+import { RUNTIME_FLAGS } from './local-node.js';
 import { readInputs } from './play/inputs.js';
 import { withNode } from './play/node.js';
 import { Screen } from './play/screen.js';
 import { PodStory, type StoryOptions } from './play/story.js';
 
-const NODE_FLAGS = (
-  '--namespace --runtime --containerd --isolation --cgroup-parent --cni-conf-dir --cni-bin-dir --node-name --node-ip ' +
-  '--cluster-dns --log-level'
-).split(' ');
+const NODE_FLAGS = [...RUNTIME_FLAGS, '--namespace', '--node-name', '--node-ip', '--cluster-dns', '--log-level'];
 
 export function define(command: Command): void {
   withSettings(command, ...NODE_FLAGS)
@@ -40,7 +38,12 @@ export function define(command: Command): void {
 }
 
 /** Resolves with the command's exit code, once the pods are gone and all their output is printed. */
-async function play(socket: Socket, objects: Declared[], output: Pick<StoryOptions, 'screen' | 'maxLogFiles'>, cancelled: AbortSignal): Promise<number> {
+async function play(
+  socket: Socket,
+  objects: Declared[],
+  output: Pick<StoryOptions, 'screen' | 'maxLogFiles'>,
+  cancelled: AbortSignal,
+): Promise<number> {
   const stories = new Map<string, PodStory>();
   const endPlay = (): void => {
     for (const each of stories.values()) each.isStopping = true;
@@ -57,7 +60,8 @@ async function play(socket: Socket, objects: Declared[], output: Pick<StoryOptio
   const lines = createInterface({ input: socket }).on('error', () => {});
   lines.on('line', (line) => {
     const news: PlayNews = JSON.parse(line);
-    if ('pod' in news) stories.set(news.pod.metadata.uid, new PodStory(news.pod, { ...output, logFolder: news.logFolder, onOutcome }));
+    if ('pod' in news)
+      stories.set(news.pod.metadata.uid, new PodStory(news.pod, { ...output, logFolder: news.logFolder, onOutcome }));
     else stories.get(news.uid)?.hear(news);
   });
   await new Promise((resolve) => socket.once('close', resolve));

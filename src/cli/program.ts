@@ -15,6 +15,8 @@ const COMMANDS: [name: string, summary: string, load: Loader, options?: CommandO
   ['pods', "list this node's pods", () => import('./pods.js')],
   ['logs', "print a container's output, also after its pod is gone", () => import('./logs.js')],
   ['exec', 'run a command in a container', () => import('./exec.js')],
+  ['stop', 'stop pods, also while no agent runs', () => import('./stop.js')],
+  ['restart', 'run a pod of a folder or of git anew', () => import('./restart.js')],
   ['why', 'say what a pod waits for or died of, and what to do', () => import('./why.js')],
   ['top', "watch the node's and its pods' processor, memory and state", () => import('./top.js')],
   ['meta', 'show what this node is, runs and uses', () => import('./meta.js')],

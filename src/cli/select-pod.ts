@@ -48,6 +48,13 @@ export function findPod(wanted: PodName, views: PodView[]): PodView | undefined 
   return found.findLast(isAtWork) ?? found.at(-1);
 }
 
+/** Like {@link findPod}, but fails if there is none. */
+export function selectPod(wanted: PodName, views: PodView[]): PodView {
+  const view = findPod(wanted, views);
+  if (!view) throw noSuchPod(wanted, views);
+  return view;
+}
+
 export function noSuchPod({ namespace, name }: PodName, views: PodView[]): UserError {
   const names = views.map(({ pod: { metadata } }) => (namespace ? `${metadata.namespace}/` : '') + metadata.name);
   const others = names.length > 0 ? `it has ${some(names)}` : 'it has none';

@@ -12,6 +12,8 @@ import { Trouble } from './trouble.js';
 export interface RegistrationOptions extends ReporterOptions {
   /** The agent's own folder, which tells its restart from another agent's start. */
   stateFolder: string;
+  /** Called before each try to claim the name. */
+  checkCluster?(): Promise<void>;
 }
 
 /** How long the last writes, and then the last events, may delay the agent's exit. */
@@ -26,6 +28,7 @@ export class Registration {
   readonly #reporter: NodeReporter;
   readonly #lease: NodeLease;
   readonly #trouble: Trouble;
+  readonly #checkCluster: RegistrationOptions['checkCluster'];
 
   constructor(options: RegistrationOptions) {
     const { node, log } = options;
@@ -34,6 +37,7 @@ export class Registration {
     this.#client = client;
     this.#object = new NodeObject(client, node);
     this.#reporter = new NodeReporter(this.#object, options);
+    this.#checkCluster = options.checkCluster;
     this.#trouble = new Trouble(log);
     this.#lease = new NodeLease({
       client,
@@ -100,6 +104,7 @@ export class Registration {
   }
 
   async #claim(signal: AbortSignal): Promise<void> {
+    await this.#checkCluster?.();
     this.#object.doubt();
     await this.#reporter.prepare(signal);
     const patch = this.#object.takeOverPatch();

@@ -1,4 +1,5 @@
 import type { Logger } from 'pino';
+import { Fatal } from '../engine/outcomes.js';
 import { messageOf } from '../errors/errors.js';
 import { NameRefused } from './name-refused.js';
 
@@ -11,14 +12,14 @@ export class Trouble {
     this.#log = log;
   }
 
-  /** Answers whether `work` succeeded. Fails only with {@link NameRefused}. `what` follows "cannot". */
+  /** Answers whether `work` succeeded. Fails only with {@link NameRefused} or {@link Fatal}. `what` follows "cannot". */
   async attempt(what: string, work: () => Promise<void>, signal?: AbortSignal): Promise<boolean> {
     try {
       await work();
       this.problem = undefined;
       return true;
     } catch (error) {
-      if (error instanceof NameRefused) throw error;
+      if (error instanceof NameRefused || error instanceof Fatal) throw error;
       const problem = `cannot ${what}: ${messageOf(error)}`;
       if (problem !== this.problem && !signal?.aborted) this.#log.warn(problem);
       this.problem = problem;

@@ -22,10 +22,12 @@ import {
   PodAccessError,
   type PodRunner,
   type PodView,
+  type RunningPod,
+  STOPPED,
   type Target,
 } from './runner.js';
 import { createPodSetups, type SetupSettings } from './setup/setups.js';
-import type { PodListener, PodSource } from './source.js';
+import { absentSource, type PodListener, type PodSource } from './source.js';
 import { hasFinished } from './statuses.js';
 import { Checkpoint } from './worker/checkpoint.js';
 import type { Surroundings } from './worker/context.js';
@@ -57,8 +59,9 @@ export class LocalRunner implements PodRunner {
   readonly #around: Surroundings;
   readonly #cleaner: Cleaner;
   readonly #workers = new Map<string, PodWorker>();
-  /** Pods from before a restart whose source has not connected. They are left as they are. */
+  /** Pods from before a restart that have no worker yet. */
   readonly #unclaimed = new Map<string, Checkpoint>();
+  readonly #sources = new Map<string, PodSource>();
   readonly #removals = new Map<string, Promise<void>>();
   readonly #dropped: PodView[] = [];
   readonly #listeners = new Set<(view: PodView) => void>();
@@ -106,6 +109,7 @@ export class LocalRunner implements PodRunner {
   }
 
   connect(source: PodSource): PodListener {
+    this.#sources.set(source.name, source);
     for (const [uid, worker] of this.#workers) {
       if (worker.record.source !== source.name || this.#removals.has(uid)) continue;
       worker.close();
@@ -131,8 +135,43 @@ export class LocalRunner implements PodRunner {
     };
   }
 
+  /**
+   * Watches the pods whose sources have not connected, so that they are listed, hold their room and can be stopped.
+   * Those of which this runtime has nothing are left out: they have ended, or run on another runtime.
+   */
+  async watchOrphans(): Promise<void> {
+    if (this.#unclaimed.size === 0) return;
+    const present = new Set((await this.#options.runtime.listSandboxes()).map(({ pod }) => pod.uid));
+    if (!this.#stopFollowing) return;
+    for (const [uid, checkpoint] of this.#unclaimed) {
+      if (!present.has(uid)) continue;
+      this.#unclaimed.delete(uid);
+      this.#workers.set(uid, new PodWorker(this.#around, absentSource(checkpoint.record.source), checkpoint, true));
+    }
+  }
+
   list(): PodView[] {
-    return [...this.#workers.values()].map((worker) => worker.view);
+    const views = [...this.#workers.values()].map((worker) => worker.view);
+    return views.filter(({ orphaned, status }) => !(orphaned && hasFinished(status)));
+  }
+
+  async listRunning(source: string): Promise<RunningPod[]> {
+    const records = [...this.#unclaimed.values(), ...this.#workers.values()]
+      .map(({ record }) => record)
+      .filter((record) => record.source === source);
+    if (records.length === 0) return [];
+    const containers = await this.#options.runtime.listContainers();
+    const up = new Set(containers.filter(({ state }) => state.is === 'running').map(({ id }) => id));
+    return records
+      .filter(({ runs }) => Object.values(runs).some(({ id }) => up.has(id)))
+      .map(({ pod: { metadata, spec } }) => {
+        const { uid, namespace, name } = metadata;
+        return { uid, namespace, name, nodeName: spec.nodeName };
+      });
+  }
+
+  findSource(podUid: string): PodSource | undefined {
+    return this.#sources.get(this.#worker(podUid).record.source);
   }
 
   recentlyDropped(): PodView[] {
@@ -174,8 +213,13 @@ export class LocalRunner implements PodRunner {
     await this.#workers.get(podUid)?.evict(message);
   }
 
+  async stop(podUid: string): Promise<void> {
+    await this.#worker(podUid).stop(STOPPED);
+  }
+
   async drain(): Promise<void> {
-    await Promise.all([...this.#workers.keys()].map((uid) => this.#drop(uid, true)));
+    const own = [...this.#workers].filter(([, worker]) => !worker.isOrphaned);
+    await Promise.all(own.map(([uid]) => this.#drop(uid, true)));
   }
 
   /** Removes what no checkpoint explains and no source wants. Call it once every source has listed its pods. */
@@ -185,6 +229,7 @@ export class LocalRunner implements PodRunner {
 
   async close(): Promise<void> {
     this.#stopFollowing?.();
+    this.#stopFollowing = undefined;
     this.#cleaner.close();
     for (const worker of this.#workers.values()) worker.close();
     await this.#around.setups.close();
@@ -193,7 +238,14 @@ export class LocalRunner implements PodRunner {
   #put(source: PodSource, pod: Pod): void {
     const { uid } = pod.metadata;
     const known = this.#workers.get(uid);
-    if (known) return known.update(pod);
+    const removal = this.#removals.get(uid);
+    // A finished job whose manifest has come back returns under its UID.
+    if (removal && hasFinished(pod.status)) return void removal.then(() => this.#put(source, pod));
+    if (known && !known.isOrphaned) return known.update(pod);
+    if (known) {
+      known.close();
+      this.#unclaimed.set(uid, known.checkpoint);
+    }
     // A pod that passes from one source to another keeps its history.
     const checkpoint =
       this.#unclaimed.get(uid) ??
@@ -226,6 +278,7 @@ export class LocalRunner implements PodRunner {
   async #relist(): Promise<void> {
     const { runtime, log } = this.#options;
     try {
+      await this.watchOrphans();
       const [sandboxes, containers] = await Promise.all([runtime.listSandboxes(), runtime.listContainers()]);
       const up = new Set(
         [...sandboxes.filter(({ ready }) => ready), ...containers.filter(({ state }) => state.is === 'running')].map(

@@ -3,7 +3,7 @@ import { UserError } from '../errors/errors.js';
 import type { Pod, PodStatus, Taint } from '../kube/types.js';
 import type { ProcessStreams } from '../streams/contract.js';
 import type { PodEvent, PodListener, PodSource } from './source.js';
-import type { Run } from './worker/record.js';
+import type { Run, Verdict } from './worker/record.js';
 
 /** Runs whole pods: on this machine through a `Runtime`, or in another cluster. */
 export interface PodRunner {
@@ -13,7 +13,14 @@ export interface PodRunner {
    */
   connect(source: PodSource): PodListener;
 
+  /** Lists from now on the pods whose sources have not connected, if the runner can see them. */
+  watchOrphans?(): Promise<void>;
+
   list(): PodView[];
+  /** The pods of a source that have a running container, whether or not that source has connected. */
+  listRunning(source: string): Promise<RunningPod[]>;
+  /** Undefined while the pod's source is not connected. */
+  findSource(podUid: string): PodSource | undefined;
   /** The last pods that their sources dropped, the newest first. */
   recentlyDropped(): PodView[];
   /** Calls `listener` when a pod appears, changes its status or is dropped, until the returned function is called. */
@@ -27,10 +34,21 @@ export interface PodRunner {
 
   /** Stops a pod at once and fails it with reason `Evicted`. Resolves when it has stopped. */
   evict(podUid: string, message: string): Promise<void>;
-  /** Stops every pod within its grace period and forgets it, as if its source had dropped it. */
+  /** Stops a pod within its grace period and fails it with {@link STOPPED}. Resolves when it has stopped. */
+  stop(podUid: string): Promise<void>;
+  /** Stops every pod of a connected source within its grace period and forgets it, as if that had dropped it. */
   drain(): Promise<void>;
   /** Stops working. Pods go on running. */
   close(): Promise<void>;
+}
+
+export const STOPPED: Verdict = { reason: 'Stopped', message: 'The pod was stopped by "agent stop".' };
+
+export interface RunningPod {
+  uid: string;
+  namespace: string;
+  name: string;
+  nodeName?: string;
 }
 
 export interface PodView {
@@ -45,6 +63,8 @@ export interface PodView {
   /** Each container's newest run, if the pod is on this machine. */
   runs?: Readonly<Record<string, Run>>;
   dropped: boolean;
+  /** The agent does not follow the pod's source, so it only watches the pod: it starts none of its containers. */
+  orphaned?: boolean;
 }
 
 export interface Target {

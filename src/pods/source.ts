@@ -11,6 +11,8 @@ export interface PodSource {
   /** Completes the deletion of a pod that has stopped, after delivering its last status. Returns at once; retried. */
   finishDeletion(pod: Pod): void;
   record(pod: Pod, event: PodEvent): void;
+  /** Deletes the pod and makes a new one of its manifest, if the source can. Returns at once. */
+  restart?(uid: string): void;
 }
 
 /** What a source tells the node. Pods are known by UID alone: a name may be reused at once. */
@@ -48,4 +50,20 @@ export interface PodObjects {
   /** The handler of a RuntimeClass. */
   runtimeHandler(className: string): Promise<string | undefined>;
   close(): void;
+}
+
+/** Stands in for a source that the agent does not follow. Nobody hears its news, and none of its objects can be read. */
+export function absentSource(name: string): PodSource {
+  const fail = (): Promise<never> => Promise.reject(new Error(`the agent does not follow the pod's source (${name})`));
+  const ignore = (): void => {};
+  const objects = {
+    configMap: fail,
+    secret: fail,
+    claimedVolume: fail,
+    services: fail,
+    token: fail,
+    runtimeHandler: fail,
+    close: ignore,
+  };
+  return { name, objectsFor: () => objects, report: ignore, finishDeletion: ignore, record: ignore };
 }

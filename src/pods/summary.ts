@@ -20,7 +20,7 @@ export interface PodSummary {
   status: PodView['status'];
 }
 
-export function summarize({ pod: { metadata, spec }, status, source, dropped }: PodView): PodSummary {
+export function summarize({ pod: { metadata, spec }, status, source, dropped, orphaned }: PodView): PodSummary {
   const lasting = [...(spec.initContainers ?? []).filter(isSidecar), ...spec.containers].map(({ name }) => name);
   const statuses = allStatuses(status);
   return {
@@ -30,7 +30,7 @@ export function summarize({ pod: { metadata, spec }, status, source, dropped }: 
     source,
     phase: status.phase ?? 'Pending',
     terminating: dropped || metadata.deletionTimestamp !== undefined,
-    reason: status.reason ?? reasonOf(status, lasting),
+    reason: status.reason ?? (orphaned ? 'SourceNotFollowed' : undefined) ?? reasonOf(status, lasting),
     readyContainers: statuses.filter(({ name, ready }) => ready && lasting.includes(name)).length,
     containers: lasting.length,
     restarts: statuses.reduce((sum, { restartCount }) => sum + restartCount, 0),

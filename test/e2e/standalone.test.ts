@@ -1,4 +1,4 @@
-import { readdirSync, readFileSync, rmSync } from 'node:fs';
+import { existsSync, readdirSync, readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { execa } from 'execa';
 import { agentProgram, runCommand, TestAgent } from '../support/agent.js';
@@ -92,6 +92,96 @@ test('play gives up a pod that can never start, and says why', async (t) => {
   t.is(exitCode, 1);
   t.regex(stderr, /no-image: cannot start: .*absent:1/);
   t.regex(stderr, /no-volume: cannot start: .*"absent" not found/);
+});
+
+test('play passes on both streams byte for byte, and keeps them apart', async (t) => {
+  const input = pod('bytes', `printf 'a\\r\\n\\377\\0b\\r'; printf 'c\\r\\nd' >&2`);
+  const args = [agentProgram, 'play', '-q', '-', '--root-dir', agent.root];
+  const { stdout, stderr } = await execa(process.execPath, args, {
+    input,
+    encoding: 'latin1',
+    stripFinalNewline: false,
+  });
+  t.deepEqual([stdout, stderr], ['a\r\n\xff\0b\r', 'c\r\nd']);
+});
+
+test('play loses nothing to a reader that waits through many rotations, and then trims the log', async (t) => {
+  const { root } = await newAgent();
+  const own = temporaryFolder({
+    'skiff.yaml': 'pods: {logs: {maxSize: 64Ki, maxFiles: 2}}',
+    'pod.yaml': pod('flood', 'seq 200000; touch /shared/flooded'),
+  });
+  const command = `${process.execPath} ${agentProgram} play -q pod.yaml --config skiff.yaml --root-dir ${root}`;
+  const reader = `until [ -e ${shared}/flooded ]; do sleep 0.1; done; cksum`;
+  const { stdout } = await execa('sh', ['-c', `${command} | { ${reader}; }`], { cwd: own, timeout: 120_000 });
+  t.is(stdout, (await execa('sh', ['-c', 'seq 200000 | cksum'])).stdout);
+  const files = readdirSync(join(root, 'var/stdout/pods'), { recursive: true });
+  t.is(files.filter((name) => name.includes('0.log')).length, 2);
+});
+
+test('play runs nothing if it would skip a workload, but passes over a Service', async (t) => {
+  const other = (apiVersion, kind, spec = {}) =>
+    `${JSON.stringify({ apiVersion, kind, metadata: { name: 'x' }, spec })}\n---\n`;
+  const custom = other('example.com/v1', 'Task', { steps: [{ template: { containers: [] } }] });
+  const refused = await play(agent.root, other('batch/v1', 'Job') + custom + pod('beside', 'touch /shared/beside'));
+  t.is(refused.exitCode, 1);
+  t.regex(refused.stderr, /Job x is skipped.*\n.*Task x is skipped.*\nnothing was run/);
+  t.false(existsSync(join(shared, 'beside')));
+  t.is((await play(agent.root, other('v1', 'Service') + pod('beside', 'true'))).exitCode, 0);
+});
+
+test('play gives up a program that cannot be executed, whatever the restart policy', async (t) => {
+  const containers = [{ name: 'c', image: 'box:1', command: ['absent'] }];
+  const { exitCode, stderr } = await play(agent.root, pod('no-program', '', { restartPolicy: 'Always', containers }));
+  t.is(exitCode, 128);
+  t.regex(stderr, /cannot execute "absent"[^]*no-program: cannot start/);
+});
+
+test('play gives up a pod whose network cannot be made', async (t) => {
+  const network = { cniVersion: '1.0.0', name: 'net', plugins: [{ type: 'absent' }] };
+  const cni = temporaryFolder({ '10-net.conflist': JSON.stringify(network) });
+  const { root } = await newAgent();
+  const { exitCode, stderr } = await play(root, pod('no-network', 'true'), '--cni-conf-dir', cni, '--cni-bin-dir', cni);
+  t.is(exitCode, 1);
+  t.regex(stderr, /no-network: cannot start: .*absent/);
+});
+
+test('a pod whose source was dropped is listed, outlasts Ctrl-C, and is stopped and restarted by command', async (t) => {
+  const node = await (await newAgent(['--manifests', temporaryFolder({ 'a.yaml': service('left') })])).start();
+  await waitFor('the service', () => noted('left'));
+  await node.stop();
+  const bare = await new TestAgent([], { root: node.root }).start();
+  await waitFor('the pod to be listed', async () => (await podsOf(bare)).length > 0, { seconds: 20 });
+  t.like(await podsOf(bare), [{ name: 'left', phase: 'Running', reason: 'SourceNotFollowed' }]);
+  t.is((await bare.cli('exec', 'left', '--', 'echo', 'here')).stdout, 'here');
+  t.regex((await bare.cli('restart', 'left')).stderr, /does not follow the source/);
+  await bare.stop('SIGINT');
+  t.is(noted('left'), 'start\n');
+
+  t.like(await bare.cli('stop', 'left'), { exitCode: 0, stdout: 'default/left stopped' });
+  t.is(noted('left'), 'start\nstop\n');
+  await node.start();
+  t.like(await podsOf(node), [{ phase: 'Failed', reason: 'Stopped' }]);
+  await node.cli('restart', 'left');
+  await waitForValue(() => noted('left'), 'start\nstop\nstart\n');
+  await node.stop('SIGINT');
+});
+
+test('a finished job whose file goes and comes back runs again only by command', async (t) => {
+  const files = { 'job.yaml': pod('back', 'echo ran | tee -a /shared/back') };
+  const own = temporaryFolder(files);
+  const node = await (await newAgent(['--manifests', own])).start();
+  t.teardown(() => node.stop('SIGINT'));
+  const phases = async () => (await podsOf(node)).map(({ phase }) => phase);
+  await waitForValue(phases, ['Succeeded']);
+  rmSync(join(own, 'job.yaml'));
+  await waitForValue(phases, []);
+  writeFiles(own, files);
+  await waitForValue(phases, ['Succeeded']);
+  t.is(noted('back'), 'ran\n');
+  t.is((await node.cli('logs', 'back')).stdout, 'ran');
+  await node.cli('restart', 'back');
+  await waitForValue(() => noted('back'), 'ran\nran\n');
 });
 
 test('play runs nothing from a faulty file', async (t) => {

@@ -1,5 +1,10 @@
+import { messageOf } from '../../errors/errors.js';
 import { LocalRunner } from '../../pods/local-runner.js';
+import { sleep } from '../../time/timers.js';
 import type { AgentModule, Context } from '../context.js';
+
+/** The configured sources have connected by then. One that comes later still gets its pods. */
+const SOURCES_DUE_MS = 3000;
 
 /** The runner of this machine's pods. Nothing about the API server is among its inputs. */
 export function podsModule(context: Context): AgentModule {
@@ -26,6 +31,9 @@ export function podsModule(context: Context): AgentModule {
       });
       await runner.open();
       context.readiness.ready.then(() => (signal.aborted ? undefined : runner.sweepOrphans())).catch(() => {});
+      void Promise.race([context.readiness.ready, sleep(SOURCES_DUE_MS, signal)])
+        .then(() => (signal.aborted ? undefined : runner.watchOrphans()))
+        .catch((error: unknown) => signal.aborted || logs.for('pods').debug(messageOf(error)));
       return {
         output: runner,
         report: () => ({ pods: runner.list().length }),

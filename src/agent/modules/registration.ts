@@ -19,7 +19,7 @@ export function registrationModule({ config, layout, logs, readiness }: Context)
   };
   return {
     name: 'registration',
-    inputs: ['api', 'mode', 'node', runsPods],
+    inputs: ['api', 'mode', 'node', 'ownership', runsPods],
     essential: true,
     start(inputs, signal) {
       const { namespaceRightsOnly, ownNodeRights, eventComponent } = inputs.get('mode');
@@ -33,6 +33,7 @@ export function registrationModule({ config, layout, logs, readiness }: Context)
         watchNode: ownNodeRights || !namespaceRightsOnly,
         nodeEvents: !ownNodeRights,
         eventComponent,
+        checkCluster: inputs.get('ownership'),
         onRegistered,
         log,
       });

@@ -6,7 +6,10 @@ import { listManifests, loadManifest } from '../../pods/sources/manifests/folder
 import { type ManifestFile, readManifestFile } from '../../pods/sources/manifests/read.js';
 
 /** Reads everything before anything runs, and reports the fault of every file at once. */
-export async function readInputs(paths: string[], namespace: string | undefined): Promise<Pick<ManifestFile, 'objects' | 'skipped'>> {
+export async function readInputs(
+  paths: string[],
+  namespace: string | undefined,
+): Promise<Pick<ManifestFile, 'objects' | 'skipped'>> {
   const files: ManifestFile[] = [];
   const faults: string[] = [];
   for (const path of paths.flatMap(filesAt)) {

@@ -111,7 +111,7 @@ export class PodStory {
     }
     const { reason = '', message } = state?.waiting ?? {};
     if (HOPELESS.test(reason)) this.#conclude(1, `cannot start: ${reason}: ${message}`, name);
-    else if (message) this.#say('warning', `${reason}: ${message}`, name);
+    else if (message && !this.#deadlines.has(name)) this.#say('warning', `${reason}: ${message}`, name);
     // Such a pod would be restarted for ever, and fail in the same way.
     if (end?.reason === 'StartError' && (isHelper || this.#pod.spec.restartPolicy !== 'Never'))
       this.#conclude(end.exitCode, 'cannot start', name);

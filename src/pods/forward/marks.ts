@@ -27,9 +27,9 @@ export function podUidOf({ metadata }: KubeObject, marks: Marks): string {
 }
 
 /** Undefined on what another kind of agent left under the same labels. */
-export function originOf({ metadata }: KubeObject): { source: string; name: string } | undefined {
+export function originOf({ metadata }: KubeObject): { source: string; namespace: string; name: string } | undefined {
   const parts = metadata.annotations?.[ORIGIN]?.split('/');
-  return parts && { source: parts.slice(0, -2).join('/'), name: parts.at(-1) ?? '' };
+  return parts && { source: parts.slice(0, -2).join('/'), namespace: parts.at(-2) ?? '', name: parts.at(-1) ?? '' };
 }
 
 export function isOwned({ metadata }: KubeObject, marks: Marks): boolean {

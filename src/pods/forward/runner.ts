@@ -7,12 +7,21 @@ import type { Pod } from '../../kube/types.js';
 import { list, listAndWatch, type WatchListener } from '../../kube/watch.js';
 import { LogRotator } from '../../runtime/log-rotator.js';
 import type { ProcessStreams } from '../../streams/contract.js';
-import { type LogOptions, PodAccessError, type PodRunner, type PodView, type Target } from '../runner.js';
+import {
+  type LogOptions,
+  PodAccessError,
+  type PodRunner,
+  type PodView,
+  type RunningPod,
+  STOPPED,
+  type Target,
+} from '../runner.js';
 import type { PodListener, PodSource } from '../source.js';
 import { hasFinished } from '../statuses.js';
+import type { Verdict } from '../worker/record.js';
 import type { PodAccess } from './access.js';
 import { Backend } from './backend.js';
-import { fitLabel, podUidOf, selectorOf } from './marks.js';
+import { fitLabel, originOf, podUidOf, selectorOf } from './marks.js';
 import type { ForwardingOptions } from './options.js';
 import { removeOrphans } from './orphans.js';
 import { Records } from './records.js';
@@ -98,6 +107,18 @@ export class ForwardingRunner implements PodRunner {
     return Array.from(this.#workers.values(), ({ reporter }) => reporter.view).filter(({ dropped }) => !dropped);
   }
 
+  async listRunning(source: string): Promise<RunningPod[]> {
+    return [...this.#backingPods].flatMap(([uid, backing]) => {
+      const origin = originOf(backing);
+      if (origin?.source !== source || hasFinished(backing.status)) return [];
+      return [{ uid, namespace: origin.namespace, name: origin.name }];
+    });
+  }
+
+  findSource(podUid: string): PodSource | undefined {
+    return this.#workers.get(podUid)?.reporter.source;
+  }
+
   recentlyDropped(): PodView[] {
     return [...this.#dropped];
   }
@@ -128,10 +149,18 @@ export class ForwardingRunner implements PodRunner {
     return (await this.#access(podUid)).dial(port);
   }
 
-  async evict(podUid: string, message: string): Promise<void> {
+  evict(podUid: string, message: string): Promise<void> {
+    return this.#fail(podUid, { reason: 'Evicted', message });
+  }
+
+  stop(podUid: string): Promise<void> {
+    return this.#fail(podUid, STOPPED);
+  }
+
+  async #fail(podUid: string, verdict: Verdict): Promise<void> {
     const worker = this.#workers.get(podUid);
     if (!worker || hasFinished(worker.reporter.status)) return;
-    worker.fail({ reason: 'Evicted', message });
+    worker.fail(verdict);
     await this.#until(() => !worker.backing || hasFinished(worker.backing.status));
   }
 

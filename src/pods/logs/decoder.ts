@@ -64,7 +64,10 @@ export class LogDecoder {
     this.#record = undefined;
   }
 
-  #begin([, seconds, fraction = '', zone, stream, tags = '']: string[], emit: (part: Buffer) => void): 'line' | 'piece' | 'skip' {
+  #begin(
+    [, seconds, fraction = '', zone, stream, tags = '']: string[],
+    emit: (part: Buffer) => void,
+  ): 'line' | 'piece' | 'skip' {
     const { since, timestamps, stream: wanted } = this.#options;
     if (wanted && stream !== wanted) return 'skip';
     const time = `${seconds}.${fraction.padEnd(9, '0')}${zone}`;

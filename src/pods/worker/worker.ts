@@ -11,7 +11,7 @@ import { Health } from './health.js';
 import { graceMsOf, holdsScarceResources, type Observed, plan } from './plan.js';
 import { isEnding } from './progress.js';
 import { Publisher } from './publisher.js';
-import { isLive, type PodRecord, startTask } from './record.js';
+import { isLive, type PodRecord, startTask, type Verdict } from './record.js';
 import { statusOf } from './status.js';
 import { Steps } from './steps.js';
 import { Story } from './story.js';
@@ -24,6 +24,8 @@ const OBSERVING = { name: 'observe', failureEvent: 'FailedSync' };
  * that the plan lists, publishes the status, and sleeps until the next event or the time that the plan named.
  */
 export class PodWorker {
+  /** Whether it only watches the pod until that ends or is stopped, since the pod's source is not connected. */
+  readonly isOrphaned: boolean;
   readonly #context: PodContext;
   readonly #source: PodSource;
   readonly #objects: PodObjects;
@@ -40,7 +42,8 @@ export class PodWorker {
   #isGone = false;
   #isDropped = false;
 
-  constructor(around: Surroundings, source: PodSource, checkpoint: Checkpoint) {
+  constructor(around: Surroundings, source: PodSource, checkpoint: Checkpoint, isOrphaned = false) {
+    this.isOrphaned = isOrphaned;
     const { pod } = checkpoint.record;
     const story = new Story((event) => source.record(this.record.pod, event));
     this.#source = source;
@@ -79,7 +82,16 @@ export class PodWorker {
   get view(): PodView {
     const { history, timeline } = this.#context.story;
     const { pod, source, runs } = this.record;
-    return { pod, source, runs, history, timeline, status: this.#publisher.status, dropped: this.#isDropped };
+    return {
+      pod,
+      source,
+      runs,
+      history,
+      timeline,
+      status: this.#publisher.status,
+      dropped: this.#isDropped,
+      orphaned: this.isOrphaned,
+    };
   }
 
   get sandboxId(): string | undefined {
@@ -117,6 +129,12 @@ export class PodWorker {
   evict(message: string): Promise<void> {
     if (!isEnding(this.record)) this.#steps.fail({ reason: 'Evicted', message });
     return this.#stopWithin(0);
+  }
+
+  /** Fails the pod, and stops it within its grace period. */
+  stop(verdict: Verdict): Promise<void> {
+    if (!isEnding(this.record)) this.#steps.fail(verdict);
+    return this.#stopWithin(graceMsOf(this.record));
   }
 
   /** While the first of a pod is being made, the runtime can only be telling of that, and its end wakes the worker. */
@@ -172,7 +190,7 @@ export class PodWorker {
     const ends = this.#stopBy !== undefined || isEnding(this.record);
     this.#observed = observed;
     this.#dropOutdatedHolds(observed);
-    this.#health.follow(ends);
+    this.#health.follow(ends || this.isOrphaned);
 
     const { record } = this;
     const { backoff } = this.#context.around;
@@ -185,7 +203,7 @@ export class PodWorker {
       backoff,
       now,
     });
-    const wanted = next.actions.map((action) => this.#steps.taskFor(action));
+    const wanted = (this.isOrphaned && !ends ? [] : next.actions).map((action) => this.#steps.taskFor(action));
     tasks.abort(({ name, isOptional, isStart }) =>
       isStart ? ends : isOptional === true && !wanted.some((task) => task.name === name),
     );

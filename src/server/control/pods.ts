@@ -1,16 +1,19 @@
 import { createInterface } from 'node:readline';
 import type { Duplex } from 'node:stream';
+import { UserError } from '../../errors/errors.js';
 import { logOptionsIn } from '../../pods/logs/query.js';
 import type { PodRunner, Target } from '../../pods/runner.js';
 import type { Play, PlaySource } from '../../pods/sources/manifests/play.js';
 import { wantedIn } from '../../streams/command-protocol.js';
 import type { Route } from './route.js';
 
-/** What `agent pods`, `why`, `logs`, `exec` and `play` call. Logs and commands take the kubelet API's parameters. */
+/** What `agent pods`, `why`, `logs`, `exec`, `stop`, `restart` and `play` call. Logs and commands take the kubelet API's parameters. */
 export function podRoutes(pods: () => PodRunner, plays: () => PlaySource): Route[] {
   return [
     { method: 'GET', path: '/pods', handle: () => pods().list() },
     { method: 'GET', path: '/pods/dropped', handle: () => pods().recentlyDropped() },
+    { method: 'POST', path: '/pods/stop', handle: ({ query }) => pods().stop(targetIn(query).podUid) },
+    { method: 'POST', path: '/pods/restart', handle: ({ query }) => restartPod(pods(), targetIn(query).podUid) },
     {
       method: 'GET',
       path: '/logs',
@@ -38,6 +41,16 @@ export function podRoutes(pods: () => PodRunner, plays: () => PlaySource): Route
       },
     },
   ];
+}
+
+function restartPod(runner: PodRunner, uid: string): void {
+  const source = runner.findSource(uid);
+  if (source?.restart) return source.restart(uid);
+  throw new UserError(
+    source
+      ? `only pods of --manifests and --git-url can be restarted here; create this one anew through its source (${source.name})`
+      : 'this agent does not follow the source of that pod; start it with that source again',
+  );
 }
 
 function targetIn(query: URLSearchParams): Target {

@@ -59,11 +59,12 @@ for (const [options, expected] of [
 
 test('decodes the same however the file is cut', (t) => {
   const file = Buffer.from(mixed + record('é'.repeat(200)));
-  const whole = new LogDecoder({ timestamps: true }).decode(file);
+  const concat = (outputs) => Buffer.concat(outputs.map(({ bytes }) => bytes));
+  const whole = concat(new LogDecoder({ timestamps: true }).decode(file));
   const sameInPieces = (size) => {
     const decoder = new LogDecoder({ timestamps: true });
     const pieces = range(0, Math.ceil(file.length / size)).map((n) => file.subarray(n * size, (n + 1) * size));
-    t.deepEqual(Buffer.concat(pieces.map((piece) => decoder.decode(piece))), whole);
+    t.deepEqual(concat(pieces.flatMap((piece) => decoder.decode(piece))), whole);
   };
   fc.assert(fc.property(fc.integer({ min: 1, max: 150 }), sameInPieces), { seed: 1 });
 });

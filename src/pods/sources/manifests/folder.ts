@@ -20,15 +20,21 @@ export function listManifests(folder: string): Map<string, string> {
 
 /** Fails with a {@link UserError}, also for a file with no object at all, as it is in the middle of being saved. */
 export function loadManifest(path: string, namespace?: string): ManifestFile {
-  let content: Buffer;
+  return parseManifest(readManifestBytes(path), path, namespace);
+}
+
+export function readManifestBytes(path: string): Buffer {
   try {
     const stats = statSync(path);
     if (!stats.isFile()) throw new Error('it is not a regular file');
     if (stats.size > MAX_YAML_BYTES) throw new Error(`it exceeds ${MAX_YAML_BYTES / 2 ** 20} MiB; split it up`);
-    content = readFileSync(path);
+    return readFileSync(path);
   } catch (cause) {
     throw new UserError(`${path}: cannot be read: ${explain(cause)}`, { cause });
   }
+}
+
+export function parseManifest(content: Buffer, path: string, namespace?: string): ManifestFile {
   const file = readManifestFile(content, path, namespace);
   if (file.objects.length + file.skipped.length > 0) return file;
   throw new UserError(`${path}:1:1: holds no objects; if that is meant, delete the file`);

@@ -1,5 +1,6 @@
 import type { Pod } from '../../../kube/types.js';
 import { type Backoff, delayAfter } from '../../../time/backoff.js';
+import { STOPPED } from '../../runner.js';
 import { allStatuses } from '../../statuses.js';
 
 const BACKOFF: Backoff = { initialMs: 30_000, maxMs: 30 * 60_000 };
@@ -30,8 +31,9 @@ export class SecondChances {
 }
 
 /** Only the node gives a pod as a whole a reason. A pod that must not restart qualifies only if nothing of it ran. */
-function wasTurnedAway({ spec, status }: Pod): boolean {
-  if (status?.phase !== 'Failed' || !status.reason || status.reason === 'DeadlineExceeded') return false;
+export function wasTurnedAway({ spec, status }: Pod): boolean {
+  if (status?.phase !== 'Failed' || !status.reason) return false;
+  if (status.reason === 'DeadlineExceeded' || status.reason === STOPPED.reason) return false;
   if (spec.restartPolicy !== 'Never') return true;
   return status.reason !== 'Evicted' && allStatuses(status).every(({ containerID }) => !containerID);
 }

@@ -1,7 +1,8 @@
+import { statSync } from 'node:fs';
 import { join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from 'pino';
-import { messageOf } from '../../../errors/errors.js';
+import { messageOf, UserError } from '../../../errors/errors.js';
 import { FolderWatch } from '../../../host/folder-watch.js';
 import type { Layout } from '../../../host/layout.js';
 import type { Pod, PodStatus } from '../../../kube/types.js';
@@ -9,11 +10,12 @@ import { sleep } from '../../../time/timers.js';
 import type { PodEvent, PodListener, PodObjects, PodSource } from '../../source.js';
 import { hasFinished } from '../../statuses.js';
 import { Catalog, type Contents } from './catalog.js';
-import { createPod, markDeleted } from './declared.js';
+import { createPod, keyOf, markDeleted } from './declared.js';
 import { listManifests } from './folder.js';
-import { type Ledger, readLedger, writeLedger } from './ledger.js';
+import { type Entry, type Ledger, readLedger, writeLedger } from './ledger.js';
 import { LocalObjects } from './objects.js';
 import { SecondChances } from './second-chances.js';
+import { bury, keepNewest, restore } from './tombstones.js';
 
 /** The folder is looked at this often even with inotify, which says nothing of links' targets or network disks. */
 const RESCAN_MS = 2000;
@@ -46,11 +48,15 @@ export class ManifestSource implements PodSource {
   /** By UID, until they are in the ledger. */
   readonly #stopped = new Set<string>();
   readonly #finished = new Map<string, PodStatus>();
+  readonly #restarts = new Set<string>();
   #ledger: Ledger;
+  /** The device and inode of the folder in which manifests were last seen. */
+  #filledFolder: string | undefined;
   #versions: Map<string, string> | undefined;
   #contents: Contents | undefined;
   #watch: FolderWatch | undefined;
   #faults: string[] = [];
+  #namespaceFaults: string[] = [];
   #warned = new Set<string>();
 
   constructor(options: ManifestSourceOptions) {
@@ -71,25 +77,36 @@ export class ManifestSource implements PodSource {
 
   /** Gives `listener` the folder's pods before it first yields, and then every change until `signal` aborts. */
   async follow(listener: PodListener, signal: AbortSignal): Promise<void> {
-    const watch = new FolderWatch(this.#options.folder);
+    const { folder } = this.#options;
+    const watch = new FolderWatch(folder);
     this.#watch = watch;
     try {
+      let hasNews = true;
       for (let isFirst = true; !signal.aborted; await watch.wait(RESCAN_MS, signal)) {
         const faults: string[] = [];
+        let isUnfilled = false;
         try {
-          const versions = listManifests(this.#options.folder);
-          if (!isDeepStrictEqual(versions, this.#versions))
-            this.#load(isFirst ? versions : await this.#settled(versions));
+          let versions = listManifests(folder);
+          const hasChanged = !isDeepStrictEqual(versions, this.#versions);
+          if (hasChanged && !isFirst) versions = await this.#settled(versions);
+          isUnfilled = this.#isUnfilled(versions);
+          if (isUnfilled) faults.push(`${folder} holds no manifests; fill or mount it, or run "agent stop"`);
+          else if (hasChanged || this.#catalog.isStale) this.#load(versions);
         } catch (error) {
           faults.push(messageOf(error));
         }
         try {
-          if (this.#reconcile() || isFirst) listener.replace(Object.values(this.#ledger.pods).map(({ pod }) => pod));
+          hasNews = this.#reconcile() || hasNews;
           isFirst = false;
+          // The node has taken up the pods that run. None is started from a folder that may have been emptied on purpose.
+          if (hasNews && !isUnfilled) {
+            listener.replace(Object.values(this.#ledger.pods).map(({ pod }) => pod));
+            hasNews = false;
+          }
         } catch (error) {
           faults.push(`no change can be applied: ${messageOf(error)}`);
         }
-        this.#warn([...faults, ...(this.#contents?.faults ?? [])]);
+        this.#warn([...faults, ...this.#namespaceFaults, ...(this.#contents?.faults ?? [])]);
       }
     } finally {
       this.#watch = undefined;
@@ -113,6 +130,12 @@ export class ManifestSource implements PodSource {
     this.#watch?.wake();
   }
 
+  restart(uid: string): void {
+    if (!this.#contents?.objects.size) throw new UserError(`${this.#options.folder} has no manifest to run it from`);
+    this.#restarts.add(uid);
+    this.#watch?.wake();
+  }
+
   record({ metadata }: Pod, { type, reason, message }: PodEvent): void {
     const level = type === 'Warning' ? 'warn' : 'debug';
     this.#options.log[level](`pod ${metadata.namespace}/${metadata.name}: ${reason}: ${message}`);
@@ -124,6 +147,17 @@ export class ManifestSource implements PodSource {
     return roundsLeft === 0 || isDeepStrictEqual(now, versions) ? now : this.#settled(now, roundsLeft - 1);
   }
 
+  /**
+   * Whether the folder is empty, but not the one that this agent saw manifests in. That is how a mount point looks
+   * before its disk is there, and a fresh copy before its files are.
+   */
+  #isUnfilled(versions: Map<string, string>): boolean {
+    const { dev, ino, birthtimeMs } = statSync(this.#options.folder);
+    const identity = `${dev}:${ino}:${birthtimeMs}`;
+    if (versions.size > 0) this.#filledFolder = identity;
+    return identity !== this.#filledFolder && Object.values(this.#ledger.pods).some(({ pod }) => !pod.status);
+  }
+
   #load(versions: Map<string, string>): void {
     this.#contents = this.#catalog.update(versions, this.#ledger.origins);
     this.#versions = versions;
@@ -133,32 +167,75 @@ export class ManifestSource implements PodSource {
   /** Brings the ledger up to date, on disk before anyone acts on it. Answers whether it changed. */
   #reconcile(): boolean {
     const pods: Ledger['pods'] = {};
-    for (const [key, entry] of Object.entries(this.#ledger.pods)) {
-      if (!this.#stopped.has(entry.pod.metadata.uid)) pods[key] = { ...entry, pod: this.#updated(key, entry) };
+    const tombstones = { ...this.#ledger.tombstones };
+    /** The keys that get no new pod in this round. */
+    const withheld = new Set<string>();
+    this.#namespaceFaults = [];
+    for (const [key, before] of Object.entries(this.#ledger.pods)) {
+      const entry = this.#withNews(key, before);
+      const moved = this.#findMoved(key, entry);
+      if (!this.#stopped.has(entry.pod.metadata.uid)) {
+        pods[key] = moved && !entry.restarts ? entry : this.#compared(key, entry);
+        if (moved) withheld.add(moved);
+        if (moved && !entry.restarts) this.#namespaceFaults.push(explainMove(entry.pod, moved));
+        continue;
+      }
+      const tombstone = bury(entry);
+      if (!tombstone) continue;
+      tombstones[key] = tombstone;
+      // The node must drop the deleted pod before it can be given the same UID again.
+      withheld.add(key);
+      this.#watch?.wake();
     }
     for (const [key, wanted] of this.#contents?.objects ?? []) {
-      if (wanted instanceof Error || wanted.kind !== 'Pod') continue;
-      pods[key] ??= { digest: wanted.digest, pod: createPod(wanted.object, this.#options.nodeName) };
+      if (wanted instanceof Error || wanted.kind !== 'Pod' || pods[key] || withheld.has(key)) continue;
+      const { digest } = wanted;
+      const pod = restore(createPod(wanted.object, this.#options.nodeName), digest, tombstones[key]);
+      pods[key] = { digest, pod, defaultNamespace: this.#namespace };
+      delete tombstones[key];
     }
-    const ledger = { pods, origins: this.#contents?.origins ?? this.#ledger.origins };
+    const origins = this.#contents?.origins ?? this.#ledger.origins;
+    const ledger = { pods, tombstones: keepNewest(tombstones), origins };
     const hasChanged = !isDeepStrictEqual(ledger, this.#ledger);
     if (hasChanged) writeLedger(this.#ledgerPath, ledger);
     this.#ledger = ledger;
-    this.#stopped.clear();
-    this.#finished.clear();
+    for (const news of [this.#stopped, this.#finished, this.#restarts]) news.clear();
     return hasChanged;
   }
 
-  /** With its final status if it has one, and deleted if its manifest has changed or gone, or it is to be replaced. */
-  #updated(key: string, entry: Ledger['pods'][string]): Pod {
-    const status = entry.pod.status ? undefined : this.#finished.get(entry.pod.metadata.uid);
+  get #namespace(): string {
+    return this.#options.namespace ?? 'default';
+  }
+
+  /** With its final status if it has one, and with a request to restart it. */
+  #withNews(key: string, entry: Entry): Entry {
+    const { uid } = entry.pod.metadata;
+    const status = entry.pod.status ? undefined : this.#finished.get(uid);
     const pod = status ? { ...entry.pod, status } : entry.pod;
     if (status) this.#secondChances.note(key, pod, performance.now());
+    return { ...entry, pod, ...(this.#restarts.has(uid) && { restarts: true }) };
+  }
+
+  /** Deleted if its manifest has changed or gone, or it is to be replaced. */
+  #compared(key: string, entry: Entry): Entry {
     const wanted = this.#contents?.objects.get(key);
-    if (!this.#contents || wanted instanceof Error) return pod;
+    if (!this.#contents || wanted instanceof Error) return entry;
     const isWanted = wanted?.digest === entry.digest;
     if (!isWanted) this.#secondChances.forget(key);
-    return isWanted && !this.#secondChances.isDue(key, pod, performance.now()) ? pod : markDeleted(pod);
+    const stays = isWanted && !entry.restarts && !this.#secondChances.isDue(key, entry.pod, performance.now());
+    return stays ? { ...entry, defaultNamespace: this.#namespace } : { ...entry, pod: markDeleted(entry.pod) };
+  }
+
+  /** The key that the pod's manifest has now, if it has another only because the agent's namespace has changed. */
+  #findMoved(
+    key: string,
+    { pod: { metadata }, defaultNamespace = metadata.namespace, restarts }: Entry,
+  ): string | undefined {
+    const objects = this.#contents?.objects;
+    if (defaultNamespace !== metadata.namespace || objects?.has(key)) return undefined;
+    if (metadata.deletionTimestamp && !restarts) return undefined;
+    const moved = keyOf('Pod', this.#namespace, metadata.name);
+    return objects?.has(moved) && !this.#ledger.pods[moved] ? moved : undefined;
   }
 
   /** Says each thing once, for as long as it holds. */
@@ -171,4 +248,11 @@ export class ManifestSource implements PodSource {
     for (const warning of warnings) if (!this.#warned.has(warning)) this.#options.log.warn(warning);
     this.#warned = new Set(warnings);
   }
+}
+
+function explainMove({ metadata: { namespace, name } }: Pod, moved: string): string {
+  return (
+    `${moved} is not started: it was made in the namespace ${namespace}; ` +
+    `start with --namespace ${namespace}, or move it with "agent restart ${namespace}/${name}"`
+  );
 }

@@ -11,20 +11,20 @@ const pod = (name, image = 'app:1') =>
 const secret = (value) => `apiVersion: v1\nkind: Secret\nmetadata: {name: s}\nstringData: {k: ${value}}\n`;
 
 /** Follows a folder as an agent does. `restart` gives the same for the next agent, after `meanwhile`. */
-function follow(t, folder, layout = layoutOf(temporaryFolder())) {
+function follow(t, folder, layout = layoutOf(temporaryFolder()), namespace?) {
   const controller = new AbortController();
   const node = { folder, layout, pods: [], warnings: [] };
   const log = { warn: (message) => node.warnings.push(message) };
-  node.source = new ManifestSource({ folder, layout, nodeName: 'n', log });
+  node.source = new ManifestSource({ folder, layout, namespace, nodeName: 'n', log });
   const done = node.source.follow({ replace: (pods) => (node.pods = pods) }, controller.signal);
   const stop = () => {
     controller.abort();
     return done;
   };
-  node.restart = async (meanwhile = () => {}) => {
+  node.restart = async (meanwhile = () => {}, nextNamespace?) => {
     await stop();
     meanwhile();
-    return follow(t, folder, layout);
+    return follow(t, folder, layout, nextNamespace);
   };
   t.teardown(stop);
   return node;
@@ -141,4 +141,57 @@ test('a refused pod is tried again by the next agent', async (t) => {
   await waitFor('the status', () => node.pods[0].status);
   t.deepEqual(node.pods.map(isDeleted), [false]);
   t.deepEqual((await node.restart()).pods.map(isDeleted), [true]);
+});
+
+const job = (name, image?) => pod(name, image).replace('spec: {', 'spec: {restartPolicy: Never, ');
+const SUCCEEDED = { phase: 'Succeeded', containerStatuses: [{ name: 'c', containerID: 'process://1' }] };
+
+test('a finished job is remembered while its manifest is away, and a changed one runs', async (t) => {
+  const files = { 'a.yaml': job('a'), 'b.yaml': job('b') };
+  const node = follow(t, temporaryFolder(files));
+  for (const each of node.pods) node.source.report(each, SUCCEEDED);
+  await waitFor('the statuses', () => node.pods.every(({ status }) => status));
+  const empty = await node.restart(() => {
+    for (const name of Object.keys(files)) rmSync(join(node.folder, name));
+  });
+  for (const each of empty.pods) empty.source.finishDeletion(each);
+  await waitFor('the pods to go', () => empty.pods.length === 0);
+
+  const next = await empty.restart(() => writeFiles(node.folder, { ...files, 'b.yaml': job('b', 'app:2') }));
+  t.is(JSON.stringify(next.pods[0]), JSON.stringify(node.pods[0]));
+  t.is(next.pods[1].status, undefined);
+});
+
+for (const [how, begin] of [
+  ['copied afresh', (path) => rmSync(path)],
+  ['written in two steps', (path) => writeFileSync(path, job('a'))],
+]) {
+  test(`a file that is being ${how} keeps its pods`, async (t) => {
+    const node = follow(t, temporaryFolder({ 'a.yaml': `${job('a')}---\n${job('b')}` }));
+    begin(join(node.folder, 'a.yaml'));
+    writeFiles(node.folder, { 'c.yaml': pod('c') });
+    await waitFor('the other pod', () => node.pods.length === 3);
+    t.deepEqual(node.pods.map(isDeleted), [false, false, false]);
+    await waitFor('the change to count after all', () => isDeleted(node.pods[1]));
+  });
+}
+
+test('a folder that is empty at the start, as a bare mount point is, stops no pod', async (t) => {
+  const node = follow(t, temporaryFolder({ 'a.yaml': pod('a') }));
+  const next = await node.restart(() => rmSync(join(node.folder, 'a.yaml')));
+  t.regex(next.warnings.join(), /holds no manifests/);
+  writeFiles(node.folder, { 'a.yaml': pod('a') });
+  await waitFor('the list', () => next.pods.length === 1);
+  t.is(JSON.stringify(next.pods), JSON.stringify(node.pods));
+});
+
+test('a start with another namespace keeps the pods, until a restart moves them', async (t) => {
+  const node = follow(t, temporaryFolder({ 'a.yaml': pod('a') }));
+  const next = await node.restart(undefined, 'other');
+  t.is(JSON.stringify(next.pods), JSON.stringify(node.pods));
+  t.regex(next.warnings.join(), /start with --namespace default, or move it with "agent restart default\/a"/);
+  next.source.restart(next.pods[0].metadata.uid);
+  next.source.finishDeletion(await waitFor('the deletion', () => next.pods.find(isDeleted)));
+  await waitFor('the successor', () => next.pods[0].metadata.namespace === 'other');
+  t.deepEqual(next.pods.map(isDeleted), [false]);
 });

@@ -1,0 +1,45 @@
+import type { Command } from 'commander';
+import { UsageError } from '../errors/errors.js';
+import { printable } from '../log/printable.js';
+import type { PodView } from '../pods/runner.js';
+import { hasFinished } from '../pods/statuses.js';
+import { AgentNotRunning, ControlClient } from '../server/control/client.js';
+import { configOf, withExamples, withSettings } from './command.js';
+import { RUNTIME_FLAGS, withLocalNode } from './local-node.js';
+import { podNameIn, selectPod } from './select-pod.js';
+
+interface Options {
+  namespace?: string;
+  all?: true;
+}
+
+export function define(command: Command): void {
+  withSettings(command, ...RUNTIME_FLAGS)
+    .argument('[pods...]', 'each NAME, or NAMESPACE/NAME')
+    .option('-n, --namespace <name>', "the pods' namespace; needed only if a name is not unique")
+    .option('-a, --all', 'every pod that has not finished')
+    .action(async (names: string[], options: Options) => {
+      if (names.length > 0 === (options.all === true)) throw new UsageError('name the pods to stop, or give --all');
+      const config = await configOf(command);
+      const stop = (): Promise<void> => stopPods(new ControlClient(config.rootDir), names, options);
+      await stop().catch((error: unknown) => {
+        if (!(error instanceof AgentNotRunning)) throw error;
+        return withLocalNode(config, { verbose: false }, stop);
+      });
+    });
+  withExamples(command, 'agent stop web', 'agent stop --all');
+}
+
+async function stopPods(agent: ControlClient, names: string[], { namespace, all }: Options): Promise<void> {
+  const views = await agent.json<PodView[]>('/pods');
+  const chosen = all
+    ? views.filter(({ pod, status }) => !hasFinished(status) && (!namespace || pod.metadata.namespace === namespace))
+    : names.map((name) => selectPod(podNameIn(name, namespace), views));
+  if (chosen.length === 0) process.stdout.write('No pod is running.\n');
+  await Promise.all(
+    chosen.map(async ({ pod: { metadata } }) => {
+      await agent.json('/pods/stop', { method: 'POST', query: { uid: metadata.uid } });
+      process.stdout.write(`${printable(`${metadata.namespace}/${metadata.name}`)} stopped\n`);
+    }),
+  );
+}
