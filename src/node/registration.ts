@@ -13,7 +13,7 @@ export interface RegistrationOptions extends ReporterOptions {
   /** The agent's own folder, which tells its restart from another agent's start. */
   stateFolder: string;
   /** Called before each try to claim the name. */
-  checkCluster?(): Promise<void>;
+  checkCluster?: () => Promise<void>;
 }
 
 /** How long the last writes, and then the last events, may delay the agent's exit. */

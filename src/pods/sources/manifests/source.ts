@@ -8,7 +8,7 @@ import type { Layout } from '../../../host/layout.js';
 import type { Pod, PodStatus } from '../../../kube/types.js';
 import { sleep } from '../../../time/timers.js';
 import type { PodEvent, PodListener, PodObjects, PodSource } from '../../source.js';
-import { hasFinished } from '../../statuses.js';
+import { allStatuses, hasFinished } from '../../statuses.js';
 import { Catalog, type Contents } from './catalog.js';
 import { createPod, keyOf, markDeleted } from './declared.js';
 import { listManifests } from './folder.js';
@@ -55,6 +55,7 @@ export class ManifestSource implements PodSource {
   #versions: Map<string, string> | undefined;
   #contents: Contents | undefined;
   #watch: FolderWatch | undefined;
+  #hasEnded = false;
   #faults: string[] = [];
   #namespaceFaults: string[] = [];
   #warned = new Set<string>();
@@ -110,7 +111,9 @@ export class ManifestSource implements PodSource {
       }
     } finally {
       this.#watch = undefined;
+      this.#hasEnded = true;
       watch.close();
+      this.#saveFinished();
     }
   }
 
@@ -120,9 +123,10 @@ export class ManifestSource implements PodSource {
 
   /** A finished pod's status is kept, so that it does not run again even if the node has forgotten it. */
   report(pod: Pod, status: PodStatus): void {
-    if (!hasFinished(status)) return;
+    if (!hasFinished(status) || (this.#hasEnded && wasInterrupted(pod, status))) return;
     this.#finished.set(pod.metadata.uid, status);
-    this.#watch?.wake();
+    if (this.#hasEnded) this.#saveFinished();
+    else this.#watch?.wake();
   }
 
   finishDeletion(pod: Pod): void {
@@ -203,6 +207,19 @@ export class ManifestSource implements PodSource {
     return hasChanged;
   }
 
+  /** For an agent that is ending. If it stops its pods, a job may yet run to its end within its grace period. */
+  #saveFinished(): void {
+    if (this.#finished.size === 0) return;
+    const pods = Object.entries(this.#ledger.pods).map(([key, entry]) => [key, this.#withNews(key, entry)] as const);
+    this.#ledger = { ...this.#ledger, pods: Object.fromEntries(pods) };
+    try {
+      writeLedger(this.#ledgerPath, this.#ledger);
+      this.#finished.clear();
+    } catch (error) {
+      this.#options.log.warn(`cannot record which jobs have finished: ${messageOf(error)}`);
+    }
+  }
+
   get #namespace(): string {
     return this.#options.namespace ?? 'default';
   }
@@ -248,6 +265,15 @@ export class ManifestSource implements PodSource {
     for (const warning of warnings) if (!this.#warned.has(warning)) this.#options.log.warn(warning);
     this.#warned = new Set(warnings);
   }
+}
+
+/** Whether a pod that ended while the agent was stopping it had work left. */
+function wasInterrupted({ spec }: Pod, status: PodStatus): boolean {
+  if (spec.restartPolicy === 'Always') return true;
+  if (status.phase === 'Succeeded') return false;
+  const exitCodes = allStatuses(status).flatMap(({ state }) => state?.terminated?.exitCode || []);
+  // A code above 128 is that of a signal.
+  return spec.restartPolicy !== 'Never' || !exitCodes.some((code) => code <= 128);
 }
 
 function explainMove({ metadata: { namespace, name } }: Pod, moved: string): string {

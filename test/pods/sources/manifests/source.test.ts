@@ -165,7 +165,7 @@ test('a finished job is remembered while its manifest is away, and a changed one
 for (const [how, begin] of [
   ['copied afresh', (path) => rmSync(path)],
   ['written in two steps', (path) => writeFileSync(path, job('a'))],
-]) {
+] as const) {
   test(`a file that is being ${how} keeps its pods`, async (t) => {
     const node = follow(t, temporaryFolder({ 'a.yaml': `${job('a')}---\n${job('b')}` }));
     begin(join(node.folder, 'a.yaml'));
@@ -194,4 +194,17 @@ test('a start with another namespace keeps the pods, until a restart moves them'
   next.source.finishDeletion(await waitFor('the deletion', () => next.pods.find(isDeleted)));
   await waitFor('the successor', () => next.pods[0].metadata.namespace === 'other');
   t.deepEqual(next.pods.map(isDeleted), [false]);
+});
+
+test('a job that runs to its end while Ctrl-C stops the pods stays finished, and one that is killed does not', async (t) => {
+  const node = follow(t, temporaryFolder({ 'a.yaml': job('a'), 'b.yaml': job('b'), 'c.yaml': job('c') }));
+  const failed = (exitCode) => ({ phase: 'Failed', containerStatuses: [{ state: { terminated: { exitCode } } }] });
+  const next = await node.restart(() => {
+    for (const [index, status] of [SUCCEEDED, failed(1), failed(137)].entries())
+      node.source.report(node.pods[index], status);
+  });
+  t.deepEqual(
+    next.pods.map(({ status }) => status?.phase),
+    ['Succeeded', 'Failed', undefined],
+  );
 });
