@@ -37,6 +37,7 @@ void assume_identity(const struct spec *container, struct account *account) {
   }
   const char *cwd = value_of(container, "cwd");
   if (find(container, "make-cwd")) make_folders(cwd);
+  FOR_EACH(folder, container, "make-folder") make_folders(field(folder, 1));
   MUST(chdir(cwd), "enter the working directory %s", cwd);
   /* A link through /proc can name a folder that is outside the root. */
   char reached[PATH_MAX];

@@ -11,6 +11,7 @@
  *   launcher TEXT         the command line of proot, which then confines it in place of namespaces
  *   launcher-env NAME=VALUE
  *   make-cwd              under proot, where no root is built beforehand
+ *   make-folder PATH      likewise
  */
 #pragma once
 

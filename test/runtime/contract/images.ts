@@ -1,4 +1,5 @@
 import { statSync } from 'node:fs';
+import { temporaryFolder } from '../../support/folders.js';
 import { IDLE } from './pod.js';
 import { IMAGE_CONFIG, IMAGES, rule } from './rule.js';
 
@@ -23,6 +24,16 @@ export const images = [
     await runtime.images.remove(IMAGES.spare);
     t.is(await runtime.images.inspect(IMAGES.spare), undefined);
     t.is(String((await runtime.run(id, ['head', '-c4', '/etc/passwd'], 30)).stdout), 'root');
+  }),
+
+  rule("an image's volumes hold its files and can be written, unless the pod mounts its own", async (t, bench) => {
+    const pod = await bench.pod();
+    const mounts = [{ hostPath: temporaryFolder({ own: '' }), containerPath: '/mounted', readOnly: true }];
+    const script = 'echo new > /absent/deep/file; echo more >> /seeded/file; cat /absent/deep/* /seeded/*; ls /mounted';
+    for (const readOnlyRoot of [false, true]) {
+      const printed = await pod.output(script, { image: IMAGES.volumes, mounts, security: { readOnlyRoot } });
+      t.deepEqual(printed, ['new', 'seed', 'more', 'own']);
+    }
   }),
 
   rule('the usage of images names their folder', async (t, { runtime }) => {

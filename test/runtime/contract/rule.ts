@@ -25,6 +25,8 @@ export const IMAGES = {
   unprivileged: 'localhost/unprivileged:1',
   /** Runs as `app`, with a group that it does not define. */
   missingGroup: 'localhost/missing-group:1',
+  /** Has `VOLUME`s. */
+  volumes: 'localhost/volumes:1',
   /** For the rule that removes an image. */
   spare: 'localhost/spare:1',
 };

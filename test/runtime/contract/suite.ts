@@ -29,6 +29,10 @@ export async function holdToContract(test: TestFn, start: () => Promise<Subject>
     [IMAGES.configured]: busyboxImage(IMAGE_CONFIG),
     [IMAGES.unprivileged]: busyboxImage({ User: 'app' }),
     [IMAGES.missingGroup]: busyboxImage({ User: 'app:missing' }),
+    [IMAGES.volumes]: busyboxImage({ Volumes: { '/absent/deep': {}, '/seeded/': {}, '/mounted': {} } }, [
+      { path: 'seeded/file', content: 'seed\n' },
+      { path: 'mounted/hidden' },
+    ]),
     [IMAGES.spare]: busyboxImage({ Cmd: ['spare'] }),
   };
   const subject = await start();

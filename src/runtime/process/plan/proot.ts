@@ -9,7 +9,7 @@ import type { ProotIsolation } from '../isolation.js';
 import type { Directive } from '../keeper/wire.js';
 import { prootFilter } from '../seccomp/profiles.js';
 import { isWithin, locateAll } from './machine-root.js';
-import { ROOT_FOLDER, type RootPlan } from './root.js';
+import { listImageVolumes, ROOT_FOLDER, type RootPlan } from './root.js';
 
 const SUPERVISOR = '/dev/.skiff-keeper';
 const KERNEL_FOLDERS = ['/proc', '/sys', '/dev'];
@@ -39,12 +39,15 @@ export function prootDirectives(plan: RootPlan, isolation: ProotIsolation, folde
     SUPERVISOR,
     'supervise',
   ];
+  // A builtin image's folders are the machine's own.
+  const volumes = plan.unpacked.layers.length > 0 ? listImageVolumes(plan) : [];
   return [
     ...launcher.map((word): Directive => ['launcher', word]),
     ['launcher-env', `PROOT_TMP_DIR=${links}`],
     ['launcher-env', 'PROOT_IGNORE_MISSING_BINDINGS=1'],
     ...(isolation.accelerated ? [] : [['launcher-env', 'PROOT_NO_SECCOMP=1'] as const]),
     ['make-cwd'],
+    ...volumes.map((path): Directive => ['make-folder', path]),
     ['no-new-privileges'],
     ['seccomp', prootFilter()],
   ];

@@ -1,4 +1,4 @@
-import { join } from 'node:path';
+import { join, resolve } from 'node:path';
 import type { UnpackedImage } from '../../../images/contract.js';
 import type { ContainerConfig, Mount, SandboxConfig } from '../../config.js';
 import type { NamespaceIsolation } from '../isolation.js';
@@ -41,12 +41,11 @@ export function rootDirectives(plan: RootPlan, isolation: NamespaceIsolation): D
   const { config, mounts, unpacked } = plan;
   const { readOnlyRoot, privileged, maskedPaths, readOnlyPaths } = config.security;
   const cwd = workingDirectoryOf(config, unpacked.image.config);
-  const imageVolumes = readOnlyRoot ? Object.keys(unpacked.image.config.Volumes ?? {}) : [];
   const isCovered = ([, target]: Directive): boolean =>
     mounts.some(({ containerPath }) => isWithin(String(target), containerPath));
   return [
     ...baseOf(plan, isolation, cwd),
-    ...imageVolumes.map((path): Directive => ['writable', path]),
+    ...listImageVolumes(plan).map((path): Directive => ['writable', path]),
     ...[...kernelFolders(plan, isolation), ...deviceNodes(config), ...DEVICE_LINKS].filter(
       (directive) => !isCovered(directive),
     ),
@@ -58,13 +57,18 @@ export function rootDirectives(plan: RootPlan, isolation: NamespaceIsolation): D
   ];
 }
 
-function baseOf(
-  { unpacked, mounts, scaffold, mountPoint, hidden }: RootPlan,
-  isolation: NamespaceIsolation,
-  cwd: string,
-): Directive[] {
+/** The image's `VOLUME`s that no mount of the pod covers, as absolute paths, outer ones first. */
+export function listImageVolumes({ unpacked, mounts }: RootPlan): string[] {
+  return Object.keys(unpacked.image.config.Volumes ?? {})
+    .map((path) => resolve('/', path))
+    .filter((path) => path !== '/' && !mounts.some(({ containerPath }) => isWithin(path, containerPath)))
+    .sort();
+}
+
+function baseOf(plan: RootPlan, isolation: NamespaceIsolation, cwd: string): Directive[] {
+  const { unpacked, mounts, scaffold, mountPoint, hidden } = plan;
   if (unpacked.layers.length === 0) {
-    const targets = [cwd, ...mounts.map((mount) => mount.containerPath)];
+    const targets = [cwd, ...listImageVolumes(plan), ...mounts.map((mount) => mount.containerPath)];
     return [['root', ROOT_FOLDER], ...machineRoot(hidden, targets, isolation.name === 'namespaces')];
   }
   if (!usesOverlay(isolation, unpacked)) return [['root', ROOT_FOLDER]];
