@@ -52,3 +52,16 @@ test('a missing or broken secret is named, without its content, and the others s
   t.like(events, [{ reason: 'FailedToRetrieveImagePullSecret' }]);
   t.regex(events[0].message, /^Unable to retrieve some image pull secrets \(missing, broken\); attempting/);
 });
+
+test('a login shares an ID with its copy in another secret, and with its successor in the same one', async (t) => {
+  async function readIds(name, password) {
+    const pod = podOf({}, { imagePullSecrets: [{ name }] });
+    const secrets = { [name]: loginFile({ 'reg.example': { username: 'u', password } }) };
+    const [{ credentialIds }] = await benchOf(t, pod, { secrets }).setup.pullLogins(pod, 'reg.example/a');
+    return credentialIds;
+  }
+  const first = await readIds('a', 'old');
+  const others = [await readIds('b', 'old'), await readIds('a', 'new'), await readIds('b', 'new')];
+  const sharing = others.map((ids) => ids.some((id) => first.includes(id)));
+  t.deepEqual(sharing, [true, true, false]);
+});
