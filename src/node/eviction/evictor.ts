@@ -10,7 +10,7 @@ import type { PodRunner, PodView } from '../../pods/runner.js';
 import { isCritical } from '../../pods/setup/resources.js';
 import { logDirectoryOf } from '../../pods/setup/sandbox.js';
 import { allStatuses, hasFinished } from '../../pods/statuses.js';
-import { sleep, untilAborted } from '../../time/timers.js';
+import { sleep, untilAborted, withTimeout } from '../../time/timers.js';
 import type { LocalNode } from '../local-node.js';
 import type { Measurement } from '../measure.js';
 import { defaultThresholds, type Scarce, type Shortage, shortageOf, type Thresholds } from '../thresholds.js';
@@ -43,10 +43,14 @@ const WORTH_EVICTING: Record<Scarce, number> = { memory: 0, disk: 2 ** 20, inode
 const EVICTS_FOR = ['memory', 'disk', 'inodes'] as const;
 /** An evicted pod's memory and files take a moment to show as free. */
 const SETTLE_MS = 2000;
+/** A pod that will not end, as in uninterruptible sleep, holds up the eviction of others for this long. */
+const PATIENCE_MS = 10_000;
 
 /** Evicts pods that are over their own limits on storage and, while the node is short of memory or disk, one at a time. */
 export class Evictor {
   readonly #options: EvictorOptions;
+  /** The UIDs of pods that have been evicted and have yet to end. */
+  readonly #ending = new Set<string>();
 
   constructor(options: EvictorOptions) {
     this.#options = options;
@@ -84,7 +88,7 @@ export class Evictor {
       }
       const victim = firstToEvict(await this.#candidates(shortage, signal), shortage);
       if (!victim || signal.aborted) return;
-      await this.#evict(victim.pod, shortageMessage(shortage, victim));
+      await this.#evict(victim.pod, shortageMessage(shortage, victim), signal);
       await sleep(SETTLE_MS, signal);
     }
   }
@@ -95,12 +99,12 @@ export class Evictor {
   }
 
   async #evictOverruns(signal: AbortSignal): Promise<boolean> {
-    const limited = this.#options.runner.list().filter(isLimited);
+    const limited = this.#listRemaining().filter(isLimited);
     if (limited.length === 0) return false;
     const evictions: Promise<void>[] = [];
     for (const view of limited) {
       const overrun = storageOverrun(view.pod, await this.#storageOf(view, signal));
-      if (overrun && !signal.aborted) evictions.push(this.#evict(view.pod, overrun));
+      if (overrun && !signal.aborted) evictions.push(this.#evict(view.pod, overrun, signal));
     }
     return (await Promise.all(evictions)).length > 0;
   }
@@ -108,7 +112,7 @@ export class Evictor {
   async #candidates({ of }: Shortage, signal: AbortSignal): Promise<Candidate[]> {
     const usages = await this.#options.usage.containers();
     const candidates: Candidate[] = [];
-    for (const view of this.#options.runner.list().filter(isReplaceable)) {
+    for (const view of this.#listRemaining().filter(isReplaceable)) {
       const uses =
         of === 'memory'
           ? containersOf(view, usages).reduce((sum, { usage }) => sum + (usage?.memory.workingSetBytes ?? 0), 0)
@@ -119,9 +123,17 @@ export class Evictor {
   }
 
   async #storageOf(view: PodView, signal: AbortSignal): Promise<PodStorage> {
-    const { layout } = this.#options;
+    const { layout, log } = this.#options;
     const { pod } = view;
-    const usages = await this.#options.usage.containers({ podUid: pod.metadata.uid, writableLayer: true });
+    // One pod that cannot be measured, as while it is deleted, must not shield the others.
+    const usages = await this.#options.usage
+      .containers({ podUid: pod.metadata.uid, writableLayer: true })
+      .catch((error): Usages => {
+        log.warn(
+          `cannot measure the containers of pod ${pod.metadata.namespace}/${pod.metadata.name}: ${messageOf(error)}`,
+        );
+        return new Map();
+      });
     const storage: PodStorage = { containers: new Map(), volumes: new Map() };
     for (const { name, usage } of containersOf(view, usages)) {
       const logs = await footprintOf(join(logDirectoryOf(layout, pod), name), signal);
@@ -135,9 +147,19 @@ export class Evictor {
     return storage;
   }
 
-  #evict({ metadata: { namespace, name, uid } }: Pod, message: string): Promise<void> {
-    this.#options.log.warn(`evicting pod ${namespace}/${name}: ${message}`);
-    return this.#options.runner.evict(uid, message);
+  #listRemaining(): PodView[] {
+    return this.#options.runner.list().filter(({ pod }) => !this.#ending.has(pod.metadata.uid));
+  }
+
+  async #evict({ metadata: { namespace, name, uid } }: Pod, message: string, stop: AbortSignal): Promise<void> {
+    const { runner, log } = this.#options;
+    log.warn(`evicting pod ${namespace}/${name}: ${message}`);
+    this.#ending.add(uid);
+    const ended = runner
+      .evict(uid, message)
+      .catch((error) => log.warn(`cannot evict pod ${namespace}/${name}: ${messageOf(error)}`))
+      .finally(() => this.#ending.delete(uid));
+    await withTimeout(PATIENCE_MS, stop, (signal) => Promise.race([ended, untilAborted(signal)]));
   }
 }
 

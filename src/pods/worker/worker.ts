@@ -34,6 +34,7 @@ export class PodWorker {
   readonly #health: Health;
   readonly #publisher: Publisher;
   readonly #whenGone: (() => void)[] = [];
+  readonly #whenClosed: (() => void)[] = [];
   #observed: Observed | undefined;
   #stopBy: number | undefined;
   #timer: NodeJS.Timeout | undefined;
@@ -126,9 +127,11 @@ export class PodWorker {
     return this.#stopWithin(gently ? graceMsOf(this.record) : 0);
   }
 
-  evict(message: string): Promise<void> {
+  /** Resolves when nothing of the pod is left, or this worker no longer looks after it. */
+  async evict(message: string): Promise<void> {
+    if (this.#loop === 'closed') return;
     if (!isEnding(this.record)) this.#steps.fail({ reason: 'Evicted', message });
-    return this.#stopWithin(0);
+    await Promise.race([this.#stopWithin(0), new Promise<void>((resolve) => this.#whenClosed.push(resolve))]);
   }
 
   /** Fails the pod, and stops it within its grace period. */
@@ -154,6 +157,7 @@ export class PodWorker {
     this.#tasks.abort();
     this.#health.close();
     this.#objects.close();
+    for (const resolve of this.#whenClosed.splice(0)) resolve();
   }
 
   async #work(): Promise<void> {

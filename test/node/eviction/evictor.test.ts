@@ -1,4 +1,5 @@
 import { join } from 'node:path';
+import FakeTimers from '@sinonjs/fake-timers';
 import test, { type ExecutionContext } from 'ava';
 import { pino } from 'pino';
 import { layoutOf } from '../../../src/host/layout.js';
@@ -123,4 +124,21 @@ test("a pod over its volume's, its own or a container's limit on storage is evic
     pod: 'Pod ephemeral local storage usage exceeds the total limit of containers 1Mi. ',
     logs: 'Container main exceeded its local ephemeral storage limit "1Mi". ',
   });
+});
+
+test.serial('a pod that never ends, or cannot be measured, does not stop the eviction of others', async (t) => {
+  const clock = FakeTimers.install({ toFake: ['setTimeout', 'clearTimeout'] });
+  t.teardown(() => clock.uninstall());
+  const views = [view('stuck', scratch('1Mi'))];
+  const asked = [];
+  const evict = (uid) => new Promise<void>(() => asked.push(uid));
+  const usage = { containers: () => Promise.reject(new Error('the container is gone')) };
+  const { node, fill } = setUp(t, views, {}, { runner: { list: () => views, evict }, usage });
+  for (const uid of ['stuck', 'later']) fill(uid, 2 * MiB);
+  node.refresh();
+  await clock.tickAsync(20_000);
+  views.push(view('later', scratch('1Mi')));
+  node.refresh();
+  await clock.tickAsync(20_000);
+  t.deepEqual(asked, ['stuck', 'later']);
 });
