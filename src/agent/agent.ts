@@ -1,4 +1,5 @@
 import type { Config } from '../config/config.js';
+import { refuseKusciaContainerd } from '../config/kuscia/containerd.js';
 import { Engine } from '../engine/engine.js';
 import type { NameIn } from '../engine/module.js';
 import { Fatal, outcomeOf } from '../engine/outcomes.js';
@@ -38,6 +39,7 @@ export class Agent implements Context {
   #running?: Promise<void>;
 
   constructor(config: Config, { plugins = [], logSink, modules = modulesFor }: AgentParts = {}) {
+    refuseKusciaContainerd(config);
     this.config = config;
     this.layout = layoutOf(config.rootDir, config.pods.logs.folder);
     this.machineLock = new MachineLock(this.layout);

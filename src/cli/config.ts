@@ -1,4 +1,5 @@
 import type { Command } from 'commander';
+import { refuseKusciaContainerd } from '../config/kuscia/containerd.js';
 import { sections } from '../config/sections.js';
 import { schemaOf } from '../config/setting.js';
 import { printable } from '../log/printable.js';
@@ -11,6 +12,7 @@ export function define(command: Command): void {
   const check = command.command('check').description('read the configuration as "agent run" would, and name any fault');
   withExamples(withSettings(check), 'agent config check --config skiff.yaml').action(async () => {
     const { node, rootDir, runtime, domain } = await configOf(check);
+    refuseKusciaContainerd({ runtime, domain });
     for (const warning of domain?.warnings ?? []) print(`warning: ${printable(warning)}`);
     print(`The configuration is valid: node ${node.name}, runtime ${runtime.kind}, root folder ${rootDir}.`);
   });

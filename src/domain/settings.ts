@@ -7,6 +7,8 @@ import type { EnvImportSettings } from './plugins/env-import.js';
 export interface DomainSettings {
   /** A lite domain has only a few rights in its master's API server; an autonomous one has all in its own. */
   isLite: boolean;
+  /** Whether the file gives Kuscia's own node `runc`, whatever this one is told to use. */
+  kusciaUsesContainerd: boolean;
   identity: IdentitySettings;
   images: ImageSettings;
   capacity: CapacitySettings;

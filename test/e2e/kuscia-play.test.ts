@@ -26,3 +26,24 @@ test('a CA that cannot be read stops the start, and the message names it', async
   t.is(exitCode, 1);
   t.true(stderr.includes(`${root}/etc/absent.crt`), stderr);
 });
+
+test("Kuscia's own containerd is refused, with the remedy", async (t) => {
+  const root = temporaryFolder({ 'kuscia.yaml': 'mode: lite\ndomainID: alice\nruntime: runc\n', 'bin/kuscia': '' });
+  const file = ['--config', `${root}/kuscia.yaml`, '--root-dir', temporaryFolder()];
+  const socket = ['--runtime', 'containerd', '--containerd', `unix://${root}/containerd/run/containerd.sock`];
+  for (const command of [
+    ['run', ...file],
+    ['config', 'check', ...file],
+    ['config', 'check', ...socket],
+  ]) {
+    const { stderr, exitCode } = await runCommand(command);
+    t.is(exitCode, 2, stderr);
+    t.regex(stderr, /is Kuscia's containerd, .* --runtime runp, or .* --containerd SOCKET/);
+  }
+  for (const remedy of [
+    ['--runtime', 'runp'],
+    ['--containerd', `${root}/own.sock`],
+  ]) {
+    t.like(await runCommand(['config', 'check', ...file, ...remedy]), { exitCode: 0 });
+  }
+});

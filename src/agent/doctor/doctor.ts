@@ -1,4 +1,5 @@
 import type { Config } from '../../config/config.js';
+import { refuseKusciaContainerd } from '../../config/kuscia/containerd.js';
 import { messageOf } from '../../errors/errors.js';
 import { layoutOf } from '../../host/layout.js';
 import { prepareRoot } from '../root.js';
@@ -27,6 +28,7 @@ export async function diagnose(config: Config): Promise<Diagnosis> {
     prepareRoot(layout);
     findings.push(examineRootFolder(layout.root), ...examineLimits());
     subject = `${runtime} runtime`;
+    refuseKusciaContainerd(config);
     if (runtime === 'containerd') findings.push(...(await examineContainerd(config.runtime.containerd)));
     if (runtime === 'process') {
       const examined = await examineProcessRuntime(config, layout);

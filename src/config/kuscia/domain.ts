@@ -35,6 +35,7 @@ export function domainSettingsOf(kuscia: KusciaFile, around: Surroundings): Omit
   const { keepNodeOnExit, enableNodeReuse } = agent.node;
   return {
     isLite: kuscia.mode === 'lite',
+    kusciaUsesContainerd: (kuscia.runtime ?? agent.provider.runtime) === 'containerd',
     identity: identityOf(kuscia, around),
     images: imagesOf(kuscia, around),
     capacity: {

@@ -5,6 +5,7 @@ import { readIfPresent } from '../../host/files.js';
 import { canonicalRegistry } from '../../images/reference.js';
 import { strictPolicy } from '../../pods/admission/policy.js';
 import { type Layer, type Settings, sections } from '../sections.js';
+import { KUSCIA_CONTAINERD } from './containerd.js';
 import { firstAbove } from './domain.js';
 import type { KusciaFile } from './format.js';
 
@@ -31,7 +32,7 @@ export function layerOf(kuscia: KusciaFile, domain: DomainSettings, root: string
       ip: agent.NodeIP,
     },
     cluster: { namespace: kuscia.domainID, ...controlPlaneOf(kuscia, root, given) },
-    runtime: { kind, containerd: cri.remoteRuntimeEndpoint ?? join(root, 'containerd/run/containerd.sock') },
+    runtime: { kind, containerd: cri.remoteRuntimeEndpoint ?? join(root, KUSCIA_CONTAINERD) },
     pods: {
       manifests: agent.source.file.enable ? agent.source.file.path : undefined,
       clusterDns: cri.clusterDNS,
