@@ -1,13 +1,21 @@
 import { mkdirSync, statSync, writeFileSync } from 'node:fs';
 import { basename, dirname, join, relative } from 'node:path';
 import type { Pod, Volume } from '../../kube/types.js';
-import { ConfigError, type Plugin, type PluginContext } from '../../pods/plugin.js';
+import {
+  ConfigError,
+  type ContainerDraft,
+  type ForwardedDraft,
+  type Plugin,
+  type PluginContext,
+} from '../../pods/plugin.js';
+import type { PodObjects } from '../../pods/source.js';
 import type { Mount } from '../../runtime/config.js';
 import type { Identity } from '../identity.js';
 import { ANNOTATION } from '../names.js';
-import { leadingNames, renderTemplate } from '../template/render.js';
+import { Budget, type Spend } from '../template/budget.js';
+import { createRenderer, leadingNames, MOST_DOUBTS } from '../template/render.js';
 import { TemplateError } from '../template/syntax.js';
-import { type Variables } from '../template/values.js';
+import { Fault, shorten, type Variables } from '../template/values.js';
 import { readTemplates, writeEntries } from './template-files.js';
 import { DOMAIN_KEY_VARIABLE, templateValues } from './template-values.js';
 
@@ -22,6 +30,8 @@ type Render = (file: string, template: Buffer) => Buffer;
 
 /** Renders the templates in the volume that a pod's annotation names, and gives the pod the results in their place. */
 export function configRender(options: ConfigRenderOptions): Plugin {
+  // A pod is known by its view of the objects, which lasts as long as it does.
+  const budgets = new WeakMap<PodObjects, Budget>();
   return {
     name: 'config-render',
 
@@ -32,48 +42,73 @@ export function configRender(options: ConfigRenderOptions): Plugin {
     },
 
     async amendContainer(draft, context) {
-      const volume = templateVolumeOf(context.pod)?.name;
-      for (const [at, mount] of draft.mounts.entries()) {
-        if (volume === undefined || mount.volume !== volume) continue;
-        const entries = readTemplates(mount);
-        const render = await rendererFor(
-          entries.flatMap(({ content }) => content ?? []),
-          draft.env,
-          options,
-          context,
-        );
-        for (const entry of entries) {
-          entry.content &&= render(entry.path || mount.subPath || basename(mount.containerPath), entry.content);
-        }
-        // A folder of its own, closed to the machine's other users, since the results may hold secrets.
-        const folder = join(draft.scratchFolder(), `config-${at}`);
-        mkdirSync(folder, { mode: 0o700 });
-        const hostPath = join(folder, 'rendered');
-        writeEntries(hostPath, entries);
-        const rendered = { ...mount, hostPath, subPath: undefined };
-        makeMountPoints(rendered, draft.mounts);
-        draft.mounts[at] = rendered;
-      }
+      const budget = budgets.get(context.objects) ?? new Budget();
+      budgets.set(context.objects, budget);
+      await renderMounts(draft, context, options, budget.open(draft.container.name)).catch(blameAuthor);
     },
 
-    async amendForwardedPod({ pod: { spec }, configMaps }, context) {
-      const configMap = configMaps.get(templateVolumeOf(context.pod)?.configMap?.name ?? '');
-      if (!configMap) return;
-      const templates = Object.entries(configMap.data ?? {}).map(([file, text]) => [file, Buffer.from(text)] as const);
-      // One copy serves all the containers, so the first to give a name wins.
-      const env = spec.containers.flatMap((container) => container.env ?? []).reverse();
-      const literals = env.map(({ name, value = '' }): [string, string] => [name, value]);
-      const render = await rendererFor(
-        templates.map(([, template]) => template),
-        literals,
-        options,
-        context,
-      );
-      configMap.data = Object.fromEntries(
-        templates.map(([file, template]) => [file, render(file, template).toString()]),
-      );
+    async amendForwardedPod(draft, context) {
+      await renderConfigMap(draft, context, options, new Budget().open('')).catch(blameAuthor);
     },
   };
+}
+
+async function renderMounts(
+  draft: ContainerDraft,
+  context: PluginContext,
+  options: ConfigRenderOptions,
+  spend: Spend,
+): Promise<void> {
+  const volume = templateVolumeOf(context.pod)?.name;
+  const mounts = [...draft.mounts.entries()].filter(([, mount]) => volume !== undefined && mount.volume === volume);
+  if (mounts.length === 0) return;
+  // This removes the last results, whose share of the budget has been given back.
+  const scratch = draft.scratchFolder();
+  const sources = mounts.map(([at, mount]) => ({ at, mount, entries: readTemplates(mount, spend) }));
+  const templates = sources.flatMap(({ entries }) => entries.flatMap(({ content }) => content ?? []));
+  const render = await rendererFor(templates, draft.env, options, context, spend);
+  for (const { at, mount, entries } of sources) {
+    for (const entry of entries) {
+      entry.content &&= render(entry.path || mount.subPath || basename(mount.containerPath), entry.content);
+    }
+    // A folder of its own, closed to the machine's other users, since the results may hold secrets.
+    const folder = join(scratch, `config-${at}`);
+    mkdirSync(folder, { mode: 0o700 });
+    const hostPath = join(folder, 'rendered');
+    writeEntries(hostPath, entries);
+    const rendered = { ...mount, hostPath, subPath: undefined };
+    spend('steps', draft.mounts.length);
+    makeMountPoints(rendered, draft.mounts);
+    draft.mounts[at] = rendered;
+  }
+}
+
+async function renderConfigMap(
+  { pod: { spec }, configMaps }: ForwardedDraft,
+  context: PluginContext,
+  options: ConfigRenderOptions,
+  spend: Spend,
+): Promise<void> {
+  const configMap = configMaps.get(templateVolumeOf(context.pod)?.configMap?.name ?? '');
+  if (!configMap) return;
+  const templates = Object.entries(configMap.data ?? {}).map(([file, text]) => [file, Buffer.from(text)] as const);
+  spend('files', templates.length);
+  // One copy serves all the containers, so the first to give a name wins.
+  const env = spec.containers.flatMap((container) => container.env ?? []).reverse();
+  const literals = env.map(({ name, value = '' }): [string, string] => [name, value]);
+  const render = await rendererFor(
+    templates.map(([, template]) => template),
+    literals,
+    options,
+    context,
+    spend,
+  );
+  configMap.data = Object.fromEntries(templates.map(([file, template]) => [file, render(file, template).toString()]));
+}
+
+function blameAuthor(error: unknown): never {
+  if (error instanceof TemplateError) throw new ConfigError(`cannot render ${error.message}`);
+  throw error instanceof Fault ? new ConfigError(error.message) : error;
 }
 
 function templateVolumeOf({ metadata, spec }: Pod): Volume | undefined {
@@ -90,26 +125,26 @@ async function rendererFor(
   env: Iterable<[string, string]>,
   { identity, allowDomainKey }: ConfigRenderOptions,
   context: PluginContext,
+  spend: Spend,
 ): Promise<Render> {
-  const values = await templateValues(env, templates.flatMap(leadingNames), identity, context);
+  const values = await templateValues(env, templates.flatMap(leadingNames), identity, context, spend);
   const warn = (reason: string, message: string): void => context.record({ type: 'Warning', reason, message });
-  const spent = { steps: 0, bytes: 0 };
-  return (file, template) => {
-    const get: Variables['get'] = (name) => {
-      if (name === DOMAIN_KEY_VARIABLE && identity.keyData && values.get(name) === identity.keyData) {
-        const fact = `${file} reads ${name}, the domain's private key`;
-        if (!allowDomainKey) throw new ConfigError(`${fact}, which this node forbids (config-render's allowDomainKey)`);
-        warn('DomainKeyRead', `${fact}; to forbid that, set config-render's allowDomainKey to false`);
-      }
-      return values.get(name);
-    };
-    try {
-      const { content, doubts } = renderTemplate(file, template, { get, keys: () => values.keys() }, spent);
-      for (const doubt of doubts) warn('TemplateValueMissing', doubt);
-      return content;
-    } catch (error) {
-      throw error instanceof TemplateError ? new ConfigError(`cannot render ${error.message}`) : error;
+  let currentFile = '';
+  let warnings = 0;
+  const get: Variables['get'] = (name) => {
+    if (name === DOMAIN_KEY_VARIABLE && identity.keyData && values.get(name) === identity.keyData) {
+      const fact = `${shorten(currentFile)} reads ${name}, the domain's private key`;
+      if (!allowDomainKey) throw new ConfigError(`${fact}, which this node forbids (config-render's allowDomainKey)`);
+      warn('DomainKeyRead', `${fact}; to forbid that, set config-render's allowDomainKey to false`);
     }
+    return values.get(name);
+  };
+  const render = createRenderer({ get, keys: () => values.keys() }, spend);
+  return (file, template) => {
+    currentFile = file;
+    const { content, doubts } = render(file, template);
+    for (const doubt of doubts) if (warnings++ < MOST_DOUBTS) warn('TemplateValueMissing', doubt);
+    return content;
   };
 }
 

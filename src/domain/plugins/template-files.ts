@@ -10,9 +10,8 @@ import {
   writeFileSync,
 } from 'node:fs';
 import { join } from 'node:path';
-import { ConfigError } from '../../pods/plugin.js';
 import type { Mount } from '../../runtime/config.js';
-import { LIMITS } from '../template/values.js';
+import type { Spend } from '../template/budget.js';
 
 export interface Entry {
   /** From the mount's root, which is the empty path. */
@@ -22,21 +21,14 @@ export interface Entry {
   content?: Buffer;
 }
 
-const MOST_ENTRIES = 1000;
-
 /** Folders come before what they hold. */
-export function readTemplates({ hostPath, subPath = '' }: Mount): Entry[] {
+export function readTemplates({ hostPath, subPath = '' }: Mount, spend: Spend): Entry[] {
   const entries: Entry[] = [];
-  let bytes = 0;
   const visit = (path: string): void => {
     const real = join(hostPath, subPath, path);
     const stats = statSync(real);
-    bytes += stats.isFile() ? stats.size : 0;
-    if (bytes > LIMITS.templateBytes || entries.length >= MOST_ENTRIES) {
-      throw new ConfigError(
-        `with ${join(subPath, path)}, the templates pass the limit of ${MOST_ENTRIES} files or ${LIMITS.templateBytes >> 20} MiB`,
-      );
-    }
+    spend('files', 1);
+    spend('templateBytes', stats.isFile() ? stats.size : 0);
     if (stats.isFile()) entries.push({ path, stats, content: readFileSync(real) });
     if (!stats.isDirectory()) return;
     entries.push({ path, stats });

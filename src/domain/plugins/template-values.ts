@@ -6,10 +6,14 @@ import type { PodObjects } from '../../pods/source.js';
 import { DOMAIN_CONFIG, decryptSetting } from '../domain-config.js';
 import type { Identity } from '../identity.js';
 import { ANNOTATION } from '../names.js';
+import type { Spend } from '../template/budget.js';
+import { countSteps, shorten } from '../template/values.js';
 
 export const DOMAIN_KEY_VARIABLE = 'KUSCIA_DOMAIN_KEY_DATA';
 
 const MOST_INFLATED_BYTES = 16 << 20;
+/** What it takes to set zlib up. */
+const INFLATE_STEPS = 50;
 /** A ConfigMap may be made just after its pod. Calling that a mistake at once would fail the task. */
 const PATIENCE_MS = 10_000;
 
@@ -25,6 +29,7 @@ export async function templateValues(
   wanted: string[],
   identity: Identity,
   { pod, objects }: PluginContext,
+  spend: Spend,
 ): Promise<Map<string, string>> {
   const values = new Map(Array.from(env, ([name, value]) => [name.toUpperCase(), value]));
   values.set('KUSCIA_API_PROTOCOL', identity.protocol);
@@ -32,14 +37,17 @@ export async function templateValues(
   values.set(DOMAIN_KEY_VARIABLE, identity.keyData);
 
   const valuesName = pod.metadata.annotations?.[ANNOTATION.templateValues];
-  if (valuesName) addTaskValues(values, await required(objects, valuesName, "the template's values"));
+  if (valuesName) addTaskValues(values, await required(objects, valuesName, "the template's values"), spend);
 
   const missing = [...new Set(wanted)].filter((name) => !values.has(name));
   if (missing.length === 0) return values;
-  const purpose = `${missing.slice(0, 5).join(', ')}, which the pod does not define`;
+  const purpose = `${shorten(missing.slice(0, 5).join(', '))}, which the pod does not define`;
   const { data = {} } = await required(objects, DOMAIN_CONFIG, purpose);
   for (const name of missing.filter((each) => Object.hasOwn(data, each))) {
-    const value = await decryptSetting(identity.key, data[name] ?? '');
+    const stored = data[name] ?? '';
+    // Decrypting takes about a step's time for every two characters.
+    spend('steps', stored.length >> 1);
+    const value = await decryptSetting(identity.key, stored);
     if (value === undefined) {
       throw new ConfigError(
         `${name} in configmap "${DOMAIN_CONFIG}" is not encrypted with this domain's key; set it again`,
@@ -50,7 +58,8 @@ export async function templateValues(
   return values;
 }
 
-function addTaskValues(values: Map<string, string>, { metadata, data, binaryData }: ConfigMap): void {
+function addTaskValues(values: Map<string, string>, { metadata, data, binaryData }: ConfigMap, spend: Spend): void {
+  spend('steps', Object.keys({ ...data, ...binaryData }).length);
   for (const [name, value] of Object.entries(data ?? {})) values.set(name, value);
   const compressed = new Set(
     metadata.annotations?.[ANNOTATION.compressedValues]?.split(',').map((name) => name.trim()),
@@ -58,15 +67,19 @@ function addTaskValues(values: Map<string, string>, { metadata, data, binaryData
   let maxOutputLength = MOST_INFLATED_BYTES;
   for (const [name, stored] of Object.entries(binaryData ?? {})) {
     if (!compressed.has(name)) continue;
+    spend('steps', INFLATE_STEPS);
     try {
       const bytes = inflateSync(Buffer.from(stored, 'base64'), { maxOutputLength });
       maxOutputLength = Math.max(maxOutputLength - bytes.length, 1);
       values.set(name, bytes.toString());
     } catch (error) {
       const tooLarge = hasCode(error, 'ERR_BUFFER_TOO_LARGE');
+      // The work was done, and the pod's other containers would repeat it.
+      if (tooLarge) spend('steps', maxOutputLength >> 8);
       const fault = tooLarge ? `inflates past the limit of ${MOST_INFLATED_BYTES >> 20} MiB` : 'is not zlib data';
       throw new ConfigError(`${name} in configmap "${metadata.name}" ${fault}`);
     }
+    spend('steps', countSteps(values.get(name) ?? ''));
   }
 }
 
@@ -75,6 +88,6 @@ async function required(objects: PodObjects, name: string, purpose: string): Pro
   if (found) return found;
   const since = firstMisses.get(objects) ?? Date.now();
   firstMisses.set(objects, since);
-  const message = `configmap "${name}" not found; it is needed for ${purpose}`;
+  const message = `configmap "${shorten(name)}" not found; it is needed for ${purpose}`;
   throw Date.now() - since < PATIENCE_MS ? new Error(message) : new ConfigError(message);
 }

@@ -1,19 +1,9 @@
 import { asString, callBuiltin, isTrue } from './functions.js';
-import { Queries } from './query.js';
+import { formatValue } from './printf.js';
+import type { Queries } from './query.js';
 import type { Scope } from './scope.js';
 import type { Command, Operand, Pipeline } from './syntax.js';
-import {
-  checkSize,
-  Fault,
-  LIMITS,
-  type Spent,
-  toBytes,
-  toText,
-  typeOf,
-  type Value,
-  VariableMap,
-  type Variables,
-} from './values.js';
+import { checkSize, countSteps, Fault, toBytes, toText, typeOf, type Value, VariableMap } from './values.js';
 
 /** What `.` and the `$variables` stand for at one place in a template. */
 export interface Frame {
@@ -21,22 +11,20 @@ export interface Frame {
   scope: Scope;
 }
 
-/** Computes the values of pipelines and queries, within one rendering's allowance of work. */
+/** These work on each character in turn, which is far slower than copying. */
+const SLOW_FUNCTIONS = ['html', 'js', 'urlquery', 'printf'];
+const SLOW_BYTES_PER_STEP = 8;
+
+/** Computes the values of pipelines and queries, and pays for the work. */
 export class Evaluator {
   readonly #queries: Queries;
+  readonly #spend: (steps: number) => void;
   readonly #doubt: (message: string) => void;
-  readonly #spent: Spent;
 
-  constructor(variables: Variables, spent: Spent, doubt: (message: string) => void) {
-    this.#queries = new Queries(variables, (steps) => this.spend(steps));
-    this.#spent = spent;
+  constructor(queries: Queries, spend: (steps: number) => void, doubt: (message: string) => void) {
+    this.#queries = queries;
+    this.#spend = spend;
     this.#doubt = doubt;
-  }
-
-  spend(steps: number): void {
-    this.#spent.steps += steps;
-    if (this.#spent.steps > LIMITS.steps)
-      throw new Fault(`rendering takes more than the limit of ${LIMITS.steps} steps`);
   }
 
   query(path: string): string {
@@ -72,12 +60,20 @@ export class Evaluator {
     }
     const args = [...operands.map((operand) => this.#operand(operand, frame)), ...piped];
     if (name === 'kuscia' && args.length === 1) return this.query(asString(args[0]));
-    checkSize(args.reduce((bytes: number, arg) => bytes + (typeof arg === 'string' ? arg.length : 0), 0));
-    return this.#count(callBuiltin(name, args));
+    if (!SLOW_FUNCTIONS.includes(name)) {
+      checkSize(args.reduce((bytes: number, arg) => bytes + (typeof arg === 'string' ? arg.length : 0), 0));
+      return this.#count(callBuiltin(name, args));
+    }
+    const bytes = args.reduce((total: number, arg) => total + formatValue(arg).length, 0);
+    this.#spend(Math.ceil(bytes / SLOW_BYTES_PER_STEP));
+    const result = asString(callBuiltin(name, args));
+    this.#spend(Math.ceil(Math.max(result.length - bytes, 0) / SLOW_BYTES_PER_STEP));
+    return this.#count(result);
   }
 
   #operand(operand: Operand, frame: Frame): Value {
     let value = this.#term(operand, frame);
+    this.#spend(operand.fields.length);
     for (const field of operand.fields) {
       if (value instanceof VariableMap) value = value.get(field) ?? '';
       else if (value !== undefined) {
@@ -105,7 +101,7 @@ export class Evaluator {
 
   #count<T extends Value>(value: T): T {
     if (typeof value === 'string') checkSize(value.length);
-    this.spend(typeof value === 'string' ? 1 + (value.length >> 8) : 1);
+    this.#spend(typeof value === 'string' ? countSteps(value) : 1);
     return value;
   }
 }

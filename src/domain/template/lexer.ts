@@ -27,18 +27,20 @@ const CLOSE = /[ \t\r\n]-\}\}[ \t\r\n]*|\}\}/y;
 const SPACE = ' \t\r\n';
 
 /** Splits a template's bytes into text, triple-brace queries and the words of actions. Comments and trimming end here. */
-export function tokenize(source: string, file: string): Token[] {
-  return new Lexer(source, file).run();
+export function tokenize(source: string, file: string, spend: (steps: number) => void): Token[] {
+  return new Lexer(source, file, spend).run();
 }
 
 class Lexer {
   readonly #source: string;
   readonly #file: string;
+  readonly #spend: (steps: number) => void;
   readonly #tokens: Token[] = [];
   #at = 0;
   #line = 1;
 
-  constructor(source: string, file: string) {
+  constructor(source: string, file: string, spend: (steps: number) => void) {
+    this.#spend = spend;
     this.#source = source;
     this.#file = file;
   }
@@ -108,6 +110,7 @@ class Lexer {
   }
 
   #emit(kind: Token['kind'], text: string, spaced = false): void {
+    this.#spend(1);
     if (kind !== 'text' || text) this.#tokens.push({ kind, text, line: this.#line, spaced });
   }
 

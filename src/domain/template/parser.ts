@@ -6,8 +6,8 @@ import { type Program, type Statement, TemplateError } from './syntax.js';
 import { Fault, toText } from './values.js';
 
 /** Parses a template's bytes: Go's text/template, and triple-brace queries. */
-export function parse(source: string, file: string): Program {
-  const input = new PipelineParser(tokenize(source, file));
+export function parse(source: string, file: string, spend: (steps: number) => void): Program {
+  const input = new PipelineParser(tokenize(source, file, spend));
   try {
     return new StatementParser(input).program();
   } catch (error) {

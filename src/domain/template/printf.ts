@@ -12,6 +12,8 @@ interface Spec {
 const DIRECTIVE =
   /%(?=([-+# 0]*))\1(?:\[(\d+)\](?=\*))?(\*|\d+)?(?:\.(?:\[(\d+)\](?=\*))?(\*|\d*))?(?:\[(\d+)\])?([^][\x80-\xbf]{0,3})?/g;
 const WIDEST = 1_000_000;
+/** A short format can repeat an argument without end, and the work is paid for only afterwards. */
+const LONGEST = 8 << 20;
 const RADIX: Record<string, [radix: number, prefix: string]> = {
   v: [10, ''],
   d: [10, ''],
@@ -57,7 +59,7 @@ export function printf(template: string, args: Value[]): string {
       verb,
     });
     size += text.length;
-    checkSize(size);
+    if (size > LONGEST) throw new Fault(`printf's result passes the limit of ${LONGEST >> 20} MiB`);
     return text;
   };
   const text = template.replace(DIRECTIVE, expand);

@@ -1,5 +1,5 @@
 import { isMapping } from '../../kube/plain-data.js';
-import { Fault, hex, LIMITS, toBytes, type Variables } from './values.js';
+import { countSteps, escapeEach, Fault, LIMITS, toBytes, type Variables } from './values.js';
 
 export interface Answer {
   text: string;
@@ -74,26 +74,30 @@ export class Queries {
   }
 
   #variable(name: string): unknown {
-    if (!this.#parsed.has(name)) this.#parsed.set(name, parsedIfJson(this.#variables.get(name)));
+    if (!this.#parsed.has(name)) this.#parsed.set(name, parseIfJson(this.#variables.get(name), this.#spend));
     return this.#parsed.get(name);
   }
 
   #text(value: unknown): string {
-    return typeof value === 'string' ? value : this.#json(value, 0);
+    return typeof value === 'string' ? this.#count(value) : this.#json(value, 0);
+  }
+
+  #count(text: string): string {
+    this.#spend(countSteps(text));
+    return text;
   }
 
   /** As Go writes JSON: keys sorted, and the characters that mean something in HTML escaped. */
   #json(value: unknown, depth: number): string {
     if (depth > LIMITS.depth) throw new Fault(`the JSON value is nested more than ${LIMITS.depth} deep`);
-    this.#spend(typeof value === 'string' ? 1 + (value.length >> 8) : 1);
-    if (Array.isArray(value)) return `[${value.map((item) => this.#json(item, depth + 1)).join(',')}]`;
+    if (Array.isArray(value)) return this.#count(`[${value.map((item) => this.#json(item, depth + 1)).join(',')}]`);
     if (typeof value !== 'object' || value === null) {
-      return JSON.stringify(value).replace(/[<>&\u2028\u2029]/g, (found) => `\\u${hex(found.charCodeAt(0), 4)}`);
+      return escapeEach(this.#count(JSON.stringify(value)), /[<>&\u2028\u2029]/g, this.#spend);
     }
     const members = Object.entries(value)
       .map(([key, item]) => ({ order: toBytes(key), text: `${this.#json(key, depth)}:${this.#json(item, depth + 1)}` }))
       .sort((a, b) => (a.order < b.order ? -1 : 1));
-    return `{${members.map(({ text }) => text).join(',')}}`;
+    return this.#count(`{${members.map(({ text }) => text).join(',')}}`);
   }
 }
 
@@ -101,11 +105,25 @@ function fieldOf(value: unknown, field: string): unknown {
   return isMapping(value) && Object.hasOwn(value, field) ? value[field] : undefined;
 }
 
-function parsedIfJson(text: string | undefined): unknown {
+function parseIfJson(text: string | undefined, spend: (steps: number) => void): unknown {
   if (text === undefined || !/^\s*[[{]/.test(text)) return text;
+  spend(countSteps(text) + countJsonValues(text));
   try {
     return JSON.parse(text);
   } catch {
     return text;
   }
+}
+
+/** About how many values parsing would make. A few kilobytes can inflate to millions. */
+function countJsonValues(text: string): number {
+  let values = 0;
+  let inString = false;
+  for (let at = 0; at < text.length; at++) {
+    const character = text[at];
+    if (character === '\\') at++;
+    else if (character === '"') inString = !inString;
+    else if (!inString && (character === ',' || character === '[' || character === '{')) values++;
+  }
+  return values;
 }

@@ -1,20 +1,12 @@
+import { Budget, type Spend } from './budget.js';
 import { Evaluator, type Frame } from './evaluator.js';
 import { isTrue } from './functions.js';
 import { parse } from './parser.js';
 import { formatValue } from './printf.js';
+import { Queries } from './query.js';
 import { Scope } from './scope.js';
 import { type Pipeline, type Program, type Statement, TemplateError } from './syntax.js';
-import {
-  checkSize,
-  Fault,
-  LIMITS,
-  type Spent,
-  toText,
-  typeOf,
-  type Value,
-  VariableMap,
-  type Variables,
-} from './values.js';
+import { Fault, LIMITS, shorten, toText, typeOf, type Value, VariableMap, type Variables } from './values.js';
 
 export interface Rendering {
   content: Buffer;
@@ -22,19 +14,16 @@ export interface Rendering {
   doubts: string[];
 }
 
-const MOST_DOUBTS = 5;
+export const MOST_DOUBTS = 5;
 
-/** Renders Go's text/template, and Kuscia's triple-brace queries. Fails with a {@link TemplateError}. */
-export function renderTemplate(
-  file: string,
-  source: Buffer,
-  variables: Variables,
-  spent: Spent = { steps: 0, bytes: 0 },
-): Rendering {
-  if (source.length > LIMITS.templateBytes) {
-    throw new TemplateError(file, 1, `the template is larger than the limit of ${LIMITS.templateBytes >> 20} MiB`);
-  }
-  return new Renderer(file, parse(source.toString('latin1'), file), variables, spent).run();
+/** Takes a file's name, for messages, and its template. Fails with a {@link TemplateError}. */
+export type Render = (file: string, source: Buffer) => Rendering;
+
+/** Renders Go's text/template, and Kuscia's triple-brace queries. Each variable is read, escaped and parsed once. */
+export function createRenderer(variables: Variables, spend: Spend = new Budget().open('')): Render {
+  const spendSteps = (steps: number): void => spend('steps', steps);
+  const shared = { root: new VariableMap(variables, spendSteps), queries: new Queries(variables, spendSteps), spend };
+  return (file, source) => new Renderer(file, shared).run(source);
 }
 
 /** The names that begin a tag, as in `{{.NAME` and `{{{.NAME`. Kuscia looks only these up in the domain's settings. */
@@ -48,26 +37,34 @@ type Control = Extract<Statement, { body: Statement[] }>;
 
 class Renderer {
   readonly #file: string;
-  readonly #program: Program;
   readonly #root: VariableMap;
   readonly #evaluator: Evaluator;
   readonly #doubts = new Set<string>();
-  readonly #spent: Spent;
+  readonly #spend: Spend;
+  #named: Program['named'] = new Map();
   #output = '';
   #line = 1;
   #depth = 0;
 
-  constructor(file: string, program: Program, variables: Variables, spent: Spent) {
+  constructor(file: string, { root, queries, spend }: { root: VariableMap; queries: Queries; spend: Spend }) {
     this.#file = file;
-    this.#program = program;
-    this.#spent = spent;
-    this.#root = new VariableMap(variables);
-    this.#evaluator = new Evaluator(variables, spent, (message) => this.#doubt(message));
+    this.#root = root;
+    this.#spend = spend;
+    this.#evaluator = new Evaluator(
+      queries,
+      (steps) => spend('steps', steps),
+      (message) => this.#doubt(message),
+    );
   }
 
-  run(): Rendering {
+  run(source: Buffer): Rendering {
     try {
-      this.#list(this.#program.main, { dot: this.#root, scope: new Scope(this.#root) });
+      if (source.length > LIMITS.templateBytes) {
+        throw new Fault(`the template is larger than the limit of ${LIMITS.templateBytes >> 20} MiB`);
+      }
+      const { main, named } = parse(source.toString('latin1'), this.#file, (steps) => this.#spend('steps', steps));
+      this.#named = named;
+      this.#list(main, { dot: this.#root, scope: new Scope(this.#root) });
     } catch (error) {
       throw error instanceof Fault ? new TemplateError(this.#file, this.#line, error.message) : error;
     }
@@ -76,7 +73,7 @@ class Renderer {
 
   #list(statements: Statement[], frame: Frame): Jump {
     if (this.#depth++ > LIMITS.depth) throw new Fault(`templates call each other more than ${LIMITS.depth} deep`);
-    this.#evaluator.spend(1 + statements.length);
+    this.#spend('steps', 1 + statements.length);
     let jump: Jump;
     for (const statement of statements) {
       this.#line = statement.line;
@@ -97,7 +94,7 @@ class Renderer {
       case 'range':
         return this.#control(statement, { dot: frame.dot, scope: new Scope(frame.scope) });
       case 'template': {
-        const body = this.#program.named.get(statement.name);
+        const body = this.#named.get(statement.name);
         if (!body) throw new Fault(`template "${toText(statement.name)}" is not defined`);
         const dot = statement.pipeline && this.#evaluator.pipeline(statement.pipeline, frame);
         return this.#list(body, { dot, scope: new Scope(dot) });
@@ -119,7 +116,7 @@ class Renderer {
     if (pipeline.targets.length > 0) return;
     this.#write(formatValue(value ?? '<no value>'));
     const name = pipeline.commands[0]?.[0].fields[0];
-    if (value === '' && name !== undefined && this.#root.get(name) === undefined) {
+    if (value === '' && name !== undefined && this.#doubts.size < MOST_DOUBTS && this.#root.get(name) === undefined) {
       this.#doubt(`{{.${toText(name)}}} printed nothing: it is not defined`);
     }
   }
@@ -141,13 +138,12 @@ class Renderer {
   }
 
   #write(bytes: string): void {
-    this.#spent.bytes += bytes.length;
-    checkSize(this.#spent.bytes);
+    this.#spend('outputBytes', bytes.length);
     this.#output += bytes;
   }
 
   #doubt(message: string): void {
-    if (this.#doubts.size < MOST_DOUBTS) this.#doubts.add(`${this.#file}:${this.#line}: ${message}`);
+    if (this.#doubts.size < MOST_DOUBTS) this.#doubts.add(shorten(`${this.#file}:${this.#line}: ${message}`));
   }
 }
 

@@ -1,5 +1,5 @@
 import { UserError } from '../../errors/errors.js';
-import type { Value } from './values.js';
+import { shorten, type Value } from './values.js';
 
 /** `fields` are the `.Name` steps that follow the term. */
 export type Operand = Term & { fields: string[] };
@@ -39,6 +39,6 @@ export class TemplateError extends UserError {
   override readonly name = 'TemplateError';
 
   constructor(file: string, line: number, problem: string) {
-    super(`${file}:${line}: ${problem}`);
+    super(shorten(`${file}:${line}: ${problem}`));
   }
 }

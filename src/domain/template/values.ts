@@ -10,20 +10,27 @@ export interface Variables {
 /** A byte string, an integer, a float, a boolean, nil, or the map of variables. */
 export type Value = string | bigint | number | boolean | undefined | VariableMap;
 
+/** Beside these, a pod has one budget for all its templates. */
 export const LIMITS = {
+  /** Of one file. */
   templateBytes: 1 << 20,
-  /** Of the output, and of any one string on the way to it. */
-  outputBytes: 32 << 20,
+  /** Of any one string on the way to the output. */
+  stringBytes: 32 << 20,
   /** Of nested actions, parentheses, template calls and JSON values. */
   depth: 100,
-  /** Rendering holds the event loop, so it gets a fixed amount of work: a step is one operand, or 256 bytes handled. */
-  steps: 1_000_000,
 };
 
-/** What has been used of {@link LIMITS}. Templates that are rendered together share it. */
-export interface Spent {
-  steps: number;
-  bytes: number;
+const MAX_MESSAGE_LENGTH = 400;
+
+/** Drops the middle of a long message, where it quotes a template. The place and the cause are at its ends. */
+export function shorten(message: string): string {
+  const half = MAX_MESSAGE_LENGTH / 2;
+  return message.length > MAX_MESSAGE_LENGTH ? `${message.slice(0, half)}...${message.slice(-half)}` : message;
+}
+
+/** The steps that it takes to copy or scan a string. */
+export function countSteps(text: string): number {
+  return 1 + (text.length >> 8);
 }
 
 /** A mistake whose place is added by whoever knows it. */
@@ -41,18 +48,21 @@ export function toText(bytes: string): string {
 export class VariableMap {
   readonly #variables: Variables;
   readonly #escaped = new Map<string, string>();
+  readonly #spend: (steps: number) => void;
   #names: string[] | undefined;
 
-  constructor(variables: Variables) {
+  constructor(variables: Variables, spend: (steps: number) => void) {
     this.#variables = variables;
+    this.#spend = spend;
   }
 
   get(name: string): string | undefined {
     let escaped = this.#escaped.get(name);
     if (escaped === undefined) {
+      this.#spend(countSteps(name));
       const value = this.#variables.get(toText(name));
       if (value === undefined) return undefined;
-      escaped = toBytes(escapeForQuotes(value));
+      escaped = toBytes(escapeForQuotes(value, this.#spend));
       this.#escaped.set(name, escaped);
     }
     return escaped;
@@ -61,6 +71,7 @@ export class VariableMap {
   /** In Go's order. */
   names(): string[] {
     this.#names ??= Array.from(this.#variables.keys(), toBytes).sort();
+    this.#spend(this.#names.length);
     return this.#names;
   }
 }
@@ -73,10 +84,17 @@ export function hex(code: number, digits: number): string {
 }
 
 /** Go's quoting, kept to the escapes that JSON has too. Characters beyond U+FFFF have none, and need none. */
-function escapeForQuotes(text: string): string {
-  return JSON.stringify(text)
-    .slice(1, -1)
-    .replace(UNPRINTABLE, (character) => (character.length > 1 ? character : `\\u${hex(character.charCodeAt(0), 4)}`));
+function escapeForQuotes(text: string, spend: (steps: number) => void): string {
+  const quoted = JSON.stringify(text).slice(1, -1);
+  spend(countSteps(quoted));
+  return escapeEach(quoted, UNPRINTABLE, spend);
+}
+
+/** Writes each character that `pattern` matches as `\uXXXX`, if it has that form, at a step each. */
+export function escapeEach(text: string, pattern: RegExp, spend: (steps: number) => void): string {
+  // `replace` finds every match before it calls back, so the matches are paid for first.
+  for (const _ of text.matchAll(pattern)) spend(1);
+  return text.replace(pattern, (found) => (found.length > 1 ? found : `\\u${hex(found.charCodeAt(0), 4)}`));
 }
 
 export function typeOf(value: Value): string {
@@ -88,5 +106,5 @@ export function typeOf(value: Value): string {
 }
 
 export function checkSize(bytes: number): void {
-  if (bytes > LIMITS.outputBytes) throw new Fault(`the output passes the limit of ${LIMITS.outputBytes >> 20} MiB`);
+  if (bytes > LIMITS.stringBytes) throw new Fault(`a string passes the limit of ${LIMITS.stringBytes >> 20} MiB`);
 }

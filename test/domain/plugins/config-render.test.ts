@@ -126,6 +126,22 @@ test('a compressed value that is damaged or too large is refused', async (t) => 
   await t.throwsAsync(render, { instanceOf: ConfigError, message: /limit of 16 MiB/ });
 });
 
+test('all the mounts and containers of a pod share one budget, and a restart gives its share back', async (t) => {
+  const { plugin, draft, context, values } = setUp('{{range 12}}{{$.BIG}}{{end}}');
+  values.data.BIG = 'x'.repeat(2 ** 20);
+  const start = (name, mounts) =>
+    plugin.amendContainer(
+      { ...draft, container: { name }, mounts: Array(mounts).fill(draft.mounts[0]), scratchFolder: temporaryFolder },
+      context,
+    );
+  const overrun = { instanceOf: ConfigError, message: /the pod's output passes the limit of 32 MiB/ };
+  await t.throwsAsync(start('a', 3), overrun);
+  await start('a', 1);
+  await start('b', 1);
+  await t.throwsAsync(start('c', 1), overrun);
+  for (let restarts = 0; restarts < 3; restarts++) await t.notThrowsAsync(start('a', 1));
+});
+
 test('a whole volume is rendered, with its modes and a place for the mounts inside it', async (t) => {
   const { plugin, draft, context } = setUp('');
   const hostPath = temporaryFolder({ '..data/sub/run.sh': '{{.TASK_ID}}' });

@@ -1,11 +1,11 @@
 import test from 'ava';
 import fc from 'fast-check';
-import { renderTemplate } from '../../../src/domain/template/render.js';
+import { createRenderer } from '../../../src/domain/template/render.js';
 import { TemplateError } from '../../../src/domain/template/syntax.js';
 
 const VALUES = { A: 'abc', N: '12', U: '中<&> é', Z: '', J: '{"big":12345678901234567890,"l":[[1]]}' };
 const rendering = (source, values = VALUES) =>
-  renderTemplate('app.conf', Buffer.from(source), new Map(Object.entries(values)));
+  createRenderer(new Map(Object.entries(values)))('app.conf', Buffer.from(source));
 const render = (source, values?) => rendering(source, values).content.toString();
 
 // Each output is what Go's text/template gives.
@@ -63,7 +63,8 @@ for (const [source, message] of [
   ['{{define "t"}}{{template "t"}}{{end}}{{template "t"}}', /more than 100 deep/],
   ['{{range 9000000000}}{{end}}', /limit of 1000000 steps/],
   ['{{$x := .A}}{{range 60}}{{$x = print $x $x}}{{end}}', /limit of 32 MiB/],
-  ['{{range 99}}{{printf "%999999d" 1}}{{end}}', /limit of 32 MiB/],
+  ['{{range 99}}{{printf "%999999d" 1}}{{end}}', /limit of 1000000 steps/],
+  ['{{$x := printf "%999999d" 1}}{{range 99}}{{$x}}{{end}}', /limit of 32 MiB/],
   [`{{${'('.repeat(5000)}1}}`, /nested more than 100 deep/],
   ['x'.repeat(2 ** 20 + 1), /limit of 1 MiB/],
 ] as const) {
@@ -71,6 +72,24 @@ for (const [source, message] of [
     t.throws(() => render(source), { instanceOf: TemplateError, message });
   });
 }
+
+for (const [work, source, value] of [
+  ['parsing JSON', '{{{.V[0]}}}', `[${'{},'.repeat(2e6)}1]`],
+  ['writing JSON for a filter', '{{{.V.l[a=b]}}}', `{"l":[{"a":["${'<'.repeat(2e6)}"]}]}`],
+  ['copying nested JSON', '{{{.V}}}', `${'['.repeat(99)}"${'x'.repeat(4e6)}"${']'.repeat(99)}`],
+  ['escaping a variable', '{{len .V}}', '\x7f'.repeat(2e6)],
+  ['an escaping function', '{{range 9}}{{len (urlquery $.V)}}{{end}}', '/'.repeat(1e6)],
+]) {
+  test(`${work} counts as work`, (t) => {
+    t.throws(() => render(source, { V: value }), { instanceOf: TemplateError, message: /limit of 1000000 steps/ });
+  });
+}
+
+test('messages are short, and keep their place and cause', (t) => {
+  const name = 'n'.repeat(100_000);
+  t.regex(t.throws(() => render(`{{template "${name}"}}`)).message, /^app.conf:1: .{1,400} is not defined$/);
+  t.regex(rendering(`{{{.${name}}}}`).doubts[0], /^app.conf:1: .{1,400} is not defined$/);
+});
 
 test('says what printed nothing, but not what was only tested', (t) => {
   const { doubts } = rendering('{{if .MAYBE}}{{end}}{{.Z}}\n{{.NOPE}}\n{{{.J.x}}}{{{.J.l[0][0]}}}{{{.J.big}}}');
