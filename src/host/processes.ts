@@ -50,6 +50,12 @@ export function treeOf(processes: ProcessFacts[], isTop: (process: ProcessFacts)
   return [...tree];
 }
 
+/** A process and its parent; neither if it has ended. A container's parent is a subreaper, so it has the strays too. */
+export function listWithParent(pid: number): number[] {
+  const parent = /^PPid:\s+(\d+)/m.exec(readIfPresent(`/proc/${pid}/status`) ?? '')?.[1];
+  return parent === undefined ? [] : [pid, Number(parent)].filter((each) => each > 1);
+}
+
 export function residentBytes(pid: number): number {
   return Number(/^VmRSS:\s+(\d+)/m.exec(readIfPresent(`/proc/${pid}/status`) ?? '')?.[1] ?? 0) * 1024;
 }

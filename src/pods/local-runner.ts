@@ -16,6 +16,7 @@ import { Cleaner } from './cleaner.js';
 import type { ImagePolicy } from './image-policy.js';
 import { runningId, writeLogs } from './local-access.js';
 import type { Plugin } from './plugin.js';
+import { NodePorts } from './probes/node-ports.js';
 import {
   type LogOptions,
   type NodeFacts,
@@ -78,6 +79,7 @@ export class LocalRunner implements PodRunner {
       node,
       imagePolicy,
       log,
+      nodePorts: new NodePorts(runtime),
       setups: createPodSetups({ ...options.setup, layout, node, plugins, policy, log }),
       backoff: options.restartBackoff,
       checkPolicy: (pod) => checkPolicy(pod, policy),

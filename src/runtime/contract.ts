@@ -58,6 +58,8 @@ export interface Runtime {
   /** Connects to a TCP port on the sandbox's loopback. */
   dial(sandboxId: string, port: number): Promise<Duplex>;
 
+  /** Processes of this machine from which all of a pod's descend, and no other pod's. None if they cannot be seen. */
+  listRootPids(podUid: string): Promise<number[]>;
   /** Of one pod's running containers, or of all. */
   stats(podUid?: string, options?: StatsOptions): Promise<ContainerStats[]>;
 

@@ -1,13 +1,11 @@
 // One try of one probe.
-import { once } from 'node:events';
-import { connect } from 'node:net';
 import { hasCode, messageOf } from '../../errors/errors.js';
 import type { Probe } from '../../kube/types.js';
 import { withTimeout } from '../../time/timers.js';
 import { expanderOf } from '../setup/expand.js';
-import { hostAndPort } from '../setup/service-links.js';
-import { type HttpCall, httpCallOf, httpGet } from './http.js';
-import { connectionFault, MAX_OUTPUT_BYTES, portOf, type Target } from './target.js';
+import { httpGet, RequestFailed } from './http.js';
+import { buildRequest, type HttpRequest, type HttpResponse } from './http-message.js';
+import { dial, isInconclusive, MAX_OUTPUT_BYTES, portOf, type Target } from './target.js';
 
 export type Verdict = { passed: true; warning?: string } | { passed: false; output: string };
 
@@ -16,18 +14,18 @@ export async function check(probe: Probe, target: Target, stop: AbortSignal): Pr
   const { exec, httpGet: http, tcpSocket, grpc } = probe;
   const timeoutSeconds = probe.timeoutSeconds || 1;
   if (exec) return checkCommand(exec.command ?? [], timeoutSeconds, target, stop);
-  const inTime = <T>(work: (signal: AbortSignal) => Promise<T>): Promise<T> =>
-    withTimeout(timeoutSeconds * 1000, stop, work);
-  if (http) return inTime((signal) => checkHttp(httpCallOf(http, target, 'probe'), signal));
-  if (tcpSocket) {
-    const port = portOf(tcpSocket.port, target.container);
-    return inTime((signal) => checkTcp(tcpSocket.host || target.host, port, signal));
-  }
-  if (!grpc) throw new Error('the probe has no handler');
-  const { grpcFault } = await import('./grpc.js');
-  const address = hostAndPort(target.host, portOf(grpc.port, target.container));
-  const output = await inTime((signal) => grpcFault(address, grpc.service ?? '', signal));
-  return output ? { passed: false, output } : { passed: true };
+  const handler = http ?? tcpSocket ?? grpc;
+  if (!handler) throw new Error('the probe has no handler');
+  const port = portOf(handler.port, target.container);
+  const rpc = grpc && (await import('./grpc.js'));
+  const verdict = await withTimeout(timeoutSeconds * 1000, stop, async (signal): Promise<Verdict> => {
+    if (http) return checkHttp(buildRequest(http, target, 'probe'), target, signal);
+    if (!rpc) return checkTcp(target, tcpSocket?.host || target.host, port, signal);
+    const output = await rpc.grpcFault(target, port, grpc.service ?? '', signal);
+    return output ? { passed: false, output } : { passed: true };
+  });
+  if (!verdict.passed) target.ports?.distrust(port);
+  return verdict;
 }
 
 async function checkCommand(
@@ -49,31 +47,34 @@ async function checkCommand(
   }
 }
 
-/** The body of a failure stays out of the verdict, and so of events: it may hold private data. */
-async function checkHttp(call: HttpCall, signal: AbortSignal): Promise<Verdict> {
+async function checkHttp(request: HttpRequest, target: Target, signal: AbortSignal): Promise<Verdict> {
   try {
-    const { status, body } = await httpGet(call, signal);
-    if (status < 200 || status >= 400) return { passed: false, output: `HTTP probe failed with statuscode: ${status}` };
-    return status < 300
-      ? { passed: true }
-      : { passed: true, warning: `Probe terminated redirects, Response body: ${body}` };
+    return await httpGet(request, target, signal, judgeResponse);
   } catch (error) {
-    return { passed: false, output: messageOf(error) };
+    if (!(error instanceof RequestFailed)) throw error;
+    return { passed: false, output: error.message };
   }
 }
 
-async function checkTcp(host: string, port: number, signal: AbortSignal): Promise<Verdict> {
-  const socket = connect({ host, port });
+/**
+ * The body of a failure stays out of the verdict, and so of events: it may hold private data. As with kubelet, a good
+ * status whose body breaks off is neither a pass nor a failure.
+ */
+async function judgeResponse(response: HttpResponse): Promise<Verdict> {
+  const { status } = response;
+  if (status < 200 || status >= 400) return { passed: false, output: `HTTP probe failed with statuscode: ${status}` };
+  const body = (await response.readBody()).toString('utf8', 0, MAX_OUTPUT_BYTES);
+  return status < 300
+    ? { passed: true }
+    : { passed: true, warning: `Probe terminated redirects, Response body: ${body}` };
+}
+
+async function checkTcp(target: Target, host: string, port: number, signal: AbortSignal): Promise<Verdict> {
   try {
-    await once(socket, 'connect', { signal });
+    (await dial(target, host, port, signal)).destroy();
     return { passed: true };
   } catch (error) {
-    const address = hostAndPort(host, port);
-    return {
-      passed: false,
-      output: signal.aborted ? `dial tcp ${address}: i/o timeout` : connectionFault(address, error),
-    };
-  } finally {
-    socket.destroy();
+    if (isInconclusive(error)) throw error;
+    return { passed: false, output: messageOf(error) };
   }
 }

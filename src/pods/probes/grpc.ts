@@ -1,6 +1,9 @@
 // The one call of gRPC's health protocol, by hand: its messages have one field each, and a gRPC library costs 7 MB.
 import { connect, type IncomingHttpHeaders } from 'node:http2';
-import { connectionFault, MAX_OUTPUT_BYTES, USER_AGENT_VERSION } from './target.js';
+import type { Socket } from 'node:net';
+import { messageOf } from '../../errors/errors.js';
+import { hostAndPort } from '../setup/service-links.js';
+import { dial, isInconclusive, MAX_OUTPUT_BYTES, type Target, USER_AGENT_VERSION } from './target.js';
 
 const STATUSES = ['UNKNOWN', 'SERVING', 'NOT_SERVING', 'SERVICE_UNKNOWN'];
 const UNIMPLEMENTED = '12';
@@ -15,15 +18,20 @@ interface Reply {
 }
 
 /** Resolves with why the service is not healthy, or undefined if it is. */
-export async function grpcFault(address: string, service: string, signal: AbortSignal): Promise<string | undefined> {
+export async function grpcFault(
+  target: Target,
+  port: number,
+  service: string,
+  signal: AbortSignal,
+): Promise<string | undefined> {
+  const address = hostAndPort(target.host, port);
   let reply: Reply;
   try {
-    reply = await callCheck(address, requestFor(service), signal);
+    reply = await callCheck(await dial(target, target.host, port, signal), address, requestFor(service), signal);
   } catch (error) {
+    if (isInconclusive(error)) throw error;
     if (signal.aborted) return `timeout: health rpc to "${address}" did not complete in time`;
-    // The stream reports its connection's fault as a cause.
-    const cause = (error instanceof Error && error.cause) || error;
-    return `failed to connect service "${address}": ${connectionFault(address, cause)}`;
+    return `failed to connect service "${address}": ${messageOf(error)}`;
   }
   const { 'grpc-status': code, 'grpc-message': message = '' } = reply.metadata;
   if (code === UNIMPLEMENTED) {
@@ -48,9 +56,10 @@ function varint(value: number): number[] {
   return value < 0x80 ? [value] : [(value & 0x7f) | 0x80, ...varint(value >>> 7)];
 }
 
-async function callCheck(address: string, request: Buffer, signal: AbortSignal): Promise<Reply> {
-  const session = connect(`http://${address}`);
+async function callCheck(socket: Socket, address: string, request: Buffer, signal: AbortSignal): Promise<Reply> {
+  const session = connect(`http://${address}`, { createConnection: () => socket });
   try {
+    signal.throwIfAborted();
     return await new Promise((resolve, reject) => {
       const reply: Reply = { metadata: {}, body: Buffer.alloc(0) };
       const note = (headers: IncomingHttpHeaders): unknown => Object.assign(reply.metadata, headers);
@@ -61,7 +70,6 @@ async function callCheck(address: string, request: Buffer, signal: AbortSignal):
         'user-agent': `kube-probe/${USER_AGENT_VERSION}`,
         te: 'trailers',
       };
-      // A stream that waits for its connection is not ended by its own signal.
       signal.addEventListener('abort', () => reject(signal.reason));
       session.on('error', reject);
       session
@@ -77,5 +85,6 @@ async function callCheck(address: string, request: Buffer, signal: AbortSignal):
     });
   } finally {
     session.destroy();
+    socket.destroy();
   }
 }

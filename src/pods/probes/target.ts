@@ -1,6 +1,10 @@
-import { hasCode, messageOf } from '../../errors/errors.js';
+import { once } from 'node:events';
+import { connect, type Socket } from 'node:net';
+import { hasCode } from '../../errors/errors.js';
+import { isShortage } from '../../errors/shortage.js';
 import type { Container } from '../../kube/types.js';
-import type { Runtime } from '../../runtime/contract.js';
+import { type Runtime, RuntimeError } from '../../runtime/contract.js';
+import { hostAndPort } from '../setup/service-links.js';
 
 /** The running container that a probe or hook is for. */
 export interface Target {
@@ -8,7 +12,15 @@ export interface Target {
   containerId: string;
   /** The pod's address. */
   host: string;
+  /** The way to the pod's own ports, where a plain connection to `host` may reach someone else. */
+  ports?: PodPorts;
   runtime: Pick<Runtime, 'run' | 'runHook'>;
+}
+
+export interface PodPorts {
+  dial(port: number, signal: AbortSignal): Promise<Socket>;
+  /** Says that an answer from this port was bad, and so may not have been the pod's. */
+  distrust(port: number): void;
 }
 
 /** The Kubernetes release whose kubelet the agent's requests pass for. Servers tell probes apart by it. */
@@ -25,7 +37,28 @@ export function portOf(written: string | number, { ports }: Container): number {
   return port;
 }
 
-/** Why a connection failed, in kubelet's words for the causes that people search for. */
-export function connectionFault(address: string, error: unknown): string {
-  return hasCode(error, 'ECONNREFUSED') ? `dial tcp ${address}: connect: connection refused` : messageOf(error);
+/** Connects for a probe or hook. Another host than the pod's is its author's choice, and is taken as it is. */
+export async function dial(target: Target, host: string, port: number, signal: AbortSignal): Promise<Socket> {
+  const { ports } = target;
+  return ports && host === target.host ? ports.dial(port, signal) : dialTcp(host, port, signal);
+}
+
+/** Fails in kubelet's words for the causes that people search for. */
+export async function dialTcp(host: string, port: number, signal: AbortSignal): Promise<Socket> {
+  // Whoever reads the socket learns of a later error.
+  const socket = connect({ host, port }).on('error', () => {});
+  try {
+    await once(socket, 'connect', { signal });
+    return socket;
+  } catch (error) {
+    socket.destroy();
+    if (!signal.aborted && !hasCode(error, 'ECONNREFUSED')) throw error;
+    const cause = signal.aborted ? 'i/o timeout' : 'connect: connection refused';
+    throw new Error(`dial tcp ${hostAndPort(host, port)}: ${cause}`, { cause: error });
+  }
+}
+
+/** Whether the fault is the node's, and so says nothing of the container. */
+export function isInconclusive(error: unknown): boolean {
+  return error instanceof RuntimeError || isShortage(error);
 }

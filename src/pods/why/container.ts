@@ -71,6 +71,11 @@ function whyNotReady(subject: Subject): Finding | undefined {
     const evidence = evidenceOf(describeProbe(probe), delay || undefined);
     return { ...about, cause: 'probe-pending', summary: `The ${name} probe has not passed yet.`, evidence };
   }
+  if (/: port \d+ is held by /.test(said)) {
+    const summary = `The ${name} probe's port is taken.`;
+    const advice = "Pods on the node's network share its ports. End the holder, or choose another port.";
+    return { ...about, cause: 'port-taken', summary, evidence: evidenceOf(said, describeProbe(probe)), advice };
+  }
   return {
     ...about,
     cause: `${name}-probe`,

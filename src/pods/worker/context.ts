@@ -3,6 +3,7 @@ import type { Pod } from '../../kube/types.js';
 import type { Runtime } from '../../runtime/contract.js';
 import type { Backoff } from '../../time/backoff.js';
 import type { ImagePolicy } from '../image-policy.js';
+import type { NodePorts } from '../probes/node-ports.js';
 import type { NodeFacts, PodView } from '../runner.js';
 import type { PodSetup } from '../setup/contract.js';
 import type { PodSetups } from '../setup/setups.js';
@@ -14,6 +15,7 @@ import type { Story } from './story.js';
 /** What all of a node's workers share. */
 export interface Surroundings {
   runtime: Runtime;
+  nodePorts: NodePorts;
   setups: PodSetups;
   node(): NodeFacts;
   imagePolicy?: ImagePolicy;

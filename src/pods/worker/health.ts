@@ -1,3 +1,4 @@
+import { messageOf } from '../../errors/errors.js';
 import { Prober } from '../probes/prober.js';
 import { amendRun, type PodContext } from './context.js';
 import { ProbeFailures } from './probe-failures.js';
@@ -5,10 +6,15 @@ import { type Member, membersOf } from './progress.js';
 import { isLive, type Run, runOf } from './record.js';
 import { targetOf } from './start.js';
 
+/** A run that began longer ago has been adopted, and its ports were looked at then. */
+const NEW_RUN_MS = 10_000;
+
 /** Keeps a prober on each running container, and its findings in the container's run, where a restart finds them. */
 export class Health {
   readonly #context: PodContext;
   readonly #probers = new Map<string, Prober>();
+  /** By container, the last run whose ports were looked at. */
+  readonly #portsChecked = new Map<string, string>();
 
   constructor(context: PodContext) {
     this.#context = context;
@@ -19,6 +25,7 @@ export class Health {
     const running = new Set<string>();
     for (const member of membersOf(this.#context.checkpoint.record)) {
       const { run } = member;
+      this.#checkPorts(member);
       if (!isLive(run) || run.startedAt === undefined || run.awaitsHook) continue;
       running.add(run.id);
       if (!this.#probers.has(run.id)) this.#begin(member, run, run.startedAt);
@@ -67,6 +74,22 @@ export class Health {
     });
     this.#probers.set(run.id, prober);
     take();
+  }
+
+  /** Warns of a declared port that another holds, since a server that cannot bind may die before any probe. */
+  #checkPorts({ container: { name, ports = [] }, run }: Member): void {
+    const { around, checkpoint, story } = this.#context;
+    const { pod, ips } = checkpoint.record;
+    if (run?.startedAt === undefined || ips.length > 0 || this.#portsChecked.get(name) === run.id) return;
+    this.#portsChecked.set(name, run.id);
+    if (Date.now() - run.startedAt > NEW_RUN_MS) return;
+    for (const { containerPort, protocol = 'TCP' } of ports) {
+      if (protocol !== 'TCP') continue;
+      around.nodePorts.findConflict(pod, around.node().ip, containerPort).then(
+        (conflict) => conflict && story.warn('PortInUse', `The container's ${conflict}`, name),
+        (error) => around.log.debug(`cannot tell who holds port ${containerPort}: ${messageOf(error)}`),
+      );
+    }
   }
 
   #keepOnly(ids: Set<string>): void {

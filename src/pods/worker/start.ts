@@ -88,7 +88,9 @@ export async function runPostStart(
 
 export function targetOf({ around, checkpoint }: PodContext, container: Container, containerId: string): Target {
   const [host = ''] = podIpsOf(checkpoint.record, around.node().ip);
-  return { container, containerId, host, runtime: around.runtime };
+  const { pod, ips } = checkpoint.record;
+  const ports = ips.length === 0 ? around.nodePorts.for(pod, host) : undefined;
+  return { container, containerId, host, ports, runtime: around.runtime };
 }
 
 async function createContainer(

@@ -3,7 +3,9 @@ import { dirname, join } from 'node:path';
 import type { Duplex } from 'node:stream';
 import type { Logger } from 'pino';
 import { hasCode, messageOf } from '../../errors/errors.js';
+import { readIfPresent } from '../../host/files.js';
 import type { Layout } from '../../host/layout.js';
+import { listWithParent } from '../../host/processes.js';
 import type { ImageService } from '../../images/contract.js';
 import { type DelegatedPulls, withDelegatedPulls } from '../../images/registry/delegated.js';
 import type { ProcessStreams } from '../../streams/contract.js';
@@ -236,6 +238,20 @@ class ContainerdRuntime implements Runtime {
 
   dial(sandboxId: string, port: number): Promise<Duplex> {
     return this.#commands.dial(sandboxId, port);
+  }
+
+  async listRootPids(podUid: string): Promise<number[]> {
+    const pids: number[] = [];
+    for (const { id, state } of await this.listContainers(podUid)) {
+      if (state.is !== 'running') continue;
+      const status = await this.#client
+        .call('ContainerStatus', { containerId: id, verbose: true }, { timeoutMs: this.#timing.readMs })
+        .catch(unlessGone);
+      const { pid }: { pid?: number } = JSON.parse(status?.info.info ?? '{}');
+      // The number names another process if the agent is not in containerd's PID namespace.
+      if (pid && readIfPresent(`/proc/${pid}/cgroup`)?.includes(id)) pids.push(...listWithParent(pid));
+    }
+    return pids;
   }
 
   async stats(podUid?: string): Promise<ContainerStats[]> {

@@ -2,6 +2,7 @@ import type { Duplex } from 'node:stream';
 import { hasCode, messageOf } from '../../errors/errors.js';
 import { isShortage } from '../../errors/shortage.js';
 import { packageVersion } from '../../host/package.js';
+import { listWithParent } from '../../host/processes.js';
 import type { LayerStore } from '../../images/contract.js';
 import type { ProcessStreams } from '../../streams/contract.js';
 import type { ContainerConfig, Resources, SandboxConfig } from '../config.js';
@@ -172,6 +173,13 @@ export class ProcessRuntime implements Runtime {
 
   async dial(sandboxId: string, port: number): Promise<Duplex> {
     return this.#sandboxes.get(sandboxId).dial(port);
+  }
+
+  async listRootPids(podUid: string): Promise<number[]> {
+    const running = this.#containers.list(podUid).filter(({ state }) => state.is === 'running');
+    // Where the containers share their PIDs, orphans pass to the holder.
+    const holders = this.#sandboxes.list(podUid).flatMap(({ pid }) => pid ?? []);
+    return [...running.flatMap(({ pid }) => (pid ? listWithParent(pid) : [])), ...holders];
   }
 
   async stats(podUid?: string, options?: StatsOptions): Promise<ContainerStats[]> {

@@ -148,9 +148,13 @@ export class ProcessSandbox {
   }
 
   /** The holder's PID is good for as long as its socket is. */
-  #networkPath(): string | undefined {
+  get pid(): number | undefined {
     const { created, end } = this.#link.journal;
-    return created && !end ? `/proc/${created.pid}/ns/net` : undefined;
+    return end ? undefined : created?.pid;
+  }
+
+  #networkPath(): string | undefined {
+    return this.pid === undefined ? undefined : `/proc/${this.pid}/ns/net`;
   }
 }
 

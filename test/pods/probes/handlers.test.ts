@@ -1,10 +1,12 @@
 // Probes and hooks against real servers on loopback.
 import { once } from 'node:events';
 import { createServer } from 'node:http';
+import { createSecureServer } from 'node:http2';
 import { createServer as createTlsServer } from 'node:https';
 import { createServer as createTcpServer } from 'node:net';
 import grpc from '@grpc/grpc-js';
 import { loadSync } from '@grpc/proto-loader';
+import fc from 'fast-check';
 import { check } from '../../../src/pods/probes/check.js';
 import { runHook } from '../../../src/pods/probes/hooks.js';
 import { createAuthority } from '../../support/certificates.js';
@@ -96,6 +98,106 @@ for (const [title, handler, expected] of [
     t.deepEqual(await verdictOf({ httpGet: { port: await listen(t, createServer(handler)) } }), expected);
   });
 }
+
+const OK = 'HTTP/1.1 200 OK\r\n';
+const CHUNKED = 'Transfer-Encoding: chunked\r\n\r\n';
+const rawServer = (answer) => createTcpServer((socket) => socket.once('data', () => socket.end(answer, 'latin1')));
+
+// Each outcome is that of kubelet 1.34.
+for (const [title, answer, passed] of [
+  ['bare line feeds', 'HTTP/1.1 200 OK\nA: b\n\nhi', true],
+  ['no reason', 'HTTP/1.1 200\r\n\r\n', true],
+  ['spaces before the status', 'HTTP/1.1   200 OK\r\n\r\n', true],
+  ['an unknown version', 'HTTP/1.7 200 OK\r\n\r\n', true],
+  ['2 MB of headers', `${OK}A: ${'x'.repeat(2e6)}\r\n\r\n`, true],
+  ["spaces in a header's name", `${OK}A b : c\r\n\r\n`, true],
+  ['a folded header', `${OK}A: b\r\n c\r\n\r\n`, true],
+  ['its length twice', `${OK}Content-Length: 2\r\nContent-Length: 2\r\n\r\nhi`, true],
+  ['a length and chunks', `${OK}Content-Length: 9\r\n${CHUNKED}2\r\nhi\r\n0\r\n\r\n`, true],
+  ["a space after a chunk's size", `${OK}${CHUNKED}2 \r\nhi\r\n0\r\n\r\n`, true],
+  ['chunks announced in HTTP/1.0', `HTTP/1.0 200 OK\r\n${CHUNKED}hi`, true],
+  ['bytes after the body', `${OK}Content-Length: 2\r\n\r\nhi there`, true],
+  ['interim responses', `HTTP/1.1 103 E\r\n\r\nHTTP/1.1 100 C\r\n\r\n${OK}\r\n`, true],
+  ['204 and a length', 'HTTP/1.1 204 N\r\nContent-Length: 5\r\n\r\n', true],
+  ['an offer to upgrade', `${OK}Connection: upgrade\r\nUpgrade: h2c\r\n\r\n`, true],
+  ['two lengths', `${OK}Content-Length: 2\r\nContent-Length: 3\r\n\r\nhi!`, false],
+  ['a header without a colon', `${OK}abc\r\n\r\n`, false],
+  ['headers that do not end', `${OK}A: b\r\n`, false],
+  ['an unknown encoding', `${OK}Transfer-Encoding: gzip\r\n\r\nhi`, false],
+]) {
+  test(`an answer with ${title} ${passed ? 'passes' : 'fails'}`, async (t) => {
+    t.like(await verdictOf({ httpGet: { port: await listen(t, rawServer(answer)) } }), { passed });
+  });
+}
+
+test('a body that breaks off is no verdict for a probe, and no fault for a hook', async (t) => {
+  const httpGet = { port: await listen(t, rawServer(`${OK}Content-Length: 9\r\n\r\nhi`)) };
+  await t.throwsAsync(verdictOf({ httpGet }), { message: 'unexpected EOF' });
+  await t.notThrowsAsync(runHook({ httpGet }, targetOf(), never()));
+});
+
+test('any answer ends in a verdict or a broken body', async (t) => {
+  const pieces = fc.constantFrom(
+    OK,
+    CHUNKED,
+    '\r\n',
+    '\n',
+    ' ',
+    '2',
+    '-1',
+    'a:',
+    'Content-Length: ',
+    '\xff',
+    'Location: ',
+  );
+  for (const parts of fc.sample(fc.array(pieces), { seed: 1, numRuns: 100 })) {
+    const port = await listen(t, rawServer(OK + parts.join('')));
+    const { passed, output, message } = await verdictOf({ httpGet: { port } }).catch((error) => error);
+    t.regex(String(passed || output || message), /^true$|malformed|unexpected EOF|bad Content-Length|unsupported/);
+  }
+});
+
+test('a path is escaped as Go escapes it, and not tidied', async (t) => {
+  for (const [path, url] of [
+    ['/a/../b\\c/é"[x]|?q="\'<#fragment', '/a/../b%5Cc/%C3%A9%22[x]%7C?q="\'<'],
+    ['/100%/a?b', '/100%25/a%3Fb'],
+    ['//x/y%2Fz', '/y%2Fz'],
+  ]) {
+    t.like(await requestOf(t, { path }), { url });
+  }
+});
+
+test("a header's value cannot begin another header", async (t) => {
+  await t.throwsAsync(
+    verdictOf({ httpGet: { port: await freePort(), httpHeaders: [{ name: 'A', value: 'b\r\nC: d' }] } }),
+    {
+      message: 'invalid header field "A"',
+    },
+  );
+});
+
+test('probes and hooks speak HTTP/2 where TLS offers it', async (t) => {
+  const many = Object.fromEntries(Array.from({ length: 300 }, (_, at) => [`x${at}`, 'y']));
+  const seen = [];
+  const server = createSecureServer(createAuthority(), (request, response) => {
+    if (request.url === '/silent') return;
+    seen.push([request.url, request.authority, request.socket.servername]);
+    response.writeHead(...(request.url === '/' ? [302, { location: '/next' }] : [200, many])).end('ok');
+  });
+  const httpHeaders = [
+    { name: 'Host', value: 'app.example' },
+    { name: 'Connection', value: 'keep-alive' },
+  ];
+  const httpGet = { port: await listen(t, server), scheme: 'HTTPS', httpHeaders };
+  t.deepEqual(await verdictOf({ httpGet }), { passed: true });
+  await runHook({ httpGet: { ...httpGet, path: '/hook' } }, targetOf(), never());
+  t.deepEqual(
+    seen,
+    ['/', '/next', '/hook'].map((url) => [url, 'app.example', false]),
+  );
+  const { output } = await verdictOf({ httpGet: { ...httpGet, path: '/silent' }, timeoutSeconds: 0.3 });
+  t.regex(output, /context deadline exceeded$/);
+});
 
 test('a circle of redirects fails', async (t) => {
   const port = await listen(t, createServer(answering(307, { location: '/' })));

@@ -1,0 +1,109 @@
+// Without root, with the real process runtime.
+import { once } from 'node:events';
+import { text } from 'node:stream/consumers';
+import { execa } from 'execa';
+import { check } from '../../../src/pods/probes/check.js';
+import { runHook } from '../../../src/pods/probes/hooks.js';
+import { NodePorts } from '../../../src/pods/probes/node-ports.js';
+import { RuntimeError } from '../../../src/runtime/contract.js';
+import { IDLE, TestPod } from '../../runtime/contract/pod.js';
+import { processSubject } from '../../runtime/contract/process.js';
+import { busyboxImage } from '../../support/images.js';
+import { freePort } from '../../support/ports.js';
+import { suite } from '../../support/suite.js';
+import { waitFor } from '../../support/wait.js';
+
+const test = suite('root', 'busybox', 'perl');
+const IMAGE = 'localhost/busybox:1';
+const HOST = '127.0.0.1';
+const never = () => new AbortController().signal;
+let subject, runtime;
+
+test.before(async () => {
+  const image = busyboxImage();
+  subject = await processSubject({ isolation: 'userns', uid: 1000 });
+  runtime = await subject.open();
+  await subject.load({ [IMAGE]: image });
+});
+
+test.after.always(async () => {
+  await runtime?.close();
+  await subject?.close();
+});
+
+async function startPod(t, nodePorts, script, pid = 'container') {
+  const pod = await TestPod.run(runtime, IMAGE, { namespaces: { network: 'node', ipc: 'pod', pid } });
+  t.teardown(() => runtime.removeSandbox(pod.sandbox.id));
+  const id = await pod.start(`${script}; echo up; ${IDLE}`);
+  await pod.untilPrinted(id, 'up');
+  const ports = nodePorts.for({ metadata: pod.config.pod, spec: {} }, HOST);
+  const target = { container: { name: 'c' }, host: HOST, ports };
+  return { pod, id, target, probe: (handler) => check({ timeoutSeconds: 30, ...handler }, target, never()) };
+}
+
+for (const [address, pid] of [
+  ['', 'container'],
+  ['0.0.0.0:', 'pod'],
+  [`${HOST}:`, 'container'],
+]) {
+  test(`a listener at "${address}PORT", with the PIDs of a ${pid}, answers for its own pod alone`, async (t) => {
+    const [nodePorts, port] = [new NodePorts(runtime), await freePort()];
+    const old = await startPod(t, nodePorts, `httpd -p ${address}${port} -h /etc`, pid);
+    const fresh = await startPod(t, nodePorts, 'true');
+    const httpGet = { port, path: '/passwd' };
+    const { namespace, name } = old.pod.config.pod;
+    const message = new RegExp(`port ${port} is held by pod ${namespace}/${name},`);
+    for (const handler of [{ httpGet }, { tcpSocket: { port, host: HOST } }, { grpc: { port } }]) {
+      t.regex((await fresh.probe(handler)).output, message);
+    }
+    await t.throwsAsync(runHook({ httpGet }, fresh.target, never()), { message });
+    t.true((await old.probe({ httpGet })).passed);
+    t.true(
+      (await fresh.probe({ tcpSocket: { port, host: '::ffff:127.0.0.1' } })).passed,
+      'another host is not checked',
+    );
+
+    await runtime.stopContainer(old.id, 0);
+    await runtime.removeSandbox(old.pod.sandbox.id);
+    await fresh.pod.start(`exec httpd -f -p ${port} -h /etc`);
+    await waitFor('the port to change hands', async () => (await fresh.probe({ httpGet })).passed);
+    t.regex((await old.probe({ httpGet })).output, /is held by pod/);
+  });
+}
+
+test('a runtime that is away fails no probe, and is not asked again about a known listener', async (t) => {
+  let isAway = true;
+  const nodePorts = new NodePorts({
+    listRootPids: (uid) =>
+      isAway ? Promise.reject(new RuntimeError('Unavailable', 'away')) : runtime.listRootPids(uid),
+  });
+  const port = await freePort();
+  const { probe } = await startPod(t, nodePorts, `httpd -p ${port}`);
+  await t.throwsAsync(probe({ httpGet: { port } }), { message: 'away' });
+  isAway = false;
+  t.true((await probe({ tcpSocket: { port } })).passed);
+  isAway = true;
+  t.true((await probe({ tcpSocket: { port } })).passed);
+});
+
+test('where two pods share a port by SO_REUSEPORT, each reaches its own server', async (t) => {
+  const port = await freePort();
+  const script = `use IO::Socket::INET; $| = 1;
+    $server = IO::Socket::INET->new(LocalPort => ${port}, Listen => 9, ReusePort => 1) or die; print "up";
+    while ($client = $server->accept) { print $client $ARGV[0] if <$client>; close $client }`;
+  const pids = {};
+  for (const name of ['a', 'b']) {
+    const server = execa('perl', ['-e', script, name], { reject: false });
+    t.teardown(() => server.kill());
+    await once(server.stdout, 'data');
+    pids[name] = [server.pid];
+  }
+  const nodePorts = new NodePorts({
+    listRootPids: async (uid) => pids[uid],
+    listSandboxes: async () => ['a', 'b'].map((uid) => ({ ready: true, ips: [], pod: { uid } })),
+  });
+  for (const uid of 'abababab') {
+    const socket = await nodePorts.for({ metadata: { uid }, spec: {} }, HOST).dial(port, never());
+    t.is(await text(socket.end('who\n')), uid);
+  }
+});
