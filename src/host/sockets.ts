@@ -27,11 +27,9 @@ let reading: Promise<string> | undefined;
 
 /** The sockets on a local port. The kernel walks a large table for this, so callers at one time share a reading. */
 export async function listTcpSockets(port: number): Promise<TcpSocket[]> {
-  reading ??= Promise.all(['tcp', 'tcp6'].map(readTable))
-    .then((tables) => tables.join(''))
-    .finally(() => {
-      reading = undefined;
-    });
+  reading ??= readTables().finally(() => {
+    reading = undefined;
+  });
   const hexPort = port.toString(16).toUpperCase().padStart(4, '0');
   const row = new RegExp(`^ *\\d+: (\\w+):${hexPort} \\w+:(\\w+)(?: +\\S+){6} +(\\d+)`, 'gm');
   return Array.from((await reading).matchAll(row), ([, address = '', remotePort = '', inode]) => ({
@@ -92,6 +90,11 @@ function isOpenAt({ pid, fd }: Descriptor, inode: number): boolean {
     if (hasCode(error, ...GONE)) return false;
     throw error;
   }
+}
+
+async function readTables(): Promise<string> {
+  const hasIpv6 = !/^TCP6: inuse 0$/m.test(await readTable('sockstat6'));
+  return (await readTable('tcp')) + (hasIpv6 ? await readTable('tcp6') : '');
 }
 
 async function readTable(name: string): Promise<string> {

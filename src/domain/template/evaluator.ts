@@ -13,7 +13,7 @@ export interface Frame {
 
 /** These work on each character in turn, which is far slower than copying. */
 const SLOW_FUNCTIONS = ['html', 'js', 'urlquery', 'printf'];
-const SLOW_BYTES_PER_STEP = 8;
+const SLOW_BYTES_PER_STEP = 2;
 
 /** Computes the values of pipelines and queries, and pays for the work. */
 export class Evaluator {

@@ -13,7 +13,7 @@ const DIRECTIVE =
   /%(?=([-+# 0]*))\1(?:\[(\d+)\](?=\*))?(\*|\d+)?(?:\.(?:\[(\d+)\](?=\*))?(\*|\d*))?(?:\[(\d+)\])?([^][\x80-\xbf]{0,3})?/g;
 const WIDEST = 1_000_000;
 /** A short format can repeat an argument without end, and the work is paid for only afterwards. */
-const LONGEST = 8 << 20;
+const LONGEST = 2 << 20;
 const RADIX: Record<string, [radix: number, prefix: string]> = {
   v: [10, ''],
   d: [10, ''],

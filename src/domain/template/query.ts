@@ -94,6 +94,7 @@ export class Queries {
     if (typeof value !== 'object' || value === null) {
       return escapeEach(this.#count(JSON.stringify(value)), /[<>&\u2028\u2029]/g, this.#spend);
     }
+    this.#spend(Object.keys(value).length);
     const members = Object.entries(value)
       .map(([key, item]) => ({ order: toBytes(key), text: `${this.#json(key, depth)}:${this.#json(item, depth + 1)}` }))
       .sort((a, b) => (a.order < b.order ? -1 : 1));
@@ -115,15 +116,15 @@ function parseIfJson(text: string | undefined, spend: (steps: number) => void): 
   }
 }
 
-/** About how many values parsing would make. A few kilobytes can inflate to millions. */
+/** About how many keys and values parsing would make. A few kilobytes can inflate to millions. */
 function countJsonValues(text: string): number {
   let values = 0;
   let inString = false;
   for (let at = 0; at < text.length; at++) {
-    const character = text[at];
+    const character = text.charAt(at);
     if (character === '\\') at++;
     else if (character === '"') inString = !inString;
-    else if (!inString && (character === ',' || character === '[' || character === '{')) values++;
+    else if (!inString && ',:[{'.includes(character)) values++;
   }
   return values;
 }

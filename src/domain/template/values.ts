@@ -86,6 +86,7 @@ export function hex(code: number, digits: number): string {
 /** Go's quoting, kept to the escapes that JSON has too. Characters beyond U+FFFF have none, and need none. */
 function escapeForQuotes(text: string, spend: (steps: number) => void): string {
   const quoted = JSON.stringify(text).slice(1, -1);
+  checkSize(quoted.length);
   spend(countSteps(quoted));
   return escapeEach(quoted, UNPRINTABLE, spend);
 }

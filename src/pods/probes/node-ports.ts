@@ -1,5 +1,6 @@
 // Pods on the node's network share one address, so whoever answers at a pod's port may be someone else.
 import type { Socket } from 'node:net';
+import { hasCode } from '../../errors/errors.js';
 import { listProcesses, treeOf } from '../../host/processes.js';
 import { type Descriptor, findDescriptor, isStillOpen, listTcpSockets, selectListeners } from '../../host/sockets.js';
 import type { Pod } from '../../kube/types.js';
@@ -44,8 +45,16 @@ export class NodePorts {
   }
 
   for(pod: Pod, ip: string): PodPorts {
+    const closedPorts = new Set<number>();
     return {
-      dial: (port, signal) => this.#dial(pod, ip, port, signal),
+      dial: async (port, signal) => {
+        try {
+          return await this.#dial(pod, ip, port, closedPorts.delete(port), signal);
+        } catch (error) {
+          if (error instanceof Error && hasCode(error.cause, 'ECONNREFUSED')) closedPorts.add(port);
+          throw error;
+        }
+      },
       distrust: (port) => {
         const known = this.#known.get(hostAndPort(ip, port));
         if (known) known.isTrusted = false;
@@ -58,20 +67,28 @@ export class NodePorts {
     return describeConflict(pod, port, await this.#findListeners(pod, ip, port));
   }
 
-  /** Connects to a pod's own listener. Fails, naming the holder, if the port is another's. */
-  async #dial(pod: Pod, ip: string, port: number, signal: AbortSignal): Promise<Socket> {
+  /**
+   * Connects to a pod's own listener. Fails, naming the holder, if the port is another's. It looks before it connects,
+   * since a listener may close as it accepts; but a port that `wasClosed` is likely to be so still, and looking is dear.
+   */
+  async #dial(pod: Pod, ip: string, port: number, wasClosed: boolean, signal: AbortSignal): Promise<Socket> {
     const refuse = (cause: string): Error => new Error(`dial tcp ${hostAndPort(ip, port)}: ${cause}`);
-    for (let dials = 0; dials < SHARED_PORT_DIALS; dials++) {
-      let listeners = await this.#findListeners(pod, ip, port);
+    const look = async (): Promise<OwnedSocket[]> => {
+      const listeners = await this.#findListeners(pod, ip, port);
       const conflict = describeConflict(pod, port, listeners);
       if (conflict) throw refuse(conflict);
+      return listeners;
+    };
+    for (let dials = 0; dials < SHARED_PORT_DIALS; dials++) {
+      const before = wasClosed ? [] : await look();
       const socket = await dialTcp(ip, port, signal);
       try {
-        if (listeners.length === 0) listeners = await this.#findListeners(pod, ip, port);
-        // With no listener here, a NAT rule took the connection elsewhere.
-        if (listeners.length === 0 && !pod.spec.hostNetwork) throw refuse('the pod does not listen on this port');
-        if (listeners.every((listener) => countsFor(pod, listener))) return socket;
-        if (!describeConflict(pod, port, listeners) && (await this.#reachesPod(pod, port, socket))) return socket;
+        const listeners = before.length > 0 ? before : await look();
+        if (listeners.length > 0 && listeners.every((listener) => countsFor(pod, listener))) return socket;
+        // The port is shared, or its listener has closed, or a NAT rule took the connection elsewhere.
+        const isOwn = await this.#wasAcceptedBy(pod, port, socket);
+        if (isOwn ?? (listeners.length > 0 || pod.spec.hostNetwork)) return socket;
+        if (listeners.length === 0) throw refuse('the pod does not listen on this port');
       } catch (error) {
         socket.destroy();
         throw error;
@@ -108,8 +125,8 @@ export class NodePorts {
     return listeners;
   }
 
-  /** Of a shared port. A server that puts off accepting until it has a request gets the benefit of the doubt. */
-  async #reachesPod(pod: Pod, port: number, { localPort }: Socket): Promise<boolean> {
+  /** Undefined if nobody is seen to accept it, as when a server puts that off until it has a request. */
+  async #wasAcceptedBy(pod: Pod, port: number, { localPort }: Socket): Promise<boolean | undefined> {
     for (const ms of ACCEPT_WAITS_MS) {
       await sleep(ms);
       const accepted = (await listTcpSockets(port)).find(({ remotePort, inode }) => remotePort === localPort && inode);
@@ -117,12 +134,12 @@ export class NodePorts {
       const { holder, mayBeOwn = false } = await this.#findHolder(pod, accepted.inode, false);
       return holder !== undefined || mayBeOwn;
     }
-    return true;
+    return undefined;
   }
 
   /** Looks in the pod's first processes, then in the rest of it, and then, if `searchesAll`, in the other pods. */
   async #findHolder(pod: Pod, inode: number, searchesAll: boolean): Promise<OwnedSocket> {
-    const { uid, namespace = '', name = '' } = pod.metadata;
+    const { uid, namespace, name } = pod.metadata;
     const roots = await this.#runtime.listRootPids(uid);
     const inRoots = findDescriptor(roots, inode);
     if (typeof inRoots === 'object') return { inode, holder: { ...inRoots, pod: { uid, namespace, name } } };

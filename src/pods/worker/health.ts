@@ -1,4 +1,5 @@
 import { messageOf } from '../../errors/errors.js';
+import type { Container } from '../../kube/types.js';
 import { Prober } from '../probes/prober.js';
 import { amendRun, type PodContext } from './context.js';
 import { ProbeFailures } from './probe-failures.js';
@@ -8,13 +9,15 @@ import { targetOf } from './start.js';
 
 /** A run that began longer ago has been adopted, and its ports were looked at then. */
 const NEW_RUN_MS = 10_000;
+/** Ports are looked at on the next multiple of this: off the path of a start, and for many pods in one reading. */
+const PORT_CHECK_MS = 2000;
 
 /** Keeps a prober on each running container, and its findings in the container's run, where a restart finds them. */
 export class Health {
   readonly #context: PodContext;
   readonly #probers = new Map<string, Prober>();
-  /** By container, the last run whose ports were looked at. */
-  readonly #portsChecked = new Map<string, string>();
+  /** By container, the last run whose ports were seen to. */
+  readonly #portChecks = new Map<string, { runId: string; timer: NodeJS.Timeout }>();
 
   constructor(context: PodContext) {
     this.#context = context;
@@ -25,7 +28,7 @@ export class Health {
     const running = new Set<string>();
     for (const member of membersOf(this.#context.checkpoint.record)) {
       const { run } = member;
-      this.#checkPorts(member);
+      this.#schedulePortCheck(member);
       if (!isLive(run) || run.startedAt === undefined || run.awaitsHook) continue;
       running.add(run.id);
       if (!this.#probers.has(run.id)) this.#begin(member, run, run.startedAt);
@@ -35,6 +38,7 @@ export class Health {
   }
 
   close(): void {
+    for (const { timer } of this.#portChecks.values()) clearTimeout(timer);
     this.#keepOnly(new Set());
   }
 
@@ -76,13 +80,21 @@ export class Health {
     take();
   }
 
-  /** Warns of a declared port that another holds, since a server that cannot bind may die before any probe. */
-  #checkPorts({ container: { name, ports = [] }, run }: Member): void {
-    const { around, checkpoint, story } = this.#context;
-    const { pod, ips } = checkpoint.record;
-    if (run?.startedAt === undefined || ips.length > 0 || this.#portsChecked.get(name) === run.id) return;
-    this.#portsChecked.set(name, run.id);
+  #schedulePortCheck({ container, run }: Member): void {
+    const last = this.#portChecks.get(container.name);
+    const hasNodePorts = container.ports?.length && this.#context.checkpoint.record.ips.length === 0;
+    if (!hasNodePorts || run?.startedAt === undefined || last?.runId === run.id) return;
     if (Date.now() - run.startedAt > NEW_RUN_MS) return;
+    clearTimeout(last?.timer);
+    const timer = setTimeout(() => this.#checkPorts(container), PORT_CHECK_MS - (Date.now() % PORT_CHECK_MS));
+    this.#portChecks.set(container.name, { runId: run.id, timer });
+  }
+
+  /** Warns of a declared port that another holds, since a server that cannot bind may die before any probe. */
+  #checkPorts({ name, ports = [] }: Container): void {
+    const { around, checkpoint, story } = this.#context;
+    const { pod } = checkpoint.record;
+    if (runOf(checkpoint.record, name)?.end?.exitCode === 0) return;
     for (const { containerPort, protocol = 'TCP' } of ports) {
       if (protocol !== 'TCP') continue;
       around.nodePorts.findConflict(pod, around.node().ip, containerPort).then(

@@ -71,6 +71,14 @@ for (const [address, pid] of [
   });
 }
 
+test('a server that accepts one connection and stops listening passes, though its port was closed before', async (t) => {
+  const port = await freePort();
+  const { pod, probe } = await startPod(t, new NodePorts(runtime), 'true');
+  t.regex((await probe({ tcpSocket: { port } })).output, /connection refused$/);
+  await pod.start(`nc -l -p ${port} -e sleep 3600`);
+  await waitFor('the probe to pass', async () => (await probe({ tcpSocket: { port } })).passed);
+});
+
 test('a runtime that is away fails no probe, and is not asked again about a known listener', async (t) => {
   let isAway = true;
   const nodePorts = new NodePorts({
