@@ -3,9 +3,10 @@ import { deserialize } from 'node:v8';
 import { UserError } from '../errors/errors.js';
 import { askProgram } from '../host/children.js';
 import { packageFile } from '../host/package.js';
-import type { PositionedValue, YamlOptions } from './yaml-values.js';
+import type { Position, PositionedValue, YamlOptions } from './yaml-values.js';
 
-export type ParserReply = { documents: PositionedValue[] } | { error: string };
+/** The positions of a document's fields are most of the reply, and few documents need them, so they stay serialized. */
+export type ParserReply = { documents: (PositionedValue & { children: Buffer })[] } | { error: string };
 
 const TIMEOUT_MS = 60_000;
 const MAX_HEAP_MIB = 1024;
@@ -39,5 +40,14 @@ export async function runParser(
   if (error) throw error;
   const reply: ParserReply = deserialize(Buffer.from(stdout, 'base64'));
   if ('error' in reply) throw new UserError(reply.error);
-  return reply.documents;
+  return reply.documents.map(({ value, position, children }) => {
+    let decoded: Position['children'];
+    const lazy = {
+      ...position,
+      get children(): Position['children'] {
+        return (decoded ??= deserialize(children));
+      },
+    };
+    return { value, position: lazy };
+  });
 }

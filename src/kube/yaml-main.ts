@@ -8,7 +8,10 @@ import type { ParserReply } from './yaml-apart.js';
 const { name, options } = JSON.parse(process.argv[2] ?? '');
 let reply: ParserReply;
 try {
-  reply = { documents: parseValues(await buffer(process.stdin), name, options) };
+  const documents = parseValues(await buffer(process.stdin), name, options).map(
+    ({ value, position: { children, ...position } }) => ({ value, position, children: serialize(children) }),
+  );
+  reply = { documents };
 } catch (error) {
   reply = { error: messageOf(error) };
 }

@@ -29,8 +29,8 @@ const MAX_VALUES = 200_000;
 /** How many times its own size aliases may make a file, and how many times the largest size allowed. */
 const MAX_ALIAS_GROWTH = 100;
 const MAX_EXPANDED_RATIO = 2;
-/** Parsing more than this can hold the event loop for longer than starting a process takes. */
-const MAX_INLINE_BYTES = 32 * 1024;
+/** Parsing more than this can hold the event loop for a noticeable time. */
+const MAX_INLINE_BYTES = 16 * 1024;
 /** A value is announced by at most three of these, as in `, key: [`. */
 const INDICATORS = new Set(['-', ':', ',', '[', '{', '---']);
 

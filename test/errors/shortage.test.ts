@@ -58,7 +58,10 @@ const afterShortage = (setUp: string, attempt: string) =>
 
 test('a manifest is read after a shortage, though it has not changed since', async (t) => {
   const setUp = `import { Catalog } from 'src/pods/sources/manifests/catalog.js'; const catalog = new Catalog(${FOLDER})`;
-  t.is(await afterShortage(setUp, `catalog.update(new Map([['pod.yaml', '1']]), {}).objects.size`), '1');
+  t.is(
+    await afterShortage(setUp, `catalog.update(new Map([['pod.yaml', '1']]), {}).then((it) => it.objects.size)`),
+    '1',
+  );
 });
 
 test('a serving certificate is read after a shortage, though it has not changed since', async (t) => {

@@ -20,6 +20,7 @@ export function manifestsModule({ config, layout, logs }: Context, folder: strin
       const { node, cluster } = config;
       const log = logs.for('manifests');
       const source = new ManifestSource({ folder, namespace: cluster.namespace, nodeName: node.name, layout, log });
+      await source.preload();
       return { done: source.follow(runner.connect(source), signal), report: () => ({ folder, faults: source.faults }) };
     },
   };

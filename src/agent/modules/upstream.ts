@@ -96,6 +96,7 @@ function standaloneGitOps({ config, layout }: Context, options: GitOpsOptions): 
         makeFolder();
         const { ManifestSource } = await import('../../pods/sources/manifests/source.js');
         const source = new ManifestSource({ name: 'git', folder, namespace, nodeName: config.node.name, layout, log });
+        await source.preload();
         return { done: source.follow(pods.connect(source), signal), problem: () => source.faults[0] };
       },
     },

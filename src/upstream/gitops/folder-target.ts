@@ -1,7 +1,7 @@
 import { rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { listIfPresent, publishFile, readIfPresent } from '../../host/files.js';
-import { readManifestFile } from '../../pods/sources/manifests/read.js';
+import { parseManifest } from '../../pods/sources/manifests/folder.js';
 import { digestOf } from '../digest.js';
 import { stringifyExact } from '../exact-json.js';
 import type { SyncResult, SyncTarget } from './follower.js';
@@ -25,8 +25,8 @@ export class FolderTarget implements SyncTarget {
 
   /** Writes in one go, so that the folder's reader, in this process, never sees half a revision. */
   async sync(revision: Revision): Promise<SyncResult> {
-    const { wanted, unreadable } = await readWanted(revision, this.#namespace, async (content, path) =>
-      readManifestFile(content, path, this.#namespace),
+    const { wanted, unreadable } = await readWanted(revision, this.#namespace, (content, path) =>
+      parseManifest(content, path, this.#namespace),
     );
     const result: SyncResult = { changed: [], errors: [...unreadable] };
     const unwanted = new Set(listIfPresent(this.#folder));

@@ -48,8 +48,10 @@ export class Catalog {
    * Reads the files whose version has changed. `origins` are those of the last contents, perhaps of another run.
    * In a shortage it fails, and nothing has changed.
    */
-  update(versions: Map<string, string>, origins: Record<string, string>): Contents {
-    const present = new Map([...versions].map(([name, version]) => [name, this.#read(name, version)]));
+  async update(versions: Map<string, string>, origins: Record<string, string>): Promise<Contents> {
+    // Every file is read before the first is parsed, so that they are all of one moment.
+    const reads = [...versions].map(async ([name, version]) => [name, await this.#read(name, version)] as const);
+    const present = new Map(await Promise.all(reads));
     const gone = [...this.#files]
       .filter(([name, file]) => !versions.has(name) && !(file.version === GONE && isStale(file)))
       .map(([name, file]) => [name, file.version === GONE ? file : standIn(file, GONE)] as const);
@@ -85,13 +87,13 @@ export class Catalog {
     return contents;
   }
 
-  #read(name: string, version: string): KnownFile {
+  async #read(name: string, version: string): Promise<KnownFile> {
     const known = this.#files.get(name);
     if (known?.version === version && !isStale(known)) return known;
     const path = join(this.#folder, name);
     try {
       const bytes = readManifestBytes(path);
-      const content = parseManifest(bytes, path, this.#namespace);
+      const content = await parseManifest(bytes, path, this.#namespace);
       if (known && known.version !== version && isCutShort(bytes, known.bytes)) return standIn(known, version);
       return { version, content, bytes };
     } catch (error) {

@@ -2,8 +2,8 @@ import { readdirSync, readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { hasCode, messageOf, UserError } from '../../../errors/errors.js';
 import { versionOf } from '../../../host/files.js';
-import { MAX_YAML_BYTES } from '../../../kube/yaml.js';
-import { type ManifestFile, readManifestFile } from './read.js';
+import { MAX_YAML_BYTES, parseYamlAsync } from '../../../kube/yaml.js';
+import { checkManifests, type ManifestFile } from './read.js';
 
 /** Leaves out hidden files, and with them editors' drafts. */
 const MANIFEST_NAME = /^[^.].*\.(?:ya?ml|json)$/i;
@@ -19,7 +19,7 @@ export function listManifests(folder: string): Map<string, string> {
 }
 
 /** Fails with a {@link UserError}, also for a file with no object at all, as it is in the middle of being saved. */
-export function loadManifest(path: string, namespace?: string): ManifestFile {
+export async function loadManifest(path: string, namespace?: string): Promise<ManifestFile> {
   return parseManifest(readManifestBytes(path), path, namespace);
 }
 
@@ -34,8 +34,8 @@ export function readManifestBytes(path: string): Buffer {
   }
 }
 
-export function parseManifest(content: Buffer, path: string, namespace?: string): ManifestFile {
-  const file = readManifestFile(content, path, namespace);
+export async function parseManifest(content: Buffer, path: string, namespace?: string): Promise<ManifestFile> {
+  const file = checkManifests(await parseYamlAsync(content, path), namespace);
   if (file.objects.length + file.skipped.length > 0) return file;
   throw new UserError(`${path}:1:1: holds no objects; if that is meant, delete the file`);
 }

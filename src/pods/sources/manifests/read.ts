@@ -34,7 +34,12 @@ export interface ManifestFile {
  * Reads and checks one file. Objects with no namespace get `namespace`. A fault anywhere in the file fails with a
  * {@link UserError} that gives `name`, the line and the field.
  */
-export function readManifestFile(content: Uint8Array | string, name: string, namespace = 'default'): ManifestFile {
+export function readManifestFile(content: Uint8Array | string, name: string, namespace?: string): ManifestFile {
+  return checkManifests(parseYaml(content, name), namespace);
+}
+
+/** {@link readManifestFile} for a file that is already parsed. */
+export function checkManifests(documents: YamlDocument[], namespace = 'default'): ManifestFile {
   const objects = new Map<string, Declared>();
   const skipped: string[] = [];
   const skippedWorkloads: string[] = [];
@@ -59,7 +64,7 @@ export function readManifestFile(content: Uint8Array | string, name: string, nam
     if (twin) throw new UserError(`${declared.place}: ${declared.key} is also at ${twin.place}; rename or remove one`);
     objects.set(declared.key, declared);
   };
-  for (const document of parseYaml(content, name)) take(new Item(document, [], document.value));
+  for (const document of documents) take(new Item(document, [], document.value));
   return { objects: [...objects.values()], skipped, skippedWorkloads };
 }
 

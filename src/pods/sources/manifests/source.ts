@@ -76,7 +76,17 @@ export class ManifestSource implements PodSource {
     return this.#faults;
   }
 
-  /** Gives `listener` the folder's pods before it first yields, and then every change until `signal` aborts. */
+  /** Reads the folder. Call it before connecting the source, when pods of an earlier run ask for their objects. */
+  async preload(): Promise<void> {
+    try {
+      const versions = listManifests(this.#options.folder);
+      if (!this.#isUnfilled(versions)) await this.#load(versions);
+    } catch {
+      // `follow` tries again, and reports the fault.
+    }
+  }
+
+  /** Gives `listener` the pods that were preloaded before it first yields, and then every change until `signal` aborts. */
   async follow(listener: PodListener, signal: AbortSignal): Promise<void> {
     const { folder } = this.#options;
     const watch = new FolderWatch(folder);
@@ -92,7 +102,7 @@ export class ManifestSource implements PodSource {
           if (hasChanged && !isFirst) versions = await this.#settled(versions);
           isUnfilled = this.#isUnfilled(versions);
           if (isUnfilled) faults.push(`${folder} holds no manifests; fill or mount it, or run "agent stop"`);
-          else if (hasChanged || this.#catalog.isStale) this.#load(versions);
+          else if (hasChanged || this.#catalog.isStale) await this.#load(versions);
         } catch (error) {
           faults.push(messageOf(error));
         }
@@ -162,8 +172,8 @@ export class ManifestSource implements PodSource {
     return identity !== this.#filledFolder && Object.values(this.#ledger.pods).some(({ pod }) => !pod.status);
   }
 
-  #load(versions: Map<string, string>): void {
-    this.#contents = this.#catalog.update(versions, this.#ledger.origins);
+  async #load(versions: Map<string, string>): Promise<void> {
+    this.#contents = await this.#catalog.update(versions, this.#ledger.origins);
     this.#versions = versions;
     this.#objects.replace(this.#contents.objects);
   }

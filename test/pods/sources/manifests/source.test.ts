@@ -11,11 +11,12 @@ const pod = (name, image = 'app:1') =>
 const secret = (value) => `apiVersion: v1\nkind: Secret\nmetadata: {name: s}\nstringData: {k: ${value}}\n`;
 
 /** Follows a folder as an agent does. `restart` gives the same for the next agent, after `meanwhile`. */
-function follow(t, folder, layout = layoutOf(temporaryFolder()), namespace?) {
+async function follow(t, folder, layout = layoutOf(temporaryFolder()), namespace?) {
   const controller = new AbortController();
   const node = { folder, layout, pods: [], warnings: [] };
   const log = { warn: (message) => node.warnings.push(message) };
   node.source = new ManifestSource({ folder, layout, namespace, nodeName: 'n', log });
+  await node.source.preload();
   const done = node.source.follow({ replace: (pods) => (node.pods = pods) }, controller.signal);
   const stop = () => {
     controller.abort();
@@ -33,16 +34,16 @@ function follow(t, folder, layout = layoutOf(temporaryFolder()), namespace?) {
 const names = ({ pods }) => pods.map(({ metadata }) => metadata.name);
 const isDeleted = ({ metadata }) => metadata.deletionTimestamp !== undefined;
 
-test('takes the manifests of a folder, and nothing else in it', (t) => {
+test('takes the manifests of a folder, and nothing else in it', async (t) => {
   const others = { '.a.yaml': pod('x'), 'a.yaml~': pod('x'), 'old/a.yaml': pod('x'), 'README.md': 'hello' };
-  const node = follow(t, temporaryFolder({ 'a.yaml': pod('a'), 'B.YML': pod('b'), ...others }));
+  const node = await follow(t, temporaryFolder({ 'a.yaml': pod('a'), 'B.YML': pod('b'), ...others }));
   t.deepEqual(names(node), ['b', 'a']);
   t.like(node.pods[0], { metadata: { namespace: 'default' }, spec: { nodeName: 'n', restartPolicy: 'Always' } });
   t.deepEqual(node.warnings, []);
 });
 
 test('a restart, a new file name and a comment change nothing, and a finished pod stays finished', async (t) => {
-  const node = follow(t, temporaryFolder({ 'a.yaml': pod('a') }));
+  const node = await follow(t, temporaryFolder({ 'a.yaml': pod('a') }));
   node.source.report(node.pods[0], { phase: 'Succeeded' });
   await waitFor('the status', () => node.pods[0].status);
   const next = await node.restart(() => {
@@ -54,7 +55,7 @@ test('a restart, a new file name and a comment change nothing, and a finished po
 });
 
 test('a changed pod is stopped before its successor is made, also across a restart', async (t) => {
-  const node = follow(t, temporaryFolder({ 'a.yaml': pod('a') }));
+  const node = await follow(t, temporaryFolder({ 'a.yaml': pod('a') }));
   const { uid } = node.pods[0].metadata;
   writeFiles(node.folder, { 'a.yaml': pod('a', 'app:2') });
   await waitFor('the deletion', () => isDeleted(node.pods[0]));
@@ -68,7 +69,7 @@ test('a changed pod is stopped before its successor is made, also across a resta
 });
 
 test('a removed file takes its pod with it', async (t) => {
-  const node = follow(t, temporaryFolder({ 'a.yaml': pod('a'), 'b.yaml': pod('b') }));
+  const node = await follow(t, temporaryFolder({ 'a.yaml': pod('a'), 'b.yaml': pod('b') }));
   rmSync(join(node.folder, 'a.yaml'));
   node.source.finishDeletion(await waitFor('the deletion', () => node.pods.find(isDeleted)));
   await waitFor('the pod to go', () => node.pods.length === 1);
@@ -81,7 +82,7 @@ for (const [fault, content] of [
   ['misspelt', pod('a').replace('Pod', 'Pdo')],
 ]) {
   test(`a file that is ${fault} leaves its pod alone, also across a restart`, async (t) => {
-    const node = follow(t, temporaryFolder({ 'a.yaml': pod('a') }));
+    const node = await follow(t, temporaryFolder({ 'a.yaml': pod('a') }));
     const before = JSON.stringify(node.pods[0]);
     writeFiles(node.folder, { 'a.yaml': content, 'b.yaml': pod('b') });
     await waitFor('the other pod', () => node.pods.length === 2);
@@ -97,7 +98,7 @@ for (const [fault, content] of [
 }
 
 test('a folder that goes away leaves its pods alone', async (t) => {
-  const node = follow(t, temporaryFolder({ 'a.yaml': pod('a') }));
+  const node = await follow(t, temporaryFolder({ 'a.yaml': pod('a') }));
   const next = await node.restart(() => renameSync(node.folder, join(temporaryFolder(), 'away')));
   t.regex(next.warnings[0], /cannot list the manifests: it does not exist/);
   t.deepEqual(next.pods.map(isDeleted), [false]);
@@ -108,14 +109,14 @@ test('a folder that goes away leaves its pods alone', async (t) => {
 });
 
 test('a copy of a file does not replace its pod', async (t) => {
-  const node = follow(t, temporaryFolder({ 'b.yaml': pod('a') }));
+  const node = await follow(t, temporaryFolder({ 'b.yaml': pod('a') }));
   writeFiles(node.folder, { 'a copy.yaml': pod('a', 'app:0') });
   t.regex(await waitFor('a warning', () => node.warnings[0]), /a copy.yaml:1:1: Pod default\/a is also in b.yaml/);
   t.deepEqual(node.pods.map(isDeleted), [false]);
 });
 
 test('a Secret follows its file, is never stored, and is not taken for missing while the file is broken', async (t) => {
-  const node = follow(t, temporaryFolder({ 'a.yaml': pod('a'), 's.yaml': secret('one') }));
+  const node = await follow(t, temporaryFolder({ 'a.yaml': pod('a'), 's.yaml': secret('one') }));
   let changes = 0;
   const objects = node.source.objectsFor(node.pods[0], () => changes++);
   t.deepEqual((await objects.secret('s')).data, { k: btoa('one') });
@@ -130,13 +131,13 @@ test('a Secret follows its file, is never stored, and is not taken for missing w
 });
 
 test('a ledger of a newer release is refused', async (t) => {
-  const node = follow(t, temporaryFolder({ 'a.yaml': pod('a') }));
+  const node = await follow(t, temporaryFolder({ 'a.yaml': pod('a') }));
   const upgrade = () => writeFileSync(join(node.layout.state, 'sources/manifests.json'), '{"version":2}');
   await t.throwsAsync(node.restart(upgrade), { message: /newer Skiff/ });
 });
 
 test('a refused pod is tried again by the next agent', async (t) => {
-  const node = follow(t, temporaryFolder({ 'a.yaml': pod('a') }));
+  const node = await follow(t, temporaryFolder({ 'a.yaml': pod('a') }));
   node.source.report(node.pods[0], { phase: 'Failed', reason: 'Forbidden' });
   await waitFor('the status', () => node.pods[0].status);
   t.deepEqual(node.pods.map(isDeleted), [false]);
@@ -148,7 +149,7 @@ const SUCCEEDED = { phase: 'Succeeded', containerStatuses: [{ name: 'c', contain
 
 test('a finished job is remembered while its manifest is away, and a changed one runs', async (t) => {
   const files = { 'a.yaml': job('a'), 'b.yaml': job('b') };
-  const node = follow(t, temporaryFolder(files));
+  const node = await follow(t, temporaryFolder(files));
   for (const each of node.pods) node.source.report(each, SUCCEEDED);
   await waitFor('the statuses', () => node.pods.every(({ status }) => status));
   const empty = await node.restart(() => {
@@ -167,7 +168,7 @@ for (const [how, begin] of [
   ['written in two steps', (path) => writeFileSync(path, job('a'))],
 ] as const) {
   test(`a file that is being ${how} keeps its pods`, async (t) => {
-    const node = follow(t, temporaryFolder({ 'a.yaml': `${job('a')}---\n${job('b')}` }));
+    const node = await follow(t, temporaryFolder({ 'a.yaml': `${job('a')}---\n${job('b')}` }));
     begin(join(node.folder, 'a.yaml'));
     writeFiles(node.folder, { 'c.yaml': pod('c') });
     await waitFor('the other pod', () => node.pods.length === 3);
@@ -177,7 +178,7 @@ for (const [how, begin] of [
 }
 
 test('a folder that is empty at the start, as a bare mount point is, stops no pod', async (t) => {
-  const node = follow(t, temporaryFolder({ 'a.yaml': pod('a') }));
+  const node = await follow(t, temporaryFolder({ 'a.yaml': pod('a') }));
   const next = await node.restart(() => rmSync(join(node.folder, 'a.yaml')));
   t.regex(next.warnings.join(), /holds no manifests/);
   writeFiles(node.folder, { 'a.yaml': pod('a') });
@@ -186,7 +187,7 @@ test('a folder that is empty at the start, as a bare mount point is, stops no po
 });
 
 test('a start with another namespace keeps the pods, until a restart moves them', async (t) => {
-  const node = follow(t, temporaryFolder({ 'a.yaml': pod('a') }));
+  const node = await follow(t, temporaryFolder({ 'a.yaml': pod('a') }));
   const next = await node.restart(undefined, 'other');
   t.is(JSON.stringify(next.pods), JSON.stringify(node.pods));
   t.regex(next.warnings.join(), /start with --namespace default, or move it with "agent restart default\/a"/);
@@ -197,7 +198,7 @@ test('a start with another namespace keeps the pods, until a restart moves them'
 });
 
 test('a job that runs to its end while Ctrl-C stops the pods stays finished, and one that is killed does not', async (t) => {
-  const node = follow(t, temporaryFolder({ 'a.yaml': job('a'), 'b.yaml': job('b'), 'c.yaml': job('c') }));
+  const node = await follow(t, temporaryFolder({ 'a.yaml': job('a'), 'b.yaml': job('b'), 'c.yaml': job('c') }));
   const failed = (exitCode) => ({ phase: 'Failed', containerStatuses: [{ state: { terminated: { exitCode } } }] });
   const next = await node.restart(() => {
     for (const [index, status] of [SUCCEEDED, failed(1), failed(137)].entries())
@@ -207,4 +208,14 @@ test('a job that runs to its end while Ctrl-C stops the pods stays finished, and
     next.pods.map(({ status }) => status?.phase),
     ['Succeeded', 'Failed', undefined],
   );
+});
+
+test('a large file is parsed while the event loop turns', async (t) => {
+  const folder = temporaryFolder({ 'a.yaml': `${pod('a')}${'# padding\n'.repeat(10_000)}` });
+  let turns = 0;
+  const counter = setInterval(() => (turns += 1), 1);
+  const node = await follow(t, folder);
+  clearInterval(counter);
+  t.deepEqual(names(node), ['a']);
+  t.true(turns > 5);
 });
