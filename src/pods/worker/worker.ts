@@ -127,17 +127,13 @@ export class PodWorker {
     return this.#stopWithin(gently ? graceMsOf(this.record) : 0);
   }
 
-  /** Resolves when nothing of the pod is left, or this worker no longer looks after it. */
-  async evict(message: string): Promise<void> {
-    if (this.#loop === 'closed') return;
-    if (!isEnding(this.record)) this.#steps.fail({ reason: 'Evicted', message });
-    await Promise.race([this.#stopWithin(0), new Promise<void>((resolve) => this.#whenClosed.push(resolve))]);
+  evict(message: string): Promise<void> {
+    return this.#failWithin(0, { reason: 'Evicted', message });
   }
 
   /** Fails the pod, and stops it within its grace period. */
   stop(verdict: Verdict): Promise<void> {
-    if (!isEnding(this.record)) this.#steps.fail(verdict);
-    return this.#stopWithin(graceMsOf(this.record));
+    return this.#failWithin(graceMsOf(this.record), verdict);
   }
 
   /** While the first of a pod is being made, the runtime can only be telling of that, and its end wakes the worker. */
@@ -276,6 +272,13 @@ export class PodWorker {
 
   #setStopBy(withinMs: number): void {
     this.#stopBy = Math.min(this.#stopBy ?? Number.POSITIVE_INFINITY, Date.now() + withinMs);
+  }
+
+  /** Resolves when nothing of the pod is left, or this worker no longer looks after it. */
+  async #failWithin(ms: number, verdict: Verdict): Promise<void> {
+    if (this.#loop === 'closed') return;
+    if (!isEnding(this.record)) this.#steps.fail(verdict);
+    await Promise.race([this.#stopWithin(ms), new Promise<void>((resolve) => this.#whenClosed.push(resolve))]);
   }
 
   #stopWithin(ms: number): Promise<void> {
