@@ -1,9 +1,10 @@
 import { isMapping } from '../../kube/plain-data.js';
+import { parseIfJson, readLongInteger } from './json.js';
 import { countSteps, escapeEach, Fault, LIMITS, toBytes, type Variables } from './values.js';
 
 export interface Answer {
   text: string;
-  /** Why the text is empty or inexact, for the template's author. It never quotes a value. */
+  /** Why the text is empty, for the template's author. It never quotes a value. */
   doubt?: string;
 }
 
@@ -31,9 +32,7 @@ export class Queries {
   answer(path: string): Answer {
     const found = this.#find(path);
     if (found instanceof Miss) return { text: '', doubt: `printed nothing: ${found.reason}` };
-    const text = found === null ? '' : this.#text(found);
-    const inexact = typeof found === 'number' && Number.isInteger(found) && !Number.isSafeInteger(found);
-    return inexact ? { text, doubt: 'may have lost digits: give so large a number as a JSON string' } : { text };
+    return { text: found === null ? '' : this.#text(found) };
   }
 
   #find(path: string): unknown {
@@ -79,7 +78,7 @@ export class Queries {
   }
 
   #text(value: unknown): string {
-    return typeof value === 'string' ? this.#count(value) : this.#json(value, 0);
+    return typeof value === 'string' ? this.#count(readLongInteger(value) ?? value) : this.#json(value, 0);
   }
 
   #count(text: string): string {
@@ -90,6 +89,8 @@ export class Queries {
   /** As Go writes JSON: keys sorted, and the characters that mean something in HTML escaped. */
   #json(value: unknown, depth: number): string {
     if (depth > LIMITS.depth) throw new Fault(`the JSON value is nested more than ${LIMITS.depth} deep`);
+    const digits = readLongInteger(value);
+    if (digits) return this.#count(digits);
     if (Array.isArray(value)) return this.#count(`[${value.map((item) => this.#json(item, depth + 1)).join(',')}]`);
     if (typeof value !== 'object' || value === null) {
       return escapeEach(this.#count(JSON.stringify(value)), /[<>&\u2028\u2029]/g, this.#spend);
@@ -104,27 +105,4 @@ export class Queries {
 
 function fieldOf(value: unknown, field: string): unknown {
   return isMapping(value) && Object.hasOwn(value, field) ? value[field] : undefined;
-}
-
-function parseIfJson(text: string | undefined, spend: (steps: number) => void): unknown {
-  if (text === undefined || !/^\s*[[{]/.test(text)) return text;
-  spend(countSteps(text) + countJsonValues(text));
-  try {
-    return JSON.parse(text);
-  } catch {
-    return text;
-  }
-}
-
-/** About how many keys and values parsing would make. A few kilobytes can inflate to millions. */
-function countJsonValues(text: string): number {
-  let values = 0;
-  let inString = false;
-  for (let at = 0; at < text.length; at++) {
-    const character = text.charAt(at);
-    if (character === '\\') at++;
-    else if (character === '"') inString = !inString;
-    else if (!inString && ',:[{'.includes(character)) values++;
-  }
-  return values;
 }

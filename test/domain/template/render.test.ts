@@ -85,6 +85,14 @@ for (const [work, source, value] of [
   });
 }
 
+test('a long integer keeps its digits, alone, in a filter and inside other JSON', (t) => {
+  const V = '[{"id": -9007199254740993,"s":"\\" 9007199254740993"},0.12345678901234567890]';
+  t.is(
+    render('{{{.V[0].id}}} {{{.V[id=-9007199254740993]}}} {{{.V[1]}}}', { V }),
+    '-9007199254740993 {"id":-9007199254740993,"s":"\\" 9007199254740993"} 0.12345678901234568',
+  );
+});
+
 test('messages are short, and keep their place and cause', (t) => {
   const name = 'n'.repeat(100_000);
   t.regex(t.throws(() => render(`{{template "${name}"}}`)).message, /^app.conf:1: .{1,400} is not defined$/);
@@ -97,7 +105,6 @@ test('says what printed nothing, but not what was only tested', (t) => {
     'app.conf:2: {{.NOPE}} printed nothing: it is not defined',
     'app.conf:3: {{{.J.x}}} printed nothing: there is no field "x"',
     'app.conf:3: {{{.J.l[0][0]}}} printed nothing: "l[0][0]" is not a field with at most one [selector]',
-    'app.conf:3: {{{.J.big}}} may have lost digits: give so large a number as a JSON string',
   ]);
 });
 
