@@ -3,12 +3,17 @@ const layers = [
   'cli',
   'agent',
   'config',
-  'domain',
-  'upstream',
+  'kuscia',
+  'deploy',
   'join',
   'server',
   'node',
+  'sources',
+  'explain',
+  'forward',
   'pods',
+  'admission',
+  'pod-api',
   'meta',
   'runtime',
   'streams',
@@ -16,10 +21,24 @@ const layers = [
   'kube',
   'engine',
   'log',
+  'pki',
+  'net',
   'host',
   'errors',
   'time',
 ];
+
+/** The same inside src/pods/, below the runner's own files. */
+const podLayers = ['[^/]+$', 'worker/', 'config/', 'volumes/', 'probes/', 'logs/'];
+
+function pointDown(patterns) {
+  return patterns.slice(1).map((pattern, index) => ({
+    name: `imports-point-down-from-${pattern}`,
+    severity: 'error',
+    from: { path: `^src/${pattern}` },
+    to: { path: `^src/(${patterns.slice(0, index + 1).join('|')})` },
+  }));
+}
 
 module.exports = {
   forbidden: [
@@ -30,12 +49,14 @@ module.exports = {
       from: { pathNot: `^src/(${layers.join('|')})/`, path: '^src/' },
       to: {},
     },
-    ...layers.slice(1).map((layer, index) => ({
-      name: `${layer}-imports-point-down`,
+    {
+      name: 'runtimes-stay-behind-their-contract',
       severity: 'error',
-      from: { path: `^src/${layer}/` },
-      to: { path: `^src/(${layers.slice(0, index + 1).join('|')})/` },
-    })),
+      from: { pathNot: '^src/(cli|agent|config|runtime)/' },
+      to: { path: '^src/runtime/(process|containerd|cri)/' },
+    },
+    ...pointDown(layers.map((layer) => `${layer}/`)),
+    ...pointDown(podLayers.map((layer) => `pods/${layer}`)),
   ],
   options: { includeOnly: '^src/', tsPreCompilationDeps: true },
 };

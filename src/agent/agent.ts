@@ -10,7 +10,7 @@ import { MachineLock } from '../host/machine-lock.js';
 import { consoleSink } from '../log/console.js';
 import { logToFile } from '../log/file.js';
 import { type LogSink, Logs } from '../log/logs.js';
-import type { Plugin } from '../pods/plugin.js';
+import type { Plugin } from '../pod-api/plugin.js';
 import type { AgentModule, Context, Outputs } from './context.js';
 import { modulesFor } from './modules.js';
 import { Readiness, type WaitOptions } from './readiness.js';

@@ -1,13 +1,13 @@
 // Loaded only in domain mode.
 import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
-import { loadIdentity } from '../domain/identity.js';
-import { domainImagePolicy } from '../domain/image-policy.js';
-import { domainProfile } from '../domain/node/profile.js';
-import { domainPlugins } from '../domain/plugins/plugins.js';
-import { preDetectCgroups } from '../domain/pre-detect.js';
-import type { DomainSettings } from '../domain/settings.js';
 import { publishFile } from '../host/files.js';
+import { loadIdentity } from '../kuscia/identity.js';
+import { domainImagePolicy } from '../kuscia/image-policy.js';
+import { domainProfile } from '../kuscia/node/profile.js';
+import { domainPlugins } from '../kuscia/plugins/plugins.js';
+import { preDetectCgroups } from '../kuscia/pre-detect.js';
+import type { DomainSettings } from '../kuscia/settings.js';
 import type { Context } from './context.js';
 import type { Mode } from './mode.js';
 

@@ -1,8 +1,8 @@
+import { environmentsPage, healthyPage } from '../deploy/link/status.js';
 import type { Route } from '../server/control/route.js';
 import { probeRoutes, sendText } from '../server/health/probes.js';
 import { profileRoutes } from '../server/health/profiles.js';
 import { sendMetrics } from '../server/prometheus.js';
-import { environmentsPage, healthyPage } from '../upstream/link/status.js';
 import type { Context } from './context.js';
 import { metricsOf } from './metrics.js';
 

@@ -8,7 +8,7 @@ import { layoutOf } from '../host/layout.js';
 import { inDefaultRegistry } from '../images/reference.js';
 import type { DelegatedPulls } from '../images/registry/delegated.js';
 import { type ImageStore, type ImageStoreOptions, openImageStore } from '../images/store.js';
-import type { ImagePolicy } from '../pods/image-policy.js';
+import type { ImagePolicy } from '../pod-api/plugin.js';
 
 /** What the last agent on a root folder was started with. */
 interface Remembered {

@@ -2,14 +2,14 @@
 import { loadConfig } from '../config/config.js';
 import type { ManifestOptions, Toleration } from '../join/manifest/options.js';
 import type { MetaAgent, MetaOptions } from '../meta/agent.js';
-import type { Plugin } from '../pods/plugin.js';
+import type { Plugin } from '../pod-api/plugin.js';
 import { Agent as WiredAgent } from './agent.js';
 import type { WaitOptions } from './readiness.js';
 
 export type { Fetchers } from '../meta/agent.js';
 export type { Metric, MetricQuery } from '../meta/metrics/metric.js';
-export type { ContainerDraft, ForwardedDraft, Plugin, PluginContext } from '../pods/plugin.js';
-export { ConfigError, PodRefusal } from '../pods/plugin.js';
+export type { ContainerDraft, ForwardedDraft, Plugin, PluginContext } from '../pod-api/plugin.js';
+export { ConfigError, PodRefusal } from '../pod-api/plugin.js';
 export type { ManifestOptions, MetaAgent, Toleration, WaitOptions };
 
 export interface AgentOptions {

@@ -1,7 +1,7 @@
 import { listIfPresent } from '../host/files.js';
 import { packageVersion } from '../host/package.js';
 import type { ContainerStatus } from '../kube/types.js';
-import type { PodView } from '../pods/runner.js';
+import type { PodView } from '../pod-api/runner.js';
 import type { MetricFamily, Sample } from '../server/prometheus.js';
 import type { Context } from './context.js';
 import { checkOf } from './readiness.js';

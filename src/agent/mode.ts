@@ -1,7 +1,6 @@
 import type { NodeProfile } from '../node/profile.js';
-import type { ImagePolicy } from '../pods/image-policy.js';
-import type { Plugin } from '../pods/plugin.js';
-import type { SetupSettings } from '../pods/setup/settings.js';
+import type { ImagePolicy, Plugin } from '../pod-api/plugin.js';
+import type { SetupSettings } from '../pods/config/settings.js';
 
 /** All that differs, beyond settings, between a plain Kubernetes node and one of another kind. */
 export interface Mode {

@@ -8,7 +8,7 @@ import type { KubeClient } from '../kube/client.js';
 import { hasStatus } from '../kube/errors.js';
 import { apiPath, fieldIs } from '../kube/paths.js';
 import type { KubeObject } from '../kube/types.js';
-import type { RunningPod } from '../pods/runner.js';
+import type { RunningPod } from '../pod-api/runner.js';
 import { type NodeIdentity, recordedNodeUid } from './move.js';
 
 const MAX_PODS_NAMED = 3;

@@ -1,5 +1,5 @@
-import { podLimitOf } from '../pods/setup/resources.js';
-import { type PodSummary, summarize } from '../pods/summary.js';
+import { podLimitOf } from '../pod-api/resources.js';
+import { type PodSummary, summarize } from '../pod-api/summary.js';
 import { usageOfPods } from '../server/kubelet/pod-usage.js';
 import type { Context } from './context.js';
 

@@ -1,13 +1,13 @@
 import { type Command, Option } from 'commander';
 import type { Config } from '../config/config.js';
+import { type AuditResult, type AuditSource, audit, findingsOf } from '../deploy/audit/audit.js';
+import { readPolicy } from '../deploy/audit/policy.js';
+import { readCluster, readPath } from '../deploy/audit/sources.js';
+import { Deployer } from '../deploy/deployer.js';
 import { UsageError, UserError } from '../errors/errors.js';
 import { KubeClient } from '../kube/client.js';
 import { loadKubeconfig } from '../kube/kubeconfig.js';
 import { printable } from '../log/printable.js';
-import { type AuditResult, type AuditSource, audit, findingsOf } from '../upstream/audit/audit.js';
-import { readPolicy } from '../upstream/audit/policy.js';
-import { readCluster, readPath } from '../upstream/audit/sources.js';
-import { Deployer } from '../upstream/deployer.js';
 import { configOf, withExamples, withSettings } from './command.js';
 import { printData, table, withJson } from './output.js';
 

@@ -1,6 +1,6 @@
 import { on } from 'node:events';
 import type { Command } from 'commander';
-import type { PodView } from '../pods/runner.js';
+import type { PodView } from '../pod-api/runner.js';
 import { remoteCommand, type Upgrader } from '../streams/client.js';
 import type { ProcessStreams, TerminalSize } from '../streams/contract.js';
 import { agentOf, withExamples } from './command.js';

@@ -3,10 +3,10 @@ import { type Command, Option } from 'commander';
 import { duration, integer } from '../config/kinds.js';
 import { messageOf, UsageError, UserError } from '../errors/errors.js';
 import { type Layout, layoutOf } from '../host/layout.js';
+import type { LogOptions, PodView } from '../pod-api/runner.js';
 import { containersIn, keptLog, listLogFolders, newestOf } from '../pods/logs/folders.js';
 import { logOptionsIn } from '../pods/logs/query.js';
 import { readLog } from '../pods/logs/read.js';
-import type { LogOptions, PodView } from '../pods/runner.js';
 import { AgentNotRunning, ControlClient } from '../server/control/client.js';
 import { configOf, parsedAs, withExamples } from './command.js';
 import {

@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
-import type { PodView } from '../pods/runner.js';
-import { type PodSummary, summarize } from '../pods/summary.js';
+import type { PodView } from '../pod-api/runner.js';
+import { type PodSummary, summarize } from '../pod-api/summary.js';
 import { agentOf, withExamples } from './command.js';
 import { ageOf, printData, table, withJson } from './output.js';
 

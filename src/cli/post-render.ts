@@ -1,7 +1,7 @@
 import { buffer } from 'node:stream/consumers';
 import type { Command } from 'commander';
+import { postRender, STAMP_VARIABLE } from '../deploy/helm/post-render.js';
 import { UsageError } from '../errors/errors.js';
-import { postRender, STAMP_VARIABLE } from '../upstream/helm/post-render.js';
 import { withExamples } from './command.js';
 
 export function define(command: Command): void {

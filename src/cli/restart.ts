@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import { printable } from '../log/printable.js';
-import type { PodView } from '../pods/runner.js';
+import type { PodView } from '../pod-api/runner.js';
 import { agentOf, withExamples } from './command.js';
 import { podNameIn, selectPod, withPod } from './select-pod.js';
 

@@ -2,9 +2,8 @@
 import type { Command } from 'commander';
 import { UserError } from '../errors/errors.js';
 import { printable } from '../log/printable.js';
-import type { PodView } from '../pods/runner.js';
-import { allContainers } from '../pods/setup/containers.js';
-import { hasFinished } from '../pods/statuses.js';
+import { allContainers, hasFinished } from '../pod-api/pod.js';
+import type { PodView } from '../pod-api/runner.js';
 
 const MAX_NAMES_SHOWN = 8;
 

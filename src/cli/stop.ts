@@ -1,8 +1,8 @@
 import type { Command } from 'commander';
 import { UsageError } from '../errors/errors.js';
 import { printable } from '../log/printable.js';
-import type { PodView } from '../pods/runner.js';
-import { hasFinished } from '../pods/statuses.js';
+import { hasFinished } from '../pod-api/pod.js';
+import type { PodView } from '../pod-api/runner.js';
 import { AgentNotRunning, ControlClient } from '../server/control/client.js';
 import { configOf, withExamples, withSettings } from './command.js';
 import { RUNTIME_FLAGS, withLocalNode } from './local-node.js';

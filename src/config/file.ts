@@ -1,9 +1,9 @@
 // Loads the YAML library: import it only when there is a file.
 import { readFileSync } from 'node:fs';
 import { basename, dirname } from 'node:path';
-import type { DomainSettings } from '../domain/settings.js';
 import { messageOf, UsageError, UserError } from '../errors/errors.js';
 import { fieldName, parseYaml, type YamlDocument } from '../kube/yaml.js';
+import type { DomainSettings } from '../kuscia/settings.js';
 import { BadValue } from './kinds.js';
 import type { KusciaSource } from './kuscia/read.js';
 import { type Layer, sections } from './sections.js';

@@ -1,6 +1,6 @@
 import type { KubeClient } from '../kube/client.js';
 import type { Node, Taint } from '../kube/types.js';
-import type { Amounts } from '../pods/setup/resources.js';
+import type { Amounts } from '../pod-api/resources.js';
 import type { Measurement } from './measure.js';
 
 export interface Condition {

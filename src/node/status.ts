@@ -1,7 +1,7 @@
 import { sameContent } from '../kube/compare.js';
 import { formatBytes, formatCores, milliValue } from '../kube/quantity.js';
 import type { Node } from '../kube/types.js';
-import type { Amounts } from '../pods/setup/resources.js';
+import type { Amounts } from '../pod-api/resources.js';
 import { timestamp } from '../time/timestamp.js';
 import type { Condition, Resources } from './profile.js';
 

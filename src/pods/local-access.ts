@@ -4,10 +4,10 @@ import type { Writable } from 'node:stream';
 import type { Layout } from '../host/layout.js';
 import { runtimeIdOf } from '../kube/container-id.js';
 import type { ContainerStatus } from '../kube/types.js';
+import { allStatuses } from '../pod-api/pod.js';
+import { type LogOptions, PodAccessError, type PodRunner, type PodView } from '../pod-api/runner.js';
+import { logDirectoryOf } from './logs/folders.js';
 import { readLog } from './logs/read.js';
-import { type LogOptions, PodAccessError, type PodRunner, type PodView } from './runner.js';
-import { logDirectoryOf } from './setup/sandbox.js';
-import { allStatuses } from './statuses.js';
 
 export interface LogRequest {
   view: PodView;

@@ -1,22 +1,17 @@
 import { join } from 'node:path';
 import type { Duplex, Writable } from 'node:stream';
 import type { Logger } from 'pino';
+import { checkPolicy } from '../admission/admit.js';
+import { admitAmong, consultPlugins } from '../admission/gate.js';
+import { isPlainName } from '../admission/names.js';
+import type { AdmissionPolicy } from '../admission/policy.js';
 import { messageOf } from '../errors/errors.js';
 import { listIfPresent } from '../host/files.js';
 import type { Layout } from '../host/layout.js';
 import type { Pod } from '../kube/types.js';
-import type { Runtime } from '../runtime/contract.js';
-import type { ProcessStreams } from '../streams/contract.js';
-import type { Backoff } from '../time/backoff.js';
-import { checkPolicy } from './admission/admit.js';
-import { admitAmong, consultPlugins } from './admission/gate.js';
-import { isPlainName } from './admission/names.js';
-import type { AdmissionPolicy } from './admission/policy.js';
-import { Cleaner } from './cleaner.js';
-import type { ImagePolicy } from './image-policy.js';
-import { runningId, writeLogs } from './local-access.js';
-import type { Plugin } from './plugin.js';
-import { NodePorts } from './probes/node-ports.js';
+import type { ImagePolicy, Plugin } from '../pod-api/plugin.js';
+import { hasFinished } from '../pod-api/pod.js';
+import { isLive } from '../pod-api/record.js';
 import {
   type LogOptions,
   type NodeFacts,
@@ -26,14 +21,19 @@ import {
   type RunningPod,
   STOPPED,
   type Target,
-} from './runner.js';
-import { createPodSetups, type SetupSettings } from './setup/setups.js';
-import { absentSource, type PodListener, type PodSource } from './source.js';
-import { hasFinished } from './statuses.js';
+} from '../pod-api/runner.js';
+import { absentSource, type PodListener, type PodSource } from '../pod-api/source.js';
+import type { Runtime } from '../runtime/contract.js';
+import type { ProcessStreams } from '../streams/contract.js';
+import type { Backoff } from '../time/backoff.js';
+import { Cleaner } from './cleaner.js';
+import { type SetupSettings } from './config/settings.js';
+import { createPodSetups } from './config/setups.js';
+import { runningId, writeLogs } from './local-access.js';
+import { NodePorts } from './probes/node-ports.js';
 import { Checkpoint } from './worker/checkpoint.js';
 import type { Surroundings } from './worker/context.js';
-import { firstRecord } from './worker/inherit.js';
-import { isLive } from './worker/record.js';
+import { firstRecord } from './worker/initial-record.js';
 import { PodWorker } from './worker/worker.js';
 
 export interface LocalRunnerOptions {

@@ -1,7 +1,7 @@
 import test from 'ava';
 import { pino } from 'pino';
 import { imageCollectionModule } from '../../src/agent/modules/image-collection.js';
-import { domainImagePolicy } from '../../src/domain/image-policy.js';
+import { domainImagePolicy } from '../../src/kuscia/image-policy.js';
 import { blobsOf, startFakeRegistry } from '../support/fake-registry.js';
 import { imageOf, openTestStore } from '../support/images.js';
 

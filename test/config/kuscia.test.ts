@@ -2,8 +2,8 @@ import { join } from 'node:path';
 import test from 'ava';
 import fc from 'fast-check';
 import { loadConfig } from '../../src/config/config.js';
-import { domainImagePolicy } from '../../src/domain/image-policy.js';
 import { UsageError } from '../../src/errors/errors.js';
+import { domainImagePolicy } from '../../src/kuscia/image-policy.js';
 import { formatLevels } from '../../src/log/levels.js';
 import { temporaryFolder, writeFiles } from '../support/folders.js';
 

@@ -3,7 +3,7 @@ import { readFileSync } from 'node:fs';
 import { execa } from 'execa';
 import { packageFile } from '../../src/host/package.js';
 import { apiPath } from '../../src/kube/paths.js';
-import { readManifestFile } from '../../src/pods/sources/manifests/read.js';
+import { readManifestFile } from '../../src/sources/manifests/read.js';
 import { remoteCommand } from '../../src/streams/client.js';
 import { collector } from '../streams/serve.js';
 import { TestAgent } from '../support/agent.js';
@@ -136,7 +136,7 @@ test('reports pods, settings and usage as kubelet does', async (t) => {
 });
 
 test('manifests get the defaults that the API server gives them', async (t) => {
-  const file = packageFile('test/pods/sources/manifests/rich.yaml');
+  const file = packageFile('test/sources/manifests/rich.yaml');
   const created = await plane.kubectl(['create', '--dry-run=server', '-o=json', '-f', file]);
   const theirs = created.split(/^(?=\{)/m).map((text) => JSON.parse(text));
   const ours = readManifestFile(readFileSync(file), file).objects.map(({ object }) => object);

@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { packageFile } from '../../src/host/package.js';
 import { apiPath } from '../../src/kube/paths.js';
 import type { Pod } from '../../src/kube/types.js';
-import type { PodView } from '../../src/pods/runner.js';
+import type { PodView } from '../../src/pod-api/runner.js';
 import { startAgent, type TestAgent } from '../support/agent.js';
 import { type ControlPlane, startControlPlane } from '../support/control-plane.js';
 import { temporaryFolder } from '../support/folders.js';

@@ -1,5 +1,5 @@
 // containerd and runc have words of their own for each fault, and `agent why` must know those too.
-import { explain } from '../../src/pods/why/explain.js';
+import { explain } from '../../src/explain/explain.js';
 import { startAgent } from '../support/agent.js';
 import { containerdNeeds, startContainerd } from '../support/containerd.js';
 import { temporaryFolder } from '../support/folders.js';

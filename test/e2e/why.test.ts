@@ -1,7 +1,7 @@
 // Pods are broken in many ways, and both `agent why` and the pod's own status must name the true cause of each.
 import { readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
-import { explain } from '../../src/pods/why/explain.js';
+import { explain } from '../../src/explain/explain.js';
 import { runCommand, TestAgent } from '../support/agent.js';
 import { temporaryFolder, writeFiles } from '../support/folders.js';
 import { archiveFile, busyboxImage, foreignProgram, imageOf } from '../support/images.js';

@@ -1,9 +1,9 @@
 import { join } from 'node:path';
 import { layoutOf } from '../../src/host/layout.js';
 import { apiPath } from '../../src/kube/paths.js';
+import { hasFinished } from '../../src/pod-api/pod.js';
+import { logDirectoryOf } from '../../src/pods/logs/folders.js';
 import { logTail } from '../../src/pods/logs/read.js';
-import { logDirectoryOf } from '../../src/pods/setup/sandbox.js';
-import { hasFinished } from '../../src/pods/statuses.js';
 import type { ControlPlane } from './control-plane.js';
 import { waitFor } from './wait.js';
 

@@ -1,4 +1,4 @@
-import { ApiSource } from '../../pods/sources/api/source.js';
+import { ApiSource } from '../../sources/api/source.js';
 import { untilAborted } from '../../time/timers.js';
 import type { AgentModule, Context } from '../context.js';
 

@@ -1,6 +1,6 @@
 import { messageOf } from '../../errors/errors.js';
-import type { PodView } from '../../pods/runner.js';
-import { noteDeparture } from '../../pods/why/departed.js';
+import { noteDeparture } from '../../explain/departed.js';
+import type { PodView } from '../../pod-api/runner.js';
 import type { AgentModule, Context } from '../context.js';
 
 /** Keeps the last view of each pod that goes, for `agent why`. */

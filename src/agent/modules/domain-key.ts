@@ -1,4 +1,4 @@
-import type { DomainSettings } from '../../domain/settings.js';
+import type { DomainSettings } from '../../kuscia/settings.js';
 import type { AgentModule } from '../context.js';
 
 /** Tells the control plane the domain's public key, with which the domain's settings are encrypted. */
@@ -10,8 +10,8 @@ export function domainKeyModule(domain: DomainSettings): AgentModule {
       const client = inputs.get('api');
       await inputs.get('registration').registered;
       const [{ publishPublicKey }, { loadIdentity }] = await Promise.all([
-        import('../../domain/domain-config.js'),
-        import('../../domain/identity.js'),
+        import('../../kuscia/domain-config.js'),
+        import('../../kuscia/identity.js'),
       ]);
       await publishPublicKey(client, await loadIdentity(domain.identity), signal);
       return {};

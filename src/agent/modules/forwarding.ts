@@ -1,13 +1,13 @@
 import { randomUUID } from 'node:crypto';
 import { hostname } from 'node:os';
 import type { Config } from '../../config/config.js';
-import { ANNOTATION, LABEL } from '../../domain/names.js';
 import { fatalUnlessShortage } from '../../engine/outcomes.js';
 import { UserError } from '../../errors/errors.js';
+import { fitLabel } from '../../forward/marks.js';
+import type { Marks } from '../../forward/options.js';
 import { KubeClient } from '../../kube/client.js';
 import { inClusterEndpoint } from '../../kube/in-cluster.js';
-import { fitLabel } from '../../pods/forward/marks.js';
-import type { Marks } from '../../pods/forward/options.js';
+import { ANNOTATION, LABEL } from '../../kuscia/names.js';
 import type { AgentModule, Context } from '../context.js';
 import { endpointFor } from '../endpoint.js';
 
@@ -67,7 +67,7 @@ function forwardedPodsModule(context: Context): AgentModule {
     async start(inputs) {
       const mode = inputs.get('mode');
       const { node } = inputs.get('node');
-      const { ForwardingRunner } = await import('../../pods/forward/runner.js');
+      const { ForwardingRunner } = await import('../../forward/runner.js');
       const runner = new ForwardingRunner({
         ...inputs.get('backing-cluster'),
         servedNamespace: config.cluster.namespace,
@@ -112,8 +112,8 @@ function leaderModule({ config, logs }: Context): AgentModule {
       const client = inputs.get('api');
       const backing = inputs.get('backing-cluster');
       const [{ whileLeader }, { sweepRegularly }] = await Promise.all([
-        import('../../pods/forward/election.js'),
-        import('../../pods/forward/sweeper.js'),
+        import('../../forward/election.js'),
+        import('../../forward/sweeper.js'),
       ]);
       const election = {
         client,

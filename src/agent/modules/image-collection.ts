@@ -1,7 +1,6 @@
 import { ImageCollector } from '../../images/collection.js';
 import type { ImageService } from '../../images/contract.js';
-import { allContainers } from '../../pods/setup/containers.js';
-import { hasFinished } from '../../pods/statuses.js';
+import { allContainers, hasFinished } from '../../pod-api/pod.js';
 import type { AgentModule, Context } from '../context.js';
 
 export function imageCollectionModule({ config, logs, machineLock }: Context): AgentModule {

@@ -1,12 +1,12 @@
 import type { ListenAddress } from '../../config/kinds.js';
+import type { GitSettings } from '../../deploy/gitops/gitops.js';
+import type { LinkOptions } from '../../deploy/link/link.js';
 import { Fatal, Terminate } from '../../engine/outcomes.js';
 import { messageOf, UsageError, UserError } from '../../errors/errors.js';
 import { rethrowShortage } from '../../errors/shortage.js';
 import { packageVersion } from '../../host/package.js';
 import type { Route } from '../../server/control/route.js';
 import { serveRoutes } from '../../server/control/router.js';
-import type { GitSettings } from '../../upstream/gitops/gitops.js';
-import type { LinkOptions } from '../../upstream/link/link.js';
 import type { AgentModule, Context } from '../context.js';
 
 interface Basics {
@@ -40,11 +40,11 @@ function linkModule(context: Context, basics: Basics): AgentModule {
     inputs: deploy.kubeconfig ? ['deploy'] : [],
     async start(inputs, signal) {
       const cluster = deploy.kubeconfig ? inputs.get('deploy') : undefined;
-      const { cleartextRefusal, crossesNetworkInClear } = await import('../../upstream/cleartext.js');
+      const { cleartextRefusal, crossesNetworkInClear } = await import('../../deploy/cleartext.js');
       if (!deploy.allowCleartextLogins && crossesNetworkInClear(new URL(basics.url))) {
         throw cleartextRefusal("the link's token", 'wss');
       }
-      const { startLink } = await import('../../upstream/link/link.js');
+      const { startLink } = await import('../../deploy/link/link.js');
       const restart = new AbortController();
       const worker = startLink(
         { ...basics, ...optionsOf(context), clusterId, cluster, restart: () => restart.abort(new Terminate()) },

@@ -16,7 +16,7 @@ export function manifestsModule({ config, layout, logs }: Context, folder: strin
         );
       }
       const runner = inputs.get('pods');
-      const { ManifestSource } = await import('../../pods/sources/manifests/source.js');
+      const { ManifestSource } = await import('../../sources/manifests/source.js');
       const { node, cluster } = config;
       const log = logs.for('manifests');
       const source = new ManifestSource({ folder, namespace: cluster.namespace, nodeName: node.name, layout, log });

@@ -1,4 +1,4 @@
-import { PlaySource } from '../../pods/sources/manifests/play.js';
+import { PlaySource } from '../../sources/manifests/play.js';
 import type { AgentModule, Context } from '../context.js';
 
 /** Takes the pods of `agent play`. With `hostPid`, those of that process alone. */

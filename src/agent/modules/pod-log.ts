@@ -1,4 +1,4 @@
-import type { PodView } from '../../pods/runner.js';
+import type { PodView } from '../../pod-api/runner.js';
 import type { AgentModule, Context } from '../context.js';
 
 /** Logs each phase that a pod enters. */

@@ -1,4 +1,4 @@
-import type { PodView } from '../../pods/runner.js';
+import type { PodView } from '../../pod-api/runner.js';
 import { Histogram, type MetricFamily } from '../../server/prometheus.js';
 import type { AgentModule } from '../context.js';
 

@@ -2,10 +2,10 @@
 import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { type Config, hasControlPlane } from '../../config/config.js';
+import type { GitOpsOptions, GitSettings } from '../../deploy/gitops/gitops.js';
 import { Fatal } from '../../engine/outcomes.js';
 import { UsageError } from '../../errors/errors.js';
 import { packageVersion } from '../../host/package.js';
-import type { GitOpsOptions, GitSettings } from '../../upstream/gitops/gitops.js';
 import type { AgentModule, Context } from '../context.js';
 import { linkModules } from './link.js';
 
@@ -39,7 +39,7 @@ function deployModule({ config, logs }: Context, kubeconfig: string, folder: str
     name: 'deploy',
     inputs: [],
     async start(_inputs, signal) {
-      const { startDeploying } = await import('../../upstream/deploy.js');
+      const { startDeploying } = await import('../../deploy/deploy.js');
       const options = {
         kubeconfig,
         folder,
@@ -65,7 +65,7 @@ function clusterGitOps({ config }: Context, options: GitOpsOptions): AgentModule
     filter: fatalIfMisuse,
     async start(inputs, signal) {
       const cluster = inputs.get('deploy');
-      const { clusterFollower, workerOf } = await import('../../upstream/gitops/gitops.js');
+      const { clusterFollower, workerOf } = await import('../../deploy/gitops/gitops.js');
       const scope = { namespace: only ?? cluster.namespace, confined: only !== undefined };
       return workerOf(await clusterFollower(cluster, { ...options, ...scope }, signal), signal);
     },
@@ -84,7 +84,7 @@ function standaloneGitOps({ config, layout }: Context, options: GitOpsOptions): 
       filter: fatalIfMisuse,
       async start(_inputs, signal) {
         makeFolder();
-        const { folderFollower, workerOf } = await import('../../upstream/gitops/gitops.js');
+        const { folderFollower, workerOf } = await import('../../deploy/gitops/gitops.js');
         return workerOf(await folderFollower(folder, options, signal), signal);
       },
     },
@@ -94,7 +94,7 @@ function standaloneGitOps({ config, layout }: Context, options: GitOpsOptions): 
       async start(inputs, signal) {
         const pods = inputs.get('pods');
         makeFolder();
-        const { ManifestSource } = await import('../../pods/sources/manifests/source.js');
+        const { ManifestSource } = await import('../../sources/manifests/source.js');
         const source = new ManifestSource({ name: 'git', folder, namespace, nodeName: config.node.name, layout, log });
         await source.preload();
         return { done: source.follow(pods.connect(source), signal), problem: () => source.faults[0] };

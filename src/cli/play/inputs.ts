@@ -2,8 +2,8 @@ import { createReadStream, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { UserError } from '../../errors/errors.js';
 import { MAX_YAML_BYTES } from '../../kube/yaml.js';
-import { listManifests, loadManifest } from '../../pods/sources/manifests/folder.js';
-import { type ManifestFile, readManifestFile } from '../../pods/sources/manifests/read.js';
+import { listManifests, loadManifest } from '../../sources/manifests/folder.js';
+import { type ManifestFile, readManifestFile } from '../../sources/manifests/read.js';
 
 /** Reads everything before anything runs, and reports the fault of every file at once. */
 export async function readInputs(

@@ -1,7 +1,7 @@
 import { printable } from '../../log/printable.js';
+import { allContainers } from '../../pod-api/pod.js';
 import type { StreamName } from '../../pods/logs/decoder.js';
-import { allContainers } from '../../pods/setup/containers.js';
-import type { Declared, DeclaredPod } from '../../pods/sources/manifests/declared.js';
+import type { Declared, DeclaredPod } from '../../sources/manifests/declared.js';
 import { painterFor } from '../output.js';
 
 const TONES = { progress: 'dim', success: 'green', warning: 'yellow', failure: 'red' } as const;

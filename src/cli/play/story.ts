@@ -1,11 +1,10 @@
 import { join } from 'node:path';
+import { WAITING_FOR_ROOM } from '../../admission/gate.js';
 import { messageOf } from '../../errors/errors.js';
 import type { ContainerStatus, Pod, PodStatus } from '../../kube/types.js';
-import { WAITING_FOR_ROOM } from '../../pods/admission/gate.js';
+import { allContainers, allStatuses, isSidecar } from '../../pod-api/pod.js';
+import type { PodEvent } from '../../pod-api/source.js';
 import { readOutput } from '../../pods/logs/read.js';
-import { allContainers, isSidecar } from '../../pods/setup/containers.js';
-import type { PodEvent } from '../../pods/source.js';
-import { allStatuses } from '../../pods/statuses.js';
 import { untilAborted } from '../../time/timers.js';
 import type { Screen, Tone } from './screen.js';
 

@@ -1,6 +1,6 @@
 import type { Key } from 'node:readline';
+import type { Explanation } from '../../explain/explain.js';
 import { printable } from '../../log/printable.js';
-import type { Explanation } from '../../pods/why/explain.js';
 import type { Painter } from '../output.js';
 import { describe } from '../why/describe.js';
 import { type Load, type Order, type PodLoad, selectPods } from './load.js';

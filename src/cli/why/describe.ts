@@ -1,7 +1,7 @@
+import type { Explanation } from '../../explain/explain.js';
+import type { Finding } from '../../explain/finding.js';
+import type { Step } from '../../explain/timeline.js';
 import { printable } from '../../log/printable.js';
-import type { Explanation } from '../../pods/why/explain.js';
-import type { Finding } from '../../pods/why/finding.js';
-import type { Step } from '../../pods/why/timeline.js';
 import { formatDuration } from '../../time/duration.js';
 import { type Painter, table } from '../output.js';
 

@@ -1,11 +1,11 @@
 import type { AgentStatus } from '../../agent/introspection.js';
 import { UserError } from '../../errors/errors.js';
+import { readDeparted } from '../../explain/departed.js';
+import type { Explanation } from '../../explain/explain.js';
+import { checkpointedViews, explainFromLogs, explainWithOutput } from '../../explain/stored.js';
 import type { Layout } from '../../host/layout.js';
+import type { PodView } from '../../pod-api/runner.js';
 import { listLogFolders, newestOf } from '../../pods/logs/folders.js';
-import type { PodView } from '../../pods/runner.js';
-import { readDeparted } from '../../pods/why/departed.js';
-import type { Explanation } from '../../pods/why/explain.js';
-import { checkpointedViews, explainFromLogs, explainWithOutput } from '../../pods/why/stored.js';
 import { AgentNotRunning, ControlClient } from '../../server/control/client.js';
 import { findPod, noSuchPod, type PodName, withName } from '../select-pod.js';
 

@@ -1,12 +1,12 @@
 // From kuscia.yaml and Kuscia's variables to the settings that only a domain's node has.
 
 import { join, resolve } from 'node:path';
-import type { IdentitySettings } from '../../domain/identity.js';
-import type { ImageSettings, Registry } from '../../domain/image-policy.js';
-import type { DomainSettings, PluginSettings } from '../../domain/settings.js';
 import { likelyMeant } from '../../errors/spelling.js';
 import { layoutOf } from '../../host/layout.js';
 import type { RegistryLogin } from '../../images/contract.js';
+import type { IdentitySettings } from '../../kuscia/identity.js';
+import type { ImageSettings, Registry } from '../../kuscia/image-policy.js';
+import type { DomainSettings, PluginSettings } from '../../kuscia/settings.js';
 import type { Layer } from '../sections.js';
 import { type KusciaFile, pluginFormats } from './format.js';
 import { readLeniently, type Warn } from './lenient.js';

@@ -1,9 +1,9 @@
 // From kuscia.yaml to the settings that every node has, with Kuscia's defaults in place of Skiff's.
 import { join } from 'node:path';
-import type { DomainSettings } from '../../domain/settings.js';
+import { strictPolicy } from '../../admission/policy.js';
 import { readIfPresent } from '../../host/files.js';
 import { canonicalRegistry } from '../../images/reference.js';
-import { strictPolicy } from '../../pods/admission/policy.js';
+import type { DomainSettings } from '../../kuscia/settings.js';
 import { type Layer, type Settings, sections } from '../sections.js';
 import { KUSCIA_CONTAINERD } from './containerd.js';
 import { firstAbove } from './domain.js';

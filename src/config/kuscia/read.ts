@@ -1,8 +1,8 @@
 import { dirname } from 'node:path';
-import type { DomainSettings } from '../../domain/settings.js';
 import { UserError } from '../../errors/errors.js';
 import { valueAt } from '../../kube/plain-data.js';
 import { type FieldPath, fieldName, type YamlDocument } from '../../kube/yaml.js';
+import type { DomainSettings } from '../../kuscia/settings.js';
 import { defaultDomainRoot } from '../default-root.js';
 import { BadValue, inside, type Place, path } from '../kinds.js';
 import { forward } from '../sections/forward.js';

@@ -1,4 +1,4 @@
-import type { DeviceResource } from '../../pods/setup/devices.js';
+import type { DeviceResource } from '../../pods/config/devices.js';
 import { BadValue, inside, integer, type Kind, list, path, scalar } from '../kinds.js';
 import { record, setting } from '../setting.js';
 

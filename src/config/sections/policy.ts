@@ -1,4 +1,4 @@
-import { defaultPolicy } from '../../pods/admission/policy.js';
+import { defaultPolicy } from '../../admission/policy.js';
 import { list, oneOf, path, text, yesNo } from '../kinds.js';
 import { setting } from '../setting.js';
 

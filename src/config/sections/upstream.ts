@@ -1,4 +1,4 @@
-import { DEFAULT_PERMISSIONS, PERMISSIONS } from '../../upstream/link/permissions.js';
+import { DEFAULT_PERMISSIONS, PERMISSIONS } from '../../deploy/link/permissions.js';
 import { bytes, duration, integer, list, listenAddress, oneOf, path, port, scalar, text, yesNo } from '../kinds.js';
 import { type Setting, setting } from '../setting.js';
 

@@ -2,8 +2,8 @@
 import type { Footprint } from '../../host/footprint.js';
 import { formatBytes, wholeValue } from '../../kube/quantity.js';
 import type { Container, Pod } from '../../kube/types.js';
-import { allContainers, isSidecar } from '../../pods/setup/containers.js';
-import { amountOf, requestsOf } from '../../pods/setup/resources.js';
+import { allContainers, isSidecar } from '../../pod-api/pod.js';
+import { amountOf, requestsOf } from '../../pod-api/resources.js';
 import type { Shortage } from '../thresholds.js';
 
 /** What a pod keeps on the node's disk. */

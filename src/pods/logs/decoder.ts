@@ -1,4 +1,4 @@
-import type { LogOptions } from '../runner.js';
+import type { LogOptions } from '../../pod-api/runner.js';
 
 const NEWLINE = 0x0a;
 const MAX_HEADER_BYTES = 96;

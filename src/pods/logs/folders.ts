@@ -1,6 +1,8 @@
 import { statSync } from 'node:fs';
 import { join } from 'node:path';
 import { listIfPresent } from '../../host/files.js';
+import type { Layout } from '../../host/layout.js';
+import type { Pod } from '../../kube/types.js';
 
 /** The folder of one pod's logs: `NAMESPACE_NAME_UID`, holding `CONTAINER/RESTART.log`. It outlives its pod. */
 export interface LogFolder {
@@ -36,4 +38,12 @@ export function keptLog(folder: LogFolder, container: string, previous = false):
     .sort((a, b) => Number.parseInt(a, 10) - Number.parseInt(b, 10))
     .at(previous ? -2 : -1);
   return run && join(folder.path, container, run);
+}
+
+const MAX_FILE_NAME_LENGTH = 255;
+
+/** A pod's name can be longer than a folder's, and is then cut. */
+export function logDirectoryOf(layout: Layout, { metadata: { namespace, name, uid } }: Pod): string {
+  const room = MAX_FILE_NAME_LENGTH - `${namespace}__${uid}`.length;
+  return join(layout.podLogs, `${namespace}_${name.slice(0, room)}_${uid}`);
 }

@@ -1,5 +1,5 @@
 import { UserError } from '../../errors/errors.js';
-import type { LogOptions } from '../runner.js';
+import type { LogOptions } from '../../pod-api/runner.js';
 
 const RFC_3339 = /^\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:\d\d)$/;
 

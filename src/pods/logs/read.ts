@@ -1,9 +1,9 @@
 import { dirname } from 'node:path';
 import type { Writable } from 'node:stream';
 import { FolderWatch } from '../../host/folder-watch.js';
+import type { LogOptions } from '../../pod-api/runner.js';
 import { writeAndDrain } from '../../streams/write.js';
 import { type Backoff, delayAfter } from '../../time/backoff.js';
-import type { LogOptions } from '../runner.js';
 import { LogDecoder, type Output } from './decoder.js';
 import { LogFiles } from './files.js';
 

@@ -1,8 +1,8 @@
 // One try of one probe.
 import { hasCode, messageOf } from '../../errors/errors.js';
 import type { Probe } from '../../kube/types.js';
+import { expanderOf } from '../../pod-api/expand.js';
 import { withTimeout } from '../../time/timers.js';
-import { expanderOf } from '../setup/expand.js';
 import { httpGet, RequestFailed } from './http.js';
 import { buildRequest, type HttpRequest, type HttpResponse } from './http-message.js';
 import { dial, isInconclusive, MAX_OUTPUT_BYTES, portOf, type Target } from './target.js';

@@ -6,7 +6,7 @@ import { type Descriptor, findDescriptor, isStillOpen, listTcpSockets, selectLis
 import type { Pod } from '../../kube/types.js';
 import type { Runtime } from '../../runtime/contract.js';
 import { sleep } from '../../time/timers.js';
-import { hostAndPort } from '../setup/service-links.js';
+import { hostAndPort } from '../config/service-links.js';
 import { dialTcp, type PodPorts } from './target.js';
 
 type PodProcesses = Pick<Runtime, 'listSandboxes' | 'listContainers' | 'listRootPids'>;

@@ -1,7 +1,7 @@
 import { hasCode, messageOf } from '../../errors/errors.js';
 import type { Probe } from '../../kube/types.js';
+import type { PodEvent } from '../../pod-api/source.js';
 import { sleepUntil } from '../../time/timers.js';
-import type { PodEvent } from '../source.js';
 import { check, type Verdict } from './check.js';
 import { Schedule } from './schedule.js';
 import type { Target } from './target.js';

@@ -4,7 +4,7 @@ import { hasCode } from '../../errors/errors.js';
 import { isShortage } from '../../errors/shortage.js';
 import type { Container } from '../../kube/types.js';
 import { type Runtime, RuntimeError } from '../../runtime/contract.js';
-import { hostAndPort } from '../setup/service-links.js';
+import { hostAndPort } from '../config/service-links.js';
 
 /** The running container that a probe or hook is for. */
 export interface Target {

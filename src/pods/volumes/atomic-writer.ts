@@ -15,9 +15,9 @@ import {
   writeFileSync,
 } from 'node:fs';
 import { basename, dirname, join, normalize } from 'node:path';
+import { isPathBeneath } from '../../host/beneath.js';
 import { isRoot } from '../../host/user-namespace.js';
 import { timestamp } from '../../time/timestamp.js';
-import { isPathBeneath } from './beneath.js';
 import { shareFolder, tryChown } from './ownership.js';
 
 export interface ProjectedFile {

@@ -1,11 +1,11 @@
 import { closeSync, existsSync, mkdirSync } from 'node:fs';
 import { join } from 'node:path';
+import { selectsNode } from '../../admission/selectors.js';
 import { messageOf } from '../../errors/errors.js';
+import { entryOf, openFolderBeneath } from '../../host/beneath.js';
 import { isRoot } from '../../host/user-namespace.js';
 import type { PersistentVolume } from '../../kube/types.js';
-import { selectsNode } from '../admission/selectors.js';
-import type { PodFacts } from '../setup/downward.js';
-import { entryOf, openFolderBeneath } from './beneath.js';
+import type { PodFacts } from '../../pod-api/downward.js';
 import { pathOf, prepareHostPath } from './host-path.js';
 import { shareTree } from './ownership.js';
 import type { StateGuard } from './state-guard.js';

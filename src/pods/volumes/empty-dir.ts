@@ -2,8 +2,8 @@
 import { existsSync, mkdirSync, renameSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import { formatBytes, type Quantity, wholeValue } from '../../kube/quantity.js';
-import type { PodFacts } from '../setup/downward.js';
-import { podLimitOf } from '../setup/resources.js';
+import type { PodFacts } from '../../pod-api/downward.js';
+import { podLimitOf } from '../../pod-api/resources.js';
 import { isMountPoint, tryMountTmpfs } from './memory-area.js';
 import { SET_GROUP_ID, shareFolder } from './ownership.js';
 import type { ReadyVolume, VolumeSources } from './volume.js';

@@ -1,6 +1,7 @@
 import { closeSync, constants, fchmodSync, openSync, type Stats, statSync } from 'node:fs';
-import { basename, dirname, isAbsolute, join, normalize } from 'node:path';
-import { causeOf, entryOf, openFolderBeneath, pathWithin, resolveLinks, tryResolveLinks } from './beneath.js';
+import { basename, dirname, join, normalize } from 'node:path';
+import { locateHostPath } from '../../admission/policy.js';
+import { causeOf, entryOf, openFolderBeneath, tryResolveLinks } from '../../host/beneath.js';
 import type { Location, VolumeSources } from './volume.js';
 
 const KINDS: Record<string, { noun: string; is: (stats: Stats) => boolean }> = {
@@ -10,27 +11,6 @@ const KINDS: Record<string, { noun: string; is: (stats: Stats) => boolean }> = {
   CharDevice: { noun: 'character device', is: (stats) => stats.isCharacterDevice() },
   BlockDevice: { noun: 'block device', is: (stats) => stats.isBlockDevice() },
 };
-
-/**
- * Where a host path really is; fails if that is outside the allowed folders. Pods may put links inside those at any
- * time, so the answer starts from the allowed folder, and the runtime walks the rest at the instant of mounting.
- */
-export function locateHostPath(path: string, allowed: string[]): Location {
-  if (!isAbsolute(path)) throw new Error(`host path ${path} is not absolute; write it from /`);
-  if (allowed.includes('/')) return { hostPath: path };
-
-  const real = resolveLinks(path);
-  // The outermost folder comes first: a pod that may write in it could replace an inner one with a link.
-  for (const hostPath of allowed.map(resolveLinks).sort((a, b) => a.length - b.length)) {
-    const subPath = pathWithin(hostPath, real);
-    if (subPath !== undefined) return subPath ? { hostPath, subPath } : { hostPath };
-  }
-  const named = real === path ? path : `${path}, which leads to ${real},`;
-  throw new Error(
-    `host path ${named} is outside what this node's policy allows (${allowed.join(', ') || 'nothing'}); ` +
-      'its operator can change allowedHostPaths',
-  );
-}
 
 /** Checks a host path against the policy and its type, and makes it if the type says so. No type makes a folder. */
 export function prepareHostPath(

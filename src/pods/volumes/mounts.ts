@@ -1,11 +1,11 @@
 // A container's volumeMounts, as mounts for the runtime.
 import { closeSync, existsSync, statSync, writeFileSync } from 'node:fs';
 import { dirname, isAbsolute, join, resolve } from 'node:path';
+import { causeOf, isPathBeneath, openFolderBeneath, pathWithin, resolveLinks } from '../../host/beneath.js';
 import type { Container } from '../../kube/types.js';
+import { expanderOf, type Lookup } from '../../pod-api/expand.js';
+import { ConfigError } from '../../pod-api/plugin.js';
 import type { Mount } from '../../runtime/config.js';
-import { ConfigError } from '../plugin.js';
-import { expanderOf, type Lookup } from '../setup/expand.js';
-import { causeOf, isPathBeneath, openFolderBeneath, pathWithin, resolveLinks } from './beneath.js';
 import { pathOf } from './host-path.js';
 import { pinSubPath, prepareSubPath } from './sub-path.js';
 import type { Location, ReadyVolume } from './volume.js';

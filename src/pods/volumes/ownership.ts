@@ -2,8 +2,8 @@
 import { chmodSync, closeSync, constants, fstatSync, lchownSync, openSync, type Stats } from 'node:fs';
 import { chmod, chown, readdir } from 'node:fs/promises';
 import { hasCode } from '../../errors/errors.js';
+import { entryOf } from '../../host/beneath.js';
 import { isRoot } from '../../host/user-namespace.js';
-import { entryOf } from './beneath.js';
 
 export const SET_GROUP_ID = 0o2000;
 

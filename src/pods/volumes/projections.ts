@@ -1,9 +1,9 @@
 // The files that each source of a projected volume gives.
 import type { IDownwardAPIVolumeFile, IKeyToPath, IVolumeProjection } from 'kubernetes-models/v1';
 import type { ConfigMap, Pod, Secret } from '../../kube/types.js';
-import { allContainers } from '../setup/containers.js';
-import { fieldValue, type PodFacts, resourceValue } from '../setup/downward.js';
-import type { PodObjects } from '../source.js';
+import { fieldValue, type PodFacts, resourceValue } from '../../pod-api/downward.js';
+import { allContainers } from '../../pod-api/pod.js';
+import type { PodObjects } from '../../pod-api/source.js';
 import type { ProjectedFile } from './atomic-writer.js';
 import { tokenKeeper } from './token.js';
 

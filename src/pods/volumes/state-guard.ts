@@ -1,10 +1,10 @@
 import { existsSync, mkdirSync } from 'node:fs';
 import { join } from 'node:path';
+import { pathWithin, resolveLinks, tryResolveLinks } from '../../host/beneath.js';
 import { findAliases, type MountEntry, readMounts } from '../../host/mounts.js';
 import type { Pod } from '../../kube/types.js';
+import { PodRefusal } from '../../pod-api/plugin.js';
 import type { Mount } from '../../runtime/config.js';
-import { PodRefusal } from '../plugin.js';
-import { pathWithin, resolveLinks, tryResolveLinks } from './beneath.js';
 import type { MemoryArea } from './memory-area.js';
 
 /** What `hostIPC` mounts. */

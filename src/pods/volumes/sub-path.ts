@@ -11,8 +11,8 @@ import {
 } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import { hasCode } from '../../errors/errors.js';
+import { openFolderBeneath, pathWithin, resolveLinks } from '../../host/beneath.js';
 import { idMapping } from '../../host/user-namespace.js';
-import { openFolderBeneath, pathWithin, resolveLinks } from './beneath.js';
 import { pathOf } from './host-path.js';
 import type { Location } from './volume.js';
 

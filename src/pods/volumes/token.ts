@@ -1,4 +1,4 @@
-import type { PodObjects } from '../source.js';
+import type { PodObjects } from '../../pod-api/source.js';
 
 const DEFAULT_LIFE_SECONDS = 3600;
 const LONGEST_USE_MS = 24 * 3600_000;

@@ -1,6 +1,6 @@
 import type { Logger } from 'pino';
-import type { PodFacts } from '../setup/downward.js';
-import type { PodEvent, PodObjects } from '../source.js';
+import type { PodFacts } from '../../pod-api/downward.js';
+import type { PodEvent, PodObjects } from '../../pod-api/source.js';
 import type { MemoryArea } from './memory-area.js';
 import type { StateGuard } from './state-guard.js';
 

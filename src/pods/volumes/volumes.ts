@@ -1,9 +1,9 @@
 import { join } from 'node:path';
 import { isRoot } from '../../host/user-namespace.js';
 import type { Volume } from '../../kube/types.js';
+import type { PodFacts } from '../../pod-api/downward.js';
+import { allContainers } from '../../pod-api/pod.js';
 import { earliest } from '../../time/earliest.js';
-import { allContainers } from '../setup/containers.js';
-import type { PodFacts } from '../setup/downward.js';
 import { setUpClaim } from './claim.js';
 import { setUpDiskEmptyDir, setUpMemoryEmptyDir } from './empty-dir.js';
 import { pathOf, prepareHostPath } from './host-path.js';

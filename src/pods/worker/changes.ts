@@ -1,6 +1,6 @@
 import { sameContent } from '../../kube/compare.js';
 import type { Container, Pod } from '../../kube/types.js';
-import { allContainers } from '../setup/containers.js';
+import { allContainers } from '../../pod-api/pod.js';
 
 /**
  * A newer version of a pod, with only those changes to its spec that Kubernetes allows. An API server refuses

@@ -4,7 +4,7 @@ import { setImmediate as nextTurn } from 'node:timers/promises';
 import { promisify } from 'node:util';
 import { UserError } from '../../errors/errors.js';
 import { publishFile, readIfPresent } from '../../host/files.js';
-import type { PodRecord } from './record.js';
+import type { PodRecord } from '../../pod-api/record.js';
 
 const flushData = promisify(fdatasync);
 

@@ -1,9 +1,9 @@
 import type { Pod, PodCondition, PodStatus } from '../../kube/types.js';
+import { allStatuses, hasFinished } from '../../pod-api/pod.js';
+import type { PodRecord } from '../../pod-api/record.js';
 import { timestamp } from '../../time/timestamp.js';
-import { allStatuses, hasFinished } from '../statuses.js';
-import { hiddenCauseOf } from './causes.js';
+import { hiddenCauseOf } from './messages.js';
 import { isInit, letsNextStart, type Member } from './progress.js';
-import type { PodRecord } from './record.js';
 
 type Finding = Pick<PodCondition, 'reason' | 'message'> & { holds: boolean };
 

@@ -1,16 +1,16 @@
 import type { Logger } from 'pino';
 import type { Pod } from '../../kube/types.js';
+import type { Story } from '../../pod-api/event-recorder.js';
+import type { ImagePolicy } from '../../pod-api/plugin.js';
+import { type Run, runOf } from '../../pod-api/record.js';
+import type { NodeFacts, PodView } from '../../pod-api/runner.js';
+import type { PodObjects } from '../../pod-api/source.js';
 import type { Runtime } from '../../runtime/contract.js';
 import type { Backoff } from '../../time/backoff.js';
-import type { ImagePolicy } from '../image-policy.js';
+import type { PodSetup } from '../config/contract.js';
+import type { PodSetups } from '../config/setups.js';
 import type { NodePorts } from '../probes/node-ports.js';
-import type { NodeFacts, PodView } from '../runner.js';
-import type { PodSetup } from '../setup/contract.js';
-import type { PodSetups } from '../setup/setups.js';
-import type { PodObjects } from '../source.js';
 import type { Checkpoint } from './checkpoint.js';
-import { type Run, runOf } from './record.js';
-import type { Story } from './story.js';
 
 /** What all of a node's workers share. */
 export interface Surroundings {

@@ -1,5 +1,5 @@
-import type { PodEvent } from '../source.js';
-import { excerptOf } from './causes.js';
+import type { PodEvent } from '../../pod-api/source.js';
+import { excerptOf } from './messages.js';
 
 /** What is shown may change only once the count of failures has grown by this factor. */
 const PATIENCE_FACTOR = 4;

@@ -1,9 +1,8 @@
 // How far a pod has come, by Kubernetes' rules. The plan and the status both ask here, so they cannot disagree.
 import type { Container, Pod } from '../../kube/types.js';
+import { hasFinished, isSidecar } from '../../pod-api/pod.js';
+import { isLive, type PodRecord, type Run, runOf } from '../../pod-api/record.js';
 import { type Backoff, delayAfter } from '../../time/backoff.js';
-import { isSidecar } from '../setup/containers.js';
-import { hasFinished } from '../statuses.js';
-import { isLive, type PodRecord, type Run, runOf } from './record.js';
 
 export type Role = 'init' | 'sidecar' | 'regular' | 'ephemeral';
 

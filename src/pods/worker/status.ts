@@ -1,12 +1,13 @@
 import type { Container, ContainerState, ContainerStatus, PodStatus } from '../../kube/types.js';
+import { hasFinished } from '../../pod-api/pod.js';
+import { type Ending, type Hold, isLive, POD_TASKS, type PodRecord, startTask } from '../../pod-api/record.js';
+import { qosClassOf } from '../../pod-api/resources.js';
 import { UNKNOWN_OUTCOME } from '../../runtime/contract.js';
 import type { Backoff } from '../../time/backoff.js';
 import { formatDuration } from '../../time/duration.js';
 import { timestamp } from '../../time/timestamp.js';
-import { qosClassOf } from '../setup/resources.js';
-import { hasFinished } from '../statuses.js';
-import { describeEnding } from './causes.js';
 import { conditionsOf } from './conditions.js';
+import { describeEnding } from './messages.js';
 import {
   backoffAfter,
   isEnding,
@@ -17,7 +18,6 @@ import {
   outcomeOf,
   restarts,
 } from './progress.js';
-import { type Ending, type Hold, isLive, POD_TASKS, type PodRecord, startTask } from './record.js';
 
 export interface Standing {
   record: PodRecord;

@@ -1,9 +1,9 @@
 import { messageOf } from '../../errors/errors.js';
 import type { Container } from '../../kube/types.js';
+import type { Run } from '../../pod-api/record.js';
 import { sleep, untilAborted } from '../../time/timers.js';
 import { runHook } from '../probes/hooks.js';
 import type { PodContext } from './context.js';
-import type { Run } from './record.js';
 import { targetOf } from './start.js';
 
 /** As under kubelet, a container has this long after its stop signal, even if its hook has used up the grace period. */

@@ -1,21 +1,21 @@
 import type { Pod, PodStatus } from '../../kube/types.js';
+import { Story } from '../../pod-api/event-recorder.js';
+import { isLive, type PodRecord, startTask, type Verdict } from '../../pod-api/record.js';
+import type { PodView } from '../../pod-api/runner.js';
+import type { PodObjects, PodSource } from '../../pod-api/source.js';
 import { earliest } from '../../time/earliest.js';
 import { LONGEST_TIMER_MS } from '../../time/timers.js';
-import type { PodView } from '../runner.js';
-import type { PodObjects, PodSource } from '../source.js';
-import { absorb } from './absorb.js';
+import { graceMsOf, holdsScarceResources, type Observed, plan } from './actions.js';
 import { differInIntent, withLawfulChanges } from './changes.js';
 import type { Checkpoint } from './checkpoint.js';
 import type { PodContext, Surroundings } from './context.js';
-import { Health } from './health.js';
-import { graceMsOf, holdsScarceResources, type Observed, plan } from './plan.js';
+import { Steps } from './executor.js';
+import { type Task, Tasks } from './operations.js';
+import { Health } from './probe-manager.js';
 import { isEnding } from './progress.js';
-import { Publisher } from './publisher.js';
-import { isLive, type PodRecord, startTask, type Verdict } from './record.js';
+import { absorb } from './runtime-state.js';
 import { statusOf } from './status.js';
-import { Steps } from './steps.js';
-import { Story } from './story.js';
-import { type Task, Tasks } from './tasks.js';
+import { Publisher } from './status-manager.js';
 
 const OBSERVING = { name: 'observe', failureEvent: 'FailedSync' };
 

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { listIfPresent } from '../../host/files.js';
 import { removeTree } from '../../host/mounts.js';
 import { type ContainerRecord, discardContainer, ProcessContainer } from './container.js';
-import { type Machinery, undo } from './machinery.js';
+import { type Machinery, undo } from './deps.js';
 import { readRecord, type Stored } from './records.js';
 import { ProcessSandbox, type SandboxRecord } from './sandbox.js';
 import { TRIAL_POD_PREFIX } from './trial.js';

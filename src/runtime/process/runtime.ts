@@ -19,9 +19,9 @@ import {
 } from '../contract.js';
 import { applyResources } from './cgroups.js';
 import { containerName, ProcessContainer } from './container.js';
+import type { Machinery } from './deps.js';
 import { Inventory } from './inventory.js';
 import { collectResult, relaySession } from './keeper/sessions.js';
-import type { Machinery } from './machinery.js';
 import { processDirectives } from './plan/command.js';
 import { recover } from './recovery.js';
 import { ProcessSandbox, sandboxName } from './sandbox.js';

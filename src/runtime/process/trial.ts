@@ -9,9 +9,9 @@ import { nativeProgram } from '../../host/package.js';
 import { sleep } from '../../time/timers.js';
 import type { ContainerConfig, SandboxConfig } from '../config.js';
 import { ProcessContainer } from './container.js';
+import { type Machinery, newId, undo } from './deps.js';
 import { formsOf, ISOLATIONS, type Isolation, type IsolationName } from './isolation.js';
 import { lastChoiceAmong, rememberChoice } from './last-choice.js';
-import { type Machinery, newId, undo } from './machinery.js';
 import { ProcessSandbox } from './sandbox.js';
 
 const PROOT_PATIENCE_MS = 10_000;

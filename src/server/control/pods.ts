@@ -1,9 +1,9 @@
 import { createInterface } from 'node:readline';
 import type { Duplex } from 'node:stream';
 import { UserError } from '../../errors/errors.js';
+import type { PodRunner, Target } from '../../pod-api/runner.js';
 import { logOptionsIn } from '../../pods/logs/query.js';
-import type { PodRunner, Target } from '../../pods/runner.js';
-import type { Play, PlaySource } from '../../pods/sources/manifests/play.js';
+import type { Play, PlaySource } from '../../sources/manifests/play.js';
 import { wantedIn } from '../../streams/command-protocol.js';
 import type { Route } from './route.js';
 

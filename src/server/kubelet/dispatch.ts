@@ -2,7 +2,7 @@ import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Duplex } from 'node:stream';
 import type { TLSSocket } from 'node:tls';
 import { messageOf, UserError } from '../../errors/errors.js';
-import { PodAccessError } from '../../pods/runner.js';
+import { PodAccessError } from '../../pod-api/runner.js';
 import { refuseUpgrade } from '../../streams/handshake.js';
 import { sendMetrics } from '../prometheus.js';
 import { type AccessOptions, Authorizer, callerOf, type Right } from './access.js';

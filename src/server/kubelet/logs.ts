@@ -1,9 +1,9 @@
 import type { ServerResponse } from 'node:http';
+import { allContainers } from '../../pod-api/pod.js';
+import type { LogOptions } from '../../pod-api/runner.js';
 import { keptLog, listLogFolders, newestOf } from '../../pods/logs/folders.js';
 import { LogQueryError, logOptionsIn } from '../../pods/logs/query.js';
 import { readLog } from '../../pods/logs/read.js';
-import type { LogOptions } from '../../pods/runner.js';
-import { allContainers } from '../../pods/setup/containers.js';
 import { HttpError } from './errors.js';
 import { type Call, findPod, type ServedNode } from './route.js';
 

@@ -1,7 +1,7 @@
 import { runtimeIdOf } from '../../kube/container-id.js';
 import type { Pod } from '../../kube/types.js';
 import type { ContainerUsage, Sample, UsageQuery } from '../../meta/usage.js';
-import { allStatuses } from '../../pods/statuses.js';
+import { allStatuses } from '../../pod-api/pod.js';
 import { type ServedNode } from './route.js';
 
 export interface PodUsage {

@@ -3,7 +3,7 @@ import type { Duplex } from 'node:stream';
 import type { Logger } from 'pino';
 import type { Layout } from '../../host/layout.js';
 import type { Usage } from '../../meta/usage.js';
-import type { PodRunner, PodView } from '../../pods/runner.js';
+import type { PodRunner, PodView } from '../../pod-api/runner.js';
 import type { Right } from './access.js';
 
 /** The node, as the API's routes see it. */

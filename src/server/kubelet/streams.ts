@@ -1,7 +1,7 @@
 import type { Duplex } from 'node:stream';
 import { messageOf } from '../../errors/errors.js';
-import type { PodView, Target } from '../../pods/runner.js';
-import { allStatuses } from '../../pods/statuses.js';
+import { allStatuses } from '../../pod-api/pod.js';
+import type { PodView, Target } from '../../pod-api/runner.js';
 import { wantedIn } from '../../streams/command-protocol.js';
 import type { Run } from '../../streams/command-server.js';
 import { HttpError } from './errors.js';

@@ -7,7 +7,7 @@ import { Evictor, type EvictorOptions } from '../../../src/node/eviction/evictor
 import { firstToEvict } from '../../../src/node/eviction/ranking.js';
 import { kubeletProfile } from '../../../src/node/kubelet-profile.js';
 import { LocalNode } from '../../../src/node/local-node.js';
-import type { PodView } from '../../../src/pods/runner.js';
+import type { PodView } from '../../../src/pod-api/runner.js';
 import { temporaryFolder, writeFiles } from '../../support/folders.js';
 import { waitFor } from '../../support/wait.js';
 import { GiB, MiB, roomyMachine } from '../machine.js';

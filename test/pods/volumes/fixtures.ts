@@ -1,6 +1,6 @@
 import { readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
-import { podOf } from '../setup/fixtures.js';
+import { podOf } from '../config/fixtures.js';
 
 /** A pod that mounts one volume on /v. */
 export function podWith(source, mount = {}, spec = {}, container = {}) {

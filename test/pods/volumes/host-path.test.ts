@@ -1,9 +1,9 @@
 import { existsSync, mkdirSync, readdirSync, rmSync, statSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import test from 'ava';
-import { strictPolicy } from '../../../src/pods/admission/policy.js';
+import { strictPolicy } from '../../../src/admission/policy.js';
 import { temporaryFolder } from '../../support/folders.js';
-import { benchOf } from '../setup/fixtures.js';
+import { benchOf } from '../config/fixtures.js';
 import { pathIn, podWith } from './fixtures.js';
 
 const claimed = { persistentVolumeClaim: { claimName: 'c' } };

@@ -15,7 +15,7 @@ import { join } from 'node:path';
 import { readMounts } from '../../../src/host/mounts.js';
 import { temporaryFolder } from '../../support/folders.js';
 import { suite } from '../../support/suite.js';
-import { benchOf, secretOf } from '../setup/fixtures.js';
+import { benchOf, secretOf } from '../config/fixtures.js';
 import { accessIn, pathIn, podWith, readIn } from './fixtures.js';
 
 const test = suite('root');

@@ -1,7 +1,7 @@
 import { existsSync, readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
 import FakeTimers from '@sinonjs/fake-timers';
 import test from 'ava';
-import { benchOf, podOf, secretOf } from '../setup/fixtures.js';
+import { benchOf, podOf, secretOf } from '../config/fixtures.js';
 import { pathIn, podWith, readIn } from './fixtures.js';
 
 const fromMap = { configMap: { name: 'm' } };

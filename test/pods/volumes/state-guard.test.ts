@@ -1,9 +1,9 @@
 import { existsSync, mkdirSync, readdirSync, symlinkSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import test from 'ava';
-import { defaultPolicy } from '../../../src/pods/admission/policy.js';
+import { defaultPolicy } from '../../../src/admission/policy.js';
 import { temporaryFolder } from '../../support/folders.js';
-import { benchOf } from '../setup/fixtures.js';
+import { benchOf } from '../config/fixtures.js';
 import { podWith } from './fixtures.js';
 
 function makeMachine() {

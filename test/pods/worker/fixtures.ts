@@ -1,4 +1,4 @@
-import type { Situation } from '../../../src/pods/worker/plan.js';
+import type { Situation } from '../../../src/pods/worker/actions.js';
 import type { Standing } from '../../../src/pods/worker/status.js';
 
 export const NOW = 1_000_000_000;

@@ -1,6 +1,6 @@
 import test from 'ava';
-import { allStatuses } from '../../../src/pods/statuses.js';
-import { firstRecord } from '../../../src/pods/worker/inherit.js';
+import { allStatuses } from '../../../src/pod-api/pod.js';
+import { firstRecord } from '../../../src/pods/worker/initial-record.js';
 import { statusOf } from '../../../src/pods/worker/status.js';
 import { ended, NOW, recordOf, running, standingOf } from './fixtures.js';
 

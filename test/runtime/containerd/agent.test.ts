@@ -1,7 +1,7 @@
 // The whole agent on a runtime that misbehaves.
 import { status } from '@grpc/grpc-js';
 import test, { type ExecutionContext } from 'ava';
-import type { PodView } from '../../../src/pods/runner.js';
+import type { PodView } from '../../../src/pod-api/runner.js';
 import { TestAgent } from '../../support/agent.js';
 import { FakeCri, grpcError } from '../../support/fake-cri.js';
 import { temporaryFolder } from '../../support/folders.js';

@@ -1,9 +1,9 @@
 import { isRoot } from '../../../host/user-namespace.js';
+import { capabilitiesOf, maskOf, unknownCapabilities } from '../../capabilities.js';
 import type { ContainerConfig } from '../../config.js';
 import type { Isolation } from '../isolation.js';
 import type { Directive } from '../keeper/wire.js';
 import { seccompFilter } from '../seccomp/profiles.js';
-import { capabilitiesOf, maskOf, unknownCapabilities } from './capabilities.js';
 import { flag } from './command.js';
 
 /** Which processes a container can see. `targetSocket` is that of the keeper whose PID namespace it joins. */

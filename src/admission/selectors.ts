@@ -1,0 +1,48 @@
+import type { INodeSelector, INodeSelectorRequirement, IToleration } from 'kubernetes-models/v1';
+import type { Taint } from '../kube/types.js';
+import { ownValue } from '../pod-api/downward.js';
+import type { NodeFacts } from '../pod-api/runner.js';
+
+/** Whether the node meets every requirement of any one term. An empty term matches no node. */
+export function selectsNode(selector: INodeSelector, node: NodeFacts): boolean {
+  const fields = { 'metadata.name': node.name };
+  return selector.nodeSelectorTerms.some(
+    ({ matchExpressions = [], matchFields = [] }) =>
+      matchExpressions.length + matchFields.length > 0 &&
+      matchExpressions.every((requirement) => meets(node.labels, requirement)) &&
+      matchFields.every((requirement) => meets(fields, requirement)),
+  );
+}
+
+export function tolerates(tolerations: IToleration[] | undefined, taint: Taint): boolean {
+  return (tolerations ?? []).some(
+    ({ effect, key, operator, value }) =>
+      (!effect || effect === taint.effect) &&
+      (!key || key === taint.key) &&
+      (operator === 'Exists' || (value ?? '') === (taint.value ?? '')),
+  );
+}
+
+function meets(labels: Record<string, string>, { key, operator, values = [] }: INodeSelectorRequirement): boolean {
+  const value = ownValue(labels, key);
+  switch (operator) {
+    case 'In':
+      return value !== undefined && values.includes(value);
+    case 'NotIn':
+      return value === undefined || !values.includes(value);
+    case 'Exists':
+      return value !== undefined;
+    case 'DoesNotExist':
+      return value === undefined;
+    case 'Gt':
+      return integer(value) > integer(values[0]);
+    case 'Lt':
+      return integer(value) < integer(values[0]);
+    default:
+      return false;
+  }
+}
+
+function integer(text = ''): number {
+  return /^[+-]?\d+$/.test(text) ? Number(text) : Number.NaN;
+}

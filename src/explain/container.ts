@@ -1,0 +1,137 @@
+import type { Probe } from '../kube/types.js';
+import { hasFinished, isSidecar } from '../pod-api/pod.js';
+import { causeOf, whyEnded } from './ending.js';
+import { evidenceOf, type Finding, isOrderlyStop, lastEvent, type Subject } from './finding.js';
+import { whyNeverStarted, whyWaiting } from './waiting.js';
+
+/** What is or was wrong with one container, the most pressing first. */
+export function findingsOn(subject: Subject): Finding[] {
+  return [presentTrouble(subject), earlierEnd(subject), lostProcess(subject)].filter((each) => each !== undefined);
+}
+
+function presentTrouble(subject: Subject): Finding | undefined {
+  const { view, status } = subject;
+  const { waiting, running, terminated } = status.state ?? {};
+  if (running) return isEnding(subject) ? slowStop(subject) : whyNotReady(subject);
+  if (!status.containerID && (isEnding(subject) || hasFinished(view.status))) return whyNeverStarted(subject);
+  if (!terminated) return waiting?.reason === 'CrashLoopBackOff' ? undefined : whyWaiting(subject);
+
+  const isExplained = causeOf(subject, status.restartCount) !== undefined;
+  if (!isExplained && (terminated.exitCode === 0 || wasToldToStop(subject))) return undefined;
+  return whyEnded(subject, terminated, status.restartCount);
+}
+
+/** The end behind a crash loop or a restart. */
+function earlierEnd(subject: Subject): Finding | undefined {
+  const { state, lastState, containerID, restartCount } = subject.status;
+  const last = lastState?.terminated;
+  if (!last || (state?.terminated && !wasToldToStop(subject))) return undefined;
+  const isLooping = state?.waiting?.reason === 'CrashLoopBackOff';
+  const attempt = last.containerID === containerID ? restartCount : restartCount - 1;
+  if (last.exitCode === 0 && !isLooping && !causeOf(subject, attempt)) return undefined;
+
+  const finding = whyEnded(subject, last, attempt);
+  const restarted = `It has been restarted ${restartCount === 1 ? 'once' : `${restartCount} times`}`;
+  const wait = /^back-off (\S+)/.exec(state?.waiting?.message ?? '')?.[1];
+  const since = wait
+    ? `${restarted}, and now waits ${wait} before the next try.`
+    : `${restarted}; that run ended at ${last.finishedAt}.`;
+  const summary = isLooping ? finding.summary : `Before its last restart: ${finding.summary}`;
+  return { ...finding, summary, evidence: [...finding.evidence, since] };
+}
+
+function whyNotReady(subject: Subject): Finding | undefined {
+  const { view, container, status, run } = subject;
+  const about = { container: container.name, run: status.restartCount };
+  if (view.pod.spec.initContainers?.includes(container) && !isSidecar(container)) {
+    const advice = 'The other containers start once it has succeeded. Its output may say what it waits for.';
+    return { ...about, cause: 'init-running', summary: 'This init container has not finished.', evidence: [], advice };
+  }
+  if (run?.stopFor?.evidence) {
+    const cause = run.stopFor.cause === 'hook' ? 'post-start-hook' : `${status.started ? 'liveness' : 'startup'}-probe`;
+    const summary = `The node is stopping the container because its ${cause.replace(/-(?=\w+$)/, ' ')} failed.`;
+    return {
+      ...about,
+      cause,
+      summary,
+      evidence: [run.stopFor.evidence],
+      advice: 'Mend what it tests, or give it more time.',
+    };
+  }
+  const kind = status.started === false ? 'Startup' : 'Readiness';
+  const probe = kind === 'Startup' ? container.startupProbe : container.readinessProbe;
+  if (status.ready || !probe) return undefined;
+  const name = kind.toLowerCase();
+  const said =
+    lastEvent(subject, ({ reason, message }) => reason === 'Unhealthy' && message.startsWith(kind))?.message ??
+    run?.probeFailure;
+  if (!said) {
+    const delay = probe.initialDelaySeconds && `It begins ${probe.initialDelaySeconds}s after the start.`;
+    const evidence = evidenceOf(describeProbe(probe), delay || undefined);
+    return { ...about, cause: 'probe-pending', summary: `The ${name} probe has not passed yet.`, evidence };
+  }
+  if (/: port \d+ is held by /.test(said)) {
+    const summary = `The ${name} probe's port is taken.`;
+    const advice = "Pods on the node's network share its ports. End the holder, or choose another port.";
+    return { ...about, cause: 'port-taken', summary, evidence: evidenceOf(said, describeProbe(probe)), advice };
+  }
+  return {
+    ...about,
+    cause: `${name}-probe`,
+    summary: `The ${name} probe fails.`,
+    evidence: evidenceOf(said, describeProbe(probe)),
+    advice: 'Check that the program serves what the probe asks for; "agent exec" lets you try it from inside.',
+  };
+}
+
+function describeProbe({ exec, httpGet, tcpSocket, grpc }: Probe): string {
+  if (exec) return `The probe runs: ${exec.command?.join(' ')}`;
+  if (httpGet) return `The probe gets ${httpGet.path ?? '/'} from port ${httpGet.port}.`;
+  return `The probe connects to port ${(tcpSocket ?? grpc)?.port}.`;
+}
+
+function slowStop(subject: Subject): Finding {
+  const {
+    view: { pod },
+    container,
+  } = subject;
+  const seconds = pod.metadata.deletionGracePeriodSeconds ?? pod.spec.terminationGracePeriodSeconds;
+  const fault = lastEvent(subject, ({ reason }) => reason === 'FailedKillPod' || reason === 'FailedPreStopHook');
+  return {
+    cause: 'stopping',
+    container: container.name,
+    summary: 'The container has been told to stop, and still runs.',
+    evidence: evidenceOf(
+      fault?.message,
+      container.lifecycle?.preStop && 'Its preStop hook runs first.',
+      seconds !== undefined && `It is killed when its grace period of ${seconds}s is over.`,
+    ),
+    advice: 'To stop sooner, make the program handle SIGTERM: process 1 ignores it otherwise.',
+  };
+}
+
+function lostProcess({ container, run }: Subject): Finding | undefined {
+  if (!run?.oomKills || run.end?.reason === 'OOMKilled') return undefined;
+  const limit = container.resources?.limits?.memory;
+  return {
+    cause: 'process-out-of-memory',
+    container: container.name,
+    summary: 'A process of the container, not its first, was killed for lack of memory.',
+    evidence: evidenceOf(limit !== undefined && `Its memory limit is ${limit}.`),
+    advice: 'Raise resources.limits.memory, or make the program use less.',
+  };
+}
+
+function isEnding({ view: { pod, status, dropped } }: Subject): boolean {
+  return dropped || pod.metadata.deletionTimestamp !== undefined || status.reason !== undefined;
+}
+
+/** Its exit code then says nothing of a fault. A sidecar is stopped whenever its pod's work is over. */
+function wasToldToStop(subject: Subject): boolean {
+  const { view, container, status } = subject;
+  if (view.pod.spec.initContainers?.includes(container) && isSidecar(container)) return hasFinished(view.status);
+  if (lastEvent(subject, isOrderlyStop)) return true;
+  // Events do not outlast the agent; the codes of SIGKILL and SIGTERM are then the best sign.
+  const { exitCode, reason } = status.state?.terminated ?? {};
+  return view.status.reason !== undefined && reason === 'Error' && (exitCode === 137 || exitCode === 143);
+}

@@ -1,0 +1,51 @@
+// The last that was known of pods that are gone, kept for whoever asks why after the agent has restarted.
+import { join } from 'node:path';
+import { readIfPresent } from '../host/files.js';
+import type { Layout } from '../host/layout.js';
+import { RotatingFile } from '../host/rotating-file.js';
+import type { Container } from '../kube/types.js';
+import type { PodView } from '../pod-api/runner.js';
+
+const VERSION = 1;
+/** A file holds a few hundred pods. */
+const ROTATION = { maxBytes: 2 ** 20, maxFiles: 2 };
+
+/** Adds a line of JSON. It starts with the line break, so a line torn by a power cut spoils no other. */
+export function noteDeparture(layout: Layout, view: PodView): void {
+  const file = new RotatingFile(fileOf(layout), ROTATION);
+  try {
+    file.append(`\n${JSON.stringify({ version: VERSION, view: essenceOf(view) })}`);
+  } finally {
+    file.close();
+  }
+}
+
+/** The oldest first. */
+export function readDeparted(layout: Layout): PodView[] {
+  const lines = [`${fileOf(layout)}.1`, fileOf(layout)].flatMap((file) => readIfPresent(file)?.split('\n') ?? []);
+  return lines.flatMap((line) => {
+    try {
+      const { version, view } = JSON.parse(line) as { version: number; view: PodView };
+      return version === VERSION ? [view] : [];
+    } catch {
+      return [];
+    }
+  });
+}
+
+function fileOf({ state }: Layout): string {
+  return join(state, 'departed.jsonl');
+}
+
+/** Variables, commands and annotations may hold secrets, which must not outlast their pod. */
+function essenceOf({ pod: { metadata, spec }, ...rest }: PodView): PodView {
+  const { namespace, name, uid } = metadata;
+  const bare = ({ name, image, resources, restartPolicy }: Container): Container => ({
+    name,
+    image,
+    resources,
+    restartPolicy,
+  });
+  const containers = { initContainers: spec.initContainers?.map(bare), containers: spec.containers.map(bare) };
+  return { ...rest, pod: { metadata: { namespace, name, uid }, spec: containers } };
+}

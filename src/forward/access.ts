@@ -1,0 +1,80 @@
+// Passes a caller's logs, exec, attach and port-forward on to a backing pod.
+import { existsSync } from 'node:fs';
+import type { Duplex, Writable } from 'node:stream';
+import { hasStatus } from '../kube/errors.js';
+import type { Query } from '../kube/paths.js';
+import { hasFinished } from '../pod-api/pod.js';
+import { type LogOptions, PodAccessError } from '../pod-api/runner.js';
+import { logDirectoryOf } from '../pods/logs/folders.js';
+import { readLog } from '../pods/logs/read.js';
+import { dialPortForward, remoteCommand, type Upgrader } from '../streams/client.js';
+import { wantedBy } from '../streams/command-protocol.js';
+import type { ProcessStreams } from '../streams/contract.js';
+import { writeAndDrain } from '../streams/write.js';
+import { timestamp } from '../time/timestamp.js';
+import { logPathOf, statusOfContainer } from './log-collector.js';
+import type { Forwarder, Workplace } from './worker.js';
+
+export class PodAccess {
+  readonly #worker: Forwarder;
+  readonly #place: Workplace;
+
+  constructor(worker: Forwarder, place: Workplace) {
+    this.#worker = worker;
+    this.#place = place;
+  }
+
+  async logs(container: string, options: LogOptions, out: Writable, signal: AbortSignal): Promise<void> {
+    const { reporter, backing } = this.#worker;
+    const restartCount = (statusOfContainer(reporter, container)?.restartCount ?? 0) - (options.previous ? 1 : 0);
+    const collected = logPathOf(logDirectoryOf(this.#place.options.layout, reporter.pod), container, restartCount);
+    const isCollected = (): boolean => statusOfContainer(reporter, container) !== undefined && existsSync(collected);
+    if (!backing && isCollected()) return readLog(collected, options, out, signal);
+
+    const { since, stream: _, ...rest } = options;
+    const query = { ...rest, container, sinceTime: since === undefined ? undefined : timestamp(since) };
+    try {
+      const stream = await this.#place.backend.client.stream(this.#path('log'), { query, signal });
+      for await (const chunk of stream) if (!(await writeAndDrain(out, chunk, signal))) return;
+    } catch (error) {
+      if (hasStatus(error, 404) && isCollected()) return readLog(collected, options, out, signal);
+      if (!signal.aborted) throw explained(error);
+    }
+  }
+
+  /** With no `command`, attaches to the main process. */
+  command(
+    container: string,
+    command: string[] | undefined,
+    streams: ProcessStreams,
+    signal: AbortSignal,
+  ): Promise<number> {
+    const query = { container, command, ...wantedBy(streams) };
+    return remoteCommand(this.#upgrader(command ? 'exec' : 'attach', query), streams, signal);
+  }
+
+  dial(port: number): Promise<Duplex> {
+    return dialPortForward(this.#upgrader('portforward', {}), port);
+  }
+
+  #upgrader(subresource: string, query: Query): Upgrader {
+    const path = this.#path(subresource);
+    return (headers, signal) =>
+      this.#place.backend.client.upgrade(path, { query, headers, signal }).catch((error: unknown) => {
+        throw explained(error);
+      });
+  }
+
+  #path(subresource: string): string {
+    const { backing, reporter } = this.#worker;
+    if (backing) return this.#place.backend.path('pods', backing.metadata.name, subresource);
+    const state = hasFinished(reporter.status) ? 'has finished, and is no longer' : 'is not yet';
+    const logs = subresource === 'log' && !this.#place.rotator ? '; this node does not collect logs' : '';
+    throw new PodAccessError('NotReady', `pod ${reporter.pod.metadata.name} ${state} in the other cluster${logs}`);
+  }
+}
+
+function explained(error: unknown): unknown {
+  if (!hasStatus(error, 400, 404)) return error;
+  return new PodAccessError(error.status === 404 ? 'NotFound' : 'NotReady', `in the other cluster: ${error.message}`);
+}

@@ -1,0 +1,101 @@
+import type { KubeClient } from '../kube/client.js';
+import { hasStatus } from '../kube/errors.js';
+import { apiPath } from '../kube/paths.js';
+import type { KubeObject, Pod } from '../kube/types.js';
+import { list } from '../kube/watch.js';
+import type { Bundle } from './draft.js';
+import { isPredecessor, podUidOf, selectorOf } from './marks.js';
+import type { Marks } from './options.js';
+
+export const COPIED = ['configmaps', 'secrets'] as const;
+export type Resource = 'pods' | (typeof COPIED)[number];
+
+/** One namespace of the other cluster. Objects are matched by their pod's UID and deleted by their own, never by name. */
+export class Backend {
+  readonly client: KubeClient;
+  readonly namespace: string;
+  readonly marks: Marks;
+  readonly #signal: AbortSignal;
+
+  constructor({ client, namespace, marks }: Pick<Backend, 'client' | 'namespace' | 'marks'>, signal: AbortSignal) {
+    this.client = client;
+    this.namespace = namespace;
+    this.marks = marks;
+    this.#signal = signal;
+  }
+
+  path(resource: Resource, ...names: string[]): string {
+    return apiPath('v1', resource, this.namespace, ...names);
+  }
+
+  /** The owner's objects that have these labels too. */
+  async list(resource: Resource, labels: Record<string, string> = {}): Promise<KubeObject[]> {
+    const labelSelector = selectorOf({ ...this.marks.owner, ...labels });
+    return (await list(this.client, this.path(resource), { labelSelector, signal: this.#signal })).items;
+  }
+
+  /** Asks the server, not a watch, for a pod's backing pod. */
+  async find(name: string, podUid: string): Promise<Pod | undefined> {
+    const found = await this.#read<Pod>('pods', name);
+    return found && podUidOf(found, this.marks) === podUid ? found : undefined;
+  }
+
+  /** Can be repeated after any failure: what an earlier try made is adopted. */
+  async create(bundle: Bundle): Promise<Pod> {
+    const found = await this.#read<Pod>('pods', bundle.pod.metadata.name);
+    if (found && podUidOf(found, this.marks) === podUidOf(bundle.pod, this.marks)) return found;
+    if (found) {
+      await this.#displace('pods', found, bundle.pod);
+      throw new Error(`an earlier pod named ${this.describe(found)} is still stopping`);
+    }
+    await Promise.all(COPIED.flatMap((resource) => bundle[resource].map((copy) => this.#createCopy(resource, copy))));
+    return this.client.create<Pod>(this.path('pods'), bundle.pod, { signal: this.#signal });
+  }
+
+  async delete(
+    resource: Resource,
+    { metadata: { name, uid } }: KubeObject,
+    gracePeriodSeconds?: number,
+  ): Promise<void> {
+    const options = { gracePeriodSeconds, preconditions: { uid } };
+    await this.client.delete(this.path(resource, name), options, { signal: this.#signal }).catch((error: unknown) => {
+      if (!hasStatus(error, 404, 409)) throw error;
+    });
+  }
+
+  async deleteCopies(podUid: string): Promise<void> {
+    for (const resource of COPIED) {
+      const copies = await this.list(resource, { [this.marks.podUidLabel]: podUid });
+      await Promise.all(copies.map((copy) => this.delete(resource, copy)));
+    }
+  }
+
+  describe({ metadata }: KubeObject): string {
+    return `${this.namespace}/${metadata.name}`;
+  }
+
+  #read<T extends KubeObject>(resource: Resource, name: string): Promise<T | undefined> {
+    return this.client.find<T>(this.path(resource, name), { signal: this.#signal });
+  }
+
+  async #createCopy(resource: Resource, copy: KubeObject): Promise<void> {
+    const create = (): Promise<unknown> => this.client.create(this.path(resource), copy, { signal: this.#signal });
+    try {
+      await create();
+    } catch (error) {
+      if (!hasStatus(error, 409)) throw error;
+      const found = await this.#read(resource, copy.metadata.name);
+      if (found) await this.#displace(resource, found, copy);
+      await create();
+    }
+  }
+
+  async #displace(resource: Resource, found: KubeObject, wanted: KubeObject): Promise<void> {
+    if (!isPredecessor(found, wanted, this.marks)) {
+      throw new Error(
+        `${resource.slice(0, -1)} ${this.describe(found)} exists and was not made for this pod; remove it`,
+      );
+    }
+    if (!found.metadata.deletionTimestamp) await this.delete(resource, found);
+  }
+}

@@ -1,0 +1,37 @@
+import type { RegistryLogin } from '../images/contract.js';
+import { canonicalRegistry, inDefaultRegistry, tryParseReference } from '../images/reference.js';
+import type { ImagePolicy } from '../pod-api/plugin.js';
+
+export interface Registry {
+  /** A host, with or without a path. */
+  endpoint: string;
+  login?: RegistryLogin;
+}
+
+export interface ImageSettings {
+  /** Where short names are moved to. */
+  defaultEndpoint?: string;
+  /** The default one first. */
+  registries: Registry[];
+  /** Whether images may be pulled from any registry, only from those above, or not at all. */
+  pull: 'any' | 'listed' | 'never';
+}
+
+export function domainImagePolicy({ defaultEndpoint, registries, pull }: ImageSettings): ImagePolicy {
+  const hostOf = ({ endpoint }: Registry): string => canonicalRegistry(endpoint);
+  const entriesFor = (reference: string): Registry[] => {
+    const { registry, name = '' } = tryParseReference(reference) ?? {};
+    const holds = ({ endpoint }: Registry): number => Number(name.startsWith(inDefaultRegistry('', endpoint)));
+    return registries.filter((entry) => hostOf(entry) === registry).sort((a, b) => holds(b) - holds(a));
+  };
+  return {
+    resolve: (name) => inDefaultRegistry(name, defaultEndpoint),
+    loginFor: (reference) => entriesFor(reference).find(({ login }) => login)?.login,
+    whyNotPull(reference) {
+      if (pull === 'never') return 'image.pullPolicy is local; load the image with "agent image load"';
+      if (pull === 'any' || entriesFor(reference).length > 0) return undefined;
+      const allowed = [...new Set(registries.map(hostOf))].join(', ');
+      return `this node pulls only from ${allowed}; add the registry to image.registries, or load the image`;
+    },
+  };
+}

@@ -1,0 +1,42 @@
+import type { PodView } from './runner.js';
+import type { PodEvent } from './source.js';
+
+const MAX_EVENTS = 30;
+const MAX_STEPS = 40;
+
+/** What has happened to a pod under this agent, kept so that someone who asks why can be told. */
+export class Story {
+  readonly history: PodView['history'][number][] = [];
+  readonly timeline: PodView['timeline'][number][] = [];
+  readonly #send: (event: PodEvent) => void;
+
+  constructor(send: (event: PodEvent) => void) {
+    this.#send = send;
+  }
+
+  readonly record = (event: PodEvent): void => {
+    // A probe that fails every second must not push the rest out.
+    const repeated = this.history.findIndex(
+      ({ reason, message, container }) =>
+        reason === event.reason && message === event.message && container === event.container,
+    );
+    if (repeated >= 0) this.history.splice(repeated, 1);
+    if (this.history.push({ ...event, at: Date.now() }) > MAX_EVENTS) this.history.shift();
+    this.#send(event);
+  };
+
+  tell(reason: string, message: string, container?: string): void {
+    this.record({ type: 'Normal', reason, message, container });
+  }
+
+  warn(reason: string, message: string, container?: string): void {
+    this.record({ type: 'Warning', reason, message, container });
+  }
+
+  /** Notes when a step of the pod's start was first reached. */
+  reach(step: string): void {
+    if (this.timeline.length < MAX_STEPS && !this.timeline.some((reached) => reached.step === step)) {
+      this.timeline.push({ step, at: Date.now() });
+    }
+  }
+}

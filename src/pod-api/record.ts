@@ -1,0 +1,93 @@
+import type { Pod, PodCondition } from '../kube/types.js';
+import type { Exited } from '../runtime/contract.js';
+
+/**
+ * What the node remembers of a pod. The source owns its spec and the runtime its containers, but the first may be away
+ * and the second may forget; this is what keeps a task from being lost or run twice then. It is stored, so fields are
+ * only ever added.
+ */
+export interface PodRecord {
+  source: string;
+  /** The last spec seen. */
+  pod: Pod;
+  startTime: number;
+  admitted: boolean;
+  /** The newest run of each container that has been asked to start, by name. */
+  runs: Record<string, Run>;
+  /** The addresses of its own network; none if it has the node's. */
+  ips: string[];
+  /** Set when the node fails the pod for good: refused, evicted, or past its deadline. */
+  verdict?: Verdict;
+  /** As last published, for their transition times. */
+  conditions: PodCondition[];
+}
+
+export interface Verdict {
+  reason: string;
+  message: string;
+}
+
+/** One start of one container. It is on the disk before the runtime is asked to start it. */
+export interface Run {
+  id: string;
+  sandboxId: string;
+  /** The restart count. */
+  attempt: number;
+  /** As the spec named it. */
+  image: string;
+  imageRef: string;
+  /** How many restarts in a row, of runs that did not last, came before this one. */
+  streak: number;
+  startedAt?: number;
+  /** Its postStart hook has not finished. */
+  awaitsHook?: boolean;
+  /** What its probes last said. */
+  started?: boolean;
+  ready?: boolean;
+  /** What the startup or readiness probe said that keeps it from being ready. */
+  probeFailure?: string;
+  oomKills?: number;
+  /** Why the node stops it while its pod goes on. */
+  stopFor?: StopCause;
+  end?: Ending;
+  previous?: { id: string; end: Ending };
+}
+
+export interface Ending extends Exited {
+  /** What the node knows of why it ended. `message` is kubelet's, and may be the workload's own words. */
+  cause?: string;
+}
+
+export interface StopCause {
+  cause: 'spec' | 'probe' | 'hook' | 'sandbox';
+  message: string;
+  /** What the probe or the hook said. */
+  evidence?: string;
+  /** In place of the pod's grace period. */
+  graceSeconds?: number;
+}
+
+/** Why a step cannot be taken yet. Holds live in memory: a new agent tries everything afresh. */
+export interface Hold {
+  /** The waiting reason of the containers that it holds up. */
+  reason: string;
+  message: string;
+  retryAt: number;
+  failures: number;
+}
+
+/** Holds are kept by task: `startTask(name)` for one container, and these for the whole pod. */
+export const POD_TASKS = ['observe', 'admit', 'volumes', 'remove sandbox', 'sandbox'] as const;
+
+export function startTask(container: string): string {
+  return `start ${container}`;
+}
+
+/** A container may be called `constructor`. */
+export function runOf({ runs }: Pick<PodRecord, 'runs'>, container: string): Run | undefined {
+  return Object.hasOwn(runs, container) ? runs[container] : undefined;
+}
+
+export function isLive(run: Run | undefined): run is Run & { end: undefined } {
+  return run !== undefined && !run.end;
+}

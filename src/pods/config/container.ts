@@ -1,0 +1,147 @@
+import { chmodSync, mkdirSync, rmSync } from 'node:fs';
+import { totalmem } from 'node:os';
+import { join, resolve } from 'node:path';
+import type { Container, Pod } from '../../kube/types.js';
+import { expanderOf } from '../../pod-api/expand.js';
+import type { ContainerDraft, Plugin, PluginContext } from '../../pod-api/plugin.js';
+import type { PodEvent, PodObjects } from '../../pod-api/source.js';
+import type { ContainerConfig, Mount, SecurityConfig } from '../../runtime/config.js';
+import type { MemoryArea } from '../volumes/memory-area.js';
+import { makeNestedMountPoints, type NamedMount, volumeMountsOf } from '../volumes/mounts.js';
+import type { PodVolumes } from '../volumes/volumes.js';
+import type { Launch } from './contract.js';
+import { devicesOf } from './devices.js';
+import { resolveEnvironment } from './environment.js';
+import { hostsFileContent } from './hosts.js';
+import { containerAnnotations, containerLabels } from './labels.js';
+import { containerResources } from './limits.js';
+import type { PodFiles } from './pod-files.js';
+import { pidNamespaceOf } from './sandbox.js';
+import { securityConfigOf } from './security.js';
+import { serviceVariables } from './service-links.js';
+import type { SetupOptions } from './settings.js';
+
+/** What lasts from one of a pod's containers to the next. */
+export interface PodParts {
+  options: SetupOptions;
+  objects: PodObjects;
+  record: (event: PodEvent) => void;
+  files: PodFiles;
+  volumes: PodVolumes;
+  memory: MemoryArea;
+}
+
+const machineMemoryBytes = totalmem();
+
+export async function containerConfigOf(
+  pod: Pod,
+  container: Container,
+  launch: Launch,
+  parts: PodParts,
+): Promise<ContainerConfig> {
+  const { options, objects, record, volumes } = parts;
+  const { attempt, image, podIPs } = launch;
+  const node = options.node();
+  const security = securityOf(pod, container, launch, options);
+
+  const links = serviceVariables(pod, options.serviceLinks === false ? [] : await objects.services());
+  const env = await resolveEnvironment(container, { pod, node, podIPs, objects, links });
+  const variable = (name: string): string | undefined => env.get(name) ?? links.get(name);
+  const mountBase = (options.mountsFromWorkingDir && container.workingDir) || '/';
+  const mounts = volumeMountsOf(container, volumes, variable, mountBase);
+  await amendContainer(
+    { container, image, podIPs, env, mounts },
+    { pod, node, objects, record },
+    options.plugins,
+    parts.memory,
+  );
+  mounts.push(...implicitMounts(pod, container, launch, parts).filter((mount) => isFree(mount, mounts)));
+  makeNestedMountPoints(mounts, volumes);
+  if (!launch.ownNetwork) reportUnmappedPorts(container, record);
+
+  const expand = expanderOf(variable);
+  return {
+    name: container.name,
+    attempt,
+    image: image.id,
+    imageName: container.image ?? '',
+    command: container.command?.map(expand) ?? [],
+    args: container.args?.map(expand) ?? [],
+    workingDir: container.workingDir ?? '',
+    env: Array.from(new Map([...links, ...env]), ([name, value]) => ({ name, value })),
+    mounts: mounts.map(({ volume: _volume, ...mount }) => mount),
+    devices: devicesOf(pod, container, options.devices, options.layout.pods),
+    labels: containerLabels(pod, container),
+    annotations: containerAnnotations(pod, container, attempt),
+    logPath: `${container.name}/${attempt}.log`,
+    stdin: container.stdin ?? false,
+    stdinOnce: container.stdinOnce ?? false,
+    tty: container.tty ?? false,
+    stopSignal: container.lifecycle?.stopSignal,
+    pidNamespace: launch.targetId ? { target: launch.targetId } : pidNamespaceOf(pod),
+    init: options.init,
+    resources: containerResources(pod, container, machineMemoryBytes),
+    security,
+  };
+}
+
+function securityOf(pod: Pod, container: Container, launch: Launch, options: SetupOptions): SecurityConfig {
+  const security = securityConfigOf(pod, container, launch.image, {
+    seccompFolder: join(options.layout.root, 'etc/seccomp'),
+    defaultSeccomp: options.policy.allowUnconfined ? 'unconfined' : 'runtimeDefault',
+  });
+  // Every policy lets a container add a default capability back, so these are dropped even if it does.
+  if (!launch.ownNetwork) security.capabilities.drop.push(...(options.dropOnNodeNetwork ?? []));
+  return security;
+}
+
+/** What a container gets without asking. */
+function implicitMounts(pod: Pod, container: Container, launch: Launch, { files, options }: PodParts): Mount[] {
+  const hosts = files.hostsFile(hostsFileContent(pod, launch.podIPs, options.clusterDomain));
+  const mounts = [...(options.sharedMounts ?? []), { hostPath: hosts, containerPath: '/etc/hosts', readOnly: false }];
+  if (container.terminationMessagePath) {
+    mounts.push({
+      hostPath: files.terminationFile(container.name, launch.attempt),
+      containerPath: resolve('/', container.terminationMessagePath),
+      readOnly: false,
+    });
+  }
+  return mounts;
+}
+
+function isFree({ containerPath }: Mount, taken: NamedMount[]): boolean {
+  return !taken.some((mount) => mount.containerPath === containerPath);
+}
+
+/** On the node's network a program is reached at the port that it listens on, and at no other. */
+function reportUnmappedPorts({ name, ports = [] }: Container, record: (event: PodEvent) => void): void {
+  for (const { hostPort, containerPort } of ports) {
+    if (!hostPort || hostPort === containerPort) continue;
+    const message = `hostPort ${hostPort} is not mapped: pods here share the node's network, so use port ${containerPort}.`;
+    record({ type: 'Warning', reason: 'NotEnforced', message, container: name });
+  }
+}
+
+/** Lets each plugin change the draft's variables and mounts. Each has a scratch folder of its own, empty at first. */
+export async function amendContainer(
+  draft: Omit<ContainerDraft, 'scratchFolder'>,
+  context: PluginContext,
+  plugins: Plugin[],
+  memory: MemoryArea,
+): Promise<void> {
+  for (const plugin of plugins) {
+    if (!plugin.amendContainer) continue;
+    const folder = join(await memory.folderOf(context.pod.metadata.uid), 'scratch', draft.container.name, plugin.name);
+    let isMade = false;
+    const scratchFolder = (): string => {
+      if (!isMade) {
+        rmSync(folder, { recursive: true, force: true });
+        mkdirSync(folder, { recursive: true, mode: 0o700 });
+        chmodSync(folder, 0o755);
+        isMade = true;
+      }
+      return folder;
+    };
+    await plugin.amendContainer({ ...draft, scratchFolder }, context);
+  }
+}

@@ -1,0 +1,102 @@
+import { isUtf8 } from 'node:buffer';
+import type { Container, Secret } from '../../kube/types.js';
+import { fieldValue, ownValue, type PodFacts, resourceValue } from '../../pod-api/downward.js';
+import { expanderOf } from '../../pod-api/expand.js';
+import { ConfigError } from '../../pod-api/plugin.js';
+import type { PodObjects } from '../../pod-api/source.js';
+
+type ValueSource = NonNullable<NonNullable<Container['env']>[number]['valueFrom']>;
+
+/** A reference to a whole ConfigMap or Secret, or to one key of it. */
+interface Reference {
+  kind: 'ConfigMap' | 'Secret';
+  name: string;
+  optional?: boolean;
+  key?: string;
+}
+
+/** The data of the object that a reference names; undefined if that is optional and missing. */
+type DataOf = (reference: Reference) => Record<string, string> | undefined;
+
+export interface EnvironmentSources extends PodFacts {
+  objects: Pick<PodObjects, 'configMap' | 'secret'>;
+  /** The service links, which a value may refer to. */
+  links: Map<string, string>;
+}
+
+/** A container's own variables: `envFrom` in order, then `env`, where each value may refer to those before it. */
+export async function resolveEnvironment(
+  container: Container,
+  sources: EnvironmentSources,
+): Promise<Map<string, string>> {
+  const { envFrom = [], env: declared = [] } = container;
+  const dataOf = await readAll(
+    [...envFrom.map(wholeReference), ...declared.map(({ valueFrom }) => keyReference(valueFrom))],
+    sources,
+  );
+  const env = new Map<string, string>();
+  for (const source of envFrom) {
+    const reference = wholeReference(source);
+    if (!reference) continue;
+    for (const [key, stored] of Object.entries(dataOf(reference) ?? {})) {
+      env.set((source.prefix ?? '') + key, textOf({ ...reference, key }, stored));
+    }
+  }
+
+  const expand = expanderOf((name) => env.get(name) ?? sources.links.get(name));
+  for (const { name, value, valueFrom } of declared) {
+    const resolved = value || !valueFrom ? expand(value ?? '') : valueOf(valueFrom, container, sources, dataOf);
+    if (resolved !== undefined) env.set(name, resolved);
+  }
+  return env;
+}
+
+/** Reads the objects side by side, and each only once, so that all its variables are of one version. */
+async function readAll(references: (Reference | undefined)[], { objects }: EnvironmentSources): Promise<DataOf> {
+  const found = new Map<string, Pick<Secret, 'data'> | undefined>();
+  const read = async ({ kind, name }: Reference): Promise<void> => {
+    const id = `${kind}/${name}`;
+    if (found.has(id)) return;
+    found.set(id, undefined);
+    found.set(id, await (kind === 'Secret' ? objects.secret(name) : objects.configMap(name)));
+  };
+  await Promise.all(references.filter((reference) => reference !== undefined).map(read));
+  return ({ kind, name, optional }) => {
+    const object = found.get(`${kind}/${name}`);
+    if (object || optional) return object?.data;
+    throw new ConfigError(`${kind.toLowerCase()} "${name}" not found`);
+  };
+}
+
+/** Undefined leaves the variable unset. */
+function valueOf(from: ValueSource, container: Container, facts: PodFacts, dataOf: DataOf): string | undefined {
+  if (from.fieldRef) return fieldValue(from.fieldRef.fieldPath, facts);
+  if (from.resourceFieldRef) return resourceValue(from.resourceFieldRef, facts, container);
+  const reference = keyReference(from);
+  if (!reference) return '';
+
+  const { kind, name, key = '', optional } = reference;
+  const stored = ownValue(dataOf(reference), key);
+  if (stored !== undefined) return textOf(reference, stored);
+  if (optional) return undefined;
+  throw new ConfigError(`couldn't find key ${key} in ${kind} ${facts.pod.metadata.namespace}/${name}`);
+}
+
+function wholeReference({ configMapRef, secretRef }: NonNullable<Container['envFrom']>[number]): Reference | undefined {
+  return referenceTo(configMapRef, secretRef);
+}
+
+function keyReference(from: ValueSource | undefined): Reference | undefined {
+  return referenceTo(from?.configMapKeyRef, from?.secretKeyRef);
+}
+
+function referenceTo(configMap?: Partial<Reference>, secret?: Partial<Reference>): Reference | undefined {
+  if (configMap) return { name: '', ...configMap, kind: 'ConfigMap' };
+  return secret && { name: '', ...secret, kind: 'Secret' };
+}
+
+function textOf({ kind, name, key }: Reference, stored: string): string {
+  const bytes = Buffer.from(stored, kind === 'Secret' ? 'base64' : 'utf8');
+  if (isUtf8(bytes) && !bytes.includes(0)) return bytes.toString();
+  throw new ConfigError(`key ${key} of ${kind} "${name}" is binary, so it cannot be a variable; mount it as a file`);
+}

@@ -1,0 +1,87 @@
+// Requests and limits in the kernel's terms, by kubelet's arithmetic.
+import type { Container, Pod } from '../../kube/types.js';
+import { isSidecar } from '../../pod-api/pod.js';
+import {
+  amountOf,
+  containerLimitOf,
+  isCritical,
+  podLimitOf,
+  qosClassOf,
+  requestsOf,
+  toMillis,
+} from '../../pod-api/resources.js';
+import type { Resources } from '../../runtime/config.js';
+
+const CPU_PERIOD_US = 100_000;
+const MIN_CPU_QUOTA_US = 1000;
+const SHARES = { perCore: 1024, min: 2, max: 262_144 };
+const OOM_SCORE = { guaranteed: -997, burstableMin: 3, burstableMax: 999, bestEffort: 1000 };
+
+export function sandboxResources(pod: Pod): Resources {
+  return kernelTerms(requestsOf(pod).cpu ?? 0, podLimitOf(pod, 'cpu'), podLimitOf(pod, 'memory'));
+}
+
+export function containerResources(pod: Pod, container: Container, machineMemoryBytes: number): Resources {
+  const cpuLimit = containerLimitOf(pod, container, 'cpu');
+  const statesCpu = container.resources?.requests?.cpu !== undefined;
+  return {
+    ...kernelTerms(
+      statesCpu ? amountOf(container, 'requests', 'cpu') : cpuLimit,
+      cpuLimit,
+      containerLimitOf(pod, container, 'memory'),
+    ),
+    oomScoreAdj: oomScoreOf(pod, container, machineMemoryBytes),
+  };
+}
+
+function kernelTerms(cpuRequest: number, cpuLimit?: number, memoryLimit?: number): Resources {
+  const shares = Math.floor((toMillis(cpuRequest) * SHARES.perCore) / 1000);
+  const resources: Resources = { cpuShares: clamp(shares, SHARES.min, SHARES.max) };
+  if (cpuLimit) {
+    resources.cpuPeriodUs = CPU_PERIOD_US;
+    resources.cpuQuotaUs = Math.max((toMillis(cpuLimit) * CPU_PERIOD_US) / 1000, MIN_CPU_QUOTA_US);
+  }
+  if (memoryLimit) {
+    resources.memoryLimitBytes = Math.ceil(memoryLimit);
+    resources.memorySwapLimitBytes = resources.memoryLimitBytes;
+  }
+  return resources;
+}
+
+/** The larger the share of the machine that a burstable container asked for, the later it is killed. */
+function oomScoreOf(pod: Pod, container: Container, machineMemoryBytes: number): number {
+  const qos = qosClassOf(pod);
+  const isNodeCritical = isCritical(pod) && pod.spec.priorityClassName === 'system-node-critical';
+  if (qos === 'Guaranteed' || isNodeCritical) return OOM_SCORE.guaranteed;
+  if (qos === 'BestEffort') return OOM_SCORE.bestEffort;
+  const claimed = protectedMemory(pod, container) + unclaimedMemoryShare(pod);
+  return clamp(
+    1000 - Math.floor((1000 * claimed) / machineMemoryBytes),
+    OOM_SCORE.burstableMin,
+    OOM_SCORE.burstableMax,
+  );
+}
+
+/** A sidecar must not be killed before the containers that it serves. */
+function protectedMemory({ spec }: Pod, container: Container): number {
+  const own = memoryRequestOf(container);
+  const serves = isSidecar(container) && spec.initContainers?.some(({ name }) => name === container.name);
+  return serves ? Math.max(own, Math.min(...spec.containers.map(memoryRequestOf))) : own;
+}
+
+/** What the pod requests beyond its containers' requests is split evenly among them. */
+function unclaimedMemoryShare(pod: Pod): number {
+  const { resources, overhead: _overhead, ...spec } = pod.spec;
+  const ofPod = amountOf({ resources }, 'requests', 'memory');
+  if (!ofPod) return 0;
+  const ofContainers = requestsOf({ ...pod, spec }).memory ?? 0;
+  return Math.floor((ofPod - ofContainers) / (spec.containers.length + (spec.initContainers?.length ?? 0)));
+}
+
+function memoryRequestOf(container: Container): number {
+  return amountOf(container, 'requests', 'memory');
+}
+
+function clamp(value: number, min: number, max: number): number {
+  return Math.min(Math.max(value, min), max);
+}

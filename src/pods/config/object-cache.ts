@@ -1,0 +1,71 @@
+// What a pod has read of its objects, kept in files. With them a later agent restarts the pod's containers even though
+// it has never reached the API server.
+
+import { existsSync, mkdirSync } from 'node:fs';
+import { join } from 'node:path';
+import { messageOf } from '../../errors/errors.js';
+import { publishFile, readIfPresent } from '../../host/files.js';
+import { sha256 } from '../../host/sha256.js';
+import type { Pod, Service } from '../../kube/types.js';
+import type { PodEvent, PodObjects } from '../../pod-api/source.js';
+
+export const REMEMBERED_SUFFIX = '.remembered';
+
+export interface Folders {
+  onDisk: string;
+  /** For Secrets. */
+  inMemory: () => Promise<string>;
+}
+
+/** Whether any of the pod's containers may have to start after its first ones. */
+export function startsContainersLater({ spec }: Pod): boolean {
+  const restarts = spec.restartPolicy !== 'Never' || spec.containers.some(({ restartPolicy }) => restartPolicy);
+  return restarts || Boolean(spec.initContainers?.length);
+}
+
+/** A view whose failed reads give the last answer instead, with an event. A token is always a new one. */
+export function remembering(objects: PodObjects, folders: Folders, record: (event: PodEvent) => void): PodObjects {
+  async function remembered<T>(what: string, reading: Promise<T>, isSecret = false): Promise<T> {
+    const [outcome] = await Promise.allSettled([reading]);
+    const folder = isSecret ? await folders.inMemory() : folders.onDisk;
+    const path = join(folder, sha256(what) + REMEMBERED_SUFFIX);
+    if (outcome.status === 'fulfilled') {
+      if (!existsSync(folder)) mkdirSync(folder, { recursive: true, mode: 0o700 });
+      publishFile(path, JSON.stringify({ value: outcome.value }));
+      return outcome.value;
+    }
+    const last = recall<T>(path);
+    if (!last) throw outcome.reason;
+    const message = `Using the last known ${what}: ${messageOf(outcome.reason)}`;
+    record({ type: 'Warning', reason: 'UsingLastKnown', message });
+    return last.value;
+  }
+
+  return {
+    configMap: (name) => remembered(`configmap "${name}"`, objects.configMap(name)),
+    secret: (name) => remembered(`secret "${name}"`, objects.secret(name), true),
+    claimedVolume: (name) => remembered(`volume of claim "${name}"`, objects.claimedVolume(name)),
+    runtimeHandler: (name) => remembered(`runtime class "${name}"`, objects.runtimeHandler(name)),
+    services: () =>
+      remembered(
+        'services',
+        objects.services().then((services) => services.map(essentialsOf)),
+      ),
+    token: (request) => objects.token(request),
+    close: () => objects.close(),
+  };
+}
+
+/** A power cut may have left the file empty. */
+function recall<T>(path: string): { value: T } | undefined {
+  try {
+    return JSON.parse(readIfPresent(path) ?? '');
+  } catch {
+    return undefined;
+  }
+}
+
+/** A namespace may have many services, and most of each is metadata. */
+function essentialsOf({ metadata: { name, namespace }, spec }: Service): Service {
+  return { metadata: { name, namespace }, spec };
+}

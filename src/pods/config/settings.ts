@@ -1,0 +1,31 @@
+import type { Logger } from 'pino';
+import type { AdmissionPolicy } from '../../admission/policy.js';
+import type { Layout } from '../../host/layout.js';
+import type { Plugin } from '../../pod-api/plugin.js';
+import type { NodeFacts } from '../../pod-api/runner.js';
+import type { Mount } from '../../runtime/config.js';
+import type { DeviceResource } from './devices.js';
+import type { DnsSettings } from './dns.js';
+
+/** What the operator, or a mode of the agent, decides for all pods. */
+export interface SetupSettings extends DnsSettings {
+  devices: DeviceResource[];
+  /** Given to every container that mounts nothing of its own at the same place. */
+  sharedMounts?: Mount[];
+  /** Capabilities that no container on the node's network has, unless it is privileged. */
+  dropOnNodeNetwork?: string[];
+  /** Runs each container's program under an init process, so that it reacts to signals as an ordinary process does. */
+  init?: boolean;
+  /** False gives no container any service's variables, and never reads the services. */
+  serviceLinks?: boolean;
+  /** A relative `mountPath` starts from the container's `workingDir`, as in Kuscia, and not from `/`. */
+  mountsFromWorkingDir?: boolean;
+}
+
+export interface SetupOptions extends SetupSettings {
+  layout: Layout;
+  node: () => NodeFacts;
+  plugins: Plugin[];
+  policy: AdmissionPolicy;
+  log: Logger;
+}

@@ -1,0 +1,93 @@
+import { join } from 'node:path';
+import { checkPolicy } from '../../admission/admit.js';
+import { checkNames } from '../../admission/names.js';
+import type { AdmissionPolicy } from '../../admission/policy.js';
+import { removeTree } from '../../host/mounts.js';
+import type { Container, Pod } from '../../kube/types.js';
+import type { PodEvent, PodObjects } from '../../pod-api/source.js';
+import { MemoryArea } from '../volumes/memory-area.js';
+import { StateGuard } from '../volumes/state-guard.js';
+import { PodVolumes } from '../volumes/volumes.js';
+import { containerConfigOf, type PodParts } from './container.js';
+import type { PodSetup } from './contract.js';
+import { remembering, startsContainersLater } from './object-cache.js';
+import { PodFiles } from './pod-files.js';
+import { pullLoginsOf } from './pull-secrets.js';
+import { sandboxConfigOf } from './sandbox.js';
+import type { SetupOptions } from './settings.js';
+
+export interface PodSetups {
+  /** Makes nothing yet. Keep the result for the pod's life: it remembers what is up to date. */
+  for(pod: Pod, objects: PodObjects, record: (event: PodEvent) => void): PodSetup;
+  /** Gives back the memory for secrets, unless pods still use it. */
+  close(): Promise<void>;
+}
+
+export function createPodSetups(options: SetupOptions): PodSetups {
+  const memory = new MemoryArea(join(options.layout.state, 'memory'), options.log);
+  return {
+    for: (pod, objects, record) => podSetup(pod, objects, record, options, memory),
+    close: () => memory.close(),
+  };
+}
+
+function podSetup(
+  first: Pod,
+  live: PodObjects,
+  record: (event: PodEvent) => void,
+  options: SetupOptions,
+  memory: MemoryArea,
+): PodSetup {
+  const { layout, policy, log } = options;
+  const { uid } = first.metadata;
+  const onDisk = join(layout.pods, uid);
+  const folders = { onDisk, inMemory: () => memory.folderOf(uid) };
+  const objects = startsContainersLater(first) ? remembering(live, folders, record) : live;
+  const files = new PodFiles(onDisk);
+  const guard = new StateGuard(layout.state, memory, policy.allowedHostPaths);
+  const volumes = new PodVolumes({
+    uid,
+    folder: files.volumesFolder,
+    memory,
+    allowedHostPaths: policy.allowedHostPaths,
+    guard,
+    // A projected volume's own files are what is left of its sources.
+    objects: live,
+    claimedVolume: (name) => objects.claimedVolume(name),
+    record,
+    log,
+  });
+  const parts: PodParts = { options, objects, record, files, volumes, memory };
+  return {
+    async syncVolumes(pod, podIPs) {
+      checkNames(pod);
+      return volumes.sync({ pod, podIPs, node: options.node() });
+    },
+    async sandboxConfig(pod, attempt) {
+      checkAgain(pod, policy);
+      return sandboxConfigOf(pod, attempt, { layout, dns: options, objects, record });
+    },
+    async containerConfig(pod, container, launch) {
+      checkAgain(pod, policy, container);
+      const config = await containerConfigOf(pod, container, launch, parts);
+      config.mounts.push(...guard.cover(pod, config.mounts, join(onDisk, 'empty')));
+      return config;
+    },
+    pullLogins: (pod, image) => pullLoginsOf(pod, image, live, record),
+    terminationMessage: ({ name, attempt }) => files.terminationMessage(name, attempt),
+    async remove() {
+      volumes.forget();
+      const inMemory = memory.existingFolderOf(uid);
+      await Promise.all([files.remove(), inMemory && removeTree(inMemory)]);
+    },
+  };
+}
+
+/**
+ * Since admission the policy may have been tightened, or a dishonest API server may have changed the spec. Ephemeral
+ * containers answer only for themselves.
+ */
+function checkAgain(pod: Pod, policy: AdmissionPolicy, starting?: Container): void {
+  const ephemeralContainers = pod.spec.ephemeralContainers?.filter(({ name }) => name === starting?.name);
+  checkPolicy({ ...pod, spec: { ...pod.spec, ephemeralContainers } }, policy);
+}

@@ -1,0 +1,185 @@
+import { isReplacedOnFailure } from '../../admission/gate.js';
+import { hasCode, messageOf } from '../../errors/errors.js';
+import { PodRefusal } from '../../pod-api/plugin.js';
+import { startTask, type Verdict } from '../../pod-api/record.js';
+import type { PodObjects } from '../../pod-api/source.js';
+import type { Action, Situation } from './actions.js';
+import { amendRun, type PodContext, Setback } from './context.js';
+import { PodImages } from './images.js';
+import type { Task } from './operations.js';
+import { releaseContainer, runPostStart, startContainer } from './start.js';
+import { podIpsOf } from './status.js';
+import { Stop } from './stop.js';
+
+/** Carries out what the plan decides: each action as a task. */
+export class Steps {
+  volumes: Situation['volumes'];
+  readonly #context: PodContext;
+  readonly #objects: PodObjects;
+  readonly #images: PodImages;
+  readonly #stops = new Map<string, Stop>();
+  #inputsChanged = false;
+
+  constructor(context: PodContext, objects: PodObjects) {
+    this.#context = context;
+    this.#objects = objects;
+    this.volumes = context.checkpoint.record.pod.spec.volumes?.length ? 'unmade' : {};
+    this.#images = new PodImages(context);
+  }
+
+  /** The pod, or an object that it refers to, has changed. */
+  inputsChanged(): void {
+    this.#inputsChanged = true;
+    if (typeof this.volumes === 'object') this.volumes = { dueAt: 0 };
+    this.#images.forgive();
+  }
+
+  /** Fails the pod for good, unless it has been already. */
+  fail(verdict: Verdict): void {
+    const { checkpoint, story } = this.#context;
+    if (checkpoint.record.verdict) return;
+    checkpoint.update({ verdict });
+    story.warn(verdict.reason, verdict.message);
+  }
+
+  taskFor(action: Action): Task {
+    const context = this.#context;
+    const { runtime } = context.around;
+    switch (action.do) {
+      case 'admit':
+        return { name: 'admit', failureEvent: 'FailedAdmission', perform: () => this.#refusable(() => this.#admit()) };
+      case 'fail':
+        return { name: 'fail', failureEvent: 'Failed', perform: () => this.fail(action.verdict) };
+      case 'syncVolumes':
+        return {
+          name: 'volumes',
+          failureEvent: 'FailedMount',
+          perform: () => this.#refusable(() => this.#syncVolumes()),
+        };
+      case 'runSandbox':
+        return {
+          name: 'sandbox',
+          failureEvent: 'FailedCreatePodSandBox',
+          perform: () => this.#refusable(() => this.#runSandbox(action.attempt)),
+        };
+      case 'removeSandbox':
+        return this.#removal('remove sandbox', () => runtime.removeSandbox(action.id));
+      case 'discard':
+        return this.#removal(`remove ${action.container.id}`, () => runtime.removeContainer(action.container.id));
+      case 'removeVolumes':
+        return {
+          name: 'volumes',
+          failureEvent: 'FailedUnmount',
+          isRemoval: true,
+          perform: () => this.#removeVolumes(),
+        };
+      case 'start':
+        return starting(action.member.container.name, (signal) =>
+          this.#refusable(() => startContainer(context, this.#images, action, signal)),
+        );
+      case 'resume':
+        return starting(action.container.name, () => releaseContainer(context, action.container, action.run));
+      case 'postStart': {
+        const { container, run } = action;
+        const perform: Task['perform'] = (signal) => runPostStart(context, container, run, signal);
+        return {
+          name: `hook ${run.id}`,
+          failureEvent: 'FailedPostStartHook',
+          container: container.name,
+          isOptional: true,
+          perform,
+        };
+      }
+      case 'condemn': {
+        const { container, run, stopFor } = action;
+        return {
+          name: `condemn ${run.id}`,
+          failureEvent: 'Failed',
+          perform: () => amendRun(context, container.name, run.id, { stopFor }),
+        };
+      }
+      case 'stop':
+        return this.#stopping(action);
+    }
+  }
+
+  async #admit(): Promise<void> {
+    const { around, checkpoint, story } = this.#context;
+    // Each ephemeral container answers for itself, when it starts.
+    const { spec, ...rest } = checkpoint.record.pod;
+    const pod = { ...rest, spec: { ...spec, ephemeralContainers: undefined } };
+    around.checkPolicy(pod);
+    await around.consultPlugins(pod, this.#objects, story);
+    // With no await between these two, no other pod can be given the same room.
+    around.admit(pod);
+    checkpoint.update({ admitted: true });
+    story.reach('admitted');
+  }
+
+  async #refusable(work: () => Promise<void>): Promise<void> {
+    try {
+      await work();
+    } catch (error) {
+      if (!(error instanceof PodRefusal)) throw error;
+      if (isReplacedOnFailure(this.#context.checkpoint.record.pod))
+        throw new Setback(error.reason, error.reason, error.message);
+      this.fail({ reason: error.reason, message: `Pod was rejected: ${error.message}` });
+    }
+  }
+
+  async #syncVolumes(): Promise<void> {
+    const { around, checkpoint, setup, story } = this.#context;
+    const { record } = checkpoint;
+    this.#inputsChanged = false;
+    const dueAt = await setup.syncVolumes(record.pod, podIpsOf(record, around.node().ip));
+    this.volumes = { dueAt: this.#inputsChanged ? 0 : dueAt };
+    story.reach('volumes ready');
+  }
+
+  async #removeVolumes(): Promise<void> {
+    await this.#context.setup.remove();
+    this.#objects.close();
+    this.volumes = 'removed';
+  }
+
+  async #runSandbox(attempt: number): Promise<void> {
+    const { around, checkpoint, setup, story } = this.#context;
+    const config = await setup.sandboxConfig(checkpoint.record.pod, attempt);
+    const { ips } = await around.runtime.runSandbox(config).catch((error: unknown) => {
+      // What the runtime can never give this pod will not come by waiting.
+      throw hasCode(error, 'Invalid') ? new PodRefusal('UnsupportedField', messageOf(error)) : error;
+    });
+    // Volumes can show the pod's addresses.
+    if (ips.length > 0) this.inputsChanged();
+    story.reach('sandbox ready');
+  }
+
+  /** Once the runtime has forgotten a container, the checkpoint alone knows how it ended. */
+  #removal(name: string, remove: () => Promise<void>): Task {
+    const perform = async (): Promise<void> => {
+      const { checkpoint } = this.#context;
+      // On a full disk the removal is what makes room, so it goes ahead.
+      if (checkpoint.record.admitted) await checkpoint.sync().catch(() => {});
+      await remove();
+    };
+    return { name, failureEvent: 'FailedKillPod', isRemoval: true, perform };
+  }
+
+  #stopping({ container, run, deadline, mayBeSignalled }: Extract<Action, { do: 'stop' }>): Task {
+    const known = this.#stops.get(container.name);
+    const stop = known?.runId === run.id ? known : new Stop(this.#context, container, run);
+    this.#stops.set(container.name, stop);
+    stop.steer(deadline, mayBeSignalled);
+    return {
+      name: `stop ${run.id}`,
+      failureEvent: 'FailedKillPod',
+      container: container.name,
+      isOptional: true,
+      perform: (signal) => stop.perform(signal),
+    };
+  }
+}
+
+function starting(container: string, perform: Task['perform']): Task {
+  return { name: startTask(container), failureEvent: 'Failed', container, isStart: true, perform };
+}

@@ -1,0 +1,48 @@
+import type { ContainerState, ContainerStatus, Pod, PodSpec } from '../../kube/types.js';
+import { allContainers, allStatuses, hasFinished } from '../../pod-api/pod.js';
+import type { PodRecord, Run } from '../../pod-api/record.js';
+import type { Exited } from '../../runtime/contract.js';
+
+/**
+ * The record of a pod that this node has no checkpoint for. Its status may still show containers that another agent,
+ * or this one before its disk was wiped, has started: those count as started.
+ */
+export function firstRecord(pod: Pod, source: string, now: number): PodRecord {
+  const statuses = pod.status && !hasFinished(pod.status) ? allStatuses(pod.status) : [];
+  const runs = statuses.flatMap((status) =>
+    status.containerID ? [[status.name, runFrom(status, pod.spec)] as const] : [],
+  );
+  const startTime = Date.parse(pod.status?.startTime ?? '') || now;
+  return { source, pod, startTime, admitted: false, runs: Object.fromEntries(runs), ips: [], conditions: [] };
+}
+
+function runFrom(status: ContainerStatus, spec: PodSpec): Run {
+  const { state, lastState, name } = status;
+  const id = (status.containerID ?? '').replace(/^.*:\/\//, '');
+  const container = allContainers(spec).find((each) => each.name === name);
+  return {
+    id,
+    sandboxId: '',
+    attempt: status.restartCount,
+    image: container?.image ?? status.image,
+    imageRef: status.imageID,
+    streak: 0,
+    startedAt: Date.parse(state?.running?.startedAt ?? '') || undefined,
+    started: status.started,
+    ready: status.ready,
+    end: endIn(state?.waiting ? lastState : state),
+  };
+}
+
+function endIn(state: ContainerState | undefined): Exited | undefined {
+  if (!state?.terminated) return undefined;
+  const { exitCode, reason = 'Error', message, startedAt = '', finishedAt = '' } = state.terminated;
+  return {
+    is: 'exited',
+    exitCode,
+    reason,
+    message,
+    startedAt: Date.parse(startedAt) || undefined,
+    finishedAt: Date.parse(finishedAt) || 0,
+  };
+}

@@ -1,0 +1,47 @@
+import { readdirSync, readFileSync, statSync } from 'node:fs';
+import { join } from 'node:path';
+import { hasCode, messageOf, UserError } from '../../errors/errors.js';
+import { versionOf } from '../../host/files.js';
+import { MAX_YAML_BYTES, parseYamlAsync } from '../../kube/yaml.js';
+import { checkManifests, type ManifestFile } from './read.js';
+
+/** Leaves out hidden files, and with them editors' drafts. */
+const MANIFEST_NAME = /^[^.].*\.(?:ya?ml|json)$/i;
+
+/** The manifests directly in a folder, in name order, each with a text that changes whenever the file does. */
+export function listManifests(folder: string): Map<string, string> {
+  try {
+    const names = readdirSync(folder).filter((name) => MANIFEST_NAME.test(name));
+    return new Map(names.sort().map((name) => [name, versionOf(join(folder, name))]));
+  } catch (cause) {
+    throw new UserError(`${folder}: cannot list the manifests: ${explain(cause)}`, { cause });
+  }
+}
+
+/** Fails with a {@link UserError}, also for a file with no object at all, as it is in the middle of being saved. */
+export async function loadManifest(path: string, namespace?: string): Promise<ManifestFile> {
+  return parseManifest(readManifestBytes(path), path, namespace);
+}
+
+export function readManifestBytes(path: string): Buffer {
+  try {
+    const stats = statSync(path);
+    if (!stats.isFile()) throw new Error('it is not a regular file');
+    if (stats.size > MAX_YAML_BYTES) throw new Error(`it exceeds ${MAX_YAML_BYTES / 2 ** 20} MiB; split it up`);
+    return readFileSync(path);
+  } catch (cause) {
+    throw new UserError(`${path}: cannot be read: ${explain(cause)}`, { cause });
+  }
+}
+
+export async function parseManifest(content: Buffer, path: string, namespace?: string): Promise<ManifestFile> {
+  const file = checkManifests(await parseYamlAsync(content, path), namespace);
+  if (file.objects.length + file.skipped.length > 0) return file;
+  throw new UserError(`${path}:1:1: holds no objects; if that is meant, delete the file`);
+}
+
+function explain(error: unknown): string {
+  if (hasCode(error, 'ENOENT')) return 'it does not exist';
+  if (hasCode(error, 'ENOTDIR')) return 'it is not a folder';
+  return hasCode(error, 'EACCES') ? 'permission denied' : messageOf(error);
+}

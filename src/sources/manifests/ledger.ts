@@ -1,0 +1,56 @@
+import { mkdirSync } from 'node:fs';
+import { dirname } from 'node:path';
+import { UserError } from '../../errors/errors.js';
+import { publishFile, readIfPresent } from '../../host/files.js';
+import type { Pod, PodStatus } from '../../kube/types.js';
+
+const VERSION = 1;
+
+export interface Entry {
+  digest: string;
+  /** With its last status once it has finished. */
+  pod: Pod;
+  /** The agent's namespace when the manifest last declared the pod. */
+  defaultNamespace?: string;
+  /** Somebody has asked for a new pod in its place. */
+  restarts?: true;
+}
+
+/** A pod that must not run again if its manifest comes back unchanged. */
+export interface Tombstone {
+  digest: string;
+  uid: string;
+  creationTimestamp?: string;
+  status: PodStatus;
+}
+
+/** What a folder's source remembers in place of an API server. It holds no ConfigMap's or Secret's content. */
+export interface Ledger {
+  /** By key: the pod that was made of a manifest. */
+  pods: Record<string, Entry>;
+  /** By key, the oldest first. */
+  tombstones: Record<string, Tombstone>;
+  /** The name of each object's file, by key. */
+  origins: Record<string, string>;
+}
+
+/** A ledger that cannot be read is never started afresh, since every finished job would then run again. */
+export function readLedger(path: string): Ledger {
+  const text = readIfPresent(path);
+  if (text === undefined) return { pods: {}, tombstones: {}, origins: {} };
+  let stored: Partial<Ledger> & { version?: number };
+  try {
+    stored = JSON.parse(text) ?? {};
+  } catch {
+    stored = {};
+  }
+  const { version = 0, pods, tombstones = {}, origins } = stored;
+  if (version > VERSION) throw new UserError(`${path} was written by a newer Skiff; upgrade this one`);
+  if (!pods || !origins) throw new UserError(`${path} is damaged; remove it to run all its pods anew`);
+  return { pods, tombstones, origins };
+}
+
+export function writeLedger(path: string, ledger: Ledger): void {
+  mkdirSync(dirname(path), { recursive: true, mode: 0o700 });
+  publishFile(path, JSON.stringify({ version: VERSION, ...ledger }), { durable: true });
+}

@@ -1,0 +1,83 @@
+// The API server's defaults and rules that span several fields of a pod.
+import { parseQuantity } from '../../../kube/quantity.js';
+import type { Container, PodSpec } from '../../../kube/types.js';
+import type { FieldPath } from '../../../kube/yaml.js';
+import { allContainers, isSidecar } from '../../../pod-api/pod.js';
+
+export interface Violation {
+  path: FieldPath;
+  message: string;
+}
+
+export function completeDefaults(spec: PodSpec): void {
+  for (const container of allContainers(spec)) {
+    container.imagePullPolicy ??= meansLatest(container.image ?? '') ? 'Always' : 'IfNotPresent';
+    const { resources, ports = [] } = container;
+    if (resources?.limits) resources.requests = { ...resources.limits, ...resources.requests };
+    if (spec.hostNetwork) for (const port of ports) port.hostPort ||= port.containerPort;
+  }
+}
+
+/** Paths start at the spec. */
+export function* violationsOf(spec: PodSpec): Generator<Violation> {
+  const volumes = new Set<string>();
+  for (const [index, { name }] of (spec.volumes ?? []).entries()) {
+    if (!addNew(volumes, name))
+      yield { path: ['volumes', index, 'name'], message: 'is the name of another volume too' };
+  }
+  const names = new Set<string>();
+  for (const list of ['initContainers', 'containers'] as const) {
+    for (const [index, container] of (spec[list] ?? []).entries()) {
+      const inside = [...containerViolations(container, volumes)];
+      if (!addNew(names, container.name))
+        inside.push({ path: ['name'], message: 'is the name of another container too' });
+      if (list === 'initContainers' && !isSidecar(container)) inside.push(...sidecarFieldsOf(container));
+      yield* inside.map(({ path, message }) => ({ path: [list, index, ...path], message }));
+    }
+  }
+  if (spec.hostPID && spec.shareProcessNamespace) {
+    yield { path: ['shareProcessNamespace'], message: 'cannot be used with hostPID' };
+  }
+  if (spec.dnsPolicy === 'None' && !spec.dnsConfig?.nameservers?.length) {
+    yield { path: ['dnsPolicy'], message: 'is None, which needs dnsConfig.nameservers' };
+  }
+}
+
+function* containerViolations(container: Container, volumes: Set<string>): Generator<Violation> {
+  const mountPaths = new Set<string>();
+  for (const [index, { name, mountPath, subPath, subPathExpr }] of (container.volumeMounts ?? []).entries()) {
+    const at = (field: string): FieldPath => ['volumeMounts', index, field];
+    if (!volumes.has(name)) yield { path: at('name'), message: `names "${name}", which is not in spec.volumes` };
+    if (!addNew(mountPaths, mountPath)) yield { path: at('mountPath'), message: 'is the path of another mount too' };
+    if (subPath && subPathExpr) yield { path: at('subPathExpr'), message: 'cannot be used with subPath' };
+  }
+  const { limits = {}, requests = {} } = container.resources ?? {};
+  for (const [resource, limit] of Object.entries(limits)) {
+    if (parseQuantity(requests[resource] ?? 0) > parseQuantity(limit)) {
+      yield { path: ['resources', 'requests', resource], message: `must not exceed its limit of ${limit}` };
+    }
+  }
+  for (const probe of ['livenessProbe', 'startupProbe'] as const) {
+    if (Number(container[probe]?.successThreshold) > 1)
+      yield { path: [probe, 'successThreshold'], message: 'must be 1' };
+  }
+  if (container.securityContext?.privileged && container.securityContext.allowPrivilegeEscalation === false) {
+    yield { path: ['securityContext', 'allowPrivilegeEscalation'], message: 'cannot be false when privileged' };
+  }
+}
+
+function sidecarFieldsOf(container: Container): Violation[] {
+  return (['lifecycle', 'livenessProbe', 'readinessProbe', 'startupProbe'] as const)
+    .filter((field) => container[field])
+    .map((field) => ({ path: [field], message: 'needs restartPolicy: Always in an init container' }));
+}
+
+function meansLatest(image: string): boolean {
+  const [name = '', digest] = image.split('@');
+  const tag = /:([^/]*)$/.exec(name)?.[1];
+  return tag === 'latest' || (tag === undefined && digest === undefined);
+}
+
+function addNew(set: Set<string>, value: string): boolean {
+  return !set.has(value) && Boolean(set.add(value));
+}

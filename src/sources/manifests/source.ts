@@ -1,0 +1,294 @@
+import { statSync } from 'node:fs';
+import { join } from 'node:path';
+import { isDeepStrictEqual } from 'node:util';
+import type { Logger } from 'pino';
+import { messageOf, UserError } from '../../errors/errors.js';
+import { FolderWatch } from '../../host/folder-watch.js';
+import type { Layout } from '../../host/layout.js';
+import type { Pod, PodStatus } from '../../kube/types.js';
+import { allStatuses, hasFinished } from '../../pod-api/pod.js';
+import type { PodEvent, PodListener, PodObjects, PodSource } from '../../pod-api/source.js';
+import { sleep } from '../../time/timers.js';
+import { Catalog, type Contents } from './catalog.js';
+import { createPod, keyOf, markDeleted } from './declared.js';
+import { listManifests } from './folder.js';
+import { type Entry, type Ledger, readLedger, writeLedger } from './ledger.js';
+import { LocalObjects } from './objects.js';
+import { SecondChances } from './second-chances.js';
+import { bury, keepNewest, restore } from './tombstones.js';
+
+/** The folder is looked at this often even with inotify, which says nothing of links' targets or network disks. */
+const RESCAN_MS = 2000;
+/** Saving a file takes several steps. A change counts once the folder has been still this long, or after all rounds. */
+const SETTLE_MS = 100;
+const MAX_SETTLE_ROUNDS = 20;
+
+export interface ManifestSourceOptions {
+  folder: string;
+  /** Tells this source from others, and names its ledger. It must stay the same across restarts. */
+  name?: string;
+  /** For objects that name none. */
+  namespace?: string;
+  nodeName: string;
+  layout: Layout;
+  log: Logger;
+}
+
+/**
+ * Keeps the pods of a folder running, doing for them what an API server would. A pod keeps its UID for as long as its
+ * manifest means the same, across restarts too. A changed pod is deleted, and its successor created once it has stopped.
+ */
+export class ManifestSource implements PodSource {
+  readonly name: string;
+  readonly #options: ManifestSourceOptions;
+  readonly #ledgerPath: string;
+  readonly #catalog: Catalog;
+  readonly #objects = new LocalObjects();
+  readonly #secondChances = new SecondChances();
+  /** By UID, until they are in the ledger. */
+  readonly #stopped = new Set<string>();
+  readonly #finished = new Map<string, PodStatus>();
+  readonly #restarts = new Set<string>();
+  #ledger: Ledger;
+  /** The device and inode of the folder in which manifests were last seen. */
+  #filledFolder: string | undefined;
+  #versions: Map<string, string> | undefined;
+  #contents: Contents | undefined;
+  #watch: FolderWatch | undefined;
+  #hasEnded = false;
+  #faults: string[] = [];
+  #namespaceFaults: string[] = [];
+  #warned = new Set<string>();
+
+  constructor(options: ManifestSourceOptions) {
+    this.name = options.name ?? 'manifests';
+    this.#options = options;
+    this.#ledgerPath = join(options.layout.state, 'sources', `${this.name}.json`);
+    this.#ledger = readLedger(this.#ledgerPath);
+    this.#catalog = new Catalog(options.folder, options.namespace);
+    // Pods of an earlier run ask for their objects as soon as the source is connected.
+    const unread = (key: string): [string, Error] => [key, new Error(`${key}: ${options.folder} cannot be read`)];
+    this.#objects.replace(new Map(Object.keys(this.#ledger.origins).map(unread)));
+  }
+
+  /** Everything that is wrong with the files at this moment, each with its place. */
+  get faults(): readonly string[] {
+    return this.#faults;
+  }
+
+  /** Reads the folder. Call it before connecting the source, when pods of an earlier run ask for their objects. */
+  async preload(): Promise<void> {
+    try {
+      const versions = listManifests(this.#options.folder);
+      if (!this.#isUnfilled(versions)) await this.#load(versions);
+    } catch {
+      // `follow` tries again, and reports the fault.
+    }
+  }
+
+  /** Gives `listener` the pods that were preloaded before it first yields, and then every change until `signal` aborts. */
+  async follow(listener: PodListener, signal: AbortSignal): Promise<void> {
+    const { folder } = this.#options;
+    const watch = new FolderWatch(folder);
+    this.#watch = watch;
+    try {
+      let hasNews = true;
+      for (let isFirst = true; !signal.aborted; await watch.wait(RESCAN_MS, signal)) {
+        const faults: string[] = [];
+        let isUnfilled = false;
+        try {
+          let versions = listManifests(folder);
+          const hasChanged = !isDeepStrictEqual(versions, this.#versions);
+          if (hasChanged && !isFirst) versions = await this.#settled(versions);
+          isUnfilled = this.#isUnfilled(versions);
+          if (isUnfilled) faults.push(`${folder} holds no manifests; fill or mount it, or run "agent stop"`);
+          else if (hasChanged || this.#catalog.isStale) await this.#load(versions);
+        } catch (error) {
+          faults.push(messageOf(error));
+        }
+        try {
+          hasNews = this.#reconcile() || hasNews;
+          isFirst = false;
+          // The node has taken up the pods that run. None is started from a folder that may have been emptied on purpose.
+          if (hasNews && !isUnfilled) {
+            listener.replace(Object.values(this.#ledger.pods).map(({ pod }) => pod));
+            hasNews = false;
+          }
+        } catch (error) {
+          faults.push(`no change can be applied: ${messageOf(error)}`);
+        }
+        this.#warn([...faults, ...this.#namespaceFaults, ...(this.#contents?.faults ?? [])]);
+      }
+    } finally {
+      this.#watch = undefined;
+      this.#hasEnded = true;
+      watch.close();
+      this.#saveFinished();
+    }
+  }
+
+  objectsFor(pod: Pod, onChange: () => void): PodObjects {
+    return this.#objects.viewFor(pod, onChange);
+  }
+
+  /** A finished pod's status is kept, so that it does not run again even if the node has forgotten it. */
+  report(pod: Pod, status: PodStatus): void {
+    if (!hasFinished(status) || (this.#hasEnded && wasInterrupted(pod, status))) return;
+    this.#finished.set(pod.metadata.uid, status);
+    if (this.#hasEnded) this.#saveFinished();
+    else this.#watch?.wake();
+  }
+
+  finishDeletion(pod: Pod): void {
+    this.#stopped.add(pod.metadata.uid);
+    this.#watch?.wake();
+  }
+
+  restart(uid: string): void {
+    if (!this.#contents?.objects.size) throw new UserError(`${this.#options.folder} has no manifest to run it from`);
+    this.#restarts.add(uid);
+    this.#watch?.wake();
+  }
+
+  record({ metadata }: Pod, { type, reason, message }: PodEvent): void {
+    const level = type === 'Warning' ? 'warn' : 'debug';
+    this.#options.log[level](`pod ${metadata.namespace}/${metadata.name}: ${reason}: ${message}`);
+  }
+
+  async #settled(versions: Map<string, string>, roundsLeft = MAX_SETTLE_ROUNDS): Promise<Map<string, string>> {
+    await sleep(SETTLE_MS);
+    const now = listManifests(this.#options.folder);
+    return roundsLeft === 0 || isDeepStrictEqual(now, versions) ? now : this.#settled(now, roundsLeft - 1);
+  }
+
+  /**
+   * Whether the folder is empty, but not the one that this agent saw manifests in. That is how a mount point looks
+   * before its disk is there, and a fresh copy before its files are.
+   */
+  #isUnfilled(versions: Map<string, string>): boolean {
+    const { dev, ino, birthtimeMs } = statSync(this.#options.folder);
+    const identity = `${dev}:${ino}:${birthtimeMs}`;
+    if (versions.size > 0) this.#filledFolder = identity;
+    return identity !== this.#filledFolder && Object.values(this.#ledger.pods).some(({ pod }) => !pod.status);
+  }
+
+  async #load(versions: Map<string, string>): Promise<void> {
+    this.#contents = await this.#catalog.update(versions, this.#ledger.origins);
+    this.#versions = versions;
+    this.#objects.replace(this.#contents.objects);
+  }
+
+  /** Brings the ledger up to date, on disk before anyone acts on it. Answers whether it changed. */
+  #reconcile(): boolean {
+    const pods: Ledger['pods'] = {};
+    const tombstones = { ...this.#ledger.tombstones };
+    /** The keys that get no new pod in this round. */
+    const withheld = new Set<string>();
+    this.#namespaceFaults = [];
+    for (const [key, before] of Object.entries(this.#ledger.pods)) {
+      const entry = this.#withNews(key, before);
+      const moved = this.#findMoved(key, entry);
+      if (!this.#stopped.has(entry.pod.metadata.uid)) {
+        pods[key] = moved && !entry.restarts ? entry : this.#compared(key, entry);
+        if (moved) withheld.add(moved);
+        if (moved && !entry.restarts) this.#namespaceFaults.push(explainMove(entry.pod, moved));
+        continue;
+      }
+      const tombstone = bury(entry);
+      if (!tombstone) continue;
+      tombstones[key] = tombstone;
+      // The node must drop the deleted pod before it can be given the same UID again.
+      withheld.add(key);
+      this.#watch?.wake();
+    }
+    for (const [key, wanted] of this.#contents?.objects ?? []) {
+      if (wanted instanceof Error || wanted.kind !== 'Pod' || pods[key] || withheld.has(key)) continue;
+      const { digest } = wanted;
+      const pod = restore(createPod(wanted.object, this.#options.nodeName), digest, tombstones[key]);
+      pods[key] = { digest, pod, defaultNamespace: this.#namespace };
+      delete tombstones[key];
+    }
+    const origins = this.#contents?.origins ?? this.#ledger.origins;
+    const ledger = { pods, tombstones: keepNewest(tombstones), origins };
+    const hasChanged = !isDeepStrictEqual(ledger, this.#ledger);
+    if (hasChanged) writeLedger(this.#ledgerPath, ledger);
+    this.#ledger = ledger;
+    for (const news of [this.#stopped, this.#finished, this.#restarts]) news.clear();
+    return hasChanged;
+  }
+
+  /** For an agent that is ending. If it stops its pods, a job may yet run to its end within its grace period. */
+  #saveFinished(): void {
+    if (this.#finished.size === 0) return;
+    const pods = Object.entries(this.#ledger.pods).map(([key, entry]) => [key, this.#withNews(key, entry)] as const);
+    this.#ledger = { ...this.#ledger, pods: Object.fromEntries(pods) };
+    try {
+      writeLedger(this.#ledgerPath, this.#ledger);
+      this.#finished.clear();
+    } catch (error) {
+      this.#options.log.warn(`cannot record which jobs have finished: ${messageOf(error)}`);
+    }
+  }
+
+  get #namespace(): string {
+    return this.#options.namespace ?? 'default';
+  }
+
+  /** With its final status if it has one, and with a request to restart it. */
+  #withNews(key: string, entry: Entry): Entry {
+    const { uid } = entry.pod.metadata;
+    const status = entry.pod.status ? undefined : this.#finished.get(uid);
+    const pod = status ? { ...entry.pod, status } : entry.pod;
+    if (status) this.#secondChances.note(key, pod, performance.now());
+    return { ...entry, pod, ...(this.#restarts.has(uid) && { restarts: true }) };
+  }
+
+  /** Deleted if its manifest has changed or gone, or it is to be replaced. */
+  #compared(key: string, entry: Entry): Entry {
+    const wanted = this.#contents?.objects.get(key);
+    if (!this.#contents || wanted instanceof Error) return entry;
+    const isWanted = wanted?.digest === entry.digest;
+    if (!isWanted) this.#secondChances.forget(key);
+    const stays = isWanted && !entry.restarts && !this.#secondChances.isDue(key, entry.pod, performance.now());
+    return stays ? { ...entry, defaultNamespace: this.#namespace } : { ...entry, pod: markDeleted(entry.pod) };
+  }
+
+  /** The key that the pod's manifest has now, if it has another only because the agent's namespace has changed. */
+  #findMoved(
+    key: string,
+    { pod: { metadata }, defaultNamespace = metadata.namespace, restarts }: Entry,
+  ): string | undefined {
+    const objects = this.#contents?.objects;
+    if (defaultNamespace !== metadata.namespace || objects?.has(key)) return undefined;
+    if (metadata.deletionTimestamp && !restarts) return undefined;
+    const moved = keyOf('Pod', this.#namespace, metadata.name);
+    return objects?.has(moved) && !this.#ledger.pods[moved] ? moved : undefined;
+  }
+
+  /** Says each thing once, for as long as it holds. */
+  #warn(faults: string[]): void {
+    this.#faults = faults;
+    const warnings = [
+      ...faults.map((fault) => `${fault} (its pods stay as they are)`),
+      ...(this.#contents?.skipped ?? []),
+    ];
+    for (const warning of warnings) if (!this.#warned.has(warning)) this.#options.log.warn(warning);
+    this.#warned = new Set(warnings);
+  }
+}
+
+/** Whether a pod that ended while the agent was stopping it had work left. */
+function wasInterrupted({ spec }: Pod, status: PodStatus): boolean {
+  if (spec.restartPolicy === 'Always') return true;
+  if (status.phase === 'Succeeded') return false;
+  const exitCodes = allStatuses(status).flatMap(({ state }) => state?.terminated?.exitCode || []);
+  // A code above 128 is that of a signal.
+  return spec.restartPolicy !== 'Never' || !exitCodes.some((code) => code <= 128);
+}
+
+function explainMove({ metadata: { namespace, name } }: Pod, moved: string): string {
+  return (
+    `${moved} is not started: it was made in the namespace ${namespace}; ` +
+    `start with --namespace ${namespace}, or move it with "agent restart ${namespace}/${name}"`
+  );
+}

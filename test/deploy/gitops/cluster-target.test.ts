@@ -1,0 +1,340 @@
+import { rmSync } from 'node:fs';
+import { join } from 'node:path';
+import { execa } from 'execa';
+import { pino } from 'pino';
+import * as v from 'valibot';
+import { type Cluster, startDeploying } from '../../../src/deploy/deploy.js';
+import { stringifyExact } from '../../../src/deploy/exact-json.js';
+import { ClusterTarget } from '../../../src/deploy/gitops/cluster-target.js';
+import { clusterFollower } from '../../../src/deploy/gitops/gitops.js';
+import { ChartLogins } from '../../../src/deploy/helm/logins.js';
+import { ReleaseRequest } from '../../../src/deploy/helm/request.js';
+import { collectionOf, type Kind } from '../../../src/deploy/kinds.js';
+import { startChartRepository } from '../../support/charts.js';
+import { type ControlPlane, startControlPlane } from '../../support/control-plane.js';
+import { temporaryFolder } from '../../support/folders.js';
+import { createRepository, gitSettings } from '../../support/git.js';
+import { controlPlane, suite } from '../../support/suite.js';
+import { waitFor } from '../../support/wait.js';
+
+const test = suite('git', 'helm', ...controlPlane);
+const log = pino({ enabled: false });
+const stopper = new AbortController();
+let plane: ControlPlane;
+let cluster: Cluster;
+let close: () => unknown;
+
+test.before(async () => {
+  plane = await startControlPlane();
+  const folder = join(temporaryFolder(), 'a root, $with `oddities`');
+  const settings = {
+    restricted: false,
+    agentVersion: '1',
+    clearCacheCron: '@daily',
+    trimHistory: true,
+    concurrentReleases: 1,
+  };
+  const worker = await startDeploying({ ...settings, kubeconfig: plane.admin.kubeconfig, folder, log }, stopper.signal);
+  cluster = worker.output;
+  close = () => worker.close?.();
+});
+
+test.after.always(async () => {
+  stopper.abort();
+  await close?.();
+  await plane?.close();
+});
+
+const configMap = (name: string, data = {}, metadata = {}) => ({
+  apiVersion: 'v1',
+  kind: 'ConfigMap',
+  metadata: { name, ...metadata },
+  data,
+});
+
+/** A namespace, and a way to sync files to it as an agent that has just started would. */
+async function place(given?: string, owner = 'one') {
+  const namespace = given ?? (await plane.namespace());
+  const ledgerFile = join(temporaryFolder(), 'applied.json');
+  const { deployer, controller: releases } = cluster;
+  return {
+    namespace,
+    ledgerFile,
+    sync: async (files: Record<string, string | object>, all = false) => {
+      const target = new ClusterTarget({
+        deployer,
+        releases,
+        namespace,
+        confined: true,
+        restricted: false,
+        owner: () => owner,
+        ledgerFile,
+        log,
+      });
+      const contents = Object.entries(files).map(([path, file]) => ({
+        path,
+        commit: 'c0ffee',
+        content: Buffer.from(typeof file === 'string' ? file : stringifyExact(file)),
+      }));
+      const { changed, errors } = await target.sync({ commit: 'c0ffee', files: contents }, all);
+      return { changed: changed.map(({ id }) => id), errors: errors.map(({ path, error }) => `${path}: ${error}`) };
+    },
+    names: async (kind: Kind) =>
+      (await deployer.list(collectionOf(kind, namespace))).map(({ metadata }) => metadata.name),
+    get: (kind: Kind, name: string): Promise<any> => deployer.find(collectionOf(kind, namespace), name),
+  };
+}
+
+test('objects are applied in order, and only when changed unless drift is being repaired', async (t) => {
+  const { namespace, sync, get } = await place();
+  const account = { apiVersion: 'v1', kind: 'ServiceAccount', metadata: { name: 'z' } };
+  const files = { 'a.yaml': { kind: 'List', items: [configMap('b', { k: 'git' }), configMap('a'), account] } };
+  t.deepEqual(await sync(files), { changed: ['serviceaccount/z', 'configmap/a', 'configmap/b'], errors: [] });
+  await cluster.deployer.apply(configMap('b', { k: 'drifted' }, { namespace }), 'someone');
+  t.deepEqual(await sync(files), { changed: [], errors: [] });
+  t.is((await get('ConfigMap', 'b')).data.k, 'drifted');
+  t.deepEqual(await sync(files, true), { changed: [], errors: [] });
+  t.like(await get('ConfigMap', 'b'), {
+    data: { k: 'git' },
+    metadata: { annotations: { 'choerodon.io/commit': 'c0ffee' } },
+  });
+});
+
+test("only its own objects are pruned: not another repository's, a copy or a stranger's, even with the ledger lost", async (t) => {
+  const { namespace, sync, names, get, ledgerFile } = await place();
+  await sync({ 'a.yaml': configMap('own') });
+  await (await place(namespace, 'other')).sync({ 'a.yaml': configMap('other') });
+  const { labels, annotations } = (await get('ConfigMap', 'own')).metadata;
+  await cluster.deployer.apply(configMap('copy', {}, { namespace, labels, annotations }));
+  await cluster.deployer.apply(configMap('stranger', {}, { namespace }));
+  rmSync(ledgerFile);
+  await sync({});
+  t.deepEqual(await names('ConfigMap'), ['copy', 'other', 'stranger']);
+});
+
+test('errors are per file, the rest applies, and nothing is pruned while a file is unreadable', async (t) => {
+  const { sync, names } = await place();
+  await sync({ 'old.yaml': configMap('old'), 'typo.yaml': configMap('typo') });
+  const files = {
+    'new.yaml': configMap('new'),
+    'typo.yaml': { ...configMap('typo'), kind: 'ConfigMpa' },
+    'field.yaml': { ...configMap('field'), dta: {} },
+    'away.yaml': configMap('away', {}, { namespace: 'kube-system' }),
+  };
+  const { errors } = await sync({ ...files, 'broken.yaml': 'kind: [' });
+  t.regex(
+    errors.join('\n'),
+    /^broken.yaml: broken.yaml:1:.*\naway.yaml: it names the namespace kube-system.*\nfield.yaml: .*dta.*\ntypo.yaml: the cluster has no kind ConfigMpa/,
+  );
+  t.deepEqual(await names('ConfigMap'), ['new', 'old', 'typo']);
+  await sync(files);
+  t.deepEqual(await names('ConfigMap'), ['new', 'typo']);
+});
+
+test('a misspelt namespace does not cost the object that was meant', async (t) => {
+  const { sync, names } = await place();
+  await sync({ 'a.yaml': configMap('meant'), 'b.yaml': configMap('removed') });
+  const { errors } = await sync({ 'a.yaml': configMap('meant', {}, { namespace: 'misspelt' }) });
+  t.regex(errors.join(), /it names the namespace misspelt/);
+  t.deepEqual(await names('ConfigMap'), ['meant']);
+  await sync({});
+  t.deepEqual(await names('ConfigMap'), []);
+});
+
+test('a password of the wrong type is not quoted', async (t) => {
+  const secret = { apiVersion: 'v1', kind: 'Secret', metadata: { name: 'pin' }, stringData: { pin: 90210 } };
+  const { errors } = await (await place()).sync({ 'a.yaml': secret });
+  t.regex(errors.join(), /\.stringData\.pin: expected string$/);
+});
+
+test('any kind is pruned, with or without a namespace, but never a Namespace', async (t) => {
+  const { sync } = await place();
+  const role = { apiVersion: 'rbac.authorization.k8s.io/v1', kind: 'ClusterRole', metadata: { name: 'from-git' } };
+  const namespace = { apiVersion: 'v1', kind: 'Namespace', metadata: { name: 'from-git' } };
+  await sync({ 'role.yaml': role, 'namespace.yaml': namespace });
+  t.truthy(await cluster.deployer.find(role, 'from-git'));
+  await sync({});
+  t.is(await cluster.deployer.find(role, 'from-git'), undefined);
+  t.is((await cluster.deployer.find(namespace, 'from-git'))?.metadata.deletionTimestamp, undefined);
+});
+
+test('a Job that was cleared away is not run again until it changes', async (t) => {
+  const { namespace, sync, names } = await place();
+  const job = (image: string) => ({
+    apiVersion: 'batch/v1',
+    kind: 'Job',
+    metadata: { name: 'once' },
+    spec: { template: { spec: { restartPolicy: 'Never', containers: [{ name: 'main', image }] } } },
+  });
+  await sync({ 'job.yaml': job('app:1') });
+  t.true(await cluster.deployer.delete(collectionOf('Job', namespace), 'once'));
+  await sync({ 'job.yaml': job('app:1') }, true);
+  t.deepEqual(await names('Job'), []);
+  await sync({ 'job.yaml': job('app:2') });
+  t.deepEqual(await names('Job'), ['once']);
+});
+
+test('an operation that waits when its namespace is left still goes to the same operator', async (t) => {
+  const { namespace, sync } = await place();
+  const { controller } = cluster;
+  const deployed: string[] = [];
+  const spec = { repoUrl: 'none', chartName: 'one' };
+  await controller.install();
+  controller.follow(namespace, {
+    accepts() {
+      controller.leave(namespace);
+      return true;
+    },
+    deploy: async ({ releaseName }) => void deployed.push(releaseName),
+    uninstall: async () => {},
+  });
+  await sync({ 'release.yaml': { ...collectionOf('C7NHelmRelease'), metadata: { name: 'app' }, spec } });
+  await waitFor('the operation', () => deployed.length > 0);
+  t.deepEqual(deployed, ['app']);
+});
+
+test('with no link, a C7NHelmRelease is installed, retried, upgraded, replaced and pruned', async (t) => {
+  const { namespace, sync, get, names } = await place();
+  const files = {
+    'templates/a.yaml':
+      '{apiVersion: v1, kind: ConfigMap, metadata: {name: "{{ .Chart.Name }}"}, data: {word: {{ .Values.word | toJson }}}}',
+  };
+  const charts = await startChartRepository(
+    [
+      { name: 'one', version: '1.0.0', files },
+      { name: 'two', version: '1.0.0', files },
+    ],
+    '--user:$(id)',
+  );
+  const deploy = async (chartName: string, word: string, all = false) => {
+    const spec = { repoUrl: charts.url, chartName, values: JSON.stringify({ word }), commandId: 2n ** 62n + 1n };
+    const release = { ...collectionOf('C7NHelmRelease'), metadata: { name: 'app' }, spec };
+    t.deepEqual((await sync({ 'release.yaml': release }, all)).errors, []);
+    const isDone = async () =>
+      !(await get('C7NHelmRelease', 'app')).metadata.annotations['choerodon.io/C7NHelmRelease-operate'];
+    await waitFor('the operation', isDone);
+  };
+
+  await deploy('one', 'first');
+  t.regex(await waitFor('the failure', () => cluster.controller.problem()), /cannot get the chart one .*401/s);
+  await cluster.logins.add({ url: charts.url, userName: '--user', password: '$(id)' });
+  await deploy('one', 'first', true);
+  t.is(cluster.controller.problem(), undefined);
+  t.is((await get('C7NHelmRelease', 'app')).spec.commandId, 2n ** 62n + 1n);
+
+  await deploy('one', 'second');
+  await deploy('one', '--set=$(id)');
+  await deploy('one', '--set=$(id)', true);
+  t.is((await get('ConfigMap', 'one')).data.word, '--set=$(id)');
+  t.deepEqual(await names('Secret'), ['sh.helm.release.v1.app.v2', 'sh.helm.release.v1.app.v3']);
+
+  await deploy('two', 'first');
+  t.deepEqual([await names('ConfigMap'), await names('Secret')], [['two'], ['sh.helm.release.v1.app.v1']]);
+  await sync({});
+  t.deepEqual(
+    [await names('ConfigMap'), await names('C7NHelmRelease'), await cluster.releases.namesIn(namespace)],
+    [[], [], []],
+  );
+});
+
+const claim = (name: string, annotations = {}) => ({
+  ...collectionOf('PersistentVolumeClaim'),
+  metadata: { name, annotations },
+  spec: { accessModes: ['ReadWriteOnce'], resources: { requests: { storage: '1Gi' } } },
+});
+const CONSENT = { 'skiff/prune': 'true' };
+const liveNames = async (kind: Kind, namespace: string) =>
+  (await cluster.deployer.list(collectionOf(kind, namespace)))
+    .filter(({ metadata }) => !metadata.deletionTimestamp)
+    .map(({ metadata }) => metadata.name);
+
+test('an emptied file prunes nothing', async (t) => {
+  const { sync, names } = await place();
+  await sync({ 'a.yaml': configMap('a') });
+  t.regex((await sync({ 'a.yaml': '' })).errors.join(), /a.yaml:1:1: holds no objects/);
+  t.deepEqual(await names('ConfigMap'), ['a']);
+});
+
+test('claims and volumes are pruned only if their manifest says so', async (t) => {
+  const { namespace, sync } = await place();
+  const spec = { accessModes: ['ReadWriteOnce'], capacity: { storage: '1Gi' }, hostPath: { path: '/none' } };
+  const volume = { ...collectionOf('PersistentVolume'), metadata: { name: 'kept' }, spec };
+  await sync({ 'a.yaml': claim('kept'), 'b.yaml': claim('scratch', CONSENT), 'c.yaml': volume });
+  t.deepEqual((await sync({})).errors, []);
+  t.deepEqual(await liveNames('PersistentVolumeClaim', namespace), ['kept']);
+  t.deepEqual(await liveNames('PersistentVolume', ''), ['kept']);
+});
+
+test("a release's claims outlast it, and one that would not keeps the release from being pruned", async (t) => {
+  const { namespace, sync, names } = await place();
+  const chart = (name: string, ...objects: object[]) => ({
+    name,
+    version: '1.0.0',
+    files: Object.fromEntries(objects.map((object, n) => [`templates/${n}.yaml`, JSON.stringify(object)])),
+  });
+  const { url: repoUrl } = await startChartRepository([
+    chart('new', claim('kept'), claim('scratch', CONSENT)),
+    chart('old', claim('unmarked')),
+  ]);
+  await cluster.releases.deploy(v.parse(ReleaseRequest, { repoUrl, chartName: 'new', releaseName: 'new', namespace }), {
+    mode: 'install',
+  });
+  const env = { KUBECONFIG: plane.admin.kubeconfig, HOME: temporaryFolder() };
+  await execa('helm', ['install', 'old', `${repoUrl}old-1.0.0.tgz`, '--namespace', namespace], { env });
+  const release = (name: string) => ({
+    ...collectionOf('C7NHelmRelease'),
+    metadata: { name },
+    spec: { repoUrl, chartName: name },
+  });
+  await sync({ 'new.yaml': release('new'), 'old.yaml': release('old') });
+  t.regex((await sync({})).errors.join(), /would delete the PersistentVolumeClaim unmarked/);
+  t.deepEqual(await names('C7NHelmRelease'), ['old']);
+  t.deepEqual(await liveNames('PersistentVolumeClaim', namespace), ['kept', 'unmarked']);
+});
+
+test("a chart's login is not sent over http:// to another machine", async (t) => {
+  const logins = new ChartLogins(cluster.deployer, await plane.namespace());
+  for (const url of ['http://charts.example', 'https://charts.example'])
+    await logins.add({ url, userName: 'u', password: 'p' });
+  await t.throwsAsync(logins.for('http://charts.example/a'), { message: /would be sent unencrypted/ });
+  t.is((await logins.for('https://charts.example/a'))?.password, 'p');
+});
+
+test("agents on one repository leave each other's objects, on another branch or a commit behind", async (t) => {
+  const [namespace, remote] = await Promise.all([plane.namespace(), createRepository()]);
+  const ending = new AbortController();
+  t.teardown(() => ending.abort());
+  const follow = async (branch: string) => {
+    let [syncs, results] = [0, 0];
+    const hooks = {
+      async beforeSync() {
+        syncs += 1;
+      },
+      onResult: () => results++,
+    };
+    const options = { ...gitSettings, ...hooks, url: remote.url, branch, namespace, confined: true, log };
+    const follower = await clusterFollower(
+      cluster,
+      { ...options, folder: temporaryFolder(), syncIntervalMs: 200 },
+      ending.signal,
+    );
+    void follower.run(ending.signal);
+    await waitFor('the first sync', () => results > 0);
+    return async () => {
+      const before = syncs;
+      await waitFor('a whole sync', () => syncs > before + 1);
+    };
+  };
+  const uids = async () =>
+    (await cluster.deployer.list(collectionOf('ConfigMap', namespace))).map(({ metadata }) => metadata.uid);
+  await remote.push({ 'a.yaml': configMap('a') }, 'refs/heads/a');
+  await remote.push({ 'a.yaml': null, 'b.yaml': configMap('b') }, 'refs/heads/b');
+  const syncBehind = await follow('b');
+  const [first] = await uids();
+  await follow('a');
+  await remote.push({ 'c.yaml': configMap('c') }, 'refs/heads/b');
+  await follow('b');
+  const all = await uids();
+  await syncBehind();
+  t.deepEqual([all.length, all[1], await uids()], [3, first, all]);
+});
