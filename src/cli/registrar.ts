@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
 import { UsageError } from '../errors/errors.js';
 import { SHORTEST_TOKEN_MS } from '../join/account-token.js';
-import { administratorEndpoint } from '../join/administrator.js';
+import { administratorEndpoint, checkJoinAddress } from '../join/administrator.js';
 import { runRegistrar } from '../join/registrar/registrar.js';
 import { KubeClient } from '../kube/client.js';
 import { consoleSink } from '../log/console.js';
@@ -12,6 +12,7 @@ import { configOf, interruption, withExamples, withSettings } from './command.js
 interface Flags extends ControlPlaneFlags {
   credentialTtl?: number;
   podServiceAccounts: string;
+  unrestrictedNodes?: boolean;
 }
 
 const CREDENTIAL_TTL_MS = 90 * 86_400_000;
@@ -24,9 +25,11 @@ export function define(command: Command): void {
       durationFlag,
     )
     .option('--pod-service-accounts <names>', 'the accounts whose tokens a node may get for its pods', 'default')
+    .option('--unrestricted-nodes', 'let nodes set any label and taint, where the API server has no admission policies')
     .action(async (flags: Flags) => {
       const { credentialTtl = CREDENTIAL_TTL_MS } = flags;
       if (credentialTtl < SHORTEST_TOKEN_MS) throw new UsageError('--credential-ttl must be 10m or more');
+      if (flags.host) checkJoinAddress(flags.host);
       const { log } = await configOf(command);
       const logs = new Logs(log.level);
       logs.addSink(consoleSink(log.format));
@@ -38,6 +41,7 @@ export function define(command: Command): void {
         apiServerCa: flags.caFile ?? endpoint.ca ?? '',
         credentialLifetimeMs: credentialTtl,
         podAccounts: flags.podServiceAccounts.split(/[\s,]+/).filter(Boolean),
+        unrestrictedNodes: flags.unrestrictedNodes,
         log: logs.for('registrar'),
       };
       const signal = interruption();

@@ -30,7 +30,7 @@ export function define(command: Command): void {
     .description('create a token with which machines join a namespace')
     .argument('<name>')
     .requiredOption(NAMESPACE, 'the namespace whose pods the machines will run')
-    .option('--ttl <duration>', 'how long it can be used; for ever unless given', durationFlag)
+    .option('--ttl <duration>', 'how long it can be used; 0 for ever (default: 24h)', durationFlag)
     .action(async (name: string, flags: Flags) => {
       const token = summaryOf(await createToken(await clientFor(flags), flags.namespace, name, flags.ttl));
       const expiry = token.expires ? `it expires at ${token.expires}` : 'it never expires';

@@ -6,14 +6,22 @@ import { formatDuration, parseDuration } from '../time/duration.js';
 import { installDefinitions } from './crds.js';
 import { API_VERSION, fleetPath, type Token } from './fleet.js';
 
+/** Every node of the namespace can read a live token, so one must not outlast its purpose unasked. */
+const DEFAULT_TTL_MS = 24 * 3_600_000;
+
 /** A script's unset variable gives an empty name, whose path would be that of all the namespace's tokens. */
 export function checkTokenName(namespace: string, name: string): void {
   if (!namespace) throw new UsageError("the token's namespace is empty; name one with --namespace");
   if (/^\.*$/.test(name)) throw new UsageError(`"${name}" is not a token's name; "agent token ls" lists them`);
 }
 
-/** With no `ttlMs`, or 0, it never expires. */
-export async function createToken(client: KubeClient, namespace: string, name: string, ttlMs?: number): Promise<Token> {
+/** A `ttlMs` of 0 never expires. */
+export async function createToken(
+  client: KubeClient,
+  namespace: string,
+  name: string,
+  ttlMs: number = DEFAULT_TTL_MS,
+): Promise<Token> {
   checkTokenName(namespace, name);
   const spec = { ttl: ttlMs ? formatDuration(ttlMs) : undefined };
   const token = { apiVersion: API_VERSION, kind: 'ClusterRegistrationToken', metadata: { name }, spec };

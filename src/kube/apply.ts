@@ -3,7 +3,7 @@ import { hasStatus } from './errors.js';
 import { apiPath } from './paths.js';
 import type { Metadata } from './types.js';
 
-/** An object that says what it is. Its resource must be its kind in lower case with an `s`, as most are. */
+/** An object that says what it is. Its resource must be its kind in lower case in the regular plural, as most are. */
 export interface Described {
   apiVersion: string;
   kind: string;
@@ -18,7 +18,7 @@ export function collectionOf({
   kind,
   metadata,
 }: Pick<Described, 'apiVersion' | 'kind'> & { metadata?: { namespace?: string } }): string {
-  return apiPath(apiVersion, `${kind.toLowerCase()}s`, metadata?.namespace);
+  return apiPath(apiVersion, `${kind.toLowerCase().replace(/(?<![aeiou])y$/, 'ie')}s`, metadata?.namespace);
 }
 
 export function pathOf(object: Pick<Described, 'apiVersion' | 'kind' | 'metadata'>): string {

@@ -12,10 +12,12 @@ import { fileHome } from '../../src/join/member/file-home.js';
 import type { Invitation } from '../../src/join/member/invitation.js';
 import { Member } from '../../src/join/member/member.js';
 import { runRegistrar } from '../../src/join/registrar/registrar.js';
-import { createToken, removeToken } from '../../src/join/tokens.js';
+import { createToken, expiryOf, removeToken } from '../../src/join/tokens.js';
+import { createNamed } from '../../src/kube/apply.js';
 import { KubeClient } from '../../src/kube/client.js';
 import { tokenCredentials } from '../../src/kube/credentials.js';
 import { apiPath } from '../../src/kube/paths.js';
+import { signature } from '../../src/node/lease-holder.js';
 import { type ControlPlane, startControlPlane } from '../support/control-plane.js';
 import { temporaryFolder } from '../support/folders.js';
 import { controlPlane, suite } from '../support/suite.js';
@@ -101,6 +103,146 @@ test.serial('a token can do nothing but register, and a node nothing outside its
   t.deepEqual(await rightsOf(t, invitation.token, namespace), ['clusterregistrations create']);
   t.deepEqual(await rightsOf(t, invitation.token, handover), ['secrets get']);
   t.deepEqual(await rightsOf(t, invitation.token, 'default'), []);
+});
+
+test.serial('a node has the power over its Node and over pods that kubelet has, and no more', async (t) => {
+  startRegistrar(t);
+  const { namespace, invitation } = await invite();
+  const joined = clientWith(t, (await register(invitation, 'joined')).token);
+  await waitFor('its rights', () => joined.get(apiPath('v1', 'pods', namespace)));
+  const labels = (key: string, value: string | null = 'x') => ({ metadata: { labels: { [key]: value } } });
+  const allowed = [
+    'site',
+    'notkubernetes.io/a',
+    'kubernetes.io/hostname',
+    'topology.kubernetes.io/zone',
+    'a.node.kubernetes.io/b',
+  ];
+  const reserved = [
+    'node-restriction.kubernetes.io/a',
+    'node-role.kubernetes.io/a',
+    'kubernetes.io/role',
+    'a.k8s.io/b',
+  ];
+  const changes = [
+    ...[...allowed, ...reserved, 'node-role.kubernetes.io/given'].map((key) => labels(key)),
+    labels('node-role.kubernetes.io/given', null),
+    { spec: { taints: null } },
+    { spec: { taints: [{ key: 'own', effect: 'PreferNoSchedule' }] } },
+    { spec: { unschedulable: true } },
+    { metadata: { ownerReferences: [{ apiVersion: 'v1', kind: 'Namespace', name: 'a', uid: 'a' }] } },
+  ];
+
+  async function attemptAll(client: KubeClient, name: string) {
+    const outcomes: Record<string, unknown> = {};
+    const attempt = async (what: string, call: Promise<unknown>) => {
+      outcomes[what] = await call.then(
+        () => 200,
+        (error) => error.status,
+      );
+    };
+    const node = {
+      apiVersion: 'v1',
+      kind: 'Node',
+      metadata: { name },
+      spec: { taints: [{ key: 'own', effect: 'NoSchedule' }] },
+    };
+    await attempt(
+      'create with a role',
+      createNamed(client, { ...node, metadata: { name, labels: { 'node-role.kubernetes.io/a': '' } } }),
+    );
+    await attempt('create', createNamed(client, node));
+    const path = apiPath('v1', 'nodes', undefined, name);
+    await plane.client.patch(path, 'merge', labels('node-role.kubernetes.io/given', ''));
+    for (const change of changes) {
+      await attempt(JSON.stringify(change), client.patch(path, 'merge', change));
+      // Through the status, a change of the spec is dropped and one of the metadata is not.
+      if ('metadata' in change)
+        await attempt(`status ${JSON.stringify(change)}`, client.patch(`${path}/status`, 'merge', change));
+    }
+    for (const [whose, nodeName] of Object.entries({ own: name, other: 'another', unbound: undefined })) {
+      const pod = apiPath('v1', 'pods', namespace, `${name}-${whose}`);
+      const spec = { nodeName, containers: [{ name: 'a', image: 'a' }] };
+      await plane.client.create(apiPath('v1', 'pods', namespace), { metadata: { name: `${name}-${whose}` }, spec });
+      await attempt(`${whose} status`, client.patch(`${pod}/status`, 'merge', { status: { message: 'a' } }));
+      await attempt(`${whose} labels`, client.patch(`${pod}/status`, 'merge', labels('app')));
+      await attempt(`${whose} delete`, client.delete(pod, { gracePeriodSeconds: 0 }));
+    }
+    return outcomes;
+  }
+
+  const outcomes = await attemptAll(joined, 'joined');
+  t.deepEqual(outcomes, await attemptAll(plane.node('oracle').client, 'oracle'));
+  t.like(outcomes, { create: 200, 'create with a role': 403, 'own delete': 200, 'other delete': 403 });
+});
+
+test.serial('a clone is refused while its original runs, and takes over once that has stopped', async (t) => {
+  startRegistrar(t);
+  const { namespace, invitation } = await invite();
+  const original = clientWith(t, (await register(invitation, 'cloned')).token);
+  const renew = (released = false) => {
+    // The machine's clock is far behind.
+    const renewTime = new Date(Date.now() - 3_600_000).toISOString().replace('Z', '000Z');
+    const annotations = signature({ who: '', root: '', boot: '', run: '', released }, renewTime);
+    const metadata = { namespace: 'kube-node-lease', name: 'cloned', annotations };
+    return createNamed(original, {
+      apiVersion: 'coordination.k8s.io/v1',
+      kind: 'Lease',
+      metadata,
+      spec: { renewTime },
+    });
+  };
+
+  // The clone asks before the original has taken its lease, as when both boot at once.
+  let outcome: unknown;
+  const cloning = register(invitation, 'cloned')
+    .then(
+      () => 'joined',
+      (error) => error.message,
+    )
+    .then((text) => (outcome = text));
+  await waitForValue(
+    async () => (await plane.client.get<any>(fleetPath('clusterregistrations', namespace))).items.length,
+    2,
+  );
+  await waitFor("the clone's answer", () =>
+    renew()
+      .catch(() => {})
+      .then(() => outcome),
+  );
+  t.regex(await cloning, /the node cloned is running on another machine/);
+
+  await renew(true);
+  await register(invitation, 'cloned');
+  await waitForValue(() => renew().catch((error) => error.status), 401);
+});
+
+test.serial('an API server with no admission policies is refused, unless the operator accepts that', async (t) => {
+  const old = await startControlPlane({
+    apiServerArgs: [
+      '--runtime-config=admissionregistration.k8s.io/v1/validatingadmissionpolicies=false',
+      '--disable-admission-plugins=ValidatingAdmissionPolicy',
+    ],
+  });
+  t.teardown(() => old.close());
+  const addresses = { apiServerUrl: old.url, apiServerCa: '', systemNamespace: DEFAULT_SYSTEM_NAMESPACE };
+  const options = { ...addresses, client: old.client, credentialLifetimeMs: 600_000, podAccounts: [], log };
+  await t.throwsAsync(runRegistrar(options, never()), {
+    message: /has no ValidatingAdmissionPolicy.*--unrestricted-nodes/,
+  });
+  const controller = new AbortController();
+  const running = runRegistrar({ ...options, unrestrictedNodes: true }, controller.signal);
+  await createToken(old.client, 'default', 'token');
+  await waitFor('the token to be issued', () => old.client.find(apiPath('v1', 'secrets', 'default', 'token')));
+  controller.abort();
+  await running;
+});
+
+test.serial('a token lasts a day unless told otherwise', async (t) => {
+  const namespace = await plane.namespace();
+  const token = await createToken(plane.client, namespace, 'usual');
+  t.is(expiryOf(token) - Date.parse(token.metadata.creationTimestamp), 86_400_000);
+  t.is(expiryOf(await createToken(plane.client, namespace, 'lasting', 0)), Number.POSITIVE_INFINITY);
 });
 
 test.serial("another's node name is refused, and joining again ends the earlier credential", async (t) => {
@@ -200,6 +342,8 @@ test.serial('each fault of a token or its Secret is named', async (t) => {
   const namespace = await plane.namespace();
   const fails = (message: RegExp, options?: Partial<ManifestOptions>) =>
     t.throwsAsync(manifestOf(namespace, options), { message });
+  await fails(/is not HTTPS.*--host/, { host: 'http://plane.example:8080' });
+  await fails(/may not give itself the label node-role/, { labels: { 'node-role.kubernetes.io/worker': '' } });
   await fails(/^failed to lookup token token: not found/);
   await createToken(plane.client, namespace, 'token');
   await fails(/^timeout getting credential for cluster group/, { timeoutMs: 50 });

@@ -1,10 +1,10 @@
 import { stringify } from 'yaml';
-import { UserError } from '../../errors/errors.js';
+import { UsageError, UserError } from '../../errors/errors.js';
 import { KubeClient } from '../../kube/client.js';
-import { addressOf } from '../../kube/endpoint.js';
 import { parseDuration } from '../../time/duration.js';
-import { administratorEndpoint } from '../administrator.js';
+import { administratorEndpoint, checkJoinAddress } from '../administrator.js';
 import { agentImage, DEFAULT_SYSTEM_NAMESPACE } from '../fleet.js';
+import { isReservedLabel } from '../node-labels.js';
 import { checkTokenName } from '../tokens.js';
 import { objectsOf, type Plan } from './objects.js';
 import type { ManifestOptions } from './options.js';
@@ -14,8 +14,12 @@ import { type ControllerConfig, readControllerConfig, readValues } from './value
 export async function generateManifest(options: ManifestOptions): Promise<string> {
   const { token, namespace, systemNamespace = DEFAULT_SYSTEM_NAMESPACE, timeoutMs = 60_000, signal } = options;
   checkTokenName(namespace, token);
-  if (options.host) addressOf({ server: options.host });
+  const reserved = Object.keys(options.labels ?? {}).find(isReservedLabel);
+  if (reserved)
+    throw new UsageError(`a node may not give itself the label ${reserved}; set it with "kubectl label node"`);
   const endpoint = await administratorEndpoint(options.kubeconfig);
+  const apiServerURL = options.host || endpoint.server;
+  checkJoinAddress(apiServerURL);
   const client = new KubeClient(endpoint);
   try {
     const lookup = { client, token, namespace, systemNamespace, timeoutMs, signal };
@@ -26,7 +30,7 @@ export async function generateManifest(options: ManifestOptions): Promise<string
       agentNamespace: options.agentNamespace ?? DEFAULT_SYSTEM_NAMESPACE,
       bootstrap: {
         ...values,
-        apiServerURL: options.host || endpoint.server,
+        apiServerURL,
         apiServerCA: options.ca || endpoint.ca || values.apiServerCA || '',
       },
     };

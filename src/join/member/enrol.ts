@@ -71,7 +71,7 @@ async function answerTo(
   const answerPath = apiPath('v1', 'secrets', systemRegistrationNamespace, answerNameFor(clientId, clientRandom));
   let denials = 0;
   for (let attempt = 1; ; attempt++) {
-    let why = `no registrar has answered yet; is "agent registrar" running?`;
+    let why = `no registrar has answered yet; is "agent registrar" running? A machine that joins again waits up to 40 s for its earlier lease`;
     try {
       const answer = await client.find<Secret>(answerPath, { signal });
       if (answer) return decodeData(answer);

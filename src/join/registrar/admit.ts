@@ -19,7 +19,9 @@ import {
 } from '../fleet.js';
 import { RBAC } from '../rbac.js';
 import { type Context, HOLDER_LABEL, metadataFor } from './context.js';
+import { checkEarlierMachine } from './rejoin.js';
 import { nodeRoleName, rightsOf } from './rights.js';
+import { remove } from './sweep.js';
 
 /** On a name's reservation: whose it is, as `NAMESPACE/CLUSTER`. */
 const RESERVED_ANNOTATION = 'skiff/reserved-for';
@@ -27,12 +29,15 @@ const NODE_NAME = /^[a-z\d]([-a-z\d]*[a-z\d])?(\.[a-z\d]([-a-z\d]*[a-z\d])?)*$/;
 
 class Refusal extends UserError {}
 
-/** Answers a registration, with a credential or with the reason why not, in a Secret that only its sender can name. */
-export async function answerRegistration(context: Context, registration: ClusterRegistration): Promise<void> {
+/**
+ * Answers a registration, with a credential or with the reason why not, in a Secret that only its sender can name.
+ * Resolves with false if the answer must wait for the lease of a machine that joined earlier.
+ */
+export async function answerRegistration(context: Context, registration: ClusterRegistration): Promise<boolean> {
   const { client, signal, log, registrationNamespace } = context;
   const { namespace, name } = registration.metadata;
   const { clientID = '', clientRandom = '' } = registration.spec ?? {};
-  let answer: Record<string, string>;
+  let answer: Record<string, string> | undefined;
   try {
     if (!clientID || clientRandom.length < 16)
       throw new Refusal('it needs a clientID, and a clientRandom of 16 characters or more');
@@ -42,6 +47,7 @@ export async function answerRegistration(context: Context, registration: Cluster
     log.warn(`refused the registration ${namespace}/${name}: ${error.message}`);
     answer = { error: error.message };
   }
+  if (!answer) return false;
   const metadata = metadataFor(registration, answerNameFor(clientID, clientRandom), registrationNamespace);
   const secret = {
     apiVersion: 'v1',
@@ -53,22 +59,35 @@ export async function answerRegistration(context: Context, registration: Cluster
   await apply(client, secret, { signal });
   const status = { granted: !answer.error, clusterName: answer.clusterName };
   await client.patch(fleetPath('clusterregistrations', namespace, name, 'status'), 'merge', { status }, { signal });
+  return true;
 }
 
 async function admit(
   context: Context,
   registration: ClusterRegistration,
   clientId: string,
-): Promise<Record<string, string>> {
+): Promise<Record<string, string> | undefined> {
   const { client, signal, log, registrationNamespace } = context;
   const { namespace, name, uid, annotations } = registration.metadata;
   const clusterName = clusterNameFor(clientId);
   const nodeName = annotations?.[NODE_NAME_ANNOTATION] ?? clusterName;
   const owner = `${namespace}/${clusterName}`;
   await checkName(context, nodeName, owner);
-  const cluster = await recordOf(context, registration, clusterName, nodeName);
+  const accountName = joinedName(name, uid);
+  const known = await findCluster(context, registration, clusterName, nodeName);
+  const earlier = known
+    ? (await listAccounts(context, known)).filter(({ metadata }) => metadata.name !== accountName)
+    : [];
+  const earlierMachine = await checkEarlierMachine(context, registration, nodeName, earlier);
+  if (earlierMachine === 'unknown') return undefined;
+  if (earlierMachine === 'running') {
+    throw new Refusal(
+      `the node ${nodeName} is running on another machine with the same client ID; stop it or, if this machine is a clone, give it a --node-name and a client ID of its own`,
+    );
+  }
 
-  const account = metadataFor(cluster, joinedName(name, uid), registrationNamespace);
+  const cluster = await applyCluster(context, registration, clusterName, nodeName);
+  const account = metadataFor(cluster, accountName, registrationNamespace);
   const [role, ...rest] = rightsOf(context, cluster, nodeName, account);
   const reservation = role && {
     ...role,
@@ -81,7 +100,8 @@ async function admit(
   for (const object of [{ apiVersion: 'v1', kind: 'ServiceAccount', metadata: account }, ...rest]) {
     await apply(client, object, { signal });
   }
-  await dropEarlierAccounts(context, cluster, account.name);
+  // A machine has one credential: joining again ends the one from before.
+  for (const each of earlier) await remove(context, each);
   log.info(`node ${nodeName} has joined the namespace ${namespace} as ${clusterName}`);
   return {
     token: await requestToken(client, registrationNamespace, account.name, context.credentialLifetimeMs, signal),
@@ -108,12 +128,13 @@ async function checkName({ client, signal }: Context, nodeName: string, owner: s
   }
 }
 
-async function recordOf(
+/** Refuses a client ID that has joined under another node name. */
+async function findCluster(
   { client, signal }: Context,
   { metadata: { namespace }, spec }: ClusterRegistration,
   name: string,
   nodeName: string,
-): Promise<Cluster> {
+): Promise<Cluster | undefined> {
   const known = await client.find<Cluster>(fleetPath('clusters', namespace, name), { signal });
   const knownName = known?.metadata.annotations?.[NODE_NAME_ANNOTATION];
   if (known && (known.spec?.clientID !== spec?.clientID || knownName !== nodeName)) {
@@ -121,6 +142,15 @@ async function recordOf(
       `this client ID has joined as the node ${knownName}; use another, or have the Cluster ${namespace}/${name} deleted`,
     );
   }
+  return known;
+}
+
+function applyCluster(
+  { client, signal }: Context,
+  { metadata: { namespace }, spec }: ClusterRegistration,
+  name: string,
+  nodeName: string,
+): Promise<Cluster> {
   const labels = { ...spec?.clusterLabels, [`${GROUP}/cluster`]: name };
   const metadata = { name, namespace, labels, annotations: { [NODE_NAME_ANNOTATION]: nodeName } };
   return apply(
@@ -130,15 +160,10 @@ async function recordOf(
   );
 }
 
-/** A machine has one credential: joining again ends the one from before. */
-async function dropEarlierAccounts(
+async function listAccounts(
   { client, signal, registrationNamespace }: Context,
   cluster: Cluster,
-  current: string,
-): Promise<void> {
+): Promise<KubeObject[]> {
   const path = apiPath('v1', 'serviceaccounts', registrationNamespace);
-  const { items } = await list(client, path, { labelSelector: `${HOLDER_LABEL}=${cluster.metadata.uid}`, signal });
-  for (const { metadata } of items) {
-    if (metadata.name !== current) await client.delete(`${path}/${metadata.name}`, undefined, { signal });
-  }
+  return (await list(client, path, { labelSelector: `${HOLDER_LABEL}=${cluster.metadata.uid}`, signal })).items;
 }

@@ -12,6 +12,8 @@ export interface RegistrarOptions {
   credentialLifetimeMs: number;
   /** The service accounts whose tokens a node may get for its pods. */
   podAccounts: string[];
+  /** Installs no admission policy, for an API server that cannot enforce one. */
+  unrestrictedNodes?: boolean;
   log: Logger;
 }
 

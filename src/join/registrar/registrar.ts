@@ -9,11 +9,14 @@ import { expiryOf, listTokens } from '../tokens.js';
 import { answerRegistration } from './admit.js';
 import type { Context, RegistrarOptions } from './context.js';
 import { issueToken } from './issue-token.js';
+import { restrictNodes } from './node-restriction.js';
 import { remove, sweep } from './sweep.js';
 
 /** A registration, and the Secret that answers it, are kept this long. */
 const ANSWER_LASTS_MS = 40 * 60_000;
 const PASS_EVERY_MS = 60_000;
+/** While a registration waits on another machine's lease. */
+const RECHECK_MS = 2000;
 const BACKOFF = { initialMs: 200, maxMs: 30_000, jitter: 0.25 };
 
 /**
@@ -33,6 +36,9 @@ export async function runRegistrar(options: RegistrarOptions, signal: AbortSigna
     { apiVersion: 'v1', kind: 'Namespace', metadata: { name: context.registrationNamespace } },
     { signal },
   );
+  if (options.unrestrictedNodes)
+    log.warn('joined nodes are not restricted: each can set any label and taint of its Node');
+  else await restrictNodes(client, context.registrationNamespace, signal);
   log.info(`the registrar is ready; machines will reach the API server at ${options.apiServerUrl}`);
 
   let prompted = new AbortController();
@@ -61,7 +67,7 @@ export async function runRegistrar(options: RegistrarOptions, signal: AbortSigna
   await Promise.all(watches);
 }
 
-/** Tokens end before anything is granted. One object's fault holds up no other. `dueAt` is the next token's expiry. */
+/** Tokens end before anything is granted. One object's fault holds up no other. `dueAt` is when the next pass must run. */
 async function pass(context: Context): Promise<{ faults: string[]; dueAt: number }> {
   const { client, signal, log } = context;
   const faults: string[] = [];
@@ -82,12 +88,16 @@ async function pass(context: Context): Promise<{ faults: string[]; dueAt: number
   await sweep(context);
 
   for (const token of tokens) await noting(token, issueToken(context, token));
+  let dueAt = Math.min(...tokens.map(expiryOf));
+  const answer = async (registration: ClusterRegistration): Promise<void> => {
+    if (!(await answerRegistration(context, registration))) dueAt = Math.min(dueAt, Date.now() + RECHECK_MS);
+  };
   for (const registration of await registrations()) {
     const { metadata, status } = registration;
     if (now - Date.parse(metadata.creationTimestamp) > ANSWER_LASTS_MS)
       await noting(registration, remove(context, registration));
     else if (status?.granted === undefined && earlier.has(metadata.uid))
-      await noting(registration, answerRegistration(context, registration));
+      await noting(registration, answer(registration));
   }
-  return { faults, dueAt: Math.min(...tokens.map(expiryOf)) };
+  return { faults, dueAt };
 }
