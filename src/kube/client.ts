@@ -2,7 +2,7 @@ import type { IncomingHttpHeaders, IncomingMessage, OutgoingHttpHeaders } from '
 import type { Duplex } from 'node:stream';
 import { hasCode } from '../errors/errors.js';
 import { Connections, type Use } from './connections.js';
-import { addressOf, type Credential, type Endpoint } from './endpoint.js';
+import { type Credential, checkEndpoint, type Endpoint } from './endpoint.js';
 import { isNotFound, noAnswer, refusal } from './errors.js';
 import { type Answer, exchange, isSuccess } from './exchange.js';
 import { type Query, withQuery } from './paths.js';
@@ -46,7 +46,7 @@ export class KubeClient {
   #target: { endpoint: Endpoint; pools: Map<KubeClient, Connections> };
 
   constructor(endpoint: Endpoint, options: ClientOptions = {}) {
-    addressOf(endpoint);
+    checkEndpoint(endpoint);
     this.#options = options;
     this.#target = { endpoint, pools: new Map() };
   }
@@ -64,7 +64,7 @@ export class KubeClient {
 
   /** Takes up a new address or credential, in every lane. Streams are broken off; watches then list afresh. */
   retarget(endpoint: Endpoint): void {
-    addressOf(endpoint);
+    checkEndpoint(endpoint);
     this.#target.endpoint = endpoint;
     for (const pool of this.#target.pools.values()) pool.retire();
     this.#target.pools.clear();
@@ -111,7 +111,7 @@ export class KubeClient {
   async upgrade(path: string, options: RequestOptions & { method?: 'GET' | 'POST' }): Promise<Upgrade> {
     const { method = 'POST' } = options;
     const headers = { connection: 'Upgrade', ...options.headers };
-    const { response, upgraded } = await this.#send('stream', method, path, undefined, { ...options, headers });
+    const { response, upgraded } = await this.#send('upgrade', method, path, undefined, { ...options, headers });
     if (upgraded) return { ...upgraded, headers: response.headers };
     response.destroy();
     throw refusal(`${method} ${path}`, response.statusCode ?? 0, 'the connection was not upgraded');
@@ -161,7 +161,7 @@ export class KubeClient {
 
     let answer: Answer;
     try {
-      answer = await exchange(request, { body, streaming: use === 'stream', timeoutMs, signal });
+      answer = await exchange(request, { body, streaming: use !== 'call', timeoutMs, signal });
     } catch (error) {
       signal?.throwIfAborted();
       if (hasCode(error, 'ETIMEDOUT')) this.dropIdleConnections();
@@ -170,7 +170,11 @@ export class KubeClient {
       const wasStale = request.reusedSocket && hasCode(error, 'ECONNRESET', 'EPIPE');
       const isOpen = this.#target.pools.get(this) === pool;
       if (wasStale && isOpen && method !== 'POST') return this.#send(use, method, path, body, options);
-      throw noAnswer(`${method} ${path}`, server, error);
+      throw noAnswer(
+        `${method} ${path}`,
+        pool.proxy ? `${server} through the proxy ${pool.proxy.host}` : server,
+        error,
+      );
     }
     if (answer.upgraded || isSuccess(answer.response)) return answer;
     if (answer.response.statusCode === 401) credentials?.refused?.();

@@ -1,4 +1,5 @@
 import { UserError } from '../errors/errors.js';
+import { hostAndPort, parseProxy, proxyFor } from '../net/proxy.js';
 
 /** Where an API server is, and how to prove each side to the other. A bare `{ server }` is enough for a gateway. */
 export interface Endpoint {
@@ -6,6 +7,8 @@ export interface Endpoint {
   server: string;
   /** `HOST` or `HOST:PORT` to connect to instead. The `Host` header still names `server`, for a gateway to route on. */
   gateway?: string;
+  /** A proxy's URL, used whatever the proxy variables say. */
+  proxyUrl?: string;
   /** PEM. Without it the system's authorities are trusted. */
   ca?: string;
   /** The name that the server's certificate must have, if not the one in `server`. */
@@ -34,6 +37,7 @@ export interface Credentials {
 export interface Address {
   secure: boolean;
   /** What to connect to. */
+  url: URL;
   host: string;
   port: number;
   /** The server's own name, without a port. */
@@ -49,14 +53,26 @@ export function addressOf({ server, gateway }: Endpoint): Address {
     ? parseUrl(gateway.includes('://') ? gateway : `${url.protocol}//${gateway}`, 'gateway', 'HOST:PORT')
     : url;
   const secure = url.protocol === 'https:';
+  const target = new URL(`${url.protocol}//${via.host}`);
   return {
     secure,
-    host: withoutBrackets(via.hostname),
-    port: Number(via.port || (secure ? 443 : 80)),
-    hostname: withoutBrackets(url.hostname),
+    url: target,
+    ...hostAndPort(target),
+    hostname: hostAndPort(url).host,
     hostHeader: url.host,
     pathPrefix: url.pathname.replace(/\/+$/, ''),
   };
+}
+
+/** As in client-go: the kubeconfig's proxy for every address, or else the one that the environment names for this one. */
+export function chooseProxy(endpoint: Endpoint): URL | undefined {
+  return endpoint.proxyUrl ? parseProxy(endpoint.proxyUrl, 'proxy-url') : proxyFor(addressOf(endpoint).url);
+}
+
+/** Fails with a {@link UserError} if the endpoint's address or proxy is malformed. */
+export function checkEndpoint(endpoint: Endpoint): void {
+  addressOf(endpoint);
+  chooseProxy(endpoint);
 }
 
 function parseUrl(text: string, what: string, form: string): URL {
@@ -66,8 +82,4 @@ function parseUrl(text: string, what: string, form: string): URL {
   }
   if (url?.protocol === 'https:' || url?.protocol === 'http:') return url;
   throw new UserError(`${JSON.stringify(text)} is not an address for the ${what}; write it as ${form}`);
-}
-
-function withoutBrackets(hostname: string): string {
-  return hostname.replace(/^\[|\]$/g, '');
 }

@@ -65,7 +65,12 @@ function parseStatus(body: string): FailureStatus | undefined {
 }
 
 function remedyFor(cause: unknown): string {
-  const untrusted = ['UNABLE_TO_VERIFY_LEAF_SIGNATURE', 'SELF_SIGNED_CERT_IN_CHAIN', 'DEPTH_ZERO_SELF_SIGNED_CERT'];
+  const untrusted = [
+    'UNABLE_TO_VERIFY_LEAF_SIGNATURE',
+    'UNABLE_TO_GET_ISSUER_CERT_LOCALLY',
+    'SELF_SIGNED_CERT_IN_CHAIN',
+    'DEPTH_ZERO_SELF_SIGNED_CERT',
+  ];
   if (hasCode(cause, ...untrusted)) return "; give the cluster's CA as certificate-authority in the kubeconfig";
   if (hasCode(cause, 'ERR_TLS_CERT_ALTNAME_INVALID')) return '; use one of those names, or set tls-server-name';
   if (hasCode(cause, 'CERT_NOT_YET_VALID', 'CERT_HAS_EXPIRED')) return "; check this machine's clock";

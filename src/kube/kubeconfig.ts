@@ -3,15 +3,14 @@ import { dirname, resolve } from 'node:path';
 import { createSecureContext } from 'node:tls';
 import { messageOf, UserError } from '../errors/errors.js';
 import { bearer, readCredentialFile, rotatingCredentials } from './credentials.js';
-import { addressOf, type Credential, type Credentials, type Endpoint } from './endpoint.js';
+import { addressOf, type Credential, type Credentials, checkEndpoint, type Endpoint } from './endpoint.js';
 import { type ExecPlugin, pluginCredentials } from './exec-plugin.js';
 import { parseYamlApart } from './yaml-apart.js';
 
 type Section = Record<string, unknown>;
 
-/** Each of these changes who the agent is or where it connects, so none may be passed over in silence. */
+/** Each of these changes who the agent is, so none may be passed over in silence. */
 const UNSUPPORTED = {
-  'proxy-url': 'name an address that can be reached directly',
   'auth-provider': 'use an exec plugin',
   as: "use that user's own credential",
 };
@@ -47,11 +46,13 @@ export function endpointOf(kubeconfig: unknown, folder: string, contextName?: st
   if (!server) throw new UserError('its cluster has no server; add one, such as https://HOST:6443');
   const endpoint: Endpoint = {
     server,
+    proxyUrl: textOf(cluster, 'proxy-url'),
     ca: pemOf(cluster, 'certificate-authority', folder),
     serverName: textOf(cluster, 'tls-server-name'),
     skipVerification: cluster['insecure-skip-tls-verify'] === true,
     namespace: textOf(context, 'namespace'),
   };
+  checkEndpoint(endpoint);
   // Like kubectl, send no credential in the clear.
   return addressOf(endpoint).secure ? { ...endpoint, credentials: credentialsOf(user, endpoint, folder) } : endpoint;
 }
@@ -65,6 +66,7 @@ function credentialsOf(user: Section, endpoint: Endpoint, folder: string): Crede
   return pluginCredentials(plugin, {
     server: endpoint.server,
     'certificate-authority-data': endpoint.ca && Buffer.from(endpoint.ca).toString('base64'),
+    'proxy-url': endpoint.proxyUrl,
     'tls-server-name': endpoint.serverName,
     'insecure-skip-tls-verify': endpoint.skipVerification,
   });

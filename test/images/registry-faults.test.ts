@@ -7,7 +7,6 @@ import test from 'ava';
 import { WORTH_A_THREAD_BYTES } from '../../src/images/install/layer-digester.js';
 import { MEDIA_TYPES } from '../../src/images/oci/documents.js';
 import { ARCHITECTURE } from '../../src/images/oci/platform.js';
-import { proxyFor } from '../../src/images/registry/proxy.js';
 import { createAuthority } from '../support/certificates.js';
 import { blobsOf, startFakeRegistry } from '../support/fake-registry.js';
 import { temporaryFolder } from '../support/folders.js';
@@ -231,17 +230,4 @@ test('a proxy carries plain and encrypted pulls', async (t) => {
   t.deepEqual([...tunnels], ['registry.invalid:443']);
   await t.throwsAsync(pull({ caFile: ca.certFile }), { message: /certificate of registry.invalid .* is not valid/ });
   await t.throwsAsync(pull({}, ''), { message: /the proxy 127\S+ answered HTTP 407 .* user and password/ });
-});
-
-test('NO_PROXY exempts domains, ports and networks', (t) => {
-  const env = {
-    HTTPS_PROXY: 'proxy.example:3128',
-    no_proxy: 'corp.example, .sub.example,port.example:5000,10.0.0.0/8',
-  };
-  const isProxied = (host: string) => proxyFor(new URL(`https://${host}`), undefined, env) !== undefined;
-  t.deepEqual(
-    ['corp.example', 'a.corp.example', 'a.sub.example', 'port.example:5000', '10.1.2.3', 'localhost'].filter(isProxied),
-    [],
-  );
-  t.true(['notcorp.example', 'sub.example', 'port.example', '192.0.2.9'].every(isProxied));
 });

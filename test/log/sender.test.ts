@@ -5,6 +5,7 @@ import { text } from 'node:stream/consumers';
 import test from 'ava';
 import { LogBuffer } from '../../src/log/buffer.js';
 import { sendLogs } from '../../src/log/sender.js';
+import { startProxy } from '../support/proxies.js';
 import { waitForValue } from '../support/wait.js';
 
 const record = (number: number) => `{"n":${number}}\n`;
@@ -40,4 +41,17 @@ test('an outage loses only what overflows, and the sink is told how much, at the
   stop.abort();
   await sending;
   t.is(received.at(-1), 9);
+});
+
+test.serial('records go through the proxy that the environment names', async (t) => {
+  const proxy = await startProxy(t, 'http', 0);
+  const { env } = process;
+  t.teardown(() => {
+    process.env = env;
+  });
+  process.env = { HTTP_PROXY: proxy.url };
+  const buffer = new LogBuffer(1024);
+  buffer.add(record(0));
+  await sendLogs(buffer, new URL('http://sink.invalid/logs'), AbortSignal.abort());
+  t.deepEqual(proxy.asked, ['POST http://sink.invalid/logs']);
 });

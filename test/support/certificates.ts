@@ -13,14 +13,17 @@ export interface KeyPair {
 
 export interface Authority extends KeyPair {
   /** A certificate that serves as a client's, and as a server's on loopback and the node's address. */
-  issue(name: string, groups?: string[]): KeyPair;
+  issue(name: string, groups?: string[], onlyFor?: 'serverAuth'): KeyPair;
 }
 
-export function createAuthority(): Authority {
-  const ca = createKeyPair('/CN=test-ca', []);
+/** With a `parent`, an intermediate authority. */
+export function createAuthority(parent?: KeyPair): Authority {
+  const ca = parent
+    ? createKeyPair('/CN=test-intermediate', ['-CA', parent.certFile, '-CAkey', parent.keyFile])
+    : createKeyPair('/CN=test-ca', []);
   return {
     ...ca,
-    issue: (name, groups = []) =>
+    issue: (name, groups = [], onlyFor) =>
       createKeyPair(`${groups.map((group) => `/O=${group}`).join('')}/CN=${name}`, [
         '-CA',
         ca.certFile,
@@ -30,6 +33,7 @@ export function createAuthority(): Authority {
         'basicConstraints=CA:FALSE',
         '-addext',
         `subjectAltName=DNS:localhost,IP:127.0.0.1,IP:${nodeIp}`,
+        ...(onlyFor ? ['-addext', `extendedKeyUsage=${onlyFor}`] : []),
       ]),
   };
 }

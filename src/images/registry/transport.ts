@@ -1,12 +1,12 @@
 import { Agent, type IncomingHttpHeaders, type IncomingMessage, request } from 'node:http';
 import type { Duplex } from 'node:stream';
+import { requestTarget } from '../../net/connect.js';
 import { withTimeout } from '../../time/timers.js';
 import { MAX_DOCUMENT_BYTES } from '../oci/documents.js';
 import { tooLarge } from '../oci/resolve.js';
-import { connect, type Route } from './connect.js';
+import { chooseProxy, connect, type Route } from './connect.js';
 import { DownloadRate } from './download-rate.js';
 import { connectionFault, RegistryError, stalled } from './faults.js';
-import { proxyFor, proxyHeaders } from './proxy.js';
 import { type NetworkSettings, settingsFor } from './settings.js';
 
 const DEFAULT_STALL_MS = 30_000;
@@ -72,18 +72,18 @@ export class Transport {
 
   async #exchange(url: URL, { method, headers, authorization, body, rate }: Call): Promise<Reply> {
     const route = this.#routeTo(url);
-    const plainProxy = url.protocol === 'http:' ? route.proxy : undefined;
+    const target = requestTarget(route, url.pathname + url.search);
     const options = {
       agent: this.#agentFor(route),
       method,
-      path: `${plainProxy ? url.origin : ''}${url.pathname}${url.search}`,
+      path: target.path,
       headers: {
         host: url.host,
         'user-agent': 'skiff',
         'accept-encoding': 'identity',
         ...headers,
         ...(authorization && { authorization }),
-        ...(plainProxy && proxyHeaders(plainProxy)),
+        ...target.headers,
       },
     };
     const response = await this.#guarded(route, (signal) => {
@@ -140,7 +140,7 @@ export class Transport {
   /** A registry's token service and storage are usually under its own authority, so they inherit its settings. */
   #routeTo(url: URL): Route {
     const settings = settingsFor(url.host, this.#network) ?? settingsFor(this.#registry, this.#network);
-    return { url, proxy: proxyFor(url, this.#network.proxy), settings };
+    return { url, proxy: chooseProxy(url, this.#network.proxy), settings };
   }
 
   #agentFor(route: Route): Agent {

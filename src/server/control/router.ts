@@ -4,6 +4,8 @@ import type { AddressInfo, ListenOptions } from 'node:net';
 import type { Duplex } from 'node:stream';
 import type { Logger } from 'pino';
 import { messageOf, UserError } from '../../errors/errors.js';
+import { ConnectionLimit } from '../../net/connection-limit.js';
+import { MAX_REQUEST_HEAD_BYTES } from '../../streams/limits.js';
 import type { Call, Route } from './route.js';
 
 export interface RouterOptions {
@@ -57,9 +59,14 @@ export async function serveRoutes(where: ListenOptions, { routes, log }: RouterO
     }
   };
 
-  const server = createServer()
+  // A socket file is its owner's alone, and carries exec. Anyone may reach a port.
+  const server = createServer(where.path ? { maxHeaderSize: MAX_REQUEST_HEAD_BYTES } : {})
     .on('request', (request, response) => void answer(request, response))
     .on('upgrade', (request, socket, head) => void upgrade(request, socket, head));
+  if (!where.path) {
+    const limit = new ConnectionLimit();
+    server.on('connection', (socket) => limit.add(socket));
+  }
   await once(server.listen(where), 'listening');
   server.on('error', (error) => log.warn(`cannot accept a caller: ${error.message}`));
   return {

@@ -30,12 +30,13 @@ export interface AccessOptions {
   reviewer: () => Pick<KubeClient, 'create'> | undefined;
 }
 
-export function callerOf(socket: TLSSocket): Caller {
+/** Undefined unless the caller has a certificate from the CA. */
+export function authenticate(socket: TLSSocket): Caller | undefined {
   // `authorized` alone proves nothing: it is also true of a resumed session that never had a certificate.
   const certificate = socket.authorized ? socket.getPeerCertificate() : undefined;
   const user = [certificate?.subject?.CN ?? []].flat().at(-1);
   // A connection may outlive its certificate.
-  if (!certificate || !user || Date.parse(certificate.valid_to) < Date.now()) throw new HttpError(401, 'Unauthorized');
+  if (!certificate || !user || Date.parse(certificate.valid_to) < Date.now()) return undefined;
   return { user, groups: [certificate.subject.O ?? [], 'system:authenticated'].flat() };
 }
 

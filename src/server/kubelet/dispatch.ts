@@ -5,7 +5,7 @@ import { messageOf, UserError } from '../../errors/errors.js';
 import { PodAccessError } from '../../pod-api/runner.js';
 import { refuseUpgrade } from '../../streams/handshake.js';
 import { sendMetrics } from '../prometheus.js';
-import { type AccessOptions, Authorizer, callerOf, type Right } from './access.js';
+import { type AccessOptions, Authorizer, authenticate, type Right } from './access.js';
 import { HttpError } from './errors.js';
 import { containerLogs } from './logs.js';
 import { resourceMetrics } from './metrics.js';
@@ -42,8 +42,10 @@ const ROUTES: Route[] = [
 export class KubeletApi {
   readonly #served: ServedNode;
   readonly #authorizer: Authorizer;
+  readonly #onAuthorized: (socket: TLSSocket) => void;
 
-  constructor(options: ServedNode & Omit<AccessOptions, 'nodeName'>) {
+  constructor(options: ServedNode & Omit<AccessOptions, 'nodeName'>, onAuthorized: (socket: TLSSocket) => void) {
+    this.#onAuthorized = onAuthorized;
     this.#served = options;
     this.#authorizer = new Authorizer({ ...options, nodeName: options.node.name });
   }
@@ -75,10 +77,13 @@ export class KubeletApi {
   }
 
   async #admit(request: IncomingMessage): Promise<{ route: Route; call: Call }> {
-    const caller = callerOf(request.socket as TLSSocket);
+    const socket = request.socket as TLSSocket;
+    const caller = authenticate(socket);
+    if (!caller) throw new HttpError(401, 'Unauthorized');
     const [path = '', ...search] = (request.url ?? '').split('?');
     const route = ROUTES.find((candidate) => candidate.path.test(path));
     await this.#authorizer.check(caller, route?.right ?? read('proxy'));
+    this.#onAuthorized(socket);
     if (!route) throw new HttpError(404, '404 page not found');
     // The query is left out: a command's arguments may be secret.
     if (route.right === ENTER) this.#served.log.info(`${caller.user} opens ${path}`);

@@ -1,18 +1,14 @@
-import { once } from 'node:events';
-import type { IncomingMessage, ServerResponse } from 'node:http';
-import { createServer } from 'node:https';
-import type { AddressInfo, Socket } from 'node:net';
+import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
 import { join } from 'node:path';
 import type { Duplex } from 'node:stream';
-import { hasCode, messageOf, UserError } from '../../errors/errors.js';
+import { MAX_REQUEST_HEAD_BYTES } from '../../streams/limits.js';
 import type { AccessOptions } from './access.js';
 import { keepServingCertificate } from './certificate.js';
 import type { KubeletApi } from './dispatch.js';
+import { TlsListener } from './listener.js';
 import type { ServedNode } from './route.js';
 import { TlsFiles } from './tls-files.js';
 
-const MAX_CONNECTIONS = 1024;
-const HANDSHAKE_TIMEOUT_MS = 10_000;
 const KEEP_ALIVE_MS = 90_000;
 
 export interface KubeletApiOptions extends ServedNode, Omit<AccessOptions, 'nodeName'> {
@@ -32,30 +28,14 @@ export async function serveKubeletApi(options: KubeletApiOptions): Promise<{ por
   if (!options.certFile) await keepServingCertificate(certFile, options.node);
   const files = new TlsFiles({ clientCaFile, certFile, keyFile: options.keyFile ?? certFile });
 
-  // A caller with no good certificate gets as far as a 401, which tells it more than a failed handshake would.
-  const server = createServer({
-    ...files.readIfChanged(),
-    requestCert: true,
-    rejectUnauthorized: false,
-    handshakeTimeout: HANDSHAKE_TIMEOUT_MS,
-  });
-  server.maxConnections = MAX_CONNECTIONS;
-  server.keepAliveTimeout = KEEP_ALIVE_MS;
-
-  const sockets = new Set<Socket>();
-  server.prependListener('connection', (socket: Socket) => {
-    sockets.add(socket.setKeepAlive(true, KEEP_ALIVE_MS).once('close', () => sockets.delete(socket)));
-    try {
-      const replaced = files.readIfChanged();
-      if (replaced) server.setSecureContext(replaced);
-    } catch (error) {
-      log.warn(`${messageOf(error)}; going on with the files as they were`);
-    }
-  });
+  const server = createServer({ maxHeaderSize: MAX_REQUEST_HEAD_BYTES, keepAliveTimeout: KEEP_ALIVE_MS });
+  const listener = new TlsListener(files, server, log);
 
   let api: Promise<KubeletApi> | undefined;
   const withApi = (connection: ServerResponse | Duplex, use: (api: KubeletApi) => Promise<void>): void => {
-    api ??= import('./dispatch.js').then(({ KubeletApi }) => new KubeletApi(options));
+    api ??= import('./dispatch.js').then(
+      ({ KubeletApi }) => new KubeletApi(options, (socket) => listener.markAuthorized(socket)),
+    );
     api.then(use).catch((error: unknown) => {
       log.error({ err: error }, 'a call of the kubelet API failed');
       connection.destroy();
@@ -67,19 +47,5 @@ export async function serveKubeletApi(options: KubeletApiOptions): Promise<{ por
     withApi(socket, (it) => it.upgrade(request, socket, head));
   });
 
-  try {
-    await once(server.listen(port, address), 'listening');
-  } catch (cause) {
-    const why = hasCode(cause, 'EADDRINUSE') ? 'another program, perhaps a kubelet, has it' : messageOf(cause);
-    throw new UserError(`the kubelet API cannot use port ${port}: ${why}; choose another with --port`, { cause });
-  }
-  server.on('error', (error) => log.warn(`the kubelet API could not accept a caller: ${error.message}`));
-  return {
-    port: (server.address() as AddressInfo).port,
-    async close(): Promise<void> {
-      const closed = once(server.close(), 'close');
-      for (const socket of sockets) socket.destroy();
-      await closed;
-    },
-  };
+  return { port: await listener.listen(port, address), close: () => listener.close() };
 }

@@ -4,6 +4,7 @@ import { createSecureContext, type SecureContextOptions } from 'node:tls';
 import { messageOf, UserError } from '../../errors/errors.js';
 import { isShortage } from '../../errors/shortage.js';
 import { versionOf } from '../../host/files.js';
+import { clientAuthorities } from '../../net/trust.js';
 
 export interface TlsPaths {
   clientCaFile: string;
@@ -37,11 +38,9 @@ export class TlsFiles {
   #read(): SecureContextOptions {
     const { clientCaFile, certFile, keyFile } = this.#paths;
     const options = {
-      ca: readPem(clientCaFile, 'client CA', (pem) => new X509Certificate(pem)),
+      ca: clientAuthorities(readPem(clientCaFile, 'client CA', clientAuthorities)),
       cert: readPem(certFile, 'certificate', (pem) => new X509Certificate(pem)),
       key: readPem(keyFile, 'key', (key) => createSecureContext({ key })),
-      // Like kubelet, trusts an intermediate CA without its root.
-      allowPartialTrustChain: true,
     };
     try {
       createSecureContext(options);

@@ -1,12 +1,15 @@
+import { once } from 'node:events';
 import { copyFileSync, readFileSync, statSync, writeFileSync } from 'node:fs';
 import { Agent } from 'node:https';
 import { join } from 'node:path';
+import { connect } from 'node:tls';
 import { pino } from 'pino';
 import { UserError } from '../../../src/errors/errors.js';
 import { layoutOf } from '../../../src/host/layout.js';
 import { serveKubeletApi } from '../../../src/server/kubelet/server.js';
 import { createAuthority } from '../../support/certificates.js';
 import { temporaryFolder, writeFiles } from '../../support/folders.js';
+import { crowd } from '../../support/idle-connections.js';
 import { callKubelet } from '../../support/kubelet-api.js';
 import { suite } from '../../support/suite.js';
 
@@ -57,6 +60,51 @@ test('only a listed name with a certificate from the CA gets in', async (t) => {
 test('a resumed session with no certificate is still nobody', async (t) => {
   const [call, agent] = [await serve(t), new Agent()];
   t.deepEqual([(await call('/pods', { agent })).status, (await call('/pods', { agent })).status], [401, 401]);
+});
+
+test.serial('idle connections with no certificate are closed to make room, and those of callers are not', async (t) => {
+  const call = await serve(t);
+  const agent = new Agent({ keepAlive: true });
+  t.teardown(() => agent.destroy());
+  await call('/healthz', { ...alice, agent });
+  const withoutRight = connect({ host: '127.0.0.1', port: call.port, rejectUnauthorized: false, ...bob });
+  t.teardown(() => withoutRight.destroy());
+  await once(withoutRight, 'session');
+
+  await crowd(t, call.port);
+  t.like(await call('/healthz', alice), { status: 200 });
+  t.is(Object.values(agent.freeSockets).flat().length, 1);
+  withoutRight.write('GET /pods HTTP/1.1\r\nHost: node\r\n\r\n');
+  t.regex(String(await once(withoutRight, 'data')), /^HTTP.1.1 403/);
+});
+
+test("a request may be as long as kubelet's", async (t) => {
+  const call = await serve(t);
+  const exec = (length) =>
+    call(`/exec/a/b/c?command=${'x'.repeat(length)}`, {
+      ...alice,
+      headers: { connection: 'Upgrade', upgrade: 'SPDY/3.1' },
+    });
+  t.like(await exec(2 ** 20), { status: 404, body: 'pod does not exist' });
+  t.like(await exec(2 ** 20 + 4096), { status: 431 });
+});
+
+test('an intermediate client CA is trusted without its root, and nothing else of that root is', async (t) => {
+  const intermediate = createAuthority(ca);
+  const call = await serve(t, { clientCaFile: intermediate.certFile });
+  t.like(await call('/healthz', intermediate.issue('alice')), { status: 200 });
+  t.like(await call('/healthz', alice), { status: 401 });
+  const { cert, key } = intermediate.issue('alice');
+  t.like(
+    await (await serve(t))('/healthz', { cert: cert + intermediate.cert, key }),
+    { status: 200 },
+    'a root still does',
+  );
+});
+
+test('a certificate that is for servers alone lets nobody in', async (t) => {
+  const call = await serve(t);
+  t.like(await call('/healthz', ca.issue('alice', [], 'serverAuth')), { status: 401 });
 });
 
 test('with no list and no control plane, nobody gets in', async (t) => {

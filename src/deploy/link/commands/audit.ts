@@ -1,8 +1,6 @@
-import { once } from 'node:events';
-import { type IncomingMessage, request } from 'node:http';
 import * as v from 'valibot';
-import { UserError } from '../../../errors/errors.js';
-import { isSuccess } from '../../../kube/exchange.js';
+import { messageOf, UserError } from '../../../errors/errors.js';
+import { RouteAgent } from '../../../net/http.js';
 import { withTimeout } from '../../../time/timers.js';
 import { audit } from '../../audit/audit.js';
 import type { AuditPolicy } from '../../audit/policy.js';
@@ -10,7 +8,7 @@ import { readCluster } from '../../audit/sources.js';
 import { stringifyExact } from '../../exact-json.js';
 import { Id, OptionalText } from '../../helm/request.js';
 import { clusterOf, type Link } from '../context.js';
-import { dialServer } from '../dial.js';
+import { routeToPlatform } from '../dial.js';
 import type { Handlers } from '../dispatcher.js';
 
 const ScanRequest = v.object({ recordId: Id, namespace: OptionalText });
@@ -26,24 +24,19 @@ export function auditCommands(link: Link, policy: AuditPolicy): Handlers {
         const { recordId, namespace } = call.read(ScanRequest);
         const polarisResult = audit(await readCluster(deployer, namespace || undefined), policy);
         const body = stringifyExact({ recordId, polarisResult });
-        await withTimeout(POST_TIMEOUT_MS, link.signal, (signal) => post(link.address.audit(), body, signal));
+        await withTimeout(POST_TIMEOUT_MS, link.signal, (signal) => sendReport(link.address.audit(), body, signal));
       },
     },
   };
 }
 
-async function post(url: string, body: string, signal: AbortSignal): Promise<void> {
-  const connection = await dialServer(url, signal);
-  const { host, pathname, search } = new URL(url);
-  const headers = { host, 'content-type': 'application/json' };
-  const posting = request({
-    method: 'POST',
-    path: pathname + search,
-    headers,
-    createConnection: () => connection,
-    signal,
-  });
-  const [response] = (await once(posting.on('error', () => {}).end(body), 'response')) as [IncomingMessage];
-  response.destroy();
-  if (!isSuccess(response)) throw new UserError(`the platform answered the audit with HTTP ${response.statusCode}`);
+async function sendReport(url: string, body: string, signal: AbortSignal): Promise<void> {
+  const platform = new RouteAgent(routeToPlatform(url));
+  try {
+    await platform.post('application/json', body, signal);
+  } catch (error) {
+    throw new UserError(`cannot send the audit to the platform: ${messageOf(error)}`);
+  } finally {
+    platform.destroy();
+  }
 }

@@ -3,6 +3,7 @@ import { once } from 'node:events';
 import { createServer, type IncomingMessage } from 'node:http';
 import type { AddressInfo } from 'node:net';
 import type { Duplex } from 'node:stream';
+import { ConnectionLimit } from '../../../net/connection-limit.js';
 import { refuseUpgrade } from '../../../streams/handshake.js';
 import { RuntimeError } from '../../contract.js';
 
@@ -20,8 +21,10 @@ export class StreamingServer {
   readonly #http = createServer((_, response) => response.writeHead(404).end());
   readonly #offers = new Map<string, { session: Session; lapse: NodeJS.Timeout }>();
   readonly #sockets = new Set<Duplex>();
+  readonly #withoutToken = new ConnectionLimit();
 
   async listen(): Promise<void> {
+    this.#http.on('connection', (socket) => this.#withoutToken.add(socket));
     this.#http.on('upgrade', (request, socket, head) => this.#accept(request, socket, head));
     await once(this.#http.listen(0, '127.0.0.1'), 'listening');
   }
@@ -51,6 +54,7 @@ export class StreamingServer {
     if (!offer) return refuseUpgrade(socket, 404, 'this URL is unknown, used or more than a minute old');
     this.#offers.delete(path);
     clearTimeout(offer.lapse);
+    this.#withoutToken.exempt(request.socket);
     this.#sockets.add(socket.once('close', () => this.#sockets.delete(socket)));
     offer.session(request, socket, head).catch(() => socket.destroy());
   }
