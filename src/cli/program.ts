@@ -18,6 +18,7 @@ const COMMANDS: [name: string, summary: string, load: Loader, options?: CommandO
   ['stop', 'stop pods, also while no agent runs', () => import('./stop.js')],
   ['restart', 'run a pod of a folder or of git anew', () => import('./restart.js')],
   ['why', 'say what a pod waits for or died of, and what to do', () => import('./why.js')],
+  ['receipts', 'list, show and verify the signed records of what ran', () => import('./receipts/command.js')],
   ['top', "watch the node's and its pods' processor, memory and state", () => import('./top.js')],
   ['meta', 'show what this node is, runs and uses', () => import('./meta.js')],
   ['status', "show the state of the running agent's modules", () => import('./status.js')],

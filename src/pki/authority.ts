@@ -7,7 +7,7 @@ export interface Subject {
   unit?: string;
   /** As SubjectPublicKeyInfo, in DER. */
   publicKey: Buffer;
-  usage: 'server' | 'client';
+  usage: 'server' | 'client' | 'codeSigning';
   dnsNames?: string[];
   addresses?: string[];
   validDays: number;
@@ -28,6 +28,7 @@ const ID = {
   extendedKeyUsage: objectId('2.5.29.37'),
   server: objectId('1.3.6.1.5.5.7.3.1'),
   client: objectId('1.3.6.1.5.5.7.3.2'),
+  codeSigning: objectId('1.3.6.1.5.5.7.3.3'),
 };
 const SHA256_WITH_RSA = sequence(objectId('1.2.840.113549.1.1.11'), element(TAG.null));
 const SHA256_WITH_ECDSA = sequence(objectId('1.2.840.10045.4.3.2'));

@@ -1,7 +1,7 @@
 import { chmodSync, mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Pod } from '../../kube/types.js';
-import type { Authority, Subject } from '../../pki/authority.js';
+import type { Authority } from '../../pki/authority.js';
 import type { ContainerDraft, ForwardedDraft, Plugin } from '../../pod-api/plugin.js';
 import type { KeyPool } from '../certificates/key-pool.js';
 import { LABEL } from '../names.js';
