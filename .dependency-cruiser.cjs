@@ -8,6 +8,7 @@ const layers = [
   'join',
   'server',
   'node',
+  'seal',
   'sources',
   'explain',
   'forward',

@@ -8,7 +8,7 @@ tools=${SKIFF_TEST_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/skiff-test-tools}
 debian_installed=(apache2-utils attr git iproute2 iptables libcap2-bin openssh-client openssl proot runc skopeo zstd)
 # Only unpacked, since installing them would start services or replace the machine's own programs.
 debian_unpacked=(busybox-static containerd containernetworking-plugins docker-registry etcd-server)
-conda=(kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3 kubernetes-helm)
+conda=(kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3 kubernetes-helm cosign=3.0.4 traefik=3.7.1)
 # The commit of the release whose running nodes this one must take over.
 previous_release=5b618ba68f6ffa421a82bdf4087a84bc8d5c3593
 project=$(realpath "$(dirname "$0")/..")
@@ -46,7 +46,7 @@ unpack_promtool() {
 unpack_conda() {
   command -v micromamba >/dev/null || { say 'Kubernetes comes from conda-forge: install micromamba and run this again'; return 1; }
   micromamba create -q -y -p "$tools/conda" --override-channels -c conda-forge "$@" >/dev/null || return
-  ln -sf -t bin "$tools"/conda/bin/{kube-apiserver,kube-controller-manager,kube-scheduler,kubectl,kubelet,helm}
+  ln -sf -t bin "$tools"/conda/bin/{kube-apiserver,kube-controller-manager,kube-scheduler,kubectl,kubelet,helm,cosign,traefik}
 }
 
 unpack_release() {

@@ -36,7 +36,7 @@ export function certIssuance(options: CertIssuanceOptions): Plugin {
   };
 }
 
-function rolesOf(pod: Pod): Subject['usage'][] {
+function rolesOf(pod: Pod): ('server' | 'client')[] {
   return (['server', 'client'] as const).filter((role) => pod.metadata.labels?.[LABEL[role]] === 'true');
 }
 

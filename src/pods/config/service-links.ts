@@ -1,5 +1,5 @@
-import { isIPv6 } from 'node:net';
 import type { Pod, Service } from '../../kube/types.js';
+import { hostAndPort } from '../../net/address.js';
 
 /** The variables that tell a pod where services are. The API server's are given even with links turned off. */
 export function serviceVariables(pod: Pod, services: Service[]): Map<string, string> {
@@ -31,8 +31,4 @@ function variablesOf({ metadata, spec }: Service): [string, string][] {
 
 function variableName(name: string): string {
   return name.toUpperCase().replaceAll('-', '_');
-}
-
-export function hostAndPort(host: string, port: number): string {
-  return isIPv6(host) ? `[${host}]:${port}` : `${host}:${port}`;
 }

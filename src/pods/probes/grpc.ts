@@ -2,7 +2,7 @@
 import { connect, type IncomingHttpHeaders } from 'node:http2';
 import type { Socket } from 'node:net';
 import { messageOf } from '../../errors/errors.js';
-import { hostAndPort } from '../config/service-links.js';
+import { hostAndPort } from '../../net/address.js';
 import { dial, isInconclusive, MAX_OUTPUT_BYTES, type Target, USER_AGENT_VERSION } from './target.js';
 
 const STATUSES = ['UNKNOWN', 'SERVING', 'NOT_SERVING', 'SERVICE_UNKNOWN'];

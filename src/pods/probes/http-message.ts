@@ -1,6 +1,6 @@
 // The request that kubelet makes of an `httpGet`, and what is needed of the response.
 import type { IHTTPGetAction } from 'kubernetes-models/v1';
-import { hostAndPort } from '../config/service-links.js';
+import { hostAndPort } from '../../net/address.js';
 import { portOf, type Target, USER_AGENT_VERSION } from './target.js';
 
 export interface HttpRequest {

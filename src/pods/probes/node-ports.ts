@@ -4,9 +4,9 @@ import { hasCode } from '../../errors/errors.js';
 import { listProcesses, treeOf } from '../../host/processes.js';
 import { type Descriptor, findDescriptor, isStillOpen, listTcpSockets, selectListeners } from '../../host/sockets.js';
 import type { Pod } from '../../kube/types.js';
+import { hostAndPort } from '../../net/address.js';
 import type { Runtime } from '../../runtime/contract.js';
 import { sleep } from '../../time/timers.js';
-import { hostAndPort } from '../config/service-links.js';
 import { dialTcp, type PodPorts } from './target.js';
 
 type PodProcesses = Pick<Runtime, 'listSandboxes' | 'listContainers' | 'listRootPids'>;

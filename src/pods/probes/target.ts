@@ -3,8 +3,8 @@ import { connect, type Socket } from 'node:net';
 import { hasCode } from '../../errors/errors.js';
 import { isShortage } from '../../errors/shortage.js';
 import type { Container } from '../../kube/types.js';
+import { hostAndPort } from '../../net/address.js';
 import { type Runtime, RuntimeError } from '../../runtime/contract.js';
-import { hostAndPort } from '../config/service-links.js';
 
 /** The running container that a probe or hook is for. */
 export interface Target {

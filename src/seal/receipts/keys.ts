@@ -2,7 +2,7 @@
 import { createPrivateKey, createPublicKey, generateKeyPairSync, type KeyObject, X509Certificate } from 'node:crypto';
 import { renameSync } from 'node:fs';
 import { readIfPresent } from '../../host/files.js';
-import { Authority, selfSignedAuthority } from '../../host/x509/authority.js';
+import { Authority, selfSignedAuthority } from '../../pki/authority.js';
 import { computeKeyId, type Signer } from './envelope.js';
 import { commitFile, type ReceiptPaths } from './layout.js';
 

@@ -6,7 +6,7 @@ import test from 'ava';
 import { execa } from 'execa';
 import * as v from 'valibot';
 import { packageFile } from '../../../src/host/package.js';
-import { selfSignedAuthority } from '../../../src/host/x509/authority.js';
+import { selfSignedAuthority } from '../../../src/pki/authority.js';
 import { PREDICATE_TYPE, Statement } from '../../../src/seal/receipts/statement.js';
 import { verifyChain } from '../../../src/seal/receipts/verify.js';
 import { temporaryFolder } from '../../support/folders.js';

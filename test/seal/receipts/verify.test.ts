@@ -2,7 +2,7 @@ import { execFileSync } from 'node:child_process';
 import { createPrivateKey, createPublicKey, X509Certificate } from 'node:crypto';
 import { copyFileSync, readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
 import { sha256 } from '../../../src/host/sha256.js';
-import { Authority } from '../../../src/host/x509/authority.js';
+import { Authority } from '../../../src/pki/authority.js';
 import { computeKeyId, IN_TOTO, parseReceipt, signEnvelope } from '../../../src/seal/receipts/envelope.js';
 import { locateSegment } from '../../../src/seal/receipts/segments.js';
 import { createChecker } from '../../../src/seal/receipts/trust.js';
