@@ -1,8 +1,8 @@
 // Whether a pod fits beside those already on the node.
 import type { Pod } from '../kube/types.js';
 import { PodRefusal } from '../pod-api/plugin.js';
-import { hostPortsOf } from '../pod-api/pod.js';
-import { requestsOf, toMillis } from '../pod-api/resources.js';
+import { listHostPorts } from '../pod-api/pod.js';
+import { getPodRequests, toMillis } from '../pod-api/resources.js';
 import type { NodeFacts } from '../pod-api/runner.js';
 import type { PortMapping } from '../runtime/config.js';
 
@@ -11,21 +11,21 @@ const CHECKED_FIRST = ['cpu', 'memory', 'ephemeral-storage'];
 
 export function checkResources(pod: Pod, others: Pod[], { allocatable }: NodeFacts): void {
   checkRoom('pods', 1, others.length, allocatable.pods ?? Number.POSITIVE_INFINITY);
-  const requests = requestsOf(pod);
+  const requests = getPodRequests(pod);
   for (const resource of new Set([...CHECKED_FIRST, ...Object.keys(requests)])) {
     const whole = resource === 'cpu' ? toMillis : Math.ceil;
     const requested = whole(requests[resource] ?? 0);
     // An extended resource that the node does not list may be the whole cluster's, which only the scheduler counts.
     if (requested === 0 || (allocatable[resource] === undefined && resource.includes('/'))) continue;
-    const used = others.reduce((sum, other) => sum + whole(requestsOf(other)[resource] ?? 0), 0);
+    const used = others.reduce((sum, other) => sum + whole(getPodRequests(other)[resource] ?? 0), 0);
     checkRoom(resource, requested, used, whole(allocatable[resource] ?? 0));
   }
 }
 
 export function checkHostPorts(pod: Pod, others: Pod[]): void {
-  const wanted = hostPortsOf(pod);
+  const wanted = listHostPorts(pod);
   if (wanted.length === 0) return;
-  if (others.some((other) => hostPortsOf(other).some((held) => wanted.some((port) => collide(port, held))))) {
+  if (others.some((other) => listHostPorts(other).some((held) => wanted.some((port) => collide(port, held))))) {
     throw new PodRefusal(
       'NodePorts',
       "Predicate NodePorts failed: node(s) didn't have free ports for the requested pod ports",

@@ -16,12 +16,12 @@ export function admitAmong(
   node: NodeFacts,
   policy: AdmissionPolicy,
 ): void {
-  const podsOf = (some: typeof occupants): Pod[] => some.map((occupant) => occupant.pod);
+  const listPods = (some: typeof occupants): Pod[] => some.map((occupant) => occupant.pod);
   try {
-    admit(pod, podsOf(occupants), node, policy);
+    admit(pod, listPods(occupants), node, policy);
   } catch (error) {
     if (!(error instanceof PodRefusal)) throw error;
-    admit(pod, podsOf(occupants.filter(({ isLeaving }) => !isLeaving)), node, policy);
+    admit(pod, listPods(occupants.filter(({ isLeaving }) => !isLeaving)), node, policy);
     throw new Error(`${WAITING_FOR_ROOM}: ${error.message}`);
   }
 }

@@ -1,7 +1,7 @@
 // Whether this is a node that the pod asked for, in a state to take it.
 import type { Pod } from '../kube/types.js';
 import { PodRefusal } from '../pod-api/plugin.js';
-import { isCritical, qosClassOf } from '../pod-api/resources.js';
+import { getQosClass, isCritical } from '../pod-api/resources.js';
 import type { NodeFacts } from '../pod-api/runner.js';
 import { selectsNode, tolerates } from './selectors.js';
 
@@ -10,7 +10,7 @@ export function checkPressure(pod: Pod, { pressures }: NodeFacts): void {
   if (pressures.length === 0 || isCritical(pod)) return;
   if (pressures.every((pressure) => pressure === 'MemoryPressure')) {
     const taint = { key: 'node.kubernetes.io/memory-pressure', effect: 'NoSchedule' } as const;
-    if (qosClassOf(pod) !== 'BestEffort' || tolerates(pod.spec.tolerations, taint)) return;
+    if (getQosClass(pod) !== 'BestEffort' || tolerates(pod.spec.tolerations, taint)) return;
   }
   throw new PodRefusal('Evicted', `The node had condition: [${pressures.join(' ')}]. `);
 }

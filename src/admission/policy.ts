@@ -1,7 +1,7 @@
 // What the machine's owner lets pods do, whatever the control plane says.
 
 import { isAbsolute } from 'node:path';
-import { messageOf } from '../errors/errors.js';
+import { errorMessage } from '../errors/errors.js';
 import { pathWithin, resolveLinks } from '../host/beneath.js';
 import type { Container, Pod } from '../kube/types.js';
 import { PodRefusal } from '../pod-api/plugin.js';
@@ -63,7 +63,7 @@ export function checkPermissions(pod: Pod, policy: AdmissionPolicy): void {
     try {
       if (hostPath) locateHostPath(hostPath.path, policy.allowedHostPaths);
     } catch (error) {
-      throw new PodRefusal('Forbidden', `volume "${name}": ${messageOf(error)}`);
+      throw new PodRefusal('Forbidden', `volume "${name}": ${errorMessage(error)}`);
     }
   }
 }

@@ -20,7 +20,7 @@ const SAFE = [
 export function checkSysctls({ spec }: Pod, allowedUnsafe: string[]): void {
   for (const sysctl of spec.securityContext?.sysctls ?? []) {
     const name = sysctlName(sysctl.name);
-    const namespace = namespaceOf(name);
+    const namespace = findSysctlNamespace(name);
     const refuse = (cause: string): never => {
       throw new PodRefusal('SysctlForbidden', `forbidden sysctl: "${name}" ${cause}`);
     };
@@ -36,7 +36,7 @@ export function sysctlName(written: string): string {
 }
 
 /** Any other sysctl is the whole machine's, so no setting allows it. */
-function namespaceOf(name: string): 'net' | 'ipc' | undefined {
+function findSysctlNamespace(name: string): 'net' | 'ipc' | undefined {
   if (!/^[\w-]+([./][\w-]+)*$/.test(name)) return undefined;
   if (name.startsWith('net.')) return 'net';
   return /^(kernel\.(shm|msg|sem)|fs\.mqueue\.)/.test(name) ? 'ipc' : undefined;

@@ -2,10 +2,10 @@ import type { Config } from '../config/config.js';
 import { refuseKusciaContainerd } from '../config/kuscia/containerd.js';
 import { Engine } from '../engine/engine.js';
 import type { NameIn } from '../engine/module.js';
-import { Fatal, outcomeOf } from '../engine/outcomes.js';
+import { Fatal, findOutcome } from '../engine/outcomes.js';
 import type { ModuleReport } from '../engine/report.js';
 import { UserError } from '../errors/errors.js';
-import { type Layout, layoutOf } from '../host/layout.js';
+import { createLayout, type Layout } from '../host/layout.js';
 import { MachineLock } from '../host/machine-lock.js';
 import { consoleSink } from '../log/console.js';
 import { logToFile } from '../log/file.js';
@@ -41,7 +41,7 @@ export class Agent implements Context {
   constructor(config: Config, { plugins = [], logSink, modules = modulesFor }: AgentParts = {}) {
     refuseKusciaContainerd(config);
     this.config = config;
-    this.layout = layoutOf(config.rootDir, config.pods.logs.folder);
+    this.layout = createLayout(config.rootDir, config.pods.logs.folder);
     this.machineLock = new MachineLock(this.layout);
     this.plugins = plugins;
     this.logs = new Logs(config.log.level);
@@ -127,7 +127,7 @@ export class Agent implements Context {
 function endingOnAnyError(module: AgentModule): AgentModule {
   const filter = (error: unknown): unknown => {
     const filtered = module.filter ? module.filter(error) : error;
-    return outcomeOf(filtered) ?? new Fatal(filtered);
+    return findOutcome(filtered) ?? new Fatal(filtered);
   };
   return { ...module, filter };
 }

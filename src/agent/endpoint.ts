@@ -1,6 +1,6 @@
 import type { Config } from '../config/config.js';
 import { UserError } from '../errors/errors.js';
-import { addressOf, type Endpoint } from '../kube/endpoint.js';
+import { type Endpoint, getAddress } from '../kube/endpoint.js';
 import { inClusterEndpoint } from '../kube/in-cluster.js';
 import { loadKubeconfig } from '../kube/kubeconfig.js';
 
@@ -15,5 +15,5 @@ export async function endpointFor({ kubeconfig, apiServer, inCluster, gateway }:
   }
   const endpoint = { ...found, server, gateway };
   // Like kubectl, send no credential in the clear.
-  return addressOf(endpoint).secure ? endpoint : { ...endpoint, credentials: undefined };
+  return getAddress(endpoint).secure ? endpoint : { ...endpoint, credentials: undefined };
 }

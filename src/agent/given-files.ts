@@ -6,9 +6,9 @@ import { type Config, loadConfig } from '../config/config.js';
 import { path as pathKind } from '../config/kinds.js';
 import { sections } from '../config/sections.js';
 import { settingsIn } from '../config/setting.js';
-import { rethrowShortage } from '../errors/shortage.js';
-import { versionOf } from '../host/files.js';
-import { layoutOf } from '../host/layout.js';
+import { rethrowIfExhausted } from '../errors/exhaustion.js';
+import { readFileVersion } from '../host/files.js';
+import { createLayout } from '../host/layout.js';
 import { SERVICE_ACCOUNT_FOLDER } from '../kube/in-cluster.js';
 import { valueAt } from '../kube/plain-data.js';
 import { parseYamlApart } from '../kube/yaml-apart.js';
@@ -35,14 +35,14 @@ export function trackGivenFiles(first: Config): () => Promise<string[]> {
 
   async function ifChanged(file: string, read: () => Promise<string[]>): Promise<void> {
     try {
-      const version = versionOf(file);
+      const version = readFileVersion(file);
       // A pipe cannot be read again.
       if (versions.get(file) === version || !statSync(file).isFile()) return;
       for (const path of await read()) paths.add(path);
       versions.set(file, version);
     } catch (error) {
       // The agent takes nothing from a file that it cannot read.
-      rethrowShortage(error);
+      rethrowIfExhausted(error);
     }
   }
 
@@ -83,7 +83,7 @@ function listConfigured(config: Config): string[] {
     ...(home && repository ? GIT_LOGINS.map((name) => join(home, name)) : []),
     cluster.inCluster && SERVICE_ACCOUNT_FOLDER,
     // Without root, this is a link to where pods' Secrets are.
-    join(layoutOf(rootDir).state, 'memory'),
+    join(createLayout(rootDir).state, 'memory'),
   ].flatMap((path) => (path && typeof path === 'string' ? resolve(path) : []));
 }
 
@@ -109,7 +109,7 @@ function listLinkedManifests(folder: string): string[] {
       .filter((entry) => entry.isSymbolicLink() && /\.(?:ya?ml|json)$/i.test(entry.name))
       .map(({ name }) => join(folder, name));
   } catch (error) {
-    rethrowShortage(error);
+    rethrowIfExhausted(error);
     return [];
   }
 }
@@ -119,7 +119,7 @@ function findHome(): string | undefined {
   try {
     return homedir();
   } catch (error) {
-    rethrowShortage(error);
+    rethrowIfExhausted(error);
     return undefined;
   }
 }

@@ -4,7 +4,7 @@ import { probeRoutes, sendText } from '../server/health/probes.js';
 import { profileRoutes } from '../server/health/profiles.js';
 import { sendMetrics } from '../server/prometheus.js';
 import type { Context } from './context.js';
-import { metricsOf } from './metrics.js';
+import { collectMetrics } from './metrics.js';
 
 /** What the health port answers, to anyone who can reach it. This file is loaded at the first call. */
 export function healthRoutes(context: Context): Route[] {
@@ -16,7 +16,7 @@ export function healthRoutes(context: Context): Route[] {
       readiness: () => readiness.checks(),
       startup: () => readiness.checks().map((check) => (readiness.reached ? { name: check.name } : check)),
     }),
-    { method: 'GET', path: '/metrics', handle: ({ response }) => sendMetrics(response, metricsOf(context)) },
+    { method: 'GET', path: '/metrics', handle: ({ response }) => sendMetrics(response, collectMetrics(context)) },
     ...(config.link.url ? linkRoutes(context) : []),
     ...(config.health.profiles ? profileRoutes() : []),
   ];

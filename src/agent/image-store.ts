@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import type { Logger } from 'pino';
 import { type Config, type ConfigSources, loadConfig } from '../config/config.js';
 import { publishFile, readIfPresent } from '../host/files.js';
-import { layoutOf } from '../host/layout.js';
+import { createLayout } from '../host/layout.js';
 import { inDefaultRegistry } from '../images/reference.js';
 import type { DelegatedPulls } from '../images/registry/delegated.js';
 import { type ImageStore, type ImageStoreOptions, openImageStore } from '../images/store.js';
@@ -23,7 +23,7 @@ export function openStoreFor(
   folders: Partial<Pick<ImageStoreOptions, 'folder' | 'kusciaFolder'>> = {},
 ): Promise<ImageStore> {
   return openImageStore({
-    folder: layoutOf(rootDir).images,
+    folder: createLayout(rootDir).images,
     kusciaFolder: join(rootDir, 'var/images'),
     registries: images.registries,
     proxy: images.proxy,
@@ -82,5 +82,5 @@ export async function loadImageConfig(sources: ConfigSources): Promise<Config> {
 }
 
 function rememberedIn(rootDir: string): string {
-  return join(layoutOf(rootDir).state, 'image-settings.json');
+  return join(createLayout(rootDir).state, 'image-settings.json');
 }

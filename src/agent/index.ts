@@ -59,7 +59,7 @@ export interface MetaAgentOptions extends Pick<AgentOptions, 'settings' | 'confi
  * not be up yet; only its `rootDir` matters. Fails if the machine cannot be described.
  */
 export async function createMetaAgent({ settings, configFile, ...options }: MetaAgentOptions = {}): Promise<MetaAgent> {
-  const [{ rootDir }, { metaAgentOf }, { ControlClient }] = await Promise.all([
+  const [{ rootDir }, { createRemoteMetaAgent: metaAgentOf }, { ControlClient }] = await Promise.all([
     loadConfig({ settings, file: configFile }),
     import('./meta-client.js'),
     import('../server/control/client.js'),

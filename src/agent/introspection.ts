@@ -24,7 +24,7 @@ export interface AgentStatus {
 export function introspectionRoutes(context: Context): Route[] {
   const { logs, machineLock } = context;
   return [
-    { method: 'GET', path: '/status', handle: () => statusOf(context) },
+    { method: 'GET', path: '/status', handle: () => getAgentStatus(context) },
     { method: 'GET', path: '/lock', handle: () => machineLock.report() },
     { method: 'POST', path: '/reload', handle: ({ signal }) => context.use('reload')(signal) },
     { method: 'GET', path: '/log-level', handle: () => logs.describe() },
@@ -42,7 +42,7 @@ export function introspectionRoutes(context: Context): Route[] {
   ];
 }
 
-function statusOf(context: Context): AgentStatus {
+function getAgentStatus(context: Context): AgentStatus {
   const { node, rootDir, featureFlags } = context.config;
   const notReady = context.readiness.whyNot();
   return {

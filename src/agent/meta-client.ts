@@ -25,7 +25,7 @@ export function askNode<Name extends Fact>(
 }
 
 /** A meta agent that reads the kernel itself, and asks the node for the rest. */
-export function metaAgentOf(node: ControlClient, options?: MetaOptions): MetaAgent {
+export function createRemoteMetaAgent(node: ControlClient, options?: MetaOptions): MetaAgent {
   const source =
     <Name extends Fact>(fact: Name) =>
     async (): Promise<Facts[Name]> => {

@@ -7,7 +7,7 @@ import { formatCores } from '../kube/quantity.js';
 import type { Node } from '../kube/types.js';
 import { MetaAgent, type Sources } from '../meta/agent.js';
 import type { CustomResource } from '../meta/cached.js';
-import { NODE_CONFIG, NODE_RESOURCE, pathOf, type ResourceKind } from '../meta/resources.js';
+import { getResourcePath, NODE_CONFIG, NODE_RESOURCE, type ResourceKind } from '../meta/resources.js';
 import type { LocalNode } from '../node/local-node.js';
 import { usageOfPods } from '../server/kubelet/pod-usage.js';
 import type { Context } from './context.js';
@@ -21,7 +21,7 @@ const agents = new WeakMap<Context, MetaAgent>();
 /** What `GET /meta?fact=…` answers. */
 export async function answerFact(context: Context, query: URLSearchParams): Promise<unknown> {
   const fact = query.get('fact');
-  const sources = sourcesOf(context);
+  const sources = createMetaSources(context);
   // These are in this process's memory, so a cache could only make them older.
   if (fact === 'pods' || fact === 'containers' || fact === 'config') return { value: await sources[fact]() };
   if (fact !== 'node' && fact !== 'cnr' && fact !== 'cnc')
@@ -31,13 +31,13 @@ export async function answerFact(context: Context, query: URLSearchParams): Prom
   return meta[fact].read({ bypassCache: query.get('bypassCache') === 'true' });
 }
 
-function sourcesOf(context: Context): Sources {
+function createMetaSources(context: Context): Sources {
   const { config } = context;
   const { name } = config.node;
   const custom = async (kind: ResourceKind): Promise<CustomResource> => {
     if (!hasControlPlane(config)) throw new UserError(`this node has no control plane, and so no ${kind.kind}`);
     try {
-      return await context.use('api').get<CustomResource>(pathOf(kind, name), LIGHT_READ);
+      return await context.use('api').get<CustomResource>(getResourcePath(kind, name), LIGHT_READ);
     } catch (cause) {
       if (!hasStatus(cause, 404)) throw cause;
       throw new UserError(

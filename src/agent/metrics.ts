@@ -4,10 +4,10 @@ import type { ContainerStatus } from '../kube/types.js';
 import type { PodView } from '../pod-api/runner.js';
 import type { MetricFamily, Sample } from '../server/prometheus.js';
 import type { Context } from './context.js';
-import { checkOf } from './readiness.js';
+import { toHealthCheck } from './readiness.js';
 
 /** The agent's metrics at this moment, under kubelet's names where it has them. */
-export function metricsOf(context: Context): MetricFamily[] {
+export function collectMetrics(context: Context): MetricFamily[] {
   return [
     ...agentMetrics(context),
     ...podMetrics(context.peek('pods')?.list() ?? []),
@@ -26,7 +26,7 @@ function agentMetrics(context: Context): MetricFamily[] {
     gauge(
       'skiff_module_up',
       'Whether a module runs and can do its job.',
-      modules.map((module) => ({ value: checkOf(module).error ? 0 : 1, labels: { module: module.name } })),
+      modules.map((module) => ({ value: toHealthCheck(module).error ? 0 : 1, labels: { module: module.name } })),
     ),
     {
       name: 'skiff_module_starts_total',
@@ -38,15 +38,15 @@ function agentMetrics(context: Context): MetricFamily[] {
 }
 
 function podMetrics(pods: PodView[]): MetricFamily[] {
-  const statesOf = ({ status }: PodView): ContainerStatus['state'][] =>
+  const listContainerStates = ({ status }: PodView): ContainerStatus['state'][] =>
     [...(status.initContainerStatuses ?? []), ...(status.containerStatuses ?? [])].map(({ state }) => state);
-  const states = pods.flatMap(statesOf);
+  const states = pods.flatMap(listContainerStates);
   const inPhase = (phase: string): number => pods.filter(({ status }) => status.phase === phase).length;
   return [
     gauge(
       'kubelet_running_pods',
       'Pods that have a running container.',
-      pods.filter((pod) => statesOf(pod).some((state) => state?.running)).length,
+      pods.filter((pod) => listContainerStates(pod).some((state) => state?.running)).length,
     ),
     gauge('kubelet_running_containers', 'Containers by state.', [
       { value: states.filter((state) => state?.running).length, labels: { container_state: 'running' } },

@@ -4,6 +4,7 @@ import { apiModule } from './modules/api.js';
 import { apiPodsModule } from './modules/api-pods.js';
 import { controlModule } from './modules/control.js';
 import { departuresModule } from './modules/departures.js';
+import { deployModules } from './modules/deploy.js';
 import { domainKeyModule } from './modules/domain-key.js';
 import { evictionModule } from './modules/eviction.js';
 import { forwardingModules } from './modules/forwarding.js';
@@ -26,7 +27,6 @@ import { reloadModule } from './modules/reload.js';
 import { remoteLogModules } from './modules/remote-log.js';
 import { runtimeModule } from './modules/runtime.js';
 import { topologyModule } from './modules/topology.js';
-import { upstreamModules } from './modules/upstream.js';
 
 /** The modules that a configuration calls for. An optional one imports its code in `start`. */
 export function modulesFor(context: Context): AgentModule[] {
@@ -55,7 +55,7 @@ export function modulesFor(context: Context): AgentModule[] {
     ...(config.domain ? [domainKeyModule(config.domain)] : []),
     ...(manifests ? [manifestsModule(context, manifests)] : []),
     ...(clientCaFile ? [kubeletApiModule(context, clientCaFile)] : []),
-    ...upstreamModules(context),
+    ...deployModules(context),
   ];
 }
 

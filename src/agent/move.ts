@@ -1,7 +1,7 @@
 // Moving to another address or credential. A server of another cluster would list none of this node's pods, and so
 // have them all stopped: the target must first show the very Node object that this node registered.
 import { join } from 'node:path';
-import { messageOf, UserError } from '../errors/errors.js';
+import { errorMessage, UserError } from '../errors/errors.js';
 import { publishFile, readIfPresent } from '../host/files.js';
 import type { Layout } from '../host/layout.js';
 import { KubeClient } from '../kube/client.js';
@@ -37,7 +37,7 @@ export async function checkTarget(target: Endpoint, node: NodeIdentity, signal: 
       }
     }
   } catch (cause) {
-    throw new UserError(`not moving to ${target.server}: ${messageOf(cause)}`, { cause });
+    throw new UserError(`not moving to ${target.server}: ${errorMessage(cause)}`, { cause });
   } finally {
     client.close();
   }

@@ -34,7 +34,7 @@ export class Readiness {
   }
 
   checks(): Check[] {
-    return this.#essentials()?.map(checkOf) ?? [{ name: 'agent', error: 'not running' }];
+    return this.#essentials()?.map(toHealthCheck) ?? [{ name: 'agent', error: 'not running' }];
   }
 
   /** Names the modules that are not up, with their reasons; undefined if the agent is ready now. */
@@ -62,6 +62,6 @@ export class Readiness {
   }
 }
 
-export function checkOf({ name, state, error }: ModuleReport): Check {
+export function toHealthCheck({ name, state, error }: ModuleReport): Check {
   return { name, error: error ?? (state === 'started' ? undefined : state) };
 }

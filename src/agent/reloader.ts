@@ -42,8 +42,8 @@ export class Reloader {
   constructor(options: ReloaderOptions) {
     this.#options = options;
     this.#levels = options.config.log.level;
-    this.#connection = connectionOf(options.config);
-    this.files = filesOf(options.config);
+    this.#connection = describeConnection(options.config);
+    this.files = listConfigFiles(options.config);
   }
 
   /** Fails, with the API server as it was, if a file has a fault or its server is refused. */
@@ -51,7 +51,7 @@ export class Reloader {
     const { config, machineLock, logs } = this.#options;
     return machineLock.hold({ worker: 'reload' }, signal, async () => {
       const next = await loadConfig(config.sources);
-      this.files = filesOf(next);
+      this.files = listConfigFiles(next);
       const applied = [this.#setLevels(next), await this.#move(next, signal)].filter((phrase) => phrase !== undefined);
       const live = ['log.level', ...(canMove(config) && canMove(next) ? CONNECTION_SETTINGS : [])];
       const needRestart = settingsIn(sections)
@@ -74,7 +74,7 @@ export class Reloader {
 
   async #move(next: Config, signal: AbortSignal): Promise<string | undefined> {
     const { config, layout } = this.#options;
-    const connection = connectionOf(next);
+    const connection = describeConnection(next);
     if (connection === this.#connection || !canMove(config) || !canMove(next)) return undefined;
     const target = await endpointFor(next.cluster);
     const identity = { name: config.node.name, uid: recordedNodeUid(layout), namespace: config.cluster.namespace };
@@ -90,7 +90,7 @@ function canMove(config: Config): boolean {
   return hasControlPlane(config) && !config.joined;
 }
 
-function filesOf({ file, cluster }: Config): string[] {
+function listConfigFiles({ file, cluster }: Config): string[] {
   return [file, cluster.kubeconfig].filter(canReadAgain);
 }
 
@@ -100,6 +100,6 @@ function canReadAgain(path: string | undefined): path is string {
 }
 
 /** Differs whenever the address or the credentials do. */
-function connectionOf({ cluster: { kubeconfig, apiServer, gateway, inCluster } }: Config): string {
+function describeConnection({ cluster: { kubeconfig, apiServer, gateway, inCluster } }: Config): string {
   return JSON.stringify([canReadAgain(kubeconfig) && readIfPresent(kubeconfig), apiServer, gateway, inCluster]);
 }

@@ -1,7 +1,7 @@
 import { chmodSync, ftruncateSync, mkdirSync, writeSync } from 'node:fs';
 import { dirname, join } from 'node:path';
-import { hasCode, messageOf, UsageError, UserError } from '../errors/errors.js';
-import { rethrowShortage } from '../errors/shortage.js';
+import { errorMessage, hasCode, UsageError, UserError } from '../errors/errors.js';
+import { rethrowIfExhausted } from '../errors/exhaustion.js';
 import { publishFile, readIfPresent } from '../host/files.js';
 import type { Layout } from '../host/layout.js';
 import { type Lock, tryLock } from '../host/locks.js';
@@ -21,9 +21,9 @@ export function prepareRoot({ root, state }: Layout): void {
     if (!stored) return publishFile(file, `${FORMAT}\n`, { durable: true });
   } catch (cause) {
     const isFull = hasCode(cause, 'ENOSPC', 'EDQUOT');
-    if (!isFull) rethrowShortage(cause);
+    if (!isFull) rethrowIfExhausted(cause);
     const remedy = isFull ? 'free some space' : 'name one that you own with --root-dir';
-    throw new UserError(`cannot use the root folder ${root}: ${messageOf(cause)}; ${remedy}`, { cause });
+    throw new UserError(`cannot use the root folder ${root}: ${errorMessage(cause)}; ${remedy}`, { cause });
   }
   if (!/^\d+$/.test(stored)) throw new UsageError(`${file} holds no format number; is ${root} Skiff's root folder?`);
   if (Number(stored) > FORMAT) {

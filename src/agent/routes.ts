@@ -12,7 +12,7 @@ export function controlRoutes(context: Context): Route[] {
       path: '/meta',
       handle: async ({ query }) => (await import('./meta-facts.js')).answerFact(context, query),
     },
-    { method: 'GET', path: '/top', handle: async () => (await import('./snapshot.js')).snapshotOf(context) },
+    { method: 'GET', path: '/top', handle: async () => (await import('./snapshot.js')).takeSnapshot(context) },
     ...podRoutes(
       () => context.use('pods'),
       () => context.use('play'),

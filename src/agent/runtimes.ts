@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import type { Config } from '../config/config.js';
-import { layoutOf } from '../host/layout.js';
+import { createLayout } from '../host/layout.js';
 import type { Logs } from '../log/logs.js';
 import type { Resources } from '../runtime/config.js';
 import type { LogRotation, Runtime } from '../runtime/contract.js';
@@ -26,7 +26,7 @@ async function openContainerd(config: Config, logs: Logs, logRotation: LogRotati
     imageEndpoint: config.runtime.containerdImages,
     owner: config.node.name,
     pulls: delegatedPulls(config),
-    layout: layoutOf(config.rootDir),
+    layout: createLayout(config.rootDir),
     logRotation,
     log: logs.for('runtime'),
   });
@@ -41,7 +41,7 @@ async function openProcesses(config: Config, logs: Logs, logRotation: LogRotatio
   const { isolation, cgroupParent } = config.runtime;
   const images = await openStoreFor(config, logs.for('images'));
   try {
-    const layout = layoutOf(config.rootDir);
+    const layout = createLayout(config.rootDir);
     const log = logs.for('runtime');
     const listGivenFiles = trackGivenFiles(config);
     const runtime = await openProcessRuntime({
@@ -64,6 +64,6 @@ async function openProcesses(config: Config, logs: Logs, logRotation: LogRotatio
 async function networkFor({ runtime, rootDir }: Config, logs: Logs): Promise<PodNetwork | undefined> {
   if (!runtime.cniConfDir) return undefined;
   const { createCniNetwork } = await import('../runtime/process/cni/network.js');
-  const stateDir = join(layoutOf(rootDir).state, 'cni');
+  const stateDir = join(createLayout(rootDir).state, 'cni');
   return createCniNetwork({ confDir: runtime.cniConfDir, binDir: runtime.cniBinDir, stateDir, log: logs.for('cni') });
 }

@@ -1,4 +1,4 @@
-import { podLimitOf } from '../pod-api/resources.js';
+import { getPodLimit } from '../pod-api/resources.js';
 import { type PodSummary, summarize } from '../pod-api/summary.js';
 import { usageOfPods } from '../server/kubelet/pod-usage.js';
 import type { Context } from './context.js';
@@ -23,7 +23,7 @@ export interface PodSnapshot extends Omit<PodSummary, 'status'> {
   memoryLimitBytes?: number;
 }
 
-export async function snapshotOf(context: Context): Promise<Snapshot> {
+export async function takeSnapshot(context: Context): Promise<Snapshot> {
   const { node, usage } = context.use('node');
   const runner = context.use('pods');
   const running = new Map(
@@ -37,7 +37,7 @@ export async function snapshotOf(context: Context): Promise<Snapshot> {
       ...summary,
       cpuUsageNs: Object.fromEntries(containers.map((each) => [each.usage.id, each.usage.cpuUsageNs])),
       memoryBytes: total?.memory.workingSetBytes,
-      memoryLimitBytes: podLimitOf(view.pod, 'memory'),
+      memoryLimitBytes: getPodLimit(view.pod, 'memory'),
     };
   });
   return {

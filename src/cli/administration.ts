@@ -1,7 +1,7 @@
 // What the commands share that act on a control plane as its administrator.
 import { readFileSync } from 'node:fs';
 import { type Command, InvalidArgumentError } from 'commander';
-import { messageOf } from '../errors/errors.js';
+import { errorMessage } from '../errors/errors.js';
 import { DEFAULT_SYSTEM_NAMESPACE } from '../join/fleet.js';
 import { parseDuration } from '../time/duration.js';
 
@@ -37,7 +37,7 @@ function readPem(path: string): string {
   try {
     pem = readFileSync(path, 'utf8');
   } catch (error) {
-    throw new InvalidArgumentError(messageOf(error));
+    throw new InvalidArgumentError(errorMessage(error));
   }
   // Only the certificates: a file that also holds the authority's key must not be handed to every machine.
   const certificates = pem.match(/-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g);

@@ -1,6 +1,6 @@
 import { type Command, Option } from 'commander';
 import type { Config } from '../config/config.js';
-import { type AuditResult, type AuditSource, audit, findingsOf } from '../deploy/audit/audit.js';
+import { type AuditResult, type AuditSource, audit, runChecks } from '../deploy/audit/audit.js';
 import { readPolicy } from '../deploy/audit/policy.js';
 import { readCluster, readPath } from '../deploy/audit/sources.js';
 import { Deployer } from '../deploy/deployer.js';
@@ -8,7 +8,7 @@ import { UsageError, UserError } from '../errors/errors.js';
 import { KubeClient } from '../kube/client.js';
 import { loadKubeconfig } from '../kube/kubeconfig.js';
 import { printable } from '../log/printable.js';
-import { configOf, withExamples, withSettings } from './command.js';
+import { loadCommandConfig, withExamples, withSettings } from './command.js';
 import { printData, table, withJson } from './output.js';
 
 type Threshold = 'error' | 'warning' | 'never';
@@ -23,7 +23,7 @@ export function define(command: Command): void {
         .default('error'),
     )
     .action(async (path: string | undefined, options: { failOn: Threshold; allNamespaces?: true }) => {
-      const config = await configOf(command);
+      const config = await loadCommandConfig(command);
       const policy = readPolicy(config.audit.policy);
       const source = path ? await readPath(path) : await readLive(config, options.allNamespaces);
       const result = audit(source, policy);
@@ -50,7 +50,7 @@ async function readLive({ deploy, cluster }: Config, allNamespaces = false): Pro
 
 function describe({ summary, auditData }: AuditResult): string {
   const blocks = auditData.results.flatMap((workload) => {
-    const rows = findingsOf(workload)
+    const rows = runChecks(workload)
       .filter(({ finding }) => !finding.success)
       .sort((a, b) => a.finding.severity.localeCompare(b.finding.severity))
       .map(({ container = '(pod)', finding }) => [`  ${finding.severity}`, container, finding.id, finding.message]);

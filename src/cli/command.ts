@@ -3,7 +3,7 @@ import { type Command, InvalidArgumentError, Option } from 'commander';
 import { type Config, type ConfigSources, loadConfig } from '../config/config.js';
 import { flags } from '../config/flags.js';
 import type { Kind } from '../config/kinds.js';
-import { messageOf } from '../errors/errors.js';
+import { errorMessage } from '../errors/errors.js';
 import type { ControlClient } from '../server/control/client.js';
 
 /** Ends a command's help with examples. Every command has at least one. */
@@ -12,7 +12,7 @@ export function withExamples(command: Command, ...examples: string[]): Command {
   return command.addHelpText('after', `\n${heading}:\n${examples.map((line) => `  ${line}`).join('\n')}`);
 }
 
-/** The flag of a setting. Its value reaches {@link configOf}. */
+/** The flag of a setting. Its value reaches {@link loadCommandConfig}. */
 class SettingOption extends Option {}
 
 /** Gives a command the flags of the settings named (`'--node-ip'`), or of all. */
@@ -32,11 +32,11 @@ export function withSettings(command: Command, ...names: string[]): Command {
 }
 
 /** The configuration that a command was called with: its flags over the environment over the file. */
-export function configOf(command: Command): Promise<Config> {
-  return loadConfig(sourcesOf(command));
+export function loadCommandConfig(command: Command): Promise<Config> {
+  return loadConfig(getConfigSources(command));
 }
 
-export function sourcesOf(command: Command): ConfigSources {
+export function getConfigSources(command: Command): ConfigSources {
   const values = command.optsWithGlobals<Record<string, string | true | undefined>>();
   const given: Record<string, string> = {};
   if (values.rootDir !== undefined) given['--root-dir'] = String(values.rootDir);
@@ -48,7 +48,7 @@ export function sourcesOf(command: Command): ConfigSources {
 }
 
 /** Aborts at the first SIGINT or SIGTERM, with the signal's name as its reason. A second one ends the process. */
-export function interruption(): AbortSignal {
+export function abortOnInterrupt(): AbortSignal {
   const controller = new AbortController();
   const interrupt = (name: NodeJS.Signals): void => {
     process.off('SIGINT', interrupt).off('SIGTERM', interrupt);
@@ -59,10 +59,10 @@ export function interruption(): AbortSignal {
 }
 
 /** The agent that runs on the command's root folder. */
-export async function agentOf(command: Command): Promise<ControlClient> {
+export async function connectToAgent(command: Command): Promise<ControlClient> {
   const [{ ControlClient }, { rootDir }] = await Promise.all([
     import('../server/control/client.js'),
-    configOf(command),
+    loadCommandConfig(command),
   ]);
   return new ControlClient(rootDir);
 }
@@ -73,7 +73,7 @@ export function parsedAs<T>(kind: Kind<T>): (word: string) => T {
     try {
       return kind.read(word, { path: [], folder: '.' });
     } catch (error) {
-      throw new InvalidArgumentError(`It ${messageOf(error)}.`);
+      throw new InvalidArgumentError(`It ${errorMessage(error)}.`);
     }
   };
 }

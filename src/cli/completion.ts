@@ -3,7 +3,7 @@ import { withExamples } from './command.js';
 import { print } from './output.js';
 
 /** What may be typed after some words, such as `['image', 'load']`. */
-interface Stop {
+interface CommandPath {
   path: string[];
   words: string[];
   flags: string[];
@@ -11,17 +11,17 @@ interface Stop {
 
 const SHELLS = {
   bash: bashScript,
-  zsh: (stops: Stop[]) => `autoload -U +X bashcompinit && bashcompinit\n${bashScript(stops)}`,
+  zsh: (stops: CommandPath[]) => `autoload -U +X bashcompinit && bashcompinit\n${bashScript(stops)}`,
   fish: fishScript,
 };
 
 export function define(command: Command, wholeProgram: () => Promise<Command>): void {
   command.addArgument(new Argument('<shell>').choices(Object.keys(SHELLS)));
   withExamples(command, 'source <(agent completion bash)', 'agent completion fish | source');
-  command.action(async (shell: keyof typeof SHELLS) => print(SHELLS[shell](stopsOf(await wholeProgram()))));
+  command.action(async (shell: keyof typeof SHELLS) => print(SHELLS[shell](listCommandPaths(await wholeProgram()))));
 }
 
-function stopsOf(command: Command, path: string[] = []): Stop[] {
+function listCommandPaths(command: Command, path: string[] = []): CommandPath[] {
   const help = command.createHelp();
   const commands = help.visibleCommands(command);
   const options = [...help.visibleOptions(command), ...help.visibleGlobalOptions(command)];
@@ -30,18 +30,18 @@ function stopsOf(command: Command, path: string[] = []): Stop[] {
     words: [...commands.map((child) => child.name()), ...(command.registeredArguments[0]?.argChoices ?? [])],
     flags: [...new Set(options.flatMap(({ long }) => long ?? []))],
   };
-  return [stop, ...commands.flatMap((child) => stopsOf(child, [...path, child.name()]))];
+  return [stop, ...commands.flatMap((child) => listCommandPaths(child, [...path, child.name()]))];
 }
 
-function bashScript(stops: Stop[]): string {
-  const keyOf = ({ path }: Stop): string => ['agent', ...path].join('/');
+function bashScript(stops: CommandPath[]): string {
+  const formatKey = ({ path }: CommandPath): string => ['agent', ...path].join('/');
   return `_skiff_agent() {
   local at=agent word words flags current=\${COMP_WORDS[COMP_CWORD]}
   for word in "\${COMP_WORDS[@]:0:$COMP_CWORD}"; do
-    case $at/$word in ${stops.slice(1).map(keyOf).join('|')}) at=$at/$word ;; esac
+    case $at/$word in ${stops.slice(1).map(formatKey).join('|')}) at=$at/$word ;; esac
   done
   case $at in
-${stops.map((stop) => `    ${keyOf(stop)}) words='${stop.words.join(' ')}' flags='${stop.flags.join(' ')}' ;;`).join('\n')}
+${stops.map((stop) => `    ${formatKey(stop)}) words='${stop.words.join(' ')}' flags='${stop.flags.join(' ')}' ;;`).join('\n')}
   esac
   case \${COMP_WORDS[COMP_CWORD - 1]} in --root-dir | --config) words= ;; esac
   case $current in -*) words=$flags ;; esac
@@ -50,7 +50,7 @@ ${stops.map((stop) => `    ${keyOf(stop)}) words='${stop.words.join(' ')}' flags
 complete -o default -F _skiff_agent agent`;
 }
 
-function fishScript(stops: Stop[]): string {
+function fishScript(stops: CommandPath[]): string {
   const lines = stops.flatMap(({ path, words, flags }) => {
     const here = path.map((word) => `-n '__fish_seen_subcommand_from ${word}'`);
     const choices = words.join(' ');

@@ -2,8 +2,8 @@ import type { Command } from 'commander';
 import { Agent } from '../agent/agent.js';
 import { protectCodeLoading } from '../host/code-loading.js';
 import { notifySystemd } from '../host/systemd.js';
-import { socketPathOf } from '../runtime/cri/endpoint.js';
-import { configOf, interruption, withExamples, withSettings } from './command.js';
+import { parseSocketPath } from '../runtime/cri/endpoint.js';
+import { abortOnInterrupt, loadCommandConfig, withExamples, withSettings } from './command.js';
 
 const SETTINGS = ['--node-ip', '--isolation', '--cgroup-parent', '--cni-conf-dir', '--cni-bin-dir'];
 const LOG_SETTINGS = ['--log-level', '--log-format', '--log-file'];
@@ -14,10 +14,10 @@ export function define(command: Command): void {
     'the socket to serve, as a path or unix://PATH; only its owner may use it',
   );
   withSettings(command, ...SETTINGS, ...LOG_SETTINGS).action(async ({ listen }: { listen: string }) => {
-    const interrupted = interruption();
+    const interrupted = abortOnInterrupt();
     protectCodeLoading();
-    const endpoint = socketPathOf(listen);
-    const [config, { criModule }] = await Promise.all([configOf(command), import('../agent/modules/cri.js')]);
+    const endpoint = parseSocketPath(listen);
+    const [config, { criModule }] = await Promise.all([loadCommandConfig(command), import('../agent/modules/cri.js')]);
     const agent = new Agent(config, { modules: (context) => [criModule(context, endpoint)] });
     const running = agent.run(interrupted);
     // A failure to start is reported once, by `run`.

@@ -1,14 +1,14 @@
 import type { Command } from 'commander';
 import { type Diagnosis, diagnose } from '../agent/doctor/doctor.js';
 import { printable } from '../log/printable.js';
-import { configOf, withExamples, withSettings } from './command.js';
+import { loadCommandConfig, withExamples, withSettings } from './command.js';
 import { printData, withJson } from './output.js';
 
 const MARKS = { ok: 'ok     ', limited: 'limited', failed: 'FAILED ' };
 
 export function define(command: Command): void {
   withSettings(withJson(command), '--runtime', '--isolation', '--cgroup-parent', '--containerd').action(async () => {
-    const diagnosis = await diagnose(await configOf(command));
+    const diagnosis = await diagnose(await loadCommandConfig(command));
     printData(command, diagnosis, describe);
     if (!diagnosis.canRunPods) process.exitCode = 1;
   });

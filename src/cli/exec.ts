@@ -3,7 +3,7 @@ import type { Command } from 'commander';
 import type { PodView } from '../pod-api/runner.js';
 import { remoteCommand, type Upgrader } from '../streams/client.js';
 import type { ProcessStreams, TerminalSize } from '../streams/contract.js';
-import { agentOf, withExamples } from './command.js';
+import { connectToAgent, withExamples } from './command.js';
 import { podNameIn, selectContainer, selectPod, withPod } from './select-pod.js';
 
 interface Options {
@@ -20,7 +20,7 @@ export function define(command: Command): void {
     .option('-i, --stdin', 'pass standard input to it')
     .option('-t, --tty', 'give it a terminal')
     .action(async (name: string, argv: string[], options: Options) => {
-      const [agent, wanted] = [await agentOf(command), podNameIn(name, options.namespace)];
+      const [agent, wanted] = [await connectToAgent(command), podNameIn(name, options.namespace)];
       const view = selectPod(wanted, await agent.json<PodView[]>('/pods'));
 
       const streams = streamsFor(options);

@@ -1,6 +1,6 @@
 import { inspect } from 'node:util';
 import { CommanderError } from 'commander';
-import { hasCode, messageOf, UsageError, UserError } from '../errors/errors.js';
+import { errorMessage, hasCode, UsageError, UserError } from '../errors/errors.js';
 import { printableLines } from '../log/printable.js';
 
 /** Something failed, and trying again may help. */
@@ -32,7 +32,7 @@ function report(error: unknown): number {
   if (error instanceof CommanderError) return error.exitCode === 0 ? 0 : MISUSE;
   const isBug = [TypeError, RangeError, ReferenceError].some((kind) => error instanceof kind);
   if (isBug && !(error instanceof UserError)) return reportCrash(error);
-  process.stderr.write(`agent: ${printableLines(messageOf(error))}\n`);
+  process.stderr.write(`agent: ${printableLines(errorMessage(error))}\n`);
   return error instanceof UsageError ? MISUSE : FAILURE;
 }
 

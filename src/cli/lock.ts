@@ -2,11 +2,11 @@ import { constants } from 'node:os';
 import type { Command } from 'commander';
 import { prepareRoot } from '../agent/root.js';
 import { UserError } from '../errors/errors.js';
-import { layoutOf } from '../host/layout.js';
-import { type Hold, type LockReport, MachineLock } from '../host/machine-lock.js';
+import { createLayout } from '../host/layout.js';
+import { type HeldLock, type LockReport, MachineLock } from '../host/machine-lock.js';
 import { printable } from '../log/printable.js';
 import { AgentNotRunning, ControlClient } from '../server/control/client.js';
-import { configOf, interruption, withExamples } from './command.js';
+import { abortOnInterrupt, loadCommandConfig, withExamples } from './command.js';
 import { printData, table, withJson } from './output.js';
 
 export function define(command: Command): void {
@@ -14,9 +14,9 @@ export function define(command: Command): void {
 
   const show = command.command('show', { isDefault: true }).description("show the lock's holder, waiters and history");
   withExamples(withJson(show), 'agent lock show --json').action(async () => {
-    const { rootDir } = await configOf(show);
+    const { rootDir } = await loadCommandConfig(show);
     const report = await new ControlClient(rootDir).json<LockReport>('/lock').catch((error: unknown) => {
-      if (error instanceof AgentNotRunning) return new MachineLock(layoutOf(rootDir)).report();
+      if (error instanceof AgentNotRunning) return new MachineLock(createLayout(rootDir)).report();
       throw error;
     });
     printData(show, report, describe);
@@ -29,16 +29,16 @@ export function define(command: Command): void {
     .option('--comment <text>', 'what others see as the reason');
   withExamples(run, 'agent lock run --comment backup -- tar -cf images.tar var/agent/images').action(
     async (words: string[], { comment }: { comment?: string }) => {
-      const layout = layoutOf((await configOf(run)).rootDir);
+      const layout = createLayout((await loadCommandConfig(run)).rootDir);
       prepareRoot(layout);
-      const signal = interruption();
+      const signal = abortOnInterrupt();
       const request = { worker: 'agent lock run', comment };
-      process.exitCode = await new MachineLock(layout).hold(request, signal, () => exitCodeOf(words, signal));
+      process.exitCode = await new MachineLock(layout).hold(request, signal, () => runForExitCode(words, signal));
     },
   );
 }
 
-async function exitCodeOf([program = '', ...args]: string[], cancelSignal: AbortSignal): Promise<number> {
+async function runForExitCode([program = '', ...args]: string[], cancelSignal: AbortSignal): Promise<number> {
   const { execa } = await import('execa');
   const { exitCode, signal, code } = await execa(program, args, { stdio: 'inherit', reject: false, cancelSignal });
   if (signal) return 128 + constants.signals[signal];
@@ -49,7 +49,7 @@ async function exitCodeOf([program = '', ...args]: string[], cancelSignal: Abort
 function describe({ holder, waiting, history }: LockReport): string {
   const now = new Date().toISOString();
   const seconds = (from = now, to = now): string => `${((Date.parse(to) - Date.parse(from)) / 1000).toFixed(1)}s`;
-  const who = ({ worker, comment }: Hold): string => printable(comment ? `${worker} (${comment})` : worker);
+  const who = ({ worker, comment }: HeldLock): string => printable(comment ? `${worker} (${comment})` : worker);
   const rows = history.map((hold) => [
     hold.released ?? '',
     hold.pid,

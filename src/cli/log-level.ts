@@ -1,8 +1,8 @@
 import type { Command } from 'commander';
-import { messageOf, UsageError } from '../errors/errors.js';
+import { errorMessage, UsageError } from '../errors/errors.js';
 import { parseLevels } from '../log/levels.js';
 import type { LogLevels } from '../log/logs.js';
-import { agentOf, withExamples } from './command.js';
+import { connectToAgent, withExamples } from './command.js';
 import { printData, table, withJson } from './output.js';
 
 export function define(command: Command): void {
@@ -14,9 +14,9 @@ export function define(command: Command): void {
       try {
         parseLevels(levels);
       } catch (error) {
-        throw new UsageError(messageOf(error));
+        throw new UsageError(errorMessage(error));
       }
-      const agent = await agentOf(command);
+      const agent = await connectToAgent(command);
       const method = levels || reset ? 'PUT' : 'GET';
       printData(command, await agent.json<LogLevels>('/log-level', { method, query: { levels, reset } }), describe);
     });

@@ -1,14 +1,14 @@
 import { pipeline } from 'node:stream/promises';
 import { type Command, Option } from 'commander';
 import { duration, integer } from '../config/kinds.js';
-import { messageOf, UsageError, UserError } from '../errors/errors.js';
-import { type Layout, layoutOf } from '../host/layout.js';
+import { errorMessage, UsageError, UserError } from '../errors/errors.js';
+import { createLayout, type Layout } from '../host/layout.js';
 import type { LogOptions, PodView } from '../pod-api/runner.js';
-import { containersIn, keptLog, listLogFolders, newestOf } from '../pods/logs/folders.js';
+import { containersIn, findNewest, keptLog, listLogFolders } from '../pods/logs/folders.js';
 import { logOptionsIn } from '../pods/logs/query.js';
 import { readLog } from '../pods/logs/read.js';
 import { AgentNotRunning, ControlClient } from '../server/control/client.js';
-import { configOf, parsedAs, withExamples } from './command.js';
+import { loadCommandConfig, parsedAs, withExamples } from './command.js';
 import {
   findPod,
   noSuchPod,
@@ -47,12 +47,12 @@ export function define(command: Command): void {
     .option('--limit-bytes <bytes>', 'stop after this many bytes', parsedAs(integer(1)))
     .option('--timestamps', 'start each line with its time')
     .action(async (name: string, options: Options) => {
-      const { rootDir, pods } = await configOf(command);
+      const { rootDir, pods } = await loadCommandConfig(command);
       await printLogs(
-        layoutOf(rootDir, pods.logs.folder),
+        createLayout(rootDir, pods.logs.folder),
         podNameIn(name, options.namespace),
         options.container,
-        queryOf(options),
+        buildLogQuery(options),
       );
     });
   withExamples(command, 'agent logs hello', 'agent logs -f --tail 20 alice/task-0 -c engine');
@@ -79,7 +79,7 @@ async function printLogs(
       throw new UserError('the agent broke off the log; has it stopped?', { cause });
     });
   }
-  const folder = newestOf(withName(wanted, listLogFolders(podLogs), (each) => each));
+  const folder = findNewest(withName(wanted, listLogFolders(podLogs), (each) => each));
   if (!folder || containersIn(folder).length === 0) throw views instanceof Error ? views : noSuchPod(wanted, views);
   const container = selectAmong(folder.name, containersIn(folder), named);
   const path = keptLog(folder, container, options.previous);
@@ -88,7 +88,7 @@ async function printLogs(
   await readLog(path, options, process.stdout, new AbortController().signal);
 }
 
-function queryOf({
+function buildLogQuery({
   follow,
   previous,
   timestamps,
@@ -114,6 +114,6 @@ function checked(query: Record<string, string>): LogOptions {
   try {
     return logOptionsIn(new URLSearchParams(query));
   } catch (error) {
-    throw new UsageError(messageOf(error).replace('sinceTime', '--since-time'));
+    throw new UsageError(errorMessage(error).replace('sinceTime', '--since-time'));
   }
 }

@@ -5,7 +5,7 @@ import { generateManifest } from '../join/manifest/generate.js';
 import type { ManifestOptions, Toleration } from '../join/manifest/options.js';
 import { printable, printableLines } from '../log/printable.js';
 import { type ControlPlaneFlags, durationFlag, withControlPlane } from './administration.js';
-import { interruption, withExamples } from './command.js';
+import { abortOnInterrupt, withExamples } from './command.js';
 
 type Pairs = Record<string, string>;
 
@@ -38,7 +38,7 @@ export function define(command: Command): void {
     .option('--env <name=value>', 'a variable for the agent; repeatable', addPair)
     .option('--toleration <key[=value][:effect]>', "a toleration for the agent's pod; repeatable", addToleration)
     .action(async ({ caFile, label, toleration, checkinInterval, timeout, ...flags }: Flags) => {
-      const signal = interruption();
+      const signal = abortOnInterrupt();
       const manifest = await generateManifest({
         ...flags,
         ca: caFile,

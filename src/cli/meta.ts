@@ -1,13 +1,13 @@
 import { type Command, Option } from 'commander';
-import { askNode, type Fact, metaAgentOf } from '../agent/meta-client.js';
+import { askNode, createRemoteMetaAgent, type Fact } from '../agent/meta-client.js';
 import { integer } from '../config/kinds.js';
 import { UserError } from '../errors/errors.js';
 import type { Pod } from '../kube/types.js';
 import { printable } from '../log/printable.js';
 import { describeMachine, type Machine } from '../meta/machine.js';
 import { type Metric, type MetricSubject, SUBJECT_FIELDS } from '../meta/metrics/metric.js';
-import { type Aggregate, aggregateOf } from '../meta/metrics/metrics.js';
-import { agentOf, parsedAs, withExamples } from './command.js';
+import { type Aggregate, computeAggregate } from '../meta/metrics/metrics.js';
+import { connectToAgent, parsedAs, withExamples } from './command.js';
 import { readableSize } from './image/listing.js';
 import { printData, printJson, table, withJson } from './output.js';
 import { podNameIn, withName } from './select-pod.js';
@@ -32,13 +32,14 @@ export function define(meta: Command): void {
     (_, command: Command) => printData(command, describeMachine(), machineTable),
   );
   subcommand('pods', 'list the pods; with --json, whole', 'agent meta pods --json').action(
-    async (_, command: Command) => printData(command, (await askNode(await agentOf(command), 'pods')).value, podTable),
+    async (_, command: Command) =>
+      printData(command, (await askNode(await connectToAgent(command), 'pods')).value, podTable),
   );
   for (const [fact, summary] of OBJECTS) {
     subcommand(fact, summary, `agent meta ${fact}`)
       .option('--bypass-cache', 'ask the API server, however fresh the copy is')
       .action(async ({ bypassCache }: { bypassCache?: true }, command: Command) => {
-        const { value, stale } = await askNode(await agentOf(command), fact, bypassCache);
+        const { value, stale } = await askNode(await connectToAgent(command), fact, bypassCache);
         if (stale) process.stderr.write(`agent: this is the last known copy: ${printable(stale)}\n`);
         printJson(value);
       });
@@ -68,24 +69,26 @@ async function printMetric(
   name: string,
   { pod, aggregate, ...subject }: MetricOptions,
 ): Promise<void> {
-  const meta = metaAgentOf(await agentOf(command));
+  const meta = createRemoteMetaAgent(await connectToAgent(command));
   const pods = name.endsWith('.container') || pod ? await meta.pods.list() : [];
-  const metrics = await meta.metrics.list({ ...subject, name, podUid: pod && uidOf(pod, pods) });
+  const metrics = await meta.metrics.list({ ...subject, name, podUid: pod && resolvePodUid(pod, pods) });
   if (metrics.length === 0) {
     throw new UserError(
       `nothing that was asked for has a metric ${name} now; "agent meta metric" lists the names that have a value`,
     );
   }
   if (aggregate)
-    printData(command, { name, ...aggregateOf(aggregate, metrics) }, ({ value }) => String(rounded(value)));
+    printData(command, { name, ...computeAggregate(aggregate, metrics) }, ({ value }) => String(rounded(value)));
   else printData(command, metrics, () => metricTable(metrics, pods));
 }
 
 async function printNames(command: Command): Promise<void> {
-  printData(command, await metaAgentOf(await agentOf(command)).metrics.names(), (names) => names.join('\n'));
+  printData(command, await createRemoteMetaAgent(await connectToAgent(command)).metrics.names(), (names) =>
+    names.join('\n'),
+  );
 }
 
-function uidOf(text: string, pods: Pod[]): string {
+function resolvePodUid(text: string, pods: Pod[]): string {
   const found =
     pods.find(({ metadata }) => metadata.uid === text) ??
     withName(podNameIn(text), pods, ({ metadata }) => metadata).at(-1);

@@ -50,7 +50,7 @@ export function table(rows: readonly (readonly (string | number)[])[]): string {
 }
 
 /** In the largest unit of which there are at least two. */
-export function ageOf(time: string): string {
+export function formatAge(time: string): string {
   const seconds = Math.max(0, Date.now() - Date.parse(time)) / 1000;
   const [unit, size] = Object.entries({ d: 86_400, h: 3600, m: 60 }).find(([, each]) => seconds >= 2 * each) ?? [
     's',

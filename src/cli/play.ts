@@ -4,14 +4,14 @@ import { createInterface } from 'node:readline';
 import type { Command } from 'commander';
 import { UserError } from '../errors/errors.js';
 import type { Declared } from '../sources/manifests/declared.js';
-import type { PlayNews } from '../sources/manifests/play.js';
+import type { PlayEvent } from '../sources/manifests/play.js';
 import { untilAborted } from '../time/timers.js';
-import { configOf, interruption, withExamples, withSettings } from './command.js';
+import { abortOnInterrupt, loadCommandConfig, withExamples, withSettings } from './command.js';
 import { RUNTIME_FLAGS } from './local-node.js';
 import { readInputs } from './play/inputs.js';
 import { withNode } from './play/node.js';
+import { PodReporter, type PodReporterOptions } from './play/pod-reporter.js';
 import { Screen } from './play/screen.js';
-import { PodStory, type StoryOptions } from './play/story.js';
 
 const NODE_FLAGS = [...RUNTIME_FLAGS, '--namespace', '--node-name', '--node-ip', '--cluster-dns', '--log-level'];
 
@@ -20,7 +20,7 @@ export function define(command: Command): void {
     .argument('<manifests...>', 'files or folders of Pods, ConfigMaps and Secrets, or - for standard input')
     .option('-q, --quiet', "print only the pods' output, and failures")
     .action(async (paths: string[], options: { quiet?: true; logLevel?: string }) => {
-      const config = await configOf(command);
+      const config = await loadCommandConfig(command);
       const { objects, skipped } = await readInputs(paths, config.cluster.namespace);
       const screen = new Screen(objects, options.quiet === true);
       for (const sentence of skipped) screen.say('warning', sentence);
@@ -41,10 +41,10 @@ export function define(command: Command): void {
 async function play(
   socket: Socket,
   objects: Declared[],
-  output: Pick<StoryOptions, 'screen' | 'maxLogFiles'>,
+  output: Pick<PodReporterOptions, 'screen' | 'maxLogFiles'>,
   cancelled: AbortSignal,
 ): Promise<number> {
-  const stories = new Map<string, PodStory>();
+  const stories = new Map<string, PodReporter>();
   const endPlay = (): void => {
     for (const each of stories.values()) each.isStopping = true;
     socket.end();
@@ -59,9 +59,12 @@ async function play(
   socket.write(`${JSON.stringify(objects)}\n`);
   const lines = createInterface({ input: socket }).on('error', () => {});
   lines.on('line', (line) => {
-    const news: PlayNews = JSON.parse(line);
+    const news: PlayEvent = JSON.parse(line);
     if ('pod' in news)
-      stories.set(news.pod.metadata.uid, new PodStory(news.pod, { ...output, logFolder: news.logFolder, onOutcome }));
+      stories.set(
+        news.pod.metadata.uid,
+        new PodReporter(news.pod, { ...output, logFolder: news.logFolder, onOutcome }),
+      );
     else stories.get(news.uid)?.hear(news);
   });
   await new Promise((resolve) => socket.once('close', resolve));
@@ -78,5 +81,5 @@ function cancellation(): AbortSignal {
   const controller = new AbortController();
   process.once('SIGHUP', (name) => controller.abort(name));
   process.stdout.removeAllListeners('error').on('error', () => controller.abort('SIGPIPE'));
-  return AbortSignal.any([interruption(), controller.signal]);
+  return AbortSignal.any([abortOnInterrupt(), controller.signal]);
 }

@@ -1,7 +1,7 @@
 import { createWriteStream } from 'node:fs';
 import { pipeline } from 'node:stream/promises';
 import { Argument, type Command, InvalidArgumentError } from 'commander';
-import { agentOf, withExamples } from './command.js';
+import { connectToAgent, withExamples } from './command.js';
 import { print } from './output.js';
 
 const KINDS = {
@@ -18,7 +18,7 @@ export function define(command: Command): void {
     .option('-o, --output <file>', 'where to write it; agent.cpuprofile, .heapprofile or .heapsnapshot unless given')
     .action(async (name: keyof typeof KINDS, { seconds, output }: { seconds: number; output?: string }) => {
       const { path, file } = KINDS[name];
-      const profile = await (await agentOf(command)).stream(path, { query: { seconds } });
+      const profile = await (await connectToAgent(command)).stream(path, { query: { seconds } });
       await pipeline(profile, createWriteStream(output ?? file, { mode: 0o600 }));
       print(`Wrote ${output ?? file}. Chrome's developer tools open it.`);
     });

@@ -7,7 +7,7 @@ import { KubeClient } from '../kube/client.js';
 import { consoleSink } from '../log/console.js';
 import { Logs } from '../log/logs.js';
 import { type ControlPlaneFlags, durationFlag, withControlPlane } from './administration.js';
-import { configOf, interruption, withExamples, withSettings } from './command.js';
+import { abortOnInterrupt, loadCommandConfig, withExamples, withSettings } from './command.js';
 
 interface Flags extends ControlPlaneFlags {
   credentialTtl?: number;
@@ -30,7 +30,7 @@ export function define(command: Command): void {
       const { credentialTtl = CREDENTIAL_TTL_MS } = flags;
       if (credentialTtl < SHORTEST_TOKEN_MS) throw new UsageError('--credential-ttl must be 10m or more');
       if (flags.host) checkJoinAddress(flags.host);
-      const { log } = await configOf(command);
+      const { log } = await loadCommandConfig(command);
       const logs = new Logs(log.level);
       logs.addSink(consoleSink(log.format));
       const endpoint = await administratorEndpoint(flags.kubeconfig);
@@ -44,7 +44,7 @@ export function define(command: Command): void {
         unrestrictedNodes: flags.unrestrictedNodes,
         log: logs.for('registrar'),
       };
-      const signal = interruption();
+      const signal = abortOnInterrupt();
       await runRegistrar(options, signal).catch((error) => {
         if (!signal.aborted) throw error;
       });

@@ -1,12 +1,12 @@
 import type { Command } from 'commander';
 import type { Reloaded } from '../agent/reloader.js';
 import { printable } from '../log/printable.js';
-import { agentOf, withExamples } from './command.js';
+import { connectToAgent, withExamples } from './command.js';
 import { printData, withJson } from './output.js';
 
 export function define(command: Command): void {
   withExamples(withJson(command), 'cp new.kubeconfig node.kubeconfig && agent reload').action(async () => {
-    const agent = await agentOf(command);
+    const agent = await connectToAgent(command);
     printData(command, await agent.json<Reloaded>('/reload', { method: 'POST' }), describe);
   });
 }

@@ -2,13 +2,13 @@ import type { Command } from 'commander';
 import { Agent } from '../agent/agent.js';
 import { rememberImageSettings } from '../agent/image-store.js';
 import { type Config, hasControlPlane, loadConfig } from '../config/config.js';
-import { messageOf } from '../errors/errors.js';
+import { errorMessage } from '../errors/errors.js';
 import { protectCodeLoading } from '../host/code-loading.js';
 import { packageVersion } from '../host/package.js';
 import { notifySystemd } from '../host/systemd.js';
 import { sleep, untilAborted } from '../time/timers.js';
 import { appendEnv } from './append-env.js';
-import { interruption, sourcesOf, withExamples, withSettings } from './command.js';
+import { abortOnInterrupt, getConfigSources, withExamples, withSettings } from './command.js';
 import { linkTools } from './tool-links.js';
 
 /** Supervisors are promised an exit within 2 s. What is cut short here is taken up again, as after a crash. */
@@ -29,7 +29,7 @@ export function define(command: Command): void {
     )
     .option('--config-template <file>', 'check this file, copy it over the configuration file, and start from that')
     .action(async (options: Options) => {
-      const interrupted = interruption();
+      const interrupted = abortOnInterrupt();
       protectCodeLoading();
       appendEnv(options.appendEnv ?? [], process.env);
       await run(new Agent(await configFor(command, options)), interrupted);
@@ -43,7 +43,7 @@ export function define(command: Command): void {
 }
 
 async function configFor(command: Command, { configTemplate }: Options): Promise<Config> {
-  const sources = { ...sourcesOf(command), findsNode: false };
+  const sources = { ...getConfigSources(command), findsNode: false };
   if (!configTemplate) return loadConfig(sources);
   const { installTemplate } = await import('./config-template.js');
   return loadConfig({ ...sources, inputs: [configTemplate], file: await installTemplate(configTemplate, sources) });
@@ -91,6 +91,6 @@ function systemdNotifier({ logs }: Agent): (state: string) => Promise<void> {
   delete process.env.NOTIFY_SOCKET;
   return (state) =>
     notifySystemd(state, socket).catch((error: unknown) =>
-      logs.for('agent').warn(`cannot tell systemd ${state}: ${messageOf(error)}`),
+      logs.for('agent').warn(`cannot tell systemd ${state}: ${errorMessage(error)}`),
     );
 }

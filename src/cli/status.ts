@@ -1,12 +1,12 @@
 import type { Command } from 'commander';
 import type { AgentStatus } from '../agent/introspection.js';
 import { printable } from '../log/printable.js';
-import { agentOf, withExamples } from './command.js';
+import { connectToAgent, withExamples } from './command.js';
 import { printData, table, withJson } from './output.js';
 
 export function define(command: Command): void {
   withExamples(withJson(command), 'agent status', 'agent status --json').action(async () => {
-    const agent = await agentOf(command);
+    const agent = await connectToAgent(command);
     printData(command, await agent.json<AgentStatus>('/status'), describe);
   });
 }

@@ -4,7 +4,7 @@ import { printable } from '../log/printable.js';
 import { hasFinished } from '../pod-api/pod.js';
 import type { PodView } from '../pod-api/runner.js';
 import { AgentNotRunning, ControlClient } from '../server/control/client.js';
-import { configOf, withExamples, withSettings } from './command.js';
+import { loadCommandConfig, withExamples, withSettings } from './command.js';
 import { RUNTIME_FLAGS, withLocalNode } from './local-node.js';
 import { podNameIn, selectPod } from './select-pod.js';
 
@@ -20,7 +20,7 @@ export function define(command: Command): void {
     .option('-a, --all', 'every pod that has not finished')
     .action(async (names: string[], options: Options) => {
       if (names.length > 0 === (options.all === true)) throw new UsageError('name the pods to stop, or give --all');
-      const config = await configOf(command);
+      const config = await loadCommandConfig(command);
       const stop = (): Promise<void> => stopPods(new ControlClient(config.rootDir), names, options);
       await stop().catch((error: unknown) => {
         if (!(error instanceof AgentNotRunning)) throw error;

@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
 import { administratorEndpoint } from '../join/administrator.js';
 import type { Token } from '../join/fleet.js';
-import { createToken, expiryOf, listTokens, removeToken } from '../join/tokens.js';
+import { createToken, getExpiry, listTokens, removeToken } from '../join/tokens.js';
 import { KubeClient } from '../kube/client.js';
 import { hasStatus } from '../kube/errors.js';
 import { timestamp } from '../time/timestamp.js';
@@ -32,7 +32,7 @@ export function define(command: Command): void {
     .requiredOption(NAMESPACE, 'the namespace whose pods the machines will run')
     .option('--ttl <duration>', 'how long it can be used; 0 for ever (default: 24h)', durationFlag)
     .action(async (name: string, flags: Flags) => {
-      const token = summaryOf(await createToken(await clientFor(flags), flags.namespace, name, flags.ttl));
+      const token = summarizeToken(await createToken(await clientFor(flags), flags.namespace, name, flags.ttl));
       const expiry = token.expires ? `it expires at ${token.expires}` : 'it never expires';
       printData(create, token, () => `created the token ${flags.namespace}/${name}; ${expiry}`);
     });
@@ -48,7 +48,7 @@ export function define(command: Command): void {
         if (hasStatus(error, 404)) return [];
         throw error;
       });
-      printData(ls, tokens.map(summaryOf), describe);
+      printData(ls, tokens.map(summarizeToken), describe);
     });
   withExamples(ls, 'agent token ls');
 
@@ -68,9 +68,9 @@ async function clientFor({ kubeconfig }: Partial<Flags>): Promise<KubeClient> {
   return new KubeClient(await administratorEndpoint(kubeconfig));
 }
 
-function summaryOf(token: Token): Summary {
+function summarizeToken(token: Token): Summary {
   const { namespace, name } = token.metadata;
-  const expiresAt = expiryOf(token);
+  const expiresAt = getExpiry(token);
   return {
     namespace,
     name,

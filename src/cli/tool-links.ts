@@ -2,15 +2,15 @@
 import { mkdirSync, rmSync, symlinkSync } from 'node:fs';
 import { basename, dirname, join, resolve } from 'node:path';
 import type { Logger } from 'pino';
-import { messageOf } from '../errors/errors.js';
-import { type Layout, layoutOf } from '../host/layout.js';
+import { errorMessage } from '../errors/errors.js';
+import { createLayout, type Layout } from '../host/layout.js';
 import { packageFile } from '../host/package.js';
 
 const TOOLS = ['agent', 'agent-status', 'agent-pods', 'agent-logs', 'agent-exec', 'agent-lock', 'agent-log-level'];
 
 /** Points the root folder's links at this program, in place of an earlier release's. */
 export function linkTools(layout: Layout, log: Logger): void {
-  const folder = toolsOf(layout);
+  const folder = getToolsFolder(layout);
   try {
     mkdirSync(folder, { recursive: true });
     for (const tool of TOOLS) {
@@ -18,7 +18,7 @@ export function linkTools(layout: Layout, log: Logger): void {
       symlinkSync(packageFile('dist/agent.js'), join(folder, tool));
     }
   } catch (error) {
-    log.warn(`cannot make the tool links in ${folder}: ${messageOf(error)}`);
+    log.warn(`cannot make the tool links in ${folder}: ${errorMessage(error)}`);
   }
 }
 
@@ -26,9 +26,12 @@ export function linkTools(layout: Layout, log: Logger): void {
 export function argumentsInName(program: string): string[] {
   const root = resolve(program, '../../../..');
   const command = /^agent-(.+)$/.exec(basename(program))?.[1];
-  return [...(dirname(program) === toolsOf(layoutOf(root)) ? ['--root-dir', root] : []), ...(command ? [command] : [])];
+  return [
+    ...(dirname(program) === getToolsFolder(createLayout(root)) ? ['--root-dir', root] : []),
+    ...(command ? [command] : []),
+  ];
 }
 
-function toolsOf({ state }: Layout): string {
+function getToolsFolder({ state }: Layout): string {
   return join(state, 'tools');
 }

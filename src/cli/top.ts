@@ -1,10 +1,10 @@
 import { type Command, Option } from 'commander';
 import type { Snapshot } from '../agent/snapshot.js';
 import { duration } from '../config/kinds.js';
-import { layoutOf } from '../host/layout.js';
+import { createLayout } from '../host/layout.js';
 import { ControlClient } from '../server/control/client.js';
 import { sleep } from '../time/timers.js';
-import { configOf, parsedAs, withExamples } from './command.js';
+import { loadCommandConfig, parsedAs, withExamples } from './command.js';
 import { painterFor, printData, withJson } from './output.js';
 import { FIRST_RATE_MS, loadBetween, ORDERS, type Order, selectPods } from './top/load.js';
 import { headerLines, podLines } from './top/render.js';
@@ -26,14 +26,21 @@ export function define(command: Command): void {
     .option('--interval <duration>', 'how often the view is renewed (default: 2s)', parsedAs(duration))
     .option('--once', 'print one table and exit, as when the output is not a terminal')
     .action(async ({ namespace, sort: order, interval = DEFAULT_INTERVAL_MS, once, json }: Options) => {
-      const { rootDir, pods } = await configOf(command);
+      const { rootDir, pods } = await loadCommandConfig(command);
       const agent = new ControlClient(rootDir);
       const take = (signal?: AbortSignal): Promise<Snapshot> => agent.json('/top', { signal });
       const first = await take();
       if (!once && !json && process.stdout.isTTY && process.stdin.isTTY && process.env.TERM !== 'dumb') {
         const { watchLive } = await import('./top/live.js');
         const intervalMs = Math.max(interval, FIRST_RATE_MS);
-        return watchLive({ take, first, namespace, order, intervalMs, layout: layoutOf(rootDir, pods.logs.folder) });
+        return watchLive({
+          take,
+          first,
+          namespace,
+          order,
+          intervalMs,
+          layout: createLayout(rootDir, pods.logs.folder),
+        });
       }
       await sleep(FIRST_RATE_MS);
       const whole = loadBetween(first, await take());

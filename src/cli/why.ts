@@ -1,17 +1,17 @@
 import type { Command } from 'commander';
-import { layoutOf } from '../host/layout.js';
-import { configOf, withExamples } from './command.js';
+import { createLayout } from '../host/layout.js';
+import { loadCommandConfig, withExamples } from './command.js';
 import { painterFor, printData, withJson } from './output.js';
 import { podNameIn, withPod } from './select-pod.js';
 import { describe } from './why/describe.js';
-import { inquire } from './why/inquire.js';
+import { explainPod } from './why/inquire.js';
 
 export function define(command: Command): void {
   withJson(withPod(command))
     .option('--events', "also list the pod's last events on this node")
     .action(async (name: string, { namespace, events }: { namespace?: string; events?: true }) => {
-      const { rootDir, pods } = await configOf(command);
-      const explanation = await inquire(layoutOf(rootDir, pods.logs.folder), podNameIn(name, namespace));
+      const { rootDir, pods } = await loadCommandConfig(command);
+      const explanation = await explainPod(createLayout(rootDir, pods.logs.folder), podNameIn(name, namespace));
       const style = { paint: painterFor(process.stdout), width: process.stdout.columns, events };
       printData(command, explanation, () => describe(explanation, style).join('\n'));
     });

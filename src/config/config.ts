@@ -5,7 +5,7 @@ import { defaultRoot, usedRoot } from './default-root.js';
 import type { ConfigFile } from './file.js';
 import { layerFromWords, layersFromEnvironment } from './flags.js';
 import { type Joined, joinedSettings } from './joined.js';
-import { BadValue } from './kinds.js';
+import { InvalidValueError } from './kinds.js';
 import { type Layer, type Settings, sections } from './sections.js';
 import { combine, readLayer } from './setting.js';
 
@@ -72,6 +72,6 @@ function layerFromObject(settings: object): Layer {
   try {
     return readLayer(sections, settings, { path: [], folder: '.' });
   } catch (error) {
-    throw error instanceof BadValue ? new UsageError(`${error.path.join('.')} ${error.message}`) : error;
+    throw error instanceof InvalidValueError ? new UsageError(`${error.path.join('.')} ${error.message}`) : error;
   }
 }

@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { isAbsolute, join } from 'node:path';
 import { UsageError } from '../errors/errors.js';
-import { layoutOf } from '../host/layout.js';
+import { createLayout } from '../host/layout.js';
 import { isRoot } from '../host/user-namespace.js';
 
 const KUSCIA_HOME = '/home/kuscia';
@@ -24,5 +24,5 @@ export function defaultDomainRoot(env: NodeJS.ProcessEnv): string {
 
 /** For a command that is told nothing: the default that a node has really used, the ordinary one first. */
 export function usedRoot(ordinary: string, domain = KUSCIA_HOME): string {
-  return [ordinary, domain].find((root) => existsSync(layoutOf(root).state)) ?? ordinary;
+  return [ordinary, domain].find((root) => existsSync(createLayout(root).state)) ?? ordinary;
 }

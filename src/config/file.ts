@@ -1,10 +1,10 @@
 // Loads the YAML library: import it only when there is a file.
 import { readFileSync } from 'node:fs';
 import { basename, dirname } from 'node:path';
-import { messageOf, UsageError, UserError } from '../errors/errors.js';
+import { errorMessage, UsageError, UserError } from '../errors/errors.js';
 import { fieldName, parseYaml, type YamlDocument } from '../kube/yaml.js';
 import type { DomainSettings } from '../kuscia/settings.js';
-import { BadValue } from './kinds.js';
+import { InvalidValueError } from './kinds.js';
 import type { KusciaSource } from './kuscia/read.js';
 import { type Layer, sections } from './sections.js';
 import { readLayer } from './setting.js';
@@ -23,7 +23,7 @@ export async function readConfigFile(file: string, around: Pick<KusciaSource, 'g
     const [document, extra] = parseYaml(content, file);
     if (extra) throw new UserError(`${extra.locate()}: a second document; the configuration must be one`);
     // Taken for Skiff's own, it would start a node without the domain's admission policy.
-    if (keysOf(document).length === 0 && /kuscia/i.test(basename(file))) {
+    if (listKeys(document).length === 0 && /kuscia/i.test(basename(file))) {
       throw new UserError(`${file} is empty; a domain's configuration needs at least mode and domainID`);
     }
     if (!document) return { layers: [] };
@@ -32,16 +32,16 @@ export async function readConfigFile(file: string, around: Pick<KusciaSource, 'g
     return (await import('./kuscia/read.js')).readKusciaFile({ ...around, file, typed: document, spelled });
   } catch (cause) {
     if (cause instanceof UserError) throw new UsageError(cause.message, { cause });
-    throw new UsageError(`cannot read the configuration ${file}: ${messageOf(cause)}`, { cause });
+    throw new UsageError(`cannot read the configuration ${file}: ${errorMessage(cause)}`, { cause });
   }
 }
 
 /** Either key will do, so that a file which lacks or misspells the other is told so. */
 function isKusciaFile(document: YamlDocument): boolean {
-  return keysOf(document).some((key) => /^(?:domainID|mode)$/i.test(key));
+  return listKeys(document).some((key) => /^(?:domainID|mode)$/i.test(key));
 }
 
-function keysOf(document: YamlDocument | undefined): string[] {
+function listKeys(document: YamlDocument | undefined): string[] {
   return Object.keys(document?.value ?? {});
 }
 
@@ -49,7 +49,7 @@ function settingsIn(document: YamlDocument, file: string): Layer {
   try {
     return readLayer(sections, document.value, { path: [], folder: dirname(file) });
   } catch (error) {
-    if (!(error instanceof BadValue)) throw error;
+    if (!(error instanceof InvalidValueError)) throw error;
     throw new UserError(`${document.locate(error.path)}: ${fieldName(error.path) || 'the file'} ${error.message}`);
   }
 }

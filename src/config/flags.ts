@@ -1,5 +1,5 @@
 import { UsageError } from '../errors/errors.js';
-import { BadValue, type Kind, port } from './kinds.js';
+import { InvalidValueError, type Kind, port } from './kinds.js';
 import { type Layer, sections } from './sections.js';
 import { type Setting, settingsIn } from './setting.js';
 
@@ -44,7 +44,7 @@ function readWord<T>(kind: Kind<T>, word: string, origin: string): T {
   try {
     return kind.read(word, { path: [], folder: '.' });
   } catch (error) {
-    throw error instanceof BadValue ? new UsageError(`${origin} ${error.message}`) : error;
+    throw error instanceof InvalidValueError ? new UsageError(`${origin} ${error.message}`) : error;
   }
 }
 

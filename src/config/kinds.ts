@@ -12,7 +12,7 @@ export type JsonSchema = Record<string, unknown>;
 
 export interface Kind<T> {
   readonly schema: JsonSchema;
-  /** Takes what a file holds, or the text of a flag or variable. Throws {@link BadValue}. */
+  /** Takes what a file holds, or the text of a flag or variable. Throws {@link InvalidValueError}. */
   read(value: unknown, place: Place): T;
 }
 
@@ -23,7 +23,7 @@ export interface Place {
 }
 
 /** The message never quotes the value, which may be a secret. */
-export class BadValue extends Error {
+export class InvalidValueError extends Error {
   override readonly name = 'BadValue';
   readonly path: FieldPath;
 
@@ -50,7 +50,7 @@ export function scalar<T>(
       } catch (error) {
         if (error instanceof Error) reason = ` (${error.message})`;
       }
-      throw new BadValue(place, `must be ${expected}${reason}`);
+      throw new InvalidValueError(place, `must be ${expected}${reason}`);
     },
   };
 }
@@ -60,7 +60,7 @@ export const text: Kind<string> = {
   schema: { type: 'string' },
   read(value, place) {
     if (typeof value === 'string') return value;
-    throw new BadValue(place, typeof value === 'object' ? 'must be text' : 'must be text; put it in quotes');
+    throw new InvalidValueError(place, typeof value === 'object' ? 'must be text' : 'must be text; put it in quotes');
   },
 };
 
@@ -141,7 +141,7 @@ export function list<T>(item: Kind<T>): Kind<T[]> {
     schema: { type: 'array', items: item.schema },
     read(value, place) {
       const items: unknown = typeof value === 'string' ? splitAtCommas(value) : value;
-      if (!Array.isArray(items)) throw new BadValue(place, 'must be a list');
+      if (!Array.isArray(items)) throw new InvalidValueError(place, 'must be a list');
       return items.map((each, index) => item.read(each, inside(place, index)));
     },
   };
@@ -152,15 +152,16 @@ export function map<T>(entry: Kind<T>): Kind<Record<string, T>> {
   return {
     schema: { type: 'object', additionalProperties: entry.schema },
     read(value, place) {
-      const entries = typeof value === 'string' ? splitAtCommas(value).map(pairOf(place)) : entriesOf(value, place);
+      const entries =
+        typeof value === 'string' ? splitAtCommas(value).map(createPairParser(place)) : readEntries(value, place);
       return Object.fromEntries(entries.map(([key, each]) => [key, entry.read(each, inside(place, key))]));
     },
   };
 }
 
-export function entriesOf(value: unknown, place: Place): [string, unknown][] {
+export function readEntries(value: unknown, place: Place): [string, unknown][] {
   if (isMapping(value)) return Object.entries(value);
-  throw new BadValue(place, 'must be a mapping of names to values');
+  throw new InvalidValueError(place, 'must be a mapping of names to values');
 }
 
 export function inside(place: Place, step: string | number): Place {
@@ -174,10 +175,10 @@ function splitAtCommas(words: string): string[] {
     .filter(Boolean);
 }
 
-function pairOf(place: Place): (word: string) => [string, string] {
+function createPairParser(place: Place): (word: string) => [string, string] {
   return (word) => {
     const at = word.indexOf('=');
-    if (at < 1) throw new BadValue(place, 'must be NAME=VALUE pairs');
+    if (at < 1) throw new InvalidValueError(place, 'must be NAME=VALUE pairs');
     return [word.slice(0, at), word.slice(at + 1)];
   };
 }

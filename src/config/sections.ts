@@ -1,5 +1,6 @@
 import { list, path, scalar, text } from './kinds.js';
 import { cluster } from './sections/cluster.js';
+import { audit, deploy, git, link } from './sections/deploy.js';
 import { devices } from './sections/devices.js';
 import { forward } from './sections/forward.js';
 import { health } from './sections/health.js';
@@ -11,7 +12,6 @@ import { node } from './sections/node.js';
 import { pods } from './sections/pods.js';
 import { policy } from './sections/policy.js';
 import { runtime } from './sections/runtime.js';
-import { audit, deploy, git, link } from './sections/upstream.js';
 import { type LayerOf, setting, type ValuesOf } from './setting.js';
 
 /** The whole configuration, in the shape of its file. */

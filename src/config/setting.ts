@@ -1,5 +1,5 @@
-import { likelyMeant } from '../errors/spelling.js';
-import { BadValue, entriesOf, inside, type JsonSchema, type Kind, type Place } from './kinds.js';
+import { findClosestMatch } from '../errors/spelling.js';
+import { InvalidValueError, inside, type JsonSchema, type Kind, type Place, readEntries } from './kinds.js';
 
 export interface SettingOptions {
   /** Its flag of `agent run`, as `--name <value>` or `--switch`. The variable `SKIFF_NAME` comes with it. */
@@ -47,10 +47,10 @@ type Tree = Record<string, unknown>;
 /** Checks a part of a file against its section. An entry left empty counts as absent. */
 export function readLayer<S extends Section>(section: S, value: unknown, place: Place): LayerOf<S> {
   const layer: Tree = {};
-  for (const [name, given] of entriesOf(value, place)) {
+  for (const [name, given] of readEntries(value, place)) {
     const here = inside(place, name);
     const entry = Object.hasOwn(section, name) ? section[name] : undefined;
-    if (!entry) throw new BadValue(here, `is not a setting; ${hintAt(name, Object.keys(section))}`);
+    if (!entry) throw new InvalidValueError(here, `is not a setting; ${hintAt(name, Object.keys(section))}`);
     if (given === null || given === undefined) continue;
     layer[name] = entry instanceof Setting ? entry.kind.read(given, here) : readLayer(entry, given, here);
   }
@@ -65,7 +65,7 @@ export function combine<S extends Section>(section: S, layers: readonly LayerOf<
     const given = layers.map((layer) => (layer as Tree)[name]).filter((value) => value !== undefined);
     if (!(entry instanceof Setting)) values[name] = combine(entry, given as LayerOf<Section>[], here);
     else if (given.length > 0) values[name] = given[0];
-    else if (entry.options.required) throw new BadValue(here, 'is required');
+    else if (entry.options.required) throw new InvalidValueError(here, 'is required');
     else if (entry.options.default !== undefined) values[name] = entry.kind.read(entry.options.default, here);
   }
   return values as ValuesOf<S>;
@@ -74,19 +74,19 @@ export function combine<S extends Section>(section: S, layers: readonly LayerOf<
 /** A section as one value, such as an item of a list. */
 export function record<S extends Section>(section: S): Kind<ValuesOf<S>> {
   return {
-    schema: schemaOf(section),
+    schema: toJsonSchema(section),
     read: (value, place) => combine(section, [readLayer(section, value, place)], place),
   };
 }
 
-export function schemaOf(section: Section): JsonSchema {
+export function toJsonSchema(section: Section): JsonSchema {
   const entries = Object.entries(section);
   const required = entries.filter(([, entry]) => entry instanceof Setting && entry.options.required);
   const properties = entries.map(([name, entry]) => [
     name,
     entry instanceof Setting
       ? { description: entry.about, ...entry.kind.schema, default: entry.options.default }
-      : schemaOf(entry),
+      : toJsonSchema(entry),
   ]);
   return {
     type: 'object',
@@ -104,6 +104,6 @@ export function settingsIn(section: Section, path: string[] = []): { path: strin
 }
 
 function hintAt(name: string, known: string[]): string {
-  const meant = likelyMeant(name, known);
+  const meant = findClosestMatch(name, known);
   return meant ? `did you mean ${meant}?` : `those here are ${known.join(', ')}`;
 }

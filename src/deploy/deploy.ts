@@ -5,7 +5,7 @@ import { Cron } from 'croner';
 import type { Logger } from 'pino';
 import type { Worker } from '../engine/module.js';
 import { Fatal } from '../engine/outcomes.js';
-import { messageOf, UsageError } from '../errors/errors.js';
+import { errorMessage, UsageError } from '../errors/errors.js';
 import { KubeClient } from '../kube/client.js';
 import { loadKubeconfig } from '../kube/kubeconfig.js';
 import { Deployer } from './deployer.js';
@@ -53,7 +53,7 @@ export async function startDeploying(options: DeployOptions, signal: AbortSignal
   const concurrency = options.concurrentReleases;
   const controller = new ReleaseController({ deployer, releases, restricted, concurrency, log });
   schedule.schedule(() =>
-    helm.clearCache().catch((error) => log.warn(`cannot clear Helm's cache: ${messageOf(error)}`)),
+    helm.clearCache().catch((error) => log.warn(`cannot clear Helm's cache: ${errorMessage(error)}`)),
   );
   return {
     output: { deployer, kubeconfig, namespace, restricted, releases, logins, controller },
@@ -70,6 +70,6 @@ function parseSchedule(expression: string): Cron {
   try {
     return new Cron(expression);
   } catch (error) {
-    throw new Fatal(new UsageError(`--clear-helm-cache-cron must be like "0 0 * * *" (${messageOf(error)})`));
+    throw new Fatal(new UsageError(`--clear-helm-cache-cron must be like "0 0 * * *" (${errorMessage(error)})`));
   }
 }

@@ -19,7 +19,7 @@ interface Resource {
   namespaced: boolean;
 }
 
-export class UnknownKind extends UserError {
+export class UnknownKindError extends UserError {
   override readonly name = 'UnknownKind';
 }
 
@@ -35,11 +35,11 @@ export class Deployer {
   }
 
   async isNamespaced(type: ObjectType): Promise<boolean> {
-    return (await this.#resourceOf(type)).namespaced;
+    return (await this.#findResource(type)).namespaced;
   }
 
-  async pathOf(collection: Collection, ...names: string[]): Promise<string> {
-    const { name, namespaced } = await this.#resourceOf(collection);
+  async resolvePath(collection: Collection, ...names: string[]): Promise<string> {
+    const { name, namespaced } = await this.#findResource(collection);
     // An empty name would turn a call on one object into a call on all.
     if (names.some((segment) => /^\.{0,2}$/.test(segment))) throw new UserError(`give the ${collection.kind}'s name`);
     return apiPath(collection.apiVersion, name, namespaced ? collection.namespace : undefined, ...names);
@@ -47,12 +47,12 @@ export class Deployer {
 
   async list<T extends KubeObject = Manifest>(collection: Collection, labelSelector?: string): Promise<T[]> {
     const { client, signal } = this;
-    return (await list<T>(client, await this.pathOf(collection), { labelSelector, signal })).items;
+    return (await list<T>(client, await this.resolvePath(collection), { labelSelector, signal })).items;
   }
 
   /** The object, with its 64-bit integers exact; undefined if there is none. */
   async find<T extends KubeObject = Manifest>(collection: Collection, name: string): Promise<T | undefined> {
-    const path = await this.pathOf(collection, name);
+    const path = await this.resolvePath(collection, name);
     try {
       return parseExact(await text(await this.client.stream(path, { signal: this.signal }))) as T;
     } catch (error) {
@@ -64,7 +64,7 @@ export class Deployer {
   /** Server-side apply. It takes back fields that others have changed, and refuses fields that the kind lacks. */
   async apply<T extends Manifest>(object: T, fieldManager = 'skiff'): Promise<T> {
     const { name, namespace } = object.metadata;
-    const path = await this.pathOf({ ...object, namespace }, name);
+    const path = await this.resolvePath({ ...object, namespace }, name);
     const query = { fieldManager, force: true, fieldValidation: 'Strict' };
     return this.client.patch(path, 'apply', Buffer.from(stringifyExact(object)), { query, signal: this.signal });
   }
@@ -73,7 +73,7 @@ export class Deployer {
   async delete(collection: Collection, name: string, uid?: string): Promise<boolean> {
     const options = { propagationPolicy: 'Background', preconditions: { uid } };
     try {
-      await this.client.delete(await this.pathOf(collection, name), options, { signal: this.signal });
+      await this.client.delete(await this.resolvePath(collection, name), options, { signal: this.signal });
       return true;
     } catch (error) {
       if (hasStatus(error, 404, 409)) return false;
@@ -82,7 +82,7 @@ export class Deployer {
   }
 
   async scale(collection: Collection, name: string, replicas: number): Promise<void> {
-    const path = await this.pathOf(collection, name, 'scale');
+    const path = await this.resolvePath(collection, name, 'scale');
     await this.client.patch(path, 'merge', { spec: { replicas } }, { signal: this.signal });
   }
 
@@ -91,13 +91,15 @@ export class Deployer {
   }
 
   /** A kind that is not known is asked for again each time, since its definition may have been installed since. */
-  async #resourceOf({ apiVersion, kind }: ObjectType): Promise<Resource> {
+  async #findResource({ apiVersion, kind }: ObjectType): Promise<Resource> {
     const known = (): Resource | undefined =>
       this.#resources.get(apiVersion)?.find((resource) => resource.kind === kind && !resource.name.includes('/'));
     if (!known()) this.#resources.set(apiVersion, await this.#discover(apiVersion));
     const resource = known();
     if (resource) return resource;
-    throw new UnknownKind(`the cluster has no kind ${kind} in ${apiVersion}; check the spelling, or install its CRD`);
+    throw new UnknownKindError(
+      `the cluster has no kind ${kind} in ${apiVersion}; check the spelling, or install its CRD`,
+    );
   }
 
   async #discover(apiVersion: string): Promise<Resource[]> {

@@ -27,6 +27,6 @@ const API_VERSIONS = {
 export type Kind = keyof typeof API_VERSIONS;
 
 /** Without a namespace, the collection spans all of them. */
-export function collectionOf(kind: Kind, namespace?: string): Collection {
+export function toCollection(kind: Kind, namespace?: string): Collection {
   return { apiVersion: API_VERSIONS[kind], kind, namespace };
 }

@@ -61,13 +61,13 @@ export function manifestsIn(document: YamlDocument, value = document.value, path
 }
 
 /** The API group of an `apiVersion`; empty for the core group. */
-export function groupOf(apiVersion: string): string {
+export function getApiGroup(apiVersion: string): string {
   return apiVersion.slice(0, Math.max(apiVersion.indexOf('/'), 0));
 }
 
 /** The template of a built-in workload. Custom kinds, even of the same name, have none. */
-export function podTemplateOf({ apiVersion, kind, spec }: Manifest): PodTemplate | undefined {
-  if (WORKLOAD_GROUPS.get(kind) !== groupOf(apiVersion)) return undefined;
+export function getPodTemplate({ apiVersion, kind, spec }: Manifest): PodTemplate | undefined {
+  if (WORKLOAD_GROUPS.get(kind) !== getApiGroup(apiVersion)) return undefined;
   const template = (kind === 'CronJob' ? spec?.jobTemplate?.spec : spec)?.template;
   return isMapping(template) ? template : undefined;
 }

@@ -54,16 +54,16 @@ export async function runProgram(program: string, args: string[], options: RunOp
   clearTimeout(killer);
   signal.removeEventListener('abort', end);
 
-  if (!result.failed) return bufferOf(result.stdout);
+  if (!result.failed) return toBuffer(result.stdout);
   signal.throwIfAborted();
   if (killer) throw new ProgramError(`${name} took longer than ${timeoutMs / 1000} s`);
   if (result.code === 'ENOENT') throw new UserError(`${program} is not installed, or not on the agent's PATH`);
   if (result.isMaxBuffer) throw new UserError(`${name} printed more than ${MAX_OUTPUT_BYTES / 2 ** 20} MiB`);
-  const complaint = bufferOf(result.stderr).toString().trim().slice(-MAX_COMPLAINT_LENGTH);
+  const complaint = toBuffer(result.stderr).toString().trim().slice(-MAX_COMPLAINT_LENGTH);
   throw new ProgramError(`${name}: ${complaint || `failed (${result.code ?? result.signal ?? result.exitCode})`}`);
 }
 
-function bufferOf(bytes: Uint8Array = new Uint8Array()): Buffer {
+function toBuffer(bytes: Uint8Array = new Uint8Array()): Buffer {
   return Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length);
 }
 

@@ -1,5 +1,5 @@
 import type { Logger } from 'pino';
-import { messageOf } from '../errors/errors.js';
+import { errorMessage } from '../errors/errors.js';
 import type { KubeObject } from '../kube/types.js';
 import { listAndWatch } from '../kube/watch.js';
 import { delayAfter } from '../time/backoff.js';
@@ -49,12 +49,12 @@ export async function watchChanges<T extends KubeObject = Manifest>(
     listener.listed?.(objects);
   };
   const failed = (error: unknown, failures: number): void => {
-    if (failures === 1 && !signal.aborted) log.warn({ namespace }, `cannot watch ${kind}: ${messageOf(error)}`);
+    if (failures === 1 && !signal.aborted) log.warn({ namespace }, `cannot watch ${kind}: ${errorMessage(error)}`);
   };
 
   for (let failures = 1; !signal.aborted; failures += 1) {
     try {
-      const path = await deployer.pathOf(collection);
+      const path = await deployer.resolvePath(collection);
       const options = { signal, fieldSelector, periodSeconds: 300, backoff: BACKOFF };
       await listAndWatch(deployer.client, path, { replace, put, drop, failed }, options);
     } catch (error) {

@@ -1,10 +1,10 @@
 import type { Logger } from 'pino';
-import { messageOf } from '../errors/errors.js';
+import { errorMessage } from '../errors/errors.js';
 import { delayAfter } from '../time/backoff.js';
 import type { Module, NameIn } from './module.js';
-import { Bounce, Fatal, MissingInput, outcomeOf, Terminate, Uninstall } from './outcomes.js';
+import { Bounce, Fatal, findOutcome, MissingInput, Terminate, Uninstall } from './outcomes.js';
 import { type ModuleReport, reportOn, type Slot } from './report.js';
-import { type AnyModule, allInputsOf, Run } from './run.js';
+import { type AnyModule, listInputs, Run } from './run.js';
 
 const ERROR_DELAY_MS = 3000;
 const BOUNCE_DELAY_MS = 10;
@@ -39,7 +39,7 @@ export class Engine<Outputs> {
   /** Adds a module, and starts it at once if its inputs run. */
   install(typed: Module<Outputs>): void {
     const module = typed as AnyModule;
-    const refusal = this.#refusalOf(module);
+    const refusal = this.#explainNotStarted(module);
     if (refusal) throw new Error(`cannot install module ${module.name}: ${refusal}`);
     const slot: Slot = { module, failures: 0, startCount: 0 };
     this.#slots.set(module.name, slot);
@@ -66,13 +66,13 @@ export class Engine<Outputs> {
     return [...this.#slots.values()].map(reportOn);
   }
 
-  #refusalOf(module: AnyModule): string | undefined {
+  #explainNotStarted(module: AnyModule): string | undefined {
     if (this.#stopping) return 'the engine is stopping';
     if (this.#slots.has(module.name)) return 'the name is taken';
-    const upstream = new Set(allInputsOf(module));
+    const upstream = new Set(listInputs(module));
     for (const input of upstream) {
       const slot = this.#slots.get(input);
-      for (const next of slot ? allInputsOf(slot.module) : []) upstream.add(next);
+      for (const next of slot ? listInputs(slot.module) : []) upstream.add(next);
     }
     return upstream.has(module.name) ? 'its inputs would form a cycle' : undefined;
   }
@@ -81,7 +81,7 @@ export class Engine<Outputs> {
     cancelRestart(slot);
     const { name, inputs } = slot.module;
     const outputs = new Map<string, unknown>();
-    for (const input of allInputsOf(slot.module)) {
+    for (const input of listInputs(slot.module)) {
       const run = this.#slots.get(input)?.run;
       if (run?.worker && !run.stopping) outputs.set(input, run.worker.output);
     }
@@ -115,7 +115,7 @@ export class Engine<Outputs> {
   #bounceDependents(name: string): Promise<unknown> {
     const interrupted: Promise<unknown>[] = [];
     for (const slot of this.#slots.values()) {
-      if (!allInputsOf(slot.module).includes(name)) continue;
+      if (!listInputs(slot.module).includes(name)) continue;
       if (slot.run) {
         slot.run.stop();
         interrupted.push(slot.run.ended);
@@ -126,9 +126,9 @@ export class Engine<Outputs> {
 
   #judge(slot: Slot, run: Run, error: unknown): void {
     const { name } = slot.module;
-    const outcome = outcomeOf(error);
+    const outcome = findOutcome(error);
     const stable = run.startedAt !== undefined && Date.now() - run.startedAt >= STABLE_MS;
-    slot.error = error === undefined ? undefined : messageOf(error);
+    slot.error = error === undefined ? undefined : errorMessage(error);
 
     if (outcome instanceof Fatal || outcome instanceof Terminate) {
       if (!this.#worst || (outcome instanceof Terminate && this.#worst instanceof Fatal)) this.#worst = outcome;

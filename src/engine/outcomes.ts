@@ -1,7 +1,7 @@
 // What a module throws to steer the engine. After any other error it is started again, with a growing delay.
 
-import { messageOf } from '../errors/errors.js';
-import { isShortage } from '../errors/shortage.js';
+import { errorMessage } from '../errors/errors.js';
+import { isResourceExhausted } from '../errors/exhaustion.js';
 
 /** Leaves the module stopped until one of its inputs starts or stops. */
 export class MissingInput extends Error {
@@ -27,13 +27,13 @@ export class Fatal extends Error {
   override readonly name = 'Fatal';
 
   constructor(cause: unknown) {
-    super(messageOf(cause), { cause });
+    super(errorMessage(cause), { cause });
   }
 }
 
 /** For a module whose failures no retry can mend. A shortage is the exception: it passes, and must be outlived. */
-export function fatalUnlessShortage(error: unknown): unknown {
-  return isShortage(error) ? error : new Fatal(error);
+export function fatalUnlessExhausted(error: unknown): unknown {
+  return isResourceExhausted(error) ? error : new Fatal(error);
 }
 
 /** Stops every module, and the engine ends without an error: the program is not meant to run again. */
@@ -44,7 +44,7 @@ export class Terminate extends Error {
 type Outcome = MissingInput | Bounce | Uninstall | Fatal | Terminate;
 
 /** The outcome that `error` is, or wraps. */
-export function outcomeOf(error: unknown): Outcome | undefined {
+export function findOutcome(error: unknown): Outcome | undefined {
   for (let link = error; link instanceof Error; link = link.cause) {
     for (const kind of [MissingInput, Bounce, Uninstall, Fatal, Terminate]) if (link instanceof kind) return link;
   }

@@ -1,5 +1,5 @@
 import { timestamp } from '../time/timestamp.js';
-import { type AnyModule, allInputsOf, type Run } from './run.js';
+import { type AnyModule, listInputs, type Run } from './run.js';
 
 /** What the engine knows of one installed module. */
 export interface Slot {
@@ -31,8 +31,8 @@ export function reportOn(slot: Slot): ModuleReport {
   const { module, run, startCount } = slot;
   return {
     name: module.name,
-    state: stateOf(slot),
-    inputs: allInputsOf(module),
+    state: getModuleState(slot),
+    inputs: listInputs(module),
     startCount,
     startedAt: run?.worker && timestamp(run.startedAt),
     error: run?.worker?.problem?.() ?? slot.error,
@@ -40,7 +40,7 @@ export function reportOn(slot: Slot): ModuleReport {
   };
 }
 
-function stateOf({ run, restart }: Slot): ModuleReport['state'] {
+function getModuleState({ run, restart }: Slot): ModuleReport['state'] {
   if (!run) return restart ? 'starting' : 'stopped';
   if (run.stopping) return 'stopping';
   return run.worker ? 'started' : 'starting';

@@ -12,7 +12,7 @@ export interface AnyModule {
   filter?(error: unknown): unknown;
 }
 
-export function allInputsOf({ inputs, optionalInputs = [] }: AnyModule): string[] {
+export function listInputs({ inputs, optionalInputs = [] }: AnyModule): string[] {
   return [...inputs, ...optionalInputs];
 }
 

@@ -8,9 +8,9 @@ export class UsageError extends UserError {
   override readonly name: string = 'UsageError';
 }
 
-export function messageOf(error: unknown): string {
+export function errorMessage(error: unknown): string {
   // A connection that tried several addresses fails with an empty message of its own.
-  if (error instanceof AggregateError && !error.message) return error.errors.map(messageOf).join('; ');
+  if (error instanceof AggregateError && !error.message) return error.errors.map(errorMessage).join('; ');
   return error instanceof Error ? error.message : String(error);
 }
 

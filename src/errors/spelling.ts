@@ -1,5 +1,5 @@
 /** The one of `names` that `word` is probably meant to be. */
-export function likelyMeant(word: string, names: string[]): string | undefined {
+export function findClosestMatch(word: string, names: string[]): string | undefined {
   const bare = (name: string): string => name.toLowerCase().replace(/[-_]/g, '');
   const close = (edits: number): string | undefined => names.find((name) => isWithin(edits, bare(word), bare(name)));
   return close(0) ?? close(1) ?? (word.length > 7 ? close(2) : undefined);

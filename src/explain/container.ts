@@ -1,11 +1,11 @@
 import type { Probe } from '../kube/types.js';
 import { hasFinished, isSidecar } from '../pod-api/pod.js';
-import { causeOf, whyEnded } from './ending.js';
-import { evidenceOf, type Finding, isOrderlyStop, lastEvent, type Subject } from './finding.js';
-import { whyNeverStarted, whyWaiting } from './waiting.js';
+import { type Finding, isOrderlyStop, lastEvent, listEvidence, type Subject } from './finding.js';
+import { diagnoseTermination, findCause } from './termination.js';
+import { diagnoseStartFailure, diagnoseWaiting } from './waiting.js';
 
 /** What is or was wrong with one container, the most pressing first. */
-export function findingsOn(subject: Subject): Finding[] {
+export function diagnoseContainer(subject: Subject): Finding[] {
   return [presentTrouble(subject), earlierEnd(subject), lostProcess(subject)].filter((each) => each !== undefined);
 }
 
@@ -13,12 +13,12 @@ function presentTrouble(subject: Subject): Finding | undefined {
   const { view, status } = subject;
   const { waiting, running, terminated } = status.state ?? {};
   if (running) return isEnding(subject) ? slowStop(subject) : whyNotReady(subject);
-  if (!status.containerID && (isEnding(subject) || hasFinished(view.status))) return whyNeverStarted(subject);
-  if (!terminated) return waiting?.reason === 'CrashLoopBackOff' ? undefined : whyWaiting(subject);
+  if (!status.containerID && (isEnding(subject) || hasFinished(view.status))) return diagnoseStartFailure(subject);
+  if (!terminated) return waiting?.reason === 'CrashLoopBackOff' ? undefined : diagnoseWaiting(subject);
 
-  const isExplained = causeOf(subject, status.restartCount) !== undefined;
+  const isExplained = findCause(subject, status.restartCount) !== undefined;
   if (!isExplained && (terminated.exitCode === 0 || wasToldToStop(subject))) return undefined;
-  return whyEnded(subject, terminated, status.restartCount);
+  return diagnoseTermination(subject, terminated, status.restartCount);
 }
 
 /** The end behind a crash loop or a restart. */
@@ -28,9 +28,9 @@ function earlierEnd(subject: Subject): Finding | undefined {
   if (!last || (state?.terminated && !wasToldToStop(subject))) return undefined;
   const isLooping = state?.waiting?.reason === 'CrashLoopBackOff';
   const attempt = last.containerID === containerID ? restartCount : restartCount - 1;
-  if (last.exitCode === 0 && !isLooping && !causeOf(subject, attempt)) return undefined;
+  if (last.exitCode === 0 && !isLooping && !findCause(subject, attempt)) return undefined;
 
-  const finding = whyEnded(subject, last, attempt);
+  const finding = diagnoseTermination(subject, last, attempt);
   const restarted = `It has been restarted ${restartCount === 1 ? 'once' : `${restartCount} times`}`;
   const wait = /^back-off (\S+)/.exec(state?.waiting?.message ?? '')?.[1];
   const since = wait
@@ -67,19 +67,19 @@ function whyNotReady(subject: Subject): Finding | undefined {
     run?.probeFailure;
   if (!said) {
     const delay = probe.initialDelaySeconds && `It begins ${probe.initialDelaySeconds}s after the start.`;
-    const evidence = evidenceOf(describeProbe(probe), delay || undefined);
+    const evidence = listEvidence(describeProbe(probe), delay || undefined);
     return { ...about, cause: 'probe-pending', summary: `The ${name} probe has not passed yet.`, evidence };
   }
   if (/: port \d+ is held by /.test(said)) {
     const summary = `The ${name} probe's port is taken.`;
     const advice = "Pods on the node's network share its ports. End the holder, or choose another port.";
-    return { ...about, cause: 'port-taken', summary, evidence: evidenceOf(said, describeProbe(probe)), advice };
+    return { ...about, cause: 'port-taken', summary, evidence: listEvidence(said, describeProbe(probe)), advice };
   }
   return {
     ...about,
     cause: `${name}-probe`,
     summary: `The ${name} probe fails.`,
-    evidence: evidenceOf(said, describeProbe(probe)),
+    evidence: listEvidence(said, describeProbe(probe)),
     advice: 'Check that the program serves what the probe asks for; "agent exec" lets you try it from inside.',
   };
 }
@@ -101,7 +101,7 @@ function slowStop(subject: Subject): Finding {
     cause: 'stopping',
     container: container.name,
     summary: 'The container has been told to stop, and still runs.',
-    evidence: evidenceOf(
+    evidence: listEvidence(
       fault?.message,
       container.lifecycle?.preStop && 'Its preStop hook runs first.',
       seconds !== undefined && `It is killed when its grace period of ${seconds}s is over.`,
@@ -117,7 +117,7 @@ function lostProcess({ container, run }: Subject): Finding | undefined {
     cause: 'process-out-of-memory',
     container: container.name,
     summary: 'A process of the container, not its first, was killed for lack of memory.',
-    evidence: evidenceOf(limit !== undefined && `Its memory limit is ${limit}.`),
+    evidence: listEvidence(limit !== undefined && `Its memory limit is ${limit}.`),
     advice: 'Raise resources.limits.memory, or make the program use less.',
   };
 }

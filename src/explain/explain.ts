@@ -1,10 +1,10 @@
 import { allContainers, allStatuses, hasFinished, isSidecar } from '../pod-api/pod.js';
-import { runOf } from '../pod-api/record.js';
+import { getRun } from '../pod-api/record.js';
 import type { PodView } from '../pod-api/runner.js';
-import { findingsOn } from './container.js';
-import { evidenceOf, type Finding, isOrderlyStop } from './finding.js';
-import { type Step, timelineOf } from './timeline.js';
-import { whyFailedByNode } from './verdict.js';
+import { diagnoseContainer } from './container.js';
+import { type Finding, isOrderlyStop, listEvidence } from './finding.js';
+import { diagnosePodFailure } from './pod-failure.js';
+import { buildTimeline, type Step } from './timeline.js';
 
 export interface Explanation {
   namespace: string;
@@ -29,7 +29,7 @@ export function explain(view: PodView): Explanation {
   const { namespace, name, uid, deletionTimestamp } = pod.metadata;
   const ready = status.conditions?.some(({ type, status: value }) => type === 'Ready' && value === 'True') ?? false;
   const deleted = view.dropped || deletionTimestamp !== undefined;
-  const findings = findingsOf(view);
+  const findings = diagnosePod(view);
   return {
     namespace,
     name,
@@ -37,21 +37,23 @@ export function explain(view: PodView): Explanation {
     phase: status.phase ?? 'Pending',
     ready,
     deleted,
-    summary: `Pod ${namespace}/${name} ${standingOf(view, { ready, deleted, findings })}.`,
+    summary: `Pod ${namespace}/${name} ${describeState(view, { ready, deleted, findings })}.`,
     findings,
-    notes: evidenceOf(...history.map(({ reason, message }) => reason === 'NotEnforced' && message)),
-    timeline: timelineOf(view),
+    notes: listEvidence(...history.map(({ reason, message }) => reason === 'NotEnforced' && message)),
+    timeline: buildTimeline(view),
     events: history.map((event) => ({ ...event, at: new Date(event.at).toISOString() })),
   };
 }
 
-function findingsOf(view: PodView): Finding[] {
+function diagnosePod(view: PodView): Finding[] {
   const statuses = allStatuses(view.status);
   const ofContainers = allContainers(view.pod.spec).flatMap((container) => {
     const status = statuses.find(({ name }) => name === container.name);
-    return status ? findingsOn({ view, container, status, run: runOf({ runs: view.runs ?? {} }, container.name) }) : [];
+    return status
+      ? diagnoseContainer({ view, container, status, run: getRun({ runs: view.runs ?? {} }, container.name) })
+      : [];
   });
-  return [whyFailedByNode(view.status) ?? [], merged(ofContainers), closedGate(view) ?? []].flat();
+  return [diagnosePodFailure(view.status) ?? [], merged(ofContainers), closedGate(view) ?? []].flat();
 }
 
 /** What holds up the whole pod shows in each container's status, and is told once. */
@@ -71,13 +73,13 @@ function closedGate({ status }: PodView): Finding | undefined {
     gate && {
       cause: 'readiness-gate',
       summary: 'The containers are ready, but a readiness gate is not open.',
-      evidence: evidenceOf(gate.message),
+      evidence: listEvidence(gate.message),
       advice: 'Check the controller that is to set that condition.',
     }
   );
 }
 
-function standingOf(
+function describeState(
   view: PodView,
   { ready, deleted, findings }: Pick<Explanation, 'ready' | 'deleted' | 'findings'>,
 ): string {

@@ -43,7 +43,7 @@ export function byRules(
 }
 
 /** Those of `lines` that say something. */
-export function evidenceOf(...lines: (string | false | undefined)[]): string[] {
+export function listEvidence(...lines: (string | false | undefined)[]): string[] {
   return [...new Set(lines.flatMap((line) => (line && line.trim()) || []))];
 }
 

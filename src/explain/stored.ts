@@ -3,11 +3,11 @@ import { join } from 'node:path';
 import { listIfPresent } from '../host/files.js';
 import type { Layout } from '../host/layout.js';
 import type { PodView } from '../pod-api/runner.js';
-import { containersIn, keptLog, type LogFolder, logDirectoryOf } from '../pods/logs/folders.js';
+import { containersIn, getLogDirectory, keptLog, type LogFolder } from '../pods/logs/folders.js';
 import { logTail } from '../pods/logs/read.js';
 
 import { Checkpoint } from '../pods/worker/checkpoint.js';
-import { statusOf } from '../pods/worker/status.js';
+import { generatePodStatus } from '../pods/worker/status.js';
 import { type Explanation, explain } from './explain.js';
 import type { Finding } from './finding.js';
 
@@ -18,7 +18,7 @@ export function checkpointedViews(layout: Layout): PodView[] {
   return listIfPresent(layout.pods).flatMap((uid) => {
     const record = Checkpoint.load(join(layout.pods, uid))?.record;
     if (!record) return [];
-    const status = statusOf({
+    const status = generatePodStatus({
       record,
       holds: new Map(),
       hasSandbox: true,
@@ -40,7 +40,7 @@ export async function explainWithOutput(layout: Layout, view: PodView): Promise<
   for (const finding of explanation.findings) {
     const { container, run } = finding;
     if (container === undefined || run === undefined) continue;
-    const output = await lastLines(join(logDirectoryOf(layout, view.pod), container, `${run}.log`));
+    const output = await lastLines(join(getLogDirectory(layout, view.pod), container, `${run}.log`));
     // A termination message may be the end of that same log.
     const tail = output.join('\n').trim();
     if (tail) Object.assign(finding, { output, evidence: finding.evidence.filter((line) => !line.endsWith(tail)) });

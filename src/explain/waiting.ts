@@ -1,5 +1,5 @@
 // Why a container has not started.
-import { byRules, evidenceOf, type Finding, lastEvent, type Rule, type Subject } from './finding.js';
+import { byRules, type Finding, lastEvent, listEvidence, type Rule, type Subject } from './finding.js';
 
 const LOAD = 'bring the image with "agent image load"';
 
@@ -172,7 +172,7 @@ const RULES: Rule[] = [
 ];
 
 /** Undefined if the container only waits for its turn, or for work that is going well. */
-export function whyWaiting(subject: Subject): Finding | undefined {
+export function diagnoseWaiting(subject: Subject): Finding | undefined {
   const { reason = '', message } = subject.status.state?.waiting ?? {};
   if (message) {
     // Everything that fails before a container is made shows one reason. The event's is more exact.
@@ -198,7 +198,7 @@ export function whyWaiting(subject: Subject): Finding | undefined {
 }
 
 /** Of a container whose pod was ended before it could start. Its status no longer says what it waited for. */
-export function whyNeverStarted(subject: Subject): Finding | undefined {
+export function diagnoseStartFailure(subject: Subject): Finding | undefined {
   const { reason: verdict } = subject.view.status;
   const event = lastEvent(
     subject,
@@ -212,5 +212,5 @@ function obstacle({ container }: Subject, reason: string, message: string): Find
     /^(?:ErrImagePull|ImagePullBackOff)$/.test(reason) || /^(?:Failed to pull|Back-off pulling) image/.test(message);
   const words = message.replace(/^Back-off pulling image "[^"]*": ErrImagePull: /, '');
   const known = isPull ? byRules(PULL_RULES, words) : byRules(RULES, `${reason}: ${words}`);
-  return known && { ...known, container: container.name, evidence: evidenceOf(words) };
+  return known && { ...known, container: container.name, evidence: listEvidence(words) };
 }

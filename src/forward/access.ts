@@ -5,21 +5,21 @@ import { hasStatus } from '../kube/errors.js';
 import type { Query } from '../kube/paths.js';
 import { hasFinished } from '../pod-api/pod.js';
 import { type LogOptions, PodAccessError } from '../pod-api/runner.js';
-import { logDirectoryOf } from '../pods/logs/folders.js';
+import { getLogDirectory } from '../pods/logs/folders.js';
 import { readLog } from '../pods/logs/read.js';
 import { dialPortForward, remoteCommand, type Upgrader } from '../streams/client.js';
 import { wantedBy } from '../streams/command-protocol.js';
 import type { ProcessStreams } from '../streams/contract.js';
 import { writeAndDrain } from '../streams/write.js';
 import { timestamp } from '../time/timestamp.js';
-import { logPathOf, statusOfContainer } from './log-collector.js';
-import type { Forwarder, Workplace } from './worker.js';
+import { getLogPath, statusOfContainer } from './log-collector.js';
+import type { Forwarder, ForwarderDeps } from './worker.js';
 
 export class PodAccess {
   readonly #worker: Forwarder;
-  readonly #place: Workplace;
+  readonly #place: ForwarderDeps;
 
-  constructor(worker: Forwarder, place: Workplace) {
+  constructor(worker: Forwarder, place: ForwarderDeps) {
     this.#worker = worker;
     this.#place = place;
   }
@@ -27,7 +27,7 @@ export class PodAccess {
   async logs(container: string, options: LogOptions, out: Writable, signal: AbortSignal): Promise<void> {
     const { reporter, backing } = this.#worker;
     const restartCount = (statusOfContainer(reporter, container)?.restartCount ?? 0) - (options.previous ? 1 : 0);
-    const collected = logPathOf(logDirectoryOf(this.#place.options.layout, reporter.pod), container, restartCount);
+    const collected = getLogPath(getLogDirectory(this.#place.options.layout, reporter.pod), container, restartCount);
     const isCollected = (): boolean => statusOfContainer(reporter, container) !== undefined && existsSync(collected);
     if (!backing && isCollected()) return readLog(collected, options, out, signal);
 

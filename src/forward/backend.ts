@@ -4,7 +4,7 @@ import { apiPath } from '../kube/paths.js';
 import type { KubeObject, Pod } from '../kube/types.js';
 import { list } from '../kube/watch.js';
 import type { Bundle } from './draft.js';
-import { isPredecessor, podUidOf, selectorOf } from './marks.js';
+import { getPodUid, isPredecessor, toLabelSelector } from './marks.js';
 import type { Marks } from './options.js';
 
 export const COPIED = ['configmaps', 'secrets'] as const;
@@ -30,20 +30,20 @@ export class Backend {
 
   /** The owner's objects that have these labels too. */
   async list(resource: Resource, labels: Record<string, string> = {}): Promise<KubeObject[]> {
-    const labelSelector = selectorOf({ ...this.marks.owner, ...labels });
+    const labelSelector = toLabelSelector({ ...this.marks.owner, ...labels });
     return (await list(this.client, this.path(resource), { labelSelector, signal: this.#signal })).items;
   }
 
   /** Asks the server, not a watch, for a pod's backing pod. */
   async find(name: string, podUid: string): Promise<Pod | undefined> {
     const found = await this.#read<Pod>('pods', name);
-    return found && podUidOf(found, this.marks) === podUid ? found : undefined;
+    return found && getPodUid(found, this.marks) === podUid ? found : undefined;
   }
 
   /** Can be repeated after any failure: what an earlier try made is adopted. */
   async create(bundle: Bundle): Promise<Pod> {
     const found = await this.#read<Pod>('pods', bundle.pod.metadata.name);
-    if (found && podUidOf(found, this.marks) === podUidOf(bundle.pod, this.marks)) return found;
+    if (found && getPodUid(found, this.marks) === getPodUid(bundle.pod, this.marks)) return found;
     if (found) {
       await this.#displace('pods', found, bundle.pod);
       throw new Error(`an earlier pod named ${this.describe(found)} is still stopping`);

@@ -26,7 +26,7 @@ const LOCAL_FIELDS = [
 const TOKEN_VOLUME = /^kube-api-access-/;
 const RESOLVER_VOLUME = 'resolv-config';
 
-export function backingNameOf({ metadata: { name, namespace } }: Pod, { servedNamespace }: ForwardingOptions): string {
+export function getBackingName({ metadata: { name, namespace } }: Pod, { servedNamespace }: ForwardingOptions): string {
   return namespace === servedNamespace ? name : fitName(`${name}-${namespace}`);
 }
 
@@ -43,7 +43,7 @@ export async function bundleFor(context: PluginContext, source: string, options:
 
   const { marks, shape } = options;
   const { uid, namespace, name: ownName } = context.pod.metadata;
-  const name = backingNameOf(context.pod, options);
+  const name = getBackingName(context.pod, options);
   const labels = { ...marks.owner, [marks.nodeLabel]: fitLabel(context.node.name), [marks.podUidLabel]: uid };
   const annotations = { [ORIGIN]: `${source}/${namespace}/${ownName}`, [NODE]: context.node.name };
   const copyName = (original: string): string => fitName(`${name}-${original}`);

@@ -1,5 +1,5 @@
 import type { Logger } from 'pino';
-import { messageOf } from '../errors/errors.js';
+import { errorMessage } from '../errors/errors.js';
 import type { KubeClient } from '../kube/client.js';
 import { hasStatus } from '../kube/errors.js';
 import { apiPath } from '../kube/paths.js';
@@ -59,7 +59,7 @@ export async function whileLeader(
   };
   for (; !signal.aborted; await sleep(periodMs, signal)) {
     const holds = await hold().catch((error: unknown) => {
-      if (!hasStatus(error, 409)) log.debug(`cannot take or renew lease ${namespace}/${name}: ${messageOf(error)}`);
+      if (!hasStatus(error, 409)) log.debug(`cannot take or renew lease ${namespace}/${name}: ${errorMessage(error)}`);
       return false;
     });
     if (!holds) await resign();

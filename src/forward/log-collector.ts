@@ -1,6 +1,6 @@
 import { mkdirSync } from 'node:fs';
 import { dirname, join } from 'node:path';
-import { messageOf } from '../errors/errors.js';
+import { errorMessage } from '../errors/errors.js';
 import type { ContainerStatus, Pod } from '../kube/types.js';
 import { allStatuses } from '../pod-api/pod.js';
 import type { PodEvent } from '../pod-api/source.js';
@@ -24,7 +24,7 @@ const RETRY: Backoff = { initialMs: 100, maxMs: 30_000 };
 /** After this many failures, the log of a container that has ended is given up. */
 const MOST_FAILURES = 8;
 
-export function logPathOf(folder: string, container: string, restartCount: number): string {
+export function getLogPath(folder: string, container: string, restartCount: number): string {
   return join(folder, container, `${restartCount}.log`);
 }
 
@@ -61,7 +61,7 @@ export class LogCollector {
 
   async #collect(container: string, restartCount: number): Promise<void> {
     const { folder, rotator, signal, record, onIdle } = this.#options;
-    const path = logPathOf(folder, container, restartCount);
+    const path = getLogPath(folder, container, restartCount);
     const uid = this.#backing?.metadata.uid;
     this.#active++;
     rotator.track({ id: path, logPath: path, state: { is: 'running', startedAt: Date.now() } });
@@ -79,7 +79,7 @@ export class LogCollector {
         failures = Date.now() - startedAt > 1000 ? 0 : Math.min(failures + 1, 4);
       } catch (error) {
         if (++failures < MOST_FAILURES || signal.aborted) continue;
-        const message = `cannot copy the log from the other cluster: ${messageOf(error)}`;
+        const message = `cannot copy the log from the other cluster: ${errorMessage(error)}`;
         record({ type: 'Warning', reason: 'FailedLogCollection', message, container });
         if (hasEnded) break;
       }

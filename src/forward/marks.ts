@@ -16,18 +16,18 @@ export function fitLabel(value: string): string {
   return value.length > 63 ? sha256(value).slice(0, 63) : value;
 }
 
-export function selectorOf(labels: Record<string, string>): string {
+export function toLabelSelector(labels: Record<string, string>): string {
   return Object.entries(labels)
     .map(([name, value]) => `${name}=${value}`)
     .join();
 }
 
-export function podUidOf({ metadata }: KubeObject, marks: Marks): string {
+export function getPodUid({ metadata }: KubeObject, marks: Marks): string {
   return metadata.labels?.[marks.podUidLabel] ?? '';
 }
 
 /** Undefined on what another kind of agent left under the same labels. */
-export function originOf({ metadata }: KubeObject): { source: string; namespace: string; name: string } | undefined {
+export function getOrigin({ metadata }: KubeObject): { source: string; namespace: string; name: string } | undefined {
   const parts = metadata.annotations?.[ORIGIN]?.split('/');
   return parts && { source: parts.slice(0, -2).join('/'), namespace: parts.at(-2) ?? '', name: parts.at(-1) ?? '' };
 }
@@ -41,5 +41,5 @@ export function isPredecessor(found: KubeObject, wanted: KubeObject, marks: Mark
   const { annotations = {} } = found.metadata;
   const agrees = (name: string): boolean =>
     [undefined, wanted.metadata.annotations?.[name]].includes(annotations[name]);
-  return isOwned(found, marks) && podUidOf(found, marks) !== '' && agrees(ORIGIN) && agrees(marks.podNameAnnotation);
+  return isOwned(found, marks) && getPodUid(found, marks) !== '' && agrees(ORIGIN) && agrees(marks.podNameAnnotation);
 }

@@ -1,9 +1,9 @@
-import { messageOf } from '../errors/errors.js';
+import { errorMessage } from '../errors/errors.js';
 import { type Backoff, delayAfter } from '../time/backoff.js';
 import { sleep } from '../time/timers.js';
 import { COPIED } from './backend.js';
-import { fitLabel, originOf, podUidOf } from './marks.js';
-import type { Workplace } from './worker.js';
+import { fitLabel, getOrigin, getPodUid } from './marks.js';
+import type { ForwarderDeps } from './worker.js';
 
 const RETRY: Backoff = { initialMs: 1000, maxMs: 60_000 };
 
@@ -14,7 +14,7 @@ const RETRY: Backoff = { initialMs: 1000, maxMs: 60_000 };
 export async function removeOrphans(
   source: string,
   isKnown: (uid: string) => boolean,
-  place: Workplace,
+  place: ForwarderDeps,
 ): Promise<void> {
   const { backend, records, options, signal } = place;
   const ofThisNode = { [backend.marks.nodeLabel]: fitLabel(options.node().name) };
@@ -22,14 +22,14 @@ export async function removeOrphans(
     try {
       for (const resource of ['pods', ...COPIED] as const) {
         for (const object of await backend.list(resource, ofThisNode)) {
-          const isOrphan = originOf(object)?.source === source && !isKnown(podUidOf(object, backend.marks));
+          const isOrphan = getOrigin(object)?.source === source && !isKnown(getPodUid(object, backend.marks));
           if (isOrphan) await backend.delete(resource, object);
         }
       }
       for (const uid of records.uids()) if (!isKnown(uid) && records.read(uid)?.source === source) records.remove(uid);
       return;
     } catch (error) {
-      if (!signal.aborted) options.log.warn(`cannot remove what is left of deleted pods: ${messageOf(error)}`);
+      if (!signal.aborted) options.log.warn(`cannot remove what is left of deleted pods: ${errorMessage(error)}`);
       await sleep(delayAfter(failures, RETRY), signal);
     }
   }

@@ -2,11 +2,11 @@ import { EventEmitter, once, setMaxListeners } from 'node:events';
 import { appendFileSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Duplex, Writable } from 'node:stream';
-import { messageOf } from '../errors/errors.js';
+import { errorMessage } from '../errors/errors.js';
 import type { Pod } from '../kube/types.js';
 import { list, listAndWatch, type WatchListener } from '../kube/watch.js';
 import { hasFinished } from '../pod-api/pod.js';
-import type { Verdict } from '../pod-api/record.js';
+import type { PodFailure } from '../pod-api/record.js';
 import {
   type LogOptions,
   PodAccessError,
@@ -21,19 +21,19 @@ import { LogRotator } from '../runtime/log-rotator.js';
 import type { ProcessStreams } from '../streams/contract.js';
 import type { PodAccess } from './access.js';
 import { Backend } from './backend.js';
-import { fitLabel, originOf, podUidOf, selectorOf } from './marks.js';
+import { fitLabel, getOrigin, getPodUid, toLabelSelector } from './marks.js';
 import type { ForwardingOptions } from './options.js';
 import { removeOrphans } from './orphans.js';
 import { Records } from './records.js';
 import { Reporter } from './reporter.js';
-import { Forwarder, type Workplace } from './worker.js';
+import { Forwarder, type ForwarderDeps } from './worker.js';
 
 const MOST_DROPPED = 50;
 
 /** Runs each pod as a backing pod in another cluster, and passes back what becomes of it. */
 export class ForwardingRunner implements PodRunner {
   readonly #closing = new AbortController();
-  readonly #place: Workplace;
+  readonly #place: ForwarderDeps;
   readonly #workers = new Map<string, Forwarder>();
   readonly #backingPods = new Map<string, Pod>();
   readonly #dropped: PodView[] = [];
@@ -63,7 +63,7 @@ export class ForwardingRunner implements PodRunner {
   /** Finds this node's backing pods, and fails if the other cluster will not list them. */
   async open(): Promise<void> {
     const { backend, signal, options } = this.#place;
-    const labelSelector = selectorOf({
+    const labelSelector = toLabelSelector({
       ...backend.marks.owner,
       [backend.marks.nodeLabel]: fitLabel(options.node().name),
     });
@@ -109,7 +109,7 @@ export class ForwardingRunner implements PodRunner {
 
   async listRunning(source: string): Promise<RunningPod[]> {
     return [...this.#backingPods].flatMap(([uid, backing]) => {
-      const origin = originOf(backing);
+      const origin = getOrigin(backing);
       if (origin?.source !== source || hasFinished(backing.status)) return [];
       return [{ uid, namespace: origin.namespace, name: origin.name }];
     });
@@ -157,7 +157,7 @@ export class ForwardingRunner implements PodRunner {
     return this.#fail(podUid, STOPPED);
   }
 
-  async #fail(podUid: string, verdict: Verdict): Promise<void> {
+  async #fail(podUid: string, verdict: PodFailure): Promise<void> {
     const worker = this.#workers.get(podUid);
     if (!worker || hasFinished(worker.reporter.status)) return;
     worker.fail(verdict);
@@ -197,7 +197,7 @@ export class ForwardingRunner implements PodRunner {
 
   #backingListener(): WatchListener<Pod> {
     const { backend, options } = this.#place;
-    const uidOf = (backing: Pod): string => podUidOf(backing, backend.marks);
+    const getUid = (backing: Pod): string => getPodUid(backing, backend.marks);
     const changed = (uid: string): void => {
       this.#workers.get(uid)?.wake();
       this.#events.emit('progress');
@@ -205,16 +205,16 @@ export class ForwardingRunner implements PodRunner {
     return {
       replace: (pods) => {
         this.#backingPods.clear();
-        for (const backing of pods) this.#backingPods.set(uidOf(backing), backing);
+        for (const backing of pods) this.#backingPods.set(getUid(backing), backing);
         for (const uid of this.#workers.keys()) changed(uid);
       },
       put: (backing) => {
-        this.#backingPods.set(uidOf(backing), backing);
-        changed(uidOf(backing));
+        this.#backingPods.set(getUid(backing), backing);
+        changed(getUid(backing));
       },
       drop: (backing) => {
-        this.#backingPods.delete(uidOf(backing));
-        changed(uidOf(backing));
+        this.#backingPods.delete(getUid(backing));
+        changed(getUid(backing));
       },
       connected: () => {
         this.#problem = undefined;
@@ -222,7 +222,7 @@ export class ForwardingRunner implements PodRunner {
       failed: (error, failures) => {
         // One failure is routine, and must not take the node out of service.
         if (failures !== 3) return;
-        this.#problem = `the other cluster does not answer: ${messageOf(error)}`;
+        this.#problem = `the other cluster does not answer: ${errorMessage(error)}`;
         options.log.warn(this.#problem);
       },
     };

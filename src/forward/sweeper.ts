@@ -1,13 +1,13 @@
 // Removes what no node will: the backing pods and copies of nodes that are gone. One node of an owner's does it.
 import type { Logger } from 'pino';
-import { messageOf } from '../errors/errors.js';
+import { errorMessage } from '../errors/errors.js';
 import type { KubeClient } from '../kube/client.js';
 import { apiPath, fieldIs } from '../kube/paths.js';
 import type { KubeObject, Node, Pod } from '../kube/types.js';
 import { list } from '../kube/watch.js';
 import { sleep } from '../time/timers.js';
 import { Backend, COPIED } from './backend.js';
-import { isOwned, NODE, originOf, podUidOf } from './marks.js';
+import { getOrigin, getPodUid, isOwned, NODE } from './marks.js';
 
 export interface SweepOptions {
   backing: Pick<Backend, 'client' | 'namespace' | 'marks'>;
@@ -23,7 +23,7 @@ const YOUNG_MS = 30_000;
 export async function sweepRegularly(options: SweepOptions, signal: AbortSignal): Promise<void> {
   for (; !signal.aborted; await sleep(PERIOD_MS, signal)) {
     await sweep(options, signal).catch((error: unknown) => {
-      if (!signal.aborted) options.log.warn(`cannot look for leaked pods in the other cluster: ${messageOf(error)}`);
+      if (!signal.aborted) options.log.warn(`cannot look for leaked pods in the other cluster: ${errorMessage(error)}`);
     });
   }
 }
@@ -33,9 +33,9 @@ export async function sweep(options: SweepOptions, signal: AbortSignal, now: num
   const backend = new Backend(options.backing, signal);
   const living = new Set<string>();
   for (const backing of await backend.list('pods')) {
-    const nodeName = await deadNodeOf(backing, backend, front, signal);
+    const nodeName = await findDeadNode(backing, backend, front, signal);
     if (nodeName === undefined) {
-      living.add(podUidOf(backing, backend.marks));
+      living.add(getPodUid(backing, backend.marks));
       continue;
     }
     log.info(
@@ -47,25 +47,25 @@ export async function sweep(options: SweepOptions, signal: AbortSignal, now: num
   for (const resource of COPIED) {
     for (const copy of await backend.list(resource)) {
       const isOld = now - Date.parse(copy.metadata.creationTimestamp ?? '') > YOUNG_MS;
-      const uid = podUidOf(copy, backend.marks);
+      const uid = getPodUid(copy, backend.marks);
       if (isOld && uid && !living.has(uid)) await backend.delete(resource, copy);
     }
   }
 }
 
 /** The name of a backing pod's node, if that is not ready and the pod is no longer wanted. */
-async function deadNodeOf(
+async function findDeadNode(
   backing: KubeObject,
   backend: Backend,
   front: SweepOptions['front'],
   signal: AbortSignal,
 ): Promise<string | undefined> {
   const { name, labels, annotations, deletionTimestamp } = backing.metadata;
-  const origin = originOf(backing) ?? { source: front.source, name };
+  const origin = getOrigin(backing) ?? { source: front.source, name };
   const nodeName = annotations?.[NODE] ?? labels?.[backend.marks.nodeLabel];
   if (deletionTimestamp || origin.source !== front.source || !nodeName) return undefined;
   const pod = await front.client.find<Pod>(apiPath('v1', 'pods', front.namespace, origin.name), { signal });
-  if (pod?.metadata.uid === podUidOf(backing, backend.marks) && !pod.metadata.deletionTimestamp) return undefined;
+  if (pod?.metadata.uid === getPodUid(backing, backend.marks) && !pod.metadata.deletionTimestamp) return undefined;
   return isReady(await front.client.find<Node>(nodePath(nodeName), { signal })) ? undefined : nodeName;
 }
 

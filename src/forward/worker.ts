@@ -1,14 +1,14 @@
 import { isReplacedOnFailure } from '../admission/gate.js';
-import { messageOf } from '../errors/errors.js';
+import { errorMessage } from '../errors/errors.js';
 import type { Pod } from '../kube/types.js';
 import { ConfigError } from '../pod-api/plugin.js';
 import { hasFinished } from '../pod-api/pod.js';
 import type { PodEvent, PodObjects } from '../pod-api/source.js';
-import { logDirectoryOf } from '../pods/logs/folders.js';
+import { getLogDirectory } from '../pods/logs/folders.js';
 import type { LogRotator } from '../runtime/log-rotator.js';
 import { type Backoff, delayAfter } from '../time/backoff.js';
 import type { Backend } from './backend.js';
-import { backingNameOf } from './draft.js';
+import { getBackingName } from './draft.js';
 import { describeLoss, graceToAsk, keepFor } from './endings.js';
 import { lastingFailure, launch } from './launch.js';
 import { LogCollector } from './log-collector.js';
@@ -18,7 +18,7 @@ import type { Reporter } from './reporter.js';
 import { type Failure, failedStatus, hasStarted, mirroredStatus, waitingStatus } from './status.js';
 
 /** What the workers of one runner share. */
-export interface Workplace {
+export interface ForwarderDeps {
   options: ForwardingOptions;
   backend: Backend;
   records: Records;
@@ -35,7 +35,7 @@ const RETRY: Backoff = { initialMs: 200, maxMs: 10_000, jitter: 0.2 };
 /** Keeps one pod and its backing pod in step. Any news only prompts a fresh look at both. */
 export class Forwarder {
   readonly reporter: Reporter;
-  readonly #place: Workplace;
+  readonly #place: ForwarderDeps;
   readonly #uid: string;
   readonly #collector: LogCollector | undefined;
   #objects: PodObjects | undefined;
@@ -48,7 +48,7 @@ export class Forwarder {
   #working: Promise<void> | undefined;
   #stale = false;
 
-  constructor(reporter: Reporter, place: Workplace) {
+  constructor(reporter: Reporter, place: ForwarderDeps) {
     const { backend, rotator, signal, records, options } = place;
     this.reporter = reporter;
     this.#place = place;
@@ -58,7 +58,7 @@ export class Forwarder {
     this.#wasForwarded = record !== undefined || hasStarted(reporter.status);
     reporter.report(({ previous }) => record?.finalStatus ?? previous);
     if (hasFinished(reporter.status)) this.#finishedAt = Date.now();
-    const folder = logDirectoryOf(options.layout, reporter.pod);
+    const folder = getLogDirectory(options.layout, reporter.pod);
     const hooks = { record: (event: PodEvent) => reporter.record(event), onIdle: () => this.wake() };
     this.#collector = rotator && new LogCollector({ backend, folder, rotator, signal, ...hooks });
   }
@@ -97,7 +97,7 @@ export class Forwarder {
         this.#failures = 0;
       } catch (error) {
         if (this.#place.signal.aborted) break;
-        this.#place.options.log.warn({ pod: this.reporter.pod.metadata.name }, messageOf(error));
+        this.#place.options.log.warn({ pod: this.reporter.pod.metadata.name }, errorMessage(error));
         this.#wakeIn(delayAfter(++this.#failures, RETRY));
       }
     }
@@ -132,7 +132,7 @@ export class Forwarder {
       });
     } catch (error) {
       if (this.#place.signal.aborted || this.#finishedAt !== undefined) throw error;
-      const message = messageOf(error);
+      const message = errorMessage(error);
       record({ type: 'Warning', reason: 'FailedCreatePodSandBox', message });
       const failure = lastingFailure(error);
       if (failure && !isReplacedOnFailure(reporter.pod)) return this.fail(failure);
@@ -158,7 +158,7 @@ export class Forwarder {
   #handleLoss(terminating: Pod | undefined): void {
     const { reporter } = this;
     const { backend, options, records } = this.#place;
-    const message = describeLoss(`${backend.namespace}/${backingNameOf(reporter.pod, options)}`, terminating);
+    const message = describeLoss(`${backend.namespace}/${getBackingName(reporter.pod, options)}`, terminating);
     if (reporter.pod.spec.restartPolicy === 'Never') {
       return this.fail({
         reason: 'BackingPodLost',
@@ -205,7 +205,7 @@ export class Forwarder {
   }
 
   #findBacking(): Promise<Pod | undefined> {
-    return this.#place.backend.find(backingNameOf(this.reporter.pod, this.#place.options), this.#uid);
+    return this.#place.backend.find(getBackingName(this.reporter.pod, this.#place.options), this.#uid);
   }
 
   async #deleteCopies(): Promise<void> {

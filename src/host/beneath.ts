@@ -1,7 +1,7 @@
 // Paths inside a tree that a workload may be changing at this very moment.
 import { closeSync, constants, fchmodSync, mkdirSync, openSync, realpathSync } from 'node:fs';
 import { basename, dirname, isAbsolute, join, relative } from 'node:path';
-import { hasCode, messageOf } from '../errors/errors.js';
+import { errorMessage, hasCode } from '../errors/errors.js';
 
 const OPEN_FOLDER = constants.O_RDONLY | constants.O_DIRECTORY | constants.O_NOFOLLOW;
 
@@ -37,7 +37,7 @@ export function pathWithin(root: string, path: string): string | undefined {
 }
 
 /** Names an entry of an open folder, wherever that folder has been moved. Node.js has no `openat`. */
-export function entryOf(folderFd: number, name: string): string {
+export function getEntryPath(folderFd: number, name: string): string {
   return `/proc/self/fd/${folderFd}/${name}`;
 }
 
@@ -50,8 +50,8 @@ export function openFolderBeneath(root: string, path: string, mode?: number): nu
   for (const name of path.split('/').filter(Boolean)) {
     const parent = folder;
     try {
-      const made = mode !== undefined && makeFolder(entryOf(parent, name));
-      folder = openSync(entryOf(parent, name), OPEN_FOLDER);
+      const made = mode !== undefined && makeFolder(getEntryPath(parent, name));
+      folder = openSync(getEntryPath(parent, name), OPEN_FOLDER);
       if (made) fchmodSync(folder, mode);
     } finally {
       closeSync(parent);
@@ -61,8 +61,8 @@ export function openFolderBeneath(root: string, path: string, mode?: number): nu
 }
 
 /** A failure without the path in it, which would be one of /proc/self/fd and tell nobody anything. */
-export function causeOf(error: unknown): string {
-  return messageOf(error).replace(/, \w+ '.*/s, '');
+export function describeError(error: unknown): string {
+  return errorMessage(error).replace(/, \w+ '.*/s, '');
 }
 
 /** Whether it was this call that made it. */

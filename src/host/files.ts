@@ -11,7 +11,7 @@ import {
   statSync,
   writeFileSync,
 } from 'node:fs';
-import { hasCode, messageOf } from '../errors/errors.js';
+import { errorMessage, hasCode } from '../errors/errors.js';
 
 export interface PublishOptions {
   /** Exact permissions, whatever the umask; 0600 unless given. */
@@ -58,11 +58,11 @@ export function listIfPresent(path: string): string[] {
 }
 
 /** A text that changes whenever the file does, or is replaced, or comes or goes. */
-export function versionOf(path: string): string {
+export function readFileVersion(path: string): string {
   try {
     const { ino, size, ctimeNs } = statSync(path, { bigint: true });
     return `${ino} ${size} ${ctimeNs}`;
   } catch (error) {
-    return messageOf(error);
+    return errorMessage(error);
   }
 }

@@ -14,7 +14,7 @@ export interface Layout {
   podLogs: string;
 }
 
-export function layoutOf(root: string, podLogs: string = join(root, 'var/stdout/pods')): Layout {
+export function createLayout(root: string, podLogs: string = join(root, 'var/stdout/pods')): Layout {
   const state = join(root, 'var/agent');
   return {
     root,

@@ -12,7 +12,7 @@ export interface LockRequest {
 }
 
 /** Times are RFC 3339. */
-export interface Hold extends LockRequest {
+export interface HeldLock extends LockRequest {
   pid: number;
   requested: string;
   acquired?: string;
@@ -20,11 +20,11 @@ export interface Hold extends LockRequest {
 }
 
 export interface LockReport {
-  holder?: Hold;
+  holder?: HeldLock;
   /** This process's own requests, the oldest first. */
-  waiting: Hold[];
+  waiting: HeldLock[];
   /** The holds of every process, the newest first. */
-  history: Hold[];
+  history: HeldLock[];
 }
 
 const HISTORY_ROTATION = { maxBytes: 256 * 1024, maxFiles: 2 };
@@ -34,7 +34,7 @@ const HISTORY_SHOWN = 1000;
 export class MachineLock {
   readonly #file: string;
   readonly #historyFile: string;
-  readonly #waiting = new Set<Hold>();
+  readonly #waiting = new Set<HeldLock>();
 
   constructor({ state }: Layout) {
     this.#file = join(state, 'machine-lock');
@@ -43,7 +43,7 @@ export class MachineLock {
 
   /** Runs `work` with the lock. `signal` gives up the wait for it. A holder that dies releases it. */
   async hold<T>(request: LockRequest, signal: AbortSignal, work: () => Promise<T>): Promise<T> {
-    const hold: Hold = { ...request, pid: process.pid, requested: new Date().toISOString() };
+    const hold: HeldLock = { ...request, pid: process.pid, requested: new Date().toISOString() };
     this.#waiting.add(hold);
     const lock = await waitForLock(this.#file, { signal }).finally(() => this.#waiting.delete(hold));
     try {
@@ -86,10 +86,10 @@ function keepRecord(write: () => void): void {
   }
 }
 
-function holdsIn(file: string): Hold[] {
+function holdsIn(file: string): HeldLock[] {
   return (readIfPresent(file) ?? '').split('\n').flatMap((line) => {
     try {
-      return [JSON.parse(line) as Hold];
+      return [JSON.parse(line) as HeldLock];
     } catch {
       // The end of the file, or a line that a crash cut short.
       return [];

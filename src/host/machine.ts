@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { networkInterfaces, release } from 'node:os';
-import { rethrowShortage } from '../errors/shortage.js';
+import { rethrowIfExhausted } from '../errors/exhaustion.js';
 import type { Cgroup } from './cgroups.js';
 
 /** In the words of a Node's `nodeInfo`. What cannot be read is empty. */
@@ -73,7 +73,7 @@ export function readFact(path: string): string {
   try {
     return readFileSync(path, 'utf8').trim();
   } catch (error) {
-    rethrowShortage(error);
+    rethrowIfExhausted(error);
     return '';
   }
 }

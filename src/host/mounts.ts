@@ -1,6 +1,6 @@
 import { lstatSync, readFileSync } from 'node:fs';
 import { join, relative } from 'node:path';
-import { messageOf } from '../errors/errors.js';
+import { errorMessage } from '../errors/errors.js';
 import { runNative } from './native.js';
 import { nativeProgram } from './package.js';
 import { asNamespaceRoot } from './user-namespace.js';
@@ -72,7 +72,7 @@ export async function removeTree(path: string): Promise<void> {
   try {
     await runNative(asNamespaceRoot([nativeProgram('keeper'), 'remove', path]));
   } catch (error) {
-    throw new Error(`cannot remove ${path}: ${messageOf(error)}`, { cause: error });
+    throw new Error(`cannot remove ${path}: ${errorMessage(error)}`, { cause: error });
   }
 }
 

@@ -44,7 +44,10 @@ export function listProcesses(): ProcessFacts[] {
 }
 
 /** The processes for which `isTop` holds, and all their descendants. */
-export function treeOf(processes: ProcessFacts[], isTop: (process: ProcessFacts) => boolean): ProcessFacts[] {
+export function selectProcessTree(
+  processes: ProcessFacts[],
+  isTop: (process: ProcessFacts) => boolean,
+): ProcessFacts[] {
   const tree = new Set(processes.filter(isTop));
   for (const member of tree) for (const other of processes) if (other.parent === member.pid) tree.add(other);
   return [...tree];

@@ -40,9 +40,10 @@ export class RotatingFile {
 
   #rotate(): void {
     this.close();
-    const nameOf = (age: number): string => (age === 0 ? this.#path : `${this.#path}.${age}`);
+    const getRotatedName = (age: number): string => (age === 0 ? this.#path : `${this.#path}.${age}`);
     const oldest = this.#rotation.maxFiles - 1;
-    rmSync(nameOf(oldest), { force: true });
-    for (let age = oldest; age > 0; age--) if (existsSync(nameOf(age - 1))) renameSync(nameOf(age - 1), nameOf(age));
+    rmSync(getRotatedName(oldest), { force: true });
+    for (let age = oldest; age > 0; age--)
+      if (existsSync(getRotatedName(age - 1))) renameSync(getRotatedName(age - 1), getRotatedName(age));
   }
 }

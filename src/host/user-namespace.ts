@@ -1,6 +1,6 @@
 import { spawnSync } from 'node:child_process';
 import { userInfo } from 'node:os';
-import { rethrowShortage } from '../errors/shortage.js';
+import { rethrowIfExhausted } from '../errors/exhaustion.js';
 import { readIfPresent } from './files.js';
 import { nativeProgram } from './package.js';
 
@@ -52,7 +52,7 @@ function subordinateMapping(): IdMapping[] {
     const count = Math.min(uids.count, gids.count);
     return [{ uids: `${uids.first}:${count}`, gids: `${gids.first}:${count}`, size: count + 1 }];
   } catch (error) {
-    rethrowShortage(error);
+    rethrowIfExhausted(error);
     // A user with no name, or who may not read those files, is one that newuidmap would refuse too.
     return [];
   }
@@ -62,6 +62,6 @@ function works({ uids, gids }: IdMapping): boolean {
   // Some systems allow the namespace and then withhold its capabilities, so use one.
   const keeper = nativeProgram('keeper');
   const { status, error } = spawnSync(keeper, ['as-root', uids, gids, keeper, 'try-mounting'], { stdio: 'ignore' });
-  rethrowShortage(error);
+  rethrowIfExhausted(error);
   return status === 0;
 }

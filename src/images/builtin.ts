@@ -1,6 +1,6 @@
 import type { ImageRecord } from './catalog/records.js';
 import type { ImageConfig } from './contract.js';
-import { digestOf } from './oci/digest.js';
+import { computeDigest } from './oci/digest.js';
 import { ARCHITECTURE } from './oci/platform.js';
 import { parseTagged } from './reference.js';
 
@@ -13,6 +13,6 @@ export interface BuiltinImage {
 /** The ID follows from the name and the configuration, so it is the same on every machine. */
 export function builtinRecord({ name, config = {} }: BuiltinImage): ImageRecord {
   const tag = parseTagged(name).full;
-  const id = digestOf(JSON.stringify({ builtin: tag, config }));
+  const id = computeDigest(JSON.stringify({ builtin: tag, config }));
   return { id, tags: [tag], digests: [], config, architecture: ARCHITECTURE, pinned: true };
 }

@@ -1,6 +1,6 @@
 import { statfs } from 'node:fs/promises';
 import type { Logger } from 'pino';
-import { messageOf } from '../errors/errors.js';
+import { errorMessage } from '../errors/errors.js';
 import { sleep } from '../time/timers.js';
 import type { Image, ImageService } from './contract.js';
 import { imageIdIn, tryParseReference } from './reference.js';
@@ -46,7 +46,7 @@ export class ImageCollector {
           await this.reclaim(async () => signal.aborted || (await this.#percentUsed()) <= goal);
         }
       } catch (error) {
-        log.warn(`cannot collect unused images: ${messageOf(error)}`);
+        log.warn(`cannot collect unused images: ${errorMessage(error)}`);
       }
       await sleep(PERIOD_MS, signal);
     }
@@ -64,7 +64,7 @@ export class ImageCollector {
       const name = next.tags[0] ?? next.digests[0] ?? next.id;
       await images.remove(next.id).then(
         () => log.info(`removed the unused image ${name} to free disk space`),
-        (error: unknown) => log.warn(`cannot remove the unused image ${name}: ${messageOf(error)}`),
+        (error: unknown) => log.warn(`cannot remove the unused image ${name}: ${errorMessage(error)}`),
       );
     }
     return true;

@@ -36,7 +36,7 @@ export function parseReference(text: string): Reference {
   const [tagged, digest] = splitAt(text, text.indexOf('@'));
   const colon = tagged.lastIndexOf(':');
   const [written, writtenTag] = splitAt(tagged, colon > tagged.lastIndexOf('/') ? colon : -1);
-  const fault = faultOf(written, writtenTag, digest);
+  const fault = findFault(written, writtenTag, digest);
   if (fault) throw new InvalidReference(text, fault);
 
   const [host, path] = splitHost(written);
@@ -80,7 +80,7 @@ export function imageIdIn(text: string): string | undefined {
 }
 
 /** How a store knows what `text` names: as an image ID, or by its full name. */
-export function keyOf(text: string): string {
+export function getImageKey(text: string): string {
   return imageIdIn(text) ?? parseReference(text).full;
 }
 
@@ -94,7 +94,7 @@ export function canonicalRegistry(address: string): string {
   return host === `index.${IMPLIED_REGISTRY}` || host === `registry-1.${IMPLIED_REGISTRY}` ? IMPLIED_REGISTRY : host;
 }
 
-function faultOf(name: string, tag: string | undefined, digest: string | undefined): string | undefined {
+function findFault(name: string, tag: string | undefined, digest: string | undefined): string | undefined {
   if (!name) return 'write it as [REGISTRY/]NAME[:TAG]';
   if (name.length > MAX_NAME_LENGTH) return `it is longer than ${MAX_NAME_LENGTH} characters`;
   if (/^https?:\/\//i.test(name)) return 'leave out the http:// or https://';

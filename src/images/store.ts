@@ -1,7 +1,7 @@
 import { existsSync, mkdirSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import type { Logger } from 'pino';
-import { messageOf, UserError } from '../errors/errors.js';
+import { errorMessage, UserError } from '../errors/errors.js';
 import { runNative } from '../host/native.js';
 import { nativeProgram } from '../host/package.js';
 import { asNamespaceRoot } from '../host/user-namespace.js';
@@ -20,7 +20,7 @@ import { makeDurable, sweep } from './catalog/upkeep.js';
 import type { DiskUsage, Image, LayerStore, PullOptions, UnpackedImage } from './contract.js';
 import { describePrivilege } from './install/privilege.js';
 import { SharedWork } from './install/shared-work.js';
-import { imageIdIn, keyOf, parseReference, parseTagged } from './reference.js';
+import { getImageKey, imageIdIn, parseReference, parseTagged } from './reference.js';
 import type { NetworkSettings } from './registry/settings.js';
 
 export interface ImageStoreOptions extends NetworkSettings {
@@ -94,7 +94,7 @@ export class ImageStore implements LayerStore {
   async load(source: ArchiveSource, options: Omit<PullOptions, 'login'> = {}): Promise<LoadedImage[]> {
     const { loadArchive } = await import('./archive/transfer.js');
     const { maxLayerBytes } = this.#options;
-    return this.#explained(loadArchive(this.#catalog, source, { ...options, maxLayerBytes }), loadingOf(source));
+    return this.#explained(loadArchive(this.#catalog, source, { ...options, maxLayerBytes }), describeLoad(source));
   }
 
   /** Verifies an archive and hands it to `consume` as a plain OCI archive, for another runtime. Nothing is stored. */
@@ -107,7 +107,7 @@ export class ImageStore implements LayerStore {
     const { maxLayerBytes } = this.#options;
     return this.#explained(
       repackArchive(this.#catalog, source, { ...options, maxLayerBytes }, consume),
-      loadingOf(source),
+      describeLoad(source),
     );
   }
 
@@ -139,8 +139,8 @@ export class ImageStore implements LayerStore {
 
   /** Removes an image by its ID, or one name of it. The image goes with its last tag. */
   async remove(reference: string): Promise<void> {
-    await (await this.#kuscia())?.dismiss(keyOf(reference));
-    await this.#catalog.update((records) => removeName(records, keyOf(reference)));
+    await (await this.#kuscia())?.dismiss(getImageKey(reference));
+    await this.#catalog.update((records) => removeName(records, getImageKey(reference)));
     await sweep(this.#catalog);
   }
 
@@ -217,7 +217,7 @@ export class ImageStore implements LayerStore {
     const kuscia = await this.#kuscia();
     if (!kuscia) return undefined;
     const { maxLayerBytes } = this.#options;
-    const key = keyOf(reference);
+    const key = getImageKey(reference);
     const taking = this.#takeOvers.join(key, {}, ({ signal }) =>
       this.#background.syncAfter(() => kuscia.takeOver(key, { signal, maxLayerBytes })),
     );
@@ -243,7 +243,7 @@ export class ImageStore implements LayerStore {
     } catch (error) {
       if (privilege) throw error;
       // With no record of a difference there most likely is none, and a full disk must not stop what ran before.
-      log.warn(`${messageOf(error)}; using its layers as they are`);
+      log.warn(`${errorMessage(error)}; using its layers as they are`);
     }
   }
 
@@ -251,7 +251,7 @@ export class ImageStore implements LayerStore {
     try {
       return await work;
     } catch (error) {
-      const cause = messageOf(error);
+      const cause = errorMessage(error);
       const isFull = /no space left|quota exceeded|ENOSPC|EDQUOT/i.test(cause);
       const remedy = isFull ? `; free some space for ${this.#catalog.folders.root}, as with "agent image prune"` : '';
       throw new UserError(`${action ? `cannot ${action}: ` : ''}${cause}${remedy}`, { cause: error });
@@ -259,6 +259,6 @@ export class ImageStore implements LayerStore {
   }
 }
 
-function loadingOf(source: ArchiveSource): string {
+function describeLoad(source: ArchiveSource): string {
   return `load ${typeof source === 'string' ? source : 'the archive'}`;
 }

@@ -27,7 +27,7 @@ export async function requestToken(
 }
 
 /** Reads a token without checking it. Undefined if it is not a service account's, or never expires. */
-export function claimsOf(token: string): Claims | undefined {
+export function parseClaims(token: string): Claims | undefined {
   try {
     const { sub, iat, exp } = JSON.parse(Buffer.from(token.split('.')[1] ?? '', 'base64url').toString());
     const [, namespace, account] = /^system:serviceaccount:([^:]+):(.+)$/.exec(sub) ?? [];

@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { delimiter, join } from 'node:path';
 import { UsageError } from '../errors/errors.js';
-import { addressOf, type Endpoint } from '../kube/endpoint.js';
+import { type Endpoint, getAddress } from '../kube/endpoint.js';
 import { inClusterEndpoint } from '../kube/in-cluster.js';
 import { loadKubeconfig } from '../kube/kubeconfig.js';
 
@@ -18,7 +18,7 @@ export async function administratorEndpoint(kubeconfig: string | undefined): Pro
 
 /** Refuses an address that no machine could join at. */
 export function checkJoinAddress(server: string): void {
-  if (addressOf({ server }).secure) return;
+  if (getAddress({ server }).secure) return;
   throw new UsageError(
     `${server} is not HTTPS, and a token is never sent in the clear; give --host an https:// address`,
   );

@@ -1,4 +1,4 @@
-import { createIfAbsent, type Described } from '../kube/apply.js';
+import { createIfAbsent, type TypedObject } from '../kube/apply.js';
 import type { KubeClient } from '../kube/client.js';
 import { hasStatus } from '../kube/errors.js';
 import { apiPath } from '../kube/paths.js';
@@ -59,7 +59,7 @@ export async function installDefinitions(client: KubeClient, signal?: AbortSigna
   );
 }
 
-function definition(kind: string, spec: Schemas, status: Schemas, columns: Record<string, string>): Described {
+function definition(kind: string, spec: Schemas, status: Schemas, columns: Record<string, string>): TypedObject {
   const plural = `${kind.toLowerCase()}s`;
   const version = {
     name: API_VERSION.replace(`${GROUP}/`, ''),

@@ -1,4 +1,4 @@
-import type { Described } from '../kube/apply.js';
+import type { TypedObject } from '../kube/apply.js';
 import type { Metadata } from '../kube/types.js';
 
 export const RBAC = 'rbac.authorization.k8s.io';
@@ -17,7 +17,7 @@ export function allow(verbs: string, resource: string, resourceNames?: string[])
 }
 
 /** A role and its binding to one service account. With no namespace in `metadata` they are the whole cluster's. */
-export function grant(metadata: Metadata, rules: Rule[], account: Metadata): [role: Described, binding: Described] {
+export function grant(metadata: Metadata, rules: Rule[], account: Metadata): [role: TypedObject, binding: TypedObject] {
   const apiVersion = `${RBAC}/v1`;
   const kind = metadata.namespace ? 'Role' : 'ClusterRole';
   const subjects = [{ kind: 'ServiceAccount', namespace: account.namespace, name: account.name }];

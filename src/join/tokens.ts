@@ -56,7 +56,7 @@ export async function removeToken(client: KubeClient, namespace: string, name: s
 }
 
 /** Infinity for a token that never expires. A lifetime that cannot be read has already ended, which is the safe side. */
-export function expiryOf({ metadata, spec }: Token): number {
+export function getExpiry({ metadata, spec }: Token): number {
   const ttl = spec?.ttl ?? '';
   const ttlMs = ttl === '' || ttl.startsWith('-') ? 0 : parseDuration(ttl);
   return ttlMs === 0 ? Number.POSITIVE_INFINITY : Date.parse(metadata.creationTimestamp) + (ttlMs ?? 0);

@@ -4,7 +4,7 @@ import { apiPath } from './paths.js';
 import type { Metadata } from './types.js';
 
 /** An object that says what it is. Its resource must be its kind in lower case in the regular plural, as most are. */
-export interface Described {
+export interface TypedObject {
   apiVersion: string;
   kind: string;
   metadata: Metadata;
@@ -13,30 +13,30 @@ export interface Described {
 
 const FIELD_MANAGER = 'skiff';
 
-export function collectionOf({
+export function getCollectionPath({
   apiVersion,
   kind,
   metadata,
-}: Pick<Described, 'apiVersion' | 'kind'> & { metadata?: { namespace?: string } }): string {
+}: Pick<TypedObject, 'apiVersion' | 'kind'> & { metadata?: { namespace?: string } }): string {
   return apiPath(apiVersion, `${kind.toLowerCase().replace(/(?<![aeiou])y$/, 'ie')}s`, metadata?.namespace);
 }
 
-export function pathOf(object: Pick<Described, 'apiVersion' | 'kind' | 'metadata'>): string {
-  return `${collectionOf(object)}/${encodeURIComponent(object.metadata.name)}`;
+export function getObjectPath(object: Pick<TypedObject, 'apiVersion' | 'kind' | 'metadata'>): string {
+  return `${getCollectionPath(object)}/${encodeURIComponent(object.metadata.name)}`;
 }
 
 /** Creates the object, or makes the fields that it names so. */
-export function apply<T>(client: KubeClient, object: Described, options?: RequestOptions): Promise<T> {
-  return client.patch(pathOf(object), 'apply', object, {
+export function apply<T>(client: KubeClient, object: TypedObject, options?: RequestOptions): Promise<T> {
+  return client.patch(getObjectPath(object), 'apply', object, {
     ...options,
     query: { fieldManager: FIELD_MANAGER, force: true },
   });
 }
 
 /** Creates an object, also with a right that is limited to its name. RBAC cannot see the name in a POST. */
-export async function createNamed<T>(client: KubeClient, object: Described, options?: RequestOptions): Promise<T> {
+export async function createNamed<T>(client: KubeClient, object: TypedObject, options?: RequestOptions): Promise<T> {
   try {
-    return await client.create<T>(collectionOf(object), object, options);
+    return await client.create<T>(getCollectionPath(object), object, options);
   } catch (error) {
     if (!hasStatus(error, 403)) throw error;
     return apply(client, object, options);
@@ -46,11 +46,11 @@ export async function createNamed<T>(client: KubeClient, object: Described, opti
 /** Answers undefined, and changes nothing, if there is one of that name. */
 export async function createIfAbsent<T>(
   client: KubeClient,
-  object: Described,
+  object: TypedObject,
   options?: RequestOptions,
 ): Promise<T | undefined> {
   try {
-    return await client.create<T>(collectionOf(object), object, options);
+    return await client.create<T>(getCollectionPath(object), object, options);
   } catch (error) {
     if (hasStatus(error, 409)) return undefined;
     throw error;

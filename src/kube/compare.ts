@@ -6,7 +6,7 @@ export function sameContent(left: unknown, right: unknown): boolean {
   if (left === right) return true;
   if (!isComposite(left) && !isComposite(right)) return !left && !right;
   const [a, b] = [left || {}, right || {}];
-  if (!isComposite(a) || !isComposite(b) || lengthOf(a) !== lengthOf(b)) return false;
+  if (!isComposite(a) || !isComposite(b) || getLength(a) !== getLength(b)) return false;
   for (const key in a) if (!sameContent(a[key], b[key])) return false;
   for (const key in b) if (!(key in a) && !sameContent(undefined, b[key])) return false;
   return true;
@@ -16,6 +16,6 @@ function isComposite(value: unknown): value is Record<string, unknown> {
   return typeof value === 'object' && value !== null;
 }
 
-function lengthOf(value: object): number {
+function getLength(value: object): number {
   return Array.isArray(value) ? value.length : 0;
 }

@@ -4,7 +4,7 @@ import { isIP } from 'node:net';
 import { type ConnectionOptions, checkServerIdentity } from 'node:tls';
 import { RouteAgent } from '../net/http.js';
 import { trustMachine, trustOnly } from '../net/trust.js';
-import { type Address, addressOf, type Credential, chooseProxy, type Endpoint } from './endpoint.js';
+import { type Address, type Credential, chooseProxy, type Endpoint, getAddress } from './endpoint.js';
 
 /** `call` is a short exchange. A `stream` or an `upgrade` may last for ever, so neither counts against the limit on calls. */
 export type Use = 'call' | 'stream' | 'upgrade';
@@ -22,7 +22,7 @@ export class Connections {
     const proxy = chooseProxy(endpoint);
     this.cert = credential.cert;
     this.proxy = proxy;
-    this.#address = addressOf(endpoint);
+    this.#address = getAddress(endpoint);
     const { secure, hostname, url } = this.#address;
     const tls = secure ? tlsOptions(endpoint, credential, endpoint.serverName ?? hostname) : undefined;
     const proxyTls = proxy?.protocol === 'https:' ? proxyTlsOptions(endpoint, credential) : undefined;

@@ -1,6 +1,6 @@
 import type { ContainerStatus } from './types.js';
 
 /** The runtime's own ID of a container, which a status shows as `RUNTIME://ID`. Empty if it has none yet. */
-export function runtimeIdOf({ containerID = '' }: Pick<ContainerStatus, 'containerID'>): string {
+export function parseContainerId({ containerID = '' }: Pick<ContainerStatus, 'containerID'>): string {
   return containerID.replace(/^.*?:\/\//, '');
 }

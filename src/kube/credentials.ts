@@ -1,5 +1,5 @@
 import { readFileSync } from 'node:fs';
-import { messageOf, UserError } from '../errors/errors.js';
+import { errorMessage, UserError } from '../errors/errors.js';
 import type { Credential, Credentials } from './endpoint.js';
 
 const REREAD_MS = 60_000;
@@ -43,6 +43,6 @@ export function readCredentialFile(path: string, what: string): string {
   try {
     return readFileSync(path, 'utf8');
   } catch (error) {
-    throw new UserError(`cannot read ${what}: ${messageOf(error)}`, { cause: error });
+    throw new UserError(`cannot read ${what}: ${errorMessage(error)}`, { cause: error });
   }
 }

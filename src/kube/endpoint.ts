@@ -46,7 +46,7 @@ export interface Address {
   pathPrefix: string;
 }
 
-export function addressOf({ server, gateway }: Endpoint): Address {
+export function getAddress({ server, gateway }: Endpoint): Address {
   // kubectl takes a server with no scheme for HTTPS.
   const url = parseUrl(server.includes('://') ? server : `https://${server}`, 'API server', 'https://HOST:6443');
   const via = gateway
@@ -66,12 +66,12 @@ export function addressOf({ server, gateway }: Endpoint): Address {
 
 /** As in client-go: the kubeconfig's proxy for every address, or else the one that the environment names for this one. */
 export function chooseProxy(endpoint: Endpoint): URL | undefined {
-  return endpoint.proxyUrl ? parseProxy(endpoint.proxyUrl, 'proxy-url') : proxyFor(addressOf(endpoint).url);
+  return endpoint.proxyUrl ? parseProxy(endpoint.proxyUrl, 'proxy-url') : proxyFor(getAddress(endpoint).url);
 }
 
 /** Fails with a {@link UserError} if the endpoint's address or proxy is malformed. */
 export function checkEndpoint(endpoint: Endpoint): void {
-  addressOf(endpoint);
+  getAddress(endpoint);
   chooseProxy(endpoint);
 }
 

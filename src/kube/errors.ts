@@ -1,4 +1,4 @@
-import { hasCode, messageOf, UserError } from '../errors/errors.js';
+import { errorMessage, hasCode, UserError } from '../errors/errors.js';
 
 /** The API's own account of a failure, as an answer's body or a watch's `ERROR` event. */
 export interface FailureStatus {
@@ -50,7 +50,7 @@ export function refusal(request: string, code: number, body: string): KubeError 
 }
 
 export function noAnswer(request: string, server: string, cause: unknown): KubeError {
-  const message = `no answer from ${server}: ${messageOf(cause).trim()}${remedyFor(cause)}`;
+  const message = `no answer from ${server}: ${errorMessage(cause).trim()}${remedyFor(cause)}`;
   return new KubeError(request, { code: 0, message }, { cause });
 }
 

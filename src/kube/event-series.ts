@@ -9,14 +9,14 @@ export interface ObjectReference {
   fieldPath?: string;
 }
 
-export interface Happening {
+export interface EventInput {
   type: 'Normal' | 'Warning';
   reason: string;
   message: string;
 }
 
 /** One Event object: something that has happened `count` times. */
-export interface Series extends Happening {
+export interface Series extends EventInput {
   about: ObjectReference;
   name: string;
   count: number;
@@ -43,8 +43,8 @@ export class EventHistory {
   /** When each type's allowance will be whole again. Each has its own, so that routine events cannot hide a warning. */
   readonly #refilledAt = { Normal: 0, Warning: 0 };
 
-  /** Counts a happening. Gives its series if that should be sent now; if not, the count goes out with a later one. */
-  add(about: ObjectReference, { type, reason, message: whole }: Happening, now: number): Series | undefined {
+  /** Counts a input. Gives its series if that should be sent now; if not, the count goes out with a later one. */
+  add(about: ObjectReference, { type, reason, message: whole }: EventInput, now: number): Series | undefined {
     const key = `${about.fieldPath} ${type} ${reason}`;
     let similar = this.#byReason.get(key);
     if (!similar) {
@@ -74,7 +74,7 @@ export class EventHistory {
     return this.#takeAllowance(type, now) ? series : undefined;
   }
 
-  #takeAllowance(type: Happening['type'], now: number): boolean {
+  #takeAllowance(type: EventInput['type'], now: number): boolean {
     const refilledAt = Math.max(this.#refilledAt[type], now) + REFILL_MS;
     if (refilledAt - now > BURST * REFILL_MS) return false;
     this.#refilledAt[type] = refilledAt;

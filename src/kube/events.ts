@@ -1,10 +1,10 @@
 import type { Logger } from 'pino';
-import { messageOf } from '../errors/errors.js';
+import { errorMessage } from '../errors/errors.js';
 import { type Backoff, delayAfter } from '../time/backoff.js';
 import { timestamp } from '../time/timestamp.js';
 import type { KubeClient } from './client.js';
 import { hasStatus, isInvalid, isNotFound } from './errors.js';
-import { EventHistory, type Happening, type ObjectReference, type Series } from './event-series.js';
+import { EventHistory, type EventInput, type ObjectReference, type Series } from './event-series.js';
 import { apiPath } from './paths.js';
 
 export interface EventRecorderOptions {
@@ -49,11 +49,11 @@ export class EventRecorder {
     this.#client = options.client.lane({ connections: AT_ONCE, timeoutMs: 10_000 });
   }
 
-  record(about: ObjectReference, happening: Happening): void {
+  record(about: ObjectReference, input: EventInput): void {
     if (this.#closing) return;
     const history = this.#histories.get(about.uid) ?? new EventHistory();
     this.#histories.set(about.uid, history);
-    const series = history.add(about, happening, Date.now());
+    const series = history.add(about, input, Date.now());
     if (!series) return;
     this.holdBack();
     this.#enqueue(series, performance.now());
@@ -133,7 +133,7 @@ export class EventRecorder {
     const latest = { count, message, lastTimestamp: timestamp(series.lastAt) };
     try {
       if (series.created) await this.#client.patch(apiPath('v1', 'events', namespace, name), 'merge', latest);
-      else await this.#client.create(apiPath('v1', 'events', namespace), { ...this.#eventOf(series), ...latest });
+      else await this.#client.create(apiPath('v1', 'events', namespace), { ...this.#buildEvent(series), ...latest });
       series.created = true;
       return true;
     } catch (error) {
@@ -142,12 +142,12 @@ export class EventRecorder {
         series.created = !series.created;
         return false;
       }
-      this.#options.log.debug(`the event ${series.reason} of ${about.name} was not recorded: ${messageOf(error)}`);
+      this.#options.log.debug(`the event ${series.reason} of ${about.name} was not recorded: ${errorMessage(error)}`);
       return isInvalid(error) || isNotFound(error) || hasStatus(error, 403);
     }
   }
 
-  #eventOf({ about, name, type, reason, firstAt }: Series): object {
+  #buildEvent({ about, name, type, reason, firstAt }: Series): object {
     const { nodeName: host, component = 'kubelet' } = this.#options;
     return {
       metadata: { name },

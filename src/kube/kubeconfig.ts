@@ -1,9 +1,9 @@
 import { readFileSync } from 'node:fs';
 import { dirname, resolve } from 'node:path';
 import { createSecureContext } from 'node:tls';
-import { messageOf, UserError } from '../errors/errors.js';
+import { errorMessage, UserError } from '../errors/errors.js';
 import { bearer, readCredentialFile, rotatingCredentials } from './credentials.js';
-import { addressOf, type Credential, type Credentials, checkEndpoint, type Endpoint } from './endpoint.js';
+import { type Credential, type Credentials, checkEndpoint, type Endpoint, getAddress } from './endpoint.js';
 import { type ExecPlugin, pluginCredentials } from './exec-plugin.js';
 import { parseYamlApart } from './yaml-apart.js';
 
@@ -21,46 +21,48 @@ export async function loadKubeconfig(path: string, context?: string): Promise<En
   try {
     content = readFileSync(path);
   } catch (error) {
-    throw new UserError(`cannot read the kubeconfig: ${messageOf(error)}`, { cause: error });
+    throw new UserError(`cannot read the kubeconfig: ${errorMessage(error)}`, { cause: error });
   }
   const [document] = await parseYamlApart(content, path);
   try {
-    return endpointOf(document, dirname(resolve(path)), context);
+    return buildEndpoint(document, dirname(resolve(path)), context);
   } catch (error) {
-    throw new UserError(`kubeconfig ${path}: ${messageOf(error)}`, { cause: error });
+    throw new UserError(`kubeconfig ${path}: ${errorMessage(error)}`, { cause: error });
   }
 }
 
 /** The endpoint in a parsed kubeconfig, whose relative paths start from `folder`. */
-export function endpointOf(kubeconfig: unknown, folder: string, contextName?: string): Endpoint {
-  const config = sectionOf(kubeconfig);
-  const context = entryOf(config, 'context', contextName ?? textOf(config, 'current-context'));
-  const cluster = entryOf(config, 'cluster', textOf(context, 'cluster'));
-  const userName = textOf(context, 'user');
-  const user = userName ? entryOf(config, 'user', userName) : {};
+export function buildEndpoint(kubeconfig: unknown, folder: string, contextName?: string): Endpoint {
+  const config = asSection(kubeconfig);
+  const context = findEntry(config, 'context', contextName ?? getText(config, 'current-context'));
+  const cluster = findEntry(config, 'cluster', getText(context, 'cluster'));
+  const userName = getText(context, 'user');
+  const user = userName ? findEntry(config, 'user', userName) : {};
   for (const [key, remedy] of Object.entries(UNSUPPORTED)) {
     if (cluster[key] || user[key]) throw new UserError(`${key} is not supported; ${remedy}`);
   }
 
-  const server = textOf(cluster, 'server');
+  const server = getText(cluster, 'server');
   if (!server) throw new UserError('its cluster has no server; add one, such as https://HOST:6443');
   const endpoint: Endpoint = {
     server,
-    proxyUrl: textOf(cluster, 'proxy-url'),
-    ca: pemOf(cluster, 'certificate-authority', folder),
-    serverName: textOf(cluster, 'tls-server-name'),
+    proxyUrl: getText(cluster, 'proxy-url'),
+    ca: readPem(cluster, 'certificate-authority', folder),
+    serverName: getText(cluster, 'tls-server-name'),
     skipVerification: cluster['insecure-skip-tls-verify'] === true,
-    namespace: textOf(context, 'namespace'),
+    namespace: getText(context, 'namespace'),
   };
   checkEndpoint(endpoint);
   // Like kubectl, send no credential in the clear.
-  return addressOf(endpoint).secure ? { ...endpoint, credentials: credentialsOf(user, endpoint, folder) } : endpoint;
+  return getAddress(endpoint).secure
+    ? { ...endpoint, credentials: buildCredentials(user, endpoint, folder) }
+    : endpoint;
 }
 
-function credentialsOf(user: Section, endpoint: Endpoint, folder: string): Credentials {
-  if (!user.exec) return rotatingCredentials(() => credentialOf(user, folder));
-  const exec = sectionOf(user.exec);
-  const command = textOf(exec, 'command');
+function buildCredentials(user: Section, endpoint: Endpoint, folder: string): Credentials {
+  if (!user.exec) return rotatingCredentials(() => readCredential(user, folder));
+  const exec = asSection(user.exec);
+  const command = getText(exec, 'command');
   if (!command) throw new UserError("its user's exec has no command");
   const plugin: ExecPlugin = { ...exec, command: command.includes('/') ? resolve(folder, command) : command };
   return pluginCredentials(plugin, {
@@ -72,30 +74,30 @@ function credentialsOf(user: Section, endpoint: Endpoint, folder: string): Crede
   });
 }
 
-function credentialOf(user: Section, folder: string): Credential {
-  const cert = pemOf(user, 'client-certificate', folder);
-  const key = pemOf(user, 'client-key', folder);
+function readCredential(user: Section, folder: string): Credential {
+  const cert = readPem(user, 'client-certificate', folder);
+  const key = readPem(user, 'client-key', folder);
   if (!cert !== !key) throw new UserError('client-certificate and client-key go together; its user has only one');
   try {
     if (cert) createSecureContext({ cert, key, ca: [] });
   } catch (error) {
-    throw new UserError(`client-certificate and client-key are not a usable pair: ${messageOf(error)}`);
+    throw new UserError(`client-certificate and client-key are not a usable pair: ${errorMessage(error)}`);
   }
-  return { cert, key, authorization: authorizationOf(user, folder) };
+  return { cert, key, authorization: readAuthorization(user, folder) };
 }
 
-function authorizationOf(user: Section, folder: string): string | undefined {
-  const tokenFile = textOf(user, 'tokenFile');
-  const token = tokenFile ? readCredentialFile(resolve(folder, tokenFile), 'tokenFile') : textOf(user, 'token');
+function readAuthorization(user: Section, folder: string): string | undefined {
+  const tokenFile = getText(user, 'tokenFile');
+  const token = tokenFile ? readCredentialFile(resolve(folder, tokenFile), 'tokenFile') : getText(user, 'token');
   if (token !== undefined) return bearer(token);
-  const username = textOf(user, 'username');
-  return username && `Basic ${Buffer.from(`${username}:${textOf(user, 'password') ?? ''}`).toString('base64')}`;
+  const username = getText(user, 'username');
+  return username && `Basic ${Buffer.from(`${username}:${getText(user, 'password') ?? ''}`).toString('base64')}`;
 }
 
 /** Reads `KEY-data`, or else the file that `KEY` names. */
-function pemOf(section: Section, key: string, folder: string): string | undefined {
-  const data = textOf(section, `${key}-data`);
-  const file = textOf(section, key);
+function readPem(section: Section, key: string, folder: string): string | undefined {
+  const data = getText(section, `${key}-data`);
+  const file = getText(section, key);
   let pem: string;
   if (data) pem = data.includes('-----BEGIN') ? data : Buffer.from(data, 'base64').toString();
   else if (file) pem = readCredentialFile(resolve(folder, file), key);
@@ -105,22 +107,22 @@ function pemOf(section: Section, key: string, folder: string): string | undefine
 }
 
 /** The entry of this name in `clusters`, `contexts` or `users`. With no name, the only one. */
-function entryOf(config: Section, kind: 'cluster' | 'context' | 'user', name: string | undefined): Section {
+function findEntry(config: Section, kind: 'cluster' | 'context' | 'user', name: string | undefined): Section {
   const listed = config[`${kind}s`];
-  const entries = Array.isArray(listed) ? listed.map(sectionOf) : [];
+  const entries = Array.isArray(listed) ? listed.map(asSection) : [];
   if (entries.length === 0) throw new UserError(`it has no ${kind}s; is it a kubeconfig, and whole?`);
-  const names = entries.map((entry) => textOf(entry, 'name'));
+  const names = entries.map((entry) => getText(entry, 'name'));
   const entry = name === undefined && entries.length === 1 ? entries[0] : entries[names.indexOf(name)];
-  if (entry) return sectionOf(entry[kind]);
+  if (entry) return asSection(entry[kind]);
   const problem = name === undefined ? `no ${kind} is chosen` : `it has no ${kind} named ${JSON.stringify(name)}`;
   throw new UserError(`${problem}; choose one of: ${names.join(', ')}`);
 }
 
-function sectionOf(value: unknown): Section {
+function asSection(value: unknown): Section {
   return typeof value === 'object' && value !== null ? (value as Section) : {};
 }
 
-function textOf(section: Section, key: string): string | undefined {
+function getText(section: Section, key: string): string | undefined {
   const value = section[key];
   if (value === undefined || value === null || value === '') return undefined;
   if (typeof value === 'string' || typeof value === 'number') return String(value);

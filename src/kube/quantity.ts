@@ -16,17 +16,17 @@ export function isQuantity(value: unknown): value is Quantity {
 
 /** The value in base units (cores, bytes). To add or compare values exactly, use {@link milliValue}. */
 export function parseQuantity(quantity: Quantity): number {
-  return Number(`${nanosOf(quantity)}e-9`);
+  return Number(`${toNanos(quantity)}e-9`);
 }
 
 /** The value in thousandths, rounded up, as Kubernetes counts processors. */
 export function milliValue(quantity: Quantity): number {
-  return Number(divideUp(nanosOf(quantity), 10n ** 6n));
+  return Number(divideUp(toNanos(quantity), 10n ** 6n));
 }
 
 /** The value in whole units, rounded up, as Kubernetes counts bytes and devices. */
 export function wholeValue(quantity: Quantity): number {
-  return Number(divideUp(nanosOf(quantity), NANOS_PER_UNIT));
+  return Number(divideUp(toNanos(quantity), NANOS_PER_UNIT));
 }
 
 /** Bytes with the largest binary suffix that loses nothing, as the API server writes them: `512Mi`, `1025Ki`, `1001`. */
@@ -48,7 +48,7 @@ export function formatCores(cores: number): string {
 }
 
 /** Kubernetes keeps nine decimal places, rounds away from zero, and caps at the largest 64-bit integer. */
-function nanosOf(quantity: Quantity): bigint {
+function toNanos(quantity: Quantity): bigint {
   const match = FORM.exec(String(quantity).trim());
   if (!match) {
     throw new UserError(

@@ -1,7 +1,7 @@
 // A program: parses the YAML on its standard input, and prints a serialized `ParserReply`. See yaml-apart.ts.
 import { buffer } from 'node:stream/consumers';
 import { serialize } from 'node:v8';
-import { messageOf } from '../errors/errors.js';
+import { errorMessage } from '../errors/errors.js';
 import { parseValues } from './yaml.js';
 import type { ParserReply } from './yaml-apart.js';
 
@@ -13,6 +13,6 @@ try {
   );
   reply = { documents };
 } catch (error) {
-  reply = { error: messageOf(error) };
+  reply = { error: errorMessage(error) };
 }
 process.stdout.write(serialize(reply).toString('base64'));

@@ -1,7 +1,7 @@
 import { createPrivateKey, createPublicKey, type KeyObject, sign, X509Certificate } from 'node:crypto';
 import { existsSync, mkdirSync, readFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
-import { messageOf, UserError } from '../errors/errors.js';
+import { errorMessage, UserError } from '../errors/errors.js';
 import { publishFile } from '../host/files.js';
 import { Authority, selfSignedAuthority } from '../pki/authority.js';
 import { generateRsaKey } from './certificates/rsa.js';
@@ -42,7 +42,7 @@ interface FoundKey {
 /** Fails with a {@link UserError} that names the files at fault, and never quotes them. */
 export async function loadIdentity(settings: IdentitySettings): Promise<Identity> {
   const { domainId, protocol } = settings;
-  const domainKey = await domainKeyOf(settings);
+  const domainKey = await findDomainKey(settings);
   const { key, origin } = domainKey;
   if (key.asymmetricKeyType !== 'rsa' || (key.asymmetricKeyDetails?.modulusLength ?? 0) < 1024) {
     throw new UserError(`${origin} is not an RSA key of at least 1024 bits; ${NEW_KEY}`);
@@ -51,15 +51,15 @@ export async function loadIdentity(settings: IdentitySettings): Promise<Identity
     domainId,
     key,
     keyData: settings.keyData?.text ?? '',
-    authority: authorityOf(settings, domainKey),
+    authority: loadAuthority(settings, domainKey),
     protocol,
-    token: protocol === 'NOTLS' ? '' : tokenOf(settings, key),
+    token: protocol === 'NOTLS' ? '' : deriveToken(settings, key),
   };
 }
 
 const NEW_KEY = 'a new domain gets its domainKeyData from: openssl genrsa 2048 | base64 -w0';
 
-async function domainKeyOf({ keyData, keyFile, certsFolder, mayMakeKey }: IdentitySettings): Promise<FoundKey> {
+async function findDomainKey({ keyData, keyFile, certsFolder, mayMakeKey }: IdentitySettings): Promise<FoundKey> {
   if (keyData) {
     const pem = keyData.text.includes('-----BEGIN') ? keyData.text : Buffer.from(keyData.text, 'base64');
     return parseKey(pem, keyData.origin);
@@ -72,7 +72,7 @@ async function domainKeyOf({ keyData, keyFile, certsFolder, mayMakeKey }: Identi
   return parseKey(read(file, "the domain's key"), file);
 }
 
-function authorityOf(settings: IdentitySettings, domainKey: FoundKey): Authority {
+function loadAuthority(settings: IdentitySettings, domainKey: FoundKey): Authority {
   const usualKeyFile = join(settings.certsFolder, 'ca.key');
   const keyFile = settings.caKeyFile ?? (!settings.keyData && existsSync(usualKeyFile) ? usualKeyFile : undefined);
   const { key, origin } = keyFile ? parseKey(read(keyFile, "the CA's key"), keyFile) : domainKey;
@@ -100,7 +100,7 @@ function authorityOf(settings: IdentitySettings, domainKey: FoundKey): Authority
   return new Authority(own, key, certificates.join(''));
 }
 
-function tokenOf({ tokenFile, certsFolder, domainId }: IdentitySettings, key: KeyObject): string {
+function deriveToken({ tokenFile, certsFolder, domainId }: IdentitySettings, key: KeyObject): string {
   const file = tokenFile ?? join(certsFolder, 'token');
   if (!existsSync(file)) write(file, sign('sha256', Buffer.from(domainId), key).toString('base64').slice(0, 32), 0o600);
   // KusciaAPI compares the whole file, a final newline included.
@@ -129,7 +129,7 @@ function read(file: string, what: string): Buffer {
   try {
     return readFileSync(file);
   } catch (cause) {
-    throw new UserError(`cannot read ${what}: ${messageOf(cause)}`, { cause });
+    throw new UserError(`cannot read ${what}: ${errorMessage(cause)}`, { cause });
   }
 }
 
@@ -138,6 +138,6 @@ function write(file: string, content: string | Buffer, mode: number): void {
     mkdirSync(dirname(file), { recursive: true });
     publishFile(file, content, { mode, durable: true });
   } catch (cause) {
-    throw new UserError(`cannot write ${file}: ${messageOf(cause)}`, { cause });
+    throw new UserError(`cannot write ${file}: ${errorMessage(cause)}`, { cause });
   }
 }

@@ -18,11 +18,11 @@ export interface ImageSettings {
 }
 
 export function domainImagePolicy({ defaultEndpoint, registries, pull }: ImageSettings): ImagePolicy {
-  const hostOf = ({ endpoint }: Registry): string => canonicalRegistry(endpoint);
+  const getHost = ({ endpoint }: Registry): string => canonicalRegistry(endpoint);
   const entriesFor = (reference: string): Registry[] => {
     const { registry, name = '' } = tryParseReference(reference) ?? {};
     const holds = ({ endpoint }: Registry): number => Number(name.startsWith(inDefaultRegistry('', endpoint)));
-    return registries.filter((entry) => hostOf(entry) === registry).sort((a, b) => holds(b) - holds(a));
+    return registries.filter((entry) => getHost(entry) === registry).sort((a, b) => holds(b) - holds(a));
   };
   return {
     resolve: (name) => inDefaultRegistry(name, defaultEndpoint),
@@ -30,7 +30,7 @@ export function domainImagePolicy({ defaultEndpoint, registries, pull }: ImageSe
     whyNotPull(reference) {
       if (pull === 'never') return 'image.pullPolicy is local; load the image with "agent image load"';
       if (pull === 'any' || entriesFor(reference).length > 0) return undefined;
-      const allowed = [...new Set(registries.map(hostOf))].join(', ');
+      const allowed = [...new Set(registries.map(getHost))].join(', ');
       return `this node pulls only from ${allowed}; add the registry to image.registries, or load the image`;
     },
   };

@@ -1,4 +1,4 @@
-import { messageOf, UsageError } from '../errors/errors.js';
+import { errorMessage, UsageError } from '../errors/errors.js';
 import { RotatingFile, type Rotation } from '../host/rotating-file.js';
 import type { Logs } from './logs.js';
 
@@ -8,7 +8,7 @@ export function logToFile(logs: Logs, path: string, rotation: Rotation): () => v
   try {
     file.open();
   } catch (cause) {
-    throw new UsageError(`cannot open the log file: ${messageOf(cause)}; name another with --log-file`, { cause });
+    throw new UsageError(`cannot open the log file: ${errorMessage(cause)}; name another with --log-file`, { cause });
   }
   let failing = false;
   const removeSink = logs.addSink((line) => {
@@ -18,7 +18,7 @@ export function logToFile(logs: Logs, path: string, rotation: Rotation): () => v
     } catch (error) {
       if (failing) return;
       failing = true;
-      logs.for('log').warn(`cannot write to ${path}: ${messageOf(error)}`);
+      logs.for('log').warn(`cannot write to ${path}: ${errorMessage(error)}`);
     }
   });
   return () => {

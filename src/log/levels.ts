@@ -32,11 +32,11 @@ export function parseLevels(text: string): Levels {
 
 export function formatLevels(levels: Levels): string {
   const modules = [...levels.keys()].filter((module) => module !== ROOT && levels.get(module)).sort();
-  return [ROOT, ...modules].map((module) => `${module}=${levelOf(module, levels)}`).join(';');
+  return [ROOT, ...modules].map((module) => `${module}=${getLevel(module, levels)}`).join(';');
 }
 
 /** The level of `a.b` is its own, else that of `a`, else the root's. */
-export function levelOf(module: string, levels: Levels): Level {
+export function getLevel(module: string, levels: Levels): Level {
   const dot = module.lastIndexOf('.');
-  return levels.get(module) ?? (dot < 0 ? (levels.get(ROOT) ?? 'info') : levelOf(module.slice(0, dot), levels));
+  return levels.get(module) ?? (dot < 0 ? (levels.get(ROOT) ?? 'info') : getLevel(module.slice(0, dot), levels));
 }

@@ -1,5 +1,5 @@
 import { type Logger, pino } from 'pino';
-import { formatLevels, type Levels, levelOf } from './levels.js';
+import { formatLevels, getLevel, type Levels } from './levels.js';
 import { printableLines } from './printable.js';
 
 /** Takes one record: a line of JSON with its newline. Must not throw. */
@@ -32,7 +32,7 @@ export class Logs {
   for(module: string): Logger {
     let logger = this.#loggers.get(module);
     if (!logger) {
-      logger = this.#root.child({ module }, { level: levelOf(module, this.#levels) });
+      logger = this.#root.child({ module }, { level: getLevel(module, this.#levels) });
       this.#loggers.set(module, logger);
     }
     return logger;
@@ -53,7 +53,7 @@ export class Logs {
   /** Changes the levels named, and leaves the others; with `reset`, those go back to their configured ones. */
   setLevels(changes: Levels, { reset = false } = {}): void {
     this.#levels = new Map([...(reset ? this.#configured : this.#levels), ...changes]);
-    for (const [module, logger] of this.#loggers) logger.level = levelOf(module, this.#levels);
+    for (const [module, logger] of this.#loggers) logger.level = getLevel(module, this.#levels);
   }
 
   describe(): LogLevels {

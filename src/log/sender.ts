@@ -1,4 +1,4 @@
-import { messageOf } from '../errors/errors.js';
+import { errorMessage } from '../errors/errors.js';
 import { RouteAgent } from '../net/http.js';
 import { proxyFor } from '../net/proxy.js';
 import { withTimeout } from '../time/timers.js';
@@ -24,7 +24,7 @@ export async function sendLogs(buffer: LogBuffer, url: URL, signal: AbortSignal)
     if (!signal.aborted) {
       sink.destroy();
       // The rest of the URL may hold a password or a token.
-      throw new Error(`cannot send the log to ${url.host}: ${messageOf(cause)}`);
+      throw new Error(`cannot send the log to ${url.host}: ${errorMessage(cause)}`);
     }
   }
   await withTimeout(FLUSH_MS, undefined, async (limit) => {

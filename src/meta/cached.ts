@@ -1,4 +1,4 @@
-import { messageOf, UserError } from '../errors/errors.js';
+import { errorMessage, UserError } from '../errors/errors.js';
 import { sameContent } from '../kube/compare.js';
 import type { KubeObject } from '../kube/types.js';
 import { sleep } from '../time/timers.js';
@@ -60,7 +60,7 @@ export class Cached<T> implements Fetcher<T> {
     }
     if (this.#value === undefined) throw this.#failure;
     const value = structuredClone(this.#value);
-    return this.#failure === undefined ? { value } : { value, stale: messageOf(this.#failure) };
+    return this.#failure === undefined ? { value } : { value, stale: errorMessage(this.#failure) };
   }
 
   /** Called after each refresh that succeeds. */

@@ -5,7 +5,7 @@ import { listIfPresent } from '../host/files.js';
 import { type MachineIdentity, machineIdentity, readFact } from '../host/machine.js';
 import { ARCHITECTURE } from '../images/oci/platform.js';
 import { counterIn } from './counters.js';
-import { type Topology, topologyOf } from './topology.js';
+import { readTopology, type Topology } from './topology.js';
 
 /** Where the kernel's file systems are mounted. */
 export interface KernelFolders {
@@ -82,13 +82,13 @@ export function describeMachine(folders = KERNEL_FOLDERS, addresses = networkInt
       pageBytes: Number(/\d+/.exec(name)?.[0]) * 1024,
       count: Number(readFact(`${sys}/kernel/mm/hugepages/${name}/nr_hugepages`)),
     })),
-    topology: topologyOf(sys, cpuInfo, memoryBytes),
+    topology: readTopology(sys, cpuInfo, memoryBytes),
     disks: diskNames(sys).map((name) => ({
       name,
       sizeBytes: Number(readFact(`${sys}/block/${name}/size`)) * SECTOR_BYTES,
       rotational: readFact(`${sys}/block/${name}/queue/rotational`) === '1',
     })),
-    interfaces: interfacesOf(sys, addresses),
+    interfaces: listInterfaces(sys, addresses),
   };
 }
 
@@ -98,7 +98,7 @@ export function diskNames(sys: string): string[] {
 }
 
 /** Those that are hardware, or have an address of their own. That leaves out loopback and the pods' links. */
-function interfacesOf(sys: string, addresses: ReturnType<typeof networkInterfaces>): NetworkInterface[] {
+function listInterfaces(sys: string, addresses: ReturnType<typeof networkInterfaces>): NetworkInterface[] {
   return listIfPresent(`${sys}/class/net`).flatMap((name) => {
     const folder = `${sys}/class/net/${name}`;
     const own = (addresses[name] ?? []).filter(({ internal, address }) => !internal && !address.startsWith('fe80:'));

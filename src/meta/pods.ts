@@ -1,5 +1,5 @@
 import { UserError } from '../errors/errors.js';
-import { runtimeIdOf } from '../kube/container-id.js';
+import { parseContainerId } from '../kube/container-id.js';
 import type { Container, Pod } from '../kube/types.js';
 import type { Fetcher, ReadOptions } from './cached.js';
 
@@ -37,7 +37,7 @@ export class Pods {
   async containerId(uid: string, name: string, options?: ReadOptions): Promise<string> {
     const { metadata, status } = await this.get(uid, options);
     const statuses = [...(status?.containerStatuses ?? []), ...(status?.initContainerStatuses ?? [])];
-    const id = runtimeIdOf(statuses.find((each) => each.name === name) ?? {});
+    const id = parseContainerId(statuses.find((each) => each.name === name) ?? {});
     if (!id) throw new UserError(`pod ${metadata.name} has started no container ${name}`);
     return id;
   }

@@ -3,7 +3,7 @@ import type { KubeClient } from '../kube/client.js';
 import { apiPath } from '../kube/paths.js';
 import { formatBytes } from '../kube/quantity.js';
 import type { Machine } from './machine.js';
-import { apiVersionOf, NODE_RESOURCE, pathOf } from './resources.js';
+import { getApiVersion, getResourcePath, NODE_RESOURCE } from './resources.js';
 
 const NEEDED_RIGHTS = [{ verb: 'create' }, { verb: 'patch' }, { verb: 'patch', subresource: 'status' }];
 
@@ -24,17 +24,17 @@ export async function publishTopology(
     const { status } = await client.create<{ status: { allowed: boolean } }>(path, review, { signal });
     if (!status.allowed) return false;
   }
-  const identity = { apiVersion: apiVersionOf(NODE_RESOURCE), kind, metadata: { name } };
+  const identity = { apiVersion: getApiVersion(NODE_RESOURCE), kind, metadata: { name } };
   const options = { query: { fieldManager: 'skiff' }, signal };
-  const spec = { nodeResourceProperties: propertiesOf(machine) };
-  await client.patch(pathOf(NODE_RESOURCE, name), 'apply', { ...identity, spec }, options);
+  const spec = { nodeResourceProperties: buildProperties(machine) };
+  await client.patch(getResourcePath(NODE_RESOURCE, name), 'apply', { ...identity, spec }, options);
   // Skiff pins no container to processors, so it has no policy and no allocations.
-  const status = { topologyZone: zonesOf(machine), topologyPolicy: 'None' };
-  await client.patch(pathOf(NODE_RESOURCE, name, 'status'), 'apply', { ...identity, status }, options);
+  const status = { topologyZone: buildZones(machine), topologyPolicy: 'None' };
+  await client.patch(getResourcePath(NODE_RESOURCE, name, 'status'), 'apply', { ...identity, status }, options);
   return true;
 }
 
-function propertiesOf({ topology, memoryBytes, instructionSets, interfaces }: Machine): object[] {
+function buildProperties({ topology, memoryBytes, instructionSets, interfaces }: Machine): object[] {
   const { numCpus, numCores, numSockets, numNumaNodes } = topology;
   const megabits = interfaces.reduce((sum, { speed = 0, enabled }) => sum + (enabled ? speed : 0), 0);
   return [
@@ -48,19 +48,19 @@ function propertiesOf({ topology, memoryBytes, instructionSets, interfaces }: Ma
 }
 
 /** Sockets hold NUMA nodes and interfaces. What belongs to no socket, such as a node of memory alone, goes to the first. */
-export function zonesOf({ topology: { cpus, numaNodes }, interfaces }: Machine): object[] {
+export function buildZones({ topology: { cpus, numaNodes }, interfaces }: Machine): object[] {
   const sockets = [...new Set(cpus.map(({ socket }) => socket))];
-  const socketOf = (numa: number | undefined): number | undefined =>
+  const findSocket = (numa: number | undefined): number | undefined =>
     cpus.find(({ numaNode }) => numaNode === numa)?.socket ?? sockets[0];
   return sockets.map((socket) => {
     const nodes = numaNodes
-      .filter(({ id }) => socketOf(id) === socket)
+      .filter(({ id }) => findSocket(id) === socket)
       .map((node) => {
         const capacity = { cpu: String(node.cpus.length), memory: formatBytes(node.memoryBytes) };
         return { type: 'Numa', name: String(node.id), resources: { capacity, allocatable: capacity } };
       });
     const cards = interfaces
-      .filter(({ numaNode }) => socketOf(numaNode) === socket)
+      .filter(({ numaNode }) => findSocket(numaNode) === socket)
       .map(({ name }) => ({ type: 'NIC', name }));
     return { type: 'Socket', name: String(socket), children: [...nodes, ...cards] };
   });

@@ -14,10 +14,10 @@ export const NODE_CONFIG = {
 
 export type ResourceKind = typeof NODE_RESOURCE;
 
-export function apiVersionOf({ group }: ResourceKind): string {
+export function getApiVersion({ group }: ResourceKind): string {
   return `${group}/v1alpha1`;
 }
 
-export function pathOf(kind: ResourceKind, ...names: string[]): string {
-  return apiPath(apiVersionOf(kind), kind.plural, undefined, ...names);
+export function getResourcePath(kind: ResourceKind, ...names: string[]): string {
+  return apiPath(getApiVersion(kind), kind.plural, undefined, ...names);
 }

@@ -18,7 +18,7 @@ export interface Topology {
   caches: { level: number; type: string; sizeBytes: number; cpus: number[] }[];
 }
 
-export function topologyOf(sys: string, cpuInfo: string, memoryBytes: number): Topology {
+export function readTopology(sys: string, cpuInfo: string, memoryBytes: number): Topology {
   const ids = onlineCpus(sys, cpuInfo);
   const found = numaMemory(sys).map(({ id, meminfo }) => ({
     id,
@@ -43,7 +43,7 @@ export function topologyOf(sys: string, cpuInfo: string, memoryBytes: number): T
     numNumaNodes: numaNodes.length,
     cpus,
     numaNodes,
-    caches: cachesOf(sys, ids),
+    caches: readCaches(sys, ids),
   };
 }
 
@@ -64,7 +64,7 @@ function onlineCpus(sys: string, cpuInfo: string): number[] {
   return numbersIn(list);
 }
 
-function cachesOf(sys: string, cpus: number[]): Topology['caches'] {
+function readCaches(sys: string, cpus: number[]): Topology['caches'] {
   return cpus.flatMap((cpu) => {
     const folder = `${sys}/devices/system/cpu/cpu${cpu}/cache`;
     return listIfPresent(folder).flatMap((index) => {

@@ -4,7 +4,7 @@ import { type IncomingMessage, request } from 'node:http';
 import net from 'node:net';
 import { unescape as percentDecode } from 'node:querystring';
 import tls from 'node:tls';
-import { messageOf } from '../errors/errors.js';
+import { errorMessage } from '../errors/errors.js';
 import { hostAndPort, isSocks, ProxyError } from './proxy.js';
 import { requestSocksTunnel } from './socks.js';
 import { trustMachine } from './trust.js';
@@ -73,7 +73,7 @@ async function openSocksTunnel(socket: net.Socket, url: URL, proxy: URL, signal:
     await requestSocksTunnel(socket, hostAndPort(url), readLogin(proxy));
   } catch (error) {
     const remedy = 'check it and the user and password in its URL, or set NO_PROXY';
-    throw new ProxyError(`the proxy ${proxy.host} did not connect to ${url.host}: ${messageOf(error)}; ${remedy}`);
+    throw new ProxyError(`the proxy ${proxy.host} did not connect to ${url.host}: ${errorMessage(error)}; ${remedy}`);
   } finally {
     signal.removeEventListener('abort', hangUp);
   }

@@ -3,7 +3,14 @@ import { formatBytes } from '../kube/quantity.js';
 import type { Taint } from '../kube/types.js';
 import type { Measurement } from './measure.js';
 import type { Condition, NodeProfile, Resources } from './profile.js';
-import { amountOf, defaultThresholds, type Scarce, type Shortage, shortageOf, type Thresholds } from './thresholds.js';
+import {
+  defaultThresholds,
+  detectPressure,
+  type EvictionSignal,
+  type Pressure,
+  resolveThreshold,
+  type Thresholds,
+} from './thresholds.js';
 
 export interface KubeletProfileOptions {
   name: string;
@@ -39,7 +46,7 @@ export function kubeletProfile(options: KubeletProfileOptions): NodeProfile {
     taints: options.taints ?? [],
     listsHostname: true,
     lease: { durationSeconds: 40, renewEveryMs: 10_000, ownedByNode: true },
-    resources: (measurement) => resourcesOf(measurement, thresholds, options),
+    resources: (measurement) => computeResources(measurement, thresholds, options),
     conditions(measurement): Condition[] {
       const [memory, disk, inodes, pids] = (['memory', 'disk', 'inodes', 'pids'] as const).map((of) =>
         lingering(of, measurement),
@@ -57,7 +64,7 @@ export function kubeletProfile(options: KubeletProfileOptions): NodeProfile {
   };
 }
 
-function resourcesOf(
+function computeResources(
   { cpuCores, memory, disk }: Measurement,
   thresholds: Thresholds,
   options: KubeletProfileOptions,
@@ -69,8 +76,8 @@ function resourcesOf(
     pods: options.maxPods ?? 500,
   };
   const margins: Record<string, number> = {
-    memory: amountOf(thresholds.memory, memory.capacity),
-    'ephemeral-storage': amountOf(thresholds.disk, disk.capacity),
+    memory: resolveThreshold(thresholds.memory, memory.capacity),
+    'ephemeral-storage': resolveThreshold(thresholds.disk, disk.capacity),
   };
   const allocatable = Object.entries(capacity).map(([resource, amount]) => [
     resource,
@@ -80,13 +87,15 @@ function resourcesOf(
 }
 
 /** A shortage keeps the figures with which it began, and ends at once if the node is given more. */
-function lingeringShortages(thresholds: Thresholds): (of: Scarce, measurement: Measurement) => Shortage | undefined {
-  const known = new Map<Scarce, { shortage: Shortage; until: number }>();
+function lingeringShortages(
+  thresholds: Thresholds,
+): (of: EvictionSignal, measurement: Measurement) => Pressure | undefined {
+  const known = new Map<EvictionSignal, { shortage: Pressure; until: number }>();
   return (of, measurement) => {
     const now = performance.now();
     const earlier = known.get(of);
     const lasts = earlier && earlier.until > now && measurement[of].capacity <= earlier.shortage.capacity;
-    const current = shortageOf(of, measurement, thresholds);
+    const current = detectPressure(of, measurement, thresholds);
     const shortage = lasts ? earlier.shortage : current;
     if (current && shortage) known.set(of, { shortage, until: now + PRESSURE_LINGERS_MS });
     return shortage;
@@ -95,7 +104,7 @@ function lingeringShortages(thresholds: Thresholds): (of: Scarce, measurement: M
 
 function pressure(
   type: string,
-  shortage: Shortage | undefined,
+  shortage: Pressure | undefined,
   eased: string,
   pressed: string,
   what: string,

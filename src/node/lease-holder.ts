@@ -45,7 +45,7 @@ export function signature(holder: Holder, renewTime: string): Record<string, str
   return { [ANNOTATION]: JSON.stringify({ ...holder, renewTime }) };
 }
 
-export function holderOf({ metadata, spec }: Lease): Holder | undefined {
+export function getHolder({ metadata, spec }: Lease): Holder | undefined {
   try {
     const signed: Holder & { renewTime: string } = JSON.parse(metadata.annotations?.[ANNOTATION] ?? '');
     return signed.renewTime === spec.renewTime ? signed : undefined;
@@ -59,7 +59,7 @@ export function holderOf({ metadata, spec }: Lease): Holder | undefined {
  * `watchedMs` is how long it has been seen not to move, which holds even if the holder's clock is ahead.
  */
 export function waitBeforeTaking(lease: Lease, self: Holder, hasHeld: boolean, watchedMs: number): number {
-  const holder = holderOf(lease);
+  const holder = getHolder(lease);
   const { renewTime, leaseDurationSeconds = 0 } = lease.spec;
   if (!renewTime || holder?.released || holder?.run === self.run) return 0;
   // Once this agent has held the lease, another from the same root folder is no forerunner, but a copy.

@@ -5,10 +5,10 @@ import { hasStatus, isNotFound } from '../kube/errors.js';
 import { apiPath } from '../kube/paths.js';
 import { delayAfter } from '../time/backoff.js';
 import { sleep } from '../time/timers.js';
-import { type Holder, holderOf, type Lease, signature, waitBeforeTaking } from './lease-holder.js';
-import { NameRefused } from './name-refused.js';
+import { ErrorTracker } from './error-tracker.js';
+import { getHolder, type Holder, type Lease, signature, waitBeforeTaking } from './lease-holder.js';
+import { NodeNameRefusedError } from './name-refused.js';
 import type { NodeProfile } from './profile.js';
-import { Trouble } from './trouble.js';
 
 export interface LeaseOptions {
   client: KubeClient;
@@ -30,14 +30,14 @@ export class NodeLease {
   readonly #options: LeaseOptions;
   readonly #client: KubeClient;
   readonly #path: string;
-  readonly #trouble: Trouble;
+  readonly #errors: ErrorTracker;
   /** As last written; absent while another may have it. */
   #lease: Lease | undefined;
   #hasHeld = false;
 
   constructor(options: LeaseOptions) {
     this.#options = options;
-    this.#trouble = new Trouble(options.log);
+    this.#errors = new ErrorTracker(options.log);
     this.#client = options.client.lane({ connections: 1, timeoutMs: options.settings.renewEveryMs / 2 });
     this.#path = apiPath('coordination.k8s.io/v1', 'leases', NAMESPACE, options.name);
   }
@@ -48,10 +48,10 @@ export class NodeLease {
 
   /** Why the lease is not being renewed. */
   problem(): string | undefined {
-    return this.#trouble.problem;
+    return this.#errors.problem;
   }
 
-  /** Takes the lease, waiting for another's to run out. Fails with {@link NameRefused} if that one is renewed. */
+  /** Takes the lease, waiting for another's to run out. Fails with {@link NodeNameRefusedError} if that one is renewed. */
   async take(signal: AbortSignal): Promise<void> {
     const { name, holder, log } = this.#options;
     let first: { renewTime: string | undefined; at: number } | undefined;
@@ -62,25 +62,27 @@ export class NodeLease {
         : 0;
       if (!lease || waitMs <= 0) return this.#write(lease, holder, signal);
 
-      const other = holderOf(lease)?.who ?? `another agent (lease holder ${lease.spec.holderIdentity})`;
+      const other = getHolder(lease)?.who ?? `another agent (lease holder ${lease.spec.holderIdentity})`;
       const inUse = `the node name ${name} is in use by ${other}`;
       if (first && first.renewTime !== lease.spec.renewTime) {
-        throw new NameRefused(`${inUse}, which renews its lease; stop that agent, or choose another --node-name`);
+        throw new NodeNameRefusedError(
+          `${inUse}, which renews its lease; stop that agent, or choose another --node-name`,
+        );
       }
-      this.#trouble.problem = `${inUse}; if it has stopped, its lease runs out in ${Math.ceil(waitMs / 1000)} s`;
-      if (!first) log.warn(this.#trouble.problem);
+      this.#errors.problem = `${inUse}; if it has stopped, its lease runs out in ${Math.ceil(waitMs / 1000)} s`;
+      if (!first) log.warn(this.#errors.problem);
       first ??= { renewTime: lease.spec.renewTime, at: performance.now() };
       await sleep(Math.min(waitMs, LOOK_EVERY_MS), signal);
     }
   }
 
-  /** Renews the lease until `signal` aborts. Fails only with {@link NameRefused}, if another has taken it and keeps it. */
+  /** Renews the lease until `signal` aborts. Fails only with {@link NodeNameRefusedError}, if another has taken it and keeps it. */
   async keep(signal: AbortSignal): Promise<void> {
     const { settings, onRecovery, log } = this.#options;
     const backoff = { initialMs: 200, maxMs: settings.renewEveryMs / 2, jitter: 0.25 };
     for (let failures = 0; !signal.aborted; ) {
       await sleep(failures > 0 ? delayAfter(failures, backoff) : settings.renewEveryMs, signal);
-      const isRenewed = await this.#trouble.attempt("renew the node's lease", () => this.#renew(signal), signal);
+      const isRenewed = await this.#errors.attempt("renew the node's lease", () => this.#renew(signal), signal);
       if (isRenewed && failures > 0) {
         log.info("the node's lease is renewed again");
         onRecovery();
@@ -130,6 +132,6 @@ export class NodeLease {
       ? this.#client.update<Lease>(this.#path, lease, { signal })
       : createNamed<Lease>(this.#client, lease, { signal }));
     this.#hasHeld = true;
-    this.#trouble.problem = undefined;
+    this.#errors.problem = undefined;
   }
 }

@@ -1,5 +1,5 @@
 import type { Logger } from 'pino';
-import { messageOf } from '../errors/errors.js';
+import { errorMessage } from '../errors/errors.js';
 import { sameContent } from '../kube/compare.js';
 import { wholeValue } from '../kube/quantity.js';
 import type { Node } from '../kube/types.js';
@@ -112,7 +112,7 @@ export class LocalNode {
       try {
         this.refresh();
       } catch (error) {
-        this.#options.log.warn(`cannot measure the node, so its last figures stand: ${messageOf(error)}`);
+        this.#options.log.warn(`cannot measure the node, so its last figures stand: ${errorMessage(error)}`);
       }
     }
   }

@@ -1,4 +1,4 @@
-import { messageOf } from '../errors/errors.js';
+import { errorMessage } from '../errors/errors.js';
 import { createNamed } from '../kube/apply.js';
 import type { KubeClient } from '../kube/client.js';
 import { hasStatus } from '../kube/errors.js';
@@ -6,9 +6,9 @@ import { apiPath, fieldIs } from '../kube/paths.js';
 import type { Node } from '../kube/types.js';
 import { listAndWatch, type WatchListener } from '../kube/watch.js';
 import { DEVICES_ANNOTATION, type LocalNode } from './local-node.js';
-import { NameRefused } from './name-refused.js';
+import { NodeNameRefusedError } from './name-refused.js';
 import type { Condition } from './profile.js';
-import { isReported, type Report, statusFor, transitions } from './status.js';
+import { generateNodeStatus, isReported, type Report, transitions } from './status.js';
 
 /** An unchanged status is still sent this often, as kubelet does, for tools that read its heartbeat times. */
 const HEARTBEAT_MS = 5 * 60_000;
@@ -63,7 +63,7 @@ export class NodeObject {
     return listAndWatch(this.#client, apiPath('v1', 'nodes'), listener, options);
   }
 
-  /** The merge patch that makes a Node from before this agent's. Fails with {@link NameRefused} if it must not be. */
+  /** The merge patch that makes a Node from before this agent's. Fails with {@link NodeNameRefusedError} if it must not be. */
   takeOverPatch(): object | undefined {
     if (!this.#stored) return undefined;
     const { profile } = this.#node;
@@ -77,7 +77,7 @@ export class NodeObject {
         metadata: { ...patch?.metadata, labels: { ...patch?.metadata?.labels, ...Object.fromEntries(changed) } },
       };
     } catch (error) {
-      throw new NameRefused(messageOf(error), { cause: error });
+      throw new NodeNameRefusedError(errorMessage(error), { cause: error });
     }
   }
 
@@ -94,7 +94,7 @@ export class NodeObject {
     const before = stored?.status ?? {};
     if (isReported(before, report) && performance.now() - this.#reportedAt < HEARTBEAT_MS) return [];
 
-    const status = statusFor(before, report);
+    const status = generateNodeStatus(before, report);
     const offered = Object.keys(devices).join(',') || (stored?.metadata.annotations?.[DEVICES_ANNOTATION] && null);
 
     if (stored) {

@@ -2,12 +2,12 @@ import type { KubeClient } from '../kube/client.js';
 import type { Node } from '../kube/types.js';
 import { delayAfter } from '../time/backoff.js';
 import { sleep } from '../time/timers.js';
+import { ErrorTracker } from './error-tracker.js';
 import { NodeLease } from './lease.js';
 import { newHolder } from './lease-holder.js';
 import { NodeObject } from './node-object.js';
 import type { NodeProfile } from './profile.js';
 import { NODE_BACKOFF, NodeReporter, type ReporterOptions } from './reporter.js';
-import { Trouble } from './trouble.js';
 
 export interface RegistrationOptions extends ReporterOptions {
   /** The agent's own folder, which tells its restart from another agent's start. */
@@ -27,7 +27,7 @@ export class Registration {
   readonly #object: NodeObject;
   readonly #reporter: NodeReporter;
   readonly #lease: NodeLease;
-  readonly #trouble: Trouble;
+  readonly #errors: ErrorTracker;
   readonly #checkCluster: RegistrationOptions['checkCluster'];
 
   constructor(options: RegistrationOptions) {
@@ -38,7 +38,7 @@ export class Registration {
     this.#object = new NodeObject(client, node);
     this.#reporter = new NodeReporter(this.#object, options);
     this.#checkCluster = options.checkCluster;
-    this.#trouble = new Trouble(log);
+    this.#errors = new ErrorTracker(log);
     this.#lease = new NodeLease({
       client,
       name: node.name,
@@ -61,7 +61,7 @@ export class Registration {
 
   /** Why the control plane does not hear from this node at this moment. */
   problem(): string | undefined {
-    return this.#lease.problem() ?? this.#trouble.problem ?? this.#reporter.problem();
+    return this.#lease.problem() ?? this.#errors.problem ?? this.#reporter.problem();
   }
 
   /**
@@ -71,7 +71,7 @@ export class Registration {
   async register(signal: AbortSignal): Promise<void> {
     try {
       for (let failures = 1; ; failures++) {
-        if (await this.#trouble.attempt('register the node', () => this.#claim(signal), signal)) return;
+        if (await this.#errors.attempt('register the node', () => this.#claim(signal), signal)) return;
         await sleep(delayAfter(failures, NODE_BACKOFF), signal);
         signal.throwIfAborted();
       }
@@ -90,7 +90,7 @@ export class Registration {
         ending.abort();
         return reporting;
       });
-      await this.#trouble.attempt('take leave of the control plane', () =>
+      await this.#errors.attempt('take leave of the control plane', () =>
         this.#leave(AbortSignal.timeout(FAREWELL_MS)),
       );
     } finally {

@@ -7,12 +7,12 @@ import { EventRecorder } from '../kube/events.js';
 import type { Node } from '../kube/types.js';
 import { type Backoff, delayAfter } from '../time/backoff.js';
 import { sleep } from '../time/timers.js';
+import { ErrorTracker } from './error-tracker.js';
 import type { LocalNode } from './local-node.js';
 import type { NodeObject } from './node-object.js';
 import type { Condition } from './profile.js';
 import { type Checkable, RuntimeHealth } from './runtime-health.js';
 import type { Report } from './status.js';
-import { Trouble } from './trouble.js';
 
 export interface ReporterOptions {
   client: KubeClient;
@@ -45,7 +45,7 @@ export class NodeReporter {
   readonly #options: ReporterOptions;
   readonly #health: RuntimeHealth;
   readonly #events: EventRecorder;
-  readonly #trouble: Trouble;
+  readonly #errors: ErrorTracker;
   readonly #nodeInfo = {
     ...machineIdentity(),
     architecture: ARCHITECTURE,
@@ -61,11 +61,11 @@ export class NodeReporter {
     this.#options = options;
     this.#health = new RuntimeHealth(options.runtime, options.runtimePatienceMs);
     this.#events = new EventRecorder({ client, nodeName: node.name, component, log });
-    this.#trouble = new Trouble(log);
+    this.#errors = new ErrorTracker(log);
   }
 
   problem(): string | undefined {
-    return this.#trouble.problem;
+    return this.#errors.problem;
   }
 
   recheck(): void {
@@ -92,7 +92,7 @@ export class NodeReporter {
       await sleep(failures > 0 ? delayAfter(failures, NODE_BACKOFF) : pauseMs, this.#prompted.signal);
       if (signal.aborted) break;
       this.#prompted = new AbortController();
-      failures = (await this.#trouble.attempt("report the node's status", work, signal)) ? 0 : failures + 1;
+      failures = (await this.#errors.attempt("report the node's status", work, signal)) ? 0 : failures + 1;
       if (failures > 0) this.#object.doubt();
     }
     stopListening();

@@ -1,4 +1,4 @@
-import { messageOf } from '../errors/errors.js';
+import { errorMessage } from '../errors/errors.js';
 import type { RuntimeInfo } from '../runtime/contract.js';
 import { sleep, untilAborted, withTimeout } from '../time/timers.js';
 
@@ -32,7 +32,7 @@ export class RuntimeHealth {
         return await withTimeout(TIMEOUT_MS, signal, (timeout) => this.#ask(timeout));
       } catch (error) {
         if (performance.now() >= deadline && !signal.aborted) {
-          this.problem = `container runtime is down: ${messageOf(error)}`;
+          this.problem = `container runtime is down: ${errorMessage(error)}`;
           return;
         }
         await sleep(RETRY_MS, signal);

@@ -29,7 +29,7 @@ export function isReported(stored: NodeStatus, report: Report): boolean {
     conditions.every((condition) => {
       const { status, reason, message } = storedCondition(stored, condition) ?? {};
       return sameContent(
-        { ...condition, status: statusOf(condition) },
+        { ...condition, status: getConditionStatus(condition) },
         { type: condition.type, status, reason, message },
       );
     })
@@ -37,7 +37,7 @@ export function isReported(stored: NodeStatus, report: Report): boolean {
 }
 
 /** The status of a new Node or, over a stored one, a strategic merge patch. Others' conditions stay. */
-export function statusFor(stored: NodeStatus, report: Report): object {
+export function generateNodeStatus(stored: NodeStatus, report: Report): object {
   const now = timestamp();
   const replacing = stored.addresses ? [{ $patch: 'replace' }] : [];
   return {
@@ -47,7 +47,7 @@ export function statusFor(stored: NodeStatus, report: Report): object {
     nodeInfo: report.nodeInfo,
     daemonEndpoints: { kubeletEndpoint: { Port: report.port } },
     conditions: report.conditions.map((condition) => {
-      const status = statusOf(condition);
+      const status = getConditionStatus(condition);
       const before = storedCondition(stored, condition);
       const since = before?.status === status ? before.lastTransitionTime : undefined;
       return { ...condition, status, lastHeartbeatTime: now, lastTransitionTime: since ?? now };
@@ -57,7 +57,9 @@ export function statusFor(stored: NodeStatus, report: Report): object {
 
 /** The conditions whose status `report` changes. */
 export function transitions(stored: NodeStatus, report: Report): Condition[] {
-  return report.conditions.filter((condition) => storedCondition(stored, condition)?.status !== statusOf(condition));
+  return report.conditions.filter(
+    (condition) => storedCondition(stored, condition)?.status !== getConditionStatus(condition),
+  );
 }
 
 function storedCondition(
@@ -67,7 +69,7 @@ function storedCondition(
   return stored.conditions?.find((condition) => condition.type === type);
 }
 
-function statusOf({ status }: Condition): string {
+function getConditionStatus({ status }: Condition): string {
   return status ? 'True' : 'False';
 }
 
@@ -87,10 +89,10 @@ function sameAmounts(stored: Quantities = {}, amounts: Amounts): boolean {
 /** Null removes a resource that the node no longer has. */
 function quantitiesOver(stored: Quantities = {}, amounts: Amounts): Record<string, string | null> {
   const resources = Object.keys({ ...stored, ...amounts });
-  return Object.fromEntries(resources.map((resource) => [resource, quantityOf(resource, amounts[resource])]));
+  return Object.fromEntries(resources.map((resource) => [resource, formatQuantity(resource, amounts[resource])]));
 }
 
-function quantityOf(resource: string, amount: number | undefined): string | null {
+function formatQuantity(resource: string, amount: number | undefined): string | null {
   if (amount === undefined) return null;
   if (resource === 'cpu') return formatCores(amount);
   return /^(memory|storage|ephemeral-storage)$/.test(resource) ? formatBytes(amount) : String(amount);

@@ -6,10 +6,10 @@ export interface Threshold {
   share?: number;
 }
 
-export type Scarce = 'memory' | 'disk' | 'inodes' | 'pids';
+export type EvictionSignal = 'memory' | 'disk' | 'inodes' | 'pids';
 
 /** The node is under pressure while less than this is available. A threshold of 0 is never crossed. */
-export type Thresholds = Record<Scarce, Threshold>;
+export type Thresholds = Record<EvictionSignal, Threshold>;
 
 export const defaultThresholds: Thresholds = {
   memory: { amount: 100 * 2 ** 20 },
@@ -19,17 +19,21 @@ export const defaultThresholds: Thresholds = {
   pids: { share: 0.02 },
 };
 
-export interface Shortage extends Supply {
-  of: Scarce;
+export interface Pressure extends Supply {
+  of: EvictionSignal;
   threshold: number;
 }
 
-export function amountOf({ amount, share }: Threshold, capacity: number): number {
+export function resolveThreshold({ amount, share }: Threshold, capacity: number): number {
   return Math.floor(Math.min(amount ?? capacity, capacity * (share ?? 1)));
 }
 
-export function shortageOf(of: Scarce, measurement: Measurement, thresholds: Thresholds): Shortage | undefined {
+export function detectPressure(
+  of: EvictionSignal,
+  measurement: Measurement,
+  thresholds: Thresholds,
+): Pressure | undefined {
   const supply = measurement[of];
-  const threshold = amountOf(thresholds[of], supply.capacity);
+  const threshold = resolveThreshold(thresholds[of], supply.capacity);
   return supply.available < threshold ? { of, ...supply, threshold } : undefined;
 }

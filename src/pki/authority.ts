@@ -1,6 +1,6 @@
 import { createHash, type KeyObject, randomBytes, sign, type X509Certificate } from 'node:crypto';
 import { isIPv4 } from 'node:net';
-import { childrenOf, contentOf, element, objectId, sequence, TAG, time } from './der.js';
+import { element, objectId, readChildren, readContent, sequence, TAG, time } from './der.js';
 
 export interface Subject {
   commonName: string;
@@ -46,7 +46,7 @@ export class Authority {
   readonly #keyId: Buffer[];
 
   constructor(certificate: X509Certificate, key: KeyObject, pem: string) {
-    const fields = childrenOf(childrenOf(certificate.raw)[0] as Buffer);
+    const fields = readChildren(readChildren(certificate.raw)[0] as Buffer);
     const hasVersion = fields[0]?.[0] === TAG.explicit;
     const keyId = subjectKeyIdIn(fields);
     this.pem = pem;
@@ -66,7 +66,7 @@ export class Authority {
       // The leading byte keeps it positive and in its shortest form.
       serial: Buffer.concat([Buffer.of(1), randomBytes(15)]),
       issuer: this.#name,
-      subject: nameOf(subject),
+      subject: encodeName(subject),
       publicKey: subject.publicKey,
       validDays: subject.validDays,
       extensions: [
@@ -81,7 +81,7 @@ export class Authority {
 
 /** A domain's own CA certificate, as Kuscia makes it, in PEM. */
 export function selfSignedAuthority(commonName: string, key: KeyObject, publicKey: Buffer): string {
-  const name = nameOf({ commonName });
+  const name = encodeName({ commonName });
   return certify(key, {
     serial: Buffer.of(1),
     issuer: name,
@@ -107,7 +107,7 @@ interface Fields {
 
 function certify(key: KeyObject, { serial, issuer, subject, publicKey, validDays, extensions }: Fields): string {
   const algorithm = key.asymmetricKeyType === 'ec' ? SHA256_WITH_ECDSA : SHA256_WITH_RSA;
-  const keyBits = contentOf(childrenOf(publicKey)[1] as Buffer).subarray(1);
+  const keyBits = readContent(readChildren(publicKey)[1] as Buffer).subarray(1);
   const keyId = extension(ID.subjectKey, element(TAG.octetString, createHash('sha1').update(keyBits).digest()));
   const body = sequence(
     element(TAG.explicit, element(TAG.integer, Buffer.of(2))),
@@ -123,7 +123,7 @@ function certify(key: KeyObject, { serial, issuer, subject, publicKey, validDays
   return `-----BEGIN CERTIFICATE-----\n${signed.toString('base64').replace(/.{1,64}/g, '$&\n')}-----END CERTIFICATE-----\n`;
 }
 
-function nameOf({ commonName, unit }: Pick<Subject, 'commonName' | 'unit'>): Buffer {
+function encodeName({ commonName, unit }: Pick<Subject, 'commonName' | 'unit'>): Buffer {
   const part = (id: Buffer, text: string): Buffer =>
     element(TAG.set, sequence(id, element(TAG.utf8String, Buffer.from(text))));
   return sequence(...(unit ? [part(ID.unit, unit)] : []), part(ID.commonName, commonName));
@@ -135,9 +135,9 @@ function extension(id: Buffer, value: Buffer, critical: Buffer = Buffer.of()): B
 
 function subjectKeyIdIn(fields: Buffer[]): Buffer | undefined {
   const wrapper = fields.find((field) => field[0] === TAG.explicit + 3);
-  const extensions = wrapper ? childrenOf(contentOf(wrapper)).map(childrenOf) : [];
+  const extensions = wrapper ? readChildren(readContent(wrapper)).map(readChildren) : [];
   const value = extensions.find(([id]) => id?.equals(ID.subjectKey))?.at(-1);
-  return value && contentOf(contentOf(value));
+  return value && readContent(readContent(value));
 }
 
 function addressBytes(address: string): Buffer {

@@ -19,7 +19,7 @@ export const TAG = {
 
 export function element(tag: number, ...content: Uint8Array[]): Buffer {
   const length = content.reduce((sum, part) => sum + part.length, 0);
-  const digits = digitsOf(length, 256);
+  const digits = toDigits(length, 256);
   const head = length < 0x80 ? [tag, length] : [tag, 0x80 + digits.length, ...digits];
   return Buffer.concat([Buffer.from(head), ...content]);
 }
@@ -30,7 +30,7 @@ export function sequence(...content: Uint8Array[]): Buffer {
 
 export function objectId(dotted: string): Buffer {
   const [first = 0, second = 0, ...rest] = dotted.split('.').map(Number);
-  const arcs = [first * 40 + second, ...rest].map((arc) => digitsOf(arc, 128));
+  const arcs = [first * 40 + second, ...rest].map((arc) => toDigits(arc, 128));
   const bytes = arcs.flatMap((digits) => digits.map((digit, at) => (at < digits.length - 1 ? digit + 0x80 : digit)));
   return element(TAG.objectId, Buffer.from(bytes));
 }
@@ -44,28 +44,28 @@ export function time(epochMs: number): Buffer {
 }
 
 /** The content of the element at the start of `bytes`, which must be well formed. */
-export function contentOf(bytes: Buffer): Buffer {
-  const { start, end } = boundsOf(bytes);
+export function readContent(bytes: Buffer): Buffer {
+  const { start, end } = readBounds(bytes);
   return bytes.subarray(start, end);
 }
 
 /** The whole elements inside a constructed one. */
-export function childrenOf(bytes: Buffer): Buffer[] {
+export function readChildren(bytes: Buffer): Buffer[] {
   const children: Buffer[] = [];
-  for (let rest = contentOf(bytes); rest.length > 0; ) {
-    const { end } = boundsOf(rest);
+  for (let rest = readContent(bytes); rest.length > 0; ) {
+    const { end } = readBounds(rest);
     children.push(rest.subarray(0, end));
     rest = rest.subarray(end);
   }
   return children;
 }
 
-function boundsOf(bytes: Buffer): { start: number; end: number } {
+function readBounds(bytes: Buffer): { start: number; end: number } {
   const first = bytes.readUInt8(1);
   const start = first < 0x80 ? 2 : 2 + first - 0x80;
   return { start, end: start + (first < 0x80 ? first : bytes.readUIntBE(2, start - 2)) };
 }
 
-function digitsOf(value: number, base: number): number[] {
-  return value < base ? [value] : [...digitsOf(Math.floor(value / base), base), value % base];
+function toDigits(value: number, base: number): number[] {
+  return value < base ? [value] : [...toDigits(Math.floor(value / base), base), value % base];
 }

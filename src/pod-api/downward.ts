@@ -3,7 +3,7 @@ import { parseQuantity } from '../kube/quantity.js';
 import type { Container, Pod } from '../kube/types.js';
 import { ConfigError } from './plugin.js';
 import { allContainers } from './pod.js';
-import { amountOf, containerLimitOf, toMillis } from './resources.js';
+import { getAmount, getContainerLimit, toMillis } from './resources.js';
 import type { NodeFacts } from './runner.js';
 
 export interface PodFacts {
@@ -51,8 +51,8 @@ export function resourceValue(selector: ResourceSelector, { pod, node }: PodFact
 
   const amount =
     side === 'requests'
-      ? amountOf(container, side, resource)
-      : containerLimitOf(pod, container, resource) || (node.allocatable[resource] ?? 0);
+      ? getAmount(container, side, resource)
+      : getContainerLimit(pod, container, resource) || (node.allocatable[resource] ?? 0);
   const divisor = parseQuantity(selector.divisor ?? 0) || 1;
   const whole = resource === 'cpu' ? toMillis : Math.ceil;
   return String(Math.ceil(whole(amount) / whole(divisor)));

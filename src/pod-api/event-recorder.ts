@@ -5,7 +5,7 @@ const MAX_EVENTS = 30;
 const MAX_STEPS = 40;
 
 /** What has happened to a pod under this agent, kept so that someone who asks why can be told. */
-export class Story {
+export class PodEventRecorder {
   readonly history: PodView['history'][number][] = [];
   readonly timeline: PodView['timeline'][number][] = [];
   readonly #send: (event: PodEvent) => void;
@@ -25,7 +25,7 @@ export class Story {
     this.#send(event);
   };
 
-  tell(reason: string, message: string, container?: string): void {
+  normal(reason: string, message: string, container?: string): void {
     this.record({ type: 'Normal', reason, message, container });
   }
 
@@ -34,7 +34,7 @@ export class Story {
   }
 
   /** Notes when a step of the pod's start was first reached. */
-  reach(step: string): void {
+  mark(step: string): void {
     if (this.timeline.length < MAX_STEPS && !this.timeline.some((reached) => reached.step === step)) {
       this.timeline.push({ step, at: Date.now() });
     }

@@ -9,15 +9,15 @@ export type Lookup = (name: string) => string | undefined;
  * Makes a function that replaces `$(NAME)` with its value and `$$` with `$`. Unknown names and any other `$` stay as
  * written. Values that refer to each other can double with each line, so all its calls share one size limit.
  */
-export function expanderOf(lookup: Lookup): (text: string) => string {
+export function createExpander(lookup: Lookup): (text: string) => string {
   let room = MAX_EXPANDED_CHARS;
-  const valueOf = (name: string): string => {
+  const resolveName = (name: string): string => {
     const value = lookup(name) ?? `$(${name})`;
     room -= value.length;
     if (room < 0) throw new ConfigError(`expanding $(${name}) gives more than the 6 MiB that a program can be given`);
     return value;
   };
-  return (text) => expand(text, valueOf);
+  return (text) => expand(text, resolveName);
 }
 
 function expand(text: string, valueOf: (name: string) => string): string {

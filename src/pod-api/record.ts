@@ -17,12 +17,12 @@ export interface PodRecord {
   /** The addresses of its own network; none if it has the node's. */
   ips: string[];
   /** Set when the node fails the pod for good: refused, evicted, or past its deadline. */
-  verdict?: Verdict;
+  verdict?: PodFailure;
   /** As last published, for their transition times. */
   conditions: PodCondition[];
 }
 
-export interface Verdict {
+export interface PodFailure {
   reason: string;
   message: string;
 }
@@ -49,11 +49,11 @@ export interface Run {
   oomKills?: number;
   /** Why the node stops it while its pod goes on. */
   stopFor?: StopCause;
-  end?: Ending;
-  previous?: { id: string; end: Ending };
+  end?: Termination;
+  previous?: { id: string; end: Termination };
 }
 
-export interface Ending extends Exited {
+export interface Termination extends Exited {
   /** What the node knows of why it ended. `message` is kubelet's, and may be the workload's own words. */
   cause?: string;
 }
@@ -68,7 +68,7 @@ export interface StopCause {
 }
 
 /** Why a step cannot be taken yet. Holds live in memory: a new agent tries everything afresh. */
-export interface Hold {
+export interface BackoffEntry {
   /** The waiting reason of the containers that it holds up. */
   reason: string;
   message: string;
@@ -77,14 +77,14 @@ export interface Hold {
 }
 
 /** Holds are kept by task: `startTask(name)` for one container, and these for the whole pod. */
-export const POD_TASKS = ['observe', 'admit', 'volumes', 'remove sandbox', 'sandbox'] as const;
+export const POD_OPERATIONS = ['observe', 'admit', 'volumes', 'remove sandbox', 'sandbox'] as const;
 
-export function startTask(container: string): string {
+export function startOperationKey(container: string): string {
   return `start ${container}`;
 }
 
 /** A container may be called `constructor`. */
-export function runOf({ runs }: Pick<PodRecord, 'runs'>, container: string): Run | undefined {
+export function getRun({ runs }: Pick<PodRecord, 'runs'>, container: string): Run | undefined {
   return Object.hasOwn(runs, container) ? runs[container] : undefined;
 }
 

@@ -17,29 +17,31 @@ const CRITICAL_PRIORITY = 2_000_000_000;
 const requestsBySpec = new WeakMap<PodSpec, Amounts>();
 
 /** What the pod needs at its fullest, overhead included. */
-export function requestsOf(pod: Pod): Amounts {
+export function getPodRequests(pod: Pod): Amounts {
   let requests = requestsBySpec.get(pod.spec);
   if (!requests) {
-    requests = totalOf(pod.spec, 'requests');
+    requests = sumResources(pod.spec, 'requests');
     requestsBySpec.set(pod.spec, requests);
   }
   return requests;
 }
 
 /** The limit on the whole pod. It has one only if it states one, or if each of its containers does. */
-export function podLimitOf({ spec }: Pod, resource: string): number | undefined {
-  const isLimited = (holder: PodSpec | Container): boolean => amountOf(holder, 'limits', resource) > 0;
-  return isLimited(spec) || countedContainers(spec).every(isLimited) ? totalOf(spec, 'limits')[resource] : undefined;
+export function getPodLimit({ spec }: Pod, resource: string): number | undefined {
+  const isLimited = (holder: PodSpec | Container): boolean => getAmount(holder, 'limits', resource) > 0;
+  return isLimited(spec) || countedContainers(spec).every(isLimited)
+    ? sumResources(spec, 'limits')[resource]
+    : undefined;
 }
 
-export function qosClassOf({ spec }: Pod): QosClass {
+export function getQosClass({ spec }: Pod): QosClass {
   const statesCompute = (holder: PodSpec | Container): boolean =>
-    COMPUTE.some((name) => amountOf(holder, 'requests', name) > 0 || amountOf(holder, 'limits', name) > 0);
+    COMPUTE.some((name) => getAmount(holder, 'requests', name) > 0 || getAmount(holder, 'limits', name) > 0);
   const holders = statesCompute(spec) ? [spec] : countedContainers(spec);
   if (!holders.some(statesCompute)) return 'BestEffort';
   const isFixed = (holder: PodSpec | Container, name: string): boolean => {
-    const limit = amountOf(holder, 'limits', name);
-    return limit > 0 && limit === amountOf(holder, 'requests', name);
+    const limit = getAmount(holder, 'limits', name);
+    return limit > 0 && limit === getAmount(holder, 'requests', name);
   };
   return holders.every((holder) => COMPUTE.every((name) => isFixed(holder, name))) ? 'Guaranteed' : 'Burstable';
 }
@@ -50,7 +52,7 @@ export function isCritical(pod: Pod): boolean {
 }
 
 /** One request or limit of a container or of the pod itself; 0 if it is not stated. */
-export function amountOf(holder: Pick<Container, 'resources'>, side: Side, resource: string): number {
+export function getAmount(holder: Pick<Container, 'resources'>, side: Side, resource: string): number {
   const quantity = holder.resources?.[side]?.[resource];
   return quantity === undefined ? 0 : parseQuantity(quantity);
 }
@@ -66,7 +68,7 @@ function countedContainers(spec: PodSpec): Container[] {
 }
 
 /** An init container runs beside the sidecars before it; the regular ones run beside all sidecars. */
-export function totalOf(spec: PodSpec, side: Side): Amounts {
+export function sumResources(spec: PodSpec, side: Side): Amounts {
   let running: Amounts = {};
   let peak: Amounts = {};
   for (const container of spec.initContainers ?? []) {
@@ -94,6 +96,6 @@ function add(a: number, b: number): number {
 }
 
 /** A container's own limit, else its pod's, else 0. */
-export function containerLimitOf(pod: Pod, container: Container, resource: string): number {
-  return amountOf(container, 'limits', resource) || amountOf(pod.spec, 'limits', resource);
+export function getContainerLimit(pod: Pod, container: Container, resource: string): number {
+  return getAmount(container, 'limits', resource) || getAmount(pod.spec, 'limits', resource);
 }

@@ -2,7 +2,7 @@ import type { Duplex, Writable } from 'node:stream';
 import { UserError } from '../errors/errors.js';
 import type { Pod, PodStatus, Taint } from '../kube/types.js';
 import type { ProcessStreams } from '../streams/contract.js';
-import type { Run, Verdict } from './record.js';
+import type { PodFailure, Run } from './record.js';
 import type { PodEvent, PodListener, PodSource } from './source.js';
 
 /** Runs whole pods: on this machine through a `Runtime`, or in another cluster. */
@@ -42,7 +42,7 @@ export interface PodRunner {
   close(): Promise<void>;
 }
 
-export const STOPPED: Verdict = { reason: 'Stopped', message: 'The pod was stopped by "agent stop".' };
+export const STOPPED: PodFailure = { reason: 'Stopped', message: 'The pod was stopped by "agent stop".' };
 
 export interface RunningPod {
   uid: string;

@@ -29,7 +29,7 @@ export function summarize({ pod: { metadata, spec }, status, source, dropped, or
     source,
     phase: status.phase ?? 'Pending',
     terminating: dropped || metadata.deletionTimestamp !== undefined,
-    reason: status.reason ?? (orphaned ? 'SourceNotFollowed' : undefined) ?? reasonOf(status, lasting),
+    reason: status.reason ?? (orphaned ? 'SourceNotFollowed' : undefined) ?? getStatusReason(status, lasting),
     readyContainers: statuses.filter(({ name, ready }) => ready && lasting.includes(name)).length,
     containers: lasting.length,
     restarts: statuses.reduce((sum, { restartCount }) => sum + restartCount, 0),
@@ -38,14 +38,14 @@ export function summarize({ pod: { metadata, spec }, status, source, dropped, or
   };
 }
 
-function reasonOf(status: PodView['status'], lasting: string[]): string | undefined {
+function getStatusReason(status: PodView['status'], lasting: string[]): string | undefined {
   if (status.phase === 'Succeeded') return undefined;
   const statuses = allStatuses(status);
-  const troubleOf = ({ name, state, ready }: ContainerStatus): string | undefined => {
+  const findProblem = ({ name, state, ready }: ContainerStatus): string | undefined => {
     if (state?.terminated?.exitCode) return `${state.terminated.reason} (exit code ${state.terminated.exitCode})`;
     if (state?.running && !ready) return lasting.includes(name) ? 'NotReady' : 'Initializing';
     return state?.waiting?.reason;
   };
-  const troubled = statuses.find(troubleOf);
-  return troubled && `${statuses.length > 1 ? `${troubled.name}: ` : ''}${troubleOf(troubled)}`;
+  const troubled = statuses.find(findProblem);
+  return troubled && `${statuses.length > 1 ? `${troubled.name}: ` : ''}${findProblem(troubled)}`;
 }

@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import type { Logger } from 'pino';
-import { messageOf } from '../errors/errors.js';
+import { errorMessage } from '../errors/errors.js';
 import { listIfPresent } from '../host/files.js';
 import { removeTree } from '../host/mounts.js';
 import type { Runtime } from '../runtime/contract.js';
@@ -40,7 +40,7 @@ export class Cleaner {
   sweep(): Promise<void> {
     return this.#persist(() =>
       this.#sweepOnce().catch((cause: unknown) => {
-        throw new Error(`cannot remove what earlier pods left: ${messageOf(cause)}`, { cause });
+        throw new Error(`cannot remove what earlier pods left: ${errorMessage(cause)}`, { cause });
       }),
     );
   }
@@ -67,7 +67,7 @@ export class Cleaner {
     try {
       await work();
     } catch (error) {
-      if (attempt === 1) this.#options.log.warn(`${messageOf(error)}; it is tried again`);
+      if (attempt === 1) this.#options.log.warn(`${errorMessage(error)}; it is tried again`);
       const retry = (): void => {
         if (!this.#isClosed && isStillDue()) void this.#persist(work, isStillDue, attempt + 1);
       };

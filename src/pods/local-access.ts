@@ -2,11 +2,11 @@
 import { join } from 'node:path';
 import type { Writable } from 'node:stream';
 import type { Layout } from '../host/layout.js';
-import { runtimeIdOf } from '../kube/container-id.js';
+import { parseContainerId } from '../kube/container-id.js';
 import type { ContainerStatus } from '../kube/types.js';
 import { allStatuses } from '../pod-api/pod.js';
 import { type LogOptions, PodAccessError, type PodRunner, type PodView } from '../pod-api/runner.js';
-import { logDirectoryOf } from './logs/folders.js';
+import { getLogDirectory } from './logs/folders.js';
 import { readLog } from './logs/read.js';
 
 export interface LogRequest {
@@ -23,9 +23,9 @@ export async function writeLogs(
   request: LogRequest,
 ): Promise<void> {
   const { view, container, options, out, signal } = request;
-  const status = statusOf(view, container);
+  const status = findContainerStatus(view, container);
   const path = join(
-    logDirectoryOf(layout, view.pod),
+    getLogDirectory(layout, view.pod),
     container,
     `${attemptToRead(view, status, options.previous)}.log`,
   );
@@ -35,7 +35,7 @@ export async function writeLogs(
   const ended = new Promise<void>((resolve) => {
     stopListening = runner.onChange((changed) => {
       if (changed.pod.metadata.uid !== view.pod.metadata.uid) return;
-      const { containerID, state } = statusOf(changed, container);
+      const { containerID, state } = findContainerStatus(changed, container);
       if (containerID !== status.containerID || !state?.running) resolve();
     });
   });
@@ -48,14 +48,14 @@ export async function writeLogs(
 
 /** The runtime's ID of a container that must be running. */
 export function runningId(view: PodView, container: string): string {
-  const { containerID, state, lastState } = statusOf(view, container);
+  const { containerID, state, lastState } = findContainerStatus(view, container);
   // One whose postStart hook has not finished shows as waiting, and this is how such a hook is looked into.
   const hasEnded = state?.terminated !== undefined || lastState?.terminated?.containerID === containerID;
-  if (containerID && !hasEnded) return runtimeIdOf({ containerID });
+  if (containerID && !hasEnded) return parseContainerId({ containerID });
   throw new PodAccessError('NotReady', `container "${container}" in pod "${view.pod.metadata.name}" is not running`);
 }
 
-function statusOf({ pod, status }: PodView, container: string): ContainerStatus {
+function findContainerStatus({ pod, status }: PodView, container: string): ContainerStatus {
   const found = allStatuses(status).find(({ name }) => name === container);
   if (found) return found;
   throw new PodAccessError('NotFound', `container "${container}" in pod "${pod.metadata.name}" is not available`);

@@ -5,7 +5,7 @@ import { checkPolicy } from '../admission/admit.js';
 import { admitAmong, consultPlugins } from '../admission/gate.js';
 import { isPlainName } from '../admission/names.js';
 import type { AdmissionPolicy } from '../admission/policy.js';
-import { messageOf } from '../errors/errors.js';
+import { errorMessage } from '../errors/errors.js';
 import { listIfPresent } from '../host/files.js';
 import type { Layout } from '../host/layout.js';
 import type { Pod } from '../kube/types.js';
@@ -32,8 +32,8 @@ import { createPodSetups } from './config/setups.js';
 import { runningId, writeLogs } from './local-access.js';
 import { NodePorts } from './probes/node-ports.js';
 import { Checkpoint } from './worker/checkpoint.js';
-import type { Surroundings } from './worker/context.js';
-import { firstRecord } from './worker/initial-record.js';
+import type { WorkerDeps } from './worker/context.js';
+import { createInitialRecord } from './worker/initial-record.js';
 import { PodWorker } from './worker/worker.js';
 
 export interface LocalRunnerOptions {
@@ -57,7 +57,7 @@ const KEPT_DROPPED = 50;
 /** Runs pods on this machine, with a worker for each. */
 export class LocalRunner implements PodRunner {
   readonly #options: LocalRunnerOptions;
-  readonly #around: Surroundings;
+  readonly #around: WorkerDeps;
   readonly #cleaner: Cleaner;
   readonly #workers = new Map<string, PodWorker>();
   /** Pods from before a restart that have no worker yet. */
@@ -251,7 +251,7 @@ export class LocalRunner implements PodRunner {
     // A pod that passes from one source to another keeps its history.
     const checkpoint =
       this.#unclaimed.get(uid) ??
-      new Checkpoint(join(this.#options.layout.pods, uid), firstRecord(pod, source.name, Date.now()));
+      new Checkpoint(join(this.#options.layout.pods, uid), createInitialRecord(pod, source.name, Date.now()));
     if (this.#unclaimed.delete(uid)) checkpoint.update({ source: source.name, pod });
     const worker = new PodWorker(this.#around, source, checkpoint);
     this.#workers.set(uid, worker);
@@ -292,7 +292,7 @@ export class LocalRunner implements PodRunner {
           worker.wake();
       }
     } catch (error) {
-      log.debug(`cannot list the runtime's containers: ${messageOf(error)}`);
+      log.debug(`cannot list the runtime's containers: ${errorMessage(error)}`);
     }
   }
 

@@ -15,7 +15,7 @@ export const DEFAULT_CAPABILITIES =
   );
 
 /** `ALL` is applied first, so "drop ALL, add one" and "add ALL, drop one" both mean what they say. */
-export function capabilitiesOf({ privileged, capabilities }: SecurityConfig): Set<string> {
+export function computeCapabilities({ privileged, capabilities }: SecurityConfig): Set<string> {
   if (privileged) return new Set(NAMES);
   const [add, drop] = [capabilities.add.map(capabilityName), capabilities.drop.map(capabilityName)];
   const base = add.includes('ALL') ? NAMES : DEFAULT_CAPABILITIES;
@@ -30,7 +30,7 @@ export function unknownCapabilities({ capabilities }: SecurityConfig): string[] 
 }
 
 /** The bits, in hexadecimal. */
-export function maskOf(capabilities: Set<string>): string {
+export function toCapabilityMask(capabilities: Set<string>): string {
   let mask = 0;
   for (const name of capabilities) mask += 2 ** NAMES.indexOf(name);
   return mask.toString(16);

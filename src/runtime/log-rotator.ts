@@ -1,7 +1,7 @@
 import { existsSync, renameSync, rmSync, statSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import type { Logger } from 'pino';
-import { hasCode, messageOf } from '../errors/errors.js';
+import { errorMessage, hasCode } from '../errors/errors.js';
 import { listIfPresent } from '../host/files.js';
 import type { LogRotation, RuntimeContainer } from './contract.js';
 import { isVerbatim } from './verbatim-log.js';
@@ -98,7 +98,7 @@ export class LogRotator {
     } catch (error) {
       watched.waitMs = LATEST_MS;
       if (hasCode(error, 'NotFound', 'WrongState')) this.forget(id);
-      else this.#log.debug(`cannot rotate ${watched.path}: ${messageOf(error)}`);
+      else this.#log.debug(`cannot rotate ${watched.path}: ${errorMessage(error)}`);
     }
   }
 }

@@ -21,12 +21,12 @@ export function sendMetrics(response: ServerResponse, families: MetricFamily[]):
   const lines = families.flatMap(({ name, help, type, samples }) => [
     `# HELP ${name} ${help}\n`,
     `# TYPE ${name} ${type}\n`,
-    ...samples.map((sample) => lineOf(name, sample)),
+    ...samples.map((sample) => formatLine(name, sample)),
   ]);
   response.writeHead(200, { 'content-type': 'text/plain; version=0.0.4; charset=utf-8' }).end(lines.join(''));
 }
 
-function lineOf(name: string, { value, labels = {}, suffix = '', at }: Sample): string {
+function formatLine(name: string, { value, labels = {}, suffix = '', at }: Sample): string {
   const pairs = Object.entries(labels).map(
     ([label, text]) => `${label}="${text.replace(/[\\"]/g, '\\$&').replaceAll('\n', '\\n')}"`,
   );

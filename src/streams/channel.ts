@@ -12,7 +12,7 @@ export interface Carrier {
 }
 
 /** Stops reading from a connection while any of its channels is full: Kubernetes' protocols have no other brake. */
-export class Brake {
+export class FlowControl {
   readonly #source: { pause(): void; resume(): void };
   readonly #full = new Set<Channel>();
 
@@ -40,11 +40,11 @@ export class Brake {
  */
 export class Channel extends Duplex {
   readonly #carrier: Carrier;
-  readonly #brake: Brake;
+  readonly #brake: FlowControl;
   #hasReceivedEnd = false;
   #isCutOff = false;
 
-  constructor(carrier: Carrier, brake: Brake) {
+  constructor(carrier: Carrier, brake: FlowControl) {
     super({ highWaterMark: MAX_MESSAGE_BYTES });
     this.#carrier = carrier;
     this.#brake = brake;

@@ -4,7 +4,7 @@ import { request as httpRequest, type OutgoingHttpHeaders, type RequestOptions }
 import type { Duplex, Readable, Writable } from 'node:stream';
 import { withTimeout } from '../time/timers.js';
 import type { Channel } from './channel.js';
-import { decodeOutcome, encodeSize, type StreamType, streamTypesOf, V4, wantedBy } from './command-protocol.js';
+import { decodeOutcome, encodeSize, listStreamTypes, type StreamType, V4, wantedBy } from './command-protocol.js';
 import type { ProcessStreams, TerminalSize } from './contract.js';
 import { RemoteError } from './errors.js';
 import { PORT_FORWARD, PROTOCOL_HEADER, SPDY } from './handshake.js';
@@ -39,7 +39,7 @@ export function upgraderFor(url: string, options: RequestOptions = {}): Upgrader
 export async function remoteCommand(upgrade: Upgrader, streams: ProcessStreams, signal: AbortSignal): Promise<number> {
   const channels: Partial<Record<StreamType, Channel>> = {};
   const session = await connect(upgrade, V4, signal, async (opening) => {
-    const types = streamTypesOf(wantedBy(streams));
+    const types = listStreamTypes(wantedBy(streams));
     await Promise.all(types.map(async (type) => (channels[type] = await opening.open({ streamtype: type }))));
   });
   const { stdin, stdout, stderr, error, resize } = channels;

@@ -31,7 +31,7 @@ export function wantedIn(query: URLSearchParams): WantedStreams {
   return { stdin: isSet('input'), stdout: isSet('output'), stderr: isSet('error') && !isSet('tty'), tty: isSet('tty') };
 }
 
-export function streamTypesOf({ stdin, stdout, stderr, tty }: WantedStreams): StreamType[] {
+export function listStreamTypes({ stdin, stdout, stderr, tty }: WantedStreams): StreamType[] {
   const isUsed = { stdin, stdout, stderr: stderr && !tty, error: true, resize: tty };
   return STREAM_TYPES.filter((type) => isUsed[type]);
 }

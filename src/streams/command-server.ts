@@ -1,13 +1,13 @@
 import type { IncomingMessage } from 'node:http';
 import type { Duplex } from 'node:stream';
-import { messageOf } from '../errors/errors.js';
+import { errorMessage } from '../errors/errors.js';
 import { type Channel, flush } from './channel.js';
 import {
   decodeSizes,
   encodeOutcome,
+  listStreamTypes,
   STREAM_TYPES,
   type StreamType,
-  streamTypesOf,
   V4,
   type WantedStreams,
 } from './command-protocol.js';
@@ -50,7 +50,7 @@ export async function serveRemoteCommand(
 ): Promise<void> {
   socket.on('error', () => socket.destroy());
   const connect = wantsWebSocket(request) ? overWebSocket : overSpdy;
-  const connection = await connect(request, socket, head, streamTypesOf(wanted));
+  const connection = await connect(request, socket, head, listStreamTypes(wanted));
   if (!connection) return;
 
   const { stdin, stdout, stderr, error, resize } = connection.channels;
@@ -61,7 +61,7 @@ export async function serveRemoteCommand(
     const streams = { stdin, stdout, stderr, tty: wanted.tty, resizes: resize && decodeSizes(resize) };
     outcome = { exitCode: await run(streams, connection.closed) };
   } catch (failure) {
-    outcome = { failure: messageOf(failure) };
+    outcome = { failure: errorMessage(failure) };
   }
   stdin?.destroy();
   resize?.destroy();

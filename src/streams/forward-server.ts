@@ -1,6 +1,6 @@
 import type { IncomingMessage } from 'node:http';
 import type { Duplex } from 'node:stream';
-import { messageOf } from '../errors/errors.js';
+import { errorMessage } from '../errors/errors.js';
 import { untilAborted } from '../time/timers.js';
 import { type Channel, flush } from './channel.js';
 import { V4 } from './command-protocol.js';
@@ -32,7 +32,7 @@ export async function servePortForward(
     if (acceptSpdy(request, socket, head, [PORT_FORWARD])) await overSpdy(socket, dial);
     return;
   }
-  const { acceptWebSocket, tunnelOf, WebSocketChannels } = await import('./websocket.js');
+  const { acceptWebSocket, toTunnel: tunnelOf, WebSocketChannels } = await import('./websocket.js');
   if (offeredIn(request, 'sec-websocket-protocol').includes(TUNNEL)) {
     const accepted = await acceptWebSocket(request, socket, head, [TUNNEL]);
     if (accepted) await overSpdy(tunnelOf(accepted), dial);
@@ -92,7 +92,7 @@ async function forward(port: number, data: Channel, error: Channel, dial: Dial):
   try {
     target = await dial(port);
   } catch (failure) {
-    await flush(error, `error forwarding port ${port}: ${messageOf(failure)}`);
+    await flush(error, `error forwarding port ${port}: ${errorMessage(failure)}`);
     return flush(data.resume());
   }
   // A connection that breaks is only closed: kubectl answers any error by giving up all its other connections too.

@@ -2,7 +2,7 @@
 import type { IncomingMessage } from 'node:http';
 import type { Duplex } from 'node:stream';
 import { createWebSocketStream, type WebSocket, WebSocketServer } from 'ws';
-import { Brake, Channel } from './channel.js';
+import { Channel, FlowControl } from './channel.js';
 import { RemoteError } from './errors.js';
 import { offeredIn, refuseUpgrade } from './handshake.js';
 import { MAX_WEBSOCKET_MESSAGE_BYTES, PING_INTERVAL_MS } from './limits.js';
@@ -40,7 +40,7 @@ export function acceptWebSocket(
 }
 
 /** The bytes of a WebSocket's messages, for a protocol that is tunnelled through it. */
-export function tunnelOf({ webSocket }: Accepted): Duplex {
+export function toTunnel({ webSocket }: Accepted): Duplex {
   return createWebSocketStream(webSocket);
 }
 
@@ -49,7 +49,7 @@ export class WebSocketChannels {
   readonly #webSocket: WebSocket;
   readonly #isBase64: boolean;
   readonly #canEndInput: boolean;
-  readonly #brake: Brake;
+  readonly #brake: FlowControl;
   readonly #channels = new Map<number, Channel>();
   readonly #closed = new AbortController();
 
@@ -57,7 +57,7 @@ export class WebSocketChannels {
     this.#webSocket = webSocket;
     this.#isBase64 = protocol.includes('base64');
     this.#canEndInput = protocol.startsWith('v5.');
-    this.#brake = new Brake(webSocket);
+    this.#brake = new FlowControl(webSocket);
     const pinger = setInterval(() => webSocket.ping(), PING_INTERVAL_MS).unref();
     const lost = (reason: Error): void => {
       clearInterval(pinger);

@@ -5,7 +5,7 @@ import { execa } from 'execa';
 import { rememberImageSettings } from '../../src/agent/image-store.js';
 import { prepareRoot } from '../../src/agent/root.js';
 import { loadConfig } from '../../src/config/config.js';
-import { layoutOf } from '../../src/host/layout.js';
+import { createLayout } from '../../src/host/layout.js';
 import { packageFile } from '../../src/host/package.js';
 import { runCommand } from '../support/agent.js';
 import { createAuthority } from '../support/certificates.js';
@@ -82,7 +82,7 @@ test('a user with no privilege loads, copies and removes an image with sealed an
   }
   t.deepEqual(treeOf(join(root, 'copy')), { sealed: '/', 'sealed/shadow': 'x' });
   t.deepEqual(
-    ['layers', 'trash'].flatMap((name) => readdirSync(join(layoutOf(root).images, name))),
+    ['layers', 'trash'].flatMap((name) => readdirSync(join(createLayout(root).images, name))),
     [],
   );
 });
@@ -96,7 +96,7 @@ test("commands use the last agent's default registry, yet find what was loaded u
       response.writeHead(401, { 'www-authenticate': 'Basic' }).end(),
   );
   const { root, image } = node(t, { 'skiff.yaml': `images: {defaultRegistry: "${host}/sf"}` });
-  prepareRoot(layoutOf(root));
+  prepareRoot(createLayout(root));
   rememberImageSettings(await loadConfig({ flags: { '--root-dir': root }, file: join(root, 'skiff.yaml') }));
 
   t.is(await image('pull team/app:1 --creds ada', 'p:w\n'), `Pulled ${host}/sf/app:1 ${first.id}`);
@@ -122,7 +122,7 @@ test('on a containerd node the commands act on containerd, and archives pass bot
     images: { containerdHostsDir: hostsDir, registries },
   };
   const { root, image, failing } = node(t, { 'skiff.json': JSON.stringify(settings) });
-  prepareRoot(layoutOf(root));
+  prepareRoot(createLayout(root));
   const flags = { '--root-dir': root, '--runtime': 'runc', '--containerd': endpoint };
   rememberImageSettings(await loadConfig({ flags, file: join(root, 'skiff.json') }));
 
@@ -138,7 +138,7 @@ test('on a containerd node the commands act on containerd, and archives pass bot
 
   await image('save app:2 -o from-ctr.tar');
   t.is(await image('load -i from-ctr.tar --runtime runp'), `Loaded docker.io/library/app:2 ${first.id}`);
-  await (await openTestStore({ folder: layoutOf(root).images })).tag('app:2', 'app:3');
+  await (await openTestStore({ folder: createLayout(root).images })).tag('app:2', 'app:3');
   await image('save app:3 -o for-ctr.tar --runtime runp');
   const imported = await execa('ctr', ['-a', endpoint, 'images', 'import', join(root, 'for-ctr.tar')]);
   t.regex(imported.stdout, /docker.io\/library\/app:3 .*done/);

@@ -1,7 +1,7 @@
 import { setImmediate as settle } from 'node:timers/promises';
 import test from 'ava';
-import { Turns } from '../../src/deploy/turns.js';
 import { WorkQueue } from '../../src/deploy/work-queue.js';
+import { Semaphore } from '../../src/time/semaphore.js';
 
 function gates() {
   const started: string[] = [];
@@ -41,7 +41,7 @@ test('a failed task is reported, and the next runs', async (t) => {
 
 test('turns are taken in order, and widening lets more in', async (t) => {
   const { started, task, finish } = gates();
-  const turns = new Turns(1);
+  const turns = new Semaphore(1);
   for (const name of ['a', 'b', 'c', 'd']) void turns.take(task(name));
   await settle();
   await finish('a');

@@ -3,10 +3,10 @@ import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { execa } from 'execa';
 import { createMetaAgent } from '../../src/agent/index.js';
-import { layoutOf } from '../../src/host/layout.js';
+import { createLayout } from '../../src/host/layout.js';
 import { packageFile } from '../../src/host/package.js';
 import { apiPath } from '../../src/kube/paths.js';
-import { apiVersionOf, NODE_CONFIG, NODE_RESOURCE, pathOf } from '../../src/meta/resources.js';
+import { getApiVersion, getResourcePath, NODE_CONFIG, NODE_RESOURCE } from '../../src/meta/resources.js';
 import { agentProgram, startAgent, type TestAgent } from '../support/agent.js';
 import { type ControlPlane, startControlPlane } from '../support/control-plane.js';
 import { temporaryFolder } from '../support/folders.js';
@@ -53,7 +53,7 @@ async function define({ group, plural, kind }) {
     kind,
     async () =>
       JSON.stringify(await plane.client.get('/apis')).includes(group) &&
-      plane.client.get(pathOf({ group, plural, kind })),
+      plane.client.get(getResourcePath({ group, plural, kind })),
   );
 }
 
@@ -103,8 +103,8 @@ test.serial(
 
 test.serial('a custom resource is fetched once in its time to live, unless the cache is bypassed', async (t) => {
   t.regex((await agent.cli('meta', 'cnc')).stderr, /has no CustomNodeConfig named knower/);
-  await plane.client.create(pathOf(NODE_CONFIG), {
-    apiVersion: apiVersionOf(NODE_CONFIG),
+  await plane.client.create(getResourcePath(NODE_CONFIG), {
+    apiVersion: getApiVersion(NODE_CONFIG),
     kind: NODE_CONFIG.kind,
     metadata: { name: NODE },
   });
@@ -146,7 +146,7 @@ test.serial('a busy pod uses what its limit allows, in the metrics and in top', 
   );
   await plane.client.delete(apiPath('v1', 'pods', 'default', 'busy'));
   // Left to outlive the agent, it would spin beside all later test files.
-  await waitFor('it to end', () => !readdirSync(layoutOf(agent.root).pods).includes(metadata.uid));
+  await waitFor('it to end', () => !readdirSync(createLayout(agent.root).pods).includes(metadata.uid));
 });
 
 test.serial('on a terminal, top finds a pod, says why, and puts the screen back', async (t) => {

@@ -1,7 +1,7 @@
 // What a pod's spec asks for, as its containers see it: with a real API server, on each runtime.
 import { readdirSync, readFileSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
-import { layoutOf } from '../../src/host/layout.js';
+import { createLayout } from '../../src/host/layout.js';
 import { apiPath } from '../../src/kube/paths.js';
 import { startAgent } from '../support/agent.js';
 import { containerdNeeds, startContainerd } from '../support/containerd.js';
@@ -52,7 +52,7 @@ async function sceneOn(runtime) {
   const scene = await podScene({ cluster, nodeName: runtime, root, image: IMAGE });
   return {
     ...scene,
-    layout: layoutOf(root),
+    layout: createLayout(root),
     status: async () => firstStatus(await scene.pod()),
     /** What each container printed. */
     async run(containers, spec) {

@@ -4,7 +4,7 @@ import { chmodSync, readdirSync, readFileSync, rmSync, writeFileSync } from 'nod
 import { join } from 'node:path';
 import fc from 'fast-check';
 import { readIfPresent } from '../../src/host/files.js';
-import { layoutOf } from '../../src/host/layout.js';
+import { createLayout } from '../../src/host/layout.js';
 import { apiPath } from '../../src/kube/paths.js';
 import { sleep } from '../../src/time/timers.js';
 import { startAgent } from '../support/agent.js';
@@ -193,7 +193,7 @@ test.serial(
   'a task whose checkpoint is lost is adopted, and one whose container is lost too does not run again',
   async (t) => {
     const scene = await sharedScene(t);
-    const layout = layoutOf(agent.root);
+    const layout = createLayout(agent.root);
     await scene.run(serve('echo ran >> /shared/ran'));
     const before = await scene.until(isReady);
     const loseCheckpoint = async () => {

@@ -6,7 +6,7 @@ import { defaultPolicy } from '../../src/admission/policy.js';
 import { whileLeader } from '../../src/forward/election.js';
 import { ForwardingRunner } from '../../src/forward/runner.js';
 import { sweep } from '../../src/forward/sweeper.js';
-import { layoutOf } from '../../src/host/layout.js';
+import { createLayout } from '../../src/host/layout.js';
 import { KubeClient } from '../../src/kube/client.js';
 import { apiPath } from '../../src/kube/paths.js';
 import { untilAborted } from '../../src/time/timers.js';
@@ -56,7 +56,7 @@ async function setUp(t, options = {}) {
     await runners.at(-1)?.close();
     const node: any = () => ({ name: 'n1', ip: '192.0.2.1' });
     const fixed = { client, namespace, servedNamespace: 'alice', marks, node, plugins: [], policy: defaultPolicy, log };
-    const runner = new ForwardingRunner({ ...fixed, shape: {}, layout: layoutOf(folder), ...options });
+    const runner = new ForwardingRunner({ ...fixed, shape: {}, layout: createLayout(folder), ...options });
     runners.push(runner);
     await runner.open();
     return runner.connect(source);
@@ -198,7 +198,7 @@ test('a finished pod that is deleted keeps its backing pod until a slow log has 
 
   logAnswers[1].end('2030-01-01T00:00:00.000000001Z done\n');
   await waitForValue(() => names('pods'), []);
-  const collected = join(layoutOf(root).podLogs, 'alice_job_u1/main/0.log');
+  const collected = join(createLayout(root).podLogs, 'alice_job_u1/main/0.log');
   t.is(readFileSync(collected, 'utf8'), '2030-01-01T00:00:00.000000001Z stdout F done\n');
 });
 

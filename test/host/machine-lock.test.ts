@@ -1,5 +1,5 @@
 import test from 'ava';
-import { layoutOf } from '../../src/host/layout.js';
+import { createLayout } from '../../src/host/layout.js';
 import { MachineLock } from '../../src/host/machine-lock.js';
 import { runCommand } from '../support/agent.js';
 import { temporaryFolder } from '../support/folders.js';
@@ -9,7 +9,7 @@ const forever = new AbortController().signal;
 
 test('processes take turns, a wait can be given up, and a killed holder lets go', async (t) => {
   const root = temporaryFolder();
-  const lock = new MachineLock(layoutOf(root));
+  const lock = new MachineLock(createLayout(root));
   const other = runCommand(['lock', 'run', '--root-dir', root, '--comment', 'backup', '--', 'cat']);
   const holder = await waitFor('a holder', async () => (await lock.report()).holder);
   t.like(holder, { worker: 'agent lock run', comment: 'backup', pid: other.pid });

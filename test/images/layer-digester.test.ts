@@ -1,7 +1,7 @@
 import test from 'ava';
 import fc from 'fast-check';
 import { layerDigester, WORTH_A_THREAD_BYTES } from '../../src/images/install/layer-digester.js';
-import { digestOf } from '../../src/images/oci/digest.js';
+import { computeDigest } from '../../src/images/oci/digest.js';
 
 test('a digest is the same on a thread and off it, however the bytes are cut', async (t) => {
   const bytes = Buffer.from(Uint32Array.from({ length: 2 ** 20 }, (_, index) => index).buffer);
@@ -11,7 +11,7 @@ test('a digest is the same on a thread and off it, however the bytes are cut', a
     const pieces = starts.map((start) => bytes.subarray(start));
     const digester = layerDigester(expected, size);
     for (const piece of pieces) await digester.add(piece);
-    t.is(await digester.finish(), digestOf(Buffer.concat(pieces), expected));
+    t.is(await digester.finish(), computeDigest(Buffer.concat(pieces), expected));
     await digester.close();
   });
   await fc.assert(property, { seed: 1, numRuns: 12 });

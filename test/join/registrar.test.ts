@@ -2,17 +2,17 @@ import { join } from 'node:path';
 import type { ExecutionContext } from 'ava';
 import { pino } from 'pino';
 import { parseAllDocuments } from 'yaml';
-import { claimsOf } from '../../src/join/account-token.js';
+import { parseClaims } from '../../src/join/account-token.js';
 import { installDefinitions } from '../../src/join/crds.js';
 import { clusterNameFor, DEFAULT_SYSTEM_NAMESPACE, decodeData, fleetPath } from '../../src/join/fleet.js';
 import { generateManifest } from '../../src/join/manifest/generate.js';
 import type { ManifestOptions } from '../../src/join/manifest/options.js';
 import { enrol } from '../../src/join/member/enrol.js';
-import { fileHome } from '../../src/join/member/file-home.js';
+import { fileStore } from '../../src/join/member/file-store.js';
 import type { Invitation } from '../../src/join/member/invitation.js';
 import { Member } from '../../src/join/member/member.js';
 import { runRegistrar } from '../../src/join/registrar/registrar.js';
-import { createToken, expiryOf, removeToken } from '../../src/join/tokens.js';
+import { createToken, getExpiry, removeToken } from '../../src/join/tokens.js';
 import { createNamed } from '../../src/kube/apply.js';
 import { KubeClient } from '../../src/kube/client.js';
 import { tokenCredentials } from '../../src/kube/credentials.js';
@@ -54,7 +54,7 @@ async function invite(given?: string, token = 'token') {
   const namespace = given ?? (await plane.namespace());
   await createToken(plane.client, namespace, token, 3_600_000);
   const folder = temporaryFolder({ 'join.yaml': await manifestOf(namespace, { token }) });
-  const home = fileHome(join(folder, 'credential'), join(folder, 'join.yaml'));
+  const home = fileStore(join(folder, 'credential'), join(folder, 'join.yaml'));
   return { namespace, home, invitation: (await home.invitation()) as Invitation };
 }
 
@@ -85,7 +85,7 @@ test.serial('a token can do nothing but register, and a node nothing outside its
   const overNode = ['nodes create,get,list,watch,patch narrow', 'nodes/status patch narrow'];
   await waitForValue(
     () => rightsOf(t, token, handover),
-    [...overNode, `serviceaccounts/token create ${claimsOf(token)?.account}`],
+    [...overNode, `serviceaccounts/token create ${parseClaims(token)?.account}`],
   );
   t.deepEqual(await rightsOf(t, token, 'default'), overNode);
   t.deepEqual(await rightsOf(t, token, 'kube-node-lease'), ['leases create,get,update,patch narrow', ...overNode]);
@@ -241,8 +241,8 @@ test.serial('an API server with no admission policies is refused, unless the ope
 test.serial('a token lasts a day unless told otherwise', async (t) => {
   const namespace = await plane.namespace();
   const token = await createToken(plane.client, namespace, 'usual');
-  t.is(expiryOf(token) - Date.parse(token.metadata.creationTimestamp), 86_400_000);
-  t.is(expiryOf(await createToken(plane.client, namespace, 'lasting', 0)), Number.POSITIVE_INFINITY);
+  t.is(getExpiry(token) - Date.parse(token.metadata.creationTimestamp), 86_400_000);
+  t.is(getExpiry(await createToken(plane.client, namespace, 'lasting', 0)), Number.POSITIVE_INFINITY);
 });
 
 test.serial("another's node name is refused, and joining again ends the earlier credential", async (t) => {

@@ -1,6 +1,6 @@
 import test from 'ava';
 import { describeMachine } from '../../src/meta/machine.js';
-import { zonesOf } from '../../src/meta/publish.js';
+import { buildZones } from '../../src/meta/publish.js';
 import { GiB, kernelOf, twoSockets } from './kernel.js';
 
 test('two sockets with SMT', (t) => {
@@ -29,7 +29,7 @@ test('two sockets with SMT', (t) => {
 });
 
 test('each socket is a zone that holds its NUMA nodes and interfaces', (t) => {
-  const zones = zonesOf(describeMachine(twoSockets(), {}));
+  const zones = buildZones(describeMachine(twoSockets(), {}));
   t.deepEqual(
     zones.map(({ children }) => children.map(({ type, name }) => `${type} ${name}`)),
     [

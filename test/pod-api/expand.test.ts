@@ -1,13 +1,13 @@
 import test from 'ava';
 import fc from 'fast-check';
-import { expanderOf } from '../../src/pod-api/expand.js';
+import { createExpander } from '../../src/pod-api/expand.js';
 
 const values = new Map([
   ['A', '1'],
   ['REF', '$(A)'],
   ['EMPTY', ''],
 ]);
-const expand = (text) => expanderOf((name) => values.get(name))(text);
+const expand = (text) => createExpander((name) => values.get(name))(text);
 
 for (const [text, expected] of [
   ['x$(A)y$(A)', 'x1y1'],
@@ -35,7 +35,7 @@ test('doubling each dollar protects any text', (t) => {
 
 test('values that double each other are refused before they fill the memory', (t) => {
   let value = 'x';
-  const grow = expanderOf(() => value);
+  const grow = createExpander(() => value);
   const double = () => {
     for (let line = 0; line < 64; line++) value = grow('$(V)$(V)');
   };

@@ -1,5 +1,5 @@
 import { basename } from 'node:path';
-import { messageOf } from '../../src/errors/errors.js';
+import { errorMessage } from '../../src/errors/errors.js';
 import { sleep } from '../../src/time/timers.js';
 import { type Fault, faultsOf } from './faults.js';
 import { footprintOf, leaksOf, rest } from './footprint.js';
@@ -62,7 +62,7 @@ export async function soak({ seed, pods, restMs = 12_000, progress = () => {} }:
     };
   } catch (cause) {
     const logs = rig.agents.map((agent) => `${agent.root}:\n${agent.output().slice(-3000)}`);
-    throw new Error([messageOf(cause), ...rig.supervisor.crashes, ...logs].join('\n\n'), { cause });
+    throw new Error([errorMessage(cause), ...rig.supervisor.crashes, ...logs].join('\n\n'), { cause });
   } finally {
     await rig.close();
   }
@@ -114,7 +114,7 @@ class Churn {
     const createdAt = performance.now();
     const ending = await runTask(this.rig, this.ledgerFolder, task).then(
       (status) => ({ status }),
-      (error) => ({ stuck: messageOf(error) }),
+      (error) => ({ stuck: errorMessage(error) }),
     );
     if ('stuck' in ending) this.progress(ending.stuck);
     // containerd kills a container whose start loses its caller, and cannot say whether the command ran.

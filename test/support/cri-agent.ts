@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { CriClient } from '../../src/runtime/cri/client.js';
-import type { Call, Sent } from '../../src/runtime/cri/wire.js';
+import type { RpcName, Sent } from '../../src/runtime/cri/wire.js';
 import { agentProgram, runCommand } from './agent.js';
 import { temporaryFolder } from './folders.js';
 import { archiveFile, type TestImage } from './images.js';
@@ -14,7 +14,7 @@ export async function startCriAgent(...flags: string[]) {
   const folder = temporaryFolder();
   const [root, endpoint] = [join(folder, 'root'), join(folder, 'cri.sock')];
   const client = new CriClient(endpoint);
-  const call = <Name extends Call>(name: Name, request: Sent<`${Name}Request`>) =>
+  const call = <Name extends RpcName>(name: Name, request: Sent<`${Name}Request`>) =>
     client.call(name, request, { timeoutMs: 60_000 });
   let program: Program;
 

@@ -1,7 +1,13 @@
 import { randomBytes } from 'node:crypto';
 import { join } from 'node:path';
 import { Server, ServerCredentials, type ServerWritableStream, status } from '@grpc/grpc-js';
-import { type Call, loadDefinitions, loadMethods, MESSAGE_LIMITS, toNanoseconds } from '../../src/runtime/cri/wire.js';
+import {
+  loadDefinitions,
+  loadMethods,
+  MESSAGE_LIMITS,
+  type RpcName,
+  toNanoseconds,
+} from '../../src/runtime/cri/wire.js';
 import { temporaryFolder } from './folders.js';
 
 type Message = Record<string, any>;
@@ -23,7 +29,7 @@ export class FakeCri {
   readonly tasks = new Map<string, Message | 'deleted'>();
   readonly calls: { name: string; request: Message; authority: string }[] = [];
   /** Stands in for a call; `proceed` does what the call would have done. */
-  readonly intercept: Partial<Record<Call, (request: Message, proceed: () => Message) => unknown>> = {};
+  readonly intercept: Partial<Record<RpcName, (request: Message, proceed: () => Message) => unknown>> = {};
   readonly subscribers = new Set<ServerWritableStream<unknown, Message>>();
   /** What the verbose status shows as containerd's configuration. */
   config: Message = {};
@@ -36,7 +42,7 @@ export class FakeCri {
       (call: Message, respond: (error: unknown, response?: unknown) => void) => {
         this.calls.push({ name, request: call.request, authority: call.getHost() });
         const proceed = () => handle(call.request) ?? {};
-        const answer = async () => (this.intercept[name as Call] ?? proceed)(call.request, proceed);
+        const answer = async () => (this.intercept[name as RpcName] ?? proceed)(call.request, proceed);
         answer().then((response) => respond(null, response), respond);
       },
     ]);
@@ -69,7 +75,7 @@ export class FakeCri {
     this.subscribers.clear();
   }
 
-  count(name: Call): number {
+  count(name: RpcName): number {
     return this.calls.filter((call) => call.name === name).length;
   }
 
@@ -87,7 +93,7 @@ export class FakeCri {
     for (const stream of this.subscribers) stream.write({ topic: `/tasks/${topic}`, event: { value } });
   }
 
-  readonly #handlers: Partial<Record<Call, (request: Message) => Message | void>> = {
+  readonly #handlers: Partial<Record<RpcName, (request: Message) => Message | void>> = {
     Version: () => ({ runtimeName: 'containerd', runtimeVersion: '1.6.0' }),
     Status: () => ({
       status: { conditions: ['RuntimeReady', 'NetworkReady'].map((type) => ({ type, status: true })) },

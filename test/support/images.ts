@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { gzipSync } from 'node:zlib';
 import { pino } from 'pino';
 import type { ImageConfig } from '../../src/images/contract.js';
-import { digestOf, hexOf } from '../../src/images/oci/digest.js';
+import { computeDigest, getDigestHex } from '../../src/images/oci/digest.js';
 import { MEDIA_TYPES } from '../../src/images/oci/documents.js';
 import { ARCHITECTURE } from '../../src/images/oci/platform.js';
 import { parseReference } from '../../src/images/reference.js';
@@ -33,7 +33,7 @@ export interface TestImage {
 
 export function blobOf(mediaType: string, value: Buffer | object): Blob {
   const content = Buffer.isBuffer(value) ? value : Buffer.from(JSON.stringify(value));
-  return { mediaType, digest: digestOf(content), size: content.length, content };
+  return { mediaType, digest: computeDigest(content), size: content.length, content };
 }
 
 export function descriptorOf({ mediaType, digest, size }: Blob) {
@@ -55,7 +55,7 @@ export function imageOf(
   architecture = ARCHITECTURE,
 ): TestImage {
   const layers = given.map((layer) => (Array.isArray(layer) ? layerOf(layer) : layer));
-  const rootfs = { type: 'layers', diff_ids: layers.map(({ tar }) => digestOf(tar)) };
+  const rootfs = { type: 'layers', diff_ids: layers.map(({ tar }) => computeDigest(tar)) };
   const configBlob = blobOf(MEDIA_TYPES.config, { architecture, os: 'linux', config, rootfs });
   const manifest = blobOf(MEDIA_TYPES.manifest, {
     schemaVersion: 2,
@@ -106,7 +106,7 @@ export function layoutFiles(images: Record<string, TestImage>): Record<string, B
   return {
     'oci-layout': Buffer.from('{"imageLayoutVersion":"1.0.0"}'),
     'index.json': Buffer.from(JSON.stringify({ schemaVersion: 2, manifests })),
-    ...Object.fromEntries(blobs.map(({ digest, content }) => [`blobs/sha256/${hexOf(digest)}`, content])),
+    ...Object.fromEntries(blobs.map(({ digest, content }) => [`blobs/sha256/${getDigestHex(digest)}`, content])),
   };
 }
 

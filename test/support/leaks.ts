@@ -1,11 +1,11 @@
 import { readdirSync, readlinkSync } from 'node:fs';
 import { ownCgroup } from '../../src/host/cgroups.js';
 import { listIfPresent, readIfPresent } from '../../src/host/files.js';
-import { layoutOf } from '../../src/host/layout.js';
+import { createLayout } from '../../src/host/layout.js';
 import { readMounts } from '../../src/host/mounts.js';
 import { listProcesses } from '../../src/host/processes.js';
-import { treeNameOf } from '../../src/runtime/process/cgroups.js';
-import { foldersOf } from '../../src/runtime/process/delegation.js';
+import { getTreeName } from '../../src/runtime/process/cgroups.js';
+import { listFolders } from '../../src/runtime/process/delegation.js';
 
 /** The keepers (`skiff-keeper`) or holders (`skiff-pod`) of the process runtime under a root folder. */
 export function nativeProcesses(root: string, name: string): { pid: number; folder: string }[] {
@@ -24,15 +24,15 @@ export function nativeProcesses(root: string, name: string): { pid: number; fold
 
 /** What pods have left behind under a root folder. With no pods it is {@link NOTHING_LEFT}. */
 export function leftovers(root: string) {
-  const layout = layoutOf(root);
-  const pods = ownCgroup()?.child(`${treeNameOf(root)}/pods`);
+  const layout = createLayout(root);
+  const pods = ownCgroup()?.child(`${getTreeName(root)}/pods`);
   const cgroupsIn = (folder: string) => listIfPresent(folder).filter((name) => /^[0-9a-f]{32}$/.test(name));
   return {
     processes: ['skiff-keeper', 'skiff-pod'].flatMap((name) => nativeProcesses(root, name)),
     mounts: readMounts().flatMap(({ mountPoint }) =>
       mountPoint.startsWith(layout.pods) || mountPoint.startsWith(layout.runtime) ? mountPoint : [],
     ),
-    cgroups: (pods ? foldersOf(pods) : []).flatMap(cgroupsIn),
+    cgroups: (pods ? listFolders(pods) : []).flatMap(cgroupsIn),
     folders: [
       layout.pods,
       `${layout.runtime}/containers`,

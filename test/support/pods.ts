@@ -1,8 +1,8 @@
 import { join } from 'node:path';
-import { layoutOf } from '../../src/host/layout.js';
+import { createLayout } from '../../src/host/layout.js';
 import { apiPath } from '../../src/kube/paths.js';
 import { hasFinished } from '../../src/pod-api/pod.js';
-import { logDirectoryOf } from '../../src/pods/logs/folders.js';
+import { getLogDirectory } from '../../src/pods/logs/folders.js';
 import { logTail } from '../../src/pods/logs/read.js';
 import type { ControlPlane } from './control-plane.js';
 import { waitFor } from './wait.js';
@@ -67,7 +67,7 @@ export async function podScene({ cluster, nodeName, root, image }: Venue) {
     delete: (gracePeriodSeconds?: number) => client.delete(path('pods', 'p'), { gracePeriodSeconds }),
     untilGone: () => waitFor('the pod to go', async () => !(await client.find(path('pods', 'p'))), { everyMs: 100 }),
     log: async (container = 'c0', attempt = 0) =>
-      logTail(join(logDirectoryOf(layoutOf(root), await scene.pod()), container, `${attempt}.log`), {
+      logTail(join(getLogDirectory(createLayout(root), await scene.pod()), container, `${attempt}.log`), {
         lines: 99,
         bytes: 9999,
       }),

@@ -1,7 +1,7 @@
 import type { Config } from '../../config/config.js';
 import { refuseKusciaContainerd } from '../../config/kuscia/containerd.js';
-import { messageOf } from '../../errors/errors.js';
-import { layoutOf } from '../../host/layout.js';
+import { errorMessage } from '../../errors/errors.js';
+import { createLayout } from '../../host/layout.js';
 import { prepareRoot } from '../root.js';
 import type { Finding } from './finding.js';
 import { examineLimits, examineRootFolder } from './machine.js';
@@ -19,7 +19,7 @@ const CONTAINERD_PATIENCE_MS = 10_000;
 
 /** What this machine allows an agent with this configuration, found out by trying. */
 export async function diagnose(config: Config): Promise<Diagnosis> {
-  const layout = layoutOf(config.rootDir);
+  const layout = createLayout(config.rootDir);
   const runtime = config.runtime.kind;
   const findings: Finding[] = [];
   let isolation: string | undefined;
@@ -36,7 +36,7 @@ export async function diagnose(config: Config): Promise<Diagnosis> {
       findings.push(...examined.findings);
     }
   } catch (error) {
-    findings.push({ subject, verdict: 'failed', detail: messageOf(error) });
+    findings.push({ subject, verdict: 'failed', detail: errorMessage(error) });
   }
   return { canRunPods: findings.every(({ verdict }) => verdict !== 'failed'), runtime, isolation, findings };
 }

@@ -1,14 +1,14 @@
 import { mkdtempSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Config } from '../../config/config.js';
-import { messageOf } from '../../errors/errors.js';
+import { errorMessage } from '../../errors/errors.js';
 import { ownCgroup } from '../../host/cgroups.js';
-import { type Layout, layoutOf } from '../../host/layout.js';
+import { createLayout, type Layout } from '../../host/layout.js';
 import { removeTree } from '../../host/mounts.js';
 import type { CgroupTree } from '../../runtime/process/cgroups.js';
-import { ISOLATIONS, type Isolation, type IsolationName, limitationsOf } from '../../runtime/process/isolation.js';
+import { tryIsolation } from '../../runtime/process/detect-isolation.js';
+import { ISOLATIONS, type Isolation, type IsolationName, listLimitations } from '../../runtime/process/isolation.js';
 import { assembleParts, cgroupLimitation, releaseParts } from '../../runtime/process/open.js';
-import { tryIsolation } from '../../runtime/process/trial.js';
 import type { Finding } from './finding.js';
 
 const REMEDIES: Record<IsolationName, string> = {
@@ -28,9 +28,13 @@ export async function examineProcessRuntime(
   const scratch = mkdtempSync(join(state, 'doctor-'));
   try {
     const logRotation = { maxBytes: 0, maxFiles: 1 };
-    const parts = assembleParts({ layout: layoutOf(scratch), cgroupParent: config.runtime.cgroupParent, logRotation });
+    const parts = assembleParts({
+      layout: createLayout(scratch),
+      cgroupParent: config.runtime.cgroupParent,
+      logRotation,
+    });
     const outcomes = new Map<IsolationName, Isolation | string>();
-    for (const name of ISOLATIONS) outcomes.set(name, await tryIsolation(parts, name).catch(messageOf));
+    for (const name of ISOLATIONS) outcomes.set(name, await tryIsolation(parts, name).catch(errorMessage));
     await releaseParts(parts);
 
     const wanted = config.runtime.isolation;
@@ -58,7 +62,7 @@ function isolationFindings(
     ];
   }
   if (name !== taken) return [{ subject, verdict: 'ok', detail: 'works too' }];
-  const lacks = limitationsOf(outcome).map(
+  const lacks = listLimitations(outcome).map(
     ({ lack, remedy }): Finding => ({ subject, verdict: 'limited', detail: lack, remedy }),
   );
   return [{ subject, verdict: 'ok', detail: 'works, and is the one that pods get' }, ...lacks];

@@ -1,4 +1,4 @@
-import { fatalUnlessShortage, outcomeOf } from '../../engine/outcomes.js';
+import { fatalUnlessExhausted, findOutcome } from '../../engine/outcomes.js';
 import { KubeClient } from '../../kube/client.js';
 import type { AgentModule, Context } from '../context.js';
 import { endpointFor } from '../endpoint.js';
@@ -13,6 +13,6 @@ export function apiModule({ config }: Context): AgentModule {
       const client = new KubeClient(config.joined ? inputs.get('join') : await endpointFor(config.cluster));
       return { output: client, close: () => client.close(), report: () => ({ server: client.endpoint.server }) };
     },
-    filter: (error) => outcomeOf(error) ?? fatalUnlessShortage(error),
+    filter: (error) => findOutcome(error) ?? fatalUnlessExhausted(error),
   };
 }

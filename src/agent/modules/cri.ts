@@ -1,4 +1,4 @@
-import { fatalUnlessShortage } from '../../engine/outcomes.js';
+import { fatalUnlessExhausted } from '../../engine/outcomes.js';
 import { defaultAddress } from '../../host/machine.js';
 import type { LogRotation } from '../../runtime/contract.js';
 import { serveCri } from '../../runtime/cri/server/server.js';
@@ -31,6 +31,6 @@ export function criModule({ config, logs }: Context, endpoint: string): AgentMod
         throw error;
       }
     },
-    filter: fatalUnlessShortage,
+    filter: fatalUnlessExhausted,
   };
 }

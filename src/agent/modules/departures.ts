@@ -1,5 +1,5 @@
-import { messageOf } from '../../errors/errors.js';
-import { noteDeparture } from '../../explain/departed.js';
+import { errorMessage } from '../../errors/errors.js';
+import { recordDeletedPod } from '../../explain/deleted-pods.js';
 import type { PodView } from '../../pod-api/runner.js';
 import type { AgentModule, Context } from '../context.js';
 
@@ -12,9 +12,9 @@ export function departuresModule({ layout, logs }: Context): AgentModule {
       const runner = inputs.get('pods');
       const note = (view: PodView): void => {
         try {
-          noteDeparture(layout, view);
+          recordDeletedPod(layout, view);
         } catch (error) {
-          logs.for('pods').warn(`cannot keep the last state of pod ${view.pod.metadata.name}: ${messageOf(error)}`);
+          logs.for('pods').warn(`cannot keep the last state of pod ${view.pod.metadata.name}: ${errorMessage(error)}`);
         }
       };
       const stopListening = runner.onChange((view) => {

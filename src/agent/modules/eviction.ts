@@ -1,5 +1,5 @@
 import { Evictor } from '../../node/eviction/evictor.js';
-import { shortageOf } from '../../node/thresholds.js';
+import { detectPressure } from '../../node/thresholds.js';
 import type { AgentModule, Context } from '../context.js';
 
 export function evictionModule({ config, layout, logs }: Context): AgentModule {
@@ -12,7 +12,7 @@ export function evictionModule({ config, layout, logs }: Context): AgentModule {
       const collector = inputs.get('image-collection');
       const hasRoom = (): boolean => {
         const measurement = node.refresh();
-        return !shortageOf('disk', measurement, thresholds) && !shortageOf('inodes', measurement, thresholds);
+        return !detectPressure('disk', measurement, thresholds) && !detectPressure('inodes', measurement, thresholds);
       };
       const evictor = new Evictor({
         node,

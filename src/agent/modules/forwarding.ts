@@ -1,7 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import { hostname } from 'node:os';
 import type { Config } from '../../config/config.js';
-import { fatalUnlessShortage } from '../../engine/outcomes.js';
+import { fatalUnlessExhausted } from '../../engine/outcomes.js';
 import { UserError } from '../../errors/errors.js';
 import { fitLabel } from '../../forward/marks.js';
 import type { Marks } from '../../forward/options.js';
@@ -52,7 +52,7 @@ function backingClusterModule(context: Context): AgentModule {
         report: () => ({ server: endpoint.server, namespace }),
       };
     },
-    filter: fatalUnlessShortage,
+    filter: fatalUnlessExhausted,
   };
 }
 

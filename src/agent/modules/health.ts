@@ -1,6 +1,6 @@
 import { Fatal, Uninstall } from '../../engine/outcomes.js';
-import { messageOf, UserError } from '../../errors/errors.js';
-import { rethrowShortage } from '../../errors/shortage.js';
+import { errorMessage, UserError } from '../../errors/errors.js';
+import { rethrowIfExhausted } from '../../errors/exhaustion.js';
 import type { Route } from '../../server/control/route.js';
 import { serveRoutes } from '../../server/control/router.js';
 import type { AgentModule, Context } from '../context.js';
@@ -22,8 +22,8 @@ export function healthModule(context: Context): AgentModule {
         const router = await serveRoutes(listen ?? DEFAULT_ADDRESS, { routes, log });
         return { close: () => router.close(), report: () => ({ address: router.address }) };
       } catch (error) {
-        rethrowShortage(error);
-        const message = `cannot serve health checks: ${messageOf(error)}; name another address with --health-listen`;
+        rethrowIfExhausted(error);
+        const message = `cannot serve health checks: ${errorMessage(error)}; name another address with --health-listen`;
         if (listen) throw new Fatal(new UserError(message));
         // A port that nobody asked for, taken by kubelet or a second agent, is no reason to refuse pods.
         log.warn(message);

@@ -1,9 +1,9 @@
-import { fatalUnlessShortage } from '../../engine/outcomes.js';
-import type { Home } from '../../join/member/home.js';
+import { fatalUnlessExhausted } from '../../engine/outcomes.js';
+import type { CredentialStore } from '../../join/member/credential-store.js';
 import type { AgentModule, Context } from '../context.js';
 
 /** Gets and keeps the node's own credential. With one stored, it starts whether or not the server answers. */
-export function joinModule({ config, logs, readiness }: Context, home: Home): AgentModule {
+export function joinModule({ config, logs, readiness }: Context, home: CredentialStore): AgentModule {
   return {
     name: 'join',
     inputs: [],
@@ -19,7 +19,7 @@ export function joinModule({ config, logs, readiness }: Context, home: Home): Ag
         log: logs.for('join'),
       };
       const member = await Member.join(options, signal).catch((error) => {
-        throw signal.aborted ? error : fatalUnlessShortage(error);
+        throw signal.aborted ? error : fatalUnlessExhausted(error);
       });
       return {
         output: member.endpoint,

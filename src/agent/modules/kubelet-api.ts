@@ -1,4 +1,4 @@
-import { fatalUnlessShortage } from '../../engine/outcomes.js';
+import { fatalUnlessExhausted } from '../../engine/outcomes.js';
 import { UserError } from '../../errors/errors.js';
 import type { AgentModule, Context } from '../context.js';
 
@@ -27,7 +27,7 @@ export function kubeletApiModule(context: Context, clientCaFile: string): AgentM
       });
       return { close: () => server.close(), report: () => ({ port: server.port }) };
     },
-    filter: (error) => (error instanceof UserError ? fatalUnlessShortage(error) : error),
+    filter: (error) => (error instanceof UserError ? fatalUnlessExhausted(error) : error),
   };
 }
 

@@ -2,8 +2,8 @@ import type { ListenAddress } from '../../config/kinds.js';
 import type { GitSettings } from '../../deploy/gitops/gitops.js';
 import type { LinkOptions } from '../../deploy/link/link.js';
 import { Fatal, Terminate } from '../../engine/outcomes.js';
-import { messageOf, UsageError, UserError } from '../../errors/errors.js';
-import { rethrowShortage } from '../../errors/shortage.js';
+import { errorMessage, UsageError, UserError } from '../../errors/errors.js';
+import { rethrowIfExhausted } from '../../errors/exhaustion.js';
 import { packageVersion } from '../../host/package.js';
 import type { Route } from '../../server/control/route.js';
 import { serveRoutes } from '../../server/control/router.js';
@@ -47,7 +47,7 @@ function linkModule(context: Context, basics: Basics): AgentModule {
       const { startLink } = await import('../../deploy/link/link.js');
       const restart = new AbortController();
       const worker = startLink(
-        { ...basics, ...optionsOf(context), clusterId, cluster, restart: () => restart.abort(new Terminate()) },
+        { ...basics, ...buildLinkOptions(context), clusterId, cluster, restart: () => restart.abort(new Terminate()) },
         AbortSignal.any([signal, restart.signal]),
       );
       return { ...worker, done: worker.done?.then(() => restart.signal.throwIfAborted()) };
@@ -55,7 +55,7 @@ function linkModule(context: Context, basics: Basics): AgentModule {
   };
 }
 
-function optionsOf(context: Context): Omit<LinkOptions, keyof Basics | 'clusterId' | 'cluster' | 'restart'> {
+function buildLinkOptions(context: Context): Omit<LinkOptions, keyof Basics | 'clusterId' | 'cluster' | 'restart'> {
   const { link, deploy, audit } = context.config;
   const { env } = process;
   const rewritten = env.REWRITE_SSH_URL?.split(',') ?? [];
@@ -91,8 +91,8 @@ function listener(
     inputs: [],
     async start() {
       const router = await serveRoutes(address, { routes, log: logs.for('health') }).catch((error: unknown) => {
-        rethrowShortage(error);
-        throw new Fatal(new UserError(`--${name}: ${messageOf(error)}; name another port`));
+        rethrowIfExhausted(error);
+        throw new Fatal(new UserError(`--${name}: ${errorMessage(error)}; name another port`));
       });
       return { close: () => router.close(), report: () => ({ address: router.address }) };
     },

@@ -1,4 +1,4 @@
-import { fatalUnlessShortage } from '../../engine/outcomes.js';
+import { fatalUnlessExhausted } from '../../engine/outcomes.js';
 import { kubeletProfile } from '../../node/kubelet-profile.js';
 import type { AgentModule, Context } from '../context.js';
 import { imagePolicyFor } from '../image-store.js';
@@ -21,6 +21,6 @@ export function modeModule(context: Context): AgentModule {
         output: { profile: kubeletProfile(options), plugins: [], imagePolicy: imagePolicyFor(config), ...rights },
       };
     },
-    filter: fatalUnlessShortage,
+    filter: fatalUnlessExhausted,
   };
 }

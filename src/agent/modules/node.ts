@@ -1,4 +1,4 @@
-import { fatalUnlessShortage } from '../../engine/outcomes.js';
+import { fatalUnlessExhausted } from '../../engine/outcomes.js';
 import { UserError } from '../../errors/errors.js';
 import { ownCgroup } from '../../host/cgroups.js';
 import { defaultAddress } from '../../host/machine.js';
@@ -32,6 +32,6 @@ export function nodeModule(context: Context): AgentModule {
         report: () => ({ ip: node.ip, allocatable: node.state.allocatable, pressures: node.facts().pressures }),
       };
     },
-    filter: (error) => (error instanceof UserError ? fatalUnlessShortage(error) : error),
+    filter: (error) => (error instanceof UserError ? fatalUnlessExhausted(error) : error),
   };
 }

@@ -1,4 +1,4 @@
-import { messageOf } from '../../errors/errors.js';
+import { errorMessage } from '../../errors/errors.js';
 import { LocalRunner } from '../../pods/local-runner.js';
 import { sleep } from '../../time/timers.js';
 import type { AgentModule, Context } from '../context.js';
@@ -33,7 +33,7 @@ export function podsModule(context: Context): AgentModule {
       context.readiness.ready.then(() => (signal.aborted ? undefined : runner.sweepOrphans())).catch(() => {});
       void Promise.race([context.readiness.ready, sleep(SOURCES_DUE_MS, signal)])
         .then(() => (signal.aborted ? undefined : runner.watchOrphans()))
-        .catch((error: unknown) => signal.aborted || logs.for('pods').debug(messageOf(error)));
+        .catch((error: unknown) => signal.aborted || logs.for('pods').debug(errorMessage(error)));
       return {
         output: runner,
         report: () => ({ pods: runner.list().length }),

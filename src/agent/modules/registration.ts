@@ -1,7 +1,7 @@
 import { Fatal } from '../../engine/outcomes.js';
-import { messageOf } from '../../errors/errors.js';
+import { errorMessage } from '../../errors/errors.js';
 import type { Node } from '../../kube/types.js';
-import { NameRefused } from '../../node/name-refused.js';
+import { NodeNameRefusedError } from '../../node/name-refused.js';
 import { Registration } from '../../node/registration.js';
 import type { AgentModule, Context } from '../context.js';
 import { recordNodeUid } from '../move.js';
@@ -14,7 +14,9 @@ export function registrationModule({ config, layout, logs, readiness }: Context)
     try {
       if (metadata.uid) recordNodeUid(layout, metadata.uid);
     } catch (error) {
-      log.warn(`cannot record the Node's UID, by which a move to another API server is checked: ${messageOf(error)}`);
+      log.warn(
+        `cannot record the Node's UID, by which a move to another API server is checked: ${errorMessage(error)}`,
+      );
     }
   };
   return {
@@ -52,6 +54,6 @@ export function registrationModule({ config, layout, logs, readiness }: Context)
         problem: () => registration.problem() ?? unregistered,
       };
     },
-    filter: (error) => (error instanceof NameRefused ? new Fatal(error) : error),
+    filter: (error) => (error instanceof NodeNameRefusedError ? new Fatal(error) : error),
   };
 }

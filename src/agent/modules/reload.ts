@@ -1,5 +1,5 @@
-import { messageOf } from '../../errors/errors.js';
-import { versionOf } from '../../host/files.js';
+import { errorMessage } from '../../errors/errors.js';
+import { readFileVersion } from '../../host/files.js';
 import type { Endpoint } from '../../kube/endpoint.js';
 import { sleep } from '../../time/timers.js';
 import type { AgentModule, Context } from '../context.js';
@@ -19,7 +19,7 @@ export function reloadModule(context: Context): AgentModule {
     inputs: [],
     start(_, signal) {
       const reloader = new Reloader({ config, layout, logs, machineLock, retarget });
-      const versions = (): string => reloader.files.map(versionOf).join();
+      const versions = (): string => reloader.files.map(readFileVersion).join();
       let seen = versions();
       let refusal: { message: string; at: number } | undefined;
 
@@ -30,7 +30,7 @@ export function reloadModule(context: Context): AgentModule {
           refusal = undefined;
           return reloaded;
         } catch (error) {
-          const message = messageOf(error);
+          const message = errorMessage(error);
           if (message !== refusal?.message && !limit.aborted) log.warn(`${message}; going on as before`);
           refusal = { message, at: performance.now() };
           throw error;

@@ -13,7 +13,7 @@ export function remoteLogModules({ config, logs }: Context): AgentModule[] {
       start() {
         const buffer = new LogBuffer(bufferSize);
         return {
-          output: { buffer, metrics: () => metricsOf(buffer) },
+          output: { buffer, metrics: () => collectMetrics(buffer) },
           close: logs.addSink((line) => buffer.add(line)),
           report: () => ({ ...buffer.counts }),
         };
@@ -31,7 +31,7 @@ export function remoteLogModules({ config, logs }: Context): AgentModule[] {
   ];
 }
 
-function metricsOf({ counts }: LogBuffer): MetricFamily[] {
+function collectMetrics({ counts }: LogBuffer): MetricFamily[] {
   return (['enqueued', 'sent', 'dropped'] as const).map((fate) => ({
     name: `skiff_log_records_${fate}_total`,
     help: `Log records for the remote sink that were ${fate}.`,

@@ -1,5 +1,5 @@
-import { fatalUnlessShortage } from '../../engine/outcomes.js';
-import { messageOf } from '../../errors/errors.js';
+import { fatalUnlessExhausted } from '../../engine/outcomes.js';
+import { errorMessage } from '../../errors/errors.js';
 import type { RuntimeInfo } from '../../runtime/contract.js';
 import type { AgentModule, Context } from '../context.js';
 import { openRuntime } from '../runtimes.js';
@@ -26,7 +26,7 @@ export function runtimeModule({ config, logs, readiness }: Context): AgentModule
           info = await runtime.info();
           problem = info.notReady;
         } catch (error) {
-          problem = messageOf(error);
+          problem = errorMessage(error);
         }
         clearTimeout(retry);
         if (problem && !signal.aborted) retry = setTimeout(() => void ask(), ASK_AGAIN_MS);
@@ -46,6 +46,6 @@ export function runtimeModule({ config, logs, readiness }: Context): AgentModule
         },
       };
     },
-    filter: fatalUnlessShortage,
+    filter: fatalUnlessExhausted,
   };
 }

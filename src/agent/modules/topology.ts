@@ -1,4 +1,4 @@
-import { messageOf } from '../../errors/errors.js';
+import { errorMessage } from '../../errors/errors.js';
 import type { KubeClient } from '../../kube/client.js';
 import { hasStatus } from '../../kube/errors.js';
 import { NODE_RESOURCE } from '../../meta/resources.js';
@@ -21,7 +21,7 @@ export function topologyModule({ config, logs }: Context): AgentModule {
             outcome = await publish(inputs.get('api'), config.node.name, signal);
             return;
           } catch (error) {
-            outcome = `not published: ${messageOf(error)}`;
+            outcome = `not published: ${errorMessage(error)}`;
             if (hasStatus(error, 400, 403, 404, 409, 422))
               return logs.for('topology').warn(`the topology is ${outcome}`);
           }

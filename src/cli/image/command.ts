@@ -1,7 +1,7 @@
 import { mkdirSync, readFileSync } from 'node:fs';
 import { resolve } from 'node:path';
 import type { Command } from 'commander';
-import { messageOf, UserError } from '../../errors/errors.js';
+import { errorMessage, UserError } from '../../errors/errors.js';
 import { listIfPresent } from '../../host/files.js';
 import { unusedAmong } from '../../images/collection.js';
 import type { ImageConfig } from '../../images/contract.js';
@@ -12,7 +12,7 @@ import { withExamples } from '../command.js';
 import { print, printData, withJson } from '../output.js';
 import { imageTable } from './listing.js';
 import { findImage } from './names.js';
-import { subcommand, withShelf } from './subcommand.js';
+import { subcommand, withImageBackend } from './subcommand.js';
 import { defineTransfers } from './transfer.js';
 
 export function define(image: Command): void {
@@ -25,16 +25,16 @@ export function define(image: Command): void {
 
 function defineNaming(image: Command): void {
   const ls = withJson(subcommand(image, 'ls', 'list the images', '').alias('list')).action(() =>
-    withShelf(ls, async (shelf) => printData(ls, await shelf.list(), imageTable)),
+    withImageBackend(ls, async (backend) => printData(ls, await backend.list(), imageTable)),
   );
 
   const tag = subcommand(image, 'tag', 'give an image another name', 'app:1 registry.example/team/app:1')
     .argument('<image>')
     .argument('<name>')
     .action((source: string, name: string) =>
-      withShelf(tag, async (shelf, config) => {
-        const found = await findImage(shelf, source, config);
-        await shelf.tag(found.reference, name);
+      withImageBackend(tag, async (backend, config) => {
+        const found = await findImage(backend, source, config);
+        await backend.tag(found.reference, name);
         print(`Tagged ${parseTagged(name).full} ${found.image.id}`);
       }),
     );
@@ -43,8 +43,8 @@ function defineNaming(image: Command): void {
     .argument('<name>')
     .option('-m, --manifest <file>', 'JSON with a "config" of Entrypoint, Cmd, Env, WorkingDir and User')
     .action((name: string, { manifest }: { manifest?: string }) =>
-      withShelf(builtin, async (shelf) => {
-        const { id } = await shelf.addBuiltin({ name, config: manifest ? readManifest(manifest) : undefined });
+      withImageBackend(builtin, async (backend) => {
+        const { id } = await backend.addBuiltin({ name, config: manifest ? readManifest(manifest) : undefined });
         print(`Registered ${parseTagged(name).full} ${id}`);
       }),
     );
@@ -54,15 +54,15 @@ function defineRemovals(image: Command): void {
   const rm = subcommand(image, 'rm', 'remove names, or images by their IDs; containers keep running', 'app:1 3f2a9c')
     .argument('<images...>')
     .action((names: string[]) =>
-      withShelf(rm, async (shelf, config) => {
+      withImageBackend(rm, async (backend, config) => {
         const faults: string[] = [];
         for (const name of names) {
           try {
-            const { reference } = await findImage(shelf, name, config);
-            await shelf.remove(reference);
+            const { reference } = await findImage(backend, name, config);
+            await backend.remove(reference);
             print(`Removed ${reference}`);
           } catch (error) {
-            faults.push(messageOf(error));
+            faults.push(errorMessage(error));
           }
         }
         if (faults.length > 0) throw new UserError(faults.join('\n'));
@@ -72,10 +72,10 @@ function defineRemovals(image: Command): void {
   const prune = withJson(subcommand(image, 'prune', 'remove the pulled images that no container uses', ''))
     .option('--untagged', 'also remove loaded images that have no tag, such as those that a later load replaced')
     .action(({ untagged }: { untagged?: true }) =>
-      withShelf(prune, async (shelf) => {
-        const unused = unusedAmong(await shelf.list(), await shelf.inUse());
+      withImageBackend(prune, async (backend) => {
+        const unused = unusedAmong(await backend.list(), await backend.inUse());
         const removed = unused.filter(({ pinned, tags }) => !pinned || (untagged && tags.length === 0));
-        for (const { id } of removed) await shelf.remove(id);
+        for (const { id } of removed) await backend.remove(id);
         const lines = removed.map(({ id, tags }) => `Removed ${tags.join(', ') || id}`);
         printData(prune, removed, () => lines.join('\n') || 'Nothing to remove.');
       }),
@@ -88,11 +88,11 @@ function defineMount(image: Command): void {
     .argument('<image>')
     .argument('<folder>')
     .action((_: string, name: string, folder: string) =>
-      withShelf(mount, async (shelf, config) => {
+      withImageBackend(mount, async (backend, config) => {
         if (listIfPresent(folder).length > 0) throw new UserError(`${folder} is not empty; name a new or empty folder`);
-        const { reference } = await findImage(shelf, name, config);
+        const { reference } = await findImage(backend, name, config);
         mkdirSync(folder, { recursive: true });
-        await shelf.copyImage(reference, resolve(folder));
+        await backend.copyImage(reference, resolve(folder));
         print(`Copied ${reference} to ${folder}`);
       }),
     );
@@ -104,6 +104,6 @@ function readManifest(path: string): ImageConfig {
     if (!runsHere(configuration)) throw wrongPlatform([configuration]);
     return configuration.config;
   } catch (cause) {
-    throw new UserError(`cannot use ${path}: ${messageOf(cause)}`, { cause });
+    throw new UserError(`cannot use ${path}: ${errorMessage(cause)}`, { cause });
   }
 }

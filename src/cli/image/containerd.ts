@@ -5,7 +5,7 @@ import type { Logger } from 'pino';
 import { delegatedPulls } from '../../agent/image-store.js';
 import type { Config } from '../../config/config.js';
 import { UserError } from '../../errors/errors.js';
-import { layoutOf } from '../../host/layout.js';
+import { createLayout } from '../../host/layout.js';
 import type { Image } from '../../images/contract.js';
 import { imageIdIn, parseReference, parseTagged } from '../../images/reference.js';
 import { withDelegatedPulls } from '../../images/registry/delegated.js';
@@ -16,18 +16,18 @@ import { PullRecords } from '../../runtime/containerd/pull-records.js';
 import { DEFAULT_TIMING } from '../../runtime/containerd/timing.js';
 import { CriClient } from '../../runtime/cri/client.js';
 import { sleep } from '../../time/timers.js';
-import type { Shelf } from './shelf.js';
+import type { ImageBackend } from './backend.js';
 
 /** containerd 1.7 and later report an image with this label as pinned. */
 const PINNED_LABEL = 'io.cri-containerd.pinned=pinned';
 const NOTICE_POLL_MS = 20;
 
 /** `store` lends the disk on which archives are verified. */
-export async function containerdShelf(config: Config, store: ImageStore, log: Logger): Promise<Shelf> {
+export async function containerdBackend(config: Config, store: ImageStore, log: Logger): Promise<ImageBackend> {
   const client = new CriClient(config.runtime.containerd);
   const timeoutMs = DEFAULT_TIMING.readMs;
   const profile = await readProfile(client, timeoutMs);
-  const records = new PullRecords(layoutOf(config.rootDir).state);
+  const records = new PullRecords(createLayout(config.rootDir).state);
   const service = new ContainerdImages({
     client,
     timing: DEFAULT_TIMING,
@@ -70,7 +70,7 @@ export async function containerdShelf(config: Config, store: ImageStore, log: Lo
       return loaded;
     },
     async save(references) {
-      const names = await Promise.all(references.map(async (each) => namesOf(each, await images.inspect(each))));
+      const names = await Promise.all(references.map(async (each) => listImageNames(each, await images.inspect(each))));
       const child = execa('ctr', ctrArgs(['export', '-', ...names.flat()]), { buffer: { stdout: false } });
       const ended = child.catch(explain);
       ended.catch(() => {});
@@ -82,7 +82,7 @@ export async function containerdShelf(config: Config, store: ImageStore, log: Lo
     async tag(source, target) {
       const image = await images.inspect(source);
       const { full } = parseTagged(target);
-      await ctr(['tag', '--force', namesOf(source, image)[0] ?? source, full]);
+      await ctr(['tag', '--force', listImageNames(source, image)[0] ?? source, full]);
       await settle(full, image?.id);
       if (image) await records.markAsOwners(image.id);
     },
@@ -105,7 +105,7 @@ export async function containerdShelf(config: Config, store: ImageStore, log: Lo
 }
 
 /** containerd's own names for what a user named. */
-function namesOf(reference: string, image: Image | undefined): string[] {
+function listImageNames(reference: string, image: Image | undefined): string[] {
   const id = imageIdIn(reference);
   if (!id) return [parseReference(reference).full];
   return image?.tags.length ? image.tags : [id];

@@ -1,5 +1,5 @@
 import type { Image } from '../../images/contract.js';
-import { hexOf } from '../../images/oci/digest.js';
+import { getDigestHex } from '../../images/oci/digest.js';
 import { tryParseReference } from '../../images/reference.js';
 import { table } from '../output.js';
 
@@ -10,7 +10,7 @@ export function imageTable(images: Image[]): string {
   const rows = images.flatMap(({ id, tags, digests, sizeBytes }) =>
     (tags.length > 0 ? tags : [digests[0] ?? '']).map((text) => {
       const { name = NONE, tag = NONE } = tryParseReference(text) ?? {};
-      return [name, tag, hexOf(id).slice(0, 12), readableSize(sizeBytes)];
+      return [name, tag, getDigestHex(id).slice(0, 12), readableSize(sizeBytes)];
     }),
   );
   rows.sort((a, b) => a.join(' ').localeCompare(b.join(' '), 'en', { numeric: true }));

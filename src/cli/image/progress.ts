@@ -1,10 +1,10 @@
 import type { PullOptions } from '../../images/contract.js';
-import { interruption } from '../command.js';
+import { abortOnInterrupt } from '../command.js';
 import { readableSize } from './listing.js';
 
 /** Runs a transfer that Ctrl-C ends cleanly, with a bar on standard error if that is a terminal. */
 export async function withProgress<T>(label: string, work: (options: PullOptions) => Promise<T>): Promise<T> {
-  const signal = interruption();
+  const signal = abortOnInterrupt();
   const Bar = process.stderr.isTTY ? (await import('cli-progress')).default.SingleBar : undefined;
   const bar =
     Bar &&

@@ -3,13 +3,13 @@ import type { Command } from 'commander';
 import { loadImageConfig, openStoreFor } from '../../agent/image-store.js';
 import { prepareRoot } from '../../agent/root.js';
 import type { Config } from '../../config/config.js';
-import { layoutOf } from '../../host/layout.js';
+import { createLayout } from '../../host/layout.js';
 import { consoleSink } from '../../log/console.js';
 import { Logs } from '../../log/logs.js';
-import { sourcesOf, withExamples, withSettings } from '../command.js';
-import type { Shelf } from './shelf.js';
+import { getConfigSources, withExamples, withSettings } from '../command.js';
+import type { ImageBackend } from './backend.js';
 
-/** Adds a command with the flags that {@link withShelf} reads. `example` is what follows its name. */
+/** Adds a command with the flags that {@link withImageBackend} reads. `example` is what follows its name. */
 export function subcommand(image: Command, name: string, summary: string, example: string): Command {
   const command = withSettings(image.command(name).description(summary), '--runtime', '--containerd');
   command.option(
@@ -20,13 +20,13 @@ export function subcommand(image: Command, name: string, summary: string, exampl
 }
 
 /** Runs `work` on the images of the node that the command names. */
-export async function withShelf(
+export async function withImageBackend(
   command: Command,
-  work: (shelf: Shelf, config: Config) => Promise<void>,
+  work: (backend: ImageBackend, config: Config) => Promise<void>,
 ): Promise<void> {
   const { store: given } = command.opts<{ store?: string }>();
   const named = given === undefined ? undefined : resolve(given);
-  const sources = sourcesOf(command);
+  const sources = getConfigSources(command);
   // Kuscia's scripts name a node by its store.
   const root = named && basename(named) === 'images' && basename(dirname(named)) === 'var' && resolve(named, '../..');
   const config = await loadImageConfig(
@@ -37,18 +37,18 @@ export async function withShelf(
   logs.addSink(consoleSink('text'));
   const log = logs.for('images');
   const isApart = named && !root;
-  if (!isApart) prepareRoot(layoutOf(config.rootDir));
+  if (!isApart) prepareRoot(createLayout(config.rootDir));
   const store = await openStoreFor(config, log, {
     ...(named && { kusciaFolder: named }),
     ...(isApart && { folder: named }),
   });
-  const shelf =
+  const backend =
     config.runtime.kind === 'containerd'
-      ? await (await import('./containerd.js')).containerdShelf(config, store, log)
+      ? await (await import('./containerd.js')).containerdBackend(config, store, log)
       : store;
   try {
-    await work(shelf, config);
+    await work(backend, config);
   } finally {
-    await shelf.close();
+    await backend.close();
   }
 }

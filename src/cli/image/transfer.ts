@@ -3,14 +3,14 @@ import { createWriteStream, lstatSync, renameSync, rmSync } from 'node:fs';
 import { text as textOf } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
 import type { Command } from 'commander';
-import { messageOf, UsageError, UserError } from '../../errors/errors.js';
+import { errorMessage, UsageError, UserError } from '../../errors/errors.js';
 import type { RegistryLogin } from '../../images/contract.js';
 import { parseReference } from '../../images/reference.js';
 import { loginFromPair } from '../../images/registry/docker-config.js';
 import { printData, withJson } from '../output.js';
 import { findImage, nameToPull } from './names.js';
 import { withProgress } from './progress.js';
-import { subcommand, withShelf } from './subcommand.js';
+import { subcommand, withImageBackend } from './subcommand.js';
 
 export function defineTransfers(image: Command): void {
   const load = withJson(subcommand(image, 'load', 'add the images of an archive or an OCI layout', '-i app.tar.gz'))
@@ -18,10 +18,10 @@ export function defineTransfers(image: Command): void {
     .option('-i, --input <file>', 'a file or folder; standard input unless given')
     .action((file: string | undefined, { input = file ?? '-' }: { input?: string }) => {
       if (input === '-' && process.stdin.isTTY) throw new UsageError('name an archive with --input, or pipe one in');
-      return withShelf(load, async (shelf) => {
+      return withImageBackend(load, async (backend) => {
         const loaded = await withProgress('Loading', (options) => {
           options.signal?.addEventListener('abort', () => process.stdin.destroy());
-          return shelf.load(input === '-' ? process.stdin : input, options);
+          return backend.load(input === '-' ? process.stdin : input, options);
         });
         const lines = loaded.flatMap(({ id, tags }) => (tags.length > 0 ? tags.map((tag) => `${tag} ${id}`) : [id]));
         printData(load, loaded, () => lines.map((line) => `Loaded ${line}`).join('\n'));
@@ -38,10 +38,10 @@ export function defineTransfers(image: Command): void {
     .option('-o, --output <file>', 'standard output unless given')
     .action((names: string[], { output = '-' }: { output?: string }) => {
       if (output === '-' && process.stdout.isTTY) throw new UsageError('name a file with --output, or use a pipe');
-      return withShelf(save, async (shelf, config) => {
-        const found = await Promise.all(names.map((name) => findImage(shelf, name, config)));
+      return withImageBackend(save, async (backend, config) => {
+        const found = await Promise.all(names.map((name) => findImage(backend, name, config)));
         await withProgress('Saving', async (options) => {
-          const archive = await shelf.save(
+          const archive = await backend.save(
             found.map(({ reference }) => reference),
             options,
           );
@@ -57,21 +57,21 @@ export function defineTransfers(image: Command): void {
     .argument('<image>')
     .option('-c, --creds <user:password>', 'a login; with the user alone, the password is read from standard input')
     .action(async (name: string, { creds }: { creds?: string }) => {
-      const login = creds === undefined ? undefined : await loginOf(creds);
-      return withShelf(pull, async (shelf, config) => {
+      const login = creds === undefined ? undefined : await readLogin(creds);
+      return withImageBackend(pull, async (backend, config) => {
         const { full } = parseReference(nameToPull(name, config));
         const pulled = await withProgress('Pulling', (options) =>
-          shelf.pull(full, { ...options, login, kept: login && true }),
+          backend.pull(full, { ...options, login, kept: login && true }),
         ).catch((cause: unknown) => {
-          throw new UserError(`cannot pull ${full}: ${messageOf(cause)}`, { cause });
+          throw new UserError(`cannot pull ${full}: ${errorMessage(cause)}`, { cause });
         });
-        await shelf.flush();
+        await backend.flush();
         printData(pull, pulled, ({ id }) => `Pulled ${full} ${id}`);
       });
     });
 }
 
-async function loginOf(creds: string): Promise<RegistryLogin> {
+async function readLogin(creds: string): Promise<RegistryLogin> {
   const login = loginFromPair(creds);
   if (login) return login;
   if (process.stdin.isTTY) throw new UsageError('--creds takes USER:PASSWORD, or USER with the password piped in');
@@ -87,6 +87,6 @@ async function writeWhole(content: AsyncIterable<Buffer>, path: string, signal?:
     if (isPlain) renameSync(draft, path);
   } catch (cause) {
     if (isPlain) rmSync(draft, { force: true });
-    throw new UserError(`cannot save to ${path}: ${messageOf(cause)}`, { cause });
+    throw new UserError(`cannot save to ${path}: ${errorMessage(cause)}`, { cause });
   }
 }

@@ -32,7 +32,7 @@ export async function readInputs(
   }
   if (faults.length > 0) throw new UserError(faults.join('\n'));
   if (objects.some(({ kind }) => kind === 'Pod')) return { objects, skipped };
-  throw new UserError([`there is no Pod to run in ${paths.map(nameOf).join(', ')}`, ...skipped].join('\n'));
+  throw new UserError([`there is no Pod to run in ${paths.map(describeInput).join(', ')}`, ...skipped].join('\n'));
 }
 
 function filesAt(path: string): string[] {
@@ -51,9 +51,9 @@ async function readInput(path: string, namespace: string | undefined): Promise<M
     size += chunk.length;
     if (size > MAX_YAML_BYTES) break;
   }
-  return readManifestFile(Buffer.concat(chunks), nameOf(path), namespace);
+  return readManifestFile(Buffer.concat(chunks), describeInput(path), namespace);
 }
 
-function nameOf(path: string): string {
+function describeInput(path: string): string {
   return path === '-' ? 'standard input' : path;
 }

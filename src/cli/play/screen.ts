@@ -33,11 +33,11 @@ export class Screen {
     const pods = objects.flatMap((declared) => (declared.kind === 'Pod' ? [declared.object] : []));
     this.#isQuiet = isQuiet;
     this.#showsNamespaces = new Set(pods.map(({ metadata }) => metadata.namespace)).size > 1;
-    this.#labels = pods.flatMap((pod) => allContainers(pod.spec).map(({ name }) => this.nameOf(pod, name)));
+    this.#labels = pods.flatMap((pod) => allContainers(pod.spec).map(({ name }) => this.formatPrefix(pod, name)));
   }
 
   /** As short as is unambiguous in this play. */
-  nameOf({ metadata, spec }: DeclaredPod, container?: string): string {
+  formatPrefix({ metadata, spec }: DeclaredPod, container?: string): string {
     const parts = [
       this.#showsNamespaces && metadata.namespace,
       metadata.name,

@@ -2,7 +2,7 @@
 import { createHash, createPublicKey, type KeyObject, X509Certificate } from 'node:crypto';
 import { createReadStream, readFileSync, statSync } from 'node:fs';
 import { InvalidArgumentError } from 'commander';
-import { messageOf, UserError } from '../../errors/errors.js';
+import { errorMessage, UserError } from '../../errors/errors.js';
 import { parseReceipt, type Receipt } from '../../seal/receipts/envelope.js';
 
 /** Room for a million files in one receipt. */
@@ -16,7 +16,7 @@ export function readReceiptFile(path: string): Receipt {
     if (bytes[0] === 0xff && bytes[1] === 0xfe) throw new Error('it is in UTF-16; save it as UTF-8');
     return parseReceipt(new TextDecoder().decode(bytes));
   } catch (cause) {
-    throw new UserError(`${path} is not a receipt as "agent receipts export" writes one: ${messageOf(cause)}`, {
+    throw new UserError(`${path} is not a receipt as "agent receipts export" writes one: ${errorMessage(cause)}`, {
       cause,
     });
   }
@@ -27,7 +27,7 @@ export async function hashFile(path: string): Promise<string> {
   try {
     for await (const chunk of createReadStream(path, { highWaterMark: 1 << 20 })) hash.update(chunk as Buffer);
   } catch (cause) {
-    throw new UserError(`cannot read ${path}: ${messageOf(cause)}`, { cause });
+    throw new UserError(`cannot read ${path}: ${errorMessage(cause)}`, { cause });
   }
   return hash.digest('hex');
 }
@@ -51,6 +51,6 @@ function parseFlagFile<T>(path: string, what: string, parse: (bytes: Buffer) => 
     bytes = readFileSync(path);
     return parse(bytes);
   } catch (error) {
-    throw new InvalidArgumentError(bytes ? `It holds no ${what}.` : messageOf(error));
+    throw new InvalidArgumentError(bytes ? `It holds no ${what}.` : errorMessage(error));
   }
 }

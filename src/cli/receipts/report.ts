@@ -1,6 +1,6 @@
 import { writeFileSync } from 'node:fs';
 import type { Command } from 'commander';
-import { messageOf, UsageError, UserError } from '../../errors/errors.js';
+import { errorMessage, UsageError, UserError } from '../../errors/errors.js';
 import { ReceiptReader } from '../../seal/receipts/reader.js';
 import { verifyChain } from '../../seal/receipts/verify.js';
 import { withExamples } from '../command.js';
@@ -44,7 +44,7 @@ function save(path: string, page: string, runs: string): void {
     // It names the owner's files and peers.
     writeFileSync(path, page, { mode: 0o600 });
   } catch (cause) {
-    throw new UserError(`cannot write the report: ${messageOf(cause)}`, { cause });
+    throw new UserError(`cannot write the report: ${errorMessage(cause)}`, { cause });
   }
   print(`Wrote ${path}, with ${runs}.`);
 }

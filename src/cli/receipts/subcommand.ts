@@ -3,7 +3,7 @@ import { statSync } from 'node:fs';
 import { join } from 'node:path';
 import { type Command, InvalidArgumentError } from 'commander';
 import { UsageError, UserError } from '../../errors/errors.js';
-import { layoutOf } from '../../host/layout.js';
+import { createLayout } from '../../host/layout.js';
 import { printable } from '../../log/printable.js';
 import type { Receipt } from '../../seal/receipts/envelope.js';
 import { readCertifiedName } from '../../seal/receipts/keys.js';
@@ -11,7 +11,7 @@ import { locateReceipts, type ReceiptPaths } from '../../seal/receipts/layout.js
 import { ReceiptLog } from '../../seal/receipts/log.js';
 import { ReceiptReader } from '../../seal/receipts/reader.js';
 import { parseDuration } from '../../time/duration.js';
-import { configOf } from '../command.js';
+import { loadCommandConfig } from '../command.js';
 
 export interface Node {
   name: string;
@@ -23,8 +23,8 @@ export interface Node {
 
 /** Fails where there are no receipts, so that a mistyped root folder never passes for an empty, whole log. */
 export async function findNode(command: Command): Promise<Node> {
-  const { rootDir, node } = await configOf(command);
-  const paths = locateReceipts(layoutOf(rootDir).state);
+  const { rootDir, node } = await loadCommandConfig(command);
+  const paths = locateReceipts(createLayout(rootDir).state);
   const stats = statSync(paths.folder, { throwIfNoEntry: false });
   if (!stats) throw new UserError(`${rootDir} holds no receipts; if the node is elsewhere, name it with --root-dir`);
   // The agent may have been given its name by a flag, which this command does not see.

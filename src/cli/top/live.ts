@@ -1,11 +1,11 @@
 import { createInterface, emitKeypressEvents, type Key } from 'node:readline';
 import { styleText } from 'node:util';
 import type { Snapshot } from '../../agent/snapshot.js';
-import { messageOf } from '../../errors/errors.js';
+import { errorMessage } from '../../errors/errors.js';
 import type { Layout } from '../../host/layout.js';
 import { sleep, untilAborted, withTimeout } from '../../time/timers.js';
 import { type Painter, painterFor } from '../output.js';
-import { inquire } from '../why/inquire.js';
+import { explainPod } from '../why/inquire.js';
 import { FIRST_RATE_MS, loadBetween, type Order } from './load.js';
 import { TopView } from './view.js';
 
@@ -43,7 +43,7 @@ export async function watchLive({ take, first, namespace, order, intervalMs, lay
   const ask = async (): Promise<void> => {
     const { inquiry } = view;
     if (!inquiry) return;
-    inquiry.answer = await inquire(layout, inquiry.pod).catch(messageOf);
+    inquiry.answer = await explainPod(layout, inquiry.pod).catch(errorMessage);
     draw();
   };
   const follow = async (): Promise<void> => {
@@ -56,7 +56,7 @@ export async function watchLive({ take, first, namespace, order, intervalMs, lay
         before = now;
         await ask();
       } catch (error) {
-        view.fault = messageOf(error);
+        view.fault = errorMessage(error);
       }
       draw();
     }

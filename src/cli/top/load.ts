@@ -44,14 +44,14 @@ export function selectPods(
   const weight = ORDERS[order];
   return pods
     .filter((pod) => pod.namespace === (namespace ?? pod.namespace))
-    .filter((pod) => `${nameOf(pod)} ${stateOf(pod)}`.toLowerCase().includes(search.toLowerCase()))
-    .sort((a, b) => weight(b) - weight(a) || nameOf(a).localeCompare(nameOf(b), 'en', { numeric: true }));
+    .filter((pod) => `${formatName(pod)} ${getState(pod)}`.toLowerCase().includes(search.toLowerCase()))
+    .sort((a, b) => weight(b) - weight(a) || formatName(a).localeCompare(formatName(b), 'en', { numeric: true }));
 }
 
-export function nameOf({ namespace, name }: PodLoad): string {
+export function formatName({ namespace, name }: PodLoad): string {
   return `${namespace}/${name}`;
 }
 
-export function stateOf({ terminating, reason, phase }: PodLoad): string {
+export function getState({ terminating, reason, phase }: PodLoad): string {
   return terminating ? 'Terminating' : (reason ?? phase);
 }

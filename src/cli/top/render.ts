@@ -1,7 +1,7 @@
 import { printable } from '../../log/printable.js';
 import { readableSize } from '../image/listing.js';
-import { ageOf, type Colour, type Painter } from '../output.js';
-import { type Load, nameOf, type Order, type PodLoad, stateOf } from './load.js';
+import { type Colour, formatAge, type Painter } from '../output.js';
+import { formatName, getState, type Load, type Order, type PodLoad } from './load.js';
 
 export interface Style {
   paint: Painter;
@@ -23,7 +23,7 @@ interface Column {
 }
 
 const COLUMNS: Column[] = [
-  { title: 'POD', order: 'name', isText: true, cell: nameOf },
+  { title: 'POD', order: 'name', isText: true, cell: formatName },
   { title: 'CPU', order: 'cpu', cell: ({ cpuCores }) => cpuCores?.toFixed(2) ?? '-' },
   {
     title: 'MEMORY',
@@ -33,8 +33,8 @@ const COLUMNS: Column[] = [
   { title: 'OF LIMIT', needsWidth: 80, cell: (pod) => percent(shareOfLimit(pod)) },
   { title: 'READY', needsWidth: 70, cell: ({ readyContainers, containers }) => `${readyContainers}/${containers}` },
   { title: 'RESTARTS', order: 'restarts', needsWidth: 90, cell: ({ restarts }) => String(restarts) },
-  { title: 'AGE', order: 'age', needsWidth: 60, cell: ({ createdAt }) => (createdAt ? ageOf(createdAt) : '-') },
-  { title: 'STATE', isText: true, cell: stateOf },
+  { title: 'AGE', order: 'age', needsWidth: 60, cell: ({ createdAt }) => (createdAt ? formatAge(createdAt) : '-') },
+  { title: 'STATE', isText: true, cell: getState },
 ];
 
 const GAP = '  ';
@@ -54,8 +54,8 @@ export function headerLines({ name, notReady, pressures, cpu, memory, disk, pods
     return count > 0 ? `${count} ${phase.toLowerCase()}` : [];
   });
   const trouble = [...(notReady ? [`Not ready: ${notReady}`] : []), ...pressures].join(', ');
-  const title = fitted(`${name}${GAP}pods: ${phases.join(', ') || 'none'}${GAP}`, width);
-  const health = fitted(printable(trouble || 'Ready'), width && width - title.length);
+  const title = fitToWidth(`${name}${GAP}pods: ${phases.join(', ') || 'none'}${GAP}`, width);
+  const health = fitToWidth(printable(trouble || 'Ready'), width && width - title.length);
   const bytes = (label: string, { usedBytes, totalBytes }: Load['memory']): string =>
     meter(label, usedBytes / totalBytes, `${readableSize(usedBytes)} of ${readableSize(totalBytes)}`, style);
   return [
@@ -90,13 +90,13 @@ export function podLines(pods: PodLoad[], { paint, width, order, selected }: Sty
     row.map((text, index) => {
       const room = widths[index] ?? 0;
       if (index === 0) return shortened(text, room).padEnd(room);
-      return columns[index]?.isText ? fitted(text, room).padEnd(width ? room : 0) : text.padStart(room);
+      return columns[index]?.isText ? fitToWidth(text, room).padEnd(width ? room : 0) : text.padStart(room);
     }),
   );
   const lines = pods.map((pod, index) => {
     const cells = body[index] ?? [];
     if (pod.uid === selected) return paint('inverse', cells.join(GAP));
-    return cells.map((text, at) => tinted(text, tintOf(pod, columns[at]?.title), paint)).join(GAP);
+    return cells.map((text, at) => tinted(text, pickColour(pod, columns[at]?.title), paint)).join(GAP);
   });
   const titles = heading.map((text, at) =>
     paint(order && columns[at]?.order === order ? ['bold', 'cyan'] : 'bold', text),
@@ -104,7 +104,7 @@ export function podLines(pods: PodLoad[], { paint, width, order, selected }: Sty
   return [titles.join(GAP), ...lines];
 }
 
-export function fitted(text: string, width: number | undefined): string {
+export function fitToWidth(text: string, width: number | undefined): string {
   return width === undefined || text.length <= width
     ? text
     : `${text.slice(0, Math.max(0, width - 1))}…`.slice(0, Math.max(0, width));
@@ -113,30 +113,30 @@ export function fitted(text: string, width: number | undefined): string {
 /** Generated names differ at their ends, so the middle goes. */
 function shortened(name: string, width: number): string {
   const kept = Math.floor(width / 2);
-  return name.length <= width ? name : fitted(name, width - kept) + name.slice(name.length - kept);
+  return name.length <= width ? name : fitToWidth(name, width - kept) + name.slice(name.length - kept);
 }
 
 function meter(label: string, share: number, text: string, { paint, width }: Style): string {
   const figures = `${percent(share).padStart(4)}${GAP}${text}`;
   const room = width ? Math.min(METER_WIDTH, width - METER_TEXT_WIDTH) : 0;
-  if (room <= 0) return fitted(`${label.padEnd(6)} ${figures}`, width);
+  if (room <= 0) return fitToWidth(`${label.padEnd(6)} ${figures}`, width);
   const filled = Math.round(Math.min(1, share || 0) * room);
-  return `${label.padEnd(6)} ${paint(alarmOf(share) ?? 'green', '━'.repeat(filled))}${paint('dim', '─'.repeat(room - filled))} ${figures}`;
+  return `${label.padEnd(6)} ${paint(pickUsageColour(share) ?? 'green', '━'.repeat(filled))}${paint('dim', '─'.repeat(room - filled))} ${figures}`;
 }
 
-function tintOf(pod: PodLoad, title: string | undefined): Colour | undefined {
+function pickColour(pod: PodLoad, title: string | undefined): Colour | undefined {
   if (pod.phase === 'Succeeded') return 'dim';
-  if (title === 'OF LIMIT') return alarmOf(shareOfLimit(pod));
+  if (title === 'OF LIMIT') return pickUsageColour(shareOfLimit(pod));
   if (title !== 'STATE') return undefined;
-  if (stateOf(pod) === 'Running') return 'green';
-  return pod.phase === 'Failed' || /Err|BackOff|Invalid|OOM/.test(stateOf(pod)) ? 'red' : 'yellow';
+  if (getState(pod) === 'Running') return 'green';
+  return pod.phase === 'Failed' || /Err|BackOff|Invalid|OOM/.test(getState(pod)) ? 'red' : 'yellow';
 }
 
 function tinted(text: string, colour: Colour | undefined, paint: Painter): string {
   return colour ? paint(colour, text) : text;
 }
 
-function alarmOf(share: number): Colour | undefined {
+function pickUsageColour(share: number): Colour | undefined {
   if (share >= HIGH) return 'red';
   return share >= RAISED ? 'yellow' : undefined;
 }

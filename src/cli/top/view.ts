@@ -4,7 +4,7 @@ import { printable } from '../../log/printable.js';
 import type { Painter } from '../output.js';
 import { describe } from '../why/describe.js';
 import { type Load, type Order, type PodLoad, selectPods } from './load.js';
-import { fitted, headerLines, podLines } from './render.js';
+import { fitToWidth, headerLines, podLines } from './render.js';
 
 const ORDER_KEYS = new Map<string | undefined, Order>([
   ['c', 'cpu'],
@@ -83,7 +83,7 @@ export class TopView {
       ? this.#answerLines(this.inquiry, width, room, paint)
       : this.#listLines(width, room, paint);
     const lines = [...header, ...body, ...Array<string>(room).fill('')].slice(0, height - 1);
-    return [...lines, paint(this.fault ? 'red' : 'dim', fitted(printable(this.#footer()), width))];
+    return [...lines, paint(this.fault ? 'red' : 'dim', fitToWidth(printable(this.#footer()), width))];
   }
 
   #rows(): { pods: PodLoad[]; index: number } {
@@ -110,7 +110,8 @@ export class TopView {
 
   #answerLines(inquiry: NonNullable<TopView['inquiry']>, width: number, room: number, paint: Painter): string[] {
     const { answer = '' } = inquiry;
-    const lines = typeof answer === 'string' ? [fitted(printable(answer), width)] : describe(answer, { paint, width });
+    const lines =
+      typeof answer === 'string' ? [fitToWidth(printable(answer), width)] : describe(answer, { paint, width });
     inquiry.scroll = clamp(inquiry.scroll, lines.length - room);
     return lines.slice(inquiry.scroll, inquiry.scroll + room);
   }

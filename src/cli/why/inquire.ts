@@ -1,11 +1,11 @@
 import type { AgentStatus } from '../../agent/introspection.js';
 import { UserError } from '../../errors/errors.js';
-import { readDeparted } from '../../explain/departed.js';
+import { readDeletedPods } from '../../explain/deleted-pods.js';
 import type { Explanation } from '../../explain/explain.js';
 import { checkpointedViews, explainFromLogs, explainWithOutput } from '../../explain/stored.js';
 import type { Layout } from '../../host/layout.js';
 import type { PodView } from '../../pod-api/runner.js';
-import { listLogFolders, newestOf } from '../../pods/logs/folders.js';
+import { findNewest, listLogFolders } from '../../pods/logs/folders.js';
 import { AgentNotRunning, ControlClient } from '../../server/control/client.js';
 import { findPod, noSuchPod, type PodName, withName } from '../select-pod.js';
 
@@ -19,17 +19,17 @@ interface Knowledge {
 }
 
 /** Explains a pod from the best source that knows it: the running agent, what agents have stored, or its logs alone. */
-export async function inquire(layout: Layout, wanted: PodName): Promise<Explanation> {
-  const { present, dropped, trouble, absence } = await knowledgeOf(layout);
+export async function explainPod(layout: Layout, wanted: PodName): Promise<Explanation> {
+  const { present, dropped, trouble, absence } = await readStoredPods(layout);
   const view = findPod(wanted, present);
   if (view) {
     const explanation = await explainWithOutput(layout, view);
     if (trouble) explanation.notes.push(trouble);
     return explanation;
   }
-  const departed = findPod(wanted, [...readDeparted(layout), ...dropped]);
+  const departed = findPod(wanted, [...readDeletedPods(layout), ...dropped]);
   if (departed) return explainWithOutput(layout, departed);
-  const folder = newestOf(withName(wanted, listLogFolders(layout.podLogs), (each) => each));
+  const folder = findNewest(withName(wanted, listLogFolders(layout.podLogs), (each) => each));
   if (folder) return explainFromLogs(folder);
 
   if (absence && present.length === 0) throw absence;
@@ -37,7 +37,7 @@ export async function inquire(layout: Layout, wanted: PodName): Promise<Explanat
   throw new UserError(`${noSuchPod(wanted, present).message}\n${hint}`);
 }
 
-async function knowledgeOf(layout: Layout): Promise<Knowledge> {
+async function readStoredPods(layout: Layout): Promise<Knowledge> {
   const agent = new ControlClient(layout.root);
   let trouble: string | undefined;
   try {

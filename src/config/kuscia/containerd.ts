@@ -1,7 +1,7 @@
 import { existsSync, realpathSync } from 'node:fs';
 import { join } from 'node:path';
 import { UsageError } from '../../errors/errors.js';
-import { socketPathOf } from '../../runtime/cri/endpoint.js';
+import { parseSocketPath } from '../../runtime/cri/endpoint.js';
 
 /** Where Kuscia's containerd listens, under Kuscia's root folder. */
 export const KUSCIA_CONTAINERD = 'containerd/run/containerd.sock';
@@ -17,7 +17,7 @@ interface Choice {
  */
 export function refuseKusciaContainerd({ runtime, domain }: Choice): void {
   if (runtime.kind !== 'containerd') return;
-  const socket = socketPathOf(runtime.containerd);
+  const socket = parseSocketPath(runtime.containerd);
   const isKuscias = (path: string): boolean =>
     path.endsWith(`/${KUSCIA_CONTAINERD}`) &&
     (domain?.kusciaUsesContainerd || existsSync(join(path.slice(0, -KUSCIA_CONTAINERD.length), 'bin/kuscia')));

@@ -1,8 +1,8 @@
 // From kuscia.yaml and Kuscia's variables to the settings that only a domain's node has.
 
 import { join, resolve } from 'node:path';
-import { likelyMeant } from '../../errors/spelling.js';
-import { layoutOf } from '../../host/layout.js';
+import { findClosestMatch } from '../../errors/spelling.js';
+import { createLayout } from '../../host/layout.js';
 import type { RegistryLogin } from '../../images/contract.js';
 import type { IdentitySettings } from '../../kuscia/identity.js';
 import type { ImageSettings, Registry } from '../../kuscia/image-policy.js';
@@ -11,7 +11,7 @@ import type { Layer } from '../sections.js';
 import { type KusciaFile, pluginFormats } from './format.js';
 import { readLeniently, type Warn } from './lenient.js';
 
-export interface Surroundings {
+export interface KusciaEnvironment {
   file: string;
   root: string;
   env: NodeJS.ProcessEnv;
@@ -24,7 +24,7 @@ export interface Surroundings {
  * Where `agent:` repeats a key from the top, it wins. Kuscia discards it, so one file can give Kuscia's own node and
  * this one different values.
  */
-export function domainSettingsOf(kuscia: KusciaFile, around: Surroundings): Omit<DomainSettings, 'warnings'> {
+export function buildDomainSettings(kuscia: KusciaFile, around: KusciaEnvironment): Omit<DomainSettings, 'warnings'> {
   const { agent } = kuscia;
   const own = around.given.flatMap(({ node }) => node ?? []);
   const maxPods = own.find((node) => node.maxPods)?.maxPods;
@@ -36,8 +36,8 @@ export function domainSettingsOf(kuscia: KusciaFile, around: Surroundings): Omit
   return {
     isLite: kuscia.mode === 'lite',
     kusciaUsesContainerd: (kuscia.runtime ?? agent.provider.runtime) === 'containerd',
-    identity: identityOf(kuscia, around),
-    images: imagesOf(kuscia, around),
+    identity: buildIdentitySettings(kuscia, around),
+    images: buildImageSettings(kuscia, around),
     capacity: {
       ...kuscia.capacity,
       ...agent.capacity,
@@ -49,10 +49,10 @@ export function domainSettingsOf(kuscia: KusciaFile, around: Surroundings): Omit
       bandwidth: reserved('bandwidth') ?? 10,
     },
     keepNodeOnExit: keepNodeOnExit || enableNodeReuse,
-    nameFile: enableNodeReuse ? join(layoutOf(around.root).state, 'node-name') : undefined,
+    nameFile: enableNodeReuse ? join(createLayout(around.root).state, 'node-name') : undefined,
     storageFolder,
     dataFolder: agent.diskPressurePath ?? join(storageFolder, 'data'),
-    plugins: pluginsOf(agent.plugins, around),
+    plugins: buildPluginSettings(agent.plugins, around),
   };
 }
 
@@ -61,7 +61,7 @@ export function firstAbove(floor: number, ...values: (number | undefined)[]): nu
   return values.find((value) => value !== undefined && value > floor);
 }
 
-function identityOf(kuscia: KusciaFile, { file, root, env }: Surroundings): IdentitySettings {
+function buildIdentitySettings(kuscia: KusciaFile, { file, root, env }: KusciaEnvironment): IdentitySettings {
   const { domainKeyData, agent } = kuscia;
   const fromEnv = (name: string): string | undefined => (env[name] ? resolve(root, env[name]) : undefined);
   return {
@@ -77,16 +77,16 @@ function identityOf(kuscia: KusciaFile, { file, root, env }: Surroundings): Iden
   };
 }
 
-function imagesOf({ image, agent }: KusciaFile, { env, warn }: Surroundings): ImageSettings {
+function buildImageSettings({ image, agent }: KusciaFile, { env, warn }: KusciaEnvironment): ImageSettings {
   const named = image.registries.find(({ name }) => name !== undefined && name === image.defaultRegistry);
   if (image.defaultRegistry && !named) {
     warn(['image', 'defaultRegistry'], 'is not the name of an entry in image.registries; the first one is used');
   }
-  const listed = [...new Set([named ?? {}, ...image.registries])].flatMap(registryOf);
+  const listed = [...new Set([named ?? {}, ...image.registries])].flatMap(toRegistries);
   const [agentDefault, ...agentAllows] = [agent.registry.default, ...agent.registry.allows].map((entry) =>
-    registryOf({ ...entry, endpoint: entry.repository }),
+    toRegistries({ ...entry, endpoint: entry.repository }),
   );
-  const fromEnv = registryOf({
+  const fromEnv = toRegistries({
     endpoint: env.REGISTRY_ENDPOINT,
     username: env.REGISTRY_USERNAME,
     password: env.REGISTRY_PASSWORD,
@@ -101,7 +101,7 @@ function imagesOf({ image, agent }: KusciaFile, { env, warn }: Surroundings): Im
   };
 }
 
-function registryOf(entry: RegistryLogin & { endpoint?: string }): Registry[] {
+function toRegistries(entry: RegistryLogin & { endpoint?: string }): Registry[] {
   const { username, password, identityToken, registryToken } = entry;
   const endpoint = entry.endpoint?.trim();
   const hasLogin = (username && password) || identityToken || registryToken;
@@ -110,11 +110,14 @@ function registryOf(entry: RegistryLogin & { endpoint?: string }): Registry[] {
     : [];
 }
 
-function pluginsOf(entries: KusciaFile['agent']['plugins'], { root, warn }: Surroundings): PluginSettings {
+function buildPluginSettings(
+  entries: KusciaFile['agent']['plugins'],
+  { root, warn }: KusciaEnvironment,
+): PluginSettings {
   const names = Object.keys(pluginFormats);
   for (const [index, { name = '' }] of entries.entries()) {
     if (names.includes(name)) continue;
-    const meant = likelyMeant(name, names);
+    const meant = findClosestMatch(name, names);
     warn(
       ['agent', 'plugins', index],
       `is ignored; ${meant ? `did you mean ${meant}?` : `the plugins are ${names.join(', ')}`}`,

@@ -15,7 +15,7 @@ const DAY_MS = 86_400_000;
 const LITE_API_SERVER = 'http://apiserver.master.svc';
 
 /** `given` is what flags, variables and the `skiff:` section say, which wins. */
-export function layerOf(kuscia: KusciaFile, domain: DomainSettings, root: string, given: Layer[]): Layer {
+export function buildLayer(kuscia: KusciaFile, domain: DomainSettings, root: string, given: Layer[]): Layer {
   const { agent, logrotate } = kuscia;
   const { cri } = agent.provider;
   const kind = given.find((layer) => layer.runtime?.kind)?.runtime?.kind ?? kuscia.runtime ?? agent.provider.runtime;
@@ -31,7 +31,7 @@ export function layerOf(kuscia: KusciaFile, domain: DomainSettings, root: string
       name: agent.node.nodeName ?? (domain.nameFile && readIfPresent(domain.nameFile)?.trim()),
       ip: agent.NodeIP,
     },
-    cluster: { namespace: kuscia.domainID, ...controlPlaneOf(kuscia, root, given) },
+    cluster: { namespace: kuscia.domainID, ...buildClusterSettings(kuscia, root, given) },
     runtime: { kind, containerd: cri.remoteRuntimeEndpoint ?? join(root, KUSCIA_CONTAINERD) },
     pods: {
       manifests: agent.source.file.enable ? agent.source.file.path : undefined,
@@ -49,7 +49,7 @@ export function layerOf(kuscia: KusciaFile, domain: DomainSettings, root: string
     images: {
       defaultRegistry: domain.images.defaultEndpoint,
       proxy: kuscia.image.httpProxy,
-      registries: registriesOf(domain, root),
+      registries: buildRegistrySettings(domain, root),
     },
     forward: {
       kubeconfig: backing.kubeconfigFile,
@@ -76,14 +76,14 @@ export function layerOf(kuscia: KusciaFile, domain: DomainSettings, root: string
   };
 }
 
-function controlPlaneOf({ mode, agent }: KusciaFile, root: string, given: Layer[]): Layer['cluster'] {
+function buildClusterSettings({ mode, agent }: KusciaFile, root: string, given: Layer[]): Layer['cluster'] {
   if (given.some(({ cluster }) => cluster?.kubeconfig || cluster?.apiServer || cluster?.inCluster)) return {};
   const { kubeconfigFile, endpoint } = agent.source.apiserver;
   if (kubeconfigFile || endpoint) return { kubeconfig: kubeconfigFile, apiServer: endpoint };
   return mode === 'lite' ? { apiServer: LITE_API_SERVER } : { kubeconfig: join(root, 'etc/kubeconfig') };
 }
 
-function registriesOf({ images }: DomainSettings, root: string): Settings['images']['registries'] {
+function buildRegistrySettings({ images }: DomainSettings, root: string): Settings['images']['registries'] {
   const entries = images.registries.map(({ endpoint, login }) => ({
     host: canonicalRegistry(endpoint),
     username: login?.username,

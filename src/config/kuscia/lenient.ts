@@ -1,15 +1,15 @@
 // kuscia.yaml is shared with modules that this program does not know, so an unknown key cannot be an error.
-import { likelyMeant } from '../../errors/spelling.js';
+import { findClosestMatch } from '../../errors/spelling.js';
 import type { FieldPath } from '../../kube/yaml.js';
-import { entriesOf, inside, type JsonSchema, type Place } from '../kinds.js';
-import { combine, readLayer, type Section, Setting, schemaOf, type ValuesOf } from '../setting.js';
+import { inside, type JsonSchema, type Place, readEntries } from '../kinds.js';
+import { combine, readLayer, type Section, Setting, toJsonSchema, type ValuesOf } from '../setting.js';
 import { inert } from './format.js';
 
 export type Warn = (path: FieldPath, message: string) => void;
 
 /** Reads a section as Kuscia does: blank values and unknown keys are left out. Throws `BadValue` for a wrong value. */
 export function readLeniently<S extends Section>(section: S, value: unknown, place: Place, warn: Warn): ValuesOf<S> {
-  const layer = readLayer(section, known(schemaOf(section), value ?? {}, place, warn), place);
+  const layer = readLayer(section, known(toJsonSchema(section), value ?? {}, place, warn), place);
   warnOfInert(section, layer, place.path, warn);
   return combine(section, [layer], place);
 }
@@ -22,13 +22,13 @@ function known(schema: JsonSchema, value: unknown, place: Place, warn: Warn): un
   const properties = schema.properties as Record<string, JsonSchema> | undefined;
   if (!properties) return value;
   const kept: Record<string, unknown> = {};
-  for (const [name, given] of entriesOf(value, place)) {
+  for (const [name, given] of readEntries(value, place)) {
     const here = inside(place, name);
     if (Object.hasOwn(properties, name)) {
       if (!isBlank(given)) kept[name] = known(properties[name] as JsonSchema, given, here, warn);
       continue;
     }
-    const meant = likelyMeant(name, Object.keys(properties));
+    const meant = findClosestMatch(name, Object.keys(properties));
     // Newer releases of Kuscia add modules at the top, and kusciaAPI is another module's.
     const isOwnSection = place.path.length > 0 && place.path[0] !== 'kusciaAPI';
     if (meant) warn(here.path, `is ignored; did you mean ${meant}?`);

@@ -4,13 +4,13 @@ import { valueAt } from '../../kube/plain-data.js';
 import { type FieldPath, fieldName, type YamlDocument } from '../../kube/yaml.js';
 import type { DomainSettings } from '../../kuscia/settings.js';
 import { defaultDomainRoot } from '../default-root.js';
-import { BadValue, inside, type Place, path } from '../kinds.js';
+import { InvalidValueError, inside, type Place, path } from '../kinds.js';
 import { forward } from '../sections/forward.js';
 import { type Layer, sections } from '../sections.js';
 import { readLayer } from '../setting.js';
-import { domainSettingsOf } from './domain.js';
+import { buildDomainSettings } from './domain.js';
 import { format, type KusciaFile } from './format.js';
-import { layerOf } from './layer.js';
+import { buildLayer } from './layer.js';
 import { readLeniently } from './lenient.js';
 
 export interface KusciaSource {
@@ -30,23 +30,23 @@ export function readKusciaFile(source: KusciaSource): { layers: Layer[]; domain:
   const describe = (at: FieldPath, message: string): string => `${typed.locate(at)}: ${fieldName(at)} ${message}`;
   const warn = (at: FieldPath, message: string): void => void warnings.push(describe(at, message));
   try {
-    const root = rootOf(source);
+    const root = findKusciaRoot(source);
     const top = { path: [], folder: root };
     const own = readLayer(sections, valueAt(typed.value, ['skiff']) ?? {}, inside(top, 'skiff'));
     const kuscia = readLeniently(format, spelled.value, top, warn);
     const given = [...source.given, own];
-    const domain = { ...domainSettingsOf(kuscia, { file, root, env, given, warn }), warnings };
-    const mapped = layerOf(kuscia, domain, root, given);
+    const domain = { ...buildDomainSettings(kuscia, { file, root, env, given, warn }), warnings };
+    const mapped = buildLayer(kuscia, domain, root, given);
     check(kuscia, domain, [...given, mapped], top);
     return { layers: [{ rootDir: root, forward: { affinity: affinityIn(typed, top) } }, own, mapped], domain };
   } catch (error) {
-    if (!(error instanceof BadValue)) throw error;
+    if (!(error instanceof InvalidValueError)) throw error;
     // A key that is missing has often been misspelled.
     throw new UserError([describe(error.path, error.message), ...warnings].join('\n'));
   }
 }
 
-function rootOf({ file, spelled, given, env }: KusciaSource): string {
+function findKusciaRoot({ file, spelled, given, env }: KusciaSource): string {
   const written = [['skiff', 'rootDir'], ['agent', 'rootDir'], ['rootDir']].find((at) => valueAt(spelled.value, at));
   return (
     given.find((layer) => layer.rootDir)?.rootDir ??
@@ -64,16 +64,22 @@ function affinityIn(typed: YamlDocument, top: Place): object | undefined {
 
 function check({ mode, domainID }: KusciaFile, { capacity }: DomainSettings, layers: Layer[], top: Place): void {
   if (mode === 'master') {
-    throw new BadValue(inside(top, 'mode'), "is master, which runs no tasks; use a lite or autonomy domain's file");
+    throw new InvalidValueError(
+      inside(top, 'mode'),
+      "is master, which runs no tasks; use a lite or autonomy domain's file",
+    );
   }
   if (layers.some(({ cluster }) => (cluster?.namespace ?? domainID) !== domainID)) {
-    throw new BadValue(
+    throw new InvalidValueError(
       inside(top, 'domainID'),
       "is the only namespace that a domain's node serves; leave out --namespace",
     );
   }
   const missing = (['cpu', 'memory', 'storage'] as const).filter((name) => capacity[name] === undefined);
   if (layers.at(-1)?.runtime?.kind === 'kubernetes' && missing.length > 0) {
-    throw new BadValue(inside(top, 'capacity'), `needs ${missing.join(', ')}: under runk they cannot be measured`);
+    throw new InvalidValueError(
+      inside(top, 'capacity'),
+      `needs ${missing.join(', ')}: under runk they cannot be measured`,
+    );
   }
 }

@@ -1,5 +1,5 @@
 import type { DeviceResource } from '../../pods/config/devices.js';
-import { BadValue, inside, integer, type Kind, list, path, scalar } from '../kinds.js';
+import { InvalidValueError, inside, integer, type Kind, list, path, scalar } from '../kinds.js';
 import { record, setting } from '../setting.js';
 
 const resourceName = scalar('a name with a domain, such as example.com/gpu', (word) =>
@@ -18,9 +18,9 @@ const device: Kind<DeviceResource> = {
   read(value, place) {
     const { count, ...given } = entry.read(value, place);
     const exclusive = given.exclusivePaths.length;
-    if (exclusive + given.paths.length === 0) throw new BadValue(place, 'needs paths or exclusivePaths');
+    if (exclusive + given.paths.length === 0) throw new InvalidValueError(place, 'needs paths or exclusivePaths');
     if (exclusive > 0 && (count ?? exclusive) !== exclusive) {
-      throw new BadValue(inside(place, 'count'), 'differs from the number of exclusivePaths; leave it out');
+      throw new InvalidValueError(inside(place, 'count'), 'differs from the number of exclusivePaths; leave it out');
     }
     return { ...given, count: exclusive || (count ?? 1) };
   },

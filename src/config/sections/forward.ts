@@ -1,10 +1,10 @@
-import { entriesOf, httpUrl, ip, type Kind, list, map, oneOf, path, text, yesNo } from '../kinds.js';
+import { httpUrl, ip, type Kind, list, map, oneOf, path, readEntries, text, yesNo } from '../kinds.js';
 import { setting } from '../setting.js';
 
 /** A piece of a Kubernetes object, which the API server that gets it will check. */
 const fragment: Kind<object> = {
   schema: { type: 'object' },
-  read: (value, place) => Object.fromEntries(entriesOf(value, place)),
+  read: (value, place) => Object.fromEntries(readEntries(value, place)),
 };
 
 /** The cluster in which the runtime `kubernetes` runs pods. */

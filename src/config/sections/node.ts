@@ -1,5 +1,5 @@
 import { formatBytes, isQuantity, parseQuantity } from '../../kube/quantity.js';
-import { defaultThresholds, type Scarce, type Threshold } from '../../node/thresholds.js';
+import { defaultThresholds, type EvictionSignal, type Threshold } from '../../node/thresholds.js';
 import { integer, ip, list, map, scalar, text } from '../kinds.js';
 import { type Setting, setting } from '../setting.js';
 
@@ -35,7 +35,7 @@ const threshold = scalar<Threshold>(
   WORD_OR_NUMBER,
 );
 
-function pressureOn(of: Scarce, what: string): Setting<Threshold> {
+function pressureOn(of: EvictionSignal, what: string): Setting<Threshold> {
   const { amount, share } = defaultThresholds[of];
   const written = amount && (of === 'memory' || of === 'disk' ? formatBytes(amount) : amount);
   const preset = [written, share && `${share * 100}%`].filter(Boolean).join(' or ');

@@ -2,7 +2,7 @@
 import * as v from 'valibot';
 import type { Container, PodSpec } from '../../kube/types.js';
 import { timestamp } from '../../time/timestamp.js';
-import { type Manifest, podTemplateOf } from '../manifest.js';
+import { getPodTemplate, type Manifest } from '../manifest.js';
 import { checkShape } from '../shape.js';
 import { type Check, CONTAINER_CHECKS, POD_CHECKS, type Severity } from './checks.js';
 import type { AuditPolicy } from './policy.js';
@@ -78,10 +78,10 @@ const PodShape = v.looseObject({
 export function audit(source: AuditSource, policy: AuditPolicy): AuditResult {
   const { objects } = source;
   const results = objects.flatMap((object) => {
-    const pod = policy.controllersToScan.includes(object.kind) && !isManaged(object) && podSpecOf(object);
+    const pod = policy.controllersToScan.includes(object.kind) && !isManaged(object) && getPodSpec(object);
     return pod ? [auditWorkload(object, pod, policy)] : [];
   });
-  const findings = results.flatMap(findingsOf).map(({ finding }) => finding);
+  const findings = results.flatMap(runChecks).map(({ finding }) => finding);
   const failed = (severity: Severity): number => findings.filter((f) => !f.success && f.severity === severity).length;
   const counts = Object.entries(COUNTED_KINDS).map(([name, kind]) => [
     name,
@@ -106,7 +106,7 @@ export function audit(source: AuditSource, policy: AuditPolicy): AuditResult {
 }
 
 /** A workload's findings in one list. Those of the pod as a whole have no container. */
-export function findingsOf({ podResult }: WorkloadResult): { container?: string; finding: Finding }[] {
+export function runChecks({ podResult }: WorkloadResult): { container?: string; finding: Finding }[] {
   return [
     ...Object.values(podResult.results).map((finding) => ({ finding })),
     ...podResult.containerResults.flatMap(({ name, results }) =>
@@ -116,8 +116,8 @@ export function findingsOf({ podResult }: WorkloadResult): { container?: string;
 }
 
 /** The pod that an object runs, if it runs any. Fails if that is malformed, naming `file`. */
-export function podSpecOf(object: Manifest, file = 'the cluster'): PodSpec | undefined {
-  const holder = object.kind === 'Pod' && object.apiVersion === 'v1' ? object : podTemplateOf(object);
+export function getPodSpec(object: Manifest, file = 'the cluster'): PodSpec | undefined {
+  const holder = object.kind === 'Pod' && object.apiVersion === 'v1' ? object : getPodTemplate(object);
   if (!holder) return undefined;
   checkShape(PodShape, holder.spec ?? {}, () => `${file}: the pod of ${object.kind} ${object.metadata.name}`);
   return holder.spec as PodSpec;
@@ -144,7 +144,7 @@ function auditWorkload(object: Manifest, pod: PodSpec, policy: AuditPolicy): Wor
     }
     return findings;
   };
-  const resultsOf = (containers: Container[], isInit: boolean): WorkloadResult['podResult']['containerResults'] =>
+  const auditContainers = (containers: Container[], isInit: boolean): WorkloadResult['podResult']['containerResults'] =>
     containers.map((container) => ({
       name: container.name,
       results: run(CONTAINER_CHECKS, { container, pod, kind, isInit }),
@@ -157,7 +157,7 @@ function auditWorkload(object: Manifest, pod: PodSpec, policy: AuditPolicy): Wor
     podResult: {
       name: metadata.name,
       results: run(POD_CHECKS, pod),
-      containerResults: [...resultsOf(pod.initContainers ?? [], true), ...resultsOf(pod.containers, false)],
+      containerResults: [...auditContainers(pod.initContainers ?? [], true), ...auditContainers(pod.containers, false)],
     },
   };
 }

@@ -1,7 +1,7 @@
 // Which checks count, how much, and for which workloads: a Polaris configuration file.
 import { readFileSync } from 'node:fs';
 import * as v from 'valibot';
-import { messageOf, UserError } from '../../errors/errors.js';
+import { errorMessage, UserError } from '../../errors/errors.js';
 import { parseYaml } from '../../kube/yaml.js';
 import { checkShape } from '../shape.js';
 import { CHECK_IDS, type Severity } from './checks.js';
@@ -62,7 +62,7 @@ export function readPolicy(path: string | undefined): AuditPolicy {
   try {
     content = readFileSync(path);
   } catch (error) {
-    throw new UserError(`cannot read the audit configuration: ${messageOf(error)}`, { cause: error });
+    throw new UserError(`cannot read the audit configuration: ${errorMessage(error)}`, { cause: error });
   }
   const [document, second] = parseYaml(content, path);
   if (second) throw new UserError(`${second.locate()}: a second document; an audit configuration has only one`);

@@ -3,14 +3,14 @@
 import { readdirSync, readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { buffer } from 'node:stream/consumers';
-import { messageOf, UserError } from '../../errors/errors.js';
+import { errorMessage, UserError } from '../../errors/errors.js';
 import { hasStatus } from '../../kube/errors.js';
 import { isMapping } from '../../kube/plain-data.js';
 import { MAX_YAML_BYTES, parseYaml } from '../../kube/yaml.js';
 import type { Deployer } from '../deployer.js';
-import { collectionOf, type Kind } from '../kinds.js';
-import { groupOf, MANIFEST_FILE, type Manifest, manifestsIn } from '../manifest.js';
-import { type AuditSource, podSpecOf } from './audit.js';
+import { type Kind, toCollection } from '../kinds.js';
+import { getApiGroup, MANIFEST_FILE, type Manifest, manifestsIn } from '../manifest.js';
+import { type AuditSource, getPodSpec } from './audit.js';
 import { AUDITED_KINDS } from './policy.js';
 
 /** Reads a file, a folder with all below it, or `-` for standard input. Files that cannot be read become `problems`. */
@@ -20,11 +20,11 @@ export async function readPath(path: string): Promise<AuditSource> {
   for (const file of path === '-' ? [path] : filesAt(path)) {
     try {
       for (const object of await readObjects(file, file !== path)) {
-        if (!podSpecOf(object, file)) refuseMisspeltWorkload(object, file);
+        if (!getPodSpec(object, file)) refuseMisspeltWorkload(object, file);
         objects.push(object);
       }
     } catch (error) {
-      problems.push(error instanceof UserError ? error.message : `${file}: ${messageOf(error)}`);
+      problems.push(error instanceof UserError ? error.message : `${file}: ${errorMessage(error)}`);
     }
   }
   // A step that failed before this one in a pipeline must not make it pass.
@@ -35,7 +35,7 @@ export async function readPath(path: string): Promise<AuditSource> {
 /** Reads one namespace, or all. Nodes and namespaces are only counted, so the credential need not see them. */
 export async function readCluster(deployer: Deployer, namespace: string | undefined): Promise<AuditSource> {
   const counted = (kind: Kind): Promise<Manifest[]> =>
-    deployer.list(collectionOf(kind)).catch((error) => {
+    deployer.list(toCollection(kind)).catch((error) => {
       if (hasStatus(error, 403)) return [];
       throw error;
     });
@@ -44,7 +44,7 @@ export async function readCluster(deployer: Deployer, namespace: string | undefi
     deployer.serverVersion(),
     counted('Node'),
     counted('Namespace'),
-    ...AUDITED_KINDS.map((kind) => deployer.list(collectionOf(kind, namespace))),
+    ...AUDITED_KINDS.map((kind) => deployer.list(toCollection(kind, namespace))),
   ]);
   return { type: 'Cluster', name: deployer.client.endpoint.server, version, objects: lists.flat() };
 }
@@ -52,7 +52,7 @@ export async function readCluster(deployer: Deployer, namespace: string | undefi
 /** A misspelt namespace holds no workloads, and would pass. */
 async function checkNamespace(deployer: Deployer, namespace: string): Promise<void> {
   try {
-    if (await deployer.find(collectionOf('Namespace'), namespace)) return;
+    if (await deployer.find(toCollection('Namespace'), namespace)) return;
   } catch (error) {
     if (hasStatus(error, 403)) return;
     throw error;
@@ -67,8 +67,8 @@ function refuseMisspeltWorkload({ apiVersion, kind, metadata }: Manifest, file: 
     .toLowerCase()
     .replace(/[^a-z]|s$/g, '');
   const meant = AUDITED_KINDS.find((each) => each.toLowerCase() === letters);
-  if (!meant || groupOf(apiVersion).includes('.')) return;
-  const right = collectionOf(meant).apiVersion;
+  if (!meant || getApiGroup(apiVersion).includes('.')) return;
+  const right = toCollection(meant).apiVersion;
   if (kind === meant && apiVersion === right) return;
   throw new UserError(`${file}: ${metadata.name} must have "kind: ${meant}" and "apiVersion: ${right}"`);
 }

@@ -1,16 +1,16 @@
 import type { Logger } from 'pino';
-import { messageOf, UserError } from '../../errors/errors.js';
+import { errorMessage, UserError } from '../../errors/errors.js';
 import { hasStatus } from '../../kube/errors.js';
 import type { PodSpec } from '../../kube/types.js';
-import { type Deployer, UnknownKind } from '../deployer.js';
-import { digestOf } from '../digest.js';
+import { type Deployer, UnknownKindError } from '../deployer.js';
+import { computeDigest } from '../digest.js';
 import { LABEL } from '../labels.js';
 import { addAnnotations, type Manifest } from '../manifest.js';
+import { type DesiredState, getObjectId, readDesiredState } from './desired-state.js';
 import type { SyncResult, SyncTarget } from './follower.js';
 import { Ledger } from './ledger.js';
 import { markOwned, Pruner } from './pruner.js';
 import type { Revision } from './revision.js';
-import { idOf, readWanted, type Wanted } from './wanted.js';
 
 export interface ClusterTargetOptions {
   deployer: Deployer;
@@ -55,7 +55,7 @@ export class ClusterTarget implements SyncTarget {
 
   async sync(revision: Revision, all: boolean): Promise<SyncResult> {
     const { deployer, namespace } = this.#options;
-    const { wanted, unreadable } = await readWanted(revision, namespace);
+    const { wanted, unreadable } = await readDesiredState(revision, namespace);
     const result: SyncResult = { changed: [], errors: [...unreadable] };
     // A misspelt kind or namespace must not cost the object that was meant.
     const sparedNames = new Set<string>();
@@ -69,17 +69,17 @@ export class ClusterTarget implements SyncTarget {
       } catch (error) {
         // With the server away, or the credential refused, every other object would fail alike.
         if (deployer.signal.aborted || hasStatus(error, 0, 401)) throw error;
-        if (error instanceof UnknownKind) sparedNames.add(entry.object.metadata.name);
+        if (error instanceof UnknownKindError) sparedNames.add(entry.object.metadata.name);
         sparedIds.add(id);
         this.#failed.add(key);
         result.changed.push({ id, path, commit });
         // The API server quotes a value of the wrong type, which may be a password.
-        result.errors.push({ id, path, commit, error: messageOf(error).replace(/, got &.*/s, '') });
+        result.errors.push({ id, path, commit, error: errorMessage(error).replace(/, got &.*/s, '') });
       }
     }
     if (unreadable.length === 0) {
       const isSpared = (object: Manifest): boolean =>
-        sparedNames.has(object.metadata.name) || sparedIds.has(idOf(object));
+        sparedNames.has(object.metadata.name) || sparedIds.has(getObjectId(object));
       result.errors.push(...(await this.#pruner.prune(wanted, isSpared, revision.commit)));
       const keys = new Set(wanted.map(({ key }) => key));
       for (const key of this.#ledger.applied.keys()) if (!keys.has(key)) this.#ledger.applied.delete(key);
@@ -89,14 +89,14 @@ export class ClusterTarget implements SyncTarget {
   }
 
   /** Answers whether the object differs from the one last applied. */
-  async #apply(entry: Wanted, all: boolean): Promise<boolean> {
+  async #apply(entry: DesiredState, all: boolean): Promise<boolean> {
     const { deployer, releases } = this.#options;
     const { key, object, refusal } = entry;
     if (refusal) throw new UserError(refusal);
-    const source = digestOf(object);
+    const source = computeDigest(object);
     if (releases.handles(object)) await releases.install();
     await this.#complete(entry);
-    const digest = digestOf(object);
+    const digest = computeDigest(object);
     const last = this.#ledger.applied.get(key);
     const changed = digest !== last?.digest;
     if (!changed && !all && !this.#failed.has(key)) return false;
@@ -115,7 +115,7 @@ export class ClusterTarget implements SyncTarget {
   }
 
   /** Gives an object its namespace and marks, and takes off what `kubectl get -o yaml` leaves in a file. */
-  async #complete({ object, commit }: Wanted): Promise<void> {
+  async #complete({ object, commit }: DesiredState): Promise<void> {
     const { deployer, namespace, confined, owner, decorate } = this.#options;
     const { uid: _uid, resourceVersion: _version, managedFields: _fields, ...metadata } = object.metadata;
     metadata.namespace = (await deployer.isNamespaced(object)) ? metadata.namespace || namespace : undefined;

@@ -2,11 +2,11 @@ import { rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { listIfPresent, publishFile, readIfPresent } from '../../host/files.js';
 import { parseManifest } from '../../sources/manifests/folder.js';
-import { digestOf } from '../digest.js';
+import { computeDigest } from '../digest.js';
 import { stringifyExact } from '../exact-json.js';
+import { readDesiredState } from './desired-state.js';
 import type { SyncResult, SyncTarget } from './follower.js';
 import type { Revision } from './revision.js';
-import { readWanted } from './wanted.js';
 
 const LOCAL_KINDS = ['Pod', 'ConfigMap', 'Secret'];
 
@@ -25,13 +25,13 @@ export class FolderTarget implements SyncTarget {
 
   /** Writes in one go, so that the folder's reader, in this process, never sees half a revision. */
   async sync(revision: Revision): Promise<SyncResult> {
-    const { wanted, unreadable } = await readWanted(revision, this.#namespace, (content, path) =>
+    const { wanted, unreadable } = await readDesiredState(revision, this.#namespace, (content, path) =>
       parseManifest(content, path, this.#namespace),
     );
     const result: SyncResult = { changed: [], errors: [...unreadable] };
     const unwanted = new Set(listIfPresent(this.#folder));
     for (const { key, id, path, commit, object, refusal } of wanted) {
-      const name = `${object.kind}-${digestOf(key)}.json`;
+      const name = `${object.kind}-${computeDigest(key)}.json`;
       unwanted.delete(name);
       const isLocal = object.apiVersion === 'v1' && LOCAL_KINDS.includes(object.kind);
       const error = isLocal ? refusal : 'with no control plane, only Pods, ConfigMaps and Secrets are used';

@@ -1,8 +1,8 @@
 import type { Logger } from 'pino';
-import { messageOf } from '../../errors/errors.js';
+import { errorMessage } from '../../errors/errors.js';
 import { delayAfter } from '../../time/backoff.js';
+import { Semaphore } from '../../time/semaphore.js';
 import { sleep, sleepUntil } from '../../time/timers.js';
-import { Turns } from '../turns.js';
 import type { Repository } from './repository.js';
 import { type Revision, readRevision, type SyncError } from './revision.js';
 
@@ -18,7 +18,7 @@ export interface SyncResult {
   errors: SyncError[];
 }
 
-export interface SyncNews extends SyncResult {
+export interface SyncEvent extends SyncResult {
   commit: string;
   startedAt: number;
 }
@@ -36,11 +36,11 @@ export interface FollowerOptions extends FollowOptions {
   target: SyncTarget;
   log: Logger;
   /** Shared by followers that must not all sync at once. */
-  turns?: Turns;
+  turns?: Semaphore;
   /** A sync fails, and is tried again, if this does. */
   beforeSync?: () => Promise<void>;
   /** Called after a sync that has news: the first, one of another commit, one with other errors, or one asked for. */
-  onResult?: (news: SyncNews) => void;
+  onResult?: (news: SyncEvent) => void;
 }
 
 const RETRY = { initialMs: 1000, maxMs: 120_000, jitter: 0.2 };
@@ -49,7 +49,7 @@ const RETRY = { initialMs: 1000, maxMs: 120_000, jitter: 0.2 };
 export class Follower {
   readonly #options: FollowerOptions;
   /** Git's commands share one clone, so they take turns. */
-  readonly #clone = new Turns(1);
+  readonly #clone = new Semaphore(1);
   #wanted: string | undefined;
   #revision: Revision | undefined;
   #errors: SyncError[] = [];
@@ -96,8 +96,8 @@ export class Follower {
         failures = 0;
       } catch (error) {
         if (signal.aborted) return;
-        if (messageOf(error) !== this.#fetchFailure) log.warn(`cannot fetch: ${messageOf(error)}`);
-        this.#fetchFailure = messageOf(error);
+        if (errorMessage(error) !== this.#fetchFailure) log.warn(`cannot fetch: ${errorMessage(error)}`);
+        this.#fetchFailure = errorMessage(error);
         failures += 1;
       }
       await sleep(failures ? Math.min(delayAfter(failures, RETRY), pollIntervalMs) : pollIntervalMs, signal);
@@ -113,7 +113,7 @@ export class Follower {
   }
 
   async #keepApplied(signal: AbortSignal): Promise<void> {
-    const { syncIntervalMs, syncAll, turns = new Turns(1), log } = this.#options;
+    const { syncIntervalMs, syncAll, turns = new Semaphore(1), log } = this.#options;
     signal.addEventListener('abort', () => this.#nap.abort(), { once: true });
     let fullSyncDue = 0;
     for (let failures = 0; !signal.aborted; ) {
@@ -130,8 +130,8 @@ export class Follower {
         this.#syncFailure = undefined;
       } catch (error) {
         if (signal.aborted) return;
-        if (messageOf(error) !== this.#syncFailure) log.warn({ commit }, `cannot sync: ${messageOf(error)}`);
-        this.#syncFailure = messageOf(error);
+        if (errorMessage(error) !== this.#syncFailure) log.warn({ commit }, `cannot sync: ${errorMessage(error)}`);
+        this.#syncFailure = errorMessage(error);
       }
       failures = this.#syncFailure || this.#errors.length > 0 ? failures + 1 : 0;
       const now = performance.now();
@@ -167,8 +167,8 @@ export class Follower {
       this.#recorded = note;
       this.#recordFailure = undefined;
     } catch (error) {
-      if (!this.#recordFailure) log.info(`the result is not recorded in the repository: ${messageOf(error)}`);
-      this.#recordFailure = messageOf(error);
+      if (!this.#recordFailure) log.info(`the result is not recorded in the repository: ${errorMessage(error)}`);
+      this.#recordFailure = errorMessage(error);
     }
   }
 }

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import type { Logger } from 'pino';
 import type { Worker } from '../../engine/module.js';
 import type { Cluster } from '../deploy.js';
-import { digestOf } from '../digest.js';
+import { computeDigest } from '../digest.js';
 import { ClusterTarget, type ClusterTargetOptions } from './cluster-target.js';
 import { FolderTarget } from './folder-target.js';
 import { Follower, type FollowerOptions, type FollowOptions } from './follower.js';
@@ -35,7 +35,7 @@ export async function clusterFollower(
     deployer: cluster.deployer,
     restricted: cluster.restricted,
     releases: cluster.controller,
-    owner: () => digestOf([repository.url, repository.ref, folderInRepository(path), namespace]),
+    owner: () => computeDigest([repository.url, repository.ref, folderInRepository(path), namespace]),
     ledgerFile: join(folder, 'applied.json'),
   });
   return new Follower({ ...options, repository, target });
@@ -50,6 +50,6 @@ export async function folderFollower(
   return new Follower({ ...options, repository, target: new FolderTarget(manifests, options.namespace) });
 }
 
-export function workerOf(follower: Follower, signal: AbortSignal): Worker {
+export function startWorker(follower: Follower, signal: AbortSignal): Worker {
   return { done: follower.run(signal), problem: () => follower.problem(), report: () => follower.report() };
 }

@@ -1,4 +1,4 @@
-import { messageOf, UserError } from '../../errors/errors.js';
+import { errorMessage, UserError } from '../../errors/errors.js';
 import { publishFile, readIfPresent } from '../../host/files.js';
 import type { Collection } from '../deployer.js';
 
@@ -62,7 +62,7 @@ function parse(text: string, path: string): Stored {
   try {
     stored = JSON.parse(text);
   } catch (error) {
-    throw new UserError(`${path} is damaged (${messageOf(error)}); delete it, and every object is applied afresh`);
+    throw new UserError(`${path} is damaged (${errorMessage(error)}); delete it, and every object is applied afresh`);
   }
   if (stored.version > VERSION) throw new UserError(`${path} was written by a newer Skiff; upgrade this one`);
   return stored;

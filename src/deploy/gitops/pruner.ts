@@ -1,12 +1,12 @@
 import type { Logger } from 'pino';
-import { messageOf } from '../../errors/errors.js';
+import { errorMessage } from '../../errors/errors.js';
 import { hasStatus } from '../../kube/errors.js';
-import { type Collection, type Deployer, UnknownKind } from '../deployer.js';
-import { collectionOf, type Kind } from '../kinds.js';
+import { type Collection, type Deployer, UnknownKindError } from '../deployer.js';
+import { type Kind, toCollection } from '../kinds.js';
 import { addAnnotations, addLabels, isProtectedStorage, type Manifest, PRUNE_ANNOTATION } from '../manifest.js';
+import { type DesiredState, getObjectId, getObjectKey, inApplyOrder } from './desired-state.js';
 import { collectionKey, type Ledger } from './ledger.js';
 import type { SyncError } from './revision.js';
-import { idOf, inApplyOrder, keyOf, type Wanted } from './wanted.js';
 
 export interface PrunerOptions {
   deployer: Deployer;
@@ -42,7 +42,7 @@ const USUAL_KINDS: Kind[] = [
 
 export function markOwned(object: Manifest, owner: string): void {
   addLabels(object, { [OWNER_LABEL]: owner });
-  addAnnotations(object, { [KEY_ANNOTATION]: keyOf(object, object.metadata.namespace) });
+  addAnnotations(object, { [KEY_ANNOTATION]: getObjectKey(object, object.metadata.namespace) });
 }
 
 /** Deletes what a repository once applied and no longer holds. */
@@ -57,26 +57,26 @@ export class Pruner {
 
   constructor(options: PrunerOptions) {
     this.#options = options;
-    this.#guesses = USUAL_KINDS.map((kind) => collectionOf(kind, options.namespace));
+    this.#guesses = USUAL_KINDS.map((kind) => toCollection(kind, options.namespace));
   }
 
-  track(wanted: Wanted[]): void {
-    for (const { key, object } of wanted) this.#tracked.add(key).add(keyOf(object));
+  track(wanted: DesiredState[]): void {
+    for (const { key, object } of wanted) this.#tracked.add(key).add(getObjectKey(object));
   }
 
-  async prune(wanted: Wanted[], isSpared: (object: Manifest) => boolean, commit: string): Promise<SyncError[]> {
+  async prune(wanted: DesiredState[], isSpared: (object: Manifest) => boolean, commit: string): Promise<SyncError[]> {
     const { deployer, releases, restricted, log } = this.#options;
     const errors: SyncError[] = [];
     const fail = (id: string, error: unknown): void => {
       deployer.signal.throwIfAborted();
-      errors.push({ id, path: '', commit, error: messageOf(error) });
+      errors.push({ id, path: '', commit, error: errorMessage(error) });
     };
     // An object that has no namespace is known by its key without one.
-    const kept = new Set(wanted.flatMap(({ key, object }) => [key, keyOf(object)]));
+    const kept = new Set(wanted.flatMap(({ key, object }) => [key, getObjectKey(object)]));
     const unwanted = (await this.#owned(fail)).filter(
       (object) =>
-        this.#tracked.has(keyOf(object, object.metadata.namespace)) &&
-        !kept.has(keyOf(object, object.metadata.namespace)) &&
+        this.#tracked.has(getObjectKey(object, object.metadata.namespace)) &&
+        !kept.has(getObjectKey(object, object.metadata.namespace)) &&
         !isSpared(object) &&
         !object.metadata.deletionTimestamp &&
         !NEVER_PRUNED.includes(object.kind) &&
@@ -86,19 +86,19 @@ export class Pruner {
       const { name, namespace, uid } = object.metadata;
       if (isProtectedStorage(object)) {
         // Said once: it is not tracked from here on.
-        this.#tracked.delete(keyOf(object, namespace));
+        this.#tracked.delete(getObjectKey(object, namespace));
         log.warn(
           { commit, namespace },
-          `${idOf(object)} has left git and is kept, as it lacks ${PRUNE_ANNOTATION}: "true"`,
+          `${getObjectId(object)} has left git and is kept, as it lacks ${PRUNE_ANNOTATION}: "true"`,
         );
         continue;
       }
       try {
         if (releases.handles(object)) await releases.uninstall(object);
         await deployer.delete({ ...object, namespace }, name, uid);
-        log.info({ commit, namespace }, `pruned ${idOf(object)}`);
+        log.info({ commit, namespace }, `pruned ${getObjectId(object)}`);
       } catch (error) {
-        fail(idOf(object), error);
+        fail(getObjectId(object), error);
       }
     }
     return errors;
@@ -114,13 +114,13 @@ export class Pruner {
         if (objects.length > 0) ledger.collections.set(place, collection);
         else ledger.collections.delete(place);
         for (const object of objects) {
-          const key = keyOf(object, object.metadata.namespace);
+          const key = getObjectKey(object, object.metadata.namespace);
           if (object.metadata.annotations?.[KEY_ANNOTATION] === key) owned.set(key, object);
         }
       } catch (error) {
         if (hasStatus(error, 0, 401)) throw error;
         // What the credential may not list, or the cluster does not know, is out of this agent's hands.
-        if (error instanceof UnknownKind || hasStatus(error, 403, 404)) continue;
+        if (error instanceof UnknownKindError || hasStatus(error, 403, 404)) continue;
         fail(collection.kind.toLowerCase(), error);
       }
     }

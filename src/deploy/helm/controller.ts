@@ -1,18 +1,18 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from 'pino';
-import { messageOf, UserError } from '../../errors/errors.js';
+import { errorMessage, UserError } from '../../errors/errors.js';
 import { hasStatus } from '../../kube/errors.js';
 import type { Deployer } from '../deployer.js';
 import type { ReleaseKeeper } from '../gitops/cluster-target.js';
-import { collectionOf } from '../kinds.js';
-import { addAnnotations, groupOf, isProtectedStorage, type Manifest } from '../manifest.js';
+import { toCollection } from '../kinds.js';
+import { addAnnotations, getApiGroup, isProtectedStorage, type Manifest } from '../manifest.js';
 import { watchChanges } from '../watch-changes.js';
 import { WorkQueue } from '../work-queue.js';
 import { ChartUnavailable } from './helm.js';
 import { RESOURCE_POLICY } from './post-render.js';
 import type { Deployment, Releases } from './releases.js';
 import type { ReleaseName, ReleaseRequest } from './request.js';
-import { installDefinition, isDefinitionGoing, requestOf, specOf } from './resource.js';
+import { installDefinition, isDefinitionTerminating, parseSpec, toReleaseRequest } from './resource.js';
 
 /** Carries out what the objects of one namespace ask for. The link's also tells the platform. */
 export interface Operator {
@@ -54,7 +54,7 @@ export class ReleaseController implements ReleaseKeeper {
     this.#options = options;
     this.#queue = new WorkQueue(options.concurrency, (error, key) => {
       if (options.deployer.signal.aborted) return;
-      this.#failures.set(key, `release ${key}: ${messageOf(error)}`);
+      this.#failures.set(key, `release ${key}: ${errorMessage(error)}`);
       options.log.warn(this.#failures.get(key));
     });
   }
@@ -68,12 +68,12 @@ export class ReleaseController implements ReleaseKeeper {
     this.#watches.set(namespace, watch);
     const enqueue = (object: Manifest, wasDeleted: boolean): void => {
       // Chosen now: once the namespace is left, waiting work would fall to an operator that checks no permission.
-      const responsible = this.#operatorOf(namespace);
+      const responsible = this.#getOperator(namespace);
       if (!responsible.accepts(object)) return;
       const { name } = object.metadata;
       this.#queue.add(`${namespace}/${name}`, () => this.#reconcile(responsible, namespace, name, wasDeleted));
     };
-    void watchChanges(deployer, collectionOf('C7NHelmRelease', namespace), {
+    void watchChanges(deployer, toCollection('C7NHelmRelease', namespace), {
       changed(object): void {
         if (object.metadata.annotations?.[OPERATE]) enqueue(object, false);
       },
@@ -99,7 +99,7 @@ export class ReleaseController implements ReleaseKeeper {
   }
 
   handles({ apiVersion, kind }: Manifest): boolean {
-    return kind === 'C7NHelmRelease' && groupOf(apiVersion) === 'choerodon.io';
+    return kind === 'C7NHelmRelease' && getApiGroup(apiVersion) === 'choerodon.io';
   }
 
   async install(): Promise<void> {
@@ -108,7 +108,7 @@ export class ReleaseController implements ReleaseKeeper {
 
   async prepare(object: Manifest): Promise<void> {
     const { name, namespace = '' } = object.metadata;
-    const live = await this.#options.deployer.find(collectionOf('C7NHelmRelease', namespace), name);
+    const live = await this.#options.deployer.find(toCollection('C7NHelmRelease', namespace), name);
     const operation = operationFor(object, live);
     if (operation) addAnnotations(object, { [OPERATE]: operation });
     // If the operation ends meanwhile, the apply fails, rather than ask for it a second time.
@@ -128,7 +128,7 @@ export class ReleaseController implements ReleaseKeeper {
           'in git and upgrade it once, or, to let it go, delete the C7NHelmRelease with kubectl',
       );
     }
-    await this.#uninstall(this.#operatorOf(namespace), namespace, name);
+    await this.#uninstall(this.#getOperator(namespace), namespace, name);
   }
 
   async #uninstall(operator: Operator, namespace: string, name: string): Promise<void> {
@@ -138,8 +138,8 @@ export class ReleaseController implements ReleaseKeeper {
 
   async #reconcile(operator: Operator, namespace: string, name: string, wasDeleted: boolean): Promise<void> {
     const { deployer, log } = this.#options;
-    if (wasDeleted && (await isDefinitionGoing(deployer))) return;
-    const collection = collectionOf('C7NHelmRelease', namespace);
+    if (wasDeleted && (await isDefinitionTerminating(deployer))) return;
+    const collection = toCollection('C7NHelmRelease', namespace);
     const object = await deployer.find(collection, name);
     if (!object) return this.#uninstall(operator, namespace, name);
 
@@ -148,7 +148,7 @@ export class ReleaseController implements ReleaseKeeper {
     if (!mode) return;
     let retry: string | undefined;
     try {
-      await operator.deploy(requestOf(object), mode);
+      await operator.deploy(toReleaseRequest(object), mode);
       this.#failures.delete(`${namespace}/${name}`);
       log.info({ namespace, operation }, `release ${name} is deployed`);
     } catch (error) {
@@ -162,32 +162,32 @@ export class ReleaseController implements ReleaseKeeper {
   /** Takes the request off an object, unless its spec has changed since: then it is a new request. */
   async #finish({ metadata: { name, namespace, generation } }: Manifest, retry: string | undefined): Promise<void> {
     const { deployer } = this.#options;
-    const collection = collectionOf('C7NHelmRelease', namespace);
+    const collection = toCollection('C7NHelmRelease', namespace);
     for (;;) {
       const live = await deployer.find(collection, name);
       if (!live || live.metadata.generation !== generation) return;
       const annotations = { [OPERATE]: null, [RETRY]: retry ?? null };
       const patch = { metadata: { resourceVersion: live.metadata.resourceVersion, annotations } };
       try {
-        return await deployer.client.patch(await deployer.pathOf(collection, name), 'merge', patch);
+        return await deployer.client.patch(await deployer.resolvePath(collection, name), 'merge', patch);
       } catch (error) {
         if (!hasStatus(error, 404, 409)) throw error;
       }
     }
   }
 
-  #operatorOf(namespace: string): Operator {
+  #getOperator(namespace: string): Operator {
     return this.#operators.get(namespace) ?? quietOperator(this.#options.releases);
   }
 }
 
 /** The operation that takes the release of `live` to `wanted`, counting one that is still to be done. */
 function operationFor(wanted: Manifest, live: Manifest | undefined): string | undefined {
-  const spec = specOf(wanted);
+  const spec = parseSpec(wanted);
   if (!live) return 'INSTALL';
   const { [OPERATE]: asked, [RETRY]: retry } = live.metadata.annotations ?? {};
   const pending = asked ?? retry;
-  const present = specOf(live);
+  const present = parseSpec(live);
   if (isDeepStrictEqual(spec, present)) return pending;
   return spec.chartName !== present.chartName || pending === 'CROSS-UPGRADE' ? 'CROSS-UPGRADE' : 'UPGRADE';
 }

@@ -1,12 +1,12 @@
 import { mkdirSync, mkdtempSync, readdirSync, rmSync } from 'node:fs';
 import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
-import { messageOf, UserError } from '../../errors/errors.js';
+import { errorMessage, UserError } from '../../errors/errors.js';
 import { publishFile } from '../../host/files.js';
 import { packageFile } from '../../host/package.js';
-import { digestOf } from '../digest.js';
+import { Semaphore } from '../../time/semaphore.js';
+import { computeDigest } from '../digest.js';
 import { type RunOptions, runProgram } from '../program.js';
-import { Turns } from '../turns.js';
 import { STAMP_VARIABLE, type Stamp } from './post-render.js';
 import type { ChartLogin, ReleaseRequest } from './request.js';
 
@@ -39,7 +39,7 @@ const PLUGIN = 'skiff-labels';
 export class Helm {
   readonly #options: HelmOptions;
   /** Downloads share the cache, with each other and with its clearing. */
-  readonly #cache = new Turns(1);
+  readonly #cache = new Semaphore(1);
   #majorVersion: number | undefined;
 
   constructor(options: HelmOptions) {
@@ -106,7 +106,7 @@ export class Helm {
     if (!url || !/^https?:$/.test(url.protocol) || url.username || url.password) {
       throw new UserError('repoUrl must start with http:// or https://, and hold no login');
     }
-    const repository = digestOf(url.href);
+    const repository = computeDigest(url.href);
     const options = { env: { HELM_REPOSITORY_CONFIG: join(folder, 'repositories') }, timeoutMs: DOWNLOAD_TIMEOUT_MS };
     const user = login?.userName ? [`--username=${login.userName}`, '--password-stdin'] : [];
     const wanted = [`--version=${chartVersion}`, `--destination=${folder}`, '--', `${repository}/${chartName}`];
@@ -116,7 +116,7 @@ export class Helm {
     } catch (error) {
       this.#options.signal.throwIfAborted();
       throw new ChartUnavailable(
-        `cannot get the chart ${chartName} ${chartVersion} from ${url.href}: ${messageOf(error)}`,
+        `cannot get the chart ${chartName} ${chartVersion} from ${url.href}: ${errorMessage(error)}`,
       );
     }
     const archive = readdirSync(folder).find((name) => !name.startsWith('repositories'));

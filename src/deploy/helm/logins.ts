@@ -2,12 +2,12 @@ import * as v from 'valibot';
 import { UserError } from '../../errors/errors.js';
 import { hasStatus } from '../../kube/errors.js';
 import type { Secret } from '../../kube/types.js';
+import { Semaphore } from '../../time/semaphore.js';
 import { cleartextRefusal, crossesNetworkInClear } from '../cleartext.js';
 import type { Deployer } from '../deployer.js';
-import { collectionOf } from '../kinds.js';
+import { toCollection } from '../kinds.js';
 import type { Manifest } from '../manifest.js';
 import { checkShape } from '../shape.js';
-import { Turns } from '../turns.js';
 import { ChartUnavailable } from './helm.js';
 import { ChartLogin } from './request.js';
 
@@ -18,7 +18,7 @@ export class ChartLogins {
   readonly #deployer: Deployer;
   readonly #namespace: string;
   readonly #allowCleartext: boolean;
-  readonly #writers = new Turns(1);
+  readonly #writers = new Semaphore(1);
 
   constructor(deployer: Deployer, namespace: string, allowCleartext = false) {
     this.#allowCleartext = allowCleartext;
@@ -28,9 +28,9 @@ export class ChartLogins {
 
   async for(repoUrl: string): Promise<ChartLogin | undefined> {
     try {
-      const login = Object.values(await this.#read()).findLast(({ url }) => originOf(url) === originOf(repoUrl));
+      const login = Object.values(await this.#read()).findLast(({ url }) => parseOrigin(url) === parseOrigin(repoUrl));
       if (login?.userName && !this.#allowCleartext && crossesNetworkInClear(new URL(login.url))) {
-        throw new ChartUnavailable(cleartextRefusal(`the login for ${originOf(login.url)}`, 'https').message);
+        throw new ChartUnavailable(cleartextRefusal(`the login for ${parseOrigin(login.url)}`, 'https').message);
       }
       return login;
     } catch (error) {
@@ -43,8 +43,10 @@ export class ChartLogins {
   /** Answers the Secret. */
   add(login: ChartLogin): Promise<Manifest> {
     return this.#writers.take(async () => {
-      const others = Object.entries(await this.#read()).filter(([, { url }]) => originOf(url) !== originOf(login.url));
-      const info = JSON.stringify(Object.fromEntries([...others, [originOf(login.url), login]]));
+      const others = Object.entries(await this.#read()).filter(
+        ([, { url }]) => parseOrigin(url) !== parseOrigin(login.url),
+      );
+      const info = JSON.stringify(Object.fromEntries([...others, [parseOrigin(login.url), login]]));
       return this.#deployer.apply({
         apiVersion: 'v1',
         kind: 'Secret',
@@ -55,7 +57,7 @@ export class ChartLogins {
   }
 
   async #read(): Promise<Record<string, ChartLogin>> {
-    const secret = await this.#deployer.find<Secret>(collectionOf('Secret', this.#namespace), SECRET);
+    const secret = await this.#deployer.find<Secret>(toCollection('Secret', this.#namespace), SECRET);
     const place = `the key info of Secret ${this.#namespace}/${SECRET}`;
     let logins: unknown;
     try {
@@ -67,6 +69,6 @@ export class ChartLogins {
   }
 }
 
-function originOf(url: string): string | undefined {
+function parseOrigin(url: string): string | undefined {
   return URL.canParse(url) ? new URL(url).origin : undefined;
 }

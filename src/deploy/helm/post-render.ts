@@ -7,10 +7,10 @@ import { LABEL } from '../labels.js';
 import {
   addAnnotations,
   addLabels,
+  getPodTemplate,
   isProtectedStorage,
   type Manifest,
   type PodTemplate,
-  podTemplateOf,
 } from '../manifest.js';
 
 /** The variable in which a {@link Stamp} reaches the post-renderer, as JSON. */
@@ -60,7 +60,7 @@ function stampObject(object: Manifest, stamp: Stamp): void {
   if (kind === 'Service' || kind === 'Ingress') {
     addLabels(object, { [LABEL.network]: kind.toLowerCase(), [LABEL.noDelete]: 'true' });
   }
-  const pod = kind === 'Pod' ? (object as PodTemplate) : podTemplateOf(object);
+  const pod = kind === 'Pod' ? (object as PodTemplate) : getPodTemplate(object);
   if (pod) stampPod(pod, stamp);
   const replicas = stamp.replicas[`${kind}/${object.metadata.name}`];
   if (object.spec && replicas !== undefined) object.spec.replicas = replicas;

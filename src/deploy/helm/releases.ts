@@ -1,10 +1,10 @@
 import { UserError } from '../../errors/errors.js';
+import { Semaphore } from '../../time/semaphore.js';
 import type { Deployer } from '../deployer.js';
 import { parseExact } from '../exact-json.js';
-import { collectionOf } from '../kinds.js';
+import { toCollection } from '../kinds.js';
 import type { Manifest } from '../manifest.js';
 import { ProgramError } from '../program.js';
-import { Turns } from '../turns.js';
 import type { Helm } from './helm.js';
 import type { ChartLogins } from './logins.js';
 import { renderedObjects } from './post-render.js';
@@ -56,8 +56,8 @@ const AT_ONCE = 4;
 /** Operations on releases. Those on one release run in the order in which they were asked for. */
 export class Releases {
   readonly #options: ReleasesOptions;
-  readonly #all = new Turns(AT_ONCE);
-  readonly #each = new Map<string, { turns: Turns; interruption?: AbortController }>();
+  readonly #all = new Semaphore(AT_ONCE);
+  readonly #each = new Map<string, { turns: Semaphore; interruption?: AbortController }>();
 
   constructor(options: ReleasesOptions) {
     this.#options = options;
@@ -112,7 +112,7 @@ export class Releases {
       for (const { kind, metadata, spec } of await renderedObjects(manifest)) {
         const scalable = SCALABLE.find((each) => each === kind);
         if (!scalable) continue;
-        const collection = collectionOf(scalable, metadata.namespace || name.namespace);
+        const collection = toCollection(scalable, metadata.namespace || name.namespace);
         await deployer.scale(collection, metadata.name, running ? (spec?.replicas ?? 1) : 0);
       }
     });
@@ -136,7 +136,7 @@ export class Releases {
   /** Runs `work` once no earlier operation on the release is under way. */
   async inTurn<T>({ namespace, releaseName }: ReleaseName, work: (interrupted: AbortSignal) => Promise<T>): Promise<T> {
     const key = `${namespace}/${releaseName}`;
-    const release = this.#each.get(key) ?? { turns: new Turns(1) };
+    const release = this.#each.get(key) ?? { turns: new Semaphore(1) };
     this.#each.set(key, release);
     try {
       return await release.turns.take(() => {

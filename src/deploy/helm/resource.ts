@@ -3,8 +3,8 @@ import * as v from 'valibot';
 import { UserError } from '../../errors/errors.js';
 import { hasStatus } from '../../kube/errors.js';
 import { sleep } from '../../time/timers.js';
-import { type Deployer, UnknownKind } from '../deployer.js';
-import { collectionOf } from '../kinds.js';
+import { type Deployer, UnknownKindError } from '../deployer.js';
+import { toCollection } from '../kinds.js';
 import { LABEL } from '../labels.js';
 import type { Manifest } from '../manifest.js';
 import { checkShape } from '../shape.js';
@@ -43,7 +43,7 @@ const SPEC_SCHEMA = {
   },
 };
 const DEFINITION = {
-  ...collectionOf('CustomResourceDefinition'),
+  ...toCollection('CustomResourceDefinition'),
   metadata: { name: 'c7nhelmreleases.choerodon.io' },
   spec: {
     group: 'choerodon.io',
@@ -60,12 +60,12 @@ const DEFINITION = {
   },
 };
 
-export function specOf(object: Manifest): v.InferOutput<typeof ReleaseSpec> {
+export function parseSpec(object: Manifest): v.InferOutput<typeof ReleaseSpec> {
   return checkShape(ReleaseSpec, object.spec ?? {}, () => `the spec of C7NHelmRelease ${object.metadata.name}`);
 }
 
-export function requestOf(object: Manifest): ReleaseRequest {
-  const { commandId, v1CommandId, ...spec } = specOf(object);
+export function toReleaseRequest(object: Manifest): ReleaseRequest {
+  const { commandId, v1CommandId, ...spec } = parseSpec(object);
   const { name, namespace = '', annotations = {} } = object.metadata;
   const commit = annotations[LABEL.commit];
   if (!commit) throw new UserError(`C7NHelmRelease ${name} needs the annotation ${LABEL.commit}`);
@@ -85,14 +85,14 @@ export function requestOf(object: Manifest): ReleaseRequest {
 export async function installDefinition(deployer: Deployer): Promise<void> {
   const { client, signal } = deployer;
   if (await isServed(deployer)) return;
-  await client.create(await deployer.pathOf(DEFINITION), DEFINITION, { signal }).catch((error) => {
+  await client.create(await deployer.resolvePath(DEFINITION), DEFINITION, { signal }).catch((error) => {
     if (!hasStatus(error, 409)) throw error;
   });
   for (let tries = 0; tries < 50 && !(await isServed(deployer)); tries += 1) await sleep(200, signal);
 }
 
 /** Deleting the definition deletes every object, which must not uninstall their releases. */
-export async function isDefinitionGoing(deployer: Deployer): Promise<boolean> {
+export async function isDefinitionTerminating(deployer: Deployer): Promise<boolean> {
   try {
     const definition = await deployer.find(DEFINITION, DEFINITION.metadata.name);
     return !definition || definition.metadata.deletionTimestamp !== undefined;
@@ -100,7 +100,7 @@ export async function isDefinitionGoing(deployer: Deployer): Promise<boolean> {
     if (!hasStatus(error, 403)) throw error;
     // With no right to see definitions, discovery tells: a kind that is going can no longer be created.
     type Discovery = { resources: { kind: string; verbs: string[] }[] };
-    const path = `/apis/${collectionOf('C7NHelmRelease').apiVersion}`;
+    const path = `/apis/${toCollection('C7NHelmRelease').apiVersion}`;
     const served = await deployer.client.get<Discovery>(path).catch(() => undefined);
     return !served?.resources.some(({ kind, verbs }) => kind === 'C7NHelmRelease' && verbs.includes('create'));
   }
@@ -108,9 +108,9 @@ export async function isDefinitionGoing(deployer: Deployer): Promise<boolean> {
 
 async function isServed(deployer: Deployer): Promise<boolean> {
   try {
-    return await deployer.isNamespaced(collectionOf('C7NHelmRelease'));
+    return await deployer.isNamespaced(toCollection('C7NHelmRelease'));
   } catch (error) {
-    if (error instanceof UnknownKind) return false;
+    if (error instanceof UnknownKindError) return false;
     throw error;
   }
 }

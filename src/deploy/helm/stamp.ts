@@ -1,5 +1,5 @@
 import type { Deployer } from '../deployer.js';
-import { collectionOf } from '../kinds.js';
+import { toCollection } from '../kinds.js';
 import { LABEL, labelValue } from '../labels.js';
 import type { Stamp } from './post-render.js';
 import type { ReleaseRequest } from './request.js';
@@ -11,13 +11,13 @@ export async function stampFor(
   request: ReleaseRequest,
   { deployer, agentVersion }: { deployer: Deployer; agentVersion: string },
 ): Promise<Stamp> {
-  const labels = labelsOf({
+  const labels = readLabels({
     [LABEL.release]: request.releaseName,
     [LABEL.chart]: request.chartName,
     [LABEL.chartVersion]: request.chartVersion,
     [LABEL.agent]: agentVersion,
   });
-  const podLabels = labelsOf({
+  const podLabels = readLabels({
     [LABEL.commit]: request.commit,
     [LABEL.command]: request.command,
     [LABEL.v1Command]: request.v1Command,
@@ -27,13 +27,13 @@ export async function stampFor(
   const replicas: Stamp['replicas'] = {};
   for (const kind of request.replicasStrategy === 'replicas' ? SCALABLE : []) {
     const selector = `${LABEL.release}=${labels[LABEL.release]}`;
-    for (const { metadata, spec } of await deployer.list(collectionOf(kind, request.namespace), selector)) {
+    for (const { metadata, spec } of await deployer.list(toCollection(kind, request.namespace), selector)) {
       replicas[`${kind}/${metadata.name}`] = spec?.replicas ?? 1;
     }
   }
   return { labels, podLabels, replicas, imagePullSecrets: request.imagePullSecrets.map(({ name }) => name) };
 }
 
-function labelsOf(values: Record<string, string | number | bigint>): Record<string, string> {
+function readLabels(values: Record<string, string | number | bigint>): Record<string, string> {
   return Object.fromEntries(Object.entries(values).map(([name, value]) => [name, labelValue(String(value))]));
 }

@@ -1,5 +1,5 @@
 import type { Logger } from 'pino';
-import { messageOf } from '../../errors/errors.js';
+import { errorMessage } from '../../errors/errors.js';
 import { delayAfter } from '../../time/backoff.js';
 import { sleep } from '../../time/timers.js';
 import type { PlatformAddress } from './address.js';
@@ -42,7 +42,7 @@ export class Connection {
       const startedAt = performance.now();
       const cause = await this.#converse(signal).catch((error: unknown) => error);
       if (signal.aborted) return;
-      const problem = `no link to ${address.origin}: ${messageOf(cause)}`;
+      const problem = `no link to ${address.origin}: ${errorMessage(cause)}`;
       if (problem !== this.#problem) log.warn(problem);
       this.#problem = problem;
       failures = performance.now() - startedAt < STEADY_MS ? failures + 1 : 1;
@@ -60,7 +60,7 @@ export class Connection {
       try {
         onCommand(decodeCommand(frame.toString()), socket.closed);
       } catch (error) {
-        log.warn(`ignored a message from the platform: ${messageOf(error)}`);
+        log.warn(`ignored a message from the platform: ${errorMessage(error)}`);
       }
     });
     try {

@@ -20,7 +20,7 @@ export interface Link {
   log: Logger;
 }
 
-export function clusterOf({ cluster }: Link): Cluster {
+export function getCluster({ cluster }: Link): Cluster {
   if (cluster) return cluster;
   throw new UserError("this needs a cluster, and the node's owner has given the agent no --deploy-kubeconfig");
 }

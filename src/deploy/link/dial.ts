@@ -1,5 +1,5 @@
 import type { Socket } from 'node:net';
-import { messageOf, UserError } from '../../errors/errors.js';
+import { errorMessage, UserError } from '../../errors/errors.js';
 import { connect, type Route } from '../../net/connect.js';
 import { proxyFor } from '../../net/proxy.js';
 import { withTimeout } from '../../time/timers.js';
@@ -17,6 +17,6 @@ export async function dialServer(address: string, signal: AbortSignal): Promise<
     return await withTimeout(TIMEOUT_MS, signal, (limit) => connect(routeToPlatform(address), limit));
   } catch (error) {
     signal.throwIfAborted();
-    throw new UserError(messageOf(error));
+    throw new UserError(errorMessage(error));
   }
 }

@@ -1,15 +1,15 @@
 import type { Logger } from 'pino';
 import type * as v from 'valibot';
-import { messageOf, UserError } from '../../errors/errors.js';
+import { errorMessage, UserError } from '../../errors/errors.js';
 import { isMapping } from '../../kube/plain-data.js';
 import { parseExact } from '../exact-json.js';
 import { checkShape } from '../shape.js';
 import type { Outbox } from './outbox.js';
 import { type Command, namespaceIn, type Packet } from './packet.js';
-import { demand, type Permission } from './permissions.js';
+import { type Permission, requirePermission } from './permissions.js';
 
 /** A command that is being carried out. */
-export interface Call extends Command {
+export interface CommandContext extends Command {
   /** From the key; empty if that names none. */
   namespace: string;
   /** Aborts when the connection on which it came is lost. */
@@ -25,9 +25,9 @@ export interface Call extends Command {
 export interface Handler {
   /** Undefined for what the link itself needs. */
   permission: Permission | undefined;
-  run(call: Call): Promise<void> | void;
+  run(call: CommandContext): Promise<void> | void;
   /** How its failure differs from the usual: type `TYPE_failed`, the command's key, and the message as payload. */
-  failure?(call: Call, message: string): Partial<Packet>;
+  failure?(call: CommandContext, message: string): Partial<Packet>;
 }
 
 export type Handlers = Record<string, Handler>;
@@ -55,7 +55,7 @@ export class Dispatcher {
 
   dispatch(command: Command, connection: AbortSignal): void {
     const { handlers, log } = this.#options;
-    const call = this.#callOf(command, connection);
+    const call = this.#createContext(command, connection);
     const about = { command: brief(command.type), key: brief(command.key) };
     const subject = LOGGED_FIELDS.map((field) => [field, brief(call.fields[field])]);
     log.info({ ...about, ...Object.fromEntries(subject) }, 'remote command');
@@ -63,7 +63,7 @@ export class Dispatcher {
     if (!handler) return log.warn(about, 'remote command ignored: its type is unknown');
 
     const running = this.#run(handler, call).catch((error) => {
-      const message = messageOf(error);
+      const message = errorMessage(error);
       log.warn(about, `remote command failed: ${message}`);
       const usual = { type: `${command.type}_failed`, key: command.key, payload: message };
       this.#options.outbox.putFailure({ ...usual, ...handler.failure?.(call, message) });
@@ -77,16 +77,16 @@ export class Dispatcher {
     await Promise.all(this.#underWay);
   }
 
-  async #run(handler: Handler, call: Call): Promise<void> {
+  async #run(handler: Handler, call: CommandContext): Promise<void> {
     const { permission } = handler;
-    if (permission) demand(this.#options.allowed, permission);
+    if (permission) requirePermission(this.#options.allowed, permission);
     if (this.#underWay.size >= MAX_UNDER_WAY) {
       throw new UserError(`${MAX_UNDER_WAY} commands are under way already; send it again later`);
     }
     await handler.run(call);
   }
 
-  #callOf(command: Command, connection: AbortSignal): Call {
+  #createContext(command: Command, connection: AbortSignal): CommandContext {
     const { type, key } = command;
     const value = tryParsing(command.payload);
     return {
@@ -104,7 +104,7 @@ export class Dispatcher {
 }
 
 /** The namespace that a payload names, or else its key. */
-export function namespaceOf(call: Call, given = ''): string {
+export function requireNamespace(call: CommandContext, given = ''): string {
   if (given || call.namespace) return given || call.namespace;
   throw new UserError(`${call.type} names no namespace, in its payload or its key`);
 }

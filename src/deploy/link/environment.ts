@@ -1,18 +1,18 @@
 import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import * as v from 'valibot';
-import { messageOf, UserError } from '../../errors/errors.js';
+import { errorMessage, UserError } from '../../errors/errors.js';
 import { publishFile } from '../../host/files.js';
 import { hasStatus } from '../../kube/errors.js';
+import type { Semaphore } from '../../time/semaphore.js';
 import { timestamp } from '../../time/timestamp.js';
-import type { Follower, SyncNews } from '../gitops/follower.js';
+import type { Follower, SyncEvent } from '../gitops/follower.js';
 import { clusterFollower, type GitSettings } from '../gitops/gitops.js';
 import { OptionalText } from '../helm/request.js';
-import { collectionOf } from '../kinds.js';
-import type { Turns } from '../turns.js';
-import { clusterOf, type Link } from './context.js';
+import { toCollection } from '../kinds.js';
+import { getCluster, type Link } from './context.js';
 import { addPlatformLabels } from './platform-labels.js';
-import { tellingOperator } from './release-news.js';
+import { createReportingOperator } from './release-reports.js';
 
 /** On a namespace that was created for an environment: the cluster's ID. Any other was adopted, and is never deleted. */
 export const CREATED_FOR = 'skiff/created-for-cluster';
@@ -27,7 +27,7 @@ export interface EnvironmentOptions {
   git: GitSettings;
   agentVersion: string;
   /** Shared by all environments. */
-  syncs: Turns;
+  syncs: Semaphore;
 }
 
 /** One namespace, kept at what one repository holds. */
@@ -44,7 +44,7 @@ export async function startEnvironment(
 ): Promise<Environment> {
   const { folder, git, agentVersion, syncs } = options;
   const { namespace, gitUrl, gitRsaKey, sshHost } = spec;
-  const cluster = clusterOf(link);
+  const cluster = getCluster(link);
   if (!gitUrl) throw new UserError('it has no gitUrl');
   let isPrepared = false;
   const prepare = async (): Promise<void> => {
@@ -81,7 +81,7 @@ export async function startEnvironment(
     },
     stopper.signal,
   );
-  cluster.controller.follow(namespace, tellingOperator(link));
+  cluster.controller.follow(namespace, createReportingOperator(link));
   const running = follower.run(stopper.signal);
   return {
     spec,
@@ -101,8 +101,8 @@ export function checkNamespace(name: string): string {
 }
 
 async function prepareCluster(link: Link, namespace: string): Promise<void> {
-  const { deployer, controller, restricted } = clusterOf(link);
-  const namespaces = collectionOf('Namespace');
+  const { deployer, controller, restricted } = getCluster(link);
+  const namespaces = toCollection('Namespace');
   if (!restricted && !(await deployer.find(namespaces, namespace))) {
     await deployer.apply({
       apiVersion: 'v1',
@@ -110,10 +110,10 @@ async function prepareCluster(link: Link, namespace: string): Promise<void> {
       metadata: { name: namespace, annotations: { [CREATED_FOR]: link.clusterId } },
     });
   }
-  await controller.install().catch((error) => link.log.warn(`no C7NHelmRelease CRD: ${messageOf(error)}`));
+  await controller.install().catch((error) => link.log.warn(`no C7NHelmRelease CRD: ${errorMessage(error)}`));
 }
 
-function syncEvent({ commit, startedAt, changed, errors }: SyncNews): object {
+function syncEvent({ commit, startedAt, changed, errors }: SyncEvent): object {
   const files = new Map([...changed, ...errors].filter(({ path }) => path).map(({ path, commit }) => [path, commit]));
   const unlessEmpty = <T>(items: T[]): T[] | undefined => (items.length > 0 ? items : undefined);
   return {

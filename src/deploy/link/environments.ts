@@ -1,13 +1,13 @@
 import { rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
-import { messageOf, UserError } from '../../errors/errors.js';
+import { errorMessage, UserError } from '../../errors/errors.js';
+import { Semaphore } from '../../time/semaphore.js';
 import type { ReleaseName } from '../helm/request.js';
-import { collectionOf } from '../kinds.js';
+import { toCollection } from '../kinds.js';
 import { LABEL } from '../labels.js';
 import type { Manifest } from '../manifest.js';
-import { Turns } from '../turns.js';
-import { clusterOf, type Link } from './context.js';
+import { getCluster, type Link } from './context.js';
 import {
   CREATED_FOR,
   checkNamespace,
@@ -30,8 +30,8 @@ export class Environments {
   readonly #options: EnvironmentsOptions;
   readonly #running = new Map<string, Environment>();
   /** Commands run side by side, but these must take effect in the order in which they came. */
-  readonly #changes = new Turns(1);
-  readonly #syncs = new Turns(1);
+  readonly #changes = new Semaphore(1);
+  readonly #syncs = new Semaphore(1);
 
   constructor(link: Link, options: EnvironmentsOptions) {
     this.#link = link;
@@ -51,7 +51,7 @@ export class Environments {
       const failures: string[] = [];
       for (const spec of specs) {
         if (this.#running.has(spec.namespace)) continue;
-        await this.#start(spec).catch((error) => failures.push(`env ${spec.namespace}: ${messageOf(error)}`));
+        await this.#start(spec).catch((error) => failures.push(`env ${spec.namespace}: ${errorMessage(error)}`));
       }
       if (failures.length > 0) throw new UserError(failures.join('; '));
     });
@@ -59,10 +59,10 @@ export class Environments {
 
   create(spec: EnvironmentSpec): Promise<void> {
     return this.#changes.take(async () => {
-      const { deployer, namespace: own, restricted } = clusterOf(this.#link);
+      const { deployer, namespace: own, restricted } = getCluster(this.#link);
       const namespace = checkNamespace(spec.namespace);
       const mayExist = restricted || namespace === own || namespace === 'choerodon';
-      if (!mayExist && (await deployer.find(collectionOf('Namespace'), namespace))) {
+      if (!mayExist && (await deployer.find(toCollection('Namespace'), namespace))) {
         throw new UserError(`env ${namespace} already exist`);
       }
       await this.#stop(namespace);
@@ -72,18 +72,18 @@ export class Environments {
 
   /** Stops an environment, uninstalls its releases and deletes its namespace. An adopted one stays, with others' releases. */
   async delete(namespace: string): Promise<void> {
-    const { deployer, releases, namespace: own, restricted } = clusterOf(this.#link);
+    const { deployer, releases, namespace: own, restricted } = getCluster(this.#link);
     const existed = await this.#changes.take(async () => {
       const wasRunning = await this.#stop(namespace);
-      await rm(this.#folderOf(namespace), { recursive: true, force: true });
+      await rm(this.#getFolder(namespace), { recursive: true, force: true });
       return wasRunning;
     });
     // A namespace that is no environment, or that the agent lives in, is not the platform's to empty.
     if (!existed || namespace === own) return;
     const warn = (error: unknown): undefined => {
-      this.#link.log.warn({ namespace }, `cannot clean up: ${messageOf(error)}`);
+      this.#link.log.warn({ namespace }, `cannot clean up: ${errorMessage(error)}`);
     };
-    const live = restricted ? undefined : await deployer.find(collectionOf('Namespace'), namespace).catch(warn);
+    const live = restricted ? undefined : await deployer.find(toCollection('Namespace'), namespace).catch(warn);
     const created = live?.metadata.annotations?.[CREATED_FOR] === this.#link.clusterId ? live : undefined;
     const uninstall = async (name: ReleaseName): Promise<void> => {
       const isStamped = (object: Manifest): boolean => object.metadata?.labels?.[LABEL.release] !== undefined;
@@ -93,7 +93,7 @@ export class Environments {
       await uninstall({ namespace, releaseName }).catch(warn);
     }
     if (!created || this.#options.keepNamespaces) return;
-    await deployer.delete(collectionOf('Namespace'), namespace, created.metadata.uid).catch(warn);
+    await deployer.delete(toCollection('Namespace'), namespace, created.metadata.uid).catch(warn);
   }
 
   /** Fetches an environment's repository now. */
@@ -109,7 +109,7 @@ export class Environments {
 
   async #start(spec: EnvironmentSpec): Promise<void> {
     const { namespace } = spec;
-    const options = { ...this.#options, folder: this.#folderOf(namespace), syncs: this.#syncs };
+    const options = { ...this.#options, folder: this.#getFolder(namespace), syncs: this.#syncs };
     this.#running.set(namespace, await startEnvironment(this.#link, spec, options));
     this.#options.onChange();
   }
@@ -123,7 +123,7 @@ export class Environments {
     return true;
   }
 
-  #folderOf(namespace: string): string {
+  #getFolder(namespace: string): string {
     return join(this.#options.folder, checkNamespace(namespace));
   }
 }

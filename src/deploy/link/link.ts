@@ -5,8 +5,8 @@ import { join } from 'node:path';
 import type { Logger } from 'pino';
 import type { Worker } from '../../engine/module.js';
 import { Fatal } from '../../engine/outcomes.js';
-import { messageOf, UsageError } from '../../errors/errors.js';
-import { rethrowShortage } from '../../errors/shortage.js';
+import { errorMessage, UsageError } from '../../errors/errors.js';
+import { rethrowIfExhausted } from '../../errors/exhaustion.js';
 import type { LogSink } from '../../log/logs.js';
 import { type AuditPolicy, readPolicy } from '../audit/policy.js';
 import type { Cluster } from '../deploy.js';
@@ -120,7 +120,7 @@ function policyIn(file: string | undefined): AuditPolicy {
   try {
     return readPolicy(file);
   } catch (error) {
-    rethrowShortage(error);
-    throw new Fatal(new UsageError(messageOf(error)));
+    rethrowIfExhausted(error);
+    throw new Fatal(new UsageError(errorMessage(error)));
   }
 }

@@ -1,5 +1,5 @@
 import type { Logger } from 'pino';
-import { messageOf, UserError } from '../../errors/errors.js';
+import { errorMessage, UserError } from '../../errors/errors.js';
 import { encodePacket, type Packet } from './packet.js';
 
 export interface OutboxOptions {
@@ -8,7 +8,7 @@ export interface OutboxOptions {
   log: Logger;
 }
 
-export class TooLong extends UserError {
+export class PacketTooLongError extends UserError {
   override readonly name = 'TooLong';
 }
 
@@ -33,7 +33,7 @@ export class Outbox {
     return this.#frames.length;
   }
 
-  /** Queues a packet, or throws {@link TooLong}. When the queue is full, its oldest packets give way. */
+  /** Queues a packet, or throws {@link PacketTooLongError}. When the queue is full, its oldest packets give way. */
   put(packet: Packet): void {
     const frame = this.encode(packet);
     this.#frames.push(frame);
@@ -55,7 +55,7 @@ export class Outbox {
     try {
       this.put({ ...packet, payload: typeof payload === 'string' ? payload.slice(0, Math.max(room, 0)) : payload });
     } catch (error) {
-      log.warn(messageOf(error));
+      log.warn(errorMessage(error));
     }
   }
 
@@ -64,18 +64,18 @@ export class Outbox {
     try {
       this.put(packet);
     } catch (error) {
-      if (!(error instanceof TooLong)) throw error;
+      if (!(error instanceof PacketTooLongError)) throw error;
       this.#options.log.warn({ key: packet.key }, error.message);
       this.putFailure({ key: packet.key, type: `${packet.type}_failed`, payload: error.message });
     }
   }
 
-  /** The frame for a packet. Throws {@link TooLong}. */
+  /** The frame for a packet. Throws {@link PacketTooLongError}. */
   encode(packet: Packet): Buffer {
     const { maxPacketBytes } = this.#options;
     const frame = Buffer.from(encodePacket(packet));
     if (frame.length < maxPacketBytes) return frame;
-    throw new TooLong(
+    throw new PacketTooLongError(
       `${packet.type} is too long to send: ${frame.length} bytes, and --max-websocket-message-length is ${maxPacketBytes}`,
     );
   }

@@ -18,7 +18,7 @@ export type Permission = (typeof PERMISSIONS)[number];
 
 export const DEFAULT_PERMISSIONS: Permission[] = PERMISSIONS.filter((name) => name !== 'exec' && name !== 'secrets');
 
-export function demand(allowed: readonly Permission[], permission: Permission): void {
+export function requirePermission(allowed: readonly Permission[], permission: Permission): void {
   if (allowed.includes(permission)) return;
   throw new UserError(`this node's owner has not allowed "${permission}"; they can add it to --allow-commands`);
 }

@@ -1,5 +1,5 @@
 import { LABEL, labelValue } from '../labels.js';
-import { addLabels, type Manifest, podTemplateOf } from '../manifest.js';
+import { addLabels, getPodTemplate, type Manifest } from '../manifest.js';
 
 export interface LabelFacts {
   agentVersion: string;
@@ -14,7 +14,7 @@ const WORKLOADS = ['Deployment', 'StatefulSet', 'DaemonSet', 'Job', 'CronJob'];
 /** Labels an object from an environment's repository as the platform expects. */
 export function addPlatformLabels(object: Manifest, commit: string, facts: LabelFacts): void {
   addLabels(object, { [LABEL.agent]: labelValue(facts.agentVersion), ...labelsByKind(object, facts) });
-  const template = WORKLOADS.includes(object.kind) && podTemplateOf(object);
+  const template = WORKLOADS.includes(object.kind) && getPodTemplate(object);
   if (!template) return;
   addLabels(template, {
     [LABEL.parentWorkload]: object.kind,

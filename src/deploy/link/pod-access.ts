@@ -10,7 +10,7 @@ import { remoteCommand } from '../../streams/client.js';
 import { wantedBy } from '../../streams/command-protocol.js';
 import type { ProcessStreams } from '../../streams/contract.js';
 import type { Deployer } from '../deployer.js';
-import { collectionOf } from '../kinds.js';
+import { toCollection } from '../kinds.js';
 
 export type LocalPods = Pick<PodRunner, 'list' | 'logs' | 'exec'>;
 
@@ -43,7 +43,7 @@ export class PodAccess {
     const { namespace, podName } = name;
     const deployer = this.#deployer;
     const local = this.#local();
-    const inCluster = await deployer?.find<Pod>(collectionOf('Pod', namespace), podName);
+    const inCluster = await deployer?.find<Pod>(toCollection('Pod', namespace), podName);
     const view = local
       ?.list()
       .find(({ pod: { metadata } }) =>

@@ -4,29 +4,29 @@ import { UserError } from '../../errors/errors.js';
 import { decompress } from '../install/decompress.js';
 import type { LayerFile } from '../install/job.js';
 import type { OfferedImage } from '../install/plan.js';
-import { checkDigest, Digester, digestOf } from '../oci/digest.js';
-import { fieldsOf, MAX_LAYERS, parseJson, textOf, textsOf } from '../oci/documents.js';
+import { checkDigest, computeDigest, Digester } from '../oci/digest.js';
+import { asFields, asText, asTextList, MAX_LAYERS, parseJson } from '../oci/documents.js';
 import { parseTagged } from '../reference.js';
 import type { ArchiveFiles } from './files.js';
 
 /** `entries` is the content of manifest.json. */
 export function imagesInDockerArchive(files: ArchiveFiles, entries: unknown[]): OfferedImage[] {
   return entries.map((entry) => {
-    const { Config, RepoTags, Layers } = fieldsOf(entry);
-    const configPath = textOf(Config);
+    const { Config, RepoTags, Layers } = asFields(entry);
+    const configPath = asText(Config);
     if (!configPath) throw new UserError('its manifest.json names no configuration');
     const config = files.read(configPath);
-    const id = digestOf(config);
+    const id = computeDigest(config);
     checkDigest(
       "the image's configuration",
       id,
       digestInName(configPath, /(?:^|sha256[:/])(\w{64})(?:\.json)?$/) ?? id,
     );
     return {
-      tags: (textsOf(RepoTags, 'RepoTags in manifest.json') ?? []).map((tag) => parseTagged(tag).full),
+      tags: (asTextList(RepoTags, 'RepoTags in manifest.json') ?? []).map((tag) => parseTagged(tag).full),
       digests: [],
       config,
-      layers: (textsOf(Layers, 'Layers in manifest.json') ?? []).map((path) => ({
+      layers: (asTextList(Layers, 'Layers in manifest.json') ?? []).map((path) => ({
         ...files.file(path),
         digest: digestInName(path, /^blobs\/sha256\/(\w{64})$/),
       })),
@@ -40,12 +40,12 @@ function digestInName(path: string, pattern: RegExp): string | undefined {
 }
 
 export async function imagesInLegacyArchive(files: ArchiveFiles): Promise<OfferedImage[]> {
-  const repositories = fieldsOf(parseJson(files.read('repositories'), 'its list of repositories'));
+  const repositories = asFields(parseJson(files.read('repositories'), 'its list of repositories'));
   const images: OfferedImage[] = [];
   for (const [name, tags] of Object.entries(repositories)) {
-    for (const [tag, top] of Object.entries(fieldsOf(tags))) {
+    for (const [tag, top] of Object.entries(asFields(tags))) {
       images.push({
-        ...(await legacyImage(files, textOf(top))),
+        ...(await legacyImage(files, asText(top))),
         tags: [parseTagged(`${name}:${tag}`).full],
         digests: [],
       });
@@ -60,9 +60,9 @@ async function legacyImage(
   top: string | undefined,
 ): Promise<Pick<OfferedImage, 'config' | 'layers'>> {
   const chain: { description: Record<string, unknown>; layer: LayerFile }[] = [];
-  for (let id = top; id; id = textOf(chain[0]?.description.parent)) {
+  for (let id = top; id; id = asText(chain[0]?.description.parent)) {
     if (chain.length === MAX_LAYERS) throw new UserError(`an image has more than ${MAX_LAYERS} layers`);
-    const description = fieldsOf(parseJson(files.read(`${id}/json`), "a layer's description"));
+    const description = asFields(parseJson(files.read(`${id}/json`), "a layer's description"));
     chain.unshift({ description, layer: files.file(`${id}/layer.tar`) });
   }
   const layers = chain.map(({ layer }) => layer);

@@ -1,7 +1,7 @@
 // The files of an image archive, whether it is a folder or a stream.
 import { closeSync, openSync, readFileSync, statSync, writeFileSync } from 'node:fs';
 import { join, posix } from 'node:path';
-import { messageOf, UserError } from '../../errors/errors.js';
+import { errorMessage, UserError } from '../../errors/errors.js';
 import { decompress } from '../install/decompress.js';
 import type { LayerFile } from '../install/job.js';
 import { MAX_DOCUMENT_BYTES } from '../oci/documents.js';
@@ -61,7 +61,7 @@ export async function spoolFiles(source: AsyncIterable<Buffer>, folder: string):
   const parser = new Parser({
     onwarn(code, message) {
       const cause = count === 0 ? 'it is empty or is not a tar archive' : 'it is damaged or cut short; copy it again';
-      throw new UserError(cause, { cause: `${code}: ${messageOf(message)}` });
+      throw new UserError(cause, { cause: `${code}: ${errorMessage(message)}` });
     },
     onReadEntry(entry) {
       if (++count > MAX_FILES) throw new UserError(`it has more than ${MAX_FILES} files, so it is no image archive`);

@@ -1,12 +1,12 @@
 import type { Logger } from 'pino';
-import { messageOf } from '../../errors/errors.js';
+import { errorMessage } from '../../errors/errors.js';
 import type { Catalog } from '../catalog/catalog.js';
 import { putImage } from '../catalog/records.js';
 import { Staging } from '../catalog/staging.js';
 import type { Image } from '../contract.js';
 import { commit, type InstallOptions, stageLayers } from '../install/install.js';
 import { type OfferedImage, planImage } from '../install/plan.js';
-import { digestOf } from '../oci/digest.js';
+import { computeDigest } from '../oci/digest.js';
 import { type Descriptor, parseConfiguration } from '../oci/documents.js';
 import { IMPLIED_REGISTRY, tryParseReference } from '../reference.js';
 import { type ArchiveFiles, filesInFolder } from './files.js';
@@ -79,17 +79,17 @@ export class KusciaStore {
   /** A damaged entry is left out, so that it stops neither the others nor a pull. */
   async #all(): Promise<Offer[]> {
     const skip = (error: unknown): never[] => {
-      this.#log.warn(`ignoring a part of Kuscia's image store: ${messageOf(error)}`);
+      this.#log.warn(`ignoring a part of Kuscia's image store: ${errorMessage(error)}`);
       return [];
     };
     try {
-      return (await Promise.all(layoutEntries(this.#files).map((entry) => this.#offerOf(entry).catch(skip)))).flat();
+      return (await Promise.all(layoutEntries(this.#files).map((entry) => this.#readOffers(entry).catch(skip)))).flat();
     } catch (error) {
       return skip(error);
     }
   }
 
-  async #offerOf(entry: Descriptor): Promise<Offer[]> {
+  async #readOffers(entry: Descriptor): Promise<Offer[]> {
     const written = entry.annotations?.[REF_NAME] ?? '';
     // Kuscia puts the implied registry before any host that has no dot, such as `localhost:5000`.
     const name = (tryParseReference(written) ?? tryParseReference(written.replace(`${IMPLIED_REGISTRY}/`, '')))?.full;
@@ -98,7 +98,7 @@ export class KusciaStore {
     const { tags, digests, layers } = offered;
     const { config, architecture } = parseConfiguration(offered.config);
     const sizeBytes = layers.reduce((sum, { size }) => sum + size, 0);
-    const image = { id: digestOf(offered.config), tags, digests, sizeBytes, config, architecture, pinned: true };
+    const image = { id: computeDigest(offered.config), tags, digests, sizeBytes, config, architecture, pinned: true };
     return [{ key: `${name}@${entry.digest}`, image, offered }];
   }
 }

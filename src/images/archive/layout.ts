@@ -32,12 +32,12 @@ export function imagesInLayout(files: ArchiveFiles, fallbackName: string | undef
   // Entries under one name are one image for several platforms.
   const groups = new Map<string, Descriptor[]>();
   for (const entry of layoutEntries(files)) {
-    const key = nameOf(entry, fallbackName) ?? (entry.platform?.architecture ? '' : entry.digest);
+    const key = readRefName(entry, fallbackName) ?? (entry.platform?.architecture ? '' : entry.digest);
     if (!groups.has(key)) groups.set(key, []);
     groups.get(key)?.push(entry);
   }
   const chosen = [...groups.values()].map(choosePlatform);
-  return Promise.all(chosen.map((entry) => imageAt(files, entry, nameOf(entry, fallbackName))));
+  return Promise.all(chosen.map((entry) => imageAt(files, entry, readRefName(entry, fallbackName))));
 }
 
 export async function imageAt(
@@ -51,7 +51,7 @@ export async function imageAt(
   const top = await readVerified(source, 'manifest', entry);
   const { manifest, config, layers, platform = entry.platform } = await resolveImage(top, source);
   return {
-    ...namesOf(name, entry.digest),
+    ...parseNames(name, entry.digest),
     manifest,
     config,
     platform,
@@ -59,7 +59,7 @@ export async function imageAt(
   };
 }
 
-function namesOf(name: string | undefined, digest: string): Names {
+function parseNames(name: string | undefined, digest: string): Names {
   if (name === undefined) return { tags: [], digests: [] };
   const reference = parseReference(name);
   // The digest in a name is only the archive's claim; the entry's own has been verified.
@@ -70,7 +70,7 @@ function namesOf(name: string | undefined, digest: string): Names {
 }
 
 /** The standard annotation holds a whole name for some tools, and only a tag for others. */
-function nameOf({ annotations = {} }: Descriptor, fallbackName: string | undefined): string | undefined {
+function readRefName({ annotations = {} }: Descriptor, fallbackName: string | undefined): string | undefined {
   const { [FULL_NAME]: full, [REF_NAME]: short } = annotations;
   const whole = full || (short && /[:/]/.test(short) ? short : undefined);
   // containerd lists an image under its ID too.

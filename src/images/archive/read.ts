@@ -4,7 +4,7 @@ import { UserError } from '../../errors/errors.js';
 import type { PullOptions } from '../contract.js';
 import { PIECE_BYTES } from '../install/decompress.js';
 import type { OfferedImage } from '../install/plan.js';
-import { digestOf, hexOf } from '../oci/digest.js';
+import { computeDigest, getDigestHex } from '../oci/digest.js';
 import { parseConfiguration, parseJson } from '../oci/documents.js';
 import { runsHere } from '../oci/platform.js';
 import { tryParseReference } from '../reference.js';
@@ -24,7 +24,7 @@ export interface ReadOptions extends Pick<PullOptions, 'signal' | 'onProgress'> 
 /** Finds the images of an archive in any format. Their layers are not verified yet. */
 export async function readArchive(source: ArchiveSource, options: ReadOptions): Promise<OfferedImage[]> {
   const fileName = typeof source === 'string' ? nameAfterFile(source) : undefined;
-  const images = await imagesIn(await filesOf(source, options), fileName);
+  const images = await imagesIn(await openFiles(source, options), fileName);
   const [first] = images;
   if (!first) throw new UserError('it holds no image');
   // As Kuscia does.
@@ -32,7 +32,7 @@ export async function readArchive(source: ArchiveSource, options: ReadOptions): 
   return isNameless && fileName ? [{ ...first, tags: [`${fileName}:latest`] }] : images;
 }
 
-async function filesOf(source: ArchiveSource, options: ReadOptions): Promise<ArchiveFiles> {
+async function openFiles(source: ArchiveSource, options: ReadOptions): Promise<ArchiveFiles> {
   const { scratch, signal } = options;
   if (typeof source !== 'string') return spoolFiles(source, scratch);
   const status = statSync(source, { throwIfNoEntry: false });
@@ -50,9 +50,11 @@ async function imagesIn(files: ArchiveFiles, fileName: string | undefined): Prom
   if (Array.isArray(entries)) return listed;
   // skopeo's `dir:` has an image's own manifest, and its blobs beside it.
   if (manifest) {
-    const entry = { digest: digestOf(manifest), size: manifest.length };
+    const entry = { digest: computeDigest(manifest), size: manifest.length };
     return [
-      await imageAt(files, entry, undefined, (digest) => (digest === entry.digest ? 'manifest.json' : hexOf(digest))),
+      await imageAt(files, entry, undefined, (digest) =>
+        digest === entry.digest ? 'manifest.json' : getDigestHex(digest),
+      ),
     ];
   }
   if (files.has('repositories')) return imagesInLegacyArchive(files);
@@ -67,14 +69,14 @@ async function imagesIn(files: ArchiveFiles, fileName: string | undefined): Prom
  */
 function merged(indexed: OfferedImage[], listed: OfferedImage[]): OfferedImage[] {
   if (indexed.length === 0) return listed;
-  const indexedIds = new Set(indexed.map(({ config }) => digestOf(config)));
-  const listedById = new Map(listed.map((image) => [digestOf(image.config), image]));
+  const indexedIds = new Set(indexed.map(({ config }) => computeDigest(config)));
+  const listedById = new Map(listed.map((image) => [computeDigest(image.config), image]));
   return [
     ...indexed.map((image) => {
-      const { tags, layers } = listedById.get(digestOf(image.config)) ?? image;
+      const { tags, layers } = listedById.get(computeDigest(image.config)) ?? image;
       return { ...image, tags: [...new Set([...image.tags, ...tags])], layers };
     }),
-    ...listed.filter(({ config }) => !indexedIds.has(digestOf(config)) && runsHere(parseConfiguration(config))),
+    ...listed.filter(({ config }) => !indexedIds.has(computeDigest(config)) && runsHere(parseConfiguration(config))),
   ];
 }
 

@@ -2,7 +2,7 @@
 import { readFileSync } from 'node:fs';
 import { UserError } from '../../errors/errors.js';
 import type { Catalog } from '../catalog/catalog.js';
-import { type ImageRecord, stackOf } from '../catalog/records.js';
+import { type ImageRecord, listLayerStack } from '../catalog/records.js';
 import { Staging } from '../catalog/staging.js';
 import { makeDurable } from '../catalog/upkeep.js';
 import { commit, DEFAULT_MAX_LAYER_BYTES, type InstallOptions, stageLayers } from '../install/install.js';
@@ -10,7 +10,7 @@ import { type PlannedImage, planImage } from '../install/plan.js';
 import { runInWorker } from '../install/worker.js';
 import { parseConfiguration } from '../oci/documents.js';
 import { runsHere } from '../oci/platform.js';
-import { keyOf } from '../reference.js';
+import { getImageKey } from '../reference.js';
 import { counted } from './progress.js';
 import { type ArchiveSource, readArchive } from './read.js';
 import { type SavedImage, writeArchive } from './write.js';
@@ -28,7 +28,7 @@ export function loadArchive(catalog: Catalog, source: ArchiveSource, options: Lo
     await commit(catalog, images, await stageLayers(catalog, staging, images, options), { durable: true });
     // They may stand on layers of a recent pull.
     await makeDurable(catalog);
-    return loadedOf(images);
+    return toLoadedImages(images);
   });
 }
 
@@ -53,7 +53,7 @@ export function repackArchive(
       saved.push({ ...image, layers });
     }
     await consume(writeArchive(saved));
-    return loadedOf(images);
+    return toLoadedImages(images);
   });
 }
 
@@ -64,7 +64,7 @@ export function saveArchive(
   listener: Pick<LoadOptions, 'onProgress'>,
 ): AsyncIterable<Buffer> {
   const chosen = new Map<string, ImageRecord>();
-  for (const key of references.map(keyOf)) {
+  for (const key of references.map(getImageKey)) {
     const { record } = catalog.require(key);
     const tags = record.tags.includes(key) ? [key] : record.tags;
     chosen.set(record.id, { ...record, tags: [...new Set([...(chosen.get(record.id)?.tags ?? []), ...tags])] });
@@ -80,7 +80,7 @@ export function saveArchive(
       config,
       platform: runsHere(parseConfiguration(config)) ? undefined : { os: 'linux', architecture },
       manifest: manifest ? readFileSync(folders.blob(manifest)) : undefined,
-      layers: stackOf(records, top).map(({ blob }) => ({ ...blob, path: folders.blob(blob.digest) })),
+      layers: listLayerStack(records, top).map(({ blob }) => ({ ...blob, path: folders.blob(blob.digest) })),
     };
   });
   const sizes = new Map(images.flatMap(({ layers }) => layers.map(({ digest, size }) => [digest, size])));
@@ -88,7 +88,7 @@ export function saveArchive(
   return counted(writeArchive(images), totalBytes, listener);
 }
 
-function loadedOf(images: PlannedImage[]): LoadedImage[] {
+function toLoadedImages(images: PlannedImage[]): LoadedImage[] {
   const tagsById = new Map<string, string[]>();
   for (const { record } of images)
     tagsById.set(record.id, [...new Set([...(tagsById.get(record.id) ?? []), ...record.tags])]);

@@ -1,7 +1,7 @@
 import { closeSync, createReadStream, openSync } from 'node:fs';
 import type { LayerRecord } from '../catalog/records.js';
 import { PIECE_BYTES } from '../install/decompress.js';
-import { checkDigest, Digester, digestOf } from '../oci/digest.js';
+import { checkDigest, computeDigest, Digester } from '../oci/digest.js';
 import { type Descriptor, MEDIA_TYPES, parseManifest } from '../oci/documents.js';
 import type { Platform } from '../oci/platform.js';
 import { blobPath, FULL_NAME, REF_NAME } from './layout.js';
@@ -25,7 +25,7 @@ export async function* writeArchive(images: SavedImage[]): AsyncGenerator<Buffer
   try {
     // Open files can be read to their end even if the image is removed meanwhile.
     for (const { digest, path } of layers.values()) files.set(digest, openSync(path, 'r'));
-    for (const [name, content] of documentsOf(images)) yield* entry(name, content.length, [content]);
+    for (const [name, content] of buildDocuments(images)) yield* entry(name, content.length, [content]);
     for (const { digest, size, path } of layers.values()) {
       const content = createReadStream(path, { fd: files.get(digest), highWaterMark: PIECE_BYTES });
       files.delete(digest);
@@ -37,20 +37,20 @@ export async function* writeArchive(images: SavedImage[]): AsyncGenerator<Buffer
   }
 }
 
-function documentsOf(images: SavedImage[]): Map<string, Buffer> {
+function buildDocuments(images: SavedImage[]): Map<string, Buffer> {
   const blobs = new Map<string, Buffer>();
   const add = (mediaType: string, content: Buffer): Descriptor => {
-    blobs.set(blobPath(digestOf(content)), content);
-    return { mediaType, digest: digestOf(content), size: content.length };
+    blobs.set(blobPath(computeDigest(content)), content);
+    return { mediaType, digest: computeDigest(content), size: content.length };
   };
   const manifests = images.flatMap((image): Descriptor[] => {
-    const manifest = add(MEDIA_TYPES.manifest, manifestOf(image, add(MEDIA_TYPES.config, image.config)));
+    const manifest = add(MEDIA_TYPES.manifest, buildManifest(image, add(MEDIA_TYPES.config, image.config)));
     const descriptor = image.platform?.architecture ? { ...manifest, platform: image.platform } : manifest;
     const named = image.tags.map((tag) => ({ ...descriptor, annotations: { [FULL_NAME]: tag, [REF_NAME]: tag } }));
     return named.length > 0 ? named : [descriptor];
   });
   const forDocker = images.map(({ tags, config, layers }) => ({
-    Config: blobPath(digestOf(config)),
+    Config: blobPath(computeDigest(config)),
     RepoTags: tags,
     Layers: layers.map(({ digest }) => blobPath(digest)),
   }));
@@ -63,7 +63,7 @@ function documentsOf(images: SavedImage[]): Map<string, Buffer> {
 }
 
 /** The original keeps the image's digest, but serves only if a layout may hold it and it describes these very blobs. */
-function manifestOf({ manifest, layers }: SavedImage, config: Descriptor): Buffer {
+function buildManifest({ manifest, layers }: SavedImage, config: Descriptor): Buffer {
   const descriptors = layers.map(({ digest, size, compression }) => ({
     mediaType: compression === 'none' ? MEDIA_TYPES.layer : `${MEDIA_TYPES.layer}+${compression}`,
     digest,

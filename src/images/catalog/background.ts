@@ -1,5 +1,5 @@
 import type { Logger } from 'pino';
-import { messageOf } from '../../errors/errors.js';
+import { errorMessage } from '../../errors/errors.js';
 import { untilAborted, withTimeout } from '../../time/timers.js';
 import type { Catalog } from './catalog.js';
 import { hasLeftovers, makeDurable, sweep, unsyncedIn } from './upkeep.js';
@@ -76,6 +76,6 @@ export class Background {
   #queue(task: (catalog: Catalog) => Promise<void>): void {
     this.#tasks = this.#tasks
       .then(() => task(this.#catalog))
-      .catch((error: unknown) => this.#log.warn(`cannot tidy the image store: ${messageOf(error)}`));
+      .catch((error: unknown) => this.#log.warn(`cannot tidy the image store: ${errorMessage(error)}`));
   }
 }

@@ -6,10 +6,10 @@ import { hasCode, UserError } from '../../errors/errors.js';
 import { waitForLock } from '../../host/locks.js';
 import { bootId } from '../../host/processes.js';
 import type { Image } from '../contract.js';
-import { keyOf } from '../reference.js';
+import { getImageKey } from '../reference.js';
 import { describeMissing } from '../similar.js';
 import { type StoreFolders, syncFolder } from './folders.js';
-import { CATALOG_VERSION, dropUnsafe, type ImageRecord, noRecords, type Records, stackOf } from './records.js';
+import { CATALOG_VERSION, dropUnsafe, type ImageRecord, listLayerStack, noRecords, type Records } from './records.js';
 
 /** Room that is given up on a full disk, where removing an image would otherwise fail for want of a new catalog. */
 const RESERVE_BYTES = 2 ** 18;
@@ -42,7 +42,7 @@ export class Catalog {
 
   constructor(folders: StoreFolders) {
     this.folders = folders;
-    this.#snapshot = this.#snapshotOf(noRecords());
+    this.#snapshot = this.#buildSnapshot(noRecords());
   }
 
   /** Costs one `stat` unless the catalog has changed, and then returns a new object. */
@@ -53,7 +53,7 @@ export class Catalog {
     if (inode === undefined) return this.#snapshot;
     const fd = openSync(this.folders.catalog, 'r');
     try {
-      this.#snapshot = this.#snapshotOf(this.#parse(readFileSync(fd, 'utf8')));
+      this.#snapshot = this.#buildSnapshot(this.#parse(readFileSync(fd, 'utf8')));
       this.#file = { fd, inode: fstatSync(fd, { bigint: true }).ino };
       return this.#snapshot;
     } catch (error) {
@@ -64,7 +64,7 @@ export class Catalog {
 
   find(reference: string): Entry | undefined {
     const { byName } = this.read();
-    return byName.get(reference) ?? byName.get(keyOf(reference));
+    return byName.get(reference) ?? byName.get(getImageKey(reference));
   }
 
   require(reference: string): Entry {
@@ -104,7 +104,7 @@ export class Catalog {
   close(): void {
     if (this.#file) closeSync(this.#file.fd);
     this.#file = undefined;
-    this.#snapshot = this.#snapshotOf(noRecords());
+    this.#snapshot = this.#buildSnapshot(noRecords());
   }
 
   /** Layers are written for one user's containers, and another user's files would lock the agent out. */
@@ -151,10 +151,10 @@ export class Catalog {
     throw new UserError(`${this.folders.catalog} has format ${records.version}, from a newer Skiff; use that release`);
   }
 
-  #snapshotOf(records: Records): Snapshot {
+  #buildSnapshot(records: Records): Snapshot {
     const entries = records.images.map((record) => {
       const { id, tags, digests, config, architecture, pinned, kept } = record;
-      const stack = stackOf(records, record.top);
+      const stack = listLayerStack(records, record.top);
       const sizeBytes = stack.reduce((sum, layer) => sum + layer.unpackedBytes, 0);
       const layers = stack.map(({ name }) => this.folders.layer(name));
       const image = { id, tags, digests, sizeBytes, config, architecture, pinned, ...(kept && { kept }) };

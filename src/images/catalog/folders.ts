@@ -1,6 +1,6 @@
 import { open } from 'node:fs/promises';
 import { join } from 'node:path';
-import { hexOf } from '../oci/digest.js';
+import { getDigestHex } from '../oci/digest.js';
 
 /** What is where in a store. */
 export class StoreFolders {
@@ -37,7 +37,7 @@ export class StoreFolders {
   }
 
   blob(digest: string): string {
-    return `${this.blobs}/${hexOf(digest)}`;
+    return `${this.blobs}/${getDigestHex(digest)}`;
   }
 }
 

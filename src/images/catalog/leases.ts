@@ -5,7 +5,7 @@ import { listIfPresent } from '../../host/files.js';
 import type { StoreFolders } from './folders.js';
 
 export function takeLease(folders: StoreFolders, holder: string, top: string): void {
-  const path = pathOf(folders, holder);
+  const path = getLeasePath(folders, holder);
   try {
     symlinkSync(top, path);
   } catch (error) {
@@ -18,7 +18,7 @@ export function takeLease(folders: StoreFolders, holder: string, top: string): v
 
 /** Returns the layer that the holder had. */
 export function dropLease(folders: StoreFolders, holder: string): string | undefined {
-  const path = pathOf(folders, holder);
+  const path = getLeasePath(folders, holder);
   const top = readLease(path);
   if (top) rmSync(path, { force: true });
   return top;
@@ -37,6 +37,6 @@ function readLease(path: string): string | undefined {
   }
 }
 
-function pathOf(folders: StoreFolders, holder: string): string {
+function getLeasePath(folders: StoreFolders, holder: string): string {
   return `${folders.leases}/${encodeURIComponent(holder).replaceAll('.', '%2E')}`;
 }

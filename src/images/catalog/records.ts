@@ -1,7 +1,7 @@
 // What the catalog's file holds. Every later release reads this format: add fields, and never change one's meaning.
 import { type ImageAccess, mergeAccess } from '../access.js';
 import type { Image } from '../contract.js';
-import { digestOf, hexOf } from '../oci/digest.js';
+import { computeDigest, getDigestHex } from '../oci/digest.js';
 
 export const CATALOG_VERSION = 1;
 
@@ -54,13 +54,13 @@ export function noRecords(): Records {
 export function nameLayers(diffIds: string[], privilege: string): string[] {
   let chainId = '';
   return diffIds.map((diffId) => {
-    chainId = chainId ? digestOf(`${chainId} ${diffId}`) : diffId;
-    return hexOf(digestOf(`${chainId} ${privilege}`)).slice(0, 24);
+    chainId = chainId ? computeDigest(`${chainId} ${diffId}`) : diffId;
+    return getDigestHex(computeDigest(`${chainId} ${privilege}`)).slice(0, 24);
   });
 }
 
 /** The layers from the lowest up to `top`. */
-export function stackOf({ layers }: Records, top: string | undefined): (LayerRecord & { name: string })[] {
+export function listLayerStack({ layers }: Records, top: string | undefined): (LayerRecord & { name: string })[] {
   const stack = [];
   for (let name = top; name; name = layers[name]?.parent) {
     const layer = layers[name];
@@ -70,7 +70,7 @@ export function stackOf({ layers }: Records, top: string | undefined): (LayerRec
 }
 
 /** The digests of the blobs that the records need. */
-export function blobsOf({ images, layers }: Records): Set<string> {
+export function listBlobs({ images, layers }: Records): Set<string> {
   const documents = images.flatMap(({ id, manifest }) => (manifest ? [id, manifest] : [id]));
   return new Set([...documents, ...Object.values(layers).map(({ blob }) => blob.digest)]);
 }
@@ -103,7 +103,7 @@ export function removeName(records: Records, key: string): void {
 /** Forgets what an earlier boot wrote and did not see reach the disk, and everything that stands on it. */
 export function dropUnsafe(records: Records, bootId: string): void {
   const isSafe = ({ unsynced }: Unsynced): boolean => !unsynced || unsynced.startsWith(`${bootId}/`);
-  const safe = Object.entries(records.layers).filter(([name]) => stackOf(records, name).every(isSafe));
+  const safe = Object.entries(records.layers).filter(([name]) => listLayerStack(records, name).every(isSafe));
   records.layers = Object.fromEntries(safe);
   records.images = records.images.filter((image) => isSafe(image) && (!image.top || image.top in records.layers));
 }

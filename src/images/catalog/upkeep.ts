@@ -4,11 +4,11 @@ import { waitForLock } from '../../host/locks.js';
 import { removeTree } from '../../host/mounts.js';
 import { runNative } from '../../host/native.js';
 import { nativeProgram } from '../../host/package.js';
-import { hexOf } from '../oci/digest.js';
+import { getDigestHex } from '../oci/digest.js';
 import type { Catalog } from './catalog.js';
 import type { StoreFolders } from './folders.js';
 import { leasedLayers } from './leases.js';
-import { blobsOf, type Records, stackOf, type Unsynced } from './records.js';
+import { listBlobs, listLayerStack, type Records, type Unsynced } from './records.js';
 import { discard, reviewStaging } from './staging.js';
 
 /**
@@ -21,11 +21,11 @@ export async function sweep(catalog: Catalog): Promise<void> {
   const { folders } = catalog;
   await catalog.exclusively(async (records, save) => {
     const tops = [...records.images.map(({ top }) => top), ...leasedLayers(folders), ...(await reviewStaging(folders))];
-    const needed = new Set(tops.flatMap((top) => [top, ...stackOf(records, top).map(({ name }) => name)]));
+    const needed = new Set(tops.flatMap((top) => [top, ...listLayerStack(records, top).map(({ name }) => name)]));
     records.layers = Object.fromEntries(Object.entries(records.layers).filter(([name]) => needed.has(name)));
     await save();
 
-    const blobs = new Set([...blobsOf(records)].map(hexOf));
+    const blobs = new Set([...listBlobs(records)].map(getDigestHex));
     for (const name of listIfPresent(folders.blobs)) if (!blobs.has(name)) discard(folders, join(folders.blobs, name));
     for (const name of listIfPresent(folders.layers)) if (!needed.has(name)) discard(folders, folders.layer(name));
   });

@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { Readable, type Writable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { createGunzip, type ZlibOptions } from 'node:zlib';
-import { hasCode, messageOf, UserError } from '../../errors/errors.js';
+import { errorMessage, hasCode, UserError } from '../../errors/errors.js';
 import type { Compression } from '../catalog/records.js';
 
 /** Each piece costs a trip to zlib's thread and back, so pieces are large. */
@@ -52,7 +52,7 @@ async function* gunzip(source: Bytes): Bytes {
   try {
     yield* stream;
   } catch (error) {
-    throw hasCode(error, 'Z_DATA_ERROR', 'Z_BUF_ERROR') ? damaged('gzip', messageOf(error)) : error;
+    throw hasCode(error, 'Z_DATA_ERROR', 'Z_BUF_ERROR') ? damaged('gzip', errorMessage(error)) : error;
   }
   await feeding;
 }
@@ -86,7 +86,7 @@ async function* unzstdInProcess(source: Bytes): Bytes {
     try {
       decoder.push(piece, isLast);
     } catch (error) {
-      throw damaged('zstd', messageOf(error));
+      throw damaged('zstd', errorMessage(error));
     }
     return output.splice(0);
   };

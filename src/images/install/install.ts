@@ -5,12 +5,12 @@ import { join } from 'node:path';
 import { bootId } from '../../host/processes.js';
 import type { Catalog } from '../catalog/catalog.js';
 import { syncFolder } from '../catalog/folders.js';
-import { blobsOf, putImage } from '../catalog/records.js';
+import { listBlobs, putImage } from '../catalog/records.js';
 import { discard, type Staging } from '../catalog/staging.js';
 import { syncFileSystem } from '../catalog/upkeep.js';
 import type { PullOptions } from '../contract.js';
-import { digestOf } from '../oci/digest.js';
-import type { Job, LayerTask, UnpackedLayer } from './job.js';
+import { computeDigest } from '../oci/digest.js';
+import type { Job, LayerJob, UnpackedLayer } from './job.js';
 import type { PlannedImage, PlannedLayer } from './plan.js';
 import { runInWorker } from './worker.js';
 
@@ -24,7 +24,7 @@ export interface InstallOptions extends Pick<PullOptions, 'signal' | 'onProgress
 export interface StagedLayer extends UnpackedLayer {
   name: string;
   parent?: string;
-  target: NonNullable<LayerTask['target']>;
+  target: NonNullable<LayerJob['target']>;
 }
 
 /** Fetches, verifies and unpacks the layers that the store lacks. The store itself does not change. */
@@ -37,19 +37,19 @@ export async function stageLayers(
   const layers = [...new Map(images.flatMap((image) => image.layers).map((layer) => [layer.name, layer])).values()];
   await staging.keep(layers.map(({ name }) => name));
   const present = catalog.read().records.layers;
-  const folderOf = (name: string): string =>
+  const getFolder = (name: string): string =>
     name in present ? catalog.folders.layer(name) : join(staging.folder, name);
-  const taskOf = ({ name, source, diffId, lowers }: PlannedLayer): LayerTask => ({
+  const toLayerJob = ({ name, source, diffId, lowers }: PlannedLayer): LayerJob => ({
     source,
     diffId,
-    lowers: lowers.map(folderOf),
-    target: name in present ? undefined : { folder: folderOf(name), blob: `${folderOf(name)}.blob` },
+    lowers: lowers.map(getFolder),
+    target: name in present ? undefined : { folder: getFolder(name), blob: `${getFolder(name)}.blob` },
   });
   // An archive is checked whole, so that a damaged one does not pass here and then fail on the next machine.
   const wanted = layers.filter(({ name }) => !(name in present) || !repository);
   if (wanted.length === 0) return [];
 
-  const tasks = wanted.map(taskOf);
+  const tasks = wanted.map(toLayerJob);
   const totalBytes = wanted.reduce((sum, { source }) => sum + source.size, 0);
   const progress = (doneBytes: number): void => onProgress?.({ doneBytes, totalBytes });
   progress(0);
@@ -76,7 +76,7 @@ export async function commit(
   if (durable && staged.length > 0) await syncFileSystem(folders);
   await catalog.exclusively(async (records, save) => {
     // A blob that is in use may be on disk already, and its replacement would not be.
-    const blobs = blobsOf(records);
+    const blobs = listBlobs(records);
     for (const { name, target, ...layer } of staged) {
       if (name in records.layers) continue;
       discard(folders, folders.layer(name));
@@ -86,7 +86,7 @@ export async function commit(
     }
     for (const { record, documents } of images) {
       for (const document of documents) {
-        const digest = digestOf(document);
+        const digest = computeDigest(document);
         if (!blobs.has(digest)) await writeFile(folders.blob(digest), document, { mode: 0o600, flush: durable });
       }
       putImage(records, { ...record, unsynced });

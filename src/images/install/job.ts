@@ -14,7 +14,7 @@ export interface LayerFile {
 /** A descriptor names a blob in the job's repository. */
 export type LayerSource = LayerFile | Descriptor;
 
-export interface LayerTask {
+export interface LayerJob {
   source: LayerSource;
   diffId: string;
   /** Where to unpack it, and keep its archive. With none, the store has the layer, and this copy is only verified. */
@@ -24,7 +24,7 @@ export interface LayerTask {
 }
 
 export interface Job {
-  tasks: LayerTask[];
+  tasks: LayerJob[];
   repository?: { endpoint: Endpoint; network: NetworkSettings };
   maxLayerBytes: number;
 }

@@ -1,6 +1,6 @@
 import { UserError } from '../../errors/errors.js';
 import { type ImageRecord, type Names, nameLayers } from '../catalog/records.js';
-import { digestOf } from '../oci/digest.js';
+import { computeDigest } from '../oci/digest.js';
 import { parseConfiguration } from '../oci/documents.js';
 import { type Platform, runsHere, wrongPlatform } from '../oci/platform.js';
 import type { LayerSource } from './job.js';
@@ -45,7 +45,7 @@ export function planImage(offered: OfferedImage, pinned: boolean): PlannedImage 
   }
   const privilege = describePrivilege();
   const names = nameLayers(diffIds, privilege);
-  const id = digestOf(offered.config);
+  const id = computeDigest(offered.config);
   return {
     record: {
       id,
@@ -56,7 +56,7 @@ export function planImage(offered: OfferedImage, pinned: boolean): PlannedImage 
       pinned,
       privilege,
       top: names.at(-1),
-      manifest: manifest && digestOf(manifest),
+      manifest: manifest && computeDigest(manifest),
     },
     documents: manifest ? [offered.config, manifest] : [offered.config],
     layers: offered.layers.map((source, index) => ({

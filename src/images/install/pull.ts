@@ -1,19 +1,19 @@
 import { rmSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Logger } from 'pino';
-import { messageOf, UserError } from '../../errors/errors.js';
+import { errorMessage, UserError } from '../../errors/errors.js';
 import { waitForLock } from '../../host/locks.js';
 import { grantAccess, hasAccess } from '../access.js';
 import type { Catalog } from '../catalog/catalog.js';
 import { putImage } from '../catalog/records.js';
 import { Staging } from '../catalog/staging.js';
 import type { PullOptions } from '../contract.js';
-import { checkDigest, digestOf } from '../oci/digest.js';
+import { checkDigest, computeDigest } from '../oci/digest.js';
 import { resolveImage } from '../oci/resolve.js';
 import type { Reference } from '../reference.js';
 import { nodeLogin } from '../registry/node-login.js';
 import { Repository } from '../registry/repository.js';
-import { endpointsOf, type NetworkSettings } from '../registry/settings.js';
+import { listEndpoints, type NetworkSettings } from '../registry/settings.js';
 import { commit, stageLayers } from './install.js';
 import { type PlannedImage, planImage } from './plan.js';
 
@@ -31,7 +31,7 @@ export interface Pull extends Pick<PullOptions, 'login' | 'credentialIds' | 'kep
 export async function pullImage(pull: Pull): Promise<string> {
   const { reference, network, signal, log } = pull;
   const faults: string[] = [];
-  for (const endpoint of endpointsOf(reference, network)) {
+  for (const endpoint of listEndpoints(reference, network)) {
     const login = (endpoint.mirrorOf ? undefined : pull.login) ?? (await nodeLogin(endpoint, network, log));
     const repository = new Repository({ ...endpoint, login }, network, signal);
     try {
@@ -40,7 +40,7 @@ export async function pullImage(pull: Pull): Promise<string> {
       signal.throwIfAborted();
       if (!(error instanceof UserError)) throw error;
       if (endpoint.mirrorOf) log.warn(`the mirror ${endpoint.registry} failed for ${reference.full}: ${error.message}`);
-      faults.unshift(messageOf(error));
+      faults.unshift(errorMessage(error));
     } finally {
       repository.close();
     }
@@ -64,7 +64,7 @@ async function pullFrom(repository: Repository, pull: Pull): Promise<string> {
   }
 
   const top = await repository.manifest(wanted ?? tag);
-  const digest = digestOf(top, wanted);
+  const digest = computeDigest(top, wanted);
   checkDigest('the manifest', digest, wanted ?? digest);
   const names = { tags: wanted ? [] : [full], digests: [`${name}@${digest}`] };
   const image = planImage({ ...(await resolveImage(top, repository)), ...names }, false);

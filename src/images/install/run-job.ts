@@ -1,10 +1,10 @@
 import { setMaxListeners } from 'node:events';
-import { messageOf, UserError } from '../../errors/errors.js';
+import { errorMessage, UserError } from '../../errors/errors.js';
 import { nativeProgram } from '../../host/package.js';
 import { asNamespaceRoot } from '../../host/user-namespace.js';
 import { Repository } from '../registry/repository.js';
 import { Extractor } from './extractor.js';
-import type { Job, LayerTask, UnpackedLayer } from './job.js';
+import type { Job, LayerJob, UnpackedLayer } from './job.js';
 import { feedLayer } from './unpack-layer.js';
 
 /** As many as there are threads for zlib. */
@@ -25,7 +25,7 @@ export async function runJob(
   const resultByFolder = new Map<string | undefined, Promise<UnpackedLayer>>();
 
   /** Resolves when the layer has been read. Its result may still wait for the layers below it. */
-  function start(task: LayerTask, index: number): Promise<unknown> {
+  function start(task: LayerJob, index: number): Promise<unknown> {
     const { target, lowers, source, diffId } = task;
     const lowersDone = Promise.resolve(resultByFolder.get(lowers.at(-1)));
     const command = target && asNamespaceRoot([nativeProgram('unpack'), 'extract', target.folder, ...lowers]);
@@ -34,7 +34,7 @@ export async function runJob(
     const fed = feedLayer(task, extractor, context);
     const result = fed.then(async (layer) => ({ ...layer, entries: (await extractor?.finish()) ?? 0 }));
     result.catch((error) =>
-      stop.abort(new UserError(`layer ${(source.digest ?? diffId).slice(0, 19)}: ${messageOf(error)}`)),
+      stop.abort(new UserError(`layer ${(source.digest ?? diffId).slice(0, 19)}: ${errorMessage(error)}`)),
     );
     results[index] = result;
     if (target) resultByFolder.set(target.folder, result);

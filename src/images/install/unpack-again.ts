@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs';
 import type { Catalog } from '../catalog/catalog.js';
-import { stackOf } from '../catalog/records.js';
+import { listLayerStack } from '../catalog/records.js';
 import { Staging } from '../catalog/staging.js';
 import { makeDurable } from '../catalog/upkeep.js';
 import { commit, type InstallOptions, stageLayers } from './install.js';
@@ -14,7 +14,7 @@ export function unpackAgain(catalog: Catalog, id: string, options: InstallOption
   const { folders } = catalog;
   return Staging.during(catalog, async (staging) => {
     const { top, architecture } = catalog.require(id).record;
-    const layers = stackOf(catalog.read().records, top).map(({ blob: { digest, size } }) => ({
+    const layers = listLayerStack(catalog.read().records, top).map(({ blob: { digest, size } }) => ({
       path: folders.blob(digest),
       digest,
       size,

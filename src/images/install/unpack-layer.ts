@@ -4,7 +4,7 @@ import { checkDigest } from '../oci/digest.js';
 import type { Repository } from '../registry/repository.js';
 import { decompress, PIECE_BYTES } from './decompress.js';
 import type { Extractor } from './extractor.js';
-import type { LayerSource, LayerTask, UnpackedLayer } from './job.js';
+import type { LayerJob, LayerSource, UnpackedLayer } from './job.js';
 import { type LayerDigester, layerDigester } from './layer-digester.js';
 
 export interface UnpackContext {
@@ -16,7 +16,7 @@ export interface UnpackContext {
 
 /** Streams a layer into the extractor, in one pass that also keeps its archive and checks both digests. */
 export async function feedLayer(
-  task: LayerTask,
+  task: LayerJob,
   extractor: Extractor | undefined,
   context: UnpackContext,
 ): Promise<Omit<UnpackedLayer, 'entries'>> {
@@ -62,7 +62,7 @@ async function pass(
 }
 
 async function* receive(
-  { source, target }: LayerTask,
+  { source, target }: LayerJob,
   digester: LayerDigester,
   context: UnpackContext,
 ): AsyncGenerator<Buffer> {
@@ -70,7 +70,7 @@ async function* receive(
   if (target && isSpooled) linkSync(source.path, target.blob);
   const copy = target && !isSpooled ? openSync(target.blob, 'wx', 0o600) : undefined;
   try {
-    for await (const piece of bytesOf(source, context)) {
+    for await (const piece of readBytes(source, context)) {
       await digester.add(piece);
       if (copy !== undefined) writeFileSync(copy, piece);
       yield piece;
@@ -81,7 +81,7 @@ async function* receive(
 }
 
 /** In large pieces, though the network delivers small ones. */
-async function* bytesOf(source: LayerSource, { repository, onBytes }: UnpackContext): AsyncGenerator<Buffer> {
+async function* readBytes(source: LayerSource, { repository, onBytes }: UnpackContext): AsyncGenerator<Buffer> {
   const chunks =
     'path' in source ? createReadStream(source.path, { highWaterMark: PIECE_BYTES }) : repository?.layer(source);
   let held: Buffer[] = [];

@@ -2,7 +2,7 @@
 // standard input, and gives up when that closes.
 import { once } from 'node:events';
 import { createInterface } from 'node:readline';
-import { messageOf } from '../../errors/errors.js';
+import { errorMessage } from '../../errors/errors.js';
 import type { Report } from './job.js';
 import { runJob } from './run-job.js';
 
@@ -32,6 +32,6 @@ function onBytes(count: number): void {
 const [line] = await once(input, 'line');
 const outcome = await runJob(JSON.parse(line), onBytes, stop).then(
   (layers) => ({ layers }),
-  (error: unknown) => ({ failure: messageOf(error) }),
+  (error: unknown) => ({ failure: errorMessage(error) }),
 );
 report(outcome, () => process.exit());

@@ -21,11 +21,11 @@ export class Digester {
   }
 }
 
-export function digestOf(content: Uint8Array | string, expected?: string): string {
+export function computeDigest(content: Uint8Array | string, expected?: string): string {
   return new Digester(expected).add(content).finish();
 }
 
-export function hexOf(digest: string): string {
+export function getDigestHex(digest: string): string {
   return digest.slice(digest.indexOf(':') + 1);
 }
 

@@ -56,15 +56,15 @@ export function parseJson(content: Buffer, what: string): unknown {
 }
 
 /** An object's fields; none for anything else. */
-export function fieldsOf(value: unknown): Fields {
+export function asFields(value: unknown): Fields {
   return isMapping(value) ? value : {};
 }
 
-export function textOf(value: unknown): string | undefined {
+export function asText(value: unknown): string | undefined {
   return typeof value === 'string' && value ? value : undefined;
 }
 
-export function textsOf(value: unknown, what: string): string[] | undefined {
+export function asTextList(value: unknown, what: string): string[] | undefined {
   if (value === undefined || value === null) return undefined;
   if (Array.isArray(value) && value.every((item) => typeof item === 'string')) return value;
   throw new UserError(`${what} is not a list of strings`);
@@ -72,70 +72,70 @@ export function textsOf(value: unknown, what: string): string[] | undefined {
 
 /** Tells an index from a manifest by its content, since servers and archives mislabel both. */
 export function parseManifest(content: Buffer): Manifest | Index {
-  const { schemaVersion, mediaType, manifests, config, layers } = fieldsOf(parseJson(content, 'the manifest'));
+  const { schemaVersion, mediaType, manifests, config, layers } = asFields(parseJson(content, 'the manifest'));
   if (schemaVersion === 1) {
     throw new UserError("the manifest has Docker's retired schema 1; push the image again with a current tool");
   }
   if (manifests && layers) throw new UserError('the manifest claims to be both an image and an index');
-  if (Array.isArray(manifests)) return { manifests: manifests.map(descriptorOf) };
+  if (Array.isArray(manifests)) return { manifests: manifests.map(parseDescriptor) };
   const list = layers ?? [];
   if (!config || !Array.isArray(list)) throw new UserError('the manifest describes neither an image nor an index');
   return {
-    mediaType: textOf(mediaType) ?? MEDIA_TYPES.manifest,
-    config: descriptorOf(config),
-    layers: list.map(descriptorOf),
+    mediaType: asText(mediaType) ?? MEDIA_TYPES.manifest,
+    config: parseDescriptor(config),
+    layers: list.map(parseDescriptor),
   };
 }
 
 /** Registries and layouts also hold charts, signatures and encrypted images. Names what this is, if one of those. */
-export function foreignTypeOf({ config, layers }: Manifest): string | undefined {
+export function findForeignType({ config, layers }: Manifest): string | undefined {
   const configTypes = [MEDIA_TYPES.config, MEDIA_TYPES.dockerConfig, 'application/octet-stream', undefined];
   if (!configTypes.includes(config.mediaType)) return config.mediaType;
   return layers.find(({ mediaType = 'tar' }) => !/\btar\b/.test(mediaType) || /encrypted/.test(mediaType))?.mediaType;
 }
 
 export function parseConfiguration(content: Buffer): Configuration {
-  const { os, architecture, config, rootfs } = fieldsOf(parseJson(content, "the image's configuration"));
-  const diffIds = textsOf(fieldsOf(rootfs).diff_ids, "the image's list of layers") ?? [];
+  const { os, architecture, config, rootfs } = asFields(parseJson(content, "the image's configuration"));
+  const diffIds = asTextList(asFields(rootfs).diff_ids, "the image's list of layers") ?? [];
   if (!diffIds.every(isDigest)) throw new UserError("the image's list of layers holds something that is not a digest");
   if (diffIds.length > MAX_LAYERS) {
     throw new UserError(`the image has ${diffIds.length} layers and the limit is ${MAX_LAYERS}; merge some of them`);
   }
-  return { os: textOf(os), architecture: textOf(architecture), config: imageConfigOf(config), diffIds };
+  return { os: asText(os), architecture: asText(architecture), config: parseImageConfig(config), diffIds };
 }
 
 /** Go's JSON reader, which other runtimes use, takes these names in any letter case. */
-function imageConfigOf(value: unknown): ImageConfig {
-  const fields = new Map(Object.entries(fieldsOf(value)).map(([name, field]) => [name.toLowerCase(), field]));
+function parseImageConfig(value: unknown): ImageConfig {
+  const fields = new Map(Object.entries(asFields(value)).map(([name, field]) => [name.toLowerCase(), field]));
   const labels = fields.get('labels');
   const volumes = fields.get('volumes');
   return {
-    Entrypoint: textsOf(fields.get('entrypoint'), "the image's Entrypoint"),
-    Cmd: textsOf(fields.get('cmd'), "the image's Cmd"),
-    Env: textsOf(fields.get('env'), "the image's Env"),
-    User: textOf(fields.get('user')),
-    WorkingDir: textOf(fields.get('workingdir')),
-    StopSignal: textOf(fields.get('stopsignal')),
-    Labels: labels ? textFieldsOf(labels) : undefined,
-    Volumes: volumes ? fieldsOf(volumes) : undefined,
+    Entrypoint: asTextList(fields.get('entrypoint'), "the image's Entrypoint"),
+    Cmd: asTextList(fields.get('cmd'), "the image's Cmd"),
+    Env: asTextList(fields.get('env'), "the image's Env"),
+    User: asText(fields.get('user')),
+    WorkingDir: asText(fields.get('workingdir')),
+    StopSignal: asText(fields.get('stopsignal')),
+    Labels: labels ? asTextMap(labels) : undefined,
+    Volumes: volumes ? asFields(volumes) : undefined,
   };
 }
 
-function descriptorOf(value: unknown): Descriptor {
-  const { mediaType, digest, size, platform, annotations } = fieldsOf(value);
+function parseDescriptor(value: unknown): Descriptor {
+  const { mediaType, digest, size, platform, annotations } = asFields(value);
   if (!isDigest(digest) || typeof size !== 'number' || !Number.isSafeInteger(size) || size < 0) {
     throw new UserError('the manifest refers to content without a valid digest and size');
   }
   return {
-    mediaType: textOf(mediaType),
+    mediaType: asText(mediaType),
     digest,
     size,
-    platform: textFieldsOf(platform),
-    annotations: textFieldsOf(annotations),
+    platform: asTextMap(platform),
+    annotations: asTextMap(annotations),
   };
 }
 
-function textFieldsOf(value: unknown): Record<string, string> {
-  const entries = Object.entries(fieldsOf(value));
+function asTextMap(value: unknown): Record<string, string> {
+  const entries = Object.entries(asFields(value));
   return Object.fromEntries(entries.filter((entry): entry is [string, string] => typeof entry[1] === 'string'));
 }

@@ -1,6 +1,6 @@
 import { UserError } from '../../errors/errors.js';
-import { checkDigest, digestOf } from './digest.js';
-import { type Descriptor, foreignTypeOf, MAX_DOCUMENT_BYTES, parseManifest } from './documents.js';
+import { checkDigest, computeDigest } from './digest.js';
+import { type Descriptor, findForeignType, MAX_DOCUMENT_BYTES, parseManifest } from './documents.js';
 import { choosePlatform, type Platform } from './platform.js';
 
 const MAX_INDEX_DEPTH = 4;
@@ -31,7 +31,7 @@ export async function resolveImage(top: Buffer, source: DocumentSource): Promise
       content = await readVerified(source, 'manifest', entry);
       continue;
     }
-    const foreign = foreignTypeOf(parsed);
+    const foreign = findForeignType(parsed);
     if (foreign) throw new UserError(`it is not a container image that can run: it holds ${foreign.slice(0, 200)}`);
     const config = await readVerified(source, 'config', parsed.config);
     return { manifest: content, config, layers: parsed.layers, platform };
@@ -47,7 +47,7 @@ export async function readVerified(
   const what = kind === 'config' ? "the image's configuration" : 'the manifest';
   if (size > MAX_DOCUMENT_BYTES) throw tooLarge(what);
   const content = await source[kind](digest);
-  checkDigest(what, digestOf(content, digest), digest);
+  checkDigest(what, computeDigest(content, digest), digest);
   return content;
 }
 

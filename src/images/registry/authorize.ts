@@ -1,5 +1,5 @@
-import { fieldsOf, parseJson, textOf } from '../oci/documents.js';
-import { detailOf, loginFault, RegistryError, statusFault } from './faults.js';
+import { asFields, asText, parseJson } from '../oci/documents.js';
+import { extractDetail, loginFault, RegistryError, statusFault } from './faults.js';
 import type { Endpoint } from './settings.js';
 import { type Reply, readDocument, type Transport } from './transport.js';
 
@@ -29,15 +29,15 @@ export async function authorize(header: string, endpoint: Endpoint, transport: T
 
   const reply = await askForToken(challenge, endpoint, transport);
   const body = await readDocument(reply);
-  if (reply.status === 400) throw loginFault(endpoint, detailOf(reply.status, body));
+  if (reply.status === 400) throw loginFault(endpoint, extractDetail(reply.status, body));
   if (reply.status !== 200) throw statusFault(endpoint, 'a token', reply.status, body);
-  const { token, access_token } = fieldsOf(parseJson(body, `the token from ${reply.url.host}`));
-  return bearer(textOf(token) ?? textOf(access_token) ?? '', endpoint);
+  const { token, access_token } = asFields(parseJson(body, `the token from ${reply.url.host}`));
+  return bearer(asText(token) ?? asText(access_token) ?? '', endpoint);
 }
 
 /** Identity tokens are traded by POST. Passwords go by GET, which is all that some services know. */
 function askForToken({ parameters }: Challenge, endpoint: Endpoint, transport: Transport): Promise<Reply> {
-  const url = realmOf(parameters.get('realm') ?? '', endpoint);
+  const url = parseRealm(parameters.get('realm') ?? '', endpoint);
   const service = parameters.get('service');
   const scopes = (parameters.get('scope') || `repository:${endpoint.repository}:pull`).split(' ');
   const identityToken = endpoint.login?.identityToken;
@@ -55,7 +55,7 @@ function askForToken({ parameters }: Challenge, endpoint: Endpoint, transport: T
   return transport.send(url, { authorization: basic(endpoint) });
 }
 
-function realmOf(realm: string, { registry, origin, login }: Endpoint): URL {
+function parseRealm(realm: string, { registry, origin, login }: Endpoint): URL {
   const url = URL.canParse(realm, origin) && realm ? new URL(realm, origin) : undefined;
   if (url?.protocol === 'https:') return url;
   if (url?.protocol === 'http:' && (!login || origin.startsWith('http:'))) return url;

@@ -2,7 +2,7 @@
 import { readFileSync } from 'node:fs';
 import type { Socket } from 'node:net';
 import type { SecureContext } from 'node:tls';
-import { messageOf } from '../../errors/errors.js';
+import { errorMessage } from '../../errors/errors.js';
 import { connect as connectRoute } from '../../net/connect.js';
 import { ProxyError, proxyFor } from '../../net/proxy.js';
 import { trustMachine } from '../../net/trust.js';
@@ -19,7 +19,7 @@ export function chooseProxy(url: URL, configured: string | undefined): URL | und
   try {
     return proxyFor(url, configured);
   } catch (error) {
-    throw new RegistryError(messageOf(error));
+    throw new RegistryError(errorMessage(error));
   }
 }
 
@@ -42,6 +42,6 @@ function loadContext(settings: RegistrySettings | undefined): SecureContext {
     return trustMachine({ ca, cert, key });
   } catch (error) {
     const remedy = 'mend its entry in images.registries';
-    throw new RegistryError(`cannot use the certificates for ${settings?.host}: ${messageOf(error)}; ${remedy}`);
+    throw new RegistryError(`cannot use the certificates for ${settings?.host}: ${errorMessage(error)}; ${remedy}`);
   }
 }

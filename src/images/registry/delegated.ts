@@ -6,7 +6,7 @@ import { publishFile, readIfPresent } from '../../host/files.js';
 import type { ImageService } from '../contract.js';
 import { type Reference, tryParseReference } from '../reference.js';
 import { nodeLogin } from './node-login.js';
-import { type Endpoint, endpointsOf, type RegistrySettings, settingsFor } from './settings.js';
+import { type Endpoint, listEndpoints, type RegistrySettings, settingsFor } from './settings.js';
 
 const OWN_FILE_MARK = '# Written by Skiff from images.registries. Remove this line to keep your own changes.';
 
@@ -68,8 +68,8 @@ function needsHostsFile({ registry }: Reference, settings: DelegatedPulls): bool
 
 /** JSON's strings and arrays are TOML's too. */
 function hostsFile(reference: Reference, settings: DelegatedPulls): string {
-  const endpoints = endpointsOf(reference, settings);
-  const tableOf = ({ registry, origin, repository }: Endpoint): string[] => {
+  const endpoints = listEndpoints(reference, settings);
+  const formatTable = ({ registry, origin, repository }: Endpoint): string[] => {
     const { caFile, certFile, keyFile, skipVerify } = settingsFor(registry, settings) ?? {};
     const project = repository.slice(0, -reference.repository.length - 1);
     const entries = {
@@ -84,5 +84,5 @@ function hostsFile(reference: Reference, settings: DelegatedPulls): string {
     return [`[host.${JSON.stringify(url)}]`, ...given.map(([key, value]) => `${key} = ${JSON.stringify(value)}`)];
   };
   const server = `server = ${JSON.stringify(endpoints.at(-1)?.origin)}`;
-  return [OWN_FILE_MARK, server, ...endpoints.flatMap(tableOf), ''].join('\n');
+  return [OWN_FILE_MARK, server, ...endpoints.flatMap(formatTable), ''].join('\n');
 }

@@ -1,6 +1,6 @@
 // Logins in Docker's format, as pull secrets and ~/.docker/config.json hold them.
 import type { RegistryLogin } from '../contract.js';
-import { fieldsOf, parseJson, textOf } from '../oci/documents.js';
+import { asFields, asText, parseJson } from '../oci/documents.js';
 import { canonicalRegistry, type Reference } from '../reference.js';
 
 export interface LoginEntry {
@@ -13,10 +13,10 @@ export interface LoginEntry {
 
 /** Reads a `config.json`, or the older `.dockercfg`. */
 export function parseLogins(content: Buffer): LoginEntry[] {
-  const file = fieldsOf(parseJson(content, 'the file'));
-  return Object.entries('auths' in file ? fieldsOf(file.auths) : file).flatMap(([key, entry]) => {
-    const login = loginOf(entry);
-    return login ? { host: canonicalRegistry(key), path: pathOf(key), login } : [];
+  const file = asFields(parseJson(content, 'the file'));
+  return Object.entries('auths' in file ? asFields(file.auths) : file).flatMap(([key, entry]) => {
+    const login = parseLogin(entry);
+    return login ? { host: canonicalRegistry(key), path: getKeyPath(key), login } : [];
   });
 }
 
@@ -25,10 +25,10 @@ export function matchLogins<T extends LoginEntry>(
   { registry, repository }: Pick<Reference, 'registry' | 'repository'>,
   entries: T[],
 ): T[] {
-  const keyOf = ({ host, path }: LoginEntry): Buffer => Buffer.from(`${host}/${path}`);
+  const getSortKey = ({ host, path }: LoginEntry): Buffer => Buffer.from(`${host}/${path}`);
   return entries
     .filter(({ host, path }) => hostMatches(host, registry) && repository.startsWith(path))
-    .sort((a, b) => Buffer.compare(keyOf(b), keyOf(a)));
+    .sort((a, b) => Buffer.compare(getSortKey(b), getSortKey(a)));
 }
 
 /** Splits `user:password`. The password may hold colons. */
@@ -38,14 +38,14 @@ export function loginFromPair(pair: string): RegistryLogin | undefined {
 }
 
 /** A leading `/v1/` or `/v2/` names the registry's API, not a repository. */
-function pathOf(key: string): string {
+function getKeyPath(key: string): string {
   return key.replace(/^(?:https?:\/\/)?[^/]*\/?(?:v[12]\/)?/i, '');
 }
 
 function hostMatches(pattern: string, host: string): boolean {
-  const portOf = (address: string): string | undefined => /:\d+$/.exec(address)?.[0];
+  const getPort = (address: string): string | undefined => /:\d+$/.exec(address)?.[0];
   const [patterns, labels] = [pattern.split('.'), host.split('.')];
-  if (portOf(pattern) !== portOf(host) || patterns.length !== labels.length) return false;
+  if (getPort(pattern) !== getPort(host) || patterns.length !== labels.length) return false;
   return labels.every((label, at) => labelMatches(patterns[at] ?? '', label));
 }
 
@@ -62,14 +62,14 @@ function labelMatches(pattern: string, label: string): boolean {
   return label.startsWith(head) && label.slice(at).endsWith(tail);
 }
 
-function loginOf(entry: unknown): RegistryLogin | undefined {
-  const { auth, username, password, identitytoken, registrytoken } = fieldsOf(entry);
+function parseLogin(entry: unknown): RegistryLogin | undefined {
+  const { auth, username, password, identitytoken, registrytoken } = asFields(entry);
   const login = {
-    username: textOf(username),
-    password: textOf(password),
-    ...loginFromPair(Buffer.from(textOf(auth) ?? '', 'base64').toString()),
-    identityToken: textOf(identitytoken),
-    registryToken: textOf(registrytoken),
+    username: asText(username),
+    password: asText(password),
+    ...loginFromPair(Buffer.from(asText(auth) ?? '', 'base64').toString()),
+    identityToken: asText(identitytoken),
+    registryToken: asText(registrytoken),
   };
   const given = Object.entries(login).filter(([, value]) => value);
   return given.length > 0 ? Object.fromEntries(given) : undefined;

@@ -1,6 +1,6 @@
 // Pull errors are what a pod's status shows, so each names the server, the cause and the remedy.
-import { hasCode, messageOf, UserError } from '../../errors/errors.js';
-import { fieldsOf } from '../oci/documents.js';
+import { errorMessage, hasCode, UserError } from '../../errors/errors.js';
+import { asFields } from '../oci/documents.js';
 import type { Endpoint } from './settings.js';
 
 export class RegistryError extends UserError {
@@ -23,7 +23,7 @@ export function stalled(host: string, ms: number): RegistryError {
 
 export function connectionFault(error: unknown, url: URL, proxy: URL | undefined): RegistryError {
   if (error instanceof RegistryError) return error;
-  const cause = error instanceof Error && 'reason' in error ? String(error.reason) : messageOf(error).trim();
+  const cause = error instanceof Error && 'reason' in error ? String(error.reason) : errorMessage(error).trim();
   const code = error instanceof Error && 'code' in error ? String(error.code) : '';
   const server = proxy ? `${url.host} (through the proxy ${proxy.host})` : url.host;
   const entry = `for ${url.host} in images.registries`;
@@ -60,7 +60,7 @@ export function loginFault({ registry, repository, login }: Endpoint, detail: st
 
 export function statusFault(endpoint: Endpoint, wanted: string, status: number, body: Buffer): RegistryError {
   const { registry, repository } = endpoint;
-  const detail = detailOf(status, body);
+  const detail = extractDetail(status, body);
   if (status === 401 || status === 403) return loginFault(endpoint, detail);
   if (status === 404) {
     return new RegistryError(`${wanted} of ${repository} was not found at ${registry} (${detail}); check the name`);
@@ -74,10 +74,10 @@ export function statusFault(endpoint: Endpoint, wanted: string, status: number, 
 }
 
 /** The status with the registry's own words, which are kept short and on one line. */
-export function detailOf(status: number, body: Buffer): string {
+export function extractDetail(status: number, body: Buffer): string {
   try {
-    const { errors, details } = fieldsOf(JSON.parse(body.toString()));
-    const words = Array.isArray(errors) ? fieldsOf(errors[0]).message : details;
+    const { errors, details } = asFields(JSON.parse(body.toString()));
+    const words = Array.isArray(errors) ? asFields(errors[0]).message : details;
     if (typeof words === 'string') return `HTTP ${status}: ${words.slice(0, 200).replace(/\p{C}+/gu, ' ')}`;
   } catch {
     // A page from a proxy or a web server, which says no more than its status.

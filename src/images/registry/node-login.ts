@@ -2,11 +2,11 @@ import { readFileSync } from 'node:fs';
 import { homedir } from 'node:os';
 import { join } from 'node:path';
 import type { Logger } from 'pino';
-import { hasCode, messageOf } from '../../errors/errors.js';
-import { rethrowShortage } from '../../errors/shortage.js';
+import { errorMessage, hasCode } from '../../errors/errors.js';
+import { rethrowIfExhausted } from '../../errors/exhaustion.js';
 import { askProgram } from '../../host/children.js';
 import type { RegistryLogin } from '../contract.js';
-import { fieldsOf, parseJson, textOf } from '../oci/documents.js';
+import { asFields, asText, parseJson } from '../oci/documents.js';
 import { canonicalRegistry, IMPLIED_REGISTRY } from '../reference.js';
 import { matchLogins, parseLogins } from './docker-config.js';
 import { type Endpoint, type NetworkSettings, settingsFor } from './settings.js';
@@ -28,25 +28,25 @@ export async function nodeLogin(
       matchLogins({ registry, repository }, parseLogins(content))[0]?.login ?? (await askHelper(content, registry))
     );
   } catch (error) {
-    rethrowShortage(error);
+    rethrowIfExhausted(error);
     // The image may need no login at all.
-    if (!hasCode(error, 'ENOENT', 'ENOTDIR')) log.warn(`ignoring the logins of ${path}: ${messageOf(error)}`);
+    if (!hasCode(error, 'ENOENT', 'ENOTDIR')) log.warn(`ignoring the logins of ${path}: ${errorMessage(error)}`);
     return undefined;
   }
 }
 
 async function askHelper(content: Buffer, registry: string): Promise<RegistryLogin | undefined> {
-  const { auths, credHelpers, credsStore } = fieldsOf(parseJson(content, 'the file'));
+  const { auths, credHelpers, credsStore } = asFields(parseJson(content, 'the file'));
   const entryIn = (map: unknown): [string, unknown] | undefined =>
-    Object.entries(fieldsOf(map)).find(([key]) => canonicalRegistry(key) === registry);
-  const helper = textOf(entryIn(credHelpers)?.[1]) ?? (entryIn(auths) && textOf(credsStore));
+    Object.entries(asFields(map)).find(([key]) => canonicalRegistry(key) === registry);
+  const helper = asText(entryIn(credHelpers)?.[1]) ?? (entryIn(auths) && asText(credsStore));
   if (!helper) return undefined;
 
   const program = `docker-credential-${helper}`;
   const input = registry === IMPLIED_REGISTRY ? `https://index.${registry}/v1/` : registry;
   const { error, stdout } = await askProgram(program, ['get'], { input, timeout: HELPER_TIMEOUT_MS });
   if (error) throw new Error(`${program} failed (${error.code ?? error.signal})`);
-  const { Username, Secret } = fieldsOf(parseJson(Buffer.from(stdout), `the answer of ${program}`));
-  if (Username === '<token>') return { identityToken: textOf(Secret) };
-  return { username: textOf(Username), password: textOf(Secret) };
+  const { Username, Secret } = asFields(parseJson(Buffer.from(stdout), `the answer of ${program}`));
+  if (Username === '<token>') return { identityToken: asText(Secret) };
+  return { username: asText(Username), password: asText(Secret) };
 }

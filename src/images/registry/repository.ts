@@ -6,7 +6,7 @@ import { authorize } from './authorize.js';
 import { DownloadRate } from './download-rate.js';
 import { RegistryError, statusFault, WANTS_TLS } from './faults.js';
 import { type Endpoint, isLoopback, type NetworkSettings, settingsFor } from './settings.js';
-import { type Call, type Reply, readDocument, Transport } from './transport.js';
+import { type RegistryRequest, type Reply, readDocument, Transport } from './transport.js';
 
 const { index, manifest, dockerIndex, dockerManifest } = MEDIA_TYPES;
 const ACCEPT_MANIFESTS = { accept: [manifest, index, dockerManifest, dockerIndex].join(', ') };
@@ -58,7 +58,7 @@ export class Repository implements DocumentSource {
     for (let failures = 0; done < size; ) {
       const before = done;
       try {
-        const headers: Call['headers'] = done > 0 ? { range: `bytes=${done}-` } : {};
+        const headers: RegistryRequest['headers'] = done > 0 ? { range: `bytes=${done}-` } : {};
         const reply = await this.#get(`blobs/${digest}`, `the layer ${digest}`, { headers, isVerified: true, rate });
         // A server that ignores the range starts over.
         let position = reply.status === 206 ? done : 0;
@@ -97,7 +97,7 @@ export class Repository implements DocumentSource {
     await sleep(delayAfter(failures, BACKOFF), this.#signal);
   }
 
-  async #get(path: string, wanted: string, call: Call): Promise<Reply> {
+  async #get(path: string, wanted: string, call: RegistryRequest): Promise<Reply> {
     const reply = await this.#send(path, call);
     if (reply.status === 200 || reply.status === 206) return reply;
     const body = await readDocument(reply);
@@ -113,7 +113,7 @@ export class Repository implements DocumentSource {
   }
 
   /** Logs in when asked to, which happens again whenever a token expires. */
-  async #send(path: string, call: Call): Promise<Reply> {
+  async #send(path: string, call: RegistryRequest): Promise<Reply> {
     const { endpoint } = this;
     const url = new URL(`${endpoint.origin}/v2/${endpoint.repository}/${path}`);
     if (endpoint.mirrorOf) url.searchParams.set('ns', endpoint.mirrorOf);

@@ -41,17 +41,17 @@ export interface Endpoint {
 }
 
 /** The mirrors, then the registry itself. */
-export function endpointsOf({ registry, repository }: Reference, network: NetworkSettings): Endpoint[] {
+export function listEndpoints({ registry, repository }: Reference, network: NetworkSettings): Endpoint[] {
   const mirrors = (settingsFor(registry, network)?.mirrors ?? []).map((mirror) => {
     const [, scheme, host = '', project] = /^(?:(https?):\/\/)?([^/]*)\/*(.*?)\/*$/i.exec(mirror) ?? [];
     return {
       registry: canonicalRegistry(host),
-      origin: scheme ? `${scheme.toLowerCase()}://${host}` : originOf(host, network),
+      origin: scheme ? `${scheme.toLowerCase()}://${host}` : getOrigin(host, network),
       repository: project && project !== 'v2' ? `${project}/${repository}` : repository,
       mirrorOf: registry,
     };
   });
-  return [...mirrors, { registry, origin: originOf(registry, network), repository }];
+  return [...mirrors, { registry, origin: getOrigin(registry, network), repository }];
 }
 
 export function settingsFor(host: string, { registries }: NetworkSettings): RegistrySettings | undefined {
@@ -65,7 +65,7 @@ export function isLoopback(host: string): boolean {
 }
 
 /** As with containerd and Docker, a registry on this machine may speak HTTP without being told to. */
-function originOf(host: string, network: NetworkSettings): string {
+function getOrigin(host: string, network: NetworkSettings): string {
   const { plainHttp, skipVerify, caFile, certFile } = settingsFor(host, network) ?? {};
   const plain = plainHttp ?? (isLoopback(host) && !skipVerify && !caFile && !certFile);
   return `${plain ? 'http' : 'https'}://${host === IMPLIED_REGISTRY ? `registry-1.${host}` : host}`;

@@ -12,7 +12,7 @@ import { type NetworkSettings, settingsFor } from './settings.js';
 const DEFAULT_STALL_MS = 30_000;
 const MAX_REDIRECTS = 10;
 
-export interface Call {
+export interface RegistryRequest {
   method?: string;
   headers?: Record<string, string>;
   /** Sent to the URL's own origin, and never to one that it redirects to. */
@@ -49,7 +49,7 @@ export class Transport {
     this.#stallMs = network.stallMs ?? DEFAULT_STALL_MS;
   }
 
-  async send(first: URL, call: Call): Promise<Reply> {
+  async send(first: URL, call: RegistryRequest): Promise<Reply> {
     let url = first;
     for (let redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
       const reply = await this.#exchange(url, url.origin === first.origin ? call : withoutSecrets(call));
@@ -70,7 +70,7 @@ export class Transport {
     for (const agent of this.#agents.values()) agent.destroy();
   }
 
-  async #exchange(url: URL, { method, headers, authorization, body, rate }: Call): Promise<Reply> {
+  async #exchange(url: URL, { method, headers, authorization, body, rate }: RegistryRequest): Promise<Reply> {
     const route = this.#routeTo(url);
     const target = requestTarget(route, url.pathname + url.search);
     const options = {
@@ -168,6 +168,6 @@ export async function readDocument({ body, url }: Reply): Promise<Buffer> {
   return Buffer.concat(chunks);
 }
 
-function withoutSecrets(call: Call): Call {
+function withoutSecrets(call: RegistryRequest): RegistryRequest {
   return { ...call, authorization: undefined, body: undefined };
 }

@@ -4,7 +4,7 @@ import { dirname, join, relative } from 'node:path';
 import { gzipSync } from 'node:zlib';
 import { create, type WriteEntry } from 'tar';
 import { blobPath, FULL_NAME, REF_NAME } from '../../images/archive/layout.js';
-import { digestOf } from '../../images/oci/digest.js';
+import { computeDigest } from '../../images/oci/digest.js';
 import { type Descriptor, MEDIA_TYPES } from '../../images/oci/documents.js';
 import { ARCHITECTURE } from '../../images/oci/platform.js';
 import { parseReference } from '../../images/reference.js';
@@ -16,7 +16,7 @@ export async function writeImageArchive(file: string, name: string): Promise<str
   const work = mkdtempSync(join(tmpdir(), 'skiff-image-'));
   const layout = join(work, 'layout');
   const addBlob = (mediaType: string, content: string | Buffer): Descriptor => {
-    const descriptor = { mediaType, digest: digestOf(content), size: Buffer.byteLength(content) };
+    const descriptor = { mediaType, digest: computeDigest(content), size: Buffer.byteLength(content) };
     write(layout, blobPath(descriptor.digest), content);
     return descriptor;
   };
@@ -29,7 +29,7 @@ export async function writeImageArchive(file: string, name: string): Promise<str
 
     const platform = { os: 'linux', architecture: ARCHITECTURE };
     const settings = { Entrypoint: [COMMAND], Cmd: ['--help'], Env: ['PATH=/usr/bin'] };
-    const rootfs = { type: 'layers', diff_ids: tars.map((tar) => digestOf(tar)) };
+    const rootfs = { type: 'layers', diff_ids: tars.map((tar) => computeDigest(tar)) };
     const config = addBlob(MEDIA_TYPES.config, JSON.stringify({ ...platform, config: settings, rootfs }));
     const mediaType = MEDIA_TYPES.manifest;
     const manifest = addBlob(mediaType, JSON.stringify({ schemaVersion: 2, mediaType, config, layers }));

@@ -6,7 +6,7 @@ import { administratorEndpoint, checkJoinAddress } from '../administrator.js';
 import { agentImage, DEFAULT_SYSTEM_NAMESPACE } from '../fleet.js';
 import { isReservedLabel } from '../node-labels.js';
 import { checkTokenName } from '../tokens.js';
-import { objectsOf, type Plan } from './objects.js';
+import { buildObjects, type Plan } from './objects.js';
 import type { ManifestOptions } from './options.js';
 import { type ControllerConfig, readControllerConfig, readValues } from './values.js';
 
@@ -26,7 +26,7 @@ export async function generateManifest(options: ManifestOptions): Promise<string
     const values = await readValues(lookup);
     const plan: Plan = {
       ...options,
-      ...workloadOf(options, await readControllerConfig(lookup)),
+      ...planWorkload(options, await readControllerConfig(lookup)),
       agentNamespace: options.agentNamespace ?? DEFAULT_SYSTEM_NAMESPACE,
       bootstrap: {
         ...values,
@@ -35,7 +35,7 @@ export async function generateManifest(options: ManifestOptions): Promise<string
       },
     };
     const style = { version: '1.1', lineWidth: 0, aliasDuplicateObjects: false } as const;
-    return objectsOf(plan)
+    return buildObjects(plan)
       .map((object) => stringify(object, style))
       .join('---\n');
   } finally {
@@ -44,7 +44,7 @@ export async function generateManifest(options: ManifestOptions): Promise<string
 }
 
 /** What the administrator has settled wins over the caller's options. */
-function workloadOf(
+function planWorkload(
   options: ManifestOptions,
   config: ControllerConfig,
 ): Pick<Plan, 'image' | 'imagePullPolicy' | 'checkInIntervalMs'> {

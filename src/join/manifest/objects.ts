@@ -1,4 +1,4 @@
-import type { Described } from '../../kube/apply.js';
+import type { TypedObject } from '../../kube/apply.js';
 import { SERVICE_ACCOUNT_FOLDER } from '../../kube/in-cluster.js';
 import type { Metadata } from '../../kube/types.js';
 import { formatDuration } from '../../time/duration.js';
@@ -29,7 +29,7 @@ const ACCOUNT_VOLUME = {
   },
 };
 
-export function objectsOf(plan: Plan): Described[] {
+export function buildObjects(plan: Plan): TypedObject[] {
   const { agentNamespace: namespace, labels, clientId } = plan;
   const named = (name: string): Metadata => ({ name, namespace });
   const agent = named(AGENT);
@@ -62,13 +62,13 @@ export function objectsOf(plan: Plan): Described[] {
         // Two agents must never have one name at once.
         strategy: { type: 'Recreate' },
         selector: { matchLabels: { app: AGENT } },
-        template: { metadata: { labels: { app: AGENT } }, spec: podSpecOf(plan) },
+        template: { metadata: { labels: { app: AGENT } }, spec: buildPodSpec(plan) },
       },
     },
   ];
 }
 
-function podSpecOf({ image, imagePullPolicy, env, tolerations = [] }: Plan): object {
+function buildPodSpec({ image, imagePullPolicy, env, tolerations = [] }: Plan): object {
   // The pod may share its host's network, where another node has the health port.
   const variables = { SKIFF_ROOT_DIR: ROOT_DIR, SKIFF_HEALTH_LISTEN: 'off', ...env };
   const preference = { matchExpressions: [{ key: 'fleet.cattle.io/agent', operator: 'In', values: ['true'] }] };

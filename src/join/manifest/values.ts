@@ -1,5 +1,5 @@
 // What the control plane contributes to a manifest. The messages are Fleet's, which scripts match on.
-import { messageOf, UserError } from '../../errors/errors.js';
+import { errorMessage, UserError } from '../../errors/errors.js';
 import type { KubeClient } from '../../kube/client.js';
 import { hasStatus } from '../../kube/errors.js';
 import { apiPath, fieldIs } from '../../kube/paths.js';
@@ -8,7 +8,7 @@ import { listAndWatch } from '../../kube/watch.js';
 import { parseYaml } from '../../kube/yaml.js';
 import { sleep } from '../../time/timers.js';
 import { decodeData, fleetPath, registrationNamespace, type Token } from '../fleet.js';
-import { expiryOf } from '../tokens.js';
+import { getExpiry } from '../tokens.js';
 
 export interface Lookup {
   client: KubeClient;
@@ -30,7 +30,7 @@ export interface ControllerConfig {
 /** Waits for the token's Secret, checks it, and gives the texts at the top of its `values`. */
 export async function readValues(lookup: Lookup): Promise<Record<string, string>> {
   const { client, namespace, systemNamespace, signal } = lookup;
-  const name = await secretNameOf(lookup);
+  const name = await findSecretName(lookup);
   const where = `${namespace}/${name}`;
   const secret = await client
     .get<Secret>(apiPath('v1', 'secrets', namespace, name), { signal })
@@ -56,13 +56,13 @@ export async function readControllerConfig({ client, systemNamespace, signal }: 
   return textsIn(stored?.data?.config ?? '', `failed to ${what}`);
 }
 
-async function secretNameOf({ client, namespace, token: name, timeoutMs, signal }: Lookup): Promise<string> {
+async function findSecretName({ client, namespace, token: name, timeoutMs, signal }: Lookup): Promise<string> {
   const path = fleetPath('clusterregistrationtokens', namespace);
   const token = await client.get<Token>(`${path}/${encodeURIComponent(name)}`, { signal }).catch((error) => {
     const cause = hasStatus(error, 404) ? new Error(`not found in namespace ${namespace}; it may have expired`) : error;
     return failingTo(`lookup token ${name}`, signal)(cause);
   });
-  if (expiryOf(token) <= Date.now()) throw new UserError(`failed to lookup token ${name}: it has expired`);
+  if (getExpiry(token) <= Date.now()) throw new UserError(`failed to lookup token ${name}: it has expired`);
   let secretName = token.status?.secretName;
   if (secretName) return secretName;
 
@@ -97,6 +97,6 @@ function textsIn(yaml: string, name: string): Record<string, string> {
 function failingTo(what: string, signal: AbortSignal | undefined): (cause: unknown) => never {
   return (cause) => {
     signal?.throwIfAborted();
-    throw new UserError(`failed to ${what}: ${messageOf(cause)}`, { cause });
+    throw new UserError(`failed to ${what}: ${errorMessage(cause)}`, { cause });
   };
 }

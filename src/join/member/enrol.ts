@@ -1,9 +1,9 @@
 import { randomBytes } from 'node:crypto';
-import { messageOf, UserError } from '../../errors/errors.js';
+import { errorMessage, UserError } from '../../errors/errors.js';
 import { createIfAbsent } from '../../kube/apply.js';
 import { KubeClient } from '../../kube/client.js';
 import { tokenCredentials } from '../../kube/credentials.js';
-import { addressOf, type Credentials, type Endpoint } from '../../kube/endpoint.js';
+import { type Credentials, type Endpoint, getAddress } from '../../kube/endpoint.js';
 import { hasStatus, isInvalid } from '../../kube/errors.js';
 import { apiPath } from '../../kube/paths.js';
 import type { Secret } from '../../kube/types.js';
@@ -31,16 +31,21 @@ const BACKOFF = { initialMs: 50, maxMs: 2000 };
 /** A token's rights reach the API server's authorizer a moment after they are made. This is about three seconds. */
 const DENIALS_TO_BELIEVE = 6;
 
-export function endpointOf(server: string, ca: string, credentials: Credentials, route: Applicant['route']): Endpoint {
+export function buildEndpoint(
+  server: string,
+  ca: string,
+  credentials: Credentials,
+  route: Applicant['route'],
+): Endpoint {
   const endpoint = { server: route.server ?? server, gateway: route.gateway, ca: ca || undefined, credentials };
-  if (addressOf(endpoint).secure) return endpoint;
+  if (getAddress(endpoint).secure) return endpoint;
   throw new JoinRefused(`${endpoint.server} is not HTTPS, and a token is never sent in the clear`);
 }
 
 /** Registers with the bootstrap token, and waits for the answer through any outage. Fails with {@link JoinRefused}. */
 export async function enrol(invitation: Invitation, applicant: Applicant, signal: AbortSignal): Promise<Membership> {
   const { apiServerURL: server, apiServerCA: ca, clusterNamespace: namespace, labels, checkInIntervalMs } = invitation;
-  const client = new KubeClient(endpointOf(server, ca, tokenCredentials(invitation.token), applicant.route));
+  const client = new KubeClient(buildEndpoint(server, ca, tokenCredentials(invitation.token), applicant.route));
   try {
     const { token, clusterName, error } = await answerTo(client, invitation, applicant, signal);
     if (!token || !clusterName)
@@ -84,8 +89,8 @@ async function answerTo(
           { cause: error },
         );
       }
-      if (isInvalid(error)) throw new JoinRefused(messageOf(error), { cause: error });
-      why = messageOf(error);
+      if (isInvalid(error)) throw new JoinRefused(errorMessage(error), { cause: error });
+      why = errorMessage(error);
     }
     if (attempt > DENIALS_TO_BELIEVE) applicant.onWaiting(why);
     await sleep(delayAfter(attempt, BACKOFF), signal);

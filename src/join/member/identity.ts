@@ -1,8 +1,8 @@
 import { UsageError } from '../../errors/errors.js';
 import { clusterNameFor } from '../fleet.js';
-import { clusterHome } from './cluster-home.js';
-import { fileHome } from './file-home.js';
-import type { Home } from './home.js';
+import type { CredentialStore } from './credential-store.js';
+import { fileStore } from './file-store.js';
+import { secretStore } from './secret-store.js';
 
 export interface JoinSettings {
   /** The manifest. */
@@ -18,11 +18,11 @@ export interface Identity {
   nodeName?: string;
 }
 
-export function openHome({ file, inCluster }: JoinSettings, credentialFile: string): Home {
-  return inCluster ? clusterHome() : fileHome(credentialFile, file);
+export function openCredentialStore({ file, inCluster }: JoinSettings, credentialFile: string): CredentialStore {
+  return inCluster ? secretStore() : fileStore(credentialFile, file);
 }
 
-export async function identityIn(home: Home, { file, inCluster }: JoinSettings): Promise<Identity> {
+export async function identityIn(home: CredentialStore, { file, inCluster }: JoinSettings): Promise<Identity> {
   try {
     const stored = await home.load();
     if (stored) return { namespace: stored.namespace, labels: stored.labels, nodeName: stored.nodeName };

@@ -1,5 +1,5 @@
 import type { Logger } from 'pino';
-import { messageOf } from '../../errors/errors.js';
+import { errorMessage } from '../../errors/errors.js';
 import { KubeClient } from '../../kube/client.js';
 import { bearer } from '../../kube/credentials.js';
 import type { Endpoint } from '../../kube/endpoint.js';
@@ -9,15 +9,15 @@ import type { Node } from '../../kube/types.js';
 import { delayAfter } from '../../time/backoff.js';
 import { sleep } from '../../time/timers.js';
 import { timestamp } from '../../time/timestamp.js';
-import { claimsOf, renewalTime, requestToken } from '../account-token.js';
+import { parseClaims, renewalTime, requestToken } from '../account-token.js';
 import { fleetPath } from '../fleet.js';
-import { type Applicant, endpointOf, enrol, JoinRefused } from './enrol.js';
-import type { Home } from './home.js';
+import type { CredentialStore } from './credential-store.js';
+import { type Applicant, buildEndpoint, enrol, JoinRefused } from './enrol.js';
 import type { Invitation } from './invitation.js';
 import type { Membership } from './membership.js';
 
 export interface MemberOptions {
-  home: Home;
+  home: CredentialStore;
   nodeName: string;
   route: Applicant['route'];
   /** Called when `problem` has cleared. */
@@ -49,7 +49,7 @@ export class Member {
     const stored = await home.load();
     const invitation = await home.invitation().catch((error) => {
       if (!stored) throw error;
-      log.warn(`${messageOf(error)}; going on with the stored credential`);
+      log.warn(`${errorMessage(error)}; going on with the stored credential`);
     });
     if (stored && invitation && invitation.clusterNamespace !== stored.namespace) {
       const joined = `this node has joined the namespace ${stored.namespace}, not ${invitation.clusterNamespace}`;
@@ -77,7 +77,7 @@ export class Member {
       current: () => ({ authorization: bearer(this.#membership.token) }),
       refused: () => this.#doubted.abort(),
     };
-    this.endpoint = endpointOf(membership.server, membership.ca, credentials, options.route);
+    this.endpoint = buildEndpoint(membership.server, membership.ca, credentials, options.route);
     this.#client = new KubeClient(this.endpoint, { connections: 1 });
   }
 
@@ -115,7 +115,7 @@ export class Member {
       log.info("the control plane accepts this node's credential again");
       onRecovery?.();
     }
-    const claims = claimsOf(this.#membership.token);
+    const claims = parseClaims(this.#membership.token);
     if (claims && this.#untilRenewal() <= 0) {
       const token = await requestToken(
         this.#client,
@@ -155,7 +155,7 @@ export class Member {
 
   /** By the clock, or by how long the token has been held, in case the clock is wrong. */
   #untilRenewal(): number {
-    const claims = claimsOf(this.#membership.token);
+    const claims = parseClaims(this.#membership.token);
     if (!claims) return Number.POSITIVE_INFINITY;
     const now = Math.max(Date.now(), claims.issuedAt + performance.now() - this.#heldSince);
     return renewalTime(claims) - now;
@@ -167,11 +167,11 @@ export class Member {
     const isDenied = (hasStatus(error, 403) || isNotFound(error)) && failures >= REFUSALS_TO_BELIEVE;
     if (!hasStatus(error, 401) && !isDenied) {
       log[failures === REFUSALS_TO_BELIEVE ? 'warn' : 'debug'](
-        `cannot check in or renew the credential: ${messageOf(error)}`,
+        `cannot check in or renew the credential: ${errorMessage(error)}`,
       );
       return false;
     }
-    const hasExpired = (claimsOf(this.#membership.token)?.expiresAt ?? Number.POSITIVE_INFINITY) < Date.now();
+    const hasExpired = (parseClaims(this.#membership.token)?.expiresAt ?? Number.POSITIVE_INFINITY) < Date.now();
     let problem = `this node's credential has ${hasExpired ? 'expired' : 'been revoked'}, and its pods go on running`;
     try {
       const invitation = await home.invitation();
@@ -185,7 +185,7 @@ export class Member {
       }
       problem += `; ${home.howToRejoin}`;
     } catch (cause) {
-      problem += `; it cannot join again: ${messageOf(cause)}`;
+      problem += `; it cannot join again: ${errorMessage(cause)}`;
     }
     if (problem !== this.#problem && !signal.aborted) log.error(problem);
     this.#problem = problem;

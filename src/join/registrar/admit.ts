@@ -20,7 +20,7 @@ import {
 import { RBAC } from '../rbac.js';
 import { type Context, HOLDER_LABEL, metadataFor } from './context.js';
 import { checkEarlierMachine } from './rejoin.js';
-import { nodeRoleName, rightsOf } from './rights.js';
+import { buildRbacObjects, nodeRoleName } from './rights.js';
 import { remove } from './sweep.js';
 
 /** On a name's reservation: whose it is, as `NAMESPACE/CLUSTER`. */
@@ -88,7 +88,7 @@ async function admit(
 
   const cluster = await applyCluster(context, registration, clusterName, nodeName);
   const account = metadataFor(cluster, accountName, registrationNamespace);
-  const [role, ...rest] = rightsOf(context, cluster, nodeName, account);
+  const [role, ...rest] = buildRbacObjects(context, cluster, nodeName, account);
   const reservation = role && {
     ...role,
     metadata: { ...role.metadata, annotations: { [RESERVED_ANNOTATION]: owner } },

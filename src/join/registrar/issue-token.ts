@@ -5,7 +5,7 @@ import { apiPath } from '../../kube/paths.js';
 import type { Secret } from '../../kube/types.js';
 import { parseYamlAsync } from '../../kube/yaml.js';
 import { timestamp } from '../../time/timestamp.js';
-import { claimsOf, renewalTime, requestToken } from '../account-token.js';
+import { parseClaims, renewalTime, requestToken } from '../account-token.js';
 import {
   DEFAULT_SYSTEM_NAMESPACE,
   decodeData,
@@ -17,7 +17,7 @@ import {
   type Values,
 } from '../fleet.js';
 import { allow, grant } from '../rbac.js';
-import { expiryOf } from '../tokens.js';
+import { getExpiry } from '../tokens.js';
 import { type Context, HOLDER_LABEL, metadataFor } from './context.js';
 
 const VALUES_TYPE = `${GROUP}/cluster-registration-values`;
@@ -26,7 +26,7 @@ const VALUES_TYPE = `${GROUP}/cluster-registration-values`;
 export async function issueToken(context: Context, token: Token): Promise<void> {
   const { client, signal, log } = context;
   const { namespace, name } = token.metadata;
-  const expiresAt = expiryOf(token);
+  const expiresAt = getExpiry(token);
   const secret = await client.find<Secret>(apiPath('v1', 'secrets', namespace, name), { signal });
   if (secret && secret.type !== VALUES_TYPE) {
     throw new UserError(`its Secret would replace another named ${name}; remove the token and choose another name`);
@@ -59,7 +59,7 @@ async function writeValues(context: Context, token: Token): Promise<void> {
     clusterNamespace: namespace,
     apiServerURL: context.apiServerUrl,
     apiServerCA: context.apiServerCa,
-    token: await requestToken(client, namespace, account.name, expiryOf(token) - Date.now(), signal),
+    token: await requestToken(client, namespace, account.name, getExpiry(token) - Date.now(), signal),
     systemRegistrationNamespace: registrationNamespace,
   };
   const internal = systemNamespace === DEFAULT_SYSTEM_NAMESPACE ? undefined : { systemNamespace };
@@ -73,9 +73,9 @@ async function isCurrent({ apiServerUrl, apiServerCa }: Context, secret: Secret,
   if (secret.metadata.labels?.[HOLDER_LABEL] !== token.metadata.uid) return false;
   try {
     const values = (await parseYamlAsync(decodeData(secret).values ?? '', 'values'))[0]?.value as Values;
-    const claims = claimsOf(values.token);
+    const claims = parseClaims(values.token);
     if (!claims || values.apiServerURL !== apiServerUrl || values.apiServerCA !== apiServerCa) return false;
-    return claims.expiresAt + 1000 >= expiryOf(token) || Date.now() < renewalTime(claims);
+    return claims.expiresAt + 1000 >= getExpiry(token) || Date.now() < renewalTime(claims);
   } catch {
     return false;
   }

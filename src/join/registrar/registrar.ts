@@ -1,11 +1,11 @@
-import { messageOf } from '../../errors/errors.js';
+import { errorMessage } from '../../errors/errors.js';
 import { createIfAbsent } from '../../kube/apply.js';
 import { list, listAndWatch } from '../../kube/watch.js';
 import { delayAfter } from '../../time/backoff.js';
 import { sleep } from '../../time/timers.js';
 import { installDefinitions } from '../crds.js';
 import { type ClusterRegistration, fleetPath, registrationNamespace, type Stored } from '../fleet.js';
-import { expiryOf, listTokens } from '../tokens.js';
+import { getExpiry, listTokens } from '../tokens.js';
 import { answerRegistration } from './admit.js';
 import type { Context, RegistrarOptions } from './context.js';
 import { issueToken } from './issue-token.js';
@@ -53,7 +53,7 @@ export async function runRegistrar(options: RegistrarOptions, signal: AbortSigna
   for (let failures = 0; !signal.aborted; ) {
     prompted = new AbortController();
     const { faults, dueAt } = await pass(context).catch((error) => ({
-      faults: [messageOf(error)],
+      faults: [errorMessage(error)],
       dueAt: Number.POSITIVE_INFINITY,
     }));
     if (signal.aborted) break;
@@ -72,7 +72,7 @@ async function pass(context: Context): Promise<{ faults: string[]; dueAt: number
   const { client, signal, log } = context;
   const faults: string[] = [];
   const noting = ({ kind, metadata }: Stored, work: Promise<void>): Promise<unknown> =>
-    work.catch((error) => faults.push(`${kind} ${metadata.namespace}/${metadata.name}: ${messageOf(error)}`));
+    work.catch((error) => faults.push(`${kind} ${metadata.namespace}/${metadata.name}: ${errorMessage(error)}`));
   const registrations = async (): Promise<ClusterRegistration[]> =>
     (await list<ClusterRegistration>(client, fleetPath('clusterregistrations'), { signal })).items;
 
@@ -80,15 +80,15 @@ async function pass(context: Context): Promise<{ faults: string[]; dueAt: number
   const earlier = new Set((await registrations()).map(({ metadata }) => metadata.uid));
   const all = await listTokens(client, undefined, signal);
   const now = Date.now();
-  const tokens = all.filter((token) => expiryOf(token) > now && !token.metadata.deletionTimestamp);
-  for (const token of all.filter((each) => expiryOf(each) <= now)) {
+  const tokens = all.filter((token) => getExpiry(token) > now && !token.metadata.deletionTimestamp);
+  for (const token of all.filter((each) => getExpiry(each) <= now)) {
     await remove(context, token);
     log.info(`the token ${token.metadata.namespace}/${token.metadata.name} has expired (ttl ${token.spec?.ttl})`);
   }
   await sweep(context);
 
   for (const token of tokens) await noting(token, issueToken(context, token));
-  let dueAt = Math.min(...tokens.map(expiryOf));
+  let dueAt = Math.min(...tokens.map(getExpiry));
   const answer = async (registration: ClusterRegistration): Promise<void> => {
     if (!(await answerRegistration(context, registration))) dueAt = Math.min(dueAt, Date.now() + RECHECK_MS);
   };

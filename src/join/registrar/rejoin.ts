@@ -2,7 +2,7 @@
 // joining again.
 import { apiPath } from '../../kube/paths.js';
 import type { KubeObject } from '../../kube/types.js';
-import { holderOf, type Lease } from '../../node/lease-holder.js';
+import { getHolder, type Lease } from '../../node/lease-holder.js';
 import type { ClusterRegistration } from '../fleet.js';
 import type { Context } from './context.js';
 
@@ -25,7 +25,7 @@ export async function checkEarlierMachine(
   // The API server's own times: `renewTime` is by the machine's clock.
   const joinedAt = latest(accounts.map(({ metadata }) => metadata.creationTimestamp));
   const renewedAt = latest(lease?.metadata.managedFields?.map(({ time }) => time) ?? []);
-  const isReleased = lease && holderOf(lease)?.released;
+  const isReleased = lease && getHolder(lease)?.released;
   if (renewedAt < joinedAt) return Date.now() < joinedAt + FIRST_LEASE_MS ? 'unknown' : 'gone';
   if (isReleased || Date.now() > renewedAt + LEASE_DURATION_MS) return 'gone';
   return renewedAt > Date.parse(registration.metadata.creationTimestamp) ? 'running' : 'unknown';

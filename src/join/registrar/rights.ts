@@ -1,4 +1,4 @@
-import type { Described } from '../../kube/apply.js';
+import type { TypedObject } from '../../kube/apply.js';
 import type { Metadata } from '../../kube/types.js';
 import { type Cluster, GROUP, joinedName } from '../fleet.js';
 import { allow, grant } from '../rbac.js';
@@ -10,7 +10,12 @@ export function nodeRoleName(nodeName: string): string {
 }
 
 /** All that a joined node may do: its roles, each followed by its binding. The reservation comes first. */
-export function rightsOf(context: Context, cluster: Cluster, nodeName: string, account: Metadata): Described[] {
+export function buildRbacObjects(
+  context: Context,
+  cluster: Cluster,
+  nodeName: string,
+  account: Metadata,
+): TypedObject[] {
   const { podAccounts, registrationNamespace } = context;
   const { namespace, name } = cluster.metadata;
   const own = (where: string): Metadata => metadataFor(cluster, joinedName('skiff', namespace, name), where);

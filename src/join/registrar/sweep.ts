@@ -1,5 +1,5 @@
 // Withdraws what was granted to tokens, registrations and Clusters that are gone. No garbage collector is needed.
-import { collectionOf, pathOf } from '../../kube/apply.js';
+import { getCollectionPath, getObjectPath } from '../../kube/apply.js';
 import { hasStatus } from '../../kube/errors.js';
 import { apiPath } from '../../kube/paths.js';
 import type { KubeObject } from '../../kube/types.js';
@@ -19,7 +19,7 @@ export async function sweep(context: Context): Promise<void> {
   const { client, signal, registrationNamespace } = context;
   // Grants are listed before their holders, so that none is seen without a holder that was made meanwhile.
   const grants = await Promise.all(
-    GRANTED.map((type) => list(client, collectionOf(type), { labelSelector: HOLDER_LABEL, signal })),
+    GRANTED.map((type) => list(client, getCollectionPath(type), { labelSelector: HOLDER_LABEL, signal })),
   );
   const resources = ['clusterregistrationtokens', 'clusterregistrations', 'clusters'] as const;
   const holders = await Promise.all(resources.map((resource) => list(client, fleetPath(resource), { signal })));
@@ -42,7 +42,11 @@ export async function remove(
   { apiVersion = '', kind = '', metadata }: KubeObject,
 ): Promise<void> {
   try {
-    await client.delete(pathOf({ apiVersion, kind, metadata }), { preconditions: { uid: metadata.uid } }, { signal });
+    await client.delete(
+      getObjectPath({ apiVersion, kind, metadata }),
+      { preconditions: { uid: metadata.uid } },
+      { signal },
+    );
   } catch (error) {
     if (!hasStatus(error, 404, 409)) throw error;
   }

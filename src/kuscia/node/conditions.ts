@@ -20,7 +20,7 @@ export function memoryCondition({ capacity, available }: Supply): Condition {
 
 type Disk = Pick<StatsFs, 'bsize' | 'blocks' | 'bavail' | 'files' | 'ffree'>;
 
-export function diskConditions(path: string, disk: Disk | undefined = diskOf(path)): Condition[] {
+export function diskConditions(path: string, disk: Disk | undefined = measureDisk(path)): Condition[] {
   const freeBytes = disk ? disk.bavail * disk.bsize : Infinity;
   const freeShare = disk ? disk.bavail / disk.blocks : 1;
   // Some file systems have no fixed number of inodes, and report none.
@@ -73,7 +73,7 @@ export function kernelCondition(sysctls = '/proc/sys'): Condition {
   return { type: 'Kernel-Params', status, reason, message: checks.join(';') };
 }
 
-function diskOf(path: string): Disk | undefined {
+function measureDisk(path: string): Disk | undefined {
   try {
     return statfsSync(path);
   } catch {

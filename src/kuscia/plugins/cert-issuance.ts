@@ -27,16 +27,16 @@ export function certIssuance(options: CertIssuanceOptions): Plugin {
   return {
     name: 'cert-issuance',
     async amendContainer(draft, { pod }) {
-      if (rolesOf(pod).length > 0) mountFiles(draft, pod, await issue(pod, draft.podIPs, options));
+      if (listRoles(pod).length > 0) mountFiles(draft, pod, await issue(pod, draft.podIPs, options));
     },
     async amendForwardedPod(draft, { pod }) {
       // Its address is not known until the other cluster has placed it.
-      if (rolesOf(pod).length > 0) mountSecret(draft, await issue(pod, ['0.0.0.0'], options));
+      if (listRoles(pod).length > 0) mountSecret(draft, await issue(pod, ['0.0.0.0'], options));
     },
   };
 }
 
-function rolesOf(pod: Pod): ('server' | 'client')[] {
+function listRoles(pod: Pod): ('server' | 'client')[] {
   return (['server', 'client'] as const).filter((role) => pod.metadata.labels?.[LABEL[role]] === 'true');
 }
 
@@ -61,7 +61,7 @@ async function issue(
     issued.files.set(file, content);
     issued.variables.set(variable, `${FOLDER}/${file}`);
   };
-  for (const usage of rolesOf(pod)) {
+  for (const usage of listRoles(pod)) {
     const role = usage.toUpperCase();
     add(`${role}_CERT_FILE`, `${usage}.crt`, authority.issue({ ...subjects[usage], usage, publicKey, validDays }));
     add(`${role}_PRIVATE_KEY_FILE`, `${usage}.key`, privatePem);

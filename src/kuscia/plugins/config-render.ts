@@ -59,7 +59,7 @@ async function renderMounts(
   options: ConfigRenderOptions,
   spend: Spend,
 ): Promise<void> {
-  const volume = templateVolumeOf(context.pod)?.name;
+  const volume = findTemplateVolume(context.pod)?.name;
   const mounts = [...draft.mounts.entries()].filter(([, mount]) => volume !== undefined && mount.volume === volume);
   if (mounts.length === 0) return;
   // This removes the last results, whose share of the budget has been given back.
@@ -89,7 +89,7 @@ async function renderConfigMap(
   options: ConfigRenderOptions,
   spend: Spend,
 ): Promise<void> {
-  const configMap = configMaps.get(templateVolumeOf(context.pod)?.configMap?.name ?? '');
+  const configMap = configMaps.get(findTemplateVolume(context.pod)?.configMap?.name ?? '');
   if (!configMap) return;
   const templates = Object.entries(configMap.data ?? {}).map(([file, text]) => [file, Buffer.from(text)] as const);
   spend('files', templates.length);
@@ -111,7 +111,7 @@ function blameAuthor(error: unknown): never {
   throw error instanceof Fault ? new ConfigError(error.message) : error;
 }
 
-function templateVolumeOf({ metadata, spec }: Pod): Volume | undefined {
+function findTemplateVolume({ metadata, spec }: Pod): Volume | undefined {
   const volume = spec.volumes?.find(({ name }) => name === metadata.annotations?.[ANNOTATION.templateVolume]);
   if (!volume || volume.configMap || volume.secret || volume.projected) return volume;
   // In a volume that a workload can write to, it could swap a template for a link to the domain's key.

@@ -17,28 +17,28 @@ const UNLIMITED_SHARE = 0.8;
 
 /** Gives containers the operator's variables, and their limits in the form that SecretFlow's engines read. */
 export function envImport({ usePodLabels, envList }: EnvImportSettings): Plugin {
-  const variablesOf = (container: Container, node: NodeFacts, labelSets: Labels[]): Map<string, string> => {
+  const collectVariables = (container: Container, node: NodeFacts, labelSets: Labels[]): Map<string, string> => {
     const chosen = envList.filter(({ selectors }) =>
       selectors.every(({ key, value }) => labelSets.some((labels) => (labels?.[key] ?? '') === value)),
     );
     const imported = chosen.flatMap(({ envs }) => envs.map(({ name, value }) => [name, value] as const));
-    return new Map([...imported, ...limitsOf(container, node)]);
+    return new Map([...imported, ...listLimitVariables(container, node)]);
   };
   return {
     name: 'env-import',
     amendContainer(draft, { pod, node }) {
       const labelSets = [draft.image.config.Labels, ...(usePodLabels ? [pod.metadata.labels] : [])];
-      offerVariables(draft, variablesOf(draft.container, node, labelSets));
+      offerVariables(draft, collectVariables(draft.container, node, labelSets));
     },
     amendForwardedPod({ pod: { spec } }, { pod, node }) {
       for (const container of spec.containers) {
-        imposeVariables(container, variablesOf(container, node, [pod.metadata.labels]));
+        imposeVariables(container, collectVariables(container, node, [pod.metadata.labels]));
       }
     },
   };
 }
 
-function limitsOf({ resources }: Container, { allocatable }: NodeFacts): [string, string][] {
+function listLimitVariables({ resources }: Container, { allocatable }: NodeFacts): [string, string][] {
   const cores = wholeValue(resources?.limits?.cpu ?? 0);
   const bytes = parseQuantity(resources?.limits?.memory ?? 0) || (allocatable.memory ?? 0) * UNLIMITED_SHARE;
   return [

@@ -1,6 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { rethrowShortage } from '../../errors/shortage.js';
+import { rethrowIfExhausted } from '../../errors/exhaustion.js';
 import { sha256 } from '../../host/sha256.js';
 import type { Image } from '../../images/contract.js';
 import { isDigest } from '../../images/reference.js';
@@ -37,7 +37,7 @@ function isKnownAs(image: Image, id: string, kusciaStore: string): boolean {
     const digest = `sha256:${sha256(manifest)}`;
     return digest === id && JSON.parse(manifest.toString()).config.digest === image.id;
   } catch (error) {
-    rethrowShortage(error);
+    rethrowIfExhausted(error);
     return false;
   }
 }

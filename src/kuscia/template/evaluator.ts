@@ -3,7 +3,7 @@ import { formatValue } from './printf.js';
 import type { Queries } from './query.js';
 import type { Scope } from './scope.js';
 import type { Command, Operand, Pipeline } from './syntax.js';
-import { checkSize, countSteps, Fault, toBytes, toText, typeOf, type Value, VariableMap } from './values.js';
+import { checkSize, countSteps, Fault, getTypeName, toBytes, toText, type Value, VariableMap } from './values.js';
 
 /** What `.` and the `$variables` stand for at one place in a template. */
 export interface Frame {
@@ -78,7 +78,7 @@ export class Evaluator {
       if (value instanceof VariableMap) value = value.get(field) ?? '';
       else if (value !== undefined) {
         const hint = typeof value === 'string' ? '; read inside a JSON value with three braces: {{{.NAME.field}}}' : '';
-        throw new Fault(`a ${typeOf(value)} has no field ${toText(field)}${hint}`);
+        throw new Fault(`a ${getTypeName(value)} has no field ${toText(field)}${hint}`);
       }
     }
     return this.#count(value);

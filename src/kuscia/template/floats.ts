@@ -7,7 +7,7 @@ interface Decimal {
 /** A number that is not negative, as Go's `%e`, `%f`, `%g` or `%v` prints it; undefined for any other verb. */
 export function formatFloat(value: number, verb: string, precision: number | undefined): string | undefined {
   const places = precision ?? 6;
-  const exact = decimalOf(value, 100);
+  const exact = toDecimal(value, 100);
   switch (verb) {
     case 'f':
     case 'F':
@@ -18,7 +18,7 @@ export function formatFloat(value: number, verb: string, precision: number | und
     case 'g':
     case 'G':
     case 'v': {
-      const { digits, exponent } = precision === undefined ? decimalOf(value) : rounded(exact, precision || 1);
+      const { digits, exponent } = precision === undefined ? toDecimal(value) : rounded(exact, precision || 1);
       const short = { digits: digits.replace(/0+$/, '') || '0', exponent };
       const widest = precision === undefined ? 6 : precision || 1;
       return exponent < -4 || exponent >= widest
@@ -31,7 +31,7 @@ export function formatFloat(value: number, verb: string, precision: number | und
 }
 
 /** With no `places`, the fewest digits that tell the number from its neighbours. */
-function decimalOf(value: number, places?: number): Decimal {
+function toDecimal(value: number, places?: number): Decimal {
   const [mantissa = '', exponent] = value.toExponential(places).split('e');
   return { digits: mantissa.replace('.', ''), exponent: Number(exponent) };
 }

@@ -1,6 +1,6 @@
 // The built-in functions of Go's text/template.
 import { formatValue, printf } from './printf.js';
-import { checkSize, Fault, hex, toBytes, toText, typeOf, UNPRINTABLE, type Value, VariableMap } from './values.js';
+import { checkSize, Fault, getTypeName, hex, toBytes, toText, UNPRINTABLE, type Value, VariableMap } from './values.js';
 
 interface Builtin {
   least: number;
@@ -12,7 +12,7 @@ const HTML: Record<string, string> = { '"': '&#34;', "'": '&#39;', '&': '&amp;',
 
 const BUILTINS = new Map<string, Builtin>([
   ['not', { least: 1, most: 1, call: ([value]) => !isTrue(value) }],
-  ['len', { least: 1, most: 1, call: ([value]) => BigInt(lengthOf(value)) }],
+  ['len', { least: 1, most: 1, call: ([value]) => BigInt(getLength(value)) }],
   ['index', { least: 1, call: ([item, ...keys]) => keys.reduce(index, item) }],
   ['slice', { least: 1, most: 3, call: slice }],
   ['eq', { least: 2, call: ([first, ...others]) => others.some((other) => equal(first, other)) }],
@@ -45,15 +45,15 @@ export function callBuiltin(name: string, args: Value[]): Value {
 }
 
 export function isTrue(value: Value): boolean {
-  return value instanceof VariableMap ? lengthOf(value) > 0 : Boolean(value);
+  return value instanceof VariableMap ? getLength(value) > 0 : Boolean(value);
 }
 
 export function asString(value: Value): string {
-  if (typeof value !== 'string') throw new Fault(`expected a string, found ${typeOf(value)}`);
+  if (typeof value !== 'string') throw new Fault(`expected a string, found ${getTypeName(value)}`);
   return value;
 }
 
-function lengthOf(value: Value): number {
+function getLength(value: Value): number {
   return value instanceof VariableMap ? value.names().length : asString(value).length;
 }
 
@@ -71,7 +71,7 @@ function slice([item, ...bounds]: Value[]): string {
 }
 
 function position(value: Value, last: number): number {
-  if (typeof value !== 'bigint') throw new Fault(`expected an index, found ${typeOf(value)}`);
+  if (typeof value !== 'bigint') throw new Fault(`expected an index, found ${getTypeName(value)}`);
   if (value < 0 || value > last) throw new Fault(`index ${value} is out of range`);
   return Number(value);
 }
@@ -89,7 +89,7 @@ function less(a: Value, b: Value): boolean {
 
 function incomparable(a: Value, b: Value): Fault {
   const hint = typeof a === 'string' || typeof b === 'string' ? '; variables are strings, so quote the other side' : '';
-  return new Fault(`cannot compare ${typeOf(a)} with ${typeOf(b)}${hint}`);
+  return new Fault(`cannot compare ${getTypeName(a)} with ${getTypeName(b)}${hint}`);
 }
 
 /** Puts a space between two neighbours unless one is a string. */

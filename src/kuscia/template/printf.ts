@@ -1,6 +1,6 @@
 // Go's fmt, for the kinds of value that a template has. A verb that does not fit prints `%!d(string=…)`, as there.
 import { formatFloat } from './floats.js';
-import { checkSize, Fault, hex, toBytes, toText, typeOf, UNPRINTABLE, type Value, VariableMap } from './values.js';
+import { checkSize, Fault, getTypeName, hex, toBytes, toText, UNPRINTABLE, type Value, VariableMap } from './values.js';
 
 interface Spec {
   flags: string;
@@ -69,7 +69,7 @@ export function printf(template: string, args: Value[]): string {
 }
 
 function format(value: Value, spec: Spec): string {
-  if (spec.verb === 'T') return pad(typeOf(value).slice(0, spec.precision), spec);
+  if (spec.verb === 'T') return pad(getTypeName(value).slice(0, spec.precision), spec);
   // In `%+v` the flag asks for field names, not for a sign.
   const fitted = formatIfFit(value, spec.verb === 'v' ? { ...spec, flags: spec.flags.replaceAll('+', '') } : spec);
   return fitted ?? `%!${spec.verb}(${withType(value, spec)})`;
@@ -77,7 +77,7 @@ function format(value: Value, spec: Spec): string {
 
 function withType(value: Value, spec: Spec): string {
   const plain = { ...spec, flags: spec.flags.replaceAll('#', ''), verb: 'v' };
-  return value === undefined ? '<nil>' : `${typeOf(value)}=${formatIfFit(value, plain)}`;
+  return value === undefined ? '<nil>' : `${getTypeName(value)}=${formatIfFit(value, plain)}`;
 }
 
 function formatIfFit(value: Value, spec: Spec): string | undefined {

@@ -43,7 +43,7 @@ export class Queries {
     for (const [at, step] of steps.entries()) {
       const [, field, selector] = /^([^[]+)(?:\[([^[\]]+)\])?$/.exec(step) ?? [];
       if (field === undefined) return new Miss(`"${step}" is not a field with at most one [selector]`);
-      value = at === 0 ? this.#variable(field) : fieldOf(value, field);
+      value = at === 0 ? this.#variable(field) : getField(value, field);
       if (value === undefined) return new Miss(at === 0 ? `${field} is not defined` : `there is no field "${field}"`);
       if (selector === undefined) continue;
       value = Array.isArray(value) ? this.#select(value, selector) : undefined;
@@ -61,7 +61,7 @@ export class Queries {
       const [key, wanted] = [selector.slice(0, equals), selector.slice(equals + 1)];
       this.#spend(items.length);
       return items.find((item) => {
-        const field = fieldOf(item, key) ?? null;
+        const field = getField(item, key) ?? null;
         return field !== null && this.#text(field) === wanted;
       });
     }
@@ -103,6 +103,6 @@ export class Queries {
   }
 }
 
-function fieldOf(value: unknown, field: string): unknown {
+function getField(value: unknown, field: string): unknown {
   return isMapping(value) && Object.hasOwn(value, field) ? value[field] : undefined;
 }

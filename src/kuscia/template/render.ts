@@ -6,7 +6,7 @@ import { formatValue } from './printf.js';
 import { Queries } from './query.js';
 import { Scope } from './scope.js';
 import { type Pipeline, type Program, type Statement, TemplateError } from './syntax.js';
-import { Fault, LIMITS, shorten, toText, typeOf, type Value, VariableMap, type Variables } from './values.js';
+import { Fault, getTypeName, LIMITS, shorten, toText, type Value, VariableMap, type Variables } from './values.js';
 
 export interface Rendering {
   content: Buffer;
@@ -128,7 +128,7 @@ class Renderer {
       return this.#list(body, is === 'with' ? { ...frame, dot: value } : frame);
     }
     let empty = true;
-    for (const [key, dot] of itemsOf(value, pipeline.targets.length)) {
+    for (const [key, dot] of iterateItems(value, pipeline.targets.length)) {
       empty = false;
       const values = pipeline.targets.length === 2 ? [key, dot] : [dot];
       for (const [at, name] of pipeline.targets.entries()) frame.scope.assign(name, values[at]);
@@ -147,12 +147,12 @@ class Renderer {
   }
 }
 
-function* itemsOf(value: Value, targets: number): Generator<[key: Value, item: Value]> {
+function* iterateItems(value: Value, targets: number): Generator<[key: Value, item: Value]> {
   if (value instanceof VariableMap) {
     for (const name of value.names()) yield [name, value.get(name)];
   } else if (typeof value === 'bigint' && targets < 2) {
     for (let count = 0n; count < value; count++) yield [count, count];
   } else if (value !== undefined) {
-    throw new Fault(`cannot range over a ${typeOf(value)}${targets < 2 ? '' : ' with two variables'}`);
+    throw new Fault(`cannot range over a ${getTypeName(value)}${targets < 2 ? '' : ' with two variables'}`);
   }
 }

@@ -98,7 +98,7 @@ export function escapeEach(text: string, pattern: RegExp, spend: (steps: number)
   return text.replace(pattern, (found) => (found.length > 1 ? found : `\\u${hex(found.charCodeAt(0), 4)}`));
 }
 
-export function typeOf(value: Value): string {
+export function getTypeName(value: Value): string {
   if (value instanceof VariableMap) return 'map[string]string';
   if (typeof value === 'string') return 'string';
   if (typeof value === 'bigint') return 'int';

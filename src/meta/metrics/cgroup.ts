@@ -2,7 +2,7 @@
 import { Cgroup, type CgroupUsage } from '../../host/cgroups.js';
 import type { ContainerStats } from '../../runtime/contract.js';
 import { TICKS_PER_SECOND } from '../counters.js';
-import { type Figure, figuresOf, type MetricSubject, scaled } from './metric.js';
+import { type Figure, type MetricSubject, scaled, toFigures } from './metric.js';
 
 export interface RunningContainer {
   podUid: string;
@@ -43,7 +43,7 @@ function figuresFor(
     'mem.pgfault': memory.pageFaults,
     'mem.pgmajfault': memory.majorPageFaults,
   };
-  const basics = figuresOf(subject, suffix, usage, { 'cpu.usage': cpuUsageNs / 1e9 });
+  const basics = toFigures(subject, suffix, usage, { 'cpu.usage': cpuUsageNs / 1e9 });
   if (!cgroup) return basics;
 
   const { gauges, counters } = cgroup.version === 1 ? firstVersion(cgroup) : secondVersion(cgroup);
@@ -56,9 +56,9 @@ function figuresFor(
     'mem.usage.user': memory.usageBytes - Number(gauges['mem.usage.sys']),
   };
   const byNode = numaUsage(cgroup, pageBytes).flatMap(([numa, { anon = 0, file = 0 }]) =>
-    figuresOf({ ...subject, numa }, `numa.${suffix}`, { 'mem.anon': anon, 'mem.file': file, 'mem.total': anon + file }),
+    toFigures({ ...subject, numa }, `numa.${suffix}`, { 'mem.anon': anon, 'mem.file': file, 'mem.total': anon + file }),
   );
-  return [...basics, ...figuresOf(subject, suffix, { ...gauges, ...common }, counters), ...byNode];
+  return [...basics, ...toFigures(subject, suffix, { ...gauges, ...common }, counters), ...byNode];
 }
 
 function firstVersion(cgroup: Cgroup): Details {

@@ -3,7 +3,7 @@ import { readFact } from '../../host/machine.js';
 import { counterIn, processorTimesIn, TICKS_PER_SECOND } from '../counters.js';
 import { diskNames, type KernelFolders, SECTOR_BYTES } from '../machine.js';
 import { numaMemory } from '../topology.js';
-import { type Figure, figuresOf, scaled } from './metric.js';
+import { type Figure, scaled, toFigures } from './metric.js';
 
 export function systemFigures({ proc, sys }: KernelFolders): Figure[] {
   const bytes = bytesIn(readFact(`${proc}/meminfo`));
@@ -13,7 +13,7 @@ export function systemFigures({ proc, sys }: KernelFolders): Figure[] {
     'cpu.load.5min': fiveMinutes,
     'cpu.load.15min': fifteenMinutes,
     'mem.total': bytes('MemTotal'),
-    'mem.used': usedOf(bytes),
+    'mem.used': subtractFree(bytes),
     'mem.free': bytes('MemFree'),
     'mem.available': bytes('MemAvailable'),
     'mem.shmem': bytes('Shmem'),
@@ -33,9 +33,9 @@ export function systemFigures({ proc, sys }: KernelFolders): Figure[] {
       'io.write': scaled(written, SECTOR_BYTES),
       'io.busy': scaled(busyMs, 1 / 1000),
     };
-    return figuresOf({ device }, 'system', {}, counters);
+    return toFigures({ device }, 'system', {}, counters);
   });
-  return [...figuresOf({}, 'system', gauges), ...disks];
+  return [...toFigures({}, 'system', gauges), ...disks];
 }
 
 export function cpuFigures({ proc }: KernelFolders): Figure[] {
@@ -47,7 +47,7 @@ export function cpuFigures({ proc }: KernelFolders): Figure[] {
       'cpu.iowait.ratio': ioWait / TICKS_PER_SECOND,
       'cpu.schedwait': scaled(waits.get(cpu), 1e-9),
     };
-    return figuresOf({ cpu }, 'cpu', {}, counters);
+    return toFigures({ cpu }, 'cpu', {}, counters);
   });
 }
 
@@ -57,9 +57,9 @@ export function numaFigures({ proc, sys }: KernelFolders): Figure[] {
   return (found.length > 0 ? found : [{ id: 0, meminfo: readFact(`${proc}/meminfo`) }]).flatMap(({ id, meminfo }) => {
     const bytes = bytesIn(meminfo);
     const sum = (...names: string[]): number => names.reduce((total, name) => total + (bytes(name) ?? 0), 0);
-    return figuresOf({ numa: id }, 'numa', {
+    return toFigures({ numa: id }, 'numa', {
       'mem.total': bytes('MemTotal'),
-      'mem.used': usedOf(bytes),
+      'mem.used': subtractFree(bytes),
       'mem.free': bytes('MemFree'),
       'mem.shmem': bytes('Shmem'),
       // The kernel estimates this only for the whole machine.
@@ -70,7 +70,7 @@ export function numaFigures({ proc, sys }: KernelFolders): Figure[] {
 }
 
 /** Node.js does not tell it, but the kernel reports mapped memory both in pages and in kilobytes. */
-export function pageBytesOf({ proc }: KernelFolders): number {
+export function getPageBytes({ proc }: KernelFolders): number {
   const ratio =
     Number(bytesIn(readFact(`${proc}/meminfo`))('Mapped')) / Number(counterIn(readFact(`${proc}/vmstat`), 'nr_mapped'));
   return 2 ** Math.round(Math.log2(ratio));
@@ -82,7 +82,7 @@ function bytesIn(meminfo: string): Bytes {
   return (name) => scaled(counterIn(meminfo, `${name}:`), 1024);
 }
 
-function usedOf(bytes: Bytes): number {
+function subtractFree(bytes: Bytes): number {
   return Number(bytes('MemTotal')) - Number(bytes('MemFree'));
 }
 

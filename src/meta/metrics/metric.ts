@@ -32,7 +32,7 @@ export type Collector = () => Figure[] | Promise<Figure[]>;
 export const SUBJECT_FIELDS = ['numa', 'cpu', 'device', 'podUid', 'container', 'cgroup'] as const;
 
 /** Figures about one subject, by name. Those in `counters` become rates. */
-export function figuresOf(
+export function toFigures(
   subject: MetricSubject,
   suffix: string,
   gauges: Record<string, number | undefined>,

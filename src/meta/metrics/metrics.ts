@@ -3,7 +3,7 @@ import { ownCgroup } from '../../host/cgroups.js';
 import { sleep } from '../../time/timers.js';
 import type { KernelFolders } from '../machine.js';
 import { cgroupFigures, containerFigures, type RunningContainer } from './cgroup.js';
-import { cpuFigures, numaFigures, pageBytesOf, systemFigures } from './machine.js';
+import { cpuFigures, getPageBytes, numaFigures, systemFigures } from './machine.js';
 import { type Collector, type Metric, type MetricQuery, SUBJECT_FIELDS } from './metric.js';
 import { Sampler } from './sampler.js';
 
@@ -30,7 +30,7 @@ const ROUND_MS = 5000;
 /** Reads /proc, /sys and cgroups, and only the part that a name needs. */
 export function kernelMetrics(folders: KernelFolders, containers: () => Promise<RunningContainer[]>): MetricsFetcher {
   const ofContainers: Collector = async () => {
-    const pageBytes = pageBytesOf(folders);
+    const pageBytes = getPageBytes(folders);
     return (await containers()).flatMap((container) => containerFigures(container, pageBytes));
   };
   const bySuffix = new Map([
@@ -45,7 +45,7 @@ export function kernelMetrics(folders: KernelFolders, containers: () => Promise<
       if (suffix !== 'cgroup') return (await bySuffix.get(suffix)?.sample(name)) ?? [];
       if (path === undefined) throw new UserError(`the metric ${name} is about a cgroup; give its path`);
       const cgroup = ownCgroup(path, `${folders.proc}/self`);
-      return new Sampler(() => cgroupFigures(path, cgroup, pageBytesOf(folders))).sample(name);
+      return new Sampler(() => cgroupFigures(path, cgroup, getPageBytes(folders))).sample(name);
     },
     // With no node to ask about containers, the machine still has its figures.
     names: async () =>
@@ -96,7 +96,7 @@ export class Metrics {
         (filter?.(metric) ?? true),
     );
     if (metrics.length === 0) throw new UserError(`there is no value for ${JSON.stringify(query)}`);
-    return { ...query, ...aggregateOf(how, metrics) };
+    return { ...query, ...computeAggregate(how, metrics) };
   }
 
   async names(): Promise<string[]> {
@@ -128,7 +128,7 @@ export class Metrics {
   }
 }
 
-export function aggregateOf(how: Aggregate, metrics: Metric[]): Pick<Metric, 'value' | 'time'> {
+export function computeAggregate(how: Aggregate, metrics: Metric[]): Pick<Metric, 'value' | 'time'> {
   const sum = metrics.reduce((total, { value }) => total + value, 0);
   const subjects = new Set(metrics.map((metric) => metric.podUid ?? metric)).size;
   return { value: how === 'sum' ? sum : sum / subjects, time: Math.max(...metrics.map(({ time }) => time)) };

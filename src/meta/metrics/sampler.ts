@@ -56,12 +56,12 @@ export class Sampler {
 
   async #takeRound(): Promise<Round> {
     const known = (await this.#collect()).filter(({ value }) => Number.isFinite(value));
-    const keyOf = (figure: Figure): string =>
+    const getFigureKey = (figure: Figure): string =>
       JSON.stringify([figure.name, ...SUBJECT_FIELDS.map((field) => figure[field])]);
     const round = {
       at: performance.now(),
       time: Date.now(),
-      figures: new Map(known.map((figure) => [keyOf(figure), figure])),
+      figures: new Map(known.map((figure) => [getFigureKey(figure), figure])),
     };
     this.#baseline = this.#latest && round.at - this.#latest.at < OLDEST_BASELINE_MS ? this.#latest : undefined;
     this.#latest = round;

@@ -1,27 +1,33 @@
 import { join } from 'node:path';
 import type { Logger } from 'pino';
-import { messageOf } from '../../errors/errors.js';
-import { footprintOf } from '../../host/footprint.js';
+import { errorMessage } from '../../errors/errors.js';
+import { diskUsage } from '../../host/disk-usage.js';
 import type { Layout } from '../../host/layout.js';
-import { runtimeIdOf } from '../../kube/container-id.js';
+import { parseContainerId } from '../../kube/container-id.js';
 import type { Pod } from '../../kube/types.js';
 import type { ContainerUsage, Usage } from '../../meta/usage.js';
 import { allStatuses, hasFinished } from '../../pod-api/pod.js';
 import { isCritical } from '../../pod-api/resources.js';
 import type { PodRunner, PodView } from '../../pod-api/runner.js';
-import { logDirectoryOf } from '../../pods/logs/folders.js';
+import { getLogDirectory } from '../../pods/logs/folders.js';
 import { sleep, untilAborted, withTimeout } from '../../time/timers.js';
 import type { LocalNode } from '../local-node.js';
 import type { Measurement } from '../measure.js';
-import { defaultThresholds, type Scarce, type Shortage, shortageOf, type Thresholds } from '../thresholds.js';
+import {
+  defaultThresholds,
+  detectPressure,
+  type EvictionSignal,
+  type Pressure,
+  type Thresholds,
+} from '../thresholds.js';
 import {
   type Candidate,
   firstToEvict,
   hasStorageLimit,
   type PodStorage,
-  shortageMessage,
+  pressureMessage,
   storageOverrun,
-  totalOf,
+  sumUsage,
 } from './ranking.js';
 
 export interface EvictorOptions {
@@ -38,7 +44,7 @@ export interface EvictorOptions {
 type Usages = Map<string, ContainerUsage>;
 
 /** Ending a pod that holds less than this would lose a task and free nothing, as when the disk is full of data. */
-const WORTH_EVICTING: Record<Scarce, number> = { memory: 0, disk: 2 ** 20, inodes: 100, pids: 0 };
+const WORTH_EVICTING: Record<EvictionSignal, number> = { memory: 0, disk: 2 ** 20, inodes: 100, pids: 0 };
 /** The most urgent first. A shortage of process IDs only keeps new pods away. */
 const EVICTS_FOR = ['memory', 'disk', 'inodes'] as const;
 /** An evicted pod's memory and files take a moment to show as free. */
@@ -65,7 +71,7 @@ export class Evictor {
       // The round measures the node again, so it must not begin before it is known to be under way.
       round = Promise.resolve()
         .then(() => this.#act(signal))
-        .catch((error) => log.warn(`cannot check whether a pod must be evicted: ${messageOf(error)}`))
+        .catch((error) => log.warn(`cannot check whether a pod must be evicted: ${errorMessage(error)}`))
         .finally(() => {
           round = undefined;
         });
@@ -83,19 +89,19 @@ export class Evictor {
       if (!shortage) return;
       if (shortage.of !== 'memory' && !hasReclaimed) {
         hasReclaimed = true;
-        await reclaimDisk?.().catch((error) => log.warn(`cannot free disk space: ${messageOf(error)}`));
+        await reclaimDisk?.().catch((error) => log.warn(`cannot free disk space: ${errorMessage(error)}`));
         continue;
       }
       const victim = firstToEvict(await this.#candidates(shortage, signal), shortage);
       if (!victim || signal.aborted) return;
-      await this.#evict(victim.pod, shortageMessage(shortage, victim), signal);
+      await this.#evict(victim.pod, pressureMessage(shortage, victim), signal);
       await sleep(SETTLE_MS, signal);
     }
   }
 
-  #shortageIn(measurement: Measurement): Shortage | undefined {
+  #shortageIn(measurement: Measurement): Pressure | undefined {
     const { thresholds = defaultThresholds } = this.#options;
-    return EVICTS_FOR.map((of) => shortageOf(of, measurement, thresholds)).find(Boolean);
+    return EVICTS_FOR.map((of) => detectPressure(of, measurement, thresholds)).find(Boolean);
   }
 
   async #evictOverruns(signal: AbortSignal): Promise<boolean> {
@@ -103,26 +109,26 @@ export class Evictor {
     if (limited.length === 0) return false;
     const evictions: Promise<void>[] = [];
     for (const view of limited) {
-      const overrun = storageOverrun(view.pod, await this.#storageOf(view, signal));
+      const overrun = storageOverrun(view.pod, await this.#measureStorage(view, signal));
       if (overrun && !signal.aborted) evictions.push(this.#evict(view.pod, overrun, signal));
     }
     return (await Promise.all(evictions)).length > 0;
   }
 
-  async #candidates({ of }: Shortage, signal: AbortSignal): Promise<Candidate[]> {
+  async #candidates({ of }: Pressure, signal: AbortSignal): Promise<Candidate[]> {
     const usages = await this.#options.usage.containers();
     const candidates: Candidate[] = [];
     for (const view of this.#listRemaining().filter(isReplaceable)) {
       const uses =
         of === 'memory'
-          ? containersOf(view, usages).reduce((sum, { usage }) => sum + (usage?.memory.workingSetBytes ?? 0), 0)
-          : totalOf(await this.#storageOf(view, signal))[of === 'disk' ? 'bytes' : 'inodes'];
+          ? listContainerUsage(view, usages).reduce((sum, { usage }) => sum + (usage?.memory.workingSetBytes ?? 0), 0)
+          : sumUsage(await this.#measureStorage(view, signal))[of === 'disk' ? 'bytes' : 'inodes'];
       if (uses > WORTH_EVICTING[of]) candidates.push({ pod: view.pod, uses });
     }
     return candidates;
   }
 
-  async #storageOf(view: PodView, signal: AbortSignal): Promise<PodStorage> {
+  async #measureStorage(view: PodView, signal: AbortSignal): Promise<PodStorage> {
     const { layout, log } = this.#options;
     const { pod } = view;
     // One pod that cannot be measured, as while it is deleted, must not shield the others.
@@ -130,19 +136,19 @@ export class Evictor {
       .containers({ podUid: pod.metadata.uid, writableLayer: true })
       .catch((error): Usages => {
         log.warn(
-          `cannot measure the containers of pod ${pod.metadata.namespace}/${pod.metadata.name}: ${messageOf(error)}`,
+          `cannot measure the containers of pod ${pod.metadata.namespace}/${pod.metadata.name}: ${errorMessage(error)}`,
         );
         return new Map();
       });
     const storage: PodStorage = { containers: new Map(), volumes: new Map() };
-    for (const { name, usage } of containersOf(view, usages)) {
-      const logs = await footprintOf(join(logDirectoryOf(layout, pod), name), signal);
+    for (const { name, usage } of listContainerUsage(view, usages)) {
+      const logs = await diskUsage(join(getLogDirectory(layout, pod), name), signal);
       const { usedBytes = 0, usedInodes = 0 } = usage?.writableLayer ?? {};
       storage.containers.set(name, { bytes: logs.bytes + usedBytes, inodes: logs.inodes + usedInodes });
     }
     for (const { name, emptyDir } of pod.spec.volumes ?? []) {
       if (!emptyDir || emptyDir.medium === 'Memory') continue;
-      storage.volumes.set(name, await footprintOf(join(layout.pods, pod.metadata.uid, 'volumes', name), signal));
+      storage.volumes.set(name, await diskUsage(join(layout.pods, pod.metadata.uid, 'volumes', name), signal));
     }
     return storage;
   }
@@ -157,7 +163,7 @@ export class Evictor {
     this.#ending.add(uid);
     const ended = runner
       .evict(uid, message)
-      .catch((error) => log.warn(`cannot evict pod ${namespace}/${name}: ${messageOf(error)}`))
+      .catch((error) => log.warn(`cannot evict pod ${namespace}/${name}: ${errorMessage(error)}`))
       .finally(() => this.#ending.delete(uid));
     await withTimeout(PATIENCE_MS, stop, (signal) => Promise.race([ended, untilAborted(signal)]));
   }
@@ -176,6 +182,12 @@ function isReplaceable(view: PodView): boolean {
   return isEvictable(view) && (view.source === 'api' || view.pod.spec.restartPolicy !== 'Always');
 }
 
-function containersOf({ status }: PodView, usages: Usages): { name: string; usage: ContainerUsage | undefined }[] {
-  return allStatuses(status).map((container) => ({ name: container.name, usage: usages.get(runtimeIdOf(container)) }));
+function listContainerUsage(
+  { status }: PodView,
+  usages: Usages,
+): { name: string; usage: ContainerUsage | undefined }[] {
+  return allStatuses(status).map((container) => ({
+    name: container.name,
+    usage: usages.get(parseContainerId(container)),
+  }));
 }

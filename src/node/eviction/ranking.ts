@@ -1,17 +1,17 @@
 // Which pod goes, and why: kubelet's rules and words.
-import type { Footprint } from '../../host/footprint.js';
+import type { DiskUsage } from '../../host/disk-usage.js';
 import { formatBytes, wholeValue } from '../../kube/quantity.js';
 import type { Container, Pod } from '../../kube/types.js';
 import { allContainers, isSidecar } from '../../pod-api/pod.js';
-import { amountOf, requestsOf } from '../../pod-api/resources.js';
-import type { Shortage } from '../thresholds.js';
+import { getAmount, getPodRequests } from '../../pod-api/resources.js';
+import type { Pressure } from '../thresholds.js';
 
 /** What a pod keeps on the node's disk. */
 export interface PodStorage {
   /** Each container's logs, and what it has written to its own root. */
-  containers: Map<string, Footprint>;
+  containers: Map<string, DiskUsage>;
   /** Each emptyDir on disk. */
-  volumes: Map<string, Footprint>;
+  volumes: Map<string, DiskUsage>;
 }
 
 export interface Candidate {
@@ -24,21 +24,21 @@ const STORAGE = 'ephemeral-storage';
 const RESOURCE_NAMES = { memory: 'memory', disk: STORAGE, inodes: 'inodes', pids: 'pids' };
 
 /** Those that use more than they asked for go first, then the lowest priority, then the furthest over. */
-export function firstToEvict(candidates: Candidate[], { of }: Shortage): Candidate | undefined {
-  const excess = ({ pod, uses }: Candidate): number => uses - (requestsOf(pod)[RESOURCE_NAMES[of]] ?? 0);
+export function firstToEvict(candidates: Candidate[], { of }: Pressure): Candidate | undefined {
+  const excess = ({ pod, uses }: Candidate): number => uses - (getPodRequests(pod)[RESOURCE_NAMES[of]] ?? 0);
   const priority = ({ pod }: Candidate): number => pod.spec.priority ?? 0;
   return candidates.toSorted(
     (a, b) => Number(excess(b) > 0) - Number(excess(a) > 0) || priority(a) - priority(b) || excess(b) - excess(a),
   )[0];
 }
 
-export function shortageMessage({ of, threshold, available }: Shortage, { pod, uses }: Candidate): string {
+export function pressureMessage({ of, threshold, available }: Pressure, { pod, uses }: Candidate): string {
   const resource = RESOURCE_NAMES[of];
   const show = (amount: number): string =>
     of === 'inodes' ? String(amount) : formatBytes(Math.ceil(amount / 1024) * 1024);
   return (
     `The node was low on resource: ${resource}. Threshold quantity: ${show(threshold)}, available: ${show(available)}. ` +
-    `The pod was using ${show(uses)}, request is ${show(requestsOf(pod)[resource] ?? 0)}.`
+    `The pod was using ${show(uses)}, request is ${show(getPodRequests(pod)[resource] ?? 0)}.`
   );
 }
 
@@ -46,7 +46,7 @@ export function hasStorageLimit({ spec }: Pod): boolean {
   return (
     (spec.volumes?.some(({ emptyDir }) => emptyDir?.sizeLimit !== undefined && emptyDir.medium !== 'Memory') ??
       false) ||
-    allContainers(spec).some((container) => amountOf(container, 'limits', STORAGE) > 0)
+    allContainers(spec).some((container) => getAmount(container, 'limits', STORAGE) > 0)
   );
 }
 
@@ -58,20 +58,25 @@ export function storageOverrun({ spec }: Pod, storage: PodStorage): string | und
       return `Usage of EmptyDir volume "${name}" exceeds the limit "${emptyDir?.sizeLimit}". `;
     }
   }
-  const limitOf = (container: Container): number => amountOf(container, 'limits', STORAGE);
+  const getStorageLimit = (container: Container): number => getAmount(container, 'limits', STORAGE);
   const inits = spec.initContainers ?? [];
   const running = [...inits.filter(isSidecar), ...spec.containers];
-  const podLimit = Math.max(sum(running.map(limitOf)), ...inits.map(limitOf));
-  if (podLimit > 0 && totalOf(storage).bytes > podLimit) {
+  const podLimit = Math.max(sum(running.map(getStorageLimit)), ...inits.map(getStorageLimit));
+  if (podLimit > 0 && sumUsage(storage).bytes > podLimit) {
     return `Pod ephemeral local storage usage exceeds the total limit of containers ${formatBytes(podLimit)}. `;
   }
   const over = allContainers(spec).find(
-    (container) => limitOf(container) > 0 && (storage.containers.get(container.name)?.bytes ?? 0) > limitOf(container),
+    (container) =>
+      getStorageLimit(container) > 0 &&
+      (storage.containers.get(container.name)?.bytes ?? 0) > getStorageLimit(container),
   );
-  return over && `Container ${over.name} exceeded its local ephemeral storage limit "${formatBytes(limitOf(over))}". `;
+  return (
+    over &&
+    `Container ${over.name} exceeded its local ephemeral storage limit "${formatBytes(getStorageLimit(over))}". `
+  );
 }
 
-export function totalOf({ containers, volumes }: PodStorage): Footprint {
+export function sumUsage({ containers, volumes }: PodStorage): DiskUsage {
   const parts = [...containers.values(), ...volumes.values()];
   return { bytes: sum(parts.map(({ bytes }) => bytes)), inodes: sum(parts.map(({ inodes }) => inodes)) };
 }

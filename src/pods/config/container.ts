@@ -2,22 +2,22 @@ import { chmodSync, mkdirSync, rmSync } from 'node:fs';
 import { totalmem } from 'node:os';
 import { join, resolve } from 'node:path';
 import type { Container, Pod } from '../../kube/types.js';
-import { expanderOf } from '../../pod-api/expand.js';
+import { createExpander } from '../../pod-api/expand.js';
 import type { ContainerDraft, Plugin, PluginContext } from '../../pod-api/plugin.js';
 import type { PodEvent, PodObjects } from '../../pod-api/source.js';
 import type { ContainerConfig, Mount, SecurityConfig } from '../../runtime/config.js';
 import type { MemoryArea } from '../volumes/memory-area.js';
-import { makeNestedMountPoints, type NamedMount, volumeMountsOf } from '../volumes/mounts.js';
+import { makeMounts, makeNestedMountPoints, type NamedMount } from '../volumes/mounts.js';
 import type { PodVolumes } from '../volumes/volumes.js';
 import type { Launch } from './contract.js';
-import { devicesOf } from './devices.js';
+import { allocateDevices } from './devices.js';
 import { resolveEnvironment } from './environment.js';
 import { hostsFileContent } from './hosts.js';
 import { containerAnnotations, containerLabels } from './labels.js';
 import { containerResources } from './limits.js';
 import type { PodFiles } from './pod-files.js';
-import { pidNamespaceOf } from './sandbox.js';
-import { securityConfigOf } from './security.js';
+import { getPidNamespaceMode } from './sandbox.js';
+import { generateSecurityConfig } from './security.js';
 import { serviceVariables } from './service-links.js';
 import type { SetupOptions } from './settings.js';
 
@@ -33,7 +33,7 @@ export interface PodParts {
 
 const machineMemoryBytes = totalmem();
 
-export async function containerConfigOf(
+export async function generateContainerConfig(
   pod: Pod,
   container: Container,
   launch: Launch,
@@ -42,13 +42,13 @@ export async function containerConfigOf(
   const { options, objects, record, volumes } = parts;
   const { attempt, image, podIPs } = launch;
   const node = options.node();
-  const security = securityOf(pod, container, launch, options);
+  const security = buildSecurity(pod, container, launch, options);
 
   const links = serviceVariables(pod, options.serviceLinks === false ? [] : await objects.services());
   const env = await resolveEnvironment(container, { pod, node, podIPs, objects, links });
   const variable = (name: string): string | undefined => env.get(name) ?? links.get(name);
   const mountBase = (options.mountsFromWorkingDir && container.workingDir) || '/';
-  const mounts = volumeMountsOf(container, volumes, variable, mountBase);
+  const mounts = makeMounts(container, volumes, variable, mountBase);
   await amendContainer(
     { container, image, podIPs, env, mounts },
     { pod, node, objects, record },
@@ -59,7 +59,7 @@ export async function containerConfigOf(
   makeNestedMountPoints(mounts, volumes);
   if (!launch.ownNetwork) reportUnmappedPorts(container, record);
 
-  const expand = expanderOf(variable);
+  const expand = createExpander(variable);
   return {
     name: container.name,
     attempt,
@@ -70,7 +70,7 @@ export async function containerConfigOf(
     workingDir: container.workingDir ?? '',
     env: Array.from(new Map([...links, ...env]), ([name, value]) => ({ name, value })),
     mounts: mounts.map(({ volume: _volume, ...mount }) => mount),
-    devices: devicesOf(pod, container, options.devices, options.layout.pods),
+    devices: allocateDevices(pod, container, options.devices, options.layout.pods),
     labels: containerLabels(pod, container),
     annotations: containerAnnotations(pod, container, attempt),
     logPath: `${container.name}/${attempt}.log`,
@@ -78,15 +78,15 @@ export async function containerConfigOf(
     stdinOnce: container.stdinOnce ?? false,
     tty: container.tty ?? false,
     stopSignal: container.lifecycle?.stopSignal,
-    pidNamespace: launch.targetId ? { target: launch.targetId } : pidNamespaceOf(pod),
+    pidNamespace: launch.targetId ? { target: launch.targetId } : getPidNamespaceMode(pod),
     init: options.init,
     resources: containerResources(pod, container, machineMemoryBytes),
     security,
   };
 }
 
-function securityOf(pod: Pod, container: Container, launch: Launch, options: SetupOptions): SecurityConfig {
-  const security = securityConfigOf(pod, container, launch.image, {
+function buildSecurity(pod: Pod, container: Container, launch: Launch, options: SetupOptions): SecurityConfig {
+  const security = generateSecurityConfig(pod, container, launch.image, {
     seccompFolder: join(options.layout.root, 'etc/seccomp'),
     defaultSeccomp: options.policy.allowUnconfined ? 'unconfined' : 'runtimeDefault',
   });
@@ -131,7 +131,12 @@ export async function amendContainer(
 ): Promise<void> {
   for (const plugin of plugins) {
     if (!plugin.amendContainer) continue;
-    const folder = join(await memory.folderOf(context.pod.metadata.uid), 'scratch', draft.container.name, plugin.name);
+    const folder = join(
+      await memory.ensureFolder(context.pod.metadata.uid),
+      'scratch',
+      draft.container.name,
+      plugin.name,
+    );
     let isMade = false;
     const scratchFolder = (): string => {
       if (!isMade) {

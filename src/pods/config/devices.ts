@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import { listIfPresent, publishFile, readIfPresent } from '../../host/files.js';
 import type { Container, Pod } from '../../kube/types.js';
-import { amountOf, requestsOf } from '../../pod-api/resources.js';
+import { getAmount, getPodRequests } from '../../pod-api/resources.js';
 import type { Device } from '../../runtime/config.js';
 
 /** Devices that the operator offers as an extended resource. */
@@ -20,43 +20,48 @@ export interface DeviceResource {
 export const HELD_DEVICES_FILE = 'devices';
 
 /** The devices that a container asks for. Its pod keeps the exclusive ones until its files are removed. */
-export function devicesOf(pod: Pod, container: Container, offered: DeviceResource[], podsFolder: string): Device[] {
+export function allocateDevices(
+  pod: Pod,
+  container: Container,
+  offered: DeviceResource[],
+  podsFolder: string,
+): Device[] {
   const paths = offered.flatMap(({ resource, paths: shared, exclusivePaths = [] }) => {
-    const units = unitsOf(container, resource);
+    const units = countUnits(container, resource);
     if (units === 0) return [];
     if (exclusivePaths.length === 0) return shared;
-    const first = firstUnitOf(pod, container, resource);
+    const first = findFirstUnit(pod, container, resource);
     return [...shared, ...hold(pod, resource, exclusivePaths, podsFolder).slice(first, first + units)];
   });
   return [...new Set(paths)].map((path) => ({ hostPath: path, containerPath: path, permissions: 'rw' }));
 }
 
-function unitsOf(container: Container, resource: string): number {
-  return amountOf(container, 'limits', resource) || amountOf(container, 'requests', resource);
+function countUnits(container: Container, resource: string): number {
+  return getAmount(container, 'limits', resource) || getAmount(container, 'requests', resource);
 }
 
 /** Containers that run side by side take the pod's units in order; those of a finished init container are reused. */
-function firstUnitOf({ spec }: Pod, container: Container, resource: string): number {
+function findFirstUnit({ spec }: Pod, container: Container, resource: string): number {
   let taken = 0;
   for (const other of [...(spec.initContainers ?? []), ...spec.containers]) {
     if (other.name === container.name) break;
-    if (other.restartPolicy === 'Always' || spec.containers.includes(other)) taken += unitsOf(other, resource);
+    if (other.restartPolicy === 'Always' || spec.containers.includes(other)) taken += countUnits(other, resource);
   }
   return taken;
 }
 
 /** The record is on disk, so that a later agent gives a running pod's devices to no other. */
 function hold(pod: Pod, resource: string, candidates: string[], podsFolder: string): string[] {
-  const recordOf = (uid: string): string => join(podsFolder, uid, HELD_DEVICES_FILE);
-  const heldBy = (uid: string): string[] => readIfPresent(recordOf(uid))?.split('\n') ?? [];
+  const getRecordPath = (uid: string): string => join(podsFolder, uid, HELD_DEVICES_FILE);
+  const heldBy = (uid: string): string[] => readIfPresent(getRecordPath(uid))?.split('\n') ?? [];
   const held = heldBy(pod.metadata.uid);
   const own = held.filter((path) => candidates.includes(path));
-  const missing = (requestsOf(pod)[resource] ?? 0) - own.length;
+  const missing = (getPodRequests(pod)[resource] ?? 0) - own.length;
   if (missing <= 0) return own;
 
   const taken = new Set(listIfPresent(podsFolder).flatMap(heldBy));
   const added = candidates.filter((path) => !taken.has(path)).slice(0, missing);
   if (added.length < missing) throw new Error(`too few ${resource} devices are free: other pods still hold them`);
-  publishFile(recordOf(pod.metadata.uid), [...held, ...added].join('\n'));
+  publishFile(getRecordPath(pod.metadata.uid), [...held, ...added].join('\n'));
   return [...own, ...added];
 }

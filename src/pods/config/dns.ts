@@ -15,7 +15,11 @@ export interface DnsSettings {
 const LIMITS = { servers: 3, searches: 32, searchChars: 2048, domainChars: 253 };
 
 /** The pod's resolver settings, or undefined where they are simply the node's. */
-export function dnsConfigOf(pod: Pod, settings: DnsSettings, record: (event: PodEvent) => void): DnsConfig | undefined {
+export function generateDnsConfig(
+  pod: Pod,
+  settings: DnsSettings,
+  record: (event: PodEvent) => void,
+): DnsConfig | undefined {
   const { dnsPolicy = 'ClusterFirst', dnsConfig, hostNetwork } = pod.spec;
   const wantsCluster = dnsPolicy === 'ClusterFirstWithHostNet' || (dnsPolicy === 'ClusterFirst' && !hostNetwork);
   const usesCluster = wantsCluster && settings.clusterDns.length > 0;

@@ -1,7 +1,7 @@
 import { isUtf8 } from 'node:buffer';
 import type { Container, Secret } from '../../kube/types.js';
 import { fieldValue, ownValue, type PodFacts, resourceValue } from '../../pod-api/downward.js';
-import { expanderOf } from '../../pod-api/expand.js';
+import { createExpander } from '../../pod-api/expand.js';
 import { ConfigError } from '../../pod-api/plugin.js';
 import type { PodObjects } from '../../pod-api/source.js';
 
@@ -30,7 +30,7 @@ export async function resolveEnvironment(
   sources: EnvironmentSources,
 ): Promise<Map<string, string>> {
   const { envFrom = [], env: declared = [] } = container;
-  const dataOf = await readAll(
+  const getData = await readAll(
     [...envFrom.map(wholeReference), ...declared.map(({ valueFrom }) => keyReference(valueFrom))],
     sources,
   );
@@ -38,14 +38,14 @@ export async function resolveEnvironment(
   for (const source of envFrom) {
     const reference = wholeReference(source);
     if (!reference) continue;
-    for (const [key, stored] of Object.entries(dataOf(reference) ?? {})) {
-      env.set((source.prefix ?? '') + key, textOf({ ...reference, key }, stored));
+    for (const [key, stored] of Object.entries(getData(reference) ?? {})) {
+      env.set((source.prefix ?? '') + key, decodeValue({ ...reference, key }, stored));
     }
   }
 
-  const expand = expanderOf((name) => env.get(name) ?? sources.links.get(name));
+  const expand = createExpander((name) => env.get(name) ?? sources.links.get(name));
   for (const { name, value, valueFrom } of declared) {
-    const resolved = value || !valueFrom ? expand(value ?? '') : valueOf(valueFrom, container, sources, dataOf);
+    const resolved = value || !valueFrom ? expand(value ?? '') : resolveValue(valueFrom, container, sources, getData);
     if (resolved !== undefined) env.set(name, resolved);
   }
   return env;
@@ -69,15 +69,15 @@ async function readAll(references: (Reference | undefined)[], { objects }: Envir
 }
 
 /** Undefined leaves the variable unset. */
-function valueOf(from: ValueSource, container: Container, facts: PodFacts, dataOf: DataOf): string | undefined {
+function resolveValue(from: ValueSource, container: Container, facts: PodFacts, getData: DataOf): string | undefined {
   if (from.fieldRef) return fieldValue(from.fieldRef.fieldPath, facts);
   if (from.resourceFieldRef) return resourceValue(from.resourceFieldRef, facts, container);
   const reference = keyReference(from);
   if (!reference) return '';
 
   const { kind, name, key = '', optional } = reference;
-  const stored = ownValue(dataOf(reference), key);
-  if (stored !== undefined) return textOf(reference, stored);
+  const stored = ownValue(getData(reference), key);
+  if (stored !== undefined) return decodeValue(reference, stored);
   if (optional) return undefined;
   throw new ConfigError(`couldn't find key ${key} in ${kind} ${facts.pod.metadata.namespace}/${name}`);
 }
@@ -95,7 +95,7 @@ function referenceTo(configMap?: Partial<Reference>, secret?: Partial<Reference>
   return secret && { name: '', ...secret, kind: 'Secret' };
 }
 
-function textOf({ kind, name, key }: Reference, stored: string): string {
+function decodeValue({ kind, name, key }: Reference, stored: string): string {
   const bytes = Buffer.from(stored, kind === 'Secret' ? 'base64' : 'utf8');
   if (isUtf8(bytes) && !bytes.includes(0)) return bytes.toString();
   throw new ConfigError(`key ${key} of ${kind} "${name}" is binary, so it cannot be a variable; mount it as a file`);

@@ -17,7 +17,7 @@ const STANDARD_ENTRIES = [
 /** What `hostname` prints in the pod. Empty, on the node's network, keeps the node's. */
 export function kernelHostname(pod: Pod, clusterDomain: string): string {
   if (pod.spec.hostNetwork) return '';
-  const { short, full } = namesOf(pod, clusterDomain);
+  const { short, full } = getPodHostNames(pod, clusterDomain);
   if (!full || !pod.spec.setHostnameAsFQDN) return short;
   if (full.length <= MAX_KERNEL_HOSTNAME_LENGTH) return full;
   throw new Error(
@@ -32,12 +32,12 @@ export function hostsFileContent(pod: Pod, podIPs: string[], clusterDomain: stri
   if (pod.spec.hostNetwork) {
     return `# Kubernetes-managed hosts file (host network).\n${readIfPresent('/etc/hosts') ?? ''}${added}`;
   }
-  const { short, full } = namesOf(pod, clusterDomain);
+  const { short, full } = getPodHostNames(pod, clusterDomain);
   const own = podIPs.map((ip) => (full ? `${ip}\t${full}\t${short}` : `${ip}\t${short}`));
   return lines(['# Kubernetes-managed hosts file.', ...STANDARD_ENTRIES, ...own]) + added;
 }
 
-function namesOf({ metadata, spec }: Pod, clusterDomain: string): { short: string; full?: string } {
+function getPodHostNames({ metadata, spec }: Pod, clusterDomain: string): { short: string; full?: string } {
   const short = (spec.hostnameOverride || spec.hostname || metadata.name)
     .slice(0, MAX_LABEL_LENGTH)
     .replace(/[-.]+$/, '');

@@ -2,12 +2,12 @@
 import type { Container, Pod } from '../../kube/types.js';
 import { isSidecar } from '../../pod-api/pod.js';
 import {
-  amountOf,
-  containerLimitOf,
+  getAmount,
+  getContainerLimit,
+  getPodLimit,
+  getPodRequests,
+  getQosClass,
   isCritical,
-  podLimitOf,
-  qosClassOf,
-  requestsOf,
   toMillis,
 } from '../../pod-api/resources.js';
 import type { Resources } from '../../runtime/config.js';
@@ -18,19 +18,19 @@ const SHARES = { perCore: 1024, min: 2, max: 262_144 };
 const OOM_SCORE = { guaranteed: -997, burstableMin: 3, burstableMax: 999, bestEffort: 1000 };
 
 export function sandboxResources(pod: Pod): Resources {
-  return kernelTerms(requestsOf(pod).cpu ?? 0, podLimitOf(pod, 'cpu'), podLimitOf(pod, 'memory'));
+  return kernelTerms(getPodRequests(pod).cpu ?? 0, getPodLimit(pod, 'cpu'), getPodLimit(pod, 'memory'));
 }
 
 export function containerResources(pod: Pod, container: Container, machineMemoryBytes: number): Resources {
-  const cpuLimit = containerLimitOf(pod, container, 'cpu');
+  const cpuLimit = getContainerLimit(pod, container, 'cpu');
   const statesCpu = container.resources?.requests?.cpu !== undefined;
   return {
     ...kernelTerms(
-      statesCpu ? amountOf(container, 'requests', 'cpu') : cpuLimit,
+      statesCpu ? getAmount(container, 'requests', 'cpu') : cpuLimit,
       cpuLimit,
-      containerLimitOf(pod, container, 'memory'),
+      getContainerLimit(pod, container, 'memory'),
     ),
-    oomScoreAdj: oomScoreOf(pod, container, machineMemoryBytes),
+    oomScoreAdj: computeOomScore(pod, container, machineMemoryBytes),
   };
 }
 
@@ -49,8 +49,8 @@ function kernelTerms(cpuRequest: number, cpuLimit?: number, memoryLimit?: number
 }
 
 /** The larger the share of the machine that a burstable container asked for, the later it is killed. */
-function oomScoreOf(pod: Pod, container: Container, machineMemoryBytes: number): number {
-  const qos = qosClassOf(pod);
+function computeOomScore(pod: Pod, container: Container, machineMemoryBytes: number): number {
+  const qos = getQosClass(pod);
   const isNodeCritical = isCritical(pod) && pod.spec.priorityClassName === 'system-node-critical';
   if (qos === 'Guaranteed' || isNodeCritical) return OOM_SCORE.guaranteed;
   if (qos === 'BestEffort') return OOM_SCORE.bestEffort;
@@ -64,22 +64,22 @@ function oomScoreOf(pod: Pod, container: Container, machineMemoryBytes: number):
 
 /** A sidecar must not be killed before the containers that it serves. */
 function protectedMemory({ spec }: Pod, container: Container): number {
-  const own = memoryRequestOf(container);
+  const own = getMemoryRequest(container);
   const serves = isSidecar(container) && spec.initContainers?.some(({ name }) => name === container.name);
-  return serves ? Math.max(own, Math.min(...spec.containers.map(memoryRequestOf))) : own;
+  return serves ? Math.max(own, Math.min(...spec.containers.map(getMemoryRequest))) : own;
 }
 
 /** What the pod requests beyond its containers' requests is split evenly among them. */
 function unclaimedMemoryShare(pod: Pod): number {
   const { resources, overhead: _overhead, ...spec } = pod.spec;
-  const ofPod = amountOf({ resources }, 'requests', 'memory');
+  const ofPod = getAmount({ resources }, 'requests', 'memory');
   if (!ofPod) return 0;
-  const ofContainers = requestsOf({ ...pod, spec }).memory ?? 0;
+  const ofContainers = getPodRequests({ ...pod, spec }).memory ?? 0;
   return Math.floor((ofPod - ofContainers) / (spec.containers.length + (spec.initContainers?.length ?? 0)));
 }
 
-function memoryRequestOf(container: Container): number {
-  return amountOf(container, 'requests', 'memory');
+function getMemoryRequest(container: Container): number {
+  return getAmount(container, 'requests', 'memory');
 }
 
 function clamp(value: number, min: number, max: number): number {

@@ -3,7 +3,7 @@
 
 import { existsSync, mkdirSync } from 'node:fs';
 import { join } from 'node:path';
-import { messageOf } from '../../errors/errors.js';
+import { errorMessage } from '../../errors/errors.js';
 import { publishFile, readIfPresent } from '../../host/files.js';
 import { sha256 } from '../../host/sha256.js';
 import type { Pod, Service } from '../../kube/types.js';
@@ -24,7 +24,7 @@ export function startsContainersLater({ spec }: Pod): boolean {
 }
 
 /** A view whose failed reads give the last answer instead, with an event. A token is always a new one. */
-export function remembering(objects: PodObjects, folders: Folders, record: (event: PodEvent) => void): PodObjects {
+export function withObjectCache(objects: PodObjects, folders: Folders, record: (event: PodEvent) => void): PodObjects {
   async function remembered<T>(what: string, reading: Promise<T>, isSecret = false): Promise<T> {
     const [outcome] = await Promise.allSettled([reading]);
     const folder = isSecret ? await folders.inMemory() : folders.onDisk;
@@ -36,7 +36,7 @@ export function remembering(objects: PodObjects, folders: Folders, record: (even
     }
     const last = recall<T>(path);
     if (!last) throw outcome.reason;
-    const message = `Using the last known ${what}: ${messageOf(outcome.reason)}`;
+    const message = `Using the last known ${what}: ${errorMessage(outcome.reason)}`;
     record({ type: 'Warning', reason: 'UsingLastKnown', message });
     return last.value;
   }
@@ -49,7 +49,7 @@ export function remembering(objects: PodObjects, folders: Folders, record: (even
     services: () =>
       remembered(
         'services',
-        objects.services().then((services) => services.map(essentialsOf)),
+        objects.services().then((services) => services.map(trimService)),
       ),
     token: (request) => objects.token(request),
     close: () => objects.close(),
@@ -66,6 +66,6 @@ function recall<T>(path: string): { value: T } | undefined {
 }
 
 /** A namespace may have many services, and most of each is metadata. */
-function essentialsOf({ metadata: { name, namespace }, spec }: Service): Service {
+function trimService({ metadata: { name, namespace }, spec }: Service): Service {
   return { metadata: { name, namespace }, spec };
 }

@@ -1,13 +1,13 @@
 // Which of a pod's registry logins an image gets, by kubelet's matching.
 import type { PodLogin } from '../../images/contract.js';
-import { digestOf } from '../../images/oci/digest.js';
+import { computeDigest } from '../../images/oci/digest.js';
 import { tryParseReference } from '../../images/reference.js';
 import { type LoginEntry, matchLogins, parseLogins } from '../../images/registry/docker-config.js';
 import type { Pod, Secret } from '../../kube/types.js';
 import type { PodEvent, PodObjects } from '../../pod-api/source.js';
 
 /** The longest match comes first, and a host's name before a pattern for it. A bad secret is reported and left out. */
-export async function pullLoginsOf(
+export async function readPullLogins(
   pod: Pod,
   image: string,
   objects: Pick<PodObjects, 'secret'>,
@@ -36,9 +36,9 @@ function readLogins(pod: Pod, name: string, secret: Secret | undefined): (LoginE
   const stored = secret?.data?.['.dockerconfigjson'] ?? secret?.data?.['.dockercfg'];
   if (!stored) throw new Error('there is no such secret, or it holds no logins');
   // By the Secret's own ID, a pod keeps its images when the password in it is changed.
-  const secretId = digestOf(JSON.stringify([pod.metadata.namespace, name, secret?.metadata?.uid]));
+  const secretId = computeDigest(JSON.stringify([pod.metadata.namespace, name, secret?.metadata?.uid]));
   return parseLogins(Buffer.from(stored, 'base64')).map((entry) => ({
     ...entry,
-    credentialIds: [digestOf(JSON.stringify(entry.login)), secretId],
+    credentialIds: [computeDigest(JSON.stringify(entry.login)), secretId],
   }));
 }

@@ -1,11 +1,11 @@
 import { sysctlName } from '../../admission/sysctls.js';
 import type { Layout } from '../../host/layout.js';
 import type { Pod } from '../../kube/types.js';
-import { allContainers, hostPortsOf } from '../../pod-api/pod.js';
+import { allContainers, listHostPorts } from '../../pod-api/pod.js';
 import type { PodEvent, PodObjects } from '../../pod-api/source.js';
 import type { SandboxConfig } from '../../runtime/config.js';
-import { logDirectoryOf } from '../logs/folders.js';
-import { type DnsSettings, dnsConfigOf } from './dns.js';
+import { getLogDirectory } from '../logs/folders.js';
+import { type DnsSettings, generateDnsConfig } from './dns.js';
 import { kernelHostname } from './hosts.js';
 import { sandboxLabels } from './labels.js';
 import { sandboxResources } from './limits.js';
@@ -17,7 +17,11 @@ export interface SandboxSources {
   record: (event: PodEvent) => void;
 }
 
-export async function sandboxConfigOf(pod: Pod, attempt: number, sources: SandboxSources): Promise<SandboxConfig> {
+export async function generateSandboxConfig(
+  pod: Pod,
+  attempt: number,
+  sources: SandboxSources,
+): Promise<SandboxConfig> {
   const { spec } = pod;
   const { name, namespace, uid, annotations } = pod.metadata;
   const sysctls = spec.securityContext?.sysctls ?? [];
@@ -25,29 +29,29 @@ export async function sandboxConfigOf(pod: Pod, attempt: number, sources: Sandbo
     pod: { name, namespace, uid },
     attempt,
     hostname: kernelHostname(pod, sources.dns.clusterDomain),
-    logDirectory: logDirectoryOf(sources.layout, pod),
-    dns: dnsConfigOf(pod, sources.dns, sources.record),
-    portMappings: hostPortsOf(pod),
+    logDirectory: getLogDirectory(sources.layout, pod),
+    dns: generateDnsConfig(pod, sources.dns, sources.record),
+    portMappings: listHostPorts(pod),
     labels: sandboxLabels(pod),
     annotations: { ...annotations },
     namespaces: {
       network: spec.hostNetwork ? 'node' : 'pod',
       ipc: spec.hostIPC ? 'node' : 'pod',
-      pid: pidNamespaceOf(pod),
+      pid: getPidNamespaceMode(pod),
     },
     sysctls: Object.fromEntries(sysctls.map((sysctl) => [sysctlName(sysctl.name), sysctl.value])),
     privileged: allContainers(spec).some((container) => container.securityContext?.privileged),
     resources: sandboxResources(pod),
-    runtimeHandler: spec.runtimeClassName ? await handlerOf(spec.runtimeClassName, sources) : undefined,
+    runtimeHandler: spec.runtimeClassName ? await resolveRuntimeHandler(spec.runtimeClassName, sources) : undefined,
   };
 }
 
-export function pidNamespaceOf({ spec }: Pod): SandboxConfig['namespaces']['pid'] {
+export function getPidNamespaceMode({ spec }: Pod): SandboxConfig['namespaces']['pid'] {
   if (spec.hostPID) return 'node';
   return spec.shareProcessNamespace ? 'pod' : 'container';
 }
 
-async function handlerOf(className: string, { objects }: SandboxSources): Promise<string> {
+async function resolveRuntimeHandler(className: string, { objects }: SandboxSources): Promise<string> {
   const handler = await objects.runtimeHandler(className);
   if (handler === undefined) throw new Error(`runtimeclass.node.k8s.io "${className}" not found`);
   return handler;

@@ -35,7 +35,7 @@ const PROCESSORS = '/sys/devices/system/cpu';
 let maskedPathsHere: string[] | undefined;
 
 /** The container's securityContext laid over its pod's. */
-export function securityConfigOf(
+export function generateSecurityConfig(
   pod: Pod,
   container: Container,
   image: Image,
@@ -45,14 +45,14 @@ export function securityConfigOf(
   const own = container.securityContext ?? {};
   const user = own.runAsUser ?? ofPod.runAsUser;
   const group = own.runAsGroup ?? ofPod.runAsGroup;
-  if (own.runAsNonRoot ?? ofPod.runAsNonRoot) verifyNonRoot(pod, container, user, userOf(image));
+  if (own.runAsNonRoot ?? ofPod.runAsNonRoot) verifyNonRoot(pod, container, user, getImageUser(image));
 
   const privileged = own.privileged ?? false;
   const unmasked = privileged || own.procMount === 'Unmasked';
   return {
     privileged,
     // CRI takes a group only together with a user.
-    user: user ?? (group === undefined ? undefined : userOf(image)),
+    user: user ?? (group === undefined ? undefined : getImageUser(image)),
     group,
     supplementalGroups: [...(ofPod.fsGroup === undefined ? [] : [ofPod.fsGroup]), ...(ofPod.supplementalGroups ?? [])],
     strictGroups: ofPod.supplementalGroupsPolicy === 'Strict',
@@ -62,13 +62,13 @@ export function securityConfigOf(
     },
     noNewPrivileges: own.allowPrivilegeEscalation === false,
     readOnlyRoot: own.readOnlyRootFilesystem ?? false,
-    seccomp: privileged ? 'unconfined' : seccompOf(pod, container, settings),
+    seccomp: privileged ? 'unconfined' : resolveSeccomp(pod, container, settings),
     maskedPaths: unmasked ? [] : maskedPaths(),
     readOnlyPaths: unmasked ? [] : READ_ONLY_PATHS,
   };
 }
 
-function userOf(image: Image): number | string {
+function getImageUser(image: Image): number | string {
   const user = image.config.User?.split(':')[0] || '0';
   return /^[+-]?\d+$/.test(user) ? Number(user) : user;
 }
@@ -87,7 +87,7 @@ function verifyNonRoot(pod: Pod, container: Container, user: number | undefined,
   if (Number(imageUser) % 2 ** 32 === 0) refuse('container has runAsNonRoot and image will run as root');
 }
 
-function seccompOf(pod: Pod, container: Container, settings: SecuritySettings): SecurityConfig['seccomp'] {
+function resolveSeccomp(pod: Pod, container: Container, settings: SecuritySettings): SecurityConfig['seccomp'] {
   const profile = container.securityContext?.seccompProfile ?? pod.spec.securityContext?.seccompProfile;
   if (!profile) return settings.defaultSeccomp;
   if (profile.type === 'Unconfined') return 'unconfined';

@@ -11,10 +11,10 @@ export function serviceVariables(pod: Pod, services: Service[]): Map<string, str
     const isNeighbour = namespace === pod.metadata.namespace && pod.spec.enableServiceLinks !== false;
     if (isApiServer || isNeighbour) linked.set(name, service);
   }
-  return new Map([...linked.values()].flatMap(variablesOf));
+  return new Map([...linked.values()].flatMap(listLinkVariables));
 }
 
-function variablesOf({ metadata, spec }: Service): [string, string][] {
+function listLinkVariables({ metadata, spec }: Service): [string, string][] {
   const prefix = variableName(metadata.name);
   const ip = spec?.clusterIP ?? '';
   const variables: [string, string][] = [[`${prefix}_SERVICE_HOST`, ip]];

@@ -8,12 +8,12 @@ import type { PodEvent, PodObjects } from '../../pod-api/source.js';
 import { MemoryArea } from '../volumes/memory-area.js';
 import { StateGuard } from '../volumes/state-guard.js';
 import { PodVolumes } from '../volumes/volumes.js';
-import { containerConfigOf, type PodParts } from './container.js';
+import { generateContainerConfig, type PodParts } from './container.js';
 import type { PodSetup } from './contract.js';
-import { remembering, startsContainersLater } from './object-cache.js';
+import { startsContainersLater, withObjectCache } from './object-cache.js';
 import { PodFiles } from './pod-files.js';
-import { pullLoginsOf } from './pull-secrets.js';
-import { sandboxConfigOf } from './sandbox.js';
+import { readPullLogins } from './pull-secrets.js';
+import { generateSandboxConfig } from './sandbox.js';
 import type { SetupOptions } from './settings.js';
 
 export interface PodSetups {
@@ -41,8 +41,8 @@ function podSetup(
   const { layout, policy, log } = options;
   const { uid } = first.metadata;
   const onDisk = join(layout.pods, uid);
-  const folders = { onDisk, inMemory: () => memory.folderOf(uid) };
-  const objects = startsContainersLater(first) ? remembering(live, folders, record) : live;
+  const folders = { onDisk, inMemory: () => memory.ensureFolder(uid) };
+  const objects = startsContainersLater(first) ? withObjectCache(live, folders, record) : live;
   const files = new PodFiles(onDisk);
   const guard = new StateGuard(layout.state, memory, policy.allowedHostPaths);
   const volumes = new PodVolumes({
@@ -65,19 +65,19 @@ function podSetup(
     },
     async sandboxConfig(pod, attempt) {
       checkAgain(pod, policy);
-      return sandboxConfigOf(pod, attempt, { layout, dns: options, objects, record });
+      return generateSandboxConfig(pod, attempt, { layout, dns: options, objects, record });
     },
     async containerConfig(pod, container, launch) {
       checkAgain(pod, policy, container);
-      const config = await containerConfigOf(pod, container, launch, parts);
+      const config = await generateContainerConfig(pod, container, launch, parts);
       config.mounts.push(...guard.cover(pod, config.mounts, join(onDisk, 'empty')));
       return config;
     },
-    pullLogins: (pod, image) => pullLoginsOf(pod, image, live, record),
+    pullLogins: (pod, image) => readPullLogins(pod, image, live, record),
     terminationMessage: ({ name, attempt }) => files.terminationMessage(name, attempt),
     async remove() {
       volumes.forget();
-      const inMemory = memory.existingFolderOf(uid);
+      const inMemory = memory.findFolder(uid);
       await Promise.all([files.remove(), inMemory && removeTree(inMemory)]);
     },
   };

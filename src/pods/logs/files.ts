@@ -31,12 +31,12 @@ export class LogFiles {
   /** Opens the files that are newer than those already open. */
   discover(): void {
     const newest = this.#files.at(-1)?.inode;
-    if (newest !== undefined && inodeOf(this.#path) === newest) return;
+    if (newest !== undefined && readInode(this.#path) === newest) return;
     // Opened before the listing, so that a rotation in between shows this file twice rather than hides one.
     const current = openIfPresent(this.#path);
     try {
       const rotated = this.#rotatedPaths();
-      const known = newest === undefined ? -1 : rotated.findIndex((path) => inodeOf(path) === newest);
+      const known = newest === undefined ? -1 : rotated.findIndex((path) => readInode(path) === newest);
       for (const path of rotated.slice(known + 1)) this.#append(openIfPresent(path));
     } finally {
       this.#append(current);
@@ -78,7 +78,7 @@ export class LogFiles {
   removeRead(kept: number): void {
     const rotated = this.#rotatedPaths();
     for (const path of rotated.slice(0, Math.max(0, rotated.length - kept))) {
-      if (inodeOf(path) === this.#files[0]?.inode) return;
+      if (readInode(path) === this.#files[0]?.inode) return;
       rmSync(path, { force: true });
     }
   }
@@ -115,7 +115,7 @@ export class LogFiles {
   }
 }
 
-function inodeOf(path: string): bigint | undefined {
+function readInode(path: string): bigint | undefined {
   return statSync(path, { bigint: true, throwIfNoEntry: false })?.ino;
 }
 

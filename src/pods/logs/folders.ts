@@ -21,7 +21,7 @@ export function listLogFolders(podLogs: string): LogFolder[] {
 }
 
 /** Of several pods that had one name in turn, the folder of the last. */
-export function newestOf(folders: LogFolder[]): LogFolder | undefined {
+export function findNewest(folders: LogFolder[]): LogFolder | undefined {
   const madeAt = ({ path }: LogFolder): number => statSync(path, { throwIfNoEntry: false })?.mtimeMs ?? 0;
   return folders.toSorted((a, b) => madeAt(a) - madeAt(b)).at(-1);
 }
@@ -43,7 +43,7 @@ export function keptLog(folder: LogFolder, container: string, previous = false):
 const MAX_FILE_NAME_LENGTH = 255;
 
 /** A pod's name can be longer than a folder's, and is then cut. */
-export function logDirectoryOf(layout: Layout, { metadata: { namespace, name, uid } }: Pod): string {
+export function getLogDirectory(layout: Layout, { metadata: { namespace, name, uid } }: Pod): string {
   const room = MAX_FILE_NAME_LENGTH - `${namespace}__${uid}`.length;
   return join(layout.podLogs, `${namespace}_${name.slice(0, room)}_${uid}`);
 }

@@ -31,19 +31,19 @@ export function logOptionsIn(query: URLSearchParams): LogOptions {
     // `tail` is the old spelling.
     tailLines: count('tailLines', 0) ?? (query.get('tail') === 'all' ? undefined : count('tail', 0)),
     limitBytes: count('limitBytes', 1),
-    since: sinceOf(count('sinceSeconds', 1), query.get('sinceTime')),
-    stream: streamOf(query.get('stream') || 'All'),
+    since: parseSince(count('sinceSeconds', 1), query.get('sinceTime')),
+    stream: parseStream(query.get('stream') || 'All'),
   };
 }
 
-function sinceOf(seconds: number | undefined, time: string | null): number | undefined {
+function parseSince(seconds: number | undefined, time: string | null): number | undefined {
   if (!time) return seconds && Date.now() - seconds * 1000;
   if (seconds) throw new LogQueryError('Invalid', 'at most one of sinceTime and sinceSeconds may be given');
   if (RFC_3339.test(time) && !Number.isNaN(Date.parse(time))) return Date.parse(time);
   throw new LogQueryError('Malformed', 'sinceTime must be a time such as 2025-01-02T15:04:05Z');
 }
 
-function streamOf(name: string): LogOptions['stream'] {
+function parseStream(name: string): LogOptions['stream'] {
   if (name === 'Stdout') return 'stdout';
   if (name === 'Stderr') return 'stderr';
   if (name === 'All') return undefined;

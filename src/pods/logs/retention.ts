@@ -1,7 +1,7 @@
 import { lstat, readdir, rm } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Logger } from 'pino';
-import { messageOf } from '../../errors/errors.js';
+import { errorMessage } from '../../errors/errors.js';
 import { sleep } from '../../time/timers.js';
 import { listLogFolders } from './folders.js';
 
@@ -32,7 +32,7 @@ export async function removeOldLogs(options: RetentionOptions, signal?: AbortSig
       if (options.isActive(uid) || (await changedSince(path, cutoff))) continue;
       await rm(path, { recursive: true, force: true });
     } catch (error) {
-      options.log.warn(`cannot remove the old logs in ${path}: ${messageOf(error)}`);
+      options.log.warn(`cannot remove the old logs in ${path}: ${errorMessage(error)}`);
     }
   }
 }

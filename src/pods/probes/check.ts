@@ -1,24 +1,24 @@
 // One try of one probe.
-import { hasCode, messageOf } from '../../errors/errors.js';
+import { errorMessage, hasCode } from '../../errors/errors.js';
 import type { Probe } from '../../kube/types.js';
-import { expanderOf } from '../../pod-api/expand.js';
+import { createExpander } from '../../pod-api/expand.js';
 import { withTimeout } from '../../time/timers.js';
 import { httpGet, RequestFailed } from './http.js';
 import { buildRequest, type HttpRequest, type HttpResponse } from './http-message.js';
-import { dial, isInconclusive, MAX_OUTPUT_BYTES, portOf, type Target } from './target.js';
+import { dial, isInconclusive, MAX_OUTPUT_BYTES, resolvePort, type Target } from './target.js';
 
-export type Verdict = { passed: true; warning?: string } | { passed: false; output: string };
+export type ProbeResult = { passed: true; warning?: string } | { passed: false; output: string };
 
 /** Fails if the probe could not be made at all, which says nothing of the container's health. */
-export async function check(probe: Probe, target: Target, stop: AbortSignal): Promise<Verdict> {
+export async function runProbe(probe: Probe, target: Target, stop: AbortSignal): Promise<ProbeResult> {
   const { exec, httpGet: http, tcpSocket, grpc } = probe;
   const timeoutSeconds = probe.timeoutSeconds || 1;
   if (exec) return checkCommand(exec.command ?? [], timeoutSeconds, target, stop);
   const handler = http ?? tcpSocket ?? grpc;
   if (!handler) throw new Error('the probe has no handler');
-  const port = portOf(handler.port, target.container);
+  const port = resolvePort(handler.port, target.container);
   const rpc = grpc && (await import('./grpc.js'));
-  const verdict = await withTimeout(timeoutSeconds * 1000, stop, async (signal): Promise<Verdict> => {
+  const verdict = await withTimeout(timeoutSeconds * 1000, stop, async (signal): Promise<ProbeResult> => {
     if (http) return checkHttp(buildRequest(http, target, 'probe'), target, signal);
     if (!rpc) return checkTcp(target, tcpSocket?.host || target.host, port, signal);
     const output = await rpc.grpcFault(target, port, grpc.service ?? '', signal);
@@ -33,10 +33,10 @@ async function checkCommand(
   timeoutSeconds: number,
   target: Target,
   stop: AbortSignal,
-): Promise<Verdict> {
+): Promise<ProbeResult> {
   // As with kubelet, only the values that are written in the spec are known here.
   const literals = new Map(target.container.env?.map(({ name, value = '' }) => [name, value]));
-  const command = written.map(expanderOf((name) => literals.get(name)));
+  const command = written.map(createExpander((name) => literals.get(name)));
   try {
     const { exitCode, stdout, stderr } = await target.runtime.run(target.containerId, command, timeoutSeconds, stop);
     if (exitCode === 0) return { passed: true };
@@ -47,7 +47,7 @@ async function checkCommand(
   }
 }
 
-async function checkHttp(request: HttpRequest, target: Target, signal: AbortSignal): Promise<Verdict> {
+async function checkHttp(request: HttpRequest, target: Target, signal: AbortSignal): Promise<ProbeResult> {
   try {
     return await httpGet(request, target, signal, judgeResponse);
   } catch (error) {
@@ -60,7 +60,7 @@ async function checkHttp(request: HttpRequest, target: Target, signal: AbortSign
  * The body of a failure stays out of the verdict, and so of events: it may hold private data. As with kubelet, a good
  * status whose body breaks off is neither a pass nor a failure.
  */
-async function judgeResponse(response: HttpResponse): Promise<Verdict> {
+async function judgeResponse(response: HttpResponse): Promise<ProbeResult> {
   const { status } = response;
   if (status < 200 || status >= 400) return { passed: false, output: `HTTP probe failed with statuscode: ${status}` };
   const body = (await response.readBody()).toString('utf8', 0, MAX_OUTPUT_BYTES);
@@ -69,12 +69,12 @@ async function judgeResponse(response: HttpResponse): Promise<Verdict> {
     : { passed: true, warning: `Probe terminated redirects, Response body: ${body}` };
 }
 
-async function checkTcp(target: Target, host: string, port: number, signal: AbortSignal): Promise<Verdict> {
+async function checkTcp(target: Target, host: string, port: number, signal: AbortSignal): Promise<ProbeResult> {
   try {
     (await dial(target, host, port, signal)).destroy();
     return { passed: true };
   } catch (error) {
     if (isInconclusive(error)) throw error;
-    return { passed: false, output: messageOf(error) };
+    return { passed: false, output: errorMessage(error) };
   }
 }

@@ -1,7 +1,7 @@
 // The one call of gRPC's health protocol, by hand: its messages have one field each, and a gRPC library costs 7 MB.
 import { connect, type IncomingHttpHeaders } from 'node:http2';
 import type { Socket } from 'node:net';
-import { messageOf } from '../../errors/errors.js';
+import { errorMessage } from '../../errors/errors.js';
 import { hostAndPort } from '../../net/address.js';
 import { dial, isInconclusive, MAX_OUTPUT_BYTES, type Target, USER_AGENT_VERSION } from './target.js';
 
@@ -31,7 +31,7 @@ export async function grpcFault(
   } catch (error) {
     if (isInconclusive(error)) throw error;
     if (signal.aborted) return `timeout: health rpc to "${address}" did not complete in time`;
-    return `failed to connect service "${address}": ${messageOf(error)}`;
+    return `failed to connect service "${address}": ${errorMessage(error)}`;
   }
   const { 'grpc-status': code, 'grpc-message': message = '' } = reply.metadata;
   if (code === UNIMPLEMENTED) {

@@ -1,7 +1,7 @@
 // The request that kubelet makes of an `httpGet`, and what is needed of the response.
 import type { IHTTPGetAction } from 'kubernetes-models/v1';
 import { hostAndPort } from '../../net/address.js';
-import { portOf, type Target, USER_AGENT_VERSION } from './target.js';
+import { resolvePort, type Target, USER_AGENT_VERSION } from './target.js';
 
 export interface HttpRequest {
   scheme: 'http' | 'https';
@@ -30,7 +30,7 @@ const RESERVED_HEADERS = ['Host', 'Content-Length', 'Transfer-Encoding', 'Traile
 
 export function buildRequest(action: IHTTPGetAction, target: Target, caller: 'probe' | 'lifecycle'): HttpRequest {
   const host = action.host || target.host;
-  const port = portOf(action.port, target.container);
+  const port = resolvePort(action.port, target.container);
   const given = new Map<string, string[]>();
   for (const { name, value } of action.httpHeaders ?? []) {
     if (!/^[\w!#$%&'*+.^`|~-]+$/.test(name) || /[^\t -~\x80-\uffff]/.test(value)) {

@@ -3,7 +3,7 @@ import { constants } from 'node:crypto';
 import { once } from 'node:events';
 import { isIP, type Socket } from 'node:net';
 import { connect, createSecureContext, type SecureContext, type TLSSocket } from 'node:tls';
-import { messageOf } from '../../errors/errors.js';
+import { errorMessage } from '../../errors/errors.js';
 import { followRedirect, formatUrl, type HttpRequest, type HttpResponse } from './http-message.js';
 import { sendHttp1 } from './http1.js';
 import { dial, isInconclusive, type Target } from './target.js';
@@ -42,7 +42,7 @@ export async function httpGet<T>(
   };
   const explain = (error: unknown): never => {
     if (isInconclusive(error)) throw error;
-    const cause = signal.aborted ? 'context deadline exceeded' : messageOf(error);
+    const cause = signal.aborted ? 'context deadline exceeded' : errorMessage(error);
     throw new RequestFailed(`Get "${formatUrl(request)}": ${cause}`, { cause: error });
   };
 

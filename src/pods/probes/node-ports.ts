@@ -1,7 +1,7 @@
 // Pods on the node's network share one address, so whoever answers at a pod's port may be someone else.
 import type { Socket } from 'node:net';
 import { hasCode } from '../../errors/errors.js';
-import { listProcesses, treeOf } from '../../host/processes.js';
+import { listProcesses, selectProcessTree } from '../../host/processes.js';
 import { type Descriptor, findDescriptor, isStillOpen, listTcpSockets, selectListeners } from '../../host/sockets.js';
 import type { Pod } from '../../kube/types.js';
 import { hostAndPort } from '../../net/address.js';
@@ -146,7 +146,7 @@ export class NodePorts {
 
     const processes = listProcesses();
     const searchTree = (tops: number[]): ReturnType<typeof findDescriptor> => {
-      const pids = treeOf(processes, ({ pid }) => tops.includes(pid)).map(({ pid }) => pid);
+      const pids = selectProcessTree(processes, ({ pid }) => tops.includes(pid)).map(({ pid }) => pid);
       return findDescriptor(pids, inode);
     };
     const own = searchTree(roots);

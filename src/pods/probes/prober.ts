@@ -1,8 +1,8 @@
-import { hasCode, messageOf } from '../../errors/errors.js';
+import { errorMessage, hasCode } from '../../errors/errors.js';
 import type { Probe } from '../../kube/types.js';
 import type { PodEvent } from '../../pod-api/source.js';
 import { sleepUntil } from '../../time/timers.js';
-import { check, type Verdict } from './check.js';
+import { type ProbeResult, runProbe } from './check.js';
 import { Schedule } from './schedule.js';
 import type { Target } from './target.js';
 
@@ -111,20 +111,20 @@ export class Prober {
   }
 
   /** Undefined if the try says nothing of the container. */
-  async #try(kind: Kind, probe: Probe, speaks: boolean, signal: AbortSignal): Promise<Verdict | undefined> {
+  async #try(kind: Kind, probe: Probe, speaks: boolean, signal: AbortSignal): Promise<ProbeResult | undefined> {
     const warn = (reason: string, what: string): void => {
       const { record, container } = this.#options;
       if (speaks) record({ type: 'Warning', reason, message: `${kind} probe ${what}`, container: container.name });
     };
     try {
-      const verdict = await check(probe, this.#options, signal);
+      const verdict = await runProbe(probe, this.#options, signal);
       if (signal.aborted) return undefined;
       if (!verdict.passed) warn('Unhealthy', `failed: ${verdict.output}`);
       else if (verdict.warning) warn('ProbeWarning', `warning: ${verdict.warning}`);
       return verdict;
     } catch (error) {
       const hasEnded = signal.aborted || hasCode(error, 'NotFound', 'WrongState');
-      if (!hasEnded) warn('Unhealthy', `errored and resulted in unknown state: ${messageOf(error)}`);
+      if (!hasEnded) warn('Unhealthy', `errored and resulted in unknown state: ${errorMessage(error)}`);
       return undefined;
     }
   }

@@ -1,7 +1,7 @@
 import { once } from 'node:events';
 import { connect, type Socket } from 'node:net';
 import { hasCode } from '../../errors/errors.js';
-import { isShortage } from '../../errors/shortage.js';
+import { isResourceExhausted } from '../../errors/exhaustion.js';
 import type { Container } from '../../kube/types.js';
 import { hostAndPort } from '../../net/address.js';
 import { type Runtime, RuntimeError } from '../../runtime/contract.js';
@@ -30,7 +30,7 @@ export const USER_AGENT_VERSION = '1.34';
 export const MAX_OUTPUT_BYTES = 10 * 1024;
 
 /** A port given by number, or by the name of one of the container's ports. */
-export function portOf(written: string | number, { ports }: Container): number {
+export function resolvePort(written: string | number, { ports }: Container): number {
   const port = ports?.find(({ name }) => name === written)?.containerPort ?? Number(written);
   if (Number.isNaN(port)) throw new Error(`port "${written}" not found among the container's ports`);
   if (!Number.isInteger(port) || port < 1 || port > 65_535) throw new Error(`invalid port number: ${port}`);
@@ -60,5 +60,5 @@ export async function dialTcp(host: string, port: number, signal: AbortSignal): 
 
 /** Whether the fault is the node's, and so says nothing of the container. */
 export function isInconclusive(error: unknown): boolean {
-  return error instanceof RuntimeError || isShortage(error);
+  return error instanceof RuntimeError || isResourceExhausted(error);
 }

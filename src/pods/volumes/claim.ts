@@ -1,12 +1,12 @@
 import { closeSync, existsSync, mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { selectsNode } from '../../admission/selectors.js';
-import { messageOf } from '../../errors/errors.js';
-import { entryOf, openFolderBeneath } from '../../host/beneath.js';
+import { errorMessage } from '../../errors/errors.js';
+import { getEntryPath, openFolderBeneath } from '../../host/beneath.js';
 import { isRoot } from '../../host/user-namespace.js';
 import type { PersistentVolume } from '../../kube/types.js';
 import type { PodFacts } from '../../pod-api/downward.js';
-import { pathOf, prepareHostPath } from './host-path.js';
+import { getPath, prepareHostPath } from './host-path.js';
 import { shareTree } from './ownership.js';
 import type { StateGuard } from './state-guard.js';
 import type { Location, ReadyVolume, VolumeSources } from './volume.js';
@@ -23,14 +23,14 @@ export async function setUpClaim(
 ): Promise<ReadyVolume> {
   const volume = await sources.claimedVolume(claimName);
   if (!volume) throw new Error(`persistentvolumeclaim "${claimName}" is missing or not bound`);
-  const location = prepareHostPath(hostPathOf(volume, facts), sources);
+  const location = prepareHostPath(getHostPath(volume, facts), sources);
 
   const { fsGroup, fsGroupChangePolicy } = facts.pod.spec.securityContext ?? {};
   // Once for each pod: doing it again would undo the modes that its running containers have set.
   const doneMark = join(sources.folder, name);
   if (volume.spec?.local && fsGroup !== undefined && !readOnly && isRoot() && !existsSync(doneMark)) {
     await shareLocalVolume(location, sources.guard, fsGroup, fsGroupChangePolicy).catch((error: unknown) => {
-      const message = `fsGroup could not be applied to claim "${claimName}": ${messageOf(error)}`;
+      const message = `fsGroup could not be applied to claim "${claimName}": ${errorMessage(error)}`;
       sources.record({ type: 'Warning', reason: 'NotEnforced', message });
     });
     mkdirSync(doneMark, { recursive: true, mode: 0o700 });
@@ -38,7 +38,7 @@ export async function setUpClaim(
   return { ...location, readOnly, fromHost: true };
 }
 
-function hostPathOf({ metadata, spec = {} }: PersistentVolume, { node }: PodFacts): { path: string; type?: string } {
+function getHostPath({ metadata, spec = {} }: PersistentVolume, { node }: PodFacts): { path: string; type?: string } {
   const refuse = (what: string): never => {
     throw new Error(`persistentvolume "${metadata.name}" has ${what}, which this node does not support`);
   };
@@ -61,11 +61,11 @@ async function shareLocalVolume(
   fsGroup: number,
   policy?: string,
 ): Promise<void> {
-  const path = pathOf(location);
+  const path = getPath(location);
   if (guard.forbids(path) || guard.findBelow(path).length > 0) throw new Error(`${path} holds the agent's own state`);
   const folder = openFolderBeneath(location.hostPath, location.subPath ?? '');
   try {
-    await shareTree(entryOf(folder, '.'), fsGroup, policy);
+    await shareTree(getEntryPath(folder, '.'), fsGroup, policy);
   } finally {
     closeSync(folder);
   }

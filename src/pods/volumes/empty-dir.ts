@@ -3,7 +3,7 @@ import { existsSync, mkdirSync, renameSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import { formatBytes, type Quantity, wholeValue } from '../../kube/quantity.js';
 import type { PodFacts } from '../../pod-api/downward.js';
-import { podLimitOf } from '../../pod-api/resources.js';
+import { getPodLimit } from '../../pod-api/resources.js';
 import { isMountPoint, tryMountTmpfs } from './memory-area.js';
 import { SET_GROUP_ID, shareFolder } from './ownership.js';
 import type { ReadyVolume, VolumeSources } from './volume.js';
@@ -25,8 +25,8 @@ export async function setUpMemoryEmptyDir(
   { folder, memory, uid, record, log }: VolumeSources,
 ): Promise<ReadyVolume> {
   const fsGroup = facts.pod.spec.securityContext?.fsGroup;
-  const size = sizeOf(sizeLimit, facts);
-  const area = memory.existingFolderOf(uid);
+  const size = computeSize(sizeLimit, facts);
+  const area = memory.findFolder(uid);
   if (!area || !existsSync(join(area, 'volumes', name))) {
     const hostPath = join(folder, name);
     mkdirSync(hostPath, { recursive: true, mode: 0o700 });
@@ -36,7 +36,7 @@ export async function setUpMemoryEmptyDir(
     const message = `The size of volume "${name}" (${formatBytes(size)}) is not enforced: the agent may not mount here.`;
     record({ type: 'Warning', reason: 'NotEnforced', message });
   }
-  const hostPath = join(await memory.folderOf(uid), 'volumes', name);
+  const hostPath = join(await memory.ensureFolder(uid), 'volumes', name);
   makeTopFolder(hostPath, TOP_MODE.memory, fsGroup);
   return { hostPath, readOnly: false };
 }
@@ -57,7 +57,7 @@ function tmpfsOptions(size: number, fsGroup: number | undefined): string {
 }
 
 /** The least of what the volume, its pod and the node allow. */
-function sizeOf(sizeLimit: Quantity | undefined, { pod, node }: PodFacts): number {
-  const bounds = [wholeValue(sizeLimit ?? 0), podLimitOf(pod, 'memory'), node.allocatable.memory];
+function computeSize(sizeLimit: Quantity | undefined, { pod, node }: PodFacts): number {
+  const bounds = [wholeValue(sizeLimit ?? 0), getPodLimit(pod, 'memory'), node.allocatable.memory];
   return Math.ceil(Math.min(...bounds.map((bytes) => bytes || Number.MAX_SAFE_INTEGER)));
 }

@@ -1,7 +1,7 @@
 import { closeSync, constants, fchmodSync, openSync, type Stats, statSync } from 'node:fs';
 import { basename, dirname, join, normalize } from 'node:path';
 import { locateHostPath } from '../../admission/policy.js';
-import { causeOf, entryOf, openFolderBeneath, tryResolveLinks } from '../../host/beneath.js';
+import { describeError, getEntryPath, openFolderBeneath, tryResolveLinks } from '../../host/beneath.js';
 import type { Location, VolumeSources } from './volume.js';
 
 const KINDS: Record<string, { noun: string; is: (stats: Stats) => boolean }> = {
@@ -20,7 +20,7 @@ export function prepareHostPath(
   const found = locateHostPath(path, allowedHostPaths);
   // The runtime gets the path that was judged: a link such as /proc/self/cwd would lead it elsewhere.
   const location = { ...found, hostPath: tryResolveLinks(normalize(found.hostPath)) };
-  const target = pathOf(location);
+  const target = getPath(location);
   // Nothing is made there. The refusal comes when a container is to mount it, so one that already runs is left alone.
   if (guard.forbids(target)) return location;
   try {
@@ -29,7 +29,7 @@ export function prepareHostPath(
       if (type === 'FileOrCreate') makeHostFile(location);
     }
   } catch (error) {
-    throw new Error(`cannot reach or make host path ${path}: ${causeOf(error)}`, { cause: error });
+    throw new Error(`cannot reach or make host path ${path}: ${describeError(error)}`, { cause: error });
   }
   if (!type) return location;
 
@@ -40,21 +40,21 @@ export function prepareHostPath(
   return location;
 }
 
-export function pathOf({ hostPath, subPath }: Location): string {
+export function getPath({ hostPath, subPath }: Location): string {
   return subPath ? join(hostPath, subPath) : hostPath;
 }
 
 function makeHostFolder(location: Location): void {
-  const { root, way } = startOf(location);
+  const { root, way } = getStartPoint(location);
   closeSync(openFolderBeneath(root, way, 0o755));
 }
 
 /** As with kubelet, the file's folder must exist. */
 function makeHostFile(location: Location): void {
-  const { root, way } = startOf(location);
+  const { root, way } = getStartPoint(location);
   const folder = openFolderBeneath(root, dirname(way));
   try {
-    const file = openSync(entryOf(folder, basename(way)), constants.O_CREAT | constants.O_EXCL);
+    const file = openSync(getEntryPath(folder, basename(way)), constants.O_CREAT | constants.O_EXCL);
     fchmodSync(file, 0o644);
     closeSync(file);
   } finally {
@@ -63,7 +63,7 @@ function makeHostFile(location: Location): void {
 }
 
 /** The nearest existing folder that no workload can have replaced, and the way on from it. */
-function startOf(location: Location): { root: string; way: string } {
+function getStartPoint(location: Location): { root: string; way: string } {
   let root = location.hostPath;
   let way = location.subPath ?? '';
   while (!statSync(root, { throwIfNoEntry: false })) [root, way] = [dirname(root), join(basename(root), way)];

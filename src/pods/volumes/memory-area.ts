@@ -10,7 +10,7 @@ import {
 } from 'node:fs';
 import { dirname, join } from 'node:path';
 import type { Logger } from 'pino';
-import { hasCode, messageOf } from '../../errors/errors.js';
+import { errorMessage, hasCode } from '../../errors/errors.js';
 import { listIfPresent } from '../../host/files.js';
 import { mountTmpfs, removeTree } from '../../host/mounts.js';
 import { isRoot } from '../../host/user-namespace.js';
@@ -32,7 +32,7 @@ export class MemoryArea {
   }
 
   /** Where a pod's files go. The caller makes the folder. */
-  async folderOf(uid: string): Promise<string> {
+  async ensureFolder(uid: string): Promise<string> {
     this.#opening ??= this.#open().catch((error: unknown) => {
       this.#opening = undefined;
       throw error;
@@ -41,7 +41,7 @@ export class MemoryArea {
   }
 
   /** Where a pod's files are, if the area is there. Makes nothing. */
-  existingFolderOf(uid: string): string | undefined {
+  findFolder(uid: string): string | undefined {
     const root = this.#existingRoot();
     return root && join(root, uid);
   }
@@ -102,7 +102,7 @@ export async function tryMountTmpfs(folder: string, options: string, log: Logger
     await mountTmpfs(folder, options);
     return true;
   } catch (error) {
-    log.debug(`cannot mount a tmpfs on ${folder}: ${messageOf(error)}`);
+    log.debug(`cannot mount a tmpfs on ${folder}: ${errorMessage(error)}`);
     return false;
   }
 }

@@ -1,12 +1,12 @@
 // A container's volumeMounts, as mounts for the runtime.
 import { closeSync, existsSync, statSync, writeFileSync } from 'node:fs';
 import { dirname, isAbsolute, join, resolve } from 'node:path';
-import { causeOf, isPathBeneath, openFolderBeneath, pathWithin, resolveLinks } from '../../host/beneath.js';
+import { describeError, isPathBeneath, openFolderBeneath, pathWithin, resolveLinks } from '../../host/beneath.js';
 import type { Container } from '../../kube/types.js';
-import { expanderOf, type Lookup } from '../../pod-api/expand.js';
+import { createExpander, type Lookup } from '../../pod-api/expand.js';
 import { ConfigError } from '../../pod-api/plugin.js';
 import type { Mount } from '../../runtime/config.js';
-import { pathOf } from './host-path.js';
+import { getPath } from './host-path.js';
 import { pinSubPath, prepareSubPath } from './sub-path.js';
 import type { Location, ReadyVolume } from './volume.js';
 import type { PodVolumes } from './volumes.js';
@@ -17,19 +17,14 @@ export type NamedMount = Mount & { volume?: string };
 const PROPAGATIONS = { None: undefined, HostToContainer: 'hostToContainer', Bidirectional: 'bidirectional' } as const;
 
 /** A relative `mountPath` starts from `base`. */
-export function volumeMountsOf(
-  container: Container,
-  volumes: PodVolumes,
-  variable: Lookup,
-  base: string,
-): NamedMount[] {
+export function makeMounts(container: Container, volumes: PodVolumes, variable: Lookup, base: string): NamedMount[] {
   return (container.volumeMounts ?? []).map((mount, index) => {
     const { name, mountPath, readOnly = false, recursiveReadOnly = 'Disabled', mountPropagation = 'None' } = mount;
     const volume = volumes.find(name);
     if (!volume) {
       throw new ConfigError(`cannot find volume "${name}" to mount into container "${container.name}"`);
     }
-    const subPath = subPathOf(mount, variable);
+    const subPath = expandSubPath(mount, variable);
     volumes.checkAccess(name, subPath);
     const propagation = PROPAGATIONS[mountPropagation];
     try {
@@ -43,7 +38,7 @@ export function volumeMountsOf(
       };
     } catch (error) {
       const what = `subPath for volumeMount "${name}" of container "${container.name}"`;
-      throw new ConfigError(`failed to prepare ${what}: ${causeOf(error)}`, { cause: error });
+      throw new ConfigError(`failed to prepare ${what}: ${describeError(error)}`, { cause: error });
     }
   });
 }
@@ -54,7 +49,7 @@ export function makeNestedMountPoints(mounts: NamedMount[], volumes: PodVolumes)
     if (!outer.volume || !volumes.find(outer.volume)?.projected) continue;
     for (const inner of mounts) {
       const way = pathWithin(outer.containerPath, inner.containerPath);
-      if (way) makeMountPoint(resolveLinks(pathOf(outer)), way, inner);
+      if (way) makeMountPoint(resolveLinks(getPath(outer)), way, inner);
     }
   }
 }
@@ -62,7 +57,7 @@ export function makeNestedMountPoints(mounts: NamedMount[], volumes: PodVolumes)
 function makeMountPoint(top: string, written: string, mount: Mount): void {
   const way = pathWithin(top, resolveLinks(join(top, written)));
   if (!way || existsSync(join(top, way))) return;
-  const isFolder = statSync(pathOf(mount), { throwIfNoEntry: false })?.isDirectory() ?? true;
+  const isFolder = statSync(getPath(mount), { throwIfNoEntry: false })?.isDirectory() ?? true;
   closeSync(openFolderBeneath(top, isFolder ? way : dirname(way), 0o755));
   if (!isFolder) writeFileSync(join(top, way), '', { flag: 'wx' });
 }
@@ -72,9 +67,9 @@ function locate(volume: ReadyVolume, subPath: string, pinName: string): Location
   return volume.projected ? pinSubPath(volume.hostPath, subPath, pinName) : prepareSubPath(volume, subPath);
 }
 
-function subPathOf({ subPath = '', subPathExpr }: VolumeMount, variable: Lookup): string {
+function expandSubPath({ subPath = '', subPathExpr }: VolumeMount, variable: Lookup): string {
   const missing = new Set<string>();
-  const expand = expanderOf((name) => {
+  const expand = createExpander((name) => {
     if (!variable(name)) missing.add(name);
     return variable(name);
   });

@@ -2,7 +2,7 @@
 import { chmodSync, closeSync, constants, fstatSync, lchownSync, openSync, type Stats } from 'node:fs';
 import { chmod, chown, readdir } from 'node:fs/promises';
 import { hasCode } from '../../errors/errors.js';
-import { entryOf } from '../../host/beneath.js';
+import { getEntryPath } from '../../host/beneath.js';
 import { isRoot } from '../../host/user-namespace.js';
 
 export const SET_GROUP_ID = 0o2000;
@@ -38,7 +38,7 @@ export async function shareTree(path: string, fsGroup: number, policy?: string):
     const opened = `/proc/self/fd/${fd}`;
     // The top changes last, so that an interrupted walk is not taken for a finished one.
     for (const name of stats.isDirectory() ? await readdir(opened) : []) {
-      await shareTree(entryOf(fd, name), fsGroup).catch((error: unknown) => {
+      await shareTree(getEntryPath(fd, name), fsGroup).catch((error: unknown) => {
         if (!hasCode(error, 'ENOENT')) throw error;
       });
     }

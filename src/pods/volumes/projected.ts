@@ -2,10 +2,10 @@
 
 import { join } from 'node:path';
 import type { IProjectedVolumeSource } from 'kubernetes-models/v1';
-import { messageOf } from '../../errors/errors.js';
+import { errorMessage } from '../../errors/errors.js';
 import type { Volume } from '../../kube/types.js';
 import type { PodFacts } from '../../pod-api/downward.js';
-import { earliest } from '../../time/earliest.js';
+import { earliest } from '../../time/timers.js';
 import { hasFiles, writeAtomically } from './atomic-writer.js';
 import { makeTopFolder, TOP_MODE } from './empty-dir.js';
 import { projectionReader, type ReadProjection } from './projections.js';
@@ -41,7 +41,10 @@ export class ProjectedVolume {
   /** Once it has files, a source that is deleted or out of reach leaves them as they are, and containers still start. */
   async setUp(facts: PodFacts): Promise<ReadyVolume> {
     const { folder, memory, uid } = this.#sources;
-    const hostPath = join(this.#medium === 'disk' ? folder : join(await memory.folderOf(uid), 'volumes'), this.#name);
+    const hostPath = join(
+      this.#medium === 'disk' ? folder : join(await memory.ensureFolder(uid), 'volumes'),
+      this.#name,
+    );
     const ready = { hostPath, readOnly: true, projected: true };
     try {
       const renewAt = await this.#update(hostPath, facts);
@@ -74,5 +77,5 @@ export class ProjectedVolume {
 }
 
 export function mountFault(volumeName: string, error: unknown): string {
-  return `MountVolume.SetUp failed for volume "${volumeName}" : ${messageOf(error)}`;
+  return `MountVolume.SetUp failed for volume "${volumeName}" : ${errorMessage(error)}`;
 }

@@ -52,7 +52,7 @@ function projectObject(
 ): Projection {
   if (!object && !optional) throw new Error(`${kind} "${name}" not found`);
   const files = (): ProjectedFile[] => {
-    const contents = contentsOf(kind, object);
+    const contents = decodeContents(kind, object);
     const wanted: IKeyToPath[] = items?.length ? items : [...contents.keys()].map((key) => ({ key, path: key }));
     return wanted.flatMap(({ key, path, mode = defaultMode }) => {
       const content = contents.get(key);
@@ -64,7 +64,7 @@ function projectObject(
   return { version: object, files };
 }
 
-function contentsOf(
+function decodeContents(
   kind: 'configmap' | 'secret',
   object: Pick<ConfigMap, 'data' | 'binaryData'> = {},
 ): Map<string, Buffer> {

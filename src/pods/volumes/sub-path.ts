@@ -13,7 +13,7 @@ import { basename, dirname, join } from 'node:path';
 import { hasCode } from '../../errors/errors.js';
 import { openFolderBeneath, pathWithin, resolveLinks } from '../../host/beneath.js';
 import { idMapping } from '../../host/user-namespace.js';
-import { pathOf } from './host-path.js';
+import { getPath } from './host-path.js';
 import type { Location } from './volume.js';
 
 /** Finds a path in a volume that workloads write to. One that is missing becomes a folder with the volume's own mode. */
@@ -29,7 +29,7 @@ export function prepareSubPath(volume: Location, subPath: string): Location {
 
 function resolveSubPath(volume: Location, subPath: string): Location {
   const hostPath = resolveLinks(volume.hostPath);
-  const top = pathOf({ ...volume, hostPath });
+  const top = getPath({ ...volume, hostPath });
   const target = resolveLinks(join(top, subPath));
   const inVolume = pathWithin(top, target);
   if (inVolume === undefined) throw new Error('it leads out of the volume');

@@ -3,10 +3,10 @@ import { isRoot } from '../../host/user-namespace.js';
 import type { Volume } from '../../kube/types.js';
 import type { PodFacts } from '../../pod-api/downward.js';
 import { allContainers } from '../../pod-api/pod.js';
-import { earliest } from '../../time/earliest.js';
+import { earliest } from '../../time/timers.js';
 import { setUpClaim } from './claim.js';
 import { setUpDiskEmptyDir, setUpMemoryEmptyDir } from './empty-dir.js';
-import { pathOf, prepareHostPath } from './host-path.js';
+import { getPath, prepareHostPath } from './host-path.js';
 import { asProjected, mountFault, ProjectedVolume } from './projected.js';
 import type { ReadyVolume, SetUpVolume, VolumeSources } from './volume.js';
 
@@ -41,7 +41,7 @@ export class PodVolumes {
   /** Throws if the policy keeps that part of a volume from the pod. */
   checkAccess(name: string, subPath: string): void {
     const volume = this.#ready.get(name);
-    if (volume?.fromHost) this.#sources.guard.check(name, join(pathOf(volume), subPath));
+    if (volume?.fromHost) this.#sources.guard.check(name, join(getPath(volume), subPath));
   }
 
   /** For when their files are being removed. */
@@ -64,7 +64,7 @@ export class PodVolumes {
   /** Resolves with the fault, if there is one. */
   async #setUp(volume: Volume, facts: PodFacts): Promise<string | undefined> {
     try {
-      const setUp = this.#setUps.get(volume.name) ?? setUpOf(volume, this.#sources);
+      const setUp = this.#setUps.get(volume.name) ?? selectSetUp(volume, this.#sources);
       this.#setUps.set(volume.name, setUp);
       this.#ready.set(volume.name, await setUp(facts));
       return undefined;
@@ -75,7 +75,7 @@ export class PodVolumes {
 }
 
 /** Admission has refused the other types, and a volume with none is an emptyDir. */
-function setUpOf(volume: Volume, sources: VolumeSources): SetUpVolume {
+function selectSetUp(volume: Volume, sources: VolumeSources): SetUpVolume {
   const { name, emptyDir, hostPath, persistentVolumeClaim } = volume;
   const projection = asProjected(volume);
   if (projection) {

@@ -1,33 +1,41 @@
 import type { Container } from '../../kube/types.js';
-import { hostPortsOf } from '../../pod-api/pod.js';
+import { listHostPorts } from '../../pod-api/pod.js';
 import {
-  type Hold,
+  type BackoffEntry,
   isLive,
+  type PodFailure,
   type PodRecord,
   type Run,
   type StopCause,
-  startTask,
-  type Verdict,
+  startOperationKey,
 } from '../../pod-api/record.js';
-import { requestsOf } from '../../pod-api/resources.js';
+import { getPodRequests } from '../../pod-api/resources.js';
 import type { RuntimeContainer, Sandbox } from '../../runtime/contract.js';
 import type { Backoff } from '../../time/backoff.js';
-import { earliest } from '../../time/earliest.js';
-import { backoffAfter, isEnding, isInit, letsNextStart, type Member, membersOf, restarts } from './progress.js';
+import { earliest } from '../../time/timers.js';
+import {
+  backoffAfter,
+  isInit,
+  isTerminating,
+  letsNextStart,
+  listContainers,
+  type PodContainer,
+  restarts,
+} from './progress.js';
 
 /** What the runtime has of one pod. */
-export interface Observed {
+export interface RuntimeState {
   sandboxes: Sandbox[];
   containers: RuntimeContainer[];
 }
 
-export interface Situation {
+export interface PodState {
   /** Up to date with `observed`. */
   record: PodRecord;
-  observed: Observed;
+  observed: RuntimeState;
   /** `unmade` until this agent has made them once; after that, when they next need attention, if ever. */
   volumes: 'unmade' | 'removed' | { dueAt?: number };
-  holds: ReadonlyMap<string, Hold>;
+  holds: ReadonlyMap<string, BackoffEntry>;
   /** When a pod that is deleted or evicted must have stopped. */
   stopBy?: number;
   backoff: Backoff;
@@ -36,22 +44,22 @@ export interface Situation {
 
 export type Action =
   | { do: 'admit' }
-  | { do: 'fail'; verdict: Verdict }
+  | { do: 'fail'; verdict: PodFailure }
   | { do: 'syncVolumes' }
   | { do: 'runSandbox'; attempt: number }
   | { do: 'removeSandbox'; id: string }
   /** `created` is a container that was made for this start, by a call whose answer was lost. */
-  | { do: 'start'; member: Member; sandbox: Sandbox; attempt: number; streak: number; created?: RuntimeContainer }
+  | { do: 'start'; member: PodContainer; sandbox: Sandbox; attempt: number; streak: number; created?: RuntimeContainer }
   /** The run is recorded, and the runtime says that it has not begun. */
   | { do: 'resume'; container: Container; run: Run }
   | { do: 'postStart'; container: Container; run: Run }
-  | { do: 'condemn'; container: Container; run: Run; stopFor: StopCause }
+  | { do: 'markForKill'; container: Container; run: Run; stopFor: StopCause }
   /** Its preStop hook may run at once; its stop signal waits for `mayBeSignalled`, or for the deadline. */
   | { do: 'stop'; container: Container; run: Run; deadline: number; mayBeSignalled: boolean }
   | { do: 'discard'; container: RuntimeContainer }
   | { do: 'removeVolumes' };
 
-export interface Plan {
+export interface PodActions {
   /** What should be under way now. An action that already is stays listed until it is done. */
   actions: Action[];
   /** When to plan again, if nothing happens sooner. */
@@ -64,45 +72,45 @@ const TIDYING_DELAY_MS = 100;
 const COMMON_RESOURCES = new Set(['cpu', 'memory', 'ephemeral-storage']);
 
 /** Decides what a pod needs next. It reads no clock and changes nothing. */
-export function plan(situation: Situation): Plan {
-  const { record } = situation;
-  const members = membersOf(record);
-  if (situation.stopBy !== undefined || isEnding(record, members)) return planEnding(situation, members);
+export function computePodActions(podState: PodState): PodActions {
+  const { record } = podState;
+  const members = listContainers(record);
+  if (podState.stopBy !== undefined || isTerminating(record, members)) return planEnding(podState, members);
   if (!record.admitted) return { actions: [{ do: 'admit' }] };
 
   const seconds = record.pod.spec.activeDeadlineSeconds;
   const deadline = seconds === undefined ? undefined : record.startTime + seconds * 1000;
-  if (deadline !== undefined && situation.now >= deadline) {
+  if (deadline !== undefined && podState.now >= deadline) {
     const message = 'Pod was active on the node longer than the specified deadline';
     return { actions: [{ do: 'fail', verdict: { reason: 'DeadlineExceeded', message } }] };
   }
   return merge(
     { actions: [], wakeAt: deadline },
-    planVolumes(situation),
-    planRunning(situation, members),
-    planStarting(situation, members),
+    planVolumes(podState),
+    planRunning(podState, members),
+    planStarting(podState, members),
   );
 }
 
 /** Whether a finished pod's phase must wait for its clean-up, since the next pod may need what it holds. */
 export function holdsScarceResources({ pod }: PodRecord): boolean {
   return (
-    hostPortsOf(pod).length > 0 ||
-    Object.keys(requestsOf(pod)).some((resource) => !COMMON_RESOURCES.has(resource)) ||
+    listHostPorts(pod).length > 0 ||
+    Object.keys(getPodRequests(pod)).some((resource) => !COMMON_RESOURCES.has(resource)) ||
     (pod.spec.volumes ?? []).some((volume) => volume.emptyDir?.medium === 'Memory')
   );
 }
 
-export function graceMsOf({ pod }: PodRecord, seconds = pod.spec.terminationGracePeriodSeconds): number {
+export function getGraceMs({ pod }: PodRecord, seconds = pod.spec.terminationGracePeriodSeconds): number {
   return (seconds ?? DEFAULT_GRACE_SECONDS) * 1000;
 }
 
-function planVolumes({ volumes, now }: Situation): Plan {
+function planVolumes({ volumes, now }: PodState): PodActions {
   const dueAt = typeof volumes === 'object' ? volumes.dueAt : now;
   return dueAt !== undefined && dueAt <= now ? { actions: [{ do: 'syncVolumes' }] } : { actions: [], wakeAt: dueAt };
 }
 
-function planRunning({ record, observed, now }: Situation, members: Member[]): Plan {
+function planRunning({ record, observed, now }: PodState, members: PodContainer[]): PodActions {
   const actions = members.flatMap(({ container, role, run }): Action[] => {
     if (!isLive(run)) return [];
     const inLiveSandbox = observed.sandboxes.some(({ id, ready }) => ready && id === run.sandboxId);
@@ -115,30 +123,30 @@ function planRunning({ record, observed, now }: Situation, members: Member[]): P
           do: 'stop',
           container,
           run,
-          deadline: now + graceMsOf(record, run.stopFor.graceSeconds),
+          deadline: now + getGraceMs(record, run.stopFor.graceSeconds),
           mayBeSignalled: true,
         },
       ];
 
-    const condemn = (cause: StopCause['cause'], message: string): Action[] => [
-      { do: 'condemn', container, run, stopFor: { cause, message } },
+    const markForKill = (cause: StopCause['cause'], message: string): Action[] => [
+      { do: 'markForKill', container, run, stopFor: { cause, message } },
     ];
-    if (!inLiveSandbox) return condemn('sandbox', 'Pod sandbox changed, it will be killed and re-created.');
+    if (!inLiveSandbox) return markForKill('sandbox', 'Pod sandbox changed, it will be killed and re-created.');
     if (role !== 'init' && run.image !== container.image)
-      return condemn('spec', `Container ${container.name} definition changed, will be restarted`);
+      return markForKill('spec', `Container ${container.name} definition changed, will be restarted`);
     return run.awaitsHook ? [{ do: 'postStart', container, run }] : [];
   });
   return { actions };
 }
 
-function planStarting(situation: Situation, members: Member[]): Plan {
-  const { record, observed, holds, backoff, now } = situation;
+function planStarting(podState: PodState, members: PodContainer[]): PodActions {
+  const { record, observed, holds, backoff, now } = podState;
   const dead = observed.sandboxes.filter(({ ready }) => !ready);
   if (dead.length > 0) {
     const isEmpty = ({ id }: Sandbox): boolean => !members.some(({ run }) => isLive(run) && run.sandboxId === id);
     return { actions: dead.filter(isEmpty).map(({ id }) => ({ do: 'removeSandbox', id })) };
   }
-  if (situation.volumes === 'unmade') return { actions: [] };
+  if (podState.volumes === 'unmade') return { actions: [] };
   const [sandbox] = observed.sandboxes;
   if (!sandbox) {
     const attempt = new Set(members.flatMap(({ run }) => run?.sandboxId ?? [])).size;
@@ -154,7 +162,7 @@ function planStarting(situation: Situation, members: Member[]): Plan {
       created?.state.is === 'created' && created.sandboxId === sandbox.id && created.imageName === container.image;
     const at = Math.max(
       run?.end && waitMs > 0 ? run.end.finishedAt + waitMs : 0,
-      holds.get(startTask(container.name))?.retryAt ?? 0,
+      holds.get(startOperationKey(container.name))?.retryAt ?? 0,
     );
     const action = { do: 'start', member, sandbox, attempt, streak, created: isUsable ? created : undefined } as const;
     return { action, at, isBlocked: created !== undefined && !isUsable };
@@ -169,14 +177,14 @@ function planStarting(situation: Situation, members: Member[]): Plan {
     {
       actions: observed.containers.filter(({ id }) => !isWanted(id)).map((container) => ({ do: 'discard', container })),
     },
-    ...starts.map(({ at }): Plan => ({ actions: [], wakeAt: at > now ? at : undefined })),
+    ...starts.map(({ at }): PodActions => ({ actions: [], wakeAt: at > now ? at : undefined })),
   );
 }
 
 /** The containers whose turn it is to run, and that do not. */
-function dueMembers({ pod }: PodRecord, members: Member[], sandbox: Sandbox): Member[] {
+function dueMembers({ pod }: PodRecord, members: PodContainer[], sandbox: Sandbox): PodContainer[] {
   // Init containers prepare a sandbox, so a new one needs them again, unless nothing of this pod may run twice.
-  const isStale = ({ role, run }: Member): boolean =>
+  const isStale = ({ role, run }: PodContainer): boolean =>
     role === 'init' && run?.sandboxId !== sandbox.id && pod.spec.restartPolicy !== 'Never';
   const isInitialized = members.some(({ role, run }) => role === 'regular' && run?.sandboxId === sandbox.id);
   const turn = isInitialized
@@ -190,10 +198,10 @@ function dueMembers({ pod }: PodRecord, members: Member[], sandbox: Sandbox): Me
   });
 }
 
-function planEnding({ record, observed, volumes, stopBy, now }: Situation, members: Member[]): Plan {
+function planEnding({ record, observed, volumes, stopBy, now }: PodState, members: PodContainer[]): PodActions {
   const live = members.filter(({ run }) => isLive(run));
   if (live.length > 0) {
-    const deadline = stopBy ?? now + graceMsOf(record);
+    const deadline = stopBy ?? now + getGraceMs(record);
     // Sidecars outlast the containers that they serve, and stop in the reverse of their order.
     const lastSidecar = live.every(({ role }) => role === 'sidecar') ? live.at(-1) : undefined;
     const actions = live.flatMap((member): Action[] => {
@@ -218,7 +226,7 @@ function planEnding({ record, observed, volumes, stopBy, now }: Situation, membe
   return { actions: record.admitted && volumes !== 'removed' ? [{ do: 'removeVolumes' }] : [] };
 }
 
-function merge(...plans: Plan[]): Plan {
+function merge(...plans: PodActions[]): PodActions {
   return {
     actions: plans.flatMap(({ actions }) => actions),
     wakeAt: earliest(plans.map(({ wakeAt }) => wakeAt)),

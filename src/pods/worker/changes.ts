@@ -6,7 +6,7 @@ import { allContainers } from '../../pod-api/pod.js';
  * A newer version of a pod, with only those changes to its spec that Kubernetes allows. An API server refuses
  * any other, but this one may be another party's, and must not get past admission by changing a pod afterwards.
  */
-export function withLawfulChanges(before: Pod, newer: Pod): Pod {
+export function applyMutableFields(before: Pod, newer: Pod): Pod {
   const { spec } = before;
   const { activeDeadlineSeconds, terminationGracePeriodSeconds, tolerations, ephemeralContainers = [] } = newer.spec;
   const withImages = (containers: Container[], changed: Container[] = []): Container[] =>
@@ -35,11 +35,11 @@ export function withLawfulChanges(before: Pod, newer: Pod): Pod {
 }
 
 /** Whether two versions of a pod differ in something that its author decides. */
-export function differInIntent(a: Pod, b: Pod): boolean {
-  return !sameContent(intentOf(a), intentOf(b));
+export function hasRelevantChange(a: Pod, b: Pod): boolean {
+  return !sameContent(pickRelevantFields(a), pickRelevantFields(b));
 }
 
-function intentOf({ spec, metadata }: Pod): unknown {
+function pickRelevantFields({ spec, metadata }: Pod): unknown {
   const { labels, annotations, deletionTimestamp, deletionGracePeriodSeconds } = metadata;
   // A key with an empty value is there all the same.
   const keys = [labels, annotations].map((map) => Object.keys(map ?? {}));

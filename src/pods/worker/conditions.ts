@@ -2,8 +2,8 @@ import type { Pod, PodCondition, PodStatus } from '../../kube/types.js';
 import { allStatuses, hasFinished } from '../../pod-api/pod.js';
 import type { PodRecord } from '../../pod-api/record.js';
 import { timestamp } from '../../time/timestamp.js';
-import { hiddenCauseOf } from './messages.js';
-import { isInit, letsNextStart, type Member } from './progress.js';
+import { findHiddenCause } from './messages.js';
+import { isInit, letsNextStart, type PodContainer } from './progress.js';
 
 type Finding = Pick<PodCondition, 'reason' | 'message'> & { holds: boolean };
 
@@ -15,7 +15,7 @@ interface Facts {
 }
 
 /** The conditions that kubelet owns, with its reasons and messages. A transition time moves only with the status. */
-export function conditionsOf(status: PodStatus, members: Member[], facts: Facts): PodCondition[] {
+export function generateConditions(status: PodStatus, members: PodContainer[], facts: Facts): PodCondition[] {
   const { pod, verdict, conditions: before } = facts.record;
   const containersReady = containersReadiness(status, members);
   const findings: Record<string, Finding> = {
@@ -38,31 +38,35 @@ export function conditionsOf(status: PodStatus, members: Member[], facts: Facts)
   });
 }
 
-function initialization({ phase }: PodStatus, members: Member[], { record, isInitialized }: Facts): Finding {
+function initialization({ phase }: PodStatus, members: PodContainer[], { record, isInitialized }: Facts): Finding {
   if (phase === 'Succeeded') return { holds: true, reason: 'PodCompleted' };
   if (isInitialized) return { holds: true };
   const incomplete = members.filter((member) => isInit(member) && !letsNextStart(record.pod, member));
   return {
     holds: false,
     reason: 'ContainersNotInitialized',
-    message: `containers with incomplete status: ${listOf(incomplete)}`,
+    message: `containers with incomplete status: ${formatNames(incomplete)}`,
   };
 }
 
-function containersReadiness(status: PodStatus, members: Member[]): Finding {
+function containersReadiness(status: PodStatus, members: PodContainer[]): Finding {
   if (hasFinished(status)) return { holds: false, reason: status.phase === 'Succeeded' ? 'PodCompleted' : 'PodFailed' };
   const ready = new Set(allStatuses(status).flatMap((container) => (container.ready ? container.name : [])));
   const unready = members.filter(
     ({ role, container }) => (role === 'regular' || role === 'sidecar') && !ready.has(container.name),
   );
   if (unready.length === 0) return { holds: true };
-  return { holds: false, reason: 'ContainersNotReady', message: `containers with unready status: ${listOf(unready)}` };
+  return {
+    holds: false,
+    reason: 'ContainersNotReady',
+    message: `containers with unready status: ${formatNames(unready)}`,
+  };
 }
 
 /** Only `Ready` says more than kubelet would, so tools that match on the other messages still do. */
-function withCauses(finding: Finding, members: Member[]): Finding {
+function withCauses(finding: Finding, members: PodContainer[]): Finding {
   const causes = members.flatMap(({ container, run }) => {
-    const cause = hiddenCauseOf(run);
+    const cause = findHiddenCause(run);
     return cause ? `${container.name}: ${cause}` : [];
   });
   return causes.length === 0 ? finding : { ...finding, message: [finding.message ?? [], causes].flat().join('; ') };
@@ -81,6 +85,6 @@ function gateReadiness({ spec, status }: Pod): Finding {
     : { holds: false, reason: 'ReadinessGatesNotReady', message: faults.join(', ') };
 }
 
-function listOf(members: Member[]): string {
+function formatNames(members: PodContainer[]): string {
   return `[${members.map(({ container }) => container.name).join(' ')}]`;
 }

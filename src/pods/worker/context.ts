@@ -1,8 +1,8 @@
 import type { Logger } from 'pino';
 import type { Pod } from '../../kube/types.js';
-import type { Story } from '../../pod-api/event-recorder.js';
+import type { PodEventRecorder } from '../../pod-api/event-recorder.js';
 import type { ImagePolicy } from '../../pod-api/plugin.js';
-import { type Run, runOf } from '../../pod-api/record.js';
+import { getRun, type Run } from '../../pod-api/record.js';
 import type { NodeFacts, PodView } from '../../pod-api/runner.js';
 import type { PodObjects } from '../../pod-api/source.js';
 import type { Runtime } from '../../runtime/contract.js';
@@ -13,7 +13,7 @@ import type { NodePorts } from '../probes/node-ports.js';
 import type { Checkpoint } from './checkpoint.js';
 
 /** What all of a node's workers share. */
-export interface Surroundings {
+export interface WorkerDeps {
   runtime: Runtime;
   nodePorts: NodePorts;
   setups: PodSetups;
@@ -26,7 +26,7 @@ export interface Surroundings {
   /** The part of admission that holds for containers that are added later. */
   checkPolicy(pod: Pod): void;
   /** The plugins' say in admission. */
-  consultPlugins(pod: Pod, objects: PodObjects, story: Story): Promise<void>;
+  consultPlugins(pod: Pod, objects: PodObjects, events: PodEventRecorder): Promise<void>;
   /** How many pods have had no status reported yet. */
   unreportedPods(): number;
   changed(view: PodView): void;
@@ -34,24 +34,24 @@ export interface Surroundings {
 
 /** What the steps of one pod's life work with. */
 export interface PodContext {
-  readonly around: Surroundings;
+  readonly deps: WorkerDeps;
   readonly checkpoint: Checkpoint;
-  readonly story: Story;
+  readonly events: PodEventRecorder;
   readonly setup: PodSetup;
   /** Has the worker look at the runtime and plan again. */
   wake(): void;
   /** Says that a reading of the runtime which is under way is already out of date. */
-  distrustReading(): void;
+  invalidateRuntimeState(): void;
 }
 
 /** Changes a container's run, unless a newer run has taken its place. */
-export function amendRun({ checkpoint }: PodContext, container: string, id: string, change: Partial<Run>): void {
-  const run = runOf(checkpoint.record, container);
+export function updateRun({ checkpoint }: PodContext, container: string, id: string, change: Partial<Run>): void {
+  const run = getRun(checkpoint.record, container);
   if (run?.id === id) checkpoint.update({ runs: { [container]: { ...run, ...change } } });
 }
 
 /** A failure with the words in which a pod's status and events are to show it. */
-export class Setback extends Error {
+export class WaitingError extends Error {
   override readonly name = 'Setback';
   /** The containers' waiting reason. */
   readonly reason: string;

@@ -1,23 +1,23 @@
 import { isReplacedOnFailure } from '../../admission/gate.js';
-import { hasCode, messageOf } from '../../errors/errors.js';
+import { errorMessage, hasCode } from '../../errors/errors.js';
 import { PodRefusal } from '../../pod-api/plugin.js';
-import { startTask, type Verdict } from '../../pod-api/record.js';
+import { type PodFailure, startOperationKey } from '../../pod-api/record.js';
 import type { PodObjects } from '../../pod-api/source.js';
-import type { Action, Situation } from './actions.js';
-import { amendRun, type PodContext, Setback } from './context.js';
+import type { Action, PodState } from './actions.js';
+import { type PodContext, updateRun, WaitingError } from './context.js';
 import { PodImages } from './images.js';
-import type { Task } from './operations.js';
+import type { Operation } from './operations.js';
 import { releaseContainer, runPostStart, startContainer } from './start.js';
-import { podIpsOf } from './status.js';
-import { Stop } from './stop.js';
+import { getPodIps } from './status.js';
+import { ContainerStop } from './stop.js';
 
 /** Carries out what the plan decides: each action as a task. */
-export class Steps {
-  volumes: Situation['volumes'];
+export class ActionExecutor {
+  volumes: PodState['volumes'];
   readonly #context: PodContext;
   readonly #objects: PodObjects;
   readonly #images: PodImages;
-  readonly #stops = new Map<string, Stop>();
+  readonly #stops = new Map<string, ContainerStop>();
   #inputsChanged = false;
 
   constructor(context: PodContext, objects: PodObjects) {
@@ -35,16 +35,16 @@ export class Steps {
   }
 
   /** Fails the pod for good, unless it has been already. */
-  fail(verdict: Verdict): void {
-    const { checkpoint, story } = this.#context;
+  fail(verdict: PodFailure): void {
+    const { checkpoint, events } = this.#context;
     if (checkpoint.record.verdict) return;
     checkpoint.update({ verdict });
-    story.warn(verdict.reason, verdict.message);
+    events.warn(verdict.reason, verdict.message);
   }
 
-  taskFor(action: Action): Task {
+  taskFor(action: Action): Operation {
     const context = this.#context;
-    const { runtime } = context.around;
+    const { runtime } = context.deps;
     switch (action.do) {
       case 'admit':
         return { name: 'admit', failureEvent: 'FailedAdmission', perform: () => this.#refusable(() => this.#admit()) };
@@ -81,7 +81,7 @@ export class Steps {
         return starting(action.container.name, () => releaseContainer(context, action.container, action.run));
       case 'postStart': {
         const { container, run } = action;
-        const perform: Task['perform'] = (signal) => runPostStart(context, container, run, signal);
+        const perform: Operation['perform'] = (signal) => runPostStart(context, container, run, signal);
         return {
           name: `hook ${run.id}`,
           failureEvent: 'FailedPostStartHook',
@@ -90,12 +90,12 @@ export class Steps {
           perform,
         };
       }
-      case 'condemn': {
+      case 'markForKill': {
         const { container, run, stopFor } = action;
         return {
-          name: `condemn ${run.id}`,
+          name: `mark for kill ${run.id}`,
           failureEvent: 'Failed',
-          perform: () => amendRun(context, container.name, run.id, { stopFor }),
+          perform: () => updateRun(context, container.name, run.id, { stopFor }),
         };
       }
       case 'stop':
@@ -104,16 +104,16 @@ export class Steps {
   }
 
   async #admit(): Promise<void> {
-    const { around, checkpoint, story } = this.#context;
+    const { deps, checkpoint, events } = this.#context;
     // Each ephemeral container answers for itself, when it starts.
     const { spec, ...rest } = checkpoint.record.pod;
     const pod = { ...rest, spec: { ...spec, ephemeralContainers: undefined } };
-    around.checkPolicy(pod);
-    await around.consultPlugins(pod, this.#objects, story);
+    deps.checkPolicy(pod);
+    await deps.consultPlugins(pod, this.#objects, events);
     // With no await between these two, no other pod can be given the same room.
-    around.admit(pod);
+    deps.admit(pod);
     checkpoint.update({ admitted: true });
-    story.reach('admitted');
+    events.mark('admitted');
   }
 
   async #refusable(work: () => Promise<void>): Promise<void> {
@@ -122,18 +122,18 @@ export class Steps {
     } catch (error) {
       if (!(error instanceof PodRefusal)) throw error;
       if (isReplacedOnFailure(this.#context.checkpoint.record.pod))
-        throw new Setback(error.reason, error.reason, error.message);
+        throw new WaitingError(error.reason, error.reason, error.message);
       this.fail({ reason: error.reason, message: `Pod was rejected: ${error.message}` });
     }
   }
 
   async #syncVolumes(): Promise<void> {
-    const { around, checkpoint, setup, story } = this.#context;
+    const { deps, checkpoint, setup, events } = this.#context;
     const { record } = checkpoint;
     this.#inputsChanged = false;
-    const dueAt = await setup.syncVolumes(record.pod, podIpsOf(record, around.node().ip));
+    const dueAt = await setup.syncVolumes(record.pod, getPodIps(record, deps.node().ip));
     this.volumes = { dueAt: this.#inputsChanged ? 0 : dueAt };
-    story.reach('volumes ready');
+    events.mark('volumes ready');
   }
 
   async #removeVolumes(): Promise<void> {
@@ -143,19 +143,19 @@ export class Steps {
   }
 
   async #runSandbox(attempt: number): Promise<void> {
-    const { around, checkpoint, setup, story } = this.#context;
+    const { deps, checkpoint, setup, events } = this.#context;
     const config = await setup.sandboxConfig(checkpoint.record.pod, attempt);
-    const { ips } = await around.runtime.runSandbox(config).catch((error: unknown) => {
+    const { ips } = await deps.runtime.runSandbox(config).catch((error: unknown) => {
       // What the runtime can never give this pod will not come by waiting.
-      throw hasCode(error, 'Invalid') ? new PodRefusal('UnsupportedField', messageOf(error)) : error;
+      throw hasCode(error, 'Invalid') ? new PodRefusal('UnsupportedField', errorMessage(error)) : error;
     });
     // Volumes can show the pod's addresses.
     if (ips.length > 0) this.inputsChanged();
-    story.reach('sandbox ready');
+    events.mark('sandbox ready');
   }
 
   /** Once the runtime has forgotten a container, the checkpoint alone knows how it ended. */
-  #removal(name: string, remove: () => Promise<void>): Task {
+  #removal(name: string, remove: () => Promise<void>): Operation {
     const perform = async (): Promise<void> => {
       const { checkpoint } = this.#context;
       // On a full disk the removal is what makes room, so it goes ahead.
@@ -165,9 +165,9 @@ export class Steps {
     return { name, failureEvent: 'FailedKillPod', isRemoval: true, perform };
   }
 
-  #stopping({ container, run, deadline, mayBeSignalled }: Extract<Action, { do: 'stop' }>): Task {
+  #stopping({ container, run, deadline, mayBeSignalled }: Extract<Action, { do: 'stop' }>): Operation {
     const known = this.#stops.get(container.name);
-    const stop = known?.runId === run.id ? known : new Stop(this.#context, container, run);
+    const stop = known?.runId === run.id ? known : new ContainerStop(this.#context, container, run);
     this.#stops.set(container.name, stop);
     stop.steer(deadline, mayBeSignalled);
     return {
@@ -180,6 +180,6 @@ export class Steps {
   }
 }
 
-function starting(container: string, perform: Task['perform']): Task {
-  return { name: startTask(container), failureEvent: 'Failed', container, isStart: true, perform };
+function starting(container: string, perform: Operation['perform']): Operation {
+  return { name: startOperationKey(container), failureEvent: 'Failed', container, isStart: true, perform };
 }

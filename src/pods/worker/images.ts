@@ -1,11 +1,11 @@
-import { messageOf } from '../../errors/errors.js';
+import { errorMessage } from '../../errors/errors.js';
 import type { Image, PodLogin } from '../../images/contract.js';
 import { imageIdIn, parseReference } from '../../images/reference.js';
 import { describeMissing, similarNames } from '../../images/similar.js';
 import { formatBytes } from '../../kube/quantity.js';
 import type { Container } from '../../kube/types.js';
 import { type Backoff, delayAfter } from '../../time/backoff.js';
-import { type PodContext, Setback } from './context.js';
+import { type PodContext, WaitingError } from './context.js';
 
 const PULL_BACKOFF: Backoff = { initialMs: 10_000, maxMs: 300_000 };
 const PROGRESS_EVERY_MS = 15_000;
@@ -25,7 +25,7 @@ export class PodImages {
   }
 
   async ensure(container: Container, signal: AbortSignal): Promise<Image> {
-    const { around, story } = this.#context;
+    const { deps, events } = this.#context;
     const written = container.image ?? '';
     const name = this.#resolve(written);
     const ban = this.#whyNotPull(container, name);
@@ -33,11 +33,11 @@ export class PodImages {
     if (ban || container.imagePullPolicy !== 'Always') {
       const present = await this.#find(new Set([name, written]));
       if (present && (await this.#mayUse(present.image, present.reference))) {
-        story.tell('Pulled', `Container image "${name}" already present on machine`, container.name);
+        events.normal('Pulled', `Container image "${name}" already present on machine`, container.name);
         return present.image;
       }
       if (present && ban) {
-        throw new Setback(
+        throw new WaitingError(
           'ErrImageNeverPull',
           'ErrImageNeverPull',
           `Container image "${name}" was pulled with a login that this pod does not have, and cannot be pulled to check its own: ${ban}. ` +
@@ -46,8 +46,8 @@ export class PodImages {
       }
     }
     if (ban) {
-      const missing = describeMissing(name, await around.runtime.images.list());
-      throw new Setback(
+      const missing = describeMissing(name, await deps.runtime.images.list());
+      throw new WaitingError(
         'ErrImageNeverPull',
         'ErrImageNeverPull',
         `Container image "${name}" is not present with pull policy of Never: ${missing}. It is not pulled: ${ban}`,
@@ -58,20 +58,20 @@ export class PodImages {
 
   #whyNotPull({ imagePullPolicy }: Container, name: string): string | undefined {
     if (imagePullPolicy === 'Never') return 'its pull policy is Never';
-    return imageIdIn(name) ? 'it is named by its ID' : this.#context.around.imagePolicy?.whyNotPull(name);
+    return imageIdIn(name) ? 'it is named by its ID' : this.#context.deps.imagePolicy?.whyNotPull(name);
   }
 
   async #find(references: Iterable<string>): Promise<{ image: Image; reference: string } | undefined> {
     for (const reference of references) {
-      const image = await this.#context.around.runtime.images.inspect(reference);
+      const image = await this.#context.deps.runtime.images.inspect(reference);
       if (image) return { image, reference };
     }
     return undefined;
   }
 
   async #mayUse(image: Image, reference: string): Promise<boolean> {
-    const { around, setup, checkpoint } = this.#context;
-    const { images } = around.runtime;
+    const { deps, setup, checkpoint } = this.#context;
+    const { images } = deps.runtime;
     if (images.mayUse(image, reference, [])) return true;
     // A pod that has run the image can restart while its Secrets are out of reach.
     const { pod, runs } = checkpoint.record;
@@ -83,34 +83,34 @@ export class PodImages {
 
   #resolve(written: string): string {
     try {
-      const name = this.#context.around.imagePolicy?.resolve(written) ?? written;
+      const name = this.#context.deps.imagePolicy?.resolve(written) ?? written;
       if (!imageIdIn(name)) parseReference(name);
       return name;
     } catch (error) {
-      throw new Setback(
+      throw new WaitingError(
         'InvalidImageName',
         'InspectFailed',
-        `Failed to apply default image tag "${written}": ${messageOf(error)}`,
+        `Failed to apply default image tag "${written}": ${errorMessage(error)}`,
       );
     }
   }
 
   async #pullWithBackoff(name: string, container: string, signal: AbortSignal): Promise<Image> {
-    const { around, story } = this.#context;
+    const { deps, events } = this.#context;
     const before = this.#failures.get(name);
     if (before && Date.now() < before.retryAt) {
-      throw new Setback(
+      throw new WaitingError(
         'ImagePullBackOff',
         'BackOff',
         `Back-off pulling image "${name}": ErrImagePull: ${before.message}`,
       );
     }
     const began = performance.now();
-    story.tell('Pulling', `Pulling image "${name}"`, container);
+    events.normal('Pulling', `Pulling image "${name}"`, container);
     try {
       const image = await this.#pull(name, container, signal);
       const seconds = ((performance.now() - began) / 1000).toFixed(3);
-      story.tell(
+      events.normal(
         'Pulled',
         `Successfully pulled image "${name}" in ${seconds}s. Image size: ${image.sizeBytes} bytes.`,
         container,
@@ -119,18 +119,18 @@ export class PodImages {
       return image;
     } catch (error) {
       signal.throwIfAborted();
-      const similar = similarNames(name, await around.runtime.images.list());
-      const message = `Failed to pull image "${name}": ${messageOf(error)}${similar.length > 0 ? ` (this node has ${similar.join(', ')})` : ''}`;
+      const similar = similarNames(name, await deps.runtime.images.list());
+      const message = `Failed to pull image "${name}": ${errorMessage(error)}${similar.length > 0 ? ` (this node has ${similar.join(', ')})` : ''}`;
       const count = (before?.count ?? 0) + 1;
       this.#failures.set(name, { count, message, retryAt: Date.now() + delayAfter(count, PULL_BACKOFF) });
-      throw new Setback('ErrImagePull', 'Failed', message);
+      throw new WaitingError('ErrImagePull', 'Failed', message);
     }
   }
 
   /** Tries each login in turn. The first failure is the one to show, as that login was the best match. */
   async #pull(name: string, container: string, signal: AbortSignal): Promise<Image> {
-    const { around, story, setup, checkpoint } = this.#context;
-    const own = around.imagePolicy?.loginFor(name);
+    const { deps, events, setup, checkpoint } = this.#context;
+    const own = deps.imagePolicy?.loginFor(name);
     const logins: Partial<PodLogin>[] = [
       ...(await setup.pullLogins(checkpoint.record.pod, name)),
       ...(own ? [{ login: own }] : []),
@@ -139,7 +139,7 @@ export class PodImages {
     const onProgress = ({ doneBytes, totalBytes }: { doneBytes: number; totalBytes: number }): void => {
       if (performance.now() - toldAt < PROGRESS_EVERY_MS) return;
       toldAt = performance.now();
-      story.tell(
+      events.normal(
         'Pulling',
         `Pulling image "${name}": ${formatBytes(doneBytes)} of ${formatBytes(totalBytes)}`,
         container,
@@ -149,7 +149,7 @@ export class PodImages {
     const failures: unknown[] = [];
     for (const { login, credentialIds } of logins.length > 0 ? logins : [{}]) {
       try {
-        return await around.runtime.images.pull(name, { login, credentialIds, signal, onProgress });
+        return await deps.runtime.images.pull(name, { login, credentialIds, signal, onProgress });
       } catch (error) {
         failures.push(error);
       }

@@ -7,7 +7,7 @@ import type { Exited } from '../../runtime/contract.js';
  * The record of a pod that this node has no checkpoint for. Its status may still show containers that another agent,
  * or this one before its disk was wiped, has started: those count as started.
  */
-export function firstRecord(pod: Pod, source: string, now: number): PodRecord {
+export function createInitialRecord(pod: Pod, source: string, now: number): PodRecord {
   const statuses = pod.status && !hasFinished(pod.status) ? allStatuses(pod.status) : [];
   const runs = statuses.flatMap((status) =>
     status.containerID ? [[status.name, runFrom(status, pod.spec)] as const] : [],

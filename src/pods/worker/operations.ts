@@ -1,13 +1,13 @@
-import { messageOf } from '../../errors/errors.js';
-import type { Story } from '../../pod-api/event-recorder.js';
-import type { Hold } from '../../pod-api/record.js';
+import { errorMessage } from '../../errors/errors.js';
+import type { PodEventRecorder } from '../../pod-api/event-recorder.js';
+import type { BackoffEntry } from '../../pod-api/record.js';
 import { type Backoff, delayAfter } from '../../time/backoff.js';
-import { Setback } from './context.js';
+import { WaitingError } from './context.js';
 
 /** One thing that a worker does in the background. No two of one name run at once. */
-export interface Task {
+export interface Operation {
   name: string;
-  /** The reason of the warning event if it fails with anything but a `Setback`. */
+  /** The reason of the warning event if it fails with anything but a `WaitingError`. */
   failureEvent: string;
   container?: string;
   /** Whether it is pointless, and so aborted, once the plan no longer lists it. */
@@ -22,14 +22,14 @@ export interface Task {
 const RETRY: Backoff = { initialMs: 500, maxMs: 8000, jitter: 0.1 };
 
 /** A worker's running tasks, and the holds that their failures leave. */
-export class Tasks {
-  readonly holds = new Map<string, Hold>();
-  readonly #running = new Map<string, { task: Task; controller: AbortController }>();
-  readonly #story: Story;
+export class Operations {
+  readonly holds = new Map<string, BackoffEntry>();
+  readonly #running = new Map<string, { task: Operation; controller: AbortController }>();
+  readonly #events: PodEventRecorder;
   readonly #onSettled: () => void;
 
-  constructor(story: Story, onSettled: () => void) {
-    this.#story = story;
+  constructor(events: PodEventRecorder, onSettled: () => void) {
+    this.#events = events;
     this.#onSettled = onSettled;
   }
 
@@ -37,12 +37,12 @@ export class Tasks {
     return this.#running.size === 0;
   }
 
-  isRunning(test: (task: Task) => boolean): boolean {
+  isRunning(test: (task: Operation) => boolean): boolean {
     return [...this.#running.values()].some(({ task }) => test(task));
   }
 
   /** Starts a task, unless it runs already or is held. Returns when to try again in the second case. */
-  ensure(task: Task, now: number): number | undefined {
+  ensure(task: Operation, now: number): number | undefined {
     const retryAt = this.holds.get(task.name)?.retryAt ?? 0;
     if (retryAt > now) return retryAt;
     if (this.#running.has(task.name) || (task.isStart && this.isRunning(({ isStart }) => isStart === true)))
@@ -53,7 +53,7 @@ export class Tasks {
     return undefined;
   }
 
-  abort(test: (task: Task) => boolean = () => true): void {
+  abort(test: (task: Operation) => boolean = () => true): void {
     for (const { task, controller } of this.#running.values()) if (test(task)) controller.abort();
   }
 
@@ -63,18 +63,19 @@ export class Tasks {
   }
 
   /** Notes a failure, tells of it if it is news, and returns when to try again. */
-  hold({ name, failureEvent, container }: Omit<Task, 'perform'>, error: unknown): number {
+  hold({ name, failureEvent, container }: Omit<Operation, 'perform'>, error: unknown): number {
     const before = this.holds.get(name);
     const failures = (before?.failures ?? 0) + 1;
-    const { reason, event } = error instanceof Setback ? error : { reason: 'ContainerCreating', event: failureEvent };
-    const message = messageOf(error);
+    const { reason, event } =
+      error instanceof WaitingError ? error : { reason: 'ContainerCreating', event: failureEvent };
+    const message = errorMessage(error);
     const retryAt = Date.now() + delayAfter(failures, RETRY);
     this.holds.set(name, { reason, message, failures, retryAt });
-    if (message !== before?.message) this.#story.warn(event, message, container);
+    if (message !== before?.message) this.#events.warn(event, message, container);
     return retryAt;
   }
 
-  async #run(task: Task, signal: AbortSignal): Promise<void> {
+  async #run(task: Operation, signal: AbortSignal): Promise<void> {
     try {
       await task.perform(signal);
       this.holds.delete(task.name);

@@ -1,5 +1,5 @@
 import type { PodEvent } from '../../pod-api/source.js';
-import { excerptOf } from './messages.js';
+import { truncateOutput } from './messages.js';
 
 /** What is shown may change only once the count of failures has grown by this factor. */
 const PATIENCE_FACTOR = 4;
@@ -23,12 +23,12 @@ export class ProbeFailures {
   /** Takes a prober's event. Returns whether it told of a failure. */
   note({ reason, message }: PodEvent): boolean {
     if (reason !== 'Unhealthy') return false;
-    this.#last.set(message.slice(0, message.indexOf(' ')).toLowerCase(), excerptOf(message));
+    this.#last.set(message.slice(0, message.indexOf(' ')).toLowerCase(), truncateOutput(message));
     this.#count++;
     return true;
   }
 
-  lastOf(probe: 'startup' | 'liveness' | 'readiness'): string | undefined {
+  getLast(probe: 'startup' | 'liveness' | 'readiness'): string | undefined {
     return this.#last.get(probe);
   }
 
@@ -39,7 +39,7 @@ export class ProbeFailures {
       this.#count = 0;
       this.#shownAtCount = 0;
     }
-    const last = ready ? undefined : this.lastOf(started ? 'readiness' : 'startup');
+    const last = ready ? undefined : this.getLast(started ? 'readiness' : 'startup');
     if (last && last !== this.#shown && this.#count >= this.#shownAtCount * PATIENCE_FACTOR) {
       this.#shown = last;
       this.#shownAtCount = Math.max(1, this.#count);

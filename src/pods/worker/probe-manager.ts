@@ -1,11 +1,11 @@
-import { messageOf } from '../../errors/errors.js';
+import { errorMessage } from '../../errors/errors.js';
 import type { Container } from '../../kube/types.js';
-import { isLive, type Run, runOf } from '../../pod-api/record.js';
+import { getRun, isLive, type Run } from '../../pod-api/record.js';
 import { Prober } from '../probes/prober.js';
-import { amendRun, type PodContext } from './context.js';
+import { type PodContext, updateRun } from './context.js';
 import { ProbeFailures } from './probe-failures.js';
-import { type Member, membersOf } from './progress.js';
-import { targetOf } from './start.js';
+import { listContainers, type PodContainer } from './progress.js';
+import { createProbeTarget } from './start.js';
 
 /** A run that began longer ago has been adopted, and its ports were looked at then. */
 const NEW_RUN_MS = 10_000;
@@ -13,7 +13,7 @@ const NEW_RUN_MS = 10_000;
 const PORT_CHECK_MS = 2000;
 
 /** Keeps a prober on each running container, and its findings in the container's run, where a restart finds them. */
-export class Health {
+export class ProbeManager {
   readonly #context: PodContext;
   readonly #probers = new Map<string, Prober>();
   /** By container, the last run whose ports were seen to. */
@@ -26,7 +26,7 @@ export class Health {
   /** A pod that is ending keeps only its readiness probes. */
   follow(isEnding: boolean): void {
     const running = new Set<string>();
-    for (const member of membersOf(this.#context.checkpoint.record)) {
+    for (const member of listContainers(this.#context.checkpoint.record)) {
       const { run } = member;
       this.#schedulePortCheck(member);
       if (!isLive(run) || run.startedAt === undefined || run.awaitsHook) continue;
@@ -42,33 +42,33 @@ export class Health {
     this.#keepOnly(new Set());
   }
 
-  #begin({ container }: Member, run: Run, startedAt: number): void {
+  #begin({ container }: PodContainer, run: Run, startedAt: number): void {
     const context = this.#context;
     const { name } = container;
     const failures = new ProbeFailures(run.probeFailure);
     const take = (): boolean => {
       const { started, ready, failed } = prober;
-      const now = runOf(context.checkpoint.record, name);
+      const now = getRun(context.checkpoint.record, name);
       const stopFor =
         now?.stopFor ??
         (failed && {
           cause: 'probe' as const,
           message: `Container ${name} failed ${failed.probe} probe, will be restarted`,
-          evidence: failures.lastOf(failed.probe),
+          evidence: failures.getLast(failed.probe),
           graceSeconds: failed.graceSeconds,
         });
       const probeFailure = failures.toShow(prober);
       const isNews =
         started !== now?.started || ready !== now.ready || stopFor !== now.stopFor || probeFailure !== now.probeFailure;
-      if (isNews) amendRun(context, name, run.id, { started, ready, stopFor, probeFailure });
+      if (isNews) updateRun(context, name, run.id, { started, ready, stopFor, probeFailure });
       return isNews;
     };
     const prober = new Prober({
-      ...targetOf(context, container, run.id),
+      ...createProbeTarget(context, container, run.id),
       startedAt,
       seed: { started: run.started === true, ready: run.ready === true },
       record: (event) => {
-        context.story.record(event);
+        context.events.record(event);
         if (failures.note(event) && take()) context.wake();
       },
       onChange: () => {
@@ -80,7 +80,7 @@ export class Health {
     take();
   }
 
-  #schedulePortCheck({ container, run }: Member): void {
+  #schedulePortCheck({ container, run }: PodContainer): void {
     const last = this.#portChecks.get(container.name);
     const hasNodePorts = container.ports?.length && this.#context.checkpoint.record.ips.length === 0;
     if (!hasNodePorts || run?.startedAt === undefined || last?.runId === run.id) return;
@@ -92,14 +92,14 @@ export class Health {
 
   /** Warns of a declared port that another holds, since a server that cannot bind may die before any probe. */
   #checkPorts({ name, ports = [] }: Container): void {
-    const { around, checkpoint, story } = this.#context;
+    const { deps, checkpoint, events } = this.#context;
     const { pod } = checkpoint.record;
-    if (runOf(checkpoint.record, name)?.end?.exitCode === 0) return;
+    if (getRun(checkpoint.record, name)?.end?.exitCode === 0) return;
     for (const { containerPort, protocol = 'TCP' } of ports) {
       if (protocol !== 'TCP') continue;
-      around.nodePorts.findConflict(pod, around.node().ip, containerPort).then(
-        (conflict) => conflict && story.warn('PortInUse', `The container's ${conflict}`, name),
-        (error) => around.log.debug(`cannot tell who holds port ${containerPort}: ${messageOf(error)}`),
+      deps.nodePorts.findConflict(pod, deps.node().ip, containerPort).then(
+        (conflict) => conflict && events.warn('PortInUse', `The container's ${conflict}`, name),
+        (error) => deps.log.debug(`cannot tell who holds port ${containerPort}: ${errorMessage(error)}`),
       );
     }
   }

@@ -1,24 +1,24 @@
 // How far a pod has come, by Kubernetes' rules. The plan and the status both ask here, so they cannot disagree.
 import type { Container, Pod } from '../../kube/types.js';
 import { hasFinished, isSidecar } from '../../pod-api/pod.js';
-import { isLive, type PodRecord, type Run, runOf } from '../../pod-api/record.js';
+import { getRun, isLive, type PodRecord, type Run } from '../../pod-api/record.js';
 import { type Backoff, delayAfter } from '../../time/backoff.js';
 
 export type Role = 'init' | 'sidecar' | 'regular' | 'ephemeral';
 
-export interface Member {
+export interface PodContainer {
   container: Container;
   role: Role;
   run: Run | undefined;
 }
 
 /** The pod's containers in the order in which they start, each with its newest run. */
-export function membersOf(record: PodRecord): Member[] {
+export function listContainers(record: PodRecord): PodContainer[] {
   const { initContainers = [], containers, ephemeralContainers = [] } = record.pod.spec;
-  const member = (container: Container, role: Role): Member => ({
+  const member = (container: Container, role: Role): PodContainer => ({
     container,
     role,
-    run: runOf(record, container.name),
+    run: getRun(record, container.name),
   });
   return [
     ...initContainers.map((container) => member(container, isSidecar(container) ? 'sidecar' : 'init')),
@@ -27,12 +27,12 @@ export function membersOf(record: PodRecord): Member[] {
   ];
 }
 
-export function isInit({ role }: Member): boolean {
+export function isInit({ role }: PodContainer): boolean {
   return role === 'init' || role === 'sidecar';
 }
 
 /** Whether a run that has ended is followed by another, provided that its pod goes on. */
-export function restarts(pod: Pod, { container, role, run }: Member): boolean {
+export function restarts(pod: Pod, { container, role, run }: PodContainer): boolean {
   if (!run?.end || role === 'ephemeral') return false;
   const { exitCode } = run.end;
   const cause = run.stopFor?.cause;
@@ -52,13 +52,13 @@ export function restarts(pod: Pod, { container, role, run }: Member): boolean {
 }
 
 /** Whether an init container lets the next one start: it has succeeded or, as a sidecar, is up. */
-export function letsNextStart(pod: Pod, member: Member): boolean {
+export function letsNextStart(pod: Pod, member: PodContainer): boolean {
   const { role, run } = member;
   if (role === 'sidecar') return isLive(run) && run.started === true;
   return run?.end?.exitCode === 0 && !restarts(pod, member);
 }
 
-export function isInitialized(pod: Pod, members: Member[]): boolean {
+export function isInitialized(pod: Pod, members: PodContainer[]): boolean {
   return (
     members.some(({ role, run }) => role === 'regular' && run) ||
     members.filter(isInit).every((member) => letsNextStart(pod, member))
@@ -66,9 +66,9 @@ export function isInitialized(pod: Pod, members: Member[]): boolean {
 }
 
 /** How the pod's own work has ended; undefined while there is more to do. Sidecars may still be running. */
-export function outcomeOf(pod: Pod, members: Member[]): 'Succeeded' | 'Failed' | undefined {
-  const isOver = (member: Member): boolean => member.run?.end !== undefined && !restarts(pod, member);
-  const hasFailed = ({ run }: Member): boolean => run?.end?.exitCode !== 0;
+export function computeFinalPhase(pod: Pod, members: PodContainer[]): 'Succeeded' | 'Failed' | undefined {
+  const isOver = (member: PodContainer): boolean => member.run?.end !== undefined && !restarts(pod, member);
+  const hasFailed = ({ run }: PodContainer): boolean => run?.end?.exitCode !== 0;
   if (members.some((member) => member.role === 'init' && isOver(member) && hasFailed(member))) return 'Failed';
   const regular = members.filter(({ role }) => role === 'regular');
   if (!regular.every(isOver)) return undefined;
@@ -80,15 +80,15 @@ function isCutShort({ pod, verdict }: PodRecord): boolean {
   return verdict !== undefined || pod.metadata.deletionTimestamp !== undefined || hasFinished(pod.status);
 }
 
-export function isEnding(record: PodRecord, members = membersOf(record)): boolean {
-  return isCutShort(record) || outcomeOf(record.pod, members) !== undefined;
+export function isTerminating(record: PodRecord, members = listContainers(record)): boolean {
+  return isCutShort(record) || computeFinalPhase(record.pod, members) !== undefined;
 }
 
 /**
  * The wait before a run that has ended is followed by another, and that run's `streak`. As under kubelet, the first
  * restart is at once, and a run that lasts twice the longest wait wipes the slate.
  */
-export function backoffAfter({ container, run }: Member, backoff: Backoff): { waitMs: number; streak: number } {
+export function backoffAfter({ container, run }: PodContainer, backoff: Backoff): { waitMs: number; streak: number } {
   if (!run?.end || run.image !== container.image) return { waitMs: 0, streak: 0 };
   const lastedMs = run.end.finishedAt - (run.startedAt ?? run.end.finishedAt);
   const streak = lastedMs > 2 * backoff.maxMs ? 0 : run.streak;

@@ -1,14 +1,14 @@
 // Brings a pod's record up to date with what the runtime has.
 
 import type { Container } from '../../kube/types.js';
-import { type Ending, isLive, type Run } from '../../pod-api/record.js';
+import { isLive, type Run, type Termination } from '../../pod-api/record.js';
 import type { Exited, RuntimeContainer } from '../../runtime/contract.js';
 import { UNKNOWN_OUTCOME } from '../../runtime/contract.js';
 import { logTail } from '../logs/read.js';
-import type { Observed } from './actions.js';
-import { amendRun, type PodContext } from './context.js';
+import type { RuntimeState } from './actions.js';
+import { type PodContext, updateRun } from './context.js';
 import { WRONG_FORMAT, WRONG_PROCESSOR } from './messages.js';
-import { membersOf } from './progress.js';
+import { listContainers } from './progress.js';
 
 /** kubelet's limits on a termination message that is taken from the log. */
 const LOG_TAIL = { lines: 80, bytes: 2048 };
@@ -16,18 +16,18 @@ const LOG_TAIL = { lines: 80, bytes: 2048 };
 const STILLBORN_MS = 1000;
 
 /** `observed` must have been read after the newest run was recorded: a container that is not in it is taken for lost. */
-export async function absorb(context: PodContext, observed: Observed): Promise<void> {
+export async function updateFromRuntime(context: PodContext, observed: RuntimeState): Promise<void> {
   const { checkpoint } = context;
   const { record } = checkpoint;
   const ips = record.pod.spec.hostNetwork ? [] : observed.sandboxes.find(({ ready }) => ready)?.ips;
   if (ips && String(ips) !== String(record.ips)) checkpoint.update({ ips });
 
-  for (const { container, run: recorded } of membersOf(record)) {
+  for (const { container, run: recorded } of listContainers(record)) {
     const run = adoptUnrecorded(context, container, recorded, observed) ?? recorded;
     if (!isLive(run)) continue;
     const actual = observed.containers.find(({ id }) => id === run.id);
-    const change = actual ? await newsOf(context, container, run, actual) : { end: vanished(run) };
-    if (change) amendRun(context, container.name, run.id, change);
+    const change = actual ? await computeRunUpdate(context, container, run, actual) : { end: vanished(run) };
+    if (change) updateRun(context, container.name, run.id, change);
   }
 }
 
@@ -36,7 +36,7 @@ function adoptUnrecorded(
   { checkpoint }: PodContext,
   container: Container,
   recorded: Run | undefined,
-  { containers }: Observed,
+  { containers }: RuntimeState,
 ): Run | undefined {
   const newest = containers
     .filter(
@@ -51,7 +51,7 @@ function adoptUnrecorded(
   return run;
 }
 
-async function newsOf(
+async function computeRunUpdate(
   context: PodContext,
   container: Container,
   run: Run,
@@ -61,16 +61,16 @@ async function newsOf(
   if (state.is === 'created' || state.is === 'unknown') return undefined;
   const isFirstSight = run.startedAt === undefined || run.sandboxId !== sandboxId;
   if (isFirstSight)
-    for (const sentence of actual.unenforced ?? []) context.story.warn('NotEnforced', sentence, container.name);
+    for (const sentence of actual.unenforced ?? []) context.events.warn('NotEnforced', sentence, container.name);
   // The runtime may show a start before the call that asked for it has returned.
-  if (isFirstSight && state.startedAt) context.story.reach(`container ${container.name} started`);
+  if (isFirstSight && state.startedAt) context.events.mark(`container ${container.name} started`);
   const known = { imageRef, sandboxId, startedAt: state.startedAt ?? run.startedAt };
-  if (state.is === 'exited') return { ...known, end: await endingOf(context, container, run, actual, state) };
+  if (state.is === 'exited') return { ...known, end: await buildTermination(context, container, run, actual, state) };
 
   const { oomKills = 0 } = state;
   const hasLostProcess = oomKills > (run.oomKills ?? 0);
   if (hasLostProcess)
-    context.story.warn(
+    context.events.warn(
       'OOMKilling',
       `A process of container ${container.name} was killed for lack of memory`,
       container.name,
@@ -78,13 +78,13 @@ async function newsOf(
   return isFirstSight || hasLostProcess ? { ...known, oomKills } : undefined;
 }
 
-async function endingOf(
+async function buildTermination(
   { setup }: PodContext,
   container: Container,
   { stopFor }: Run,
   actual: RuntimeContainer,
   end: Exited,
-): Promise<Ending> {
+): Promise<Termination> {
   let last = setup.terminationMessage(actual);
   if (!last && end.exitCode !== 0 && container.terminationMessagePolicy === 'FallbackToLogsOnError') {
     last = await logTail(actual.logPath, LOG_TAIL);

@@ -13,7 +13,7 @@ const QUIET_START_MS = 2000;
 const BURST_WAIT = { perPodMs: 30, mostMs: 10_000 };
 
 /** Passes a pod's status on to its source. */
-export class Publisher {
+export class StatusManager {
   status: PodStatus;
   readonly #context: PodContext;
   readonly #source: PodSource;
@@ -38,7 +38,7 @@ export class Publisher {
 
   /** `isStarting` says that work is under way with nothing in its way. Returns when to call again, if it held back. */
   publish(status: PodStatus, isStarting: boolean, now: number): number | undefined {
-    const { checkpoint, story } = this.#context;
+    const { checkpoint, events } = this.#context;
     const mayWait = isStarting && status.phase === 'Pending';
     if (mayWait && this.#stage === 'quiet' && now >= this.#quietUntil) this.#extendQuiet();
     const isQuiet = mayWait && this.quietUntil(now) !== undefined;
@@ -56,24 +56,24 @@ export class Publisher {
     if (status.conditions && !sameContent(status.conditions, checkpoint.record.conditions))
       checkpoint.update({ conditions: status.conditions });
     if (status.conditions?.some(({ type, status: value }) => type === 'Ready' && value === 'True'))
-      story.reach('ready');
+      events.mark('ready');
     return undefined;
   }
 
   #extendQuiet(): void {
-    const others = this.#context.around.unreportedPods() - 1;
+    const others = this.#context.deps.unreportedPods() - 1;
     this.#quietUntil += Math.min(others * BURST_WAIT.perPodMs, BURST_WAIT.mostMs);
     this.#stage = 'extended';
   }
 
   #tellOfChanges(before: PodStatus): void {
-    const { checkpoint, story } = this.#context;
+    const { checkpoint, events } = this.#context;
     const { name: pod, namespace, uid } = checkpoint.record.pod.metadata;
     const backingOff = (status: PodStatus): string[] =>
       allStatuses(status).flatMap(({ name, state }) => (state?.waiting?.reason === 'CrashLoopBackOff' ? name : []));
     for (const name of backingOff(this.status)) {
       if (backingOff(before).includes(name)) continue;
-      story.warn('BackOff', `Back-off restarting failed container ${name} in pod ${pod}_${namespace}(${uid})`, name);
+      events.warn('BackOff', `Back-off restarting failed container ${name} in pod ${pod}_${namespace}(${uid})`, name);
     }
   }
 }

@@ -1,16 +1,16 @@
-import { messageOf } from '../../errors/errors.js';
+import { errorMessage } from '../../errors/errors.js';
 import type { Container } from '../../kube/types.js';
 import type { Run } from '../../pod-api/record.js';
 import { sleep, untilAborted } from '../../time/timers.js';
 import { runHook } from '../probes/hooks.js';
 import type { PodContext } from './context.js';
-import { targetOf } from './start.js';
+import { createProbeTarget } from './start.js';
 
 /** As under kubelet, a container has this long after its stop signal, even if its hook has used up the grace period. */
 const LEAST_GRACE_SECONDS = 2;
 
 /** Stops one container: its preStop hook, its stop signal, then the kill, all within one deadline that can be moved up. */
-export class Stop {
+export class ContainerStop {
   readonly #context: PodContext;
   readonly #container: Container;
   readonly #run: Run;
@@ -24,7 +24,7 @@ export class Stop {
     this.#container = container;
     this.#run = run;
     this.#hook = container.lifecycle?.preStop ? 'due' : 'over';
-    context.story.tell('Killing', run.stopFor?.message ?? `Stopping container ${container.name}`, container.name);
+    context.events.normal('Killing', run.stopFor?.message ?? `Stopping container ${container.name}`, container.name);
   }
 
   get runId(): string {
@@ -52,7 +52,7 @@ export class Stop {
       hook.abort();
       for (let hasExited = false; !hasExited && !signal.aborted; ) {
         const graceSeconds = Math.max(LEAST_GRACE_SECONDS, Math.ceil((this.#deadline - Date.now()) / 1000));
-        const stopping = this.#context.around.runtime.stopContainer(this.#run.id, graceSeconds);
+        const stopping = this.#context.deps.runtime.stopContainer(this.#run.id, graceSeconds);
         hasExited = await Promise.race([
           stopping.then(() => true),
           untilAborted(this.#changed.signal).then(() => false),
@@ -68,10 +68,10 @@ export class Stop {
     this.#hook = 'running';
     try {
       if (lifecycle?.preStop)
-        await runHook(lifecycle.preStop, targetOf(this.#context, this.#container, this.#run.id), signal);
+        await runHook(lifecycle.preStop, createProbeTarget(this.#context, this.#container, this.#run.id), signal);
     } catch (error) {
-      const cause = signal.aborted ? 'it did not finish within the grace period' : messageOf(error);
-      this.#context.story.warn('FailedPreStopHook', `PreStopHook failed: ${cause}`, name);
+      const cause = signal.aborted ? 'it did not finish within the grace period' : errorMessage(error);
+      this.#context.events.warn('FailedPreStopHook', `PreStopHook failed: ${cause}`, name);
     }
     this.#hook = 'over';
     if (!signal.aborted) this.#notify();

@@ -1,21 +1,20 @@
 import type { Pod, PodStatus } from '../../kube/types.js';
-import { Story } from '../../pod-api/event-recorder.js';
-import { isLive, type PodRecord, startTask, type Verdict } from '../../pod-api/record.js';
+import { PodEventRecorder } from '../../pod-api/event-recorder.js';
+import { isLive, type PodFailure, type PodRecord, startOperationKey } from '../../pod-api/record.js';
 import type { PodView } from '../../pod-api/runner.js';
 import type { PodObjects, PodSource } from '../../pod-api/source.js';
-import { earliest } from '../../time/earliest.js';
-import { LONGEST_TIMER_MS } from '../../time/timers.js';
-import { graceMsOf, holdsScarceResources, type Observed, plan } from './actions.js';
-import { differInIntent, withLawfulChanges } from './changes.js';
+import { earliest, LONGEST_TIMER_MS } from '../../time/timers.js';
+import { computePodActions, getGraceMs, holdsScarceResources, type RuntimeState } from './actions.js';
+import { applyMutableFields, hasRelevantChange } from './changes.js';
 import type { Checkpoint } from './checkpoint.js';
-import type { PodContext, Surroundings } from './context.js';
-import { Steps } from './executor.js';
-import { type Task, Tasks } from './operations.js';
-import { Health } from './probe-manager.js';
-import { isEnding } from './progress.js';
-import { absorb } from './runtime-state.js';
-import { statusOf } from './status.js';
-import { Publisher } from './status-manager.js';
+import type { PodContext, WorkerDeps } from './context.js';
+import { ActionExecutor } from './executor.js';
+import { type Operation, Operations } from './operations.js';
+import { ProbeManager } from './probe-manager.js';
+import { isTerminating } from './progress.js';
+import { updateFromRuntime } from './runtime-state.js';
+import { generatePodStatus } from './status.js';
+import { StatusManager } from './status-manager.js';
 
 const OBSERVING = { name: 'observe', failureEvent: 'FailedSync' };
 
@@ -29,13 +28,13 @@ export class PodWorker {
   readonly #context: PodContext;
   readonly #source: PodSource;
   readonly #objects: PodObjects;
-  readonly #steps: Steps;
-  readonly #tasks: Tasks;
-  readonly #health: Health;
-  readonly #publisher: Publisher;
+  readonly #executor: ActionExecutor;
+  readonly #operations: Operations;
+  readonly #probes: ProbeManager;
+  readonly #statusManager: StatusManager;
   readonly #whenGone: (() => void)[] = [];
   readonly #whenClosed: (() => void)[] = [];
-  #observed: Observed | undefined;
+  #observed: RuntimeState | undefined;
   #stopBy: number | undefined;
   #timer: NodeJS.Timeout | undefined;
   #loop: 'asleep' | 'working' | 'woken again' | 'closed' = 'asleep';
@@ -43,27 +42,27 @@ export class PodWorker {
   #isGone = false;
   #isDropped = false;
 
-  constructor(around: Surroundings, source: PodSource, checkpoint: Checkpoint, isOrphaned = false) {
+  constructor(deps: WorkerDeps, source: PodSource, checkpoint: Checkpoint, isOrphaned = false) {
     this.isOrphaned = isOrphaned;
     const { pod } = checkpoint.record;
-    const story = new Story((event) => source.record(this.record.pod, event));
+    const events = new PodEventRecorder((event) => source.record(this.record.pod, event));
     this.#source = source;
     this.#objects = source.objectsFor(pod, () => this.#inputsChanged());
     this.#context = {
-      around,
+      deps,
       checkpoint,
-      story,
-      setup: around.setups.for(pod, this.#objects, story.record),
+      events,
+      setup: deps.setups.for(pod, this.#objects, events.record),
       wake: () => this.wake(),
-      distrustReading: () => {
+      invalidateRuntimeState: () => {
         if (this.#loop === 'working') this.wake();
       },
     };
-    this.#steps = new Steps(this.#context, this.#objects);
-    this.#tasks = new Tasks(story, () => this.wake());
-    this.#health = new Health(this.#context);
-    this.#publisher = new Publisher(this.#context, source, this.#status(Date.now()));
-    story.reach('seen');
+    this.#executor = new ActionExecutor(this.#context, this.#objects);
+    this.#operations = new Operations(events, () => this.wake());
+    this.#probes = new ProbeManager(this.#context);
+    this.#statusManager = new StatusManager(this.#context, source, this.#status(Date.now()));
+    events.mark('seen');
     this.#takeDeletion(pod);
     this.wake();
   }
@@ -73,7 +72,7 @@ export class PodWorker {
   }
 
   get status(): PodStatus {
-    return this.#publisher.status;
+    return this.#statusManager.status;
   }
 
   get record(): PodRecord {
@@ -81,7 +80,7 @@ export class PodWorker {
   }
 
   get view(): PodView {
-    const { history, timeline } = this.#context.story;
+    const { history, timeline } = this.#context.events;
     const { pod, source, runs } = this.record;
     return {
       pod,
@@ -89,7 +88,7 @@ export class PodWorker {
       runs,
       history,
       timeline,
-      status: this.#publisher.status,
+      status: this.#statusManager.status,
       dropped: this.#isDropped,
       orphaned: this.isOrphaned,
     };
@@ -100,7 +99,7 @@ export class PodWorker {
   }
 
   get hasEverReported(): boolean {
-    return this.#publisher.hasEverReported;
+    return this.#statusManager.hasEverReported;
   }
 
   /** Whether it has been told to stop, and so will give back its room. */
@@ -111,20 +110,20 @@ export class PodWorker {
   update(newer: Pod): void {
     const { checkpoint } = this.#context;
     const before = checkpoint.record.pod;
-    const pod = withLawfulChanges(before, newer);
-    const hasChanged = differInIntent(pod, before);
+    const pod = applyMutableFields(before, newer);
+    const hasChanged = hasRelevantChange(pod, before);
     if (hasChanged) checkpoint.update({ pod });
     else checkpoint.refresh(pod);
     this.#takeDeletion(pod);
     // Most updates are echoes of this worker's own status, and call for nothing.
     if (hasChanged) this.#inputsChanged();
-    else if (pod.status?.phase !== this.#publisher.status.phase || pod.spec.readinessGates) this.wake();
+    else if (pod.status?.phase !== this.#statusManager.status.phase || pod.spec.readinessGates) this.wake();
   }
 
   /** Stops the pod for good: within its grace period if `gently`, else at once. Resolves when nothing of it is left. */
   drop(gently: boolean): Promise<void> {
     this.#isDropped = true;
-    return this.#stopWithin(gently ? graceMsOf(this.record) : 0);
+    return this.#stopWithin(gently ? getGraceMs(this.record) : 0);
   }
 
   evict(message: string): Promise<void> {
@@ -132,13 +131,13 @@ export class PodWorker {
   }
 
   /** Fails the pod, and stops it within its grace period. */
-  stop(verdict: Verdict): Promise<void> {
-    return this.#failWithin(graceMsOf(this.record), verdict);
+  stop(verdict: PodFailure): Promise<void> {
+    return this.#failWithin(getGraceMs(this.record), verdict);
   }
 
   /** While the first of a pod is being made, the runtime can only be telling of that, and its end wakes the worker. */
   runtimeChanged(): void {
-    if (!this.#tasks.isRunning(isMaking) || Object.values(this.record.runs).some(isLive)) this.wake();
+    if (!this.#operations.isRunning(isMaking) || Object.values(this.record.runs).some(isLive)) this.wake();
   }
 
   wake(): void {
@@ -150,8 +149,8 @@ export class PodWorker {
   close(): void {
     this.#loop = 'closed';
     clearTimeout(this.#timer);
-    this.#tasks.abort();
-    this.#health.close();
+    this.#operations.abort();
+    this.#probes.close();
     this.#objects.close();
     for (const resolve of this.#whenClosed.splice(0)) resolve();
   }
@@ -164,10 +163,10 @@ export class PodWorker {
       try {
         const observed = await this.#observe();
         // A task that ended meanwhile may have changed what was read, and a plan from that could repeat its work.
-        if (this.#loop === 'working') await absorb(this.#context, observed);
+        if (this.#loop === 'working') await updateFromRuntime(this.#context, observed);
         if (this.#loop === 'working') wakeAt = this.#act(observed);
       } catch (error) {
-        if (this.#loop === 'working') wakeAt = this.#publish(this.#tasks.hold(OBSERVING, error));
+        if (this.#loop === 'working') wakeAt = this.#publish(this.#operations.hold(OBSERVING, error));
       }
     } while ((this.#loop as string) === 'woken again');
     if (this.#loop !== 'working') return;
@@ -176,34 +175,34 @@ export class PodWorker {
       this.#timer = setTimeout(() => this.wake(), Math.min(Math.max(wakeAt - Date.now(), 0), LONGEST_TIMER_MS));
   }
 
-  async #observe(): Promise<Observed> {
-    const { runtime } = this.#context.around;
+  async #observe(): Promise<RuntimeState> {
+    const { runtime } = this.#context.deps;
     const { uid } = this.record.pod.metadata;
     const [sandboxes, containers] = await Promise.all([runtime.listSandboxes(uid), runtime.listContainers(uid)]);
     return { sandboxes, containers };
   }
 
   /** Returns when to wake. */
-  #act(observed: Observed): number | undefined {
+  #act(observed: RuntimeState): number | undefined {
     const now = Date.now();
-    const tasks = this.#tasks;
-    const ends = this.#stopBy !== undefined || isEnding(this.record);
+    const tasks = this.#operations;
+    const ends = this.#stopBy !== undefined || isTerminating(this.record);
     this.#observed = observed;
     this.#dropOutdatedHolds(observed);
-    this.#health.follow(ends || this.isOrphaned);
+    this.#probes.follow(ends || this.isOrphaned);
 
     const { record } = this;
-    const { backoff } = this.#context.around;
-    const next = plan({
+    const { backoff } = this.#context.deps;
+    const next = computePodActions({
       record,
       observed,
-      volumes: this.#steps.volumes,
+      volumes: this.#executor.volumes,
       holds: tasks.holds,
       stopBy: this.#stopBy,
       backoff,
       now,
     });
-    const wanted = (this.isOrphaned && !ends ? [] : next.actions).map((action) => this.#steps.taskFor(action));
+    const wanted = (this.isOrphaned && !ends ? [] : next.actions).map((action) => this.#executor.taskFor(action));
     tasks.abort(({ name, isOptional, isStart }) =>
       isStart ? ends : isOptional === true && !wanted.some((task) => task.name === name),
     );
@@ -219,55 +218,56 @@ export class PodWorker {
   }
 
   /** A call can take effect though it fails. It is then never made again, and its failure would explain later waits. */
-  #dropOutdatedHolds({ sandboxes }: Observed): void {
-    const { holds } = this.#tasks;
+  #dropOutdatedHolds({ sandboxes }: RuntimeState): void {
+    const { holds } = this.#operations;
     holds.delete(OBSERVING.name);
     if (sandboxes.some(({ ready }) => ready)) holds.delete('sandbox');
     if (sandboxes.length === 0) holds.delete('remove sandbox');
     for (const [name, run] of Object.entries(this.record.runs))
-      if (isLive(run) && run.startedAt !== undefined) holds.delete(startTask(name));
+      if (isLive(run) && run.startedAt !== undefined) holds.delete(startOperationKey(name));
   }
 
   #publish(wakeAt: number | undefined): number | undefined {
     const now = Date.now();
-    const before = this.#publisher.status;
-    const isStarting = !this.#tasks.isIdle && this.#tasks.holds.size === 0;
+    const before = this.#statusManager.status;
+    const isStarting = !this.#operations.isIdle && this.#operations.holds.size === 0;
     const hasNews = !isStarting || Object.keys(this.record.runs).length > 0;
     const publishAt =
-      (!hasNews && this.#publisher.quietUntil(now)) || this.#publisher.publish(this.#status(now), isStarting, now);
-    if (this.#publisher.status !== before) this.#context.around.changed(this.view);
+      (!hasNews && this.#statusManager.quietUntil(now)) ||
+      this.#statusManager.publish(this.#status(now), isStarting, now);
+    if (this.#statusManager.status !== before) this.#context.deps.changed(this.view);
     return earliest([wakeAt, publishAt]);
   }
 
   #status(now: number): PodStatus {
     const { record } = this;
-    const { around } = this.#context;
+    const { deps } = this.#context;
     const hadSandbox = record.conditions.some(
       ({ type, status }) => type === 'PodReadyToStartContainers' && status === 'True',
     );
     const wasReleased = record.conditions.some(({ reason }) => reason === 'PodCompleted' || reason === 'PodFailed');
-    return statusOf({
+    return generatePodStatus({
       record,
-      holds: this.#tasks.holds,
+      holds: this.#operations.holds,
       hasSandbox: this.#observed ? this.sandboxId !== undefined : hadSandbox,
       isStopping: this.#stopBy !== undefined,
       isReleased: this.#isGone || wasReleased || !holdsScarceResources(record),
-      nodeIp: around.node().ip,
-      runtimeName: around.runtime.name,
-      backoff: around.backoff,
+      nodeIp: deps.node().ip,
+      runtimeName: deps.runtime.name,
+      backoff: deps.backoff,
       now,
     });
   }
 
   #inputsChanged(): void {
-    this.#steps.inputsChanged();
-    this.#tasks.hurry();
+    this.#executor.inputsChanged();
+    this.#operations.hurry();
     this.wake();
   }
 
   /** The grace period runs on this machine's clock, from when the deletion is first seen. A later one can shorten it. */
   #takeDeletion({ metadata }: Pod): void {
-    if (metadata.deletionTimestamp) this.#setStopBy(graceMsOf(this.record, metadata.deletionGracePeriodSeconds));
+    if (metadata.deletionTimestamp) this.#setStopBy(getGraceMs(this.record, metadata.deletionGracePeriodSeconds));
   }
 
   #setStopBy(withinMs: number): void {
@@ -275,9 +275,9 @@ export class PodWorker {
   }
 
   /** Resolves when nothing of the pod is left, or this worker no longer looks after it. */
-  async #failWithin(ms: number, verdict: Verdict): Promise<void> {
+  async #failWithin(ms: number, verdict: PodFailure): Promise<void> {
     if (this.#loop === 'closed') return;
-    if (!isEnding(this.record)) this.#steps.fail(verdict);
+    if (!isTerminating(this.record)) this.#executor.fail(verdict);
     await Promise.race([this.#stopWithin(ms), new Promise<void>((resolve) => this.#whenClosed.push(resolve))]);
   }
 
@@ -290,6 +290,6 @@ export class PodWorker {
   }
 }
 
-function isMaking({ name, isStart }: Task): boolean {
+function isMaking({ name, isStart }: Operation): boolean {
   return isStart === true || name === 'sandbox';
 }

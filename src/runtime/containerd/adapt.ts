@@ -59,11 +59,11 @@ export async function withImageUser(
 ): Promise<ContainerConfig> {
   if (config.security.user !== undefined) return config;
   const [user, group] = ((await images.inspect(config.image))?.config.User ?? '').split(':');
-  const idOf = (text = ''): number | undefined => (/^\d+$/.test(text) ? Number(text) : undefined);
-  const gid = config.security.group ?? idOf(group);
+  const parseId = (text = ''): number | undefined => (/^\d+$/.test(text) ? Number(text) : undefined);
+  const gid = config.security.group ?? parseId(group);
   // CRI cannot name a group, so containerd is left to read that from the image.
   if (group && gid === undefined && !ignoreGroupName) return config;
-  return { ...config, security: { ...config.security, user: idOf(user) ?? (user || 0), group: gid } };
+  return { ...config, security: { ...config.security, user: parseId(user) ?? (user || 0), group: gid } };
 }
 
 /** With nothing mounted beneath it, a plain read-only mount is as good as a recursive one. */

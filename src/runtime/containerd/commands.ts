@@ -1,6 +1,6 @@
 import { once } from 'node:events';
 import { type Duplex, PassThrough } from 'node:stream';
-import { messageOf } from '../../errors/errors.js';
+import { errorMessage } from '../../errors/errors.js';
 import { dialPortForward, remoteCommand, upgraderFor } from '../../streams/client.js';
 import { wantedBy } from '../../streams/command-protocol.js';
 import type { ProcessStreams } from '../../streams/contract.js';
@@ -50,7 +50,7 @@ export class Commands {
       if (exitCode !== 0) await Promise.race([shell, sleep(STDERR_GRACE_MS, signal)]);
       return { exitCode, stderr: errors };
     } catch (error) {
-      if (!messageOf(error).includes('"sh": executable file not found')) throw error;
+      if (!errorMessage(error).includes('"sh": executable file not found')) throw error;
       return this.run(containerId, cmd, 0, signal);
     }
   }

@@ -19,7 +19,7 @@ export type FollowEvents = (
 const filters = ['exit', 'delete', 'oom'].map((topic) => `namespace==k8s.io,topic=="/tasks/${topic}"`);
 
 /** containerd's own events come first. CRI's are missing from 1.6, and 1.7 gives each of them to one subscriber only. */
-export function eventsOf(client: CriClient): FollowEvents {
+export function createEventFollower(client: CriClient): FollowEvents {
   const definitions = loadDefinitions('containerd-events.proto');
   const { Subscribe } = definitions['containerd.services.events.v1.Events'] as unknown as Package['Events']['service'];
   const TaskEvent = definitions['containerd.services.events.v1.TaskEvent'] as Package['TaskEvent'];

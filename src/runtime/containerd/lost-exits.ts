@@ -1,5 +1,5 @@
 import type { Logger } from 'pino';
-import { messageOf } from '../../errors/errors.js';
+import { errorMessage } from '../../errors/errors.js';
 import type { Exited, RuntimeContainer } from '../contract.js';
 import type { CriClient } from '../cri/client.js';
 import { unlessGone } from '../cri/errors.js';
@@ -55,7 +55,7 @@ export class LostExits {
         if (item.state === 'CONTAINER_RUNNING' && (await this.#provesLost(item))) onFound(item);
         if (this.#hidden.has(item.id) && this.#lostIn(item.id).length === 0) await this.#remove(item);
       } catch (error) {
-        this.#log.debug(`cannot check ${item.id} for a lost exit: ${messageOf(error)}`);
+        this.#log.debug(`cannot check ${item.id} for a lost exit: ${errorMessage(error)}`);
       }
     }
     this.#isReviewing = false;
@@ -89,7 +89,7 @@ export class LostExits {
   /** kubelet stops such a container at once. Here a task that still runs is left to finish. */
   async #settleIfEnded(containerId: string): Promise<boolean> {
     const { readMs, actionMs } = this.#timing;
-    const exit = !this.#unseenExits.has(containerId) && (await this.#tasks.exitOf(containerId, readMs));
+    const exit = !this.#unseenExits.has(containerId) && (await this.#tasks.waitForExit(containerId, readMs));
     if (!exit) return false;
     if (exit.reason === UNSEEN_EXIT.reason) this.#unseenExits.set(containerId, exit);
     else await this.#client.call('StopContainer', { containerId, timeout: 0 }, { timeoutMs: actionMs });
@@ -101,7 +101,7 @@ export class LostExits {
     const known = this.#exits.get(id);
     if (this.#vouchedFor.has(id) || (known && (known.isLost || performance.now() - known.since < lostExitMs)))
       return false;
-    const exit = await this.#tasks.exitOf(id, readMs);
+    const exit = await this.#tasks.waitForExit(id, readMs);
     if (!exit) {
       this.#exits.delete(id);
       this.#vouchedFor.add(id);

@@ -1,6 +1,6 @@
 import { rmSync } from 'node:fs';
 import { join } from 'node:path';
-import { messageOf } from '../../errors/errors.js';
+import { errorMessage } from '../../errors/errors.js';
 import { listIfPresent } from '../../host/files.js';
 
 /** Where containerd's CNI library keeps what the plugins answered, as NETWORK-SANDBOX-INTERFACE. */
@@ -13,7 +13,7 @@ const UNREADABLE_RESULT = /failed to get network "([^"]+)" cached result/;
  * plugins must cope without it. Returns whether there was one.
  */
 export function discardTornResult(sandboxId: string, failure: unknown): boolean {
-  const network = UNREADABLE_RESULT.exec(messageOf(failure))?.[1];
+  const network = UNREADABLE_RESULT.exec(errorMessage(failure))?.[1];
   if (!network) return false;
   const torn = listIfPresent(RESULTS).filter((name) => name.startsWith(`${network}-${sandboxId}-`));
   for (const name of torn) rmSync(join(RESULTS, name), { force: true });

@@ -58,8 +58,8 @@ export async function readProfile(client: CriClient, timeoutMs: number): Promise
   ];
   const info = {
     version: version.runtimeVersion,
-    notReady: faultOf(response.status, 'RuntimeReady'),
-    networkNotReady: faultOf(response.status, 'NetworkReady'),
+    notReady: findConditionFault(response.status, 'RuntimeReady'),
+    networkNotReady: findConditionFault(response.status, 'NetworkReady'),
     podNetworks: skiff.podNetworks ?? true,
     isolation: skiff.isolation,
     limitations,
@@ -67,7 +67,7 @@ export async function readProfile(client: CriClient, timeoutMs: number): Promise
   return { name: version.runtimeName, info, sandboxImage, strictGroups, stopSignals, handler };
 }
 
-function faultOf({ conditions }: Received<'RuntimeStatus'>, type: string): string | undefined {
+function findConditionFault({ conditions }: Received<'RuntimeStatus'>, type: string): string | undefined {
   const condition = conditions.find((each) => each.type === type);
   if (condition?.status) return undefined;
   return condition?.message || condition?.reason || `the container runtime does not report ${type}`;

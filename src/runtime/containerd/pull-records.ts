@@ -3,7 +3,7 @@ import { randomUUID } from 'node:crypto';
 import { mkdirSync, rmSync } from 'node:fs';
 import { rename, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { listIfPresent, readIfPresent, versionOf } from '../../host/files.js';
+import { listIfPresent, readFileVersion, readIfPresent } from '../../host/files.js';
 import { type ImageAccess, mergeAccess } from '../../images/access.js';
 import { syncFolder } from '../../images/catalog/folders.js';
 import type { Image } from '../../images/contract.js';
@@ -81,12 +81,14 @@ export class PullRecords {
   /** Lists the images, forgets those that others have removed, and turns expired intents into records. */
   async reconcile(list: () => Promise<Image[]>): Promise<Image[]> {
     // Taken first: whatever is recorded during the call is newer than its answer.
-    const versions = new Map(listPublished(this.#images).map((file) => [file, versionOf(join(this.#images, file))]));
+    const versions = new Map(
+      listPublished(this.#images).map((file) => [file, readFileVersion(join(this.#images, file))]),
+    );
     const expired = [...this.#readIntents()].filter(([, { expiresAt }]) => expiresAt < Date.now());
     const images = await list();
     for (const { id } of images) versions.delete(encodeURIComponent(id));
     for (const [file, version] of versions) {
-      if (versionOf(join(this.#images, file)) === version) this.remove(decodeURIComponent(file));
+      if (readFileVersion(join(this.#images, file)) === version) this.remove(decodeURIComponent(file));
     }
     for (const [key, intent] of expired) {
       const brought = images.filter((image) => mayHaveBrought(intent, image));

@@ -2,7 +2,7 @@ import { mkdirSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import type { Duplex } from 'node:stream';
 import type { Logger } from 'pino';
-import { hasCode, messageOf } from '../../errors/errors.js';
+import { errorMessage, hasCode } from '../../errors/errors.js';
 import { readIfPresent } from '../../host/files.js';
 import type { Layout } from '../../host/layout.js';
 import { listWithParent } from '../../host/processes.js';
@@ -27,7 +27,7 @@ import { toContainerConfig } from '../cri/messages/container-config.js';
 import { toResources } from '../cri/messages/resources.js';
 import { toSandboxConfig } from '../cri/messages/sandbox.js';
 import { fromContainerStats } from '../cri/messages/stats.js';
-import type { Call, Received, Sent } from '../cri/wire.js';
+import type { Received, RpcName, Sent } from '../cri/wire.js';
 import { LogRotator } from '../log-rotator.js';
 import { adaptContainer, adaptSandbox, withImageUser } from './adapt.js';
 import { Commands } from './commands.js';
@@ -154,7 +154,7 @@ class ContainerdRuntime implements Runtime {
       return await this.#create(podSandboxId, await withImageUser(wanted, this.images), sandbox);
     } catch (error) {
       // As under kubelet, a group name that the image lacks leaves the user's own group.
-      if (!messageOf(error).includes('no groups found')) throw error;
+      if (!errorMessage(error).includes('no groups found')) throw error;
       return this.#create(podSandboxId, await withImageUser(wanted, this.images, { ignoreGroupName: true }), sandbox);
     }
   }
@@ -181,7 +181,7 @@ class ContainerdRuntime implements Runtime {
     try {
       await this.#act('StartContainer', { containerId });
     } catch (error) {
-      throw hasCode(error, 'Failed') ? new RuntimeError('StartFailed', messageOf(error), { cause: error }) : error;
+      throw hasCode(error, 'Failed') ? new RuntimeError('StartFailed', errorMessage(error), { cause: error }) : error;
     }
   }
 
@@ -283,13 +283,13 @@ class ContainerdRuntime implements Runtime {
       await call();
     } catch (error) {
       if (!discardTornResult(podSandboxId, error)) throw error;
-      this.#log.warn(`removed the CNI result that containerd could not read: ${messageOf(error)}`);
+      this.#log.warn(`removed the CNI result that containerd could not read: ${errorMessage(error)}`);
       await call();
     }
   }
 
   /** Makes a call that changes something. `extraMs` is added to the usual deadline. */
-  async #act<Name extends Call>(
+  async #act<Name extends RpcName>(
     name: Name,
     request: Sent<`${Name}Request`>,
     extraMs = 0,
@@ -312,7 +312,7 @@ class ContainerdRuntime implements Runtime {
   #tidy(all: Listed[], gone: string[]): void {
     for (const id of gone) this.#rotator.forget(id);
     this.#inventory.keepOnly(new Set(all.map(({ id }) => id)));
-    this.#subPaths.sweep(all, 5 * this.#timing.actionMs).catch((error) => this.#log.debug(messageOf(error)));
+    this.#subPaths.sweep(all, 5 * this.#timing.actionMs).catch((error) => this.#log.debug(errorMessage(error)));
     void this.#lostExits.review(all, ({ id, labels }) => this.#announce({ podUid: labels[POD_UID], id }));
   }
 }

@@ -1,8 +1,8 @@
 import { randomUUID } from 'node:crypto';
 import { mkdirSync, statSync } from 'node:fs';
 import { join } from 'node:path';
-import { messageOf } from '../../errors/errors.js';
-import { isShortage } from '../../errors/shortage.js';
+import { errorMessage } from '../../errors/errors.js';
+import { isResourceExhausted } from '../../errors/exhaustion.js';
 import { listIfPresent } from '../../host/files.js';
 import { bindBeneath, removeTree } from '../../host/mounts.js';
 import type { ContainerConfig, Mount } from '../config.js';
@@ -42,8 +42,8 @@ export class SubPaths {
       } catch (error) {
         await this.release([bound]);
         throw new RuntimeError(
-          isShortage(error) ? 'Unavailable' : 'Invalid',
-          `cannot mount subPath "${subPath}" at ${mount.containerPath}: ${messageOf(error)}`,
+          isResourceExhausted(error) ? 'Unavailable' : 'Invalid',
+          `cannot mount subPath "${subPath}" at ${mount.containerPath}: ${errorMessage(error)}`,
         );
       }
       bound.mounts.push({ ...mount, hostPath });
@@ -52,13 +52,13 @@ export class SubPaths {
   }
 
   async release(containers: Annotated[]): Promise<void> {
-    for (const name of foldersOf(containers)) await this.#remove(name);
+    for (const name of listFolders(containers)) await this.#remove(name);
   }
 
   /** Removes what a crash or a lost answer left. A younger folder may belong to a container that is still being made. */
   async sweep(existing: Annotated[], olderThanMs: number): Promise<void> {
     if (!this.inUse) return;
-    const used = foldersOf(existing);
+    const used = listFolders(existing);
     for (const name of this.#folders) {
       if (used.has(name)) continue;
       const madeAt = statSync(join(this.#root, name), { throwIfNoEntry: false })?.mtimeMs ?? 0;
@@ -77,6 +77,6 @@ export class SubPaths {
   }
 }
 
-function foldersOf(containers: Annotated[]): Set<string> {
+function listFolders(containers: Annotated[]): Set<string> {
   return new Set(containers.flatMap(({ annotations }) => annotations[SUB_PATHS] ?? []));
 }

@@ -29,7 +29,7 @@ export class Tasks {
    * How a started container's process ended. Undefined if it has not, or if the runtime is not containerd. Fails if
    * that cannot be told now.
    */
-  async exitOf(containerId: string, timeoutMs: number): Promise<Exited | undefined> {
+  async waitForExit(containerId: string, timeoutMs: number): Promise<Exited | undefined> {
     try {
       const { process } = await this.#client.invoke(this.#service.Get, { containerId }, { timeoutMs, headers });
       if (!process || process.status === 'UNKNOWN') throw new RuntimeError('Unavailable', 'its shim does not answer');

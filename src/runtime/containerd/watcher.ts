@@ -1,11 +1,11 @@
 import { setMaxListeners } from 'node:events';
 import type { Logger } from 'pino';
-import { messageOf } from '../../errors/errors.js';
+import { errorMessage } from '../../errors/errors.js';
 import { delayAfter } from '../../time/backoff.js';
 import { sleep } from '../../time/timers.js';
 import type { Change } from '../contract.js';
 import type { CriClient } from '../cri/client.js';
-import { eventsOf, type FollowEvents, type Hint } from './events.js';
+import { createEventFollower, type FollowEvents, type Hint } from './events.js';
 import type { Listed, OwnLists } from './lists.js';
 import { POD_UID } from './marks.js';
 import type { Timing } from './timing.js';
@@ -49,7 +49,7 @@ export class Watcher {
   constructor(options: WatcherOptions) {
     this.#options = options;
     setMaxListeners(0, this.#stop.signal); // Every call under way listens to it.
-    this.#loops = Promise.all([this.#subscribe(eventsOf(options.client)), this.#relist()]);
+    this.#loops = Promise.all([this.#subscribe(createEventFollower(options.client)), this.#relist()]);
   }
 
   /** Notes what a caller has been shown, so that its going is reported even if no full list ever held it. */
@@ -96,7 +96,7 @@ export class Watcher {
         const found = await this.#find(id);
         if (hint === 'exiting' && this.#awaitedExits.get(id) !== wait) return;
         if (!found || hint === 'changed' || hasEnded(found))
-          return this.#report(id, found ? sightingOf(found) : this.#known.get(id));
+          return this.#report(id, found ? toSighting(found) : this.#known.get(id));
         await sleep(delayAfter(tries, AWAIT_EXIT));
       }
     } catch {
@@ -129,15 +129,15 @@ export class Watcher {
     try {
       listed = (await Promise.all([lists.sandboxes({}, signal), lists.containers({}, signal)])).flat();
     } catch (error) {
-      if (!signal.aborted) this.#setFault(messageOf(error));
+      if (!signal.aborted) this.#setFault(errorMessage(error));
       return;
     }
     const before = this.#known;
-    this.#known = new Map(listed.map((item) => [item.id, sightingOf(item)]));
+    this.#known = new Map(listed.map((item) => [item.id, toSighting(item)]));
     const gone = [...before.keys()].filter((id) => !this.#known.has(id));
     onList(listed, gone);
     this.#setFault(undefined);
-    for (const item of listed) if (item.state !== before.get(item.id)?.state) this.#report(item.id, sightingOf(item));
+    for (const item of listed) if (item.state !== before.get(item.id)?.state) this.#report(item.id, toSighting(item));
     for (const id of gone) this.#report(id, before.get(id));
   }
 
@@ -156,7 +156,7 @@ export class Watcher {
   }
 }
 
-function sightingOf({ labels, state }: Listed): Sighting {
+function toSighting({ labels, state }: Listed): Sighting {
   return { podUid: labels[POD_UID], state };
 }
 

@@ -1,9 +1,9 @@
 import { basename } from 'node:path';
 import { Client, credentials, Metadata, type ServiceError, status } from '@grpc/grpc-js';
 import { RuntimeError } from '../contract.js';
-import { socketPathOf } from './endpoint.js';
+import { parseSocketPath } from './endpoint.js';
 import { fromStatus } from './errors.js';
-import { type Call, loadMethods, MESSAGE_LIMITS, type Methods, type Received, type Sent } from './wire.js';
+import { loadMethods, MESSAGE_LIMITS, type Methods, type Received, type RpcName, type Sent } from './wire.js';
 
 /** About twelve days. Not far beyond, a grpc-js server's timer overflows and ends the call at once. */
 const LONGEST_DEADLINE_MS = 2 ** 30;
@@ -29,7 +29,7 @@ export class CriClient {
   #closed = false;
 
   constructor(endpoint: string) {
-    this.path = socketPathOf(endpoint);
+    this.path = parseSocketPath(endpoint);
     this.#grpc = new Client(`unix:${this.path}`, credentials.createInsecure(), {
       ...MESSAGE_LIMITS,
       // A strict server resets a stream whose authority is a path.
@@ -45,7 +45,7 @@ export class CriClient {
   }
 
   /** Fails with a {@link RuntimeError}, or with the reason of `signal`. */
-  call<Name extends Call>(
+  call<Name extends RpcName>(
     name: Name,
     request: Sent<`${Name}Request`>,
     options: CallOptions,

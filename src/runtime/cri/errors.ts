@@ -1,5 +1,5 @@
 import { type ServiceError, status } from '@grpc/grpc-js';
-import { hasCode, messageOf } from '../../errors/errors.js';
+import { errorMessage, hasCode } from '../../errors/errors.js';
 import { InvalidReference } from '../../images/reference.js';
 import { RuntimeError, type RuntimeErrorCode } from '../contract.js';
 
@@ -32,7 +32,7 @@ const WORDINGS: [RegExp, RuntimeErrorCode][] = [
 const CUT_OFF = [status.CANCELLED, status.INTERNAL];
 
 export function toStatus(error: unknown): { code: status; details: string } {
-  const details = messageOf(error);
+  const details = errorMessage(error);
   if (error instanceof RuntimeError) return { code: STATUSES[error.code], details };
   return { code: error instanceof InvalidReference ? status.INVALID_ARGUMENT : status.UNKNOWN, details };
 }

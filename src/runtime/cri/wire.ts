@@ -14,7 +14,7 @@ export type Received<Name extends keyof Package> =
   Package[Name] extends MessageTypeDefinition<infer _, infer Message> ? Message : never;
 
 /** The calls with one request and one response. Their messages are named after them. */
-export type Call = Exclude<CallOf<keyof Package>, 'ContainerEvent'>;
+export type RpcName = Exclude<CallOf<keyof Package>, 'ContainerEvent'>;
 type CallOf<Message> = Message extends `${infer Name}Response` ? Name : never;
 
 /** kubelet's and containerd's limit. gRPC's default of 4 MiB is too small for the lists of a busy node. */
@@ -32,7 +32,7 @@ export function loadDefinitions(file: string): PackageDefinition {
 }
 
 /** The methods of the runtime service and the image service, which share no name. */
-export type Methods = Record<Call, MethodDefinition<object, object>> &
+export type Methods = Record<RpcName, MethodDefinition<object, object>> &
   Pick<Package['RuntimeService']['service'], 'GetContainerEvents'>;
 
 let methods: Methods | undefined;

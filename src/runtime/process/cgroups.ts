@@ -1,15 +1,15 @@
 import { createHash } from 'node:crypto';
 import { mkdirSync, readdirSync, rmdirSync, writeFileSync } from 'node:fs';
 import { basename, join } from 'node:path';
-import { hasCode, messageOf } from '../../errors/errors.js';
-import { rethrowShortage } from '../../errors/shortage.js';
+import { errorMessage, hasCode } from '../../errors/errors.js';
+import { rethrowIfExhausted } from '../../errors/exhaustion.js';
 import { type Cgroup, CONTROLLERS, ownCgroup } from '../../host/cgroups.js';
 import { readIfPresent } from '../../host/files.js';
 import { killIfAlive } from '../../host/processes.js';
 import { sleep } from '../../time/timers.js';
 import type { ContainerConfig, Resources, SandboxConfig } from '../config.js';
 import { RuntimeError } from '../contract.js';
-import { claimCgroup, foldersOf, makeParent } from './delegation.js';
+import { claimCgroup, listFolders, makeParent } from './delegation.js';
 import type { Directive } from './keeper/wire.js';
 import { flag } from './plan/command.js';
 import { deviceRules } from './plan/devices.js';
@@ -35,7 +35,7 @@ export class CgroupTree {
 
   /** Undefined where no cgroup can be made. */
   static claim(rootFolder: string, parent?: string): CgroupTree | undefined {
-    const name = treeNameOf(rootFolder);
+    const name = getTreeName(rootFolder);
     const own = ownCgroup(parent);
     const base = own && claimCgroup(own, name);
     return own && base && new CgroupTree(own, base, name);
@@ -47,7 +47,7 @@ export class CgroupTree {
     this.#name = name;
     this.pods = makeParent(base, `${name}/pods`);
     if (base.version === 2) {
-      const [folder = ''] = foldersOf(base.child(`${name}/keepers`));
+      const [folder = ''] = listFolders(base.child(`${name}/keepers`));
       mkdirSync(folder, { recursive: true });
       this.keepers.push(join(folder, 'cgroup.procs'));
     }
@@ -69,9 +69,9 @@ export class CgroupTree {
   }
 
   /** What a container sees in /sys/fs/cgroup: its own cgroup, where language runtimes look for their limits. */
-  viewOf(cgroup: Cgroup, writable: boolean): Directive[] {
+  mountCgroupView(cgroup: Cgroup, writable: boolean): Directive[] {
     const flags = writable ? '' : 'ro';
-    if (cgroup.version === 2) return [['bind', VIEW, foldersOf(cgroup)[0] ?? '', flags]];
+    if (cgroup.version === 2) return [['bind', VIEW, listFolders(cgroup)[0] ?? '', flags]];
     // Java gives up on containers unless it finds a cpuset, so it is shown the agent's.
     const folders = { cpuset: this.#own.folders.cpuset, ...cgroup.folders };
     return [
@@ -85,14 +85,14 @@ export class CgroupTree {
 
   /** Removes the tree, unless containers or keepers are still in it. */
   release(): void {
-    for (const top of foldersOf(this.#own.child(this.#name))) {
+    for (const top of listFolders(this.#own.child(this.#name))) {
       for (const folder of [join(top, 'pods'), join(top, 'keepers'), top]) tryRemoving(folder);
     }
   }
 }
 
 /** Agents on different root folders may share a cgroup, and so each has a tree of its own in it. */
-export function treeNameOf(rootFolder: string): string {
+export function getTreeName(rootFolder: string): string {
   return `skiff-${createHash('sha256').update(rootFolder).digest('hex').slice(0, 8)}`;
 }
 
@@ -103,7 +103,7 @@ export function cgroupDirectives(cgroup: Cgroup, { resources, security, devices 
   // As kubelet has it on version 2: the death of one process by OOM is the death of the container.
   if (cgroup.version === 2) settings.push({ controller: 'memory', file: 'memory.oom.group', value: 1, optional: true });
   return [
-    ...foldersOf(cgroup).map((folder): Directive => ['cgroup', folder]),
+    ...listFolders(cgroup).map((folder): Directive => ['cgroup', folder]),
     ...flag('cgroup-v2', cgroup.version === 2),
     ...flag('own-cgroup-view', !security.privileged),
     ...settings.flatMap(({ controller, file, value, optional }): Directive[] => {
@@ -137,19 +137,19 @@ export function applyResources(cgroup: Cgroup, resources: Resources): void {
   // Version 1 wants memory never above memory with swap, so one of the two may be taken only after the other.
   for (const setting of settingsIn(cgroup, resources).filter(write)) {
     const error = write(setting);
-    rethrowShortage(error);
+    rethrowIfExhausted(error);
     if (error && !setting.optional)
-      throw new RuntimeError('Failed', `cannot set ${setting.file} to ${setting.value}: ${messageOf(error)}`);
+      throw new RuntimeError('Failed', `cannot set ${setting.file} to ${setting.value}: ${errorMessage(error)}`);
   }
 }
 
 /** Kills whatever is left in a cgroup, and removes it. */
 export async function destroyCgroup(cgroup: Cgroup): Promise<void> {
-  for (let tries = 0; !foldersOf(cgroup).every(tryRemovingTree); tries++) {
+  for (let tries = 0; !listFolders(cgroup).every(tryRemovingTree); tries++) {
     if (tries === EMPTYING_TRIES)
       throw new RuntimeError(
         'Unavailable',
-        `the cgroup ${basename(foldersOf(cgroup)[0] ?? '')} has processes that do not die`,
+        `the cgroup ${basename(listFolders(cgroup)[0] ?? '')} has processes that do not die`,
       );
     await sleep(EMPTYING_PAUSE_MS);
   }

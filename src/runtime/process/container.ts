@@ -4,20 +4,20 @@ import { constants } from 'node:os';
 import { join } from 'node:path';
 import { publishFile } from '../../host/files.js';
 import { removeTree } from '../../host/mounts.js';
-import { bootId, killIfAlive, listProcesses, treeOf } from '../../host/processes.js';
+import { bootId, killIfAlive, listProcesses, selectProcessTree } from '../../host/processes.js';
 import type { Image } from '../../images/contract.js';
 import { tryParseReference } from '../../images/reference.js';
 import type { ContainerConfig, Resources } from '../config.js';
 import { type RunState, type RuntimeContainer, RuntimeError } from '../contract.js';
 import { applyResources, destroyCgroup, unenforcedLimits } from './cgroups.js';
-import { type Blueprint, keeperDirectives, makeFolders } from './creation.js';
-import { type Machinery, newId, undo } from './deps.js';
+import { type ContainerPlan, keeperDirectives, makeFolders } from './creation.js';
+import { newId, type RuntimeDeps, undo } from './deps.js';
 import { KeeperLink } from './keeper/link.js';
-import { type Directive, encodeSpec, errorOf, Frame } from './keeper/wire.js';
-import { oomMessage, stateOf } from './outcome.js';
-import { signalNumberOf } from './plan/command.js';
+import { type Directive, encodeSpec, Frame, toRuntimeError } from './keeper/wire.js';
+import { computeRunState, oomMessage } from './outcome.js';
+import { parseSignal } from './plan/command.js';
 import { unenforcedBy } from './plan/confinement.js';
-import { cgroupOf, recordFile, type Stored, writeRecord } from './records.js';
+import { getCgroup, recordFile, type Stored, writeRecord } from './records.js';
 import type { ProcessSandbox } from './sandbox.js';
 
 export interface ContainerRecord extends Stored {
@@ -29,59 +29,55 @@ export interface ContainerRecord extends Stored {
 export class ProcessContainer {
   readonly record: ContainerRecord;
   readonly folder: string;
-  readonly #machinery: Machinery;
+  readonly #deps: RuntimeDeps;
   readonly #link: KeeperLink;
   #state: RunState = { is: 'created' };
   #startAsked = false;
   /** The stop signal is sent once, however often the container is asked to stop. */
   #signalling: Promise<void> | undefined;
 
-  static async create(
-    machinery: Machinery,
-    sandbox: ProcessSandbox,
-    config: ContainerConfig,
-  ): Promise<ProcessContainer> {
+  static async create(deps: RuntimeDeps, sandbox: ProcessSandbox, config: ContainerConfig): Promise<ProcessContainer> {
     const id = newId();
-    const folder = folderOf(machinery, id);
+    const folder = getFolder(deps, id);
     let container: ProcessContainer | undefined;
     mkdirSync(folder);
     try {
-      const unpacked = await machinery.layers.lease(config.image, id);
-      const blueprint: Blueprint = {
+      const unpacked = await deps.layers.lease(config.image, id);
+      const plan: ContainerPlan = {
         config,
         sandbox,
         folder,
         unpacked,
-        givenFiles: (unpacked.layers.length === 0 && (await machinery.listGivenFiles?.())) || [],
+        givenFiles: (unpacked.layers.length === 0 && (await deps.listGivenFiles?.())) || [],
         logPath: config.logPath && sandbox.record.logDirectory && join(sandbox.record.logDirectory, config.logPath),
-        cgroup: cgroupOf(sandbox.record)?.child(id),
+        cgroup: getCgroup(sandbox.record)?.child(id),
       };
-      container = new ProcessContainer(machinery, recordOf(id, blueprint, machinery));
-      await makeFolders(machinery, blueprint);
+      container = new ProcessContainer(deps, createRecord(id, plan, deps));
+      await makeFolders(deps, plan);
       writeRecord(folder, container.record);
-      await container.#launch(keeperDirectives(machinery, blueprint));
+      await container.#launch(keeperDirectives(deps, plan));
       return container;
     } catch (error) {
-      await undo(() => container?.remove() ?? discardContainer(machinery, id));
+      await undo(() => container?.remove() ?? discardContainer(deps, id));
       throw error;
     }
   }
 
-  static async adopt(machinery: Machinery, record: ContainerRecord): Promise<ProcessContainer> {
-    const container = new ProcessContainer(machinery, record);
+  static async adopt(deps: RuntimeDeps, record: ContainerRecord): Promise<ProcessContainer> {
+    const container = new ProcessContainer(deps, record);
     await container.#link.adopt();
     container.#readState();
     return container;
   }
 
-  private constructor(machinery: Machinery, record: ContainerRecord) {
+  private constructor(deps: RuntimeDeps, record: ContainerRecord) {
     const { id, podUid } = record.description;
     this.record = record;
-    this.folder = folderOf(machinery, id);
-    this.#machinery = machinery;
+    this.folder = getFolder(deps, id);
+    this.#deps = deps;
     this.#link = new KeeperLink(this.folder, {
       changed: () => {
-        if (this.#readState()) machinery.changed({ podUid, id });
+        if (this.#readState()) deps.changed({ podUid, id });
       },
       lost: (seenAlive) => this.#killOrphans(seenAlive),
     });
@@ -153,15 +149,15 @@ export class ProcessContainer {
   async remove(): Promise<void> {
     await this.stop(0);
     if (this.#link.isFollowed) await this.#link.untilGone();
-    const cgroup = cgroupOf(this.record);
+    const cgroup = getCgroup(this.record);
     if (cgroup) await destroyCgroup(cgroup);
-    await discardContainer(this.#machinery, this.id);
+    await discardContainer(this.#deps, this.id);
   }
 
   updateResources(resources: Resources): void {
     if (this.#state.is === 'exited') throw this.#wrongState('has exited');
     const { description } = this.record;
-    const cgroup = cgroupOf(this.record);
+    const cgroup = getCgroup(this.record);
     const [unenforced] = unenforcedLimits(cgroup, resources);
     if (unenforced) throw new RuntimeError('Failed', `cannot change the container ${description.name}. ${unenforced}`);
     if (cgroup) applyResources(cgroup, resources);
@@ -190,20 +186,20 @@ export class ProcessContainer {
   }
 
   async #launch(directives: Directive[]): Promise<void> {
-    await this.#link.launch(await this.#machinery.spawner.request(Frame.container, directives));
+    await this.#link.launch(await this.#deps.spawner.request(Frame.container, directives));
     // Nothing has run yet, so a shortage or an unknown user need not use up the container's one start.
     const failure = this.#link.journal.created?.failure;
-    if (failure?.mayPass || failure?.message.startsWith("the image's /etc/")) throw errorOf(failure);
+    if (failure?.mayPass || failure?.message.startsWith("the image's /etc/")) throw toRuntimeError(failure);
   }
 
   /** Returns whether the state has changed. */
   #readState(): boolean {
     if (this.#state.is === 'exited') return false;
     const before = this.#state;
-    this.#state = stateOf(this.#link.journal, (ownLimit) =>
+    this.#state = computeRunState(this.#link.journal, (ownLimit) =>
       oomMessage(
         ownLimit ? this.record.description.resources.memoryLimitBytes : undefined,
-        cgroupOf(this.record)?.child('..'),
+        getCgroup(this.record)?.child('..'),
       ),
     );
     return before.is !== 'created' || this.#state.is !== 'created';
@@ -214,7 +210,7 @@ export class ProcessContainer {
     if (this.record.bootId !== bootId())
       return 'The machine restarted while the container ran, so its outcome is unknown.';
     const first = this.#link.journal.created;
-    const cgroup = cgroupOf(this.record);
+    const cgroup = getCgroup(this.record);
     if (cgroup) {
       await destroyCgroup(cgroup);
     } else if (first) {
@@ -222,7 +218,8 @@ export class ProcessContainer {
       const processes = listProcesses();
       const isOurs =
         seenAlive || processes.some(({ pid, startTicks }) => pid === first.pid && startTicks === first.startTicks);
-      for (const { pid } of treeOf(processes, ({ session }) => isOurs && session === first.pid)) killIfAlive(pid);
+      for (const { pid } of selectProcessTree(processes, ({ session }) => isOurs && session === first.pid))
+        killIfAlive(pid);
     }
     return "The container's keeper process was killed, and the container with it, so its outcome is unknown.";
   }
@@ -242,26 +239,26 @@ export function containerName({ name, attempt }: Pick<ContainerConfig, 'name' | 
 }
 
 /** Removes the files of a container that has no process. The folder goes last, as the reminder to do this. */
-export async function discardContainer(machinery: Machinery, id: string): Promise<void> {
-  await machinery.layers.release(id);
-  await removeTree(folderOf(machinery, id));
+export async function discardContainer(deps: RuntimeDeps, id: string): Promise<void> {
+  await deps.layers.release(id);
+  await removeTree(getFolder(deps, id));
 }
 
-function folderOf(machinery: Machinery, id: string): string {
-  return join(machinery.folder, 'containers', id);
+function getFolder(deps: RuntimeDeps, id: string): string {
+  return join(deps.folder, 'containers', id);
 }
 
-function recordOf(
+function createRecord(
   id: string,
-  { config, sandbox, unpacked: { image }, logPath, cgroup }: Blueprint,
-  { isolation }: Machinery,
+  { config, sandbox, unpacked: { image }, logPath, cgroup }: ContainerPlan,
+  { isolation }: RuntimeDeps,
 ): ContainerRecord {
   const { name, attempt, imageName, labels, annotations, mounts, resources } = config;
   return {
     version: 1,
     bootId: bootId(),
     cgroup,
-    stopSignal: signalNumberOf(config.stopSignal || image.config.StopSignal || 'SIGTERM'),
+    stopSignal: parseSignal(config.stopSignal || image.config.StopSignal || 'SIGTERM'),
     description: {
       id,
       name,
@@ -275,7 +272,7 @@ function recordOf(
       sandboxId: sandbox.record.id,
       podUid: sandbox.record.pod.uid,
       imageId: image.id,
-      imageRef: digestNameOf(image, imageName),
+      imageRef: getDigestName(image, imageName),
       createdAt: Date.now(),
       unenforced: [...unenforcedLimits(cgroup, resources), ...unenforcedBy(isolation, config)],
     },
@@ -283,7 +280,7 @@ function recordOf(
 }
 
 /** One image may have come from several repositories; the one that the pod names is preferred. */
-function digestNameOf(image: Image, imageName: string): string {
+function getDigestName(image: Image, imageName: string): string {
   const repository = image.digests.length > 1 ? tryParseReference(imageName)?.name : undefined;
   return image.digests.find((name) => name.startsWith(`${repository}@`)) ?? image.digests[0] ?? image.id;
 }

@@ -5,17 +5,17 @@ import type { Cgroup } from '../../host/cgroups.js';
 import type { UnpackedImage } from '../../images/contract.js';
 import type { ContainerConfig } from '../config.js';
 import { cgroupDirectives } from './cgroups.js';
-import type { Machinery } from './deps.js';
+import type { RuntimeDeps } from './deps.js';
 import { MOUNT_POINT, makeOpenFolder, SCAFFOLD } from './folders.js';
 import type { Directive } from './keeper/wire.js';
 import { commandDirectives } from './plan/command.js';
 import { pidDirectives, privilegeDirectives } from './plan/confinement.js';
-import { mountsOf } from './plan/mounts.js';
+import { listMounts } from './plan/mounts.js';
 import { prootDirectives } from './plan/proot.js';
 import { ROOT_FOLDER, type RootPlan, rootDirectives, usesOverlay } from './plan/root.js';
 import type { ProcessSandbox } from './sandbox.js';
 
-export interface Blueprint {
+export interface ContainerPlan {
   config: ContainerConfig;
   unpacked: UnpackedImage;
   sandbox: ProcessSandbox;
@@ -31,8 +31,8 @@ export const UPPER_FOLDER = 'upper';
 
 /** Makes the folders that the keeper expects. */
 export async function makeFolders(
-  { isolation, layers }: Machinery,
-  { unpacked, folder, logPath }: Blueprint,
+  { isolation, layers }: RuntimeDeps,
+  { unpacked, folder, logPath }: ContainerPlan,
 ): Promise<void> {
   if (logPath) mkdirSync(dirname(logPath), { recursive: true });
   if (usesOverlay(isolation, unpacked)) {
@@ -45,18 +45,18 @@ export async function makeFolders(
   }
 }
 
-export function keeperDirectives(machinery: Machinery, blueprint: Blueprint): Directive[] {
-  const { isolation, logRotation } = machinery;
-  const { config, unpacked, sandbox, folder, logPath, cgroup } = blueprint;
+export function keeperDirectives(deps: RuntimeDeps, plan: ContainerPlan): Directive[] {
+  const { isolation, logRotation } = deps;
+  const { config, unpacked, sandbox, folder, logPath, cgroup } = plan;
   const root: RootPlan = {
     config,
     unpacked,
-    mounts: mountsOf(config, sandbox.folder),
+    mounts: listMounts(config, sandbox.folder),
     sandbox: { folder: sandbox.folder, namespaces: sandbox.record.namespaces },
-    cgroupView: (cgroup && machinery.cgroups?.viewOf(cgroup, config.security.privileged)) ?? [],
-    scaffold: join(machinery.folder, SCAFFOLD),
-    mountPoint: join(machinery.folder, MOUNT_POINT),
-    hidden: { root: machinery.root, given: blueprint.givenFiles },
+    cgroupView: (cgroup && deps.cgroups?.mountCgroupView(cgroup, config.security.privileged)) ?? [],
+    scaffold: join(deps.folder, SCAFFOLD),
+    mountPoint: join(deps.folder, MOUNT_POINT),
+    hidden: { root: deps.root, given: plan.givenFiles },
   };
   // Sockets go by relative paths, which are short enough wherever the root folder is.
   const target = typeof config.pidNamespace === 'object' ? `../${config.pidNamespace.target}/socket` : undefined;

@@ -2,7 +2,7 @@
 
 import { accessSync, constants, existsSync, mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { rethrowShortage } from '../../errors/shortage.js';
+import { rethrowIfExhausted } from '../../errors/exhaustion.js';
 import { AGENT_LEAF, Cgroup, type CgroupFolders, type Controller } from '../../host/cgroups.js';
 import { readIfPresent } from '../../host/files.js';
 import { isRoot } from '../../host/user-namespace.js';
@@ -30,7 +30,7 @@ export function claimCgroup(base: Cgroup, name: string): Cgroup | undefined {
 /** Makes the cgroup at `path` below `base`, so that containers' cgroups can be made in it with every controller. */
 export function makeParent(base: Cgroup, path: string): Cgroup {
   const parent = base.child(path);
-  for (const folder of foldersOf(parent)) mkdirSync(folder, { recursive: true });
+  for (const folder of listFolders(parent)) mkdirSync(folder, { recursive: true });
   if (base.version === 2) {
     const controllers = V2_CONTROLLERS.filter((controller) => base.folders[controller]);
     let folder = base.folders.cpuacct ?? '';
@@ -43,7 +43,7 @@ export function makeParent(base: Cgroup, path: string): Cgroup {
 }
 
 /** Each of its folders once, since controllers may share a hierarchy. */
-export function foldersOf(cgroup: Cgroup): string[] {
+export function listFolders(cgroup: Cgroup): string[] {
   return [...new Set(Object.values(cgroup.folders))];
 }
 
@@ -60,7 +60,7 @@ function claimUnified(base: Cgroup, name: string): Controller[] {
       writeFileSync(join(folder, AGENT_LEAF, 'cgroup.procs'), '0');
     if (isAlone) delegate(folder, offered);
   } catch (error) {
-    rethrowShortage(error);
+    rethrowIfExhausted(error);
     // Whatever could be enabled shows below, and the rest is reported as a limitation.
   }
   return [

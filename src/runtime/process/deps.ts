@@ -7,7 +7,7 @@ import type { Spawner } from './keeper/spawner.js';
 import type { PodNetwork } from './network.js';
 
 /** What sandboxes and containers are made with. */
-export interface Machinery {
+export interface RuntimeDeps {
   /** Holds `sandboxes/<id>/`, `containers/<id>/`, and the spawner's socket. */
   folder: string;
   /** Skiff's root folder. */

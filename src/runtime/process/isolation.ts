@@ -24,7 +24,7 @@ export interface ProotIsolation {
 export type Isolation = NamespaceIsolation | ProotIsolation;
 
 /** The forms of an isolation to try, the best first; or, as a sentence, why there are none. */
-export function formsOf(name: IsolationName): Isolation[] | string {
+export function listIsolationForms(name: IsolationName): Isolation[] | string {
   switch (name) {
     case 'namespaces':
       return isRoot() ? [true, false].map((overlay) => ({ name, overlay, freshProc: true })) : 'the agent is not root';
@@ -48,7 +48,7 @@ export interface Limitation {
   remedy: string;
 }
 
-export function limitationsOf(isolation: Isolation): Limitation[] {
+export function listLimitations(isolation: Isolation): Limitation[] {
   const limitations: Limitation[] = [];
   const add = (lack: string, remedy: string): number => limitations.push({ lack, remedy });
   const copies = 'Each container gets a copy of its image, which is slow for a large one.';

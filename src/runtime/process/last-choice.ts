@@ -1,14 +1,15 @@
 // The isolation that last passed its trial in a runtime's folder.
 import { join } from 'node:path';
-import { isShortage } from '../../errors/shortage.js';
+import { isResourceExhausted } from '../../errors/exhaustion.js';
 import { publishFile, readIfPresent } from '../../host/files.js';
-import { formsOf, type Isolation, type IsolationName } from './isolation.js';
+import { type Isolation, type IsolationName, listIsolationForms } from './isolation.js';
 
 export function rememberChoice(folder: string, isolation: Isolation): void {
   try {
-    if (readIfPresent(fileIn(folder)) !== textOf(isolation)) publishFile(fileIn(folder), textOf(isolation));
+    if (readIfPresent(fileIn(folder)) !== serializeChoice(isolation))
+      publishFile(fileIn(folder), serializeChoice(isolation));
   } catch (error) {
-    if (!isShortage(error)) throw error;
+    if (!isResourceExhausted(error)) throw error;
   }
 }
 
@@ -16,14 +17,14 @@ export function rememberChoice(folder: string, isolation: Isolation): void {
 export function lastChoiceAmong(folder: string, names: readonly IsolationName[]): Isolation | undefined {
   const stored = readIfPresent(fileIn(folder));
   return names
-    .flatMap<Isolation | string>(formsOf)
-    .find((form): form is Isolation => typeof form !== 'string' && textOf(form) === stored);
+    .flatMap<Isolation | string>(listIsolationForms)
+    .find((form): form is Isolation => typeof form !== 'string' && serializeChoice(form) === stored);
 }
 
 function fileIn(folder: string): string {
   return join(folder, 'isolation.json');
 }
 
-function textOf(isolation: Isolation): string {
+function serializeChoice(isolation: Isolation): string {
   return JSON.stringify({ version: 1, isolation });
 }

@@ -4,12 +4,12 @@ import type { Layout } from '../../host/layout.js';
 import type { LayerStore } from '../../images/contract.js';
 import type { LogRotation } from '../contract.js';
 import { CgroupTree } from './cgroups.js';
+import { type DetectionDeps, detectIsolation } from './detect-isolation.js';
 import { makeRuntimeFolder } from './folders.js';
-import { type IsolationName, type Limitation, limitationsOf } from './isolation.js';
+import { type IsolationName, type Limitation, listLimitations } from './isolation.js';
 import { Spawner } from './keeper/spawner.js';
 import type { PodNetwork } from './network.js';
 import { ProcessRuntime } from './runtime.js';
-import { chooseIsolation, type TrialParts } from './trial.js';
 
 export interface ProcessRuntimeOptions {
   layout: Layout;
@@ -30,13 +30,13 @@ export async function openProcessRuntime(options: ProcessRuntimeOptions): Promis
   const { images, network, listGivenFiles, log } = options;
   const parts = assembleParts(options);
   try {
-    const isolation = await chooseIsolation(parts, options.isolation);
+    const isolation = await detectIsolation(parts, options.isolation);
     if (network && isolation.name !== 'namespaces') {
       throw new UserError(
         `Pod networks need root, and the isolation here is ${isolation.name}. Remove --cni-conf-dir.`,
       );
     }
-    const limitations = [...limitationsOf(isolation), cgroupLimitation(parts.cgroups)].flatMap((each) =>
+    const limitations = [...listLimitations(isolation), cgroupLimitation(parts.cgroups)].flatMap((each) =>
       each ? `${each.lack} ${each.remedy}` : [],
     );
     log.info({ isolation: isolation.name }, 'containers run as isolated processes');
@@ -56,7 +56,7 @@ export function assembleParts({
   layout,
   cgroupParent,
   logRotation,
-}: Pick<ProcessRuntimeOptions, 'layout' | 'cgroupParent' | 'logRotation'>): TrialParts {
+}: Pick<ProcessRuntimeOptions, 'layout' | 'cgroupParent' | 'logRotation'>): DetectionDeps {
   const folder = layout.runtime;
   makeRuntimeFolder(folder);
   const cgroups = CgroupTree.claim(layout.root, cgroupParent);
@@ -68,7 +68,7 @@ export function assembleParts({
   return { folder, root: layout.root, cgroups, logRotation, spawner: new Spawner(folder, cgroups?.keepers ?? []) };
 }
 
-export async function releaseParts({ spawner, cgroups }: TrialParts): Promise<void> {
+export async function releaseParts({ spawner, cgroups }: DetectionDeps): Promise<void> {
   await spawner.close();
   cgroups?.release();
 }

@@ -7,7 +7,7 @@ import type { Journal } from './keeper/journal.js';
 const START_ERROR_CODE = 128;
 
 /** A container's state, from its keeper's journal. */
-export function stateOf(journal: Journal, explainOom: (ownLimit: boolean) => string): RunState {
+export function computeRunState(journal: Journal, explainOom: (ownLimit: boolean) => string): RunState {
   const { end, startedAt, startingAt, oom } = journal;
   if (!end) return startedAt === undefined ? { is: 'created' } : { is: 'running', startedAt, oomKills: oom?.kills };
   const exited = { is: 'exited', finishedAt: end.at } as const;

@@ -29,6 +29,6 @@ export function readRecord<T extends Stored>(folder: string): T | undefined {
   }
 }
 
-export function cgroupOf({ cgroup }: Stored): Cgroup | undefined {
+export function getCgroup({ cgroup }: Stored): Cgroup | undefined {
   return cgroup && new Cgroup(cgroup.version, cgroup.folders);
 }

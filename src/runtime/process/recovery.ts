@@ -3,10 +3,10 @@ import { join } from 'node:path';
 import { listIfPresent } from '../../host/files.js';
 import { removeTree } from '../../host/mounts.js';
 import { type ContainerRecord, discardContainer, ProcessContainer } from './container.js';
-import { type Machinery, undo } from './deps.js';
+import { type RuntimeDeps, undo } from './deps.js';
+import { TRIAL_POD_PREFIX } from './detect-isolation.js';
 import { readRecord, type Stored } from './records.js';
 import { ProcessSandbox, type SandboxRecord } from './sandbox.js';
-import { TRIAL_POD_PREFIX } from './trial.js';
 
 export interface Survivors {
   sandboxes: ProcessSandbox[];
@@ -23,8 +23,8 @@ interface Claim {
 }
 
 /** Adopts what is in the runtime's folder. No two survivors share a name; the rest is removed in the background. */
-export async function recover(machinery: Machinery): Promise<Survivors> {
-  const found = await adoptAll(machinery);
+export async function recover(deps: RuntimeDeps): Promise<Survivors> {
+  const found = await adoptAll(deps);
   const started = found.containers.filter(({ wasStarted }) => wasStarted);
   const inhabited = new Set(started.map(({ record }) => record.description.sandboxId));
   const sandboxes = settle(found.sandboxes, ({ id, name, record: { pod, createdAt } }) => ({
@@ -48,13 +48,13 @@ export async function recover(machinery: Machinery): Promise<Survivors> {
 }
 
 /** If one cannot be adopted, none is, so that the attempt can be repeated. */
-async function adoptAll(machinery: Machinery): Promise<Survivors> {
-  const sandboxRecords = recordsIn<SandboxRecord>(join(machinery.folder, 'sandboxes'), (_, path) => removeTree(path));
-  const containerRecords = recordsIn<ContainerRecord>(join(machinery.folder, 'containers'), (id) =>
-    discardContainer(machinery, id),
+async function adoptAll(deps: RuntimeDeps): Promise<Survivors> {
+  const sandboxRecords = recordsIn<SandboxRecord>(join(deps.folder, 'sandboxes'), (_, path) => removeTree(path));
+  const containerRecords = recordsIn<ContainerRecord>(join(deps.folder, 'containers'), (id) =>
+    discardContainer(deps, id),
   );
-  const sandboxes = sandboxRecords.map((record) => ProcessSandbox.adopt(machinery, record));
-  const containers = containerRecords.map((record) => ProcessContainer.adopt(machinery, record));
+  const sandboxes = sandboxRecords.map((record) => ProcessSandbox.adopt(deps, record));
+  const containers = containerRecords.map((record) => ProcessContainer.adopt(deps, record));
   const outcomes = await Promise.allSettled([...sandboxes, ...containers]);
   try {
     return { sandboxes: await Promise.all(sandboxes), containers: await Promise.all(containers) };

@@ -1,6 +1,6 @@
 import type { Duplex } from 'node:stream';
-import { hasCode, messageOf } from '../../errors/errors.js';
-import { isShortage } from '../../errors/shortage.js';
+import { errorMessage, hasCode } from '../../errors/errors.js';
+import { isResourceExhausted } from '../../errors/exhaustion.js';
 import { packageVersion } from '../../host/package.js';
 import { listWithParent } from '../../host/processes.js';
 import type { LayerStore } from '../../images/contract.js';
@@ -19,33 +19,33 @@ import {
 } from '../contract.js';
 import { applyResources } from './cgroups.js';
 import { containerName, ProcessContainer } from './container.js';
-import type { Machinery } from './deps.js';
+import type { RuntimeDeps } from './deps.js';
 import { Inventory } from './inventory.js';
-import { collectResult, relaySession } from './keeper/sessions.js';
+import { collectResult, pipeSession } from './keeper/sessions.js';
 import { processDirectives } from './plan/command.js';
 import { recover } from './recovery.js';
 import { ProcessSandbox, sandboxName } from './sandbox.js';
-import { statsOf } from './stats.js';
+import { collectStats } from './stats.js';
 
 /** Runs containers as isolated processes, with no daemon: a keeper per container, and a holder per sandbox. */
 export class ProcessRuntime implements Runtime {
   readonly name = 'skiff';
   readonly images: LayerStore;
-  readonly #machinery: Machinery;
+  readonly #deps: RuntimeDeps;
   readonly #limitations: string[];
   readonly #sandboxes = new Inventory<ProcessSandbox>('sandbox');
   readonly #containers = new Inventory<ProcessContainer>('container');
   readonly #listeners = new Set<(change: Change) => void>();
 
-  constructor(parts: Omit<Machinery, 'layers' | 'changed'>, images: LayerStore, limitations: string[]) {
+  constructor(parts: Omit<RuntimeDeps, 'layers' | 'changed'>, images: LayerStore, limitations: string[]) {
     this.images = images;
-    this.#machinery = { ...parts, layers: images, changed: (change) => this.#announce(change) };
+    this.#deps = { ...parts, layers: images, changed: (change) => this.#announce(change) };
     this.#limitations = limitations;
   }
 
   /** Takes up the sandboxes and containers of earlier agents. */
   async recover(): Promise<void> {
-    const { sandboxes, containers } = await recover(this.#machinery);
+    const { sandboxes, containers } = await recover(this.#deps);
     for (const sandbox of sandboxes) this.#sandboxes.put(sandbox.record.pod.uid, sandbox.name, sandbox);
     for (const container of containers) {
       this.#containers.put(container.record.description.podUid, container.name, container);
@@ -53,7 +53,7 @@ export class ProcessRuntime implements Runtime {
   }
 
   async info(): Promise<RuntimeInfo> {
-    const { network, isolation } = this.#machinery;
+    const { network, isolation } = this.#deps;
     return {
       version: packageVersion(),
       networkNotReady: network?.notReady(),
@@ -65,12 +65,12 @@ export class ProcessRuntime implements Runtime {
 
   /** Bounds all pods together, so that they cannot starve the agent. */
   limitPods(resources: Resources): void {
-    if (this.#machinery.cgroups) applyResources(this.#machinery.cgroups.pods, resources);
+    if (this.#deps.cgroups) applyResources(this.#deps.cgroups.pods, resources);
   }
 
   async runSandbox(config: SandboxConfig): Promise<Sandbox> {
     const sandbox = await this.#sandboxes.add(config.pod.uid, sandboxName(config), () =>
-      coded(ProcessSandbox.run(this.#machinery, config)),
+      coded(ProcessSandbox.run(this.#deps, config)),
     );
     this.#announce({ podUid: config.pod.uid, id: sandbox.id });
     return sandbox.describe();
@@ -103,7 +103,7 @@ export class ProcessRuntime implements Runtime {
     if (!sandbox.ready) throw stopped();
     if (typeof config.pidNamespace === 'object') this.#containers.get(config.pidNamespace.target);
 
-    const make = (): Promise<ProcessContainer> => coded(ProcessContainer.create(this.#machinery, sandbox, config));
+    const make = (): Promise<ProcessContainer> => coded(ProcessContainer.create(this.#deps, sandbox, config));
     const { id } = await this.#containers.add(podUid, containerName(config), make);
     if (!sandbox.ready) {
       await this.removeContainer(id);
@@ -152,7 +152,7 @@ export class ProcessRuntime implements Runtime {
   }
 
   async exec(id: string, command: string[], streams: ProcessStreams, signal: AbortSignal): Promise<number> {
-    return relaySession(
+    return pipeSession(
       this.#containers.get(id).openSession('exec', processDirectives(command, streams)),
       streams,
       signal,
@@ -161,7 +161,7 @@ export class ProcessRuntime implements Runtime {
 
   async attach(id: string, streams: ProcessStreams, signal: AbortSignal): Promise<void> {
     try {
-      await relaySession(
+      await pipeSession(
         this.#containers.get(id).openSession('attach', processDirectives([], streams)),
         streams,
         signal,
@@ -183,7 +183,7 @@ export class ProcessRuntime implements Runtime {
   }
 
   async stats(podUid?: string, options?: StatsOptions): Promise<ContainerStats[]> {
-    return statsOf(
+    return collectStats(
       this.#containers.list(podUid).filter((container) => container.state.is === 'running'),
       options,
     );
@@ -197,8 +197,8 @@ export class ProcessRuntime implements Runtime {
   async close(): Promise<void> {
     const sandboxes = this.#sandboxes.list();
     for (const item of [...this.#containers.list(), ...sandboxes]) item.close();
-    await this.#machinery.spawner.close();
-    if (sandboxes.length === 0) this.#machinery.cgroups?.release();
+    await this.#deps.spawner.close();
+    if (sandboxes.length === 0) this.#deps.cgroups?.release();
   }
 
   #containersIn({ record }: ProcessSandbox): ProcessContainer[] {
@@ -219,6 +219,6 @@ async function coded<T>(work: Promise<T>): Promise<T> {
   } catch (error) {
     if (error instanceof RuntimeError) throw error;
     const code = hasCode(error, 'NotFound') ? 'NotFound' : 'Failed';
-    throw new RuntimeError(isShortage(error) ? 'Unavailable' : code, messageOf(error), { cause: error });
+    throw new RuntimeError(isResourceExhausted(error) ? 'Unavailable' : code, errorMessage(error), { cause: error });
   }
 }

@@ -8,13 +8,13 @@ import { bootId } from '../../host/processes.js';
 import type { SandboxConfig } from '../config.js';
 import { RuntimeError, type Sandbox } from '../contract.js';
 import { destroyCgroup } from './cgroups.js';
-import { type Machinery, newId, undo } from './deps.js';
+import { newId, type RuntimeDeps, undo } from './deps.js';
 import { KeeperLink } from './keeper/link.js';
 import { awaitDialled } from './keeper/sessions.js';
 import { Frame } from './keeper/wire.js';
 import { holderDirectives } from './plan/holder.js';
 import { writeEtcFiles } from './plan/mounts.js';
-import { cgroupOf, recordFile, type Stored, writeRecord } from './records.js';
+import { getCgroup, recordFile, type Stored, writeRecord } from './records.js';
 
 export interface SandboxRecord extends Stored, Omit<Sandbox, 'ready'> {
   hostname: string;
@@ -28,17 +28,17 @@ export interface SandboxRecord extends Stored, Omit<Sandbox, 'ready'> {
 export class ProcessSandbox {
   readonly record: SandboxRecord;
   readonly folder: string;
-  readonly #machinery: Machinery;
+  readonly #deps: RuntimeDeps;
   readonly #link: KeeperLink;
   #stopping: Promise<void> | undefined;
 
-  static async run(machinery: Machinery, config: SandboxConfig): Promise<ProcessSandbox> {
+  static async run(deps: RuntimeDeps, config: SandboxConfig): Promise<ProcessSandbox> {
     const { pod, attempt, labels, annotations, namespaces, runtimeHandler, logDirectory } = config;
-    const ownNetwork = machinery.network !== undefined && namespaces.network === 'pod';
-    const directives = holderDirectives(config, machinery.isolation, ownNetwork);
+    const ownNetwork = deps.network !== undefined && namespaces.network === 'pod';
+    const directives = holderDirectives(config, deps.isolation, ownNetwork);
     const id = newId();
-    const parent = machinery.cgroups?.parentFor(id, config);
-    const sandbox = new ProcessSandbox(machinery, {
+    const parent = deps.cgroups?.parentFor(id, config);
+    const sandbox = new ProcessSandbox(deps, {
       version: 1,
       bootId: bootId(),
       id,
@@ -60,7 +60,7 @@ export class ProcessSandbox {
       sandbox.#makeFolder(config);
       parent?.make();
       await sandbox.#link.launch(
-        await machinery.spawner.request(Frame.sandbox, [['folder', sandbox.folder], ...directives]),
+        await deps.spawner.request(Frame.sandbox, [['folder', sandbox.folder], ...directives]),
       );
       if (ownNetwork) await sandbox.#attachNetwork(config);
       return sandbox;
@@ -70,19 +70,19 @@ export class ProcessSandbox {
     }
   }
 
-  static async adopt(machinery: Machinery, record: SandboxRecord): Promise<ProcessSandbox> {
-    const sandbox = new ProcessSandbox(machinery, record);
+  static async adopt(deps: RuntimeDeps, record: SandboxRecord): Promise<ProcessSandbox> {
+    const sandbox = new ProcessSandbox(deps, record);
     await sandbox.#link.adopt();
     return sandbox;
   }
 
-  private constructor(machinery: Machinery, record: SandboxRecord) {
+  private constructor(deps: RuntimeDeps, record: SandboxRecord) {
     this.record = record;
-    this.folder = join(machinery.folder, 'sandboxes', record.id);
-    this.#machinery = machinery;
+    this.folder = join(deps.folder, 'sandboxes', record.id);
+    this.#deps = deps;
     this.#link = new KeeperLink(this.folder, {
       changed: () => {
-        if (this.#link.journal.end) machinery.changed({ podUid: record.pod.uid, id: record.id });
+        if (this.#link.journal.end) deps.changed({ podUid: record.pod.uid, id: record.id });
       },
       lost: () => Promise.resolve('the sandbox has stopped'),
     });
@@ -115,7 +115,7 @@ export class ProcessSandbox {
   stop(stopContainers: () => Promise<unknown> = () => Promise.resolve()): Promise<void> {
     const work = async (): Promise<void> => {
       await stopContainers();
-      if (this.record.ownNetwork) await this.#machinery.network?.detach(this.record.id, this.#networkPath());
+      if (this.record.ownNetwork) await this.#deps.network?.detach(this.record.id, this.#networkPath());
       if (!this.#link.isFollowed) return;
       await this.#link.tell(Frame.stop);
       await this.#link.untilGone();
@@ -127,7 +127,7 @@ export class ProcessSandbox {
   /** Its containers have been removed. */
   async remove(): Promise<void> {
     await this.stop();
-    const cgroup = cgroupOf(this.record);
+    const cgroup = getCgroup(this.record);
     if (cgroup && this.record.ownCgroup) await destroyCgroup(cgroup);
     await removeTree(this.folder);
   }
@@ -143,7 +143,7 @@ export class ProcessSandbox {
   }
 
   async #attachNetwork(config: SandboxConfig): Promise<void> {
-    this.record.ips = (await this.#machinery.network?.attach(this.record.id, this.#networkPath() ?? '', config)) ?? [];
+    this.record.ips = (await this.#deps.network?.attach(this.record.id, this.#networkPath() ?? '', config)) ?? [];
     publishFile(recordFile(this.folder), JSON.stringify(this.record));
   }
 

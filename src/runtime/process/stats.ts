@@ -2,21 +2,24 @@ import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
 import type { CgroupUsage } from '../../host/cgroups.js';
-import { type Footprint, footprintOf } from '../../host/footprint.js';
-import { listProcesses, type ProcessFacts, residentBytes, treeOf } from '../../host/processes.js';
+import { type DiskUsage, diskUsage } from '../../host/disk-usage.js';
+import { listProcesses, type ProcessFacts, residentBytes, selectProcessTree } from '../../host/processes.js';
 import type { ContainerStats, StatsOptions } from '../contract.js';
 import type { ProcessContainer } from './container.js';
 import { UPPER_FOLDER } from './creation.js';
 import { ROOT_FOLDER } from './plan/root.js';
-import { cgroupOf } from './records.js';
+import { getCgroup } from './records.js';
 
 /** A walk's result stands for this many times as long as the walk took, so that eager callers cannot keep the agent busy. */
 const REST_PER_WALK = 20;
 
-const walks = new WeakMap<ProcessContainer, { result: Promise<Footprint>; standsUntil: number }>();
+const walks = new WeakMap<ProcessContainer, { result: Promise<DiskUsage>; standsUntil: number }>();
 
 /** From each container's cgroup; where it has none that counts memory, from its processes. */
-export async function statsOf(containers: ProcessContainer[], options: StatsOptions = {}): Promise<ContainerStats[]> {
+export async function collectStats(
+  containers: ProcessContainer[],
+  options: StatsOptions = {},
+): Promise<ContainerStats[]> {
   const written = new Map<ProcessContainer, ContainerStats['writableLayer']>();
   for (const container of options.writableLayer ? containers : []) {
     const { bytes, inodes } = await writtenBy(container);
@@ -27,18 +30,18 @@ export async function statsOf(containers: ProcessContainer[], options: StatsOpti
   let processes: ProcessFacts[] | undefined;
   const fromProcesses = ({ pid }: ProcessContainer): CgroupUsage => {
     processes ??= listProcesses();
-    return usageOf(treeOf(processes, (process) => process.session === pid));
+    return sumUsage(selectProcessTree(processes, (process) => process.session === pid));
   };
   return containers.map((container) => ({
     id: container.id,
     sampledAt: Date.now(),
-    ...(cgroupOf(container.record)?.usage() ?? fromProcesses(container)),
+    ...(getCgroup(container.record)?.usage() ?? fromProcesses(container)),
     writableLayer: written.get(container),
     cgroup: container.record.cgroup,
   }));
 }
 
-function writtenBy(container: ProcessContainer): Promise<Footprint> {
+function writtenBy(container: ProcessContainer): Promise<DiskUsage> {
   const began = performance.now();
   const known = walks.get(container);
   if (known && began < known.standsUntil) return known.result;
@@ -53,13 +56,13 @@ function writtenBy(container: ProcessContainer): Promise<Footprint> {
 }
 
 /** Of a root that is a copy of the image, only what has changed since the start is the container's own. */
-function walkRoot({ folder, state }: ProcessContainer): Promise<Footprint> {
+function walkRoot({ folder, state }: ProcessContainer): Promise<DiskUsage> {
   const upper = join(folder, UPPER_FOLDER);
-  if (existsSync(upper)) return footprintOf(upper);
-  return footprintOf(join(folder, ROOT_FOLDER), undefined, ('startedAt' in state && state.startedAt) || Date.now());
+  if (existsSync(upper)) return diskUsage(upper);
+  return diskUsage(join(folder, ROOT_FOLDER), undefined, ('startedAt' in state && state.startedAt) || Date.now());
 }
 
-function usageOf(processes: ProcessFacts[]): CgroupUsage {
+function sumUsage(processes: ProcessFacts[]): CgroupUsage {
   const sum = (valueOf: (process: ProcessFacts) => number): number =>
     processes.reduce((total, process) => total + valueOf(process), 0);
   const rssBytes = sum(({ pid }) => residentBytes(pid));

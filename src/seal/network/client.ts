@@ -4,7 +4,7 @@ import { closeSync, mkdirSync, openSync } from 'node:fs';
 import { connect, type Socket } from 'node:net';
 import { resolve } from 'node:path';
 import type { Logger } from 'pino';
-import { hasCode, messageOf } from '../../errors/errors.js';
+import { errorMessage, hasCode } from '../../errors/errors.js';
 import { spawn } from '../../host/children.js';
 import { packageFile } from '../../host/package.js';
 import { killIfAlive } from '../../host/processes.js';
@@ -66,7 +66,7 @@ export class RelayClient {
     this.#closed.signal.throwIfAborted();
     this.#watch ??= this.#adopt().catch((error: unknown) => {
       this.#watch = undefined;
-      this.#restartLater(messageOf(error));
+      this.#restartLater(errorMessage(error));
       throw error;
     });
     return (await this.#watch).reply.pid;
@@ -203,7 +203,7 @@ export class RelayClient {
       try {
         if (this.list().length === 0) return;
       } catch (error) {
-        return this.#restartLater(messageOf(error));
+        return this.#restartLater(errorMessage(error));
       }
       this.#log.warn(`starting the relay again, since sealed pods have no network without it: ${cause}`);
       // A failure schedules the next attempt.

@@ -2,7 +2,7 @@
 import { createHash } from 'node:crypto';
 import { isIP } from 'node:net';
 import * as v from 'valibot';
-import { messageOf, UserError } from '../../errors/errors.js';
+import { errorMessage, UserError } from '../../errors/errors.js';
 import { printable } from '../../log/printable.js';
 import {
   formatHostPort,
@@ -180,7 +180,7 @@ function readEndpoints(definition: string | undefined): string[] {
     const { parties } = v.parse(ClusterDefinition, JSON.parse(definition));
     return [...new Set(parties.flatMap(({ services }) => services.flatMap(({ endpoints }) => endpoints)))];
   } catch (error) {
-    const cause = printable(messageOf(error).slice(0, 200));
+    const cause = printable(errorMessage(error).slice(0, 200));
     throw new UserError(`the pod's cluster definition is not as Kuscia writes it: ${cause}`, { cause: error });
   }
 }

@@ -15,8 +15,8 @@ import {
 } from 'node:fs';
 import { join } from 'node:path';
 import { setImmediate, setTimeout } from 'node:timers/promises';
-import { messageOf } from '../../errors/errors.js';
-import { rethrowShortage } from '../../errors/shortage.js';
+import { errorMessage } from '../../errors/errors.js';
+import { rethrowIfExhausted } from '../../errors/exhaustion.js';
 import { listIfPresent, publishFile, readIfPresent } from '../../host/files.js';
 import { sha256 } from '../../host/sha256.js';
 import type { FileDigest } from './statement.js';
@@ -56,9 +56,9 @@ export class DigestCache {
         realRoot ??= join(realpathSync.native(root), '/');
         results.push({ name, ...(await this.#digestFile(realRoot, name, sinceMs)) });
       } catch (error) {
-        rethrowShortage(error);
+        rethrowIfExhausted(error);
         // A system error's message would put this machine's paths in a receipt.
-        results.push({ name, error: (error as NodeJS.ErrnoException).code ?? messageOf(error) });
+        results.push({ name, error: (error as NodeJS.ErrnoException).code ?? errorMessage(error) });
       }
       await setImmediate();
     }

@@ -1,6 +1,6 @@
 // The thread behind FileDigests.
 import { parentPort, workerData } from 'node:worker_threads';
-import { messageOf } from '../../errors/errors.js';
+import { errorMessage } from '../../errors/errors.js';
 import { DigestCache, type DigestRequest } from './digest-cache.js';
 import type { FileDigest } from './statement.js';
 
@@ -12,6 +12,6 @@ const reply = (message: Reply): void => parentPort?.postMessage(message);
 parentPort?.on('message', ({ id, ...request }: DigestRequest & { id: number }) => {
   cache.digestFiles(request).then(
     (files) => reply({ id, files }),
-    (error: NodeJS.ErrnoException) => reply({ id, message: messageOf(error), code: error.code }),
+    (error: NodeJS.ErrnoException) => reply({ id, message: errorMessage(error), code: error.code }),
   );
 });

@@ -1,6 +1,6 @@
 import { mkdirSync } from 'node:fs';
-import { messageOf } from '../../errors/errors.js';
-import { versionOf } from '../../host/files.js';
+import { errorMessage } from '../../errors/errors.js';
+import { readFileVersion } from '../../host/files.js';
 import { waitForLock } from '../../host/locks.js';
 import { packageVersion } from '../../host/package.js';
 import { sha256 } from '../../host/sha256.js';
@@ -116,7 +116,7 @@ export class ReceiptLog {
           batch = this.#queue.splice(0, Math.min(room, MAX_BATCH));
           await this.#appendBatch(writer, batch);
           await writer.flush().catch((error: unknown) => {
-            this.#options.warn(`cannot store the index of receipts, and will try again: ${messageOf(error)}`);
+            this.#options.warn(`cannot store the index of receipts, and will try again: ${errorMessage(error)}`);
             throw error;
           });
         });
@@ -142,7 +142,7 @@ export class ReceiptLog {
           receipts.set(run, receipt);
           previous = receipt;
         } catch (cause) {
-          request.reject(new TypeError(`cannot make a receipt for run ${run}: ${messageOf(cause)}`, { cause }));
+          request.reject(new TypeError(`cannot make a receipt for run ${run}: ${errorMessage(cause)}`, { cause }));
           continue;
         }
       }
@@ -211,14 +211,14 @@ export class ReceiptLog {
   async #merge(): Promise<void> {
     const { signal } = this.#closing;
     await mergeTables(this.#paths.index, { signal }).catch((error: unknown) => {
-      if (!signal.aborted) this.#options.warn(`cannot merge the index of receipts for now: ${messageOf(error)}`);
+      if (!signal.aborted) this.#options.warn(`cannot merge the index of receipts for now: ${errorMessage(error)}`);
     });
     this.#merging = undefined;
   }
 
   #loadSigner({ nextNumber }: LogWriter): Signer {
     const { privateKey, certificate, publicKeys } = this.#paths;
-    const readVersion = (): string => [privateKey, certificate, publicKeys].map(versionOf).join();
+    const readVersion = (): string => [privateKey, certificate, publicKeys].map(readFileVersion).join();
     const authority = this.#options.authority?.();
     const issuer = authority?.certificate;
     const kept = this.#signer;

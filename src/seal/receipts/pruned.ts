@@ -1,6 +1,6 @@
 // The signed record of where a pruned log now begins. Without it, a missing start is a break like any other.
 import * as v from 'valibot';
-import { messageOf } from '../../errors/errors.js';
+import { errorMessage } from '../../errors/errors.js';
 import { readIfPresent } from '../../host/files.js';
 import { type Envelope, parseEnvelope, type Signer, signEnvelope } from './envelope.js';
 import { commitFile, type ReceiptPaths } from './layout.js';
@@ -29,7 +29,7 @@ export function readPruned(paths: ReceiptPaths): Pruned {
     const { envelope, payload } = parseEnvelope(text, PAYLOAD_TYPE);
     return { ...parse(Pruning, JSON.parse(payload.toString())), envelope };
   } catch (error) {
-    return { number: 0, digest: '', problem: messageOf(error) };
+    return { number: 0, digest: '', problem: errorMessage(error) };
   }
 }
 

@@ -1,7 +1,7 @@
 // The log's files. Each holds up to 1,000 receipts, one on a line, and is named after the first number that belongs in it.
 import { closeSync, openSync, readSync } from 'node:fs';
 import { join } from 'node:path';
-import { hasCode, messageOf } from '../../errors/errors.js';
+import { errorMessage, hasCode } from '../../errors/errors.js';
 import { listIfPresent } from '../../host/files.js';
 import { parseReceipt, type Receipt } from './envelope.js';
 import type { ReceiptPaths } from './layout.js';
@@ -107,7 +107,7 @@ function parseLine(bytes: Buffer, segment: number, offset: number, hasNewline: b
     if (findSegment(receipt.number) === segment) line.receipt = receipt;
     else line.problem = `receipt ${receipt.number} belongs in another file`;
   } catch (error) {
-    line.problem = messageOf(error);
+    line.problem = errorMessage(error);
   }
   return line;
 }

@@ -1,6 +1,6 @@
 // Checks a node's whole chain.
 import { basename } from 'node:path';
-import { versionOf } from '../../host/files.js';
+import { readFileVersion } from '../../host/files.js';
 import { isSignedBy, type Receipt } from './envelope.js';
 import { type PublicKeyRecord, readPublicKeys } from './keys.js';
 import type { ReceiptPaths } from './layout.js';
@@ -31,7 +31,7 @@ export interface ChainReport {
 
 /** `keys` are trusted besides the node's own. */
 export function verifyChain(paths: ReceiptPaths, options: VerifyOptions = {}): ChainReport {
-  const readVersion = (): string => [paths.pruned, paths.publicKeys].map(versionOf).join();
+  const readVersion = (): string => [paths.pruned, paths.publicKeys].map(readFileVersion).join();
   for (;;) {
     const version = readVersion();
     const report = walkChain(paths, options);

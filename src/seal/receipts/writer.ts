@@ -3,7 +3,7 @@
 import { appendFileSync, createReadStream, mkdirSync, rmSync, truncateSync } from 'node:fs';
 import { open, rename, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { versionOf } from '../../host/files.js';
+import { readFileVersion } from '../../host/files.js';
 import type { Receipt } from './envelope.js';
 import { type ReceiptPaths, syncFolder } from './layout.js';
 import { type Pruned, readPruned } from './pruned.js';
@@ -154,7 +154,7 @@ export class LogWriter {
   #readVersion(): string {
     const { index, pruned } = this.#paths;
     const segments = [this.#nextNumber - 1, this.#nextNumber].map((n) => locateSegment(this.#paths, findSegment(n)));
-    return [...segments, index, pruned].map(versionOf).join();
+    return [...segments, index, pruned].map(readFileVersion).join();
   }
 }
 

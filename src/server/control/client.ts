@@ -3,9 +3,9 @@ import { type IncomingMessage, type OutgoingHttpHeaders, request } from 'node:ht
 import { connect, type Socket } from 'node:net';
 import { json } from 'node:stream/consumers';
 import { hasCode, UserError } from '../../errors/errors.js';
-import { layoutOf } from '../../host/layout.js';
+import { createLayout } from '../../host/layout.js';
 import { shortSocketPath } from '../../host/socket-path.js';
-import { controlSocketOf } from './route.js';
+import { getControlSocket } from './route.js';
 
 export interface CallOptions {
   method?: string;
@@ -63,7 +63,7 @@ export class ControlClient {
 
   async #connect(): Promise<Socket> {
     try {
-      const { path, release } = shortSocketPath(controlSocketOf(layoutOf(this.#root)));
+      const { path, release } = shortSocketPath(getControlSocket(createLayout(this.#root)));
       const socket = connect(path);
       await once(socket, 'connect').finally(release);
       return socket;

@@ -13,22 +13,22 @@ export interface RequestRoute {
   method: 'GET' | 'POST' | 'PUT' | 'DELETE';
   path: string;
   /** Its result is sent as JSON, unless it has begun the `response` itself. The response is ended for it. */
-  handle(call: Call & { response: ServerResponse }): unknown;
+  handle(call: ControlRequest & { response: ServerResponse }): unknown;
 }
 
 export interface UpgradeRoute {
   path: string;
   /** Takes over the connection, and answers the handshake itself. */
-  upgrade(call: Call & { socket: Duplex; head: Buffer }): Promise<void> | void;
+  upgrade(call: ControlRequest & { socket: Duplex; head: Buffer }): Promise<void> | void;
 }
 
-export interface Call {
+export interface ControlRequest {
   request: IncomingMessage;
   query: URLSearchParams;
   /** Aborts when the caller goes away or the agent stops. */
   signal: AbortSignal;
 }
 
-export function controlSocketOf(layout: Layout): string {
+export function getControlSocket(layout: Layout): string {
   return join(layout.state, 'control.sock');
 }

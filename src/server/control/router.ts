@@ -3,10 +3,10 @@ import { createServer, type IncomingMessage, type ServerResponse, STATUS_CODES }
 import type { AddressInfo, ListenOptions } from 'node:net';
 import type { Duplex } from 'node:stream';
 import type { Logger } from 'pino';
-import { messageOf, UserError } from '../../errors/errors.js';
+import { errorMessage, UserError } from '../../errors/errors.js';
 import { ConnectionLimit } from '../../net/connection-limit.js';
 import { MAX_REQUEST_HEAD_BYTES } from '../../streams/limits.js';
-import type { Call, Route } from './route.js';
+import type { ControlRequest, Route } from './route.js';
 
 export interface RouterOptions {
   /** Asked at each call, so that a node that nobody asks never loads them. */
@@ -24,11 +24,11 @@ export interface Router {
 export async function serveRoutes(where: ListenOptions, { routes, log }: RouterOptions): Promise<Router> {
   const failure = (error: unknown): { status: number; body: string } => {
     if (!(error instanceof UserError)) log.error({ err: error }, 'a call failed');
-    return { status: statusOf(error), body: JSON.stringify({ message: messageOf(error) }) };
+    return { status: toHttpStatus(error), body: JSON.stringify({ message: errorMessage(error) }) };
   };
 
   const answer = async (request: IncomingMessage, response: ServerResponse): Promise<void> => {
-    const { path, call } = callOf(request, response);
+    const { path, call } = parseRequest(request, response);
     try {
       const method = request.method === 'HEAD' ? 'GET' : request.method;
       const route = (await routes()).find((it) => 'method' in it && it.method === method && it.path === path);
@@ -45,7 +45,7 @@ export async function serveRoutes(where: ListenOptions, { routes, log }: RouterO
 
   const upgraded = new Set<Duplex>();
   const upgrade = async (request: IncomingMessage, socket: Duplex, head: Buffer): Promise<void> => {
-    const { path, call } = callOf(request, socket);
+    const { path, call } = parseRequest(request, socket);
     upgraded.add(socket);
     socket.on('error', () => socket.destroy()).once('close', () => upgraded.delete(socket));
     try {
@@ -82,7 +82,10 @@ export async function serveRoutes(where: ListenOptions, { routes, log }: RouterO
 
 const JSON_TYPE = { 'content-type': 'application/json' };
 
-function callOf(request: IncomingMessage, connection: ServerResponse | Duplex): { path: string; call: Call } {
+function parseRequest(
+  request: IncomingMessage,
+  connection: ServerResponse | Duplex,
+): { path: string; call: ControlRequest } {
   const gone = new AbortController();
   connection.once('close', () => gone.abort());
   const [path = '', ...search] = (request.url ?? '').split('?');
@@ -95,7 +98,7 @@ class UnknownRoute extends UserError {
   }
 }
 
-function statusOf(error: unknown): number {
+function toHttpStatus(error: unknown): number {
   if (error instanceof UnknownRoute) return 404;
   return error instanceof UserError ? 400 : 500;
 }

@@ -1,12 +1,12 @@
 import { chmodSync, rmSync } from 'node:fs';
 import type { Layout } from '../../host/layout.js';
 import { shortSocketPath } from '../../host/socket-path.js';
-import { controlSocketOf } from './route.js';
+import { getControlSocket } from './route.js';
 import { type Router, type RouterOptions, serveRoutes } from './router.js';
 
 /** Serves the control socket. The caller holds the root folder's lock, and only the owner can enter its state folder. */
 export async function serveControl(layout: Layout, options: RouterOptions): Promise<{ close(): Promise<void> }> {
-  const file = controlSocketOf(layout);
+  const file = getControlSocket(layout);
   rmSync(file, { force: true });
   const { path, release } = shortSocketPath(file);
   let router: Router | undefined;

@@ -21,7 +21,7 @@ export function probeRoutes(probes: Probes): Route[] {
     handle({ response }) {
       const checks = probes.readiness();
       if (checks.every(passes)) sendText(response, 200, 'ok');
-      else sendText(response, 503, checks.map(lineOf).join(''));
+      else sendText(response, 503, checks.map(formatLine).join(''));
     },
   };
   const named = Object.entries(probes).map(
@@ -31,7 +31,7 @@ export function probeRoutes(probes: Probes): Route[] {
       handle({ query, response }) {
         const detailed = isTrue(query.get('detailed') ?? 'false');
         const checks = probe();
-        const details = checks.map(lineOf).join('');
+        const details = checks.map(formatLine).join('');
         if (checks.every(passes)) sendText(response, 200, `OK: probe ${name}\n${detailed ? details : ''}`);
         else sendText(response, PROBE_FAILS, `Failed: probe ${name}\n${details}`);
       },
@@ -49,7 +49,7 @@ function passes(check: Check): boolean {
   return check.error === undefined;
 }
 
-function lineOf({ name, error }: Check): string {
+function formatLine({ name, error }: Check): string {
   return error === undefined ? `+ ${name}\n` : `- ${name}: ${error.replaceAll('\n', ' ')}\n`;
 }
 

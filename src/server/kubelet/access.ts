@@ -1,6 +1,6 @@
 // Who is calling, and whether they may.
 import type { TLSSocket } from 'node:tls';
-import { messageOf } from '../../errors/errors.js';
+import { errorMessage } from '../../errors/errors.js';
 import type { KubeClient } from '../../kube/client.js';
 import { apiPath } from '../../kube/paths.js';
 import { HttpError } from './errors.js';
@@ -59,7 +59,7 @@ export class Authorizer {
       for (const subresource of subresources) if (await this.#review(client, caller, verb, subresource)) return;
     } catch (error) {
       const remedy = 'a node that may not ask can list its callers in kubeletApi.allowedClients';
-      throw new HttpError(500, `Authorization error ${asked}: ${messageOf(error)}; ${remedy}`);
+      throw new HttpError(500, `Authorization error ${asked}: ${errorMessage(error)}; ${remedy}`);
     }
     throw new HttpError(403, `Forbidden ${asked}`);
   }

@@ -1,7 +1,7 @@
 import type { IncomingMessage, ServerResponse } from 'node:http';
 import type { Duplex } from 'node:stream';
 import type { TLSSocket } from 'node:tls';
-import { messageOf, UserError } from '../../errors/errors.js';
+import { errorMessage, UserError } from '../../errors/errors.js';
 import { PodAccessError } from '../../pod-api/runner.js';
 import { refuseUpgrade } from '../../streams/handshake.js';
 import { sendMetrics } from '../prometheus.js';
@@ -9,7 +9,7 @@ import { type AccessOptions, Authorizer, authenticate, type Right } from './acce
 import { HttpError } from './errors.js';
 import { containerLogs } from './logs.js';
 import { resourceMetrics } from './metrics.js';
-import type { Call, Route, ServedNode } from './route.js';
+import type { KubeletRequest, Route, ServedNode } from './route.js';
 import { attach, exec, portForward } from './streams.js';
 import { statsSummary } from './summary.js';
 
@@ -60,9 +60,9 @@ export class KubeletApi {
       response.end();
     } catch (error) {
       if (response.destroyed) return;
-      const status = this.#statusOf(error, request);
+      const status = this.#toHttpStatus(error, request);
       if (response.headersSent) response.destroy();
-      else response.writeHead(status, { 'content-type': TEXT }).end(messageOf(error));
+      else response.writeHead(status, { 'content-type': TEXT }).end(errorMessage(error));
     }
   }
 
@@ -72,11 +72,11 @@ export class KubeletApi {
       if (!('upgrade' in route)) throw new HttpError(400, 'this path takes no upgrade');
       await route.upgrade(call, socket, head, this.#served);
     } catch (error) {
-      refuseUpgrade(socket, this.#statusOf(error, request), messageOf(error));
+      refuseUpgrade(socket, this.#toHttpStatus(error, request), errorMessage(error));
     }
   }
 
-  async #admit(request: IncomingMessage): Promise<{ route: Route; call: Call }> {
+  async #admit(request: IncomingMessage): Promise<{ route: Route; call: KubeletRequest }> {
     const socket = request.socket as TLSSocket;
     const caller = authenticate(socket);
     if (!caller) throw new HttpError(401, 'Unauthorized');
@@ -91,7 +91,7 @@ export class KubeletApi {
     return { route, call: { request, params, query: new URLSearchParams(search.join('?')) } };
   }
 
-  #statusOf(error: unknown, request: IncomingMessage): number {
+  #toHttpStatus(error: unknown, request: IncomingMessage): number {
     if (error instanceof HttpError) return error.status;
     if (error instanceof PodAccessError) return 400;
     const path = request.url?.split('?')[0];

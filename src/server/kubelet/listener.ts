@@ -4,7 +4,7 @@ import type { Server as HttpServer } from 'node:http';
 import type { AddressInfo, Socket } from 'node:net';
 import { createServer, type Server, type TLSSocket } from 'node:tls';
 import type { Logger } from 'pino';
-import { hasCode, messageOf, UserError } from '../../errors/errors.js';
+import { errorMessage, hasCode, UserError } from '../../errors/errors.js';
 import { ConnectionLimit } from '../../net/connection-limit.js';
 import { refuseUpgrade } from '../../streams/handshake.js';
 import { authenticate } from './access.js';
@@ -55,7 +55,7 @@ export class TlsListener {
     try {
       await once(this.#server.listen(port, address), 'listening');
     } catch (cause) {
-      const why = hasCode(cause, 'EADDRINUSE') ? 'another program, perhaps a kubelet, has it' : messageOf(cause);
+      const why = hasCode(cause, 'EADDRINUSE') ? 'another program, perhaps a kubelet, has it' : errorMessage(cause);
       throw new UserError(`the kubelet API cannot use port ${port}: ${why}; choose another with --port`, { cause });
     }
     this.#server.on('error', (error) => this.#log.warn(`the kubelet API could not accept a caller: ${error.message}`));
@@ -78,7 +78,7 @@ export class TlsListener {
       const replaced = files.readIfChanged();
       if (replaced) this.#server.setSecureContext(replaced);
     } catch (error) {
-      this.#log.warn(`${messageOf(error)}; going on with the files as they were`);
+      this.#log.warn(`${errorMessage(error)}; going on with the files as they were`);
     }
   }
 }

@@ -1,15 +1,15 @@
 import type { ServerResponse } from 'node:http';
 import { allContainers } from '../../pod-api/pod.js';
 import type { LogOptions } from '../../pod-api/runner.js';
-import { keptLog, listLogFolders, newestOf } from '../../pods/logs/folders.js';
+import { findNewest, keptLog, listLogFolders } from '../../pods/logs/folders.js';
 import { LogQueryError, logOptionsIn } from '../../pods/logs/query.js';
 import { readLog } from '../../pods/logs/read.js';
 import { HttpError } from './errors.js';
-import { type Call, findPod, type ServedNode } from './route.js';
+import { findPod, type KubeletRequest, type ServedNode } from './route.js';
 
 /** Unlike kubelet, also answers for a pod that is gone, as long as its logs are kept. */
 export async function containerLogs(
-  { params, query }: Call,
+  { params, query }: KubeletRequest,
   response: ServerResponse,
   served: ServedNode,
 ): Promise<void> {
@@ -26,7 +26,7 @@ export async function containerLogs(
     return served.pods().logs({ podUid: pod.metadata.uid, container }, options, response, gone.signal);
   }
   const folders = listLogFolders(served.layout.podLogs);
-  const folder = newestOf(folders.filter((each) => each.namespace === namespace && each.name === name));
+  const folder = findNewest(folders.filter((each) => each.namespace === namespace && each.name === name));
   const path = folder && keptLog(folder, container, options.previous);
   if (!path) throw new HttpError(404, `pod "${name}" does not exist`);
   return readLog(path, options, response, gone.signal);

@@ -1,4 +1,4 @@
-import { messageOf } from '../../errors/errors.js';
+import { errorMessage } from '../../errors/errors.js';
 import type { Sample } from '../../meta/usage.js';
 import type { MetricFamily } from '../prometheus.js';
 import { usageOfPods } from './pod-usage.js';
@@ -12,7 +12,7 @@ interface Series {
 /** What metrics-server scrapes. */
 export async function resourceMetrics(served: ServedNode): Promise<MetricFamily[]> {
   const measured = await usageOfPods(served).catch((error: unknown) => {
-    served.log.warn(`cannot measure the containers: ${messageOf(error)}`);
+    served.log.warn(`cannot measure the containers: ${errorMessage(error)}`);
     return undefined;
   });
   const pods = (measured ?? []).map(({ pod: { metadata }, total, containers }) => ({

@@ -1,4 +1,4 @@
-import { runtimeIdOf } from '../../kube/container-id.js';
+import { parseContainerId } from '../../kube/container-id.js';
 import type { Pod } from '../../kube/types.js';
 import type { ContainerUsage, Sample, UsageQuery } from '../../meta/usage.js';
 import { allStatuses } from '../../pod-api/pod.js';
@@ -21,15 +21,15 @@ export async function usageOfPods(
   const views = pods().list();
   return views.flatMap(({ pod, status }) => {
     const containers = allStatuses(status).flatMap(({ name, containerID, state }) => {
-      const found = byId.get(runtimeIdOf({ containerID }));
+      const found = byId.get(parseContainerId({ containerID }));
       return found && state?.running ? [{ name, startTime: state.running.startedAt, usage: found }] : [];
     });
     if (containers.length === 0) return [];
-    return [{ pod, startTime: status.startTime, containers, total: sumOf(containers.map((each) => each.usage)) }];
+    return [{ pod, startTime: status.startTime, containers, total: sumSamples(containers.map((each) => each.usage)) }];
   });
 }
 
-function sumOf(samples: Sample[]): Sample {
+function sumSamples(samples: Sample[]): Sample {
   const sum = (pick: (sample: Sample) => number): number => samples.reduce((total, each) => total + pick(each), 0);
   return {
     sampledAt: Math.max(...samples.map(({ sampledAt }) => sampledAt)),

@@ -22,7 +22,7 @@ export interface ServedNode {
   log: Logger;
 }
 
-export interface Call {
+export interface KubeletRequest {
   request: IncomingMessage;
   /** What the route's path captured. */
   params: { namespace?: string; name?: string; uid?: string; container?: string };
@@ -30,12 +30,12 @@ export interface Call {
 }
 
 export type Route = { path: RegExp; right: Right } & (
-  | { answer(call: Call, response: ServerResponse, served: ServedNode): Promise<void> | void }
-  | { upgrade(call: Call, socket: Duplex, head: Buffer, served: ServedNode): Promise<void> }
+  | { answer(call: KubeletRequest, response: ServerResponse, served: ServedNode): Promise<void> | void }
+  | { upgrade(call: KubeletRequest, socket: Duplex, head: Buffer, served: ServedNode): Promise<void> }
 );
 
 /** A name may be reused while its last pod is still stopping; the newer pod is meant. */
-export function findPod({ namespace, name, uid }: Call['params'], served: ServedNode): PodView | undefined {
+export function findPod({ namespace, name, uid }: KubeletRequest['params'], served: ServedNode): PodView | undefined {
   const rank = ({ source, dropped }: PodView): number =>
     Number(source === served.preferredSource) * 2 + Number(!dropped);
   return served

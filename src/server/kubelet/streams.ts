@@ -1,13 +1,13 @@
 import type { Duplex } from 'node:stream';
-import { messageOf } from '../../errors/errors.js';
+import { errorMessage } from '../../errors/errors.js';
 import { allStatuses } from '../../pod-api/pod.js';
 import type { PodView, Target } from '../../pod-api/runner.js';
 import { wantedIn } from '../../streams/command-protocol.js';
 import type { Run } from '../../streams/command-server.js';
 import { HttpError } from './errors.js';
-import { type Call, findPod, type ServedNode } from './route.js';
+import { findPod, type KubeletRequest, type ServedNode } from './route.js';
 
-export function exec(call: Call, socket: Duplex, head: Buffer, served: ServedNode): Promise<void> {
+export function exec(call: KubeletRequest, socket: Duplex, head: Buffer, served: ServedNode): Promise<void> {
   const [target, command] = [runningContainer(call, served), call.query.getAll('command')];
   if (command.length === 0) throw new HttpError(400, 'you must specify a command');
   return serveCommand(call, socket, head, 'error executing command in container', (streams, signal) =>
@@ -15,7 +15,7 @@ export function exec(call: Call, socket: Duplex, head: Buffer, served: ServedNod
   );
 }
 
-export function attach(call: Call, socket: Duplex, head: Buffer, served: ServedNode): Promise<void> {
+export function attach(call: KubeletRequest, socket: Duplex, head: Buffer, served: ServedNode): Promise<void> {
   const target = runningContainer(call, served);
   return serveCommand(call, socket, head, 'error attaching to container', async (streams, signal) => {
     await served.pods().attach(target, streams, signal);
@@ -23,13 +23,24 @@ export function attach(call: Call, socket: Duplex, head: Buffer, served: ServedN
   });
 }
 
-export async function portForward(call: Call, socket: Duplex, head: Buffer, served: ServedNode): Promise<void> {
+export async function portForward(
+  call: KubeletRequest,
+  socket: Duplex,
+  head: Buffer,
+  served: ServedNode,
+): Promise<void> {
   const { uid } = existingPod(call, served).pod.metadata;
   const { servePortForward } = await import('../../streams/forward-server.js');
   await servePortForward(call.request, socket, head, (port) => served.pods().dial(uid, port));
 }
 
-async function serveCommand(call: Call, socket: Duplex, head: Buffer, failure: string, run: Run): Promise<void> {
+async function serveCommand(
+  call: KubeletRequest,
+  socket: Duplex,
+  head: Buffer,
+  failure: string,
+  run: Run,
+): Promise<void> {
   const wanted = wantedIn(call.query);
   if (!wanted.stdin && !wanted.stdout && !wanted.stderr) {
     throw new HttpError(400, 'you must specify at least 1 of stdin, stdout, stderr');
@@ -37,18 +48,18 @@ async function serveCommand(call: Call, socket: Duplex, head: Buffer, failure: s
   const { serveRemoteCommand } = await import('../../streams/command-server.js');
   await serveRemoteCommand(call.request, socket, head, wanted, (streams, signal) =>
     run(streams, signal).catch((cause: unknown) => {
-      throw new Error(`Internal error occurred: ${failure}: ${messageOf(cause)}`, { cause });
+      throw new Error(`Internal error occurred: ${failure}: ${errorMessage(cause)}`, { cause });
     }),
   );
 }
 
-function existingPod({ params }: Call, served: ServedNode): PodView {
+function existingPod({ params }: KubeletRequest, served: ServedNode): PodView {
   const view = findPod(params, served);
   if (!view) throw new HttpError(404, 'pod does not exist');
   return view;
 }
 
-function runningContainer(call: Call, served: ServedNode): Target {
+function runningContainer(call: KubeletRequest, served: ServedNode): Target {
   const { pod, status } = existingPod(call, served);
   const { container = '' } = call.params;
   if (!allStatuses(status).some(({ name, state }) => name === container && state?.running)) {

@@ -1,9 +1,9 @@
 import { X509Certificate } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { createSecureContext, type SecureContextOptions } from 'node:tls';
-import { messageOf, UserError } from '../../errors/errors.js';
-import { isShortage } from '../../errors/shortage.js';
-import { versionOf } from '../../host/files.js';
+import { errorMessage, UserError } from '../../errors/errors.js';
+import { isResourceExhausted } from '../../errors/exhaustion.js';
+import { readFileVersion } from '../../host/files.js';
 import { clientAuthorities } from '../../net/trust.js';
 
 export interface TlsPaths {
@@ -24,13 +24,13 @@ export class TlsFiles {
   /** Undefined if the files are as they were when last read. Fails with a {@link UserError} that names the file. */
   readIfChanged(): SecureContextOptions | undefined {
     const { clientCaFile, certFile, keyFile } = this.#paths;
-    const version = [clientCaFile, certFile, keyFile].map(versionOf).join();
+    const version = [clientCaFile, certFile, keyFile].map(readFileVersion).join();
     if (version === this.#version) return undefined;
     this.#version = version;
     try {
       return this.#read();
     } catch (error) {
-      if (isShortage(error)) this.#version = '';
+      if (isResourceExhausted(error)) this.#version = '';
       throw error;
     }
   }
@@ -45,7 +45,9 @@ export class TlsFiles {
     try {
       createSecureContext(options);
     } catch (cause) {
-      throw new UserError(`the kubelet API's key ${keyFile} does not fit ${certFile}: ${messageOf(cause)}`, { cause });
+      throw new UserError(`the kubelet API's key ${keyFile} does not fit ${certFile}: ${errorMessage(cause)}`, {
+        cause,
+      });
     }
     return options;
   }
@@ -57,6 +59,8 @@ function readPem(path: string, what: string, check: (pem: string) => unknown): s
     check(pem);
     return pem;
   } catch (cause) {
-    throw new UserError(`the kubelet API's ${what} ${path} is not a usable PEM file: ${messageOf(cause)}`, { cause });
+    throw new UserError(`the kubelet API's ${what} ${path} is not a usable PEM file: ${errorMessage(cause)}`, {
+      cause,
+    });
   }
 }

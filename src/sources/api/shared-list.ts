@@ -1,5 +1,5 @@
 import type { Logger } from 'pino';
-import { messageOf } from '../../errors/errors.js';
+import { errorMessage } from '../../errors/errors.js';
 import type { KubeClient } from '../../kube/client.js';
 import type { KubeObject } from '../../kube/types.js';
 import { list, listAndWatch, type WatchListener } from '../../kube/watch.js';
@@ -137,7 +137,7 @@ export class SharedList {
       },
       failed: (error) => {
         this.#isWatched = false;
-        this.#log.debug(`changes do not arrive for now: ${messageOf(error)}`);
+        this.#log.debug(`changes do not arrive for now: ${errorMessage(error)}`);
       },
     };
     // A pod may be waiting for what is missing.

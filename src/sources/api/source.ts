@@ -1,5 +1,5 @@
 import type { Logger } from 'pino';
-import { messageOf } from '../../errors/errors.js';
+import { errorMessage } from '../../errors/errors.js';
 import type { KubeClient } from '../../kube/client.js';
 import { EventRecorder } from '../../kube/events.js';
 import { apiPath, fieldIs } from '../../kube/paths.js';
@@ -110,7 +110,7 @@ export class ApiSource implements PodSource {
         this.#onListed();
       },
       failed: (error) => {
-        const problem = `cannot follow this node's pods: ${messageOf(error)}`;
+        const problem = `cannot follow this node's pods: ${errorMessage(error)}`;
         if (problem !== this.#problem) log.warn(`${problem}; pods go on running, and it is tried again`);
         this.#problem = problem;
       },

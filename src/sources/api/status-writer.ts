@@ -1,5 +1,5 @@
 import type { Logger } from 'pino';
-import { messageOf } from '../../errors/errors.js';
+import { errorMessage } from '../../errors/errors.js';
 import type { KubeClient } from '../../kube/client.js';
 import { sameContent } from '../../kube/compare.js';
 import { hasStatus, isInvalid, isNotFound } from '../../kube/errors.js';
@@ -139,7 +139,7 @@ export class StatusWriter {
       delivery.last = { asked, got: written.status };
     } catch (error) {
       if (!isInvalid(error) || wasReplaced(error)) throw error;
-      this.#log.error(`the status of pod ${namespace}/${name} was refused: ${messageOf(error)}`);
+      this.#log.error(`the status of pod ${namespace}/${name} was refused: ${errorMessage(error)}`);
       delivery.last = { asked, got: stored.status };
     }
   }
@@ -168,7 +168,7 @@ export class StatusWriter {
   #retryLater(delivery: Delivery, error: unknown): void {
     if (!isNotFound(error) && performance.now() - this.#warnedAt > 60_000) {
       this.#warnedAt = performance.now();
-      this.#log.warn(`pod statuses are waiting, and will be sent again: ${messageOf(error)}`);
+      this.#log.warn(`pod statuses are waiting, and will be sent again: ${errorMessage(error)}`);
     }
     delivery.failures += 1;
     delivery.retry = setTimeout(

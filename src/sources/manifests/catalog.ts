@@ -1,6 +1,6 @@
 import { join } from 'node:path';
-import { messageOf } from '../../errors/errors.js';
-import { rethrowShortage } from '../../errors/shortage.js';
+import { errorMessage } from '../../errors/errors.js';
+import { rethrowIfExhausted } from '../../errors/exhaustion.js';
 import type { Declared } from './declared.js';
 import { parseManifest, readManifestBytes } from './folder.js';
 import type { ManifestFile } from './read.js';
@@ -97,8 +97,8 @@ export class Catalog {
       if (known && known.version !== version && isCutShort(bytes, known.bytes)) return standIn(known, version);
       return { version, content, bytes };
     } catch (error) {
-      rethrowShortage(error);
-      return { version, content: known?.content, bytes: known?.bytes, fault: messageOf(error) };
+      rethrowIfExhausted(error);
+      return { version, content: known?.content, bytes: known?.bytes, fault: errorMessage(error) };
     }
   }
 }

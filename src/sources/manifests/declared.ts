@@ -4,7 +4,7 @@ import { timestamp } from '../../time/timestamp.js';
 
 /** An object from a file: checked, with its namespace and the API server's defaults. A pod has no UID yet. */
 export type Declared = {
-  /** See {@link keyOf}. */
+  /** See {@link getObjectKey}. */
   key: string;
   /** `FILE:LINE:COLUMN`. */
   place: string;
@@ -15,7 +15,7 @@ export type Declared = {
 export type DeclaredPod = Omit<Pod, 'metadata'> & { metadata: Omit<Pod['metadata'], 'uid'> };
 
 /** Identifies an object, and names it in messages. */
-export function keyOf(kind: string, namespace: string, name: string): string {
+export function getObjectKey(kind: string, namespace: string, name: string): string {
   return `${kind} ${namespace}/${name}`;
 }
 

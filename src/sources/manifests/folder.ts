@@ -1,7 +1,7 @@
 import { readdirSync, readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
-import { hasCode, messageOf, UserError } from '../../errors/errors.js';
-import { versionOf } from '../../host/files.js';
+import { errorMessage, hasCode, UserError } from '../../errors/errors.js';
+import { readFileVersion } from '../../host/files.js';
 import { MAX_YAML_BYTES, parseYamlAsync } from '../../kube/yaml.js';
 import { checkManifests, type ManifestFile } from './read.js';
 
@@ -12,7 +12,7 @@ const MANIFEST_NAME = /^[^.].*\.(?:ya?ml|json)$/i;
 export function listManifests(folder: string): Map<string, string> {
   try {
     const names = readdirSync(folder).filter((name) => MANIFEST_NAME.test(name));
-    return new Map(names.sort().map((name) => [name, versionOf(join(folder, name))]));
+    return new Map(names.sort().map((name) => [name, readFileVersion(join(folder, name))]));
   } catch (cause) {
     throw new UserError(`${folder}: cannot list the manifests: ${explain(cause)}`, { cause });
   }
@@ -43,5 +43,5 @@ export async function parseManifest(content: Buffer, path: string, namespace?: s
 function explain(error: unknown): string {
   if (hasCode(error, 'ENOENT')) return 'it does not exist';
   if (hasCode(error, 'ENOTDIR')) return 'it is not a folder';
-  return hasCode(error, 'EACCES') ? 'permission denied' : messageOf(error);
+  return hasCode(error, 'EACCES') ? 'permission denied' : errorMessage(error);
 }

@@ -1,7 +1,7 @@
 import type { ConfigMap, Pod, Secret } from '../../kube/types.js';
 import { ConfigError } from '../../pod-api/plugin.js';
 import type { PodObjects } from '../../pod-api/source.js';
-import { type Declared, keyOf } from './declared.js';
+import { type Declared, getObjectKey } from './declared.js';
 
 interface Reader {
   keys: Set<string>;
@@ -17,7 +17,7 @@ export class LocalObjects {
   replace(objects: Map<string, Declared | Error>): void {
     const before = this.#objects;
     this.#objects = objects;
-    const hasChanged = (key: string): boolean => versionOf(before.get(key)) !== versionOf(objects.get(key));
+    const hasChanged = (key: string): boolean => getVersion(before.get(key)) !== getVersion(objects.get(key));
     for (const { keys, onChange } of this.#readers) if ([...keys].some(hasChanged)) onChange();
   }
 
@@ -25,7 +25,7 @@ export class LocalObjects {
     const reader = { keys: new Set<string>(), onChange };
     this.#readers.add(reader);
     const read = async <T>(kind: string, name: string): Promise<T | undefined> => {
-      const key = keyOf(kind, pod.metadata.namespace, name);
+      const key = getObjectKey(kind, pod.metadata.namespace, name);
       reader.keys.add(key);
       const found = this.#objects.get(key);
       if (found instanceof Error) throw found;
@@ -45,6 +45,6 @@ export class LocalObjects {
   }
 }
 
-function versionOf(found: Declared | Error | undefined): string | undefined {
+function getVersion(found: Declared | Error | undefined): string | undefined {
   return found instanceof Error ? found.message : found?.digest;
 }

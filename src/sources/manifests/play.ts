@@ -4,13 +4,13 @@ import type { Layout } from '../../host/layout.js';
 import type { Pod, PodStatus } from '../../kube/types.js';
 import { allContainers } from '../../pod-api/pod.js';
 import type { PodEvent, PodListener, PodObjects, PodSource } from '../../pod-api/source.js';
-import { logDirectoryOf } from '../../pods/logs/folders.js';
+import { getLogDirectory } from '../../pods/logs/folders.js';
 import { markVerbatim } from '../../runtime/verbatim-log.js';
 import { createPod, type Declared, markDeleted } from './declared.js';
 import { LocalObjects } from './objects.js';
 
 /** Each pod is announced before anything else is said of it. */
-export type PlayNews =
+export type PlayEvent =
   { pod: Pod; logFolder: string } | { uid: string; status: PodStatus } | { uid: string; event: PodEvent };
 
 /** One set of manifests that is being run. */
@@ -24,7 +24,7 @@ export interface Play {
 interface Cast {
   pods: Map<string, Pod>;
   objects: LocalObjects;
-  tell(news: PlayNews): void;
+  tell(news: PlayEvent): void;
   end(): void;
 }
 
@@ -68,10 +68,10 @@ export class PlaySource implements PodSource {
     );
   }
 
-  start(declared: Declared[], tell: (news: PlayNews) => void): Play {
+  start(declared: Declared[], tell: (news: PlayEvent) => void): Play {
     const created = declared.flatMap((it) => (it.kind === 'Pod' ? [createPod(it.object, this.#options.nodeName)] : []));
     for (const pod of created) {
-      const logFolder = logDirectoryOf(this.#options.layout, pod);
+      const logFolder = getLogDirectory(this.#options.layout, pod);
       for (const { name } of allContainers(pod.spec)) markVerbatim(join(logFolder, name));
     }
     const pods = new Map(created.map((pod) => [pod.metadata.uid, pod]));
@@ -82,7 +82,7 @@ export class PlaySource implements PodSource {
       if (!this.#listener || pods.size === 0) end();
       else for (const uid of pods.keys()) this.#casts.set(uid, cast);
     });
-    for (const pod of created) tell({ pod, logFolder: logDirectoryOf(this.#options.layout, pod) });
+    for (const pod of created) tell({ pod, logFolder: getLogDirectory(this.#options.layout, pod) });
     for (const pod of created) this.#listener?.put(pod);
     const stop = (): void => {
       for (const [uid, pod] of pods) {

@@ -6,9 +6,9 @@ import { UserError } from '../../errors/errors.js';
 import { isMapping } from '../../kube/plain-data.js';
 import type { KubeObject, PodSpec } from '../../kube/types.js';
 import { type FieldPath, fieldName, parseYaml, type YamlDocument } from '../../kube/yaml.js';
-import { type Declared, keyOf } from './declared.js';
+import { type Declared, getObjectKey } from './declared.js';
 import { configMap, pod, secret } from './schema/objects.js';
-import { completeDefaults, violationsOf } from './schema/pod-rules.js';
+import { completeDefaults, validatePodSpec } from './schema/pod-rules.js';
 
 const SCHEMAS = new Map<string, v.GenericSchema>([
   ['Pod', pod],
@@ -99,11 +99,11 @@ function declare(item: Item, schema: v.GenericSchema, defaultNamespace: string):
   const object = output as KubeObject & { kind: string; spec?: PodSpec };
   if (object.spec) {
     completeDefaults(object.spec);
-    for (const { path, message } of violationsOf(object.spec)) throw item.fault(['spec', ...path], message);
+    for (const { path, message } of validatePodSpec(object.spec)) throw item.fault(['spec', ...path], message);
   }
   object.metadata.namespace ??= defaultNamespace;
   const { kind, metadata } = object;
-  const key = keyOf(kind, object.metadata.namespace, metadata.name);
+  const key = getObjectKey(kind, object.metadata.namespace, metadata.name);
   const { status: _, ...written } = item.value as Record<string, unknown>;
   const digest = createHash('sha256')
     .update(canonical({ ...written, metadata }))

@@ -2,7 +2,7 @@ import { statSync } from 'node:fs';
 import { join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from 'pino';
-import { messageOf, UserError } from '../../errors/errors.js';
+import { errorMessage, UserError } from '../../errors/errors.js';
 import { FolderWatch } from '../../host/folder-watch.js';
 import type { Layout } from '../../host/layout.js';
 import type { Pod, PodStatus } from '../../kube/types.js';
@@ -10,12 +10,12 @@ import { allStatuses, hasFinished } from '../../pod-api/pod.js';
 import type { PodEvent, PodListener, PodObjects, PodSource } from '../../pod-api/source.js';
 import { sleep } from '../../time/timers.js';
 import { Catalog, type Contents } from './catalog.js';
-import { createPod, keyOf, markDeleted } from './declared.js';
+import { createPod, getObjectKey, markDeleted } from './declared.js';
 import { listManifests } from './folder.js';
 import { type Entry, type Ledger, readLedger, writeLedger } from './ledger.js';
 import { LocalObjects } from './objects.js';
-import { SecondChances } from './second-chances.js';
-import { bury, keepNewest, restore } from './tombstones.js';
+import { RecreateBackoff } from './recreate-backoff.js';
+import { createTombstone, keepNewest, restore } from './tombstones.js';
 
 /** The folder is looked at this often even with inotify, which says nothing of links' targets or network disks. */
 const RESCAN_MS = 2000;
@@ -44,7 +44,7 @@ export class ManifestSource implements PodSource {
   readonly #ledgerPath: string;
   readonly #catalog: Catalog;
   readonly #objects = new LocalObjects();
-  readonly #secondChances = new SecondChances();
+  readonly #secondChances = new RecreateBackoff();
   /** By UID, until they are in the ledger. */
   readonly #stopped = new Set<string>();
   readonly #finished = new Map<string, PodStatus>();
@@ -104,7 +104,7 @@ export class ManifestSource implements PodSource {
           if (isUnfilled) faults.push(`${folder} holds no manifests; fill or mount it, or run "agent stop"`);
           else if (hasChanged || this.#catalog.isStale) await this.#load(versions);
         } catch (error) {
-          faults.push(messageOf(error));
+          faults.push(errorMessage(error));
         }
         try {
           hasNews = this.#reconcile() || hasNews;
@@ -115,7 +115,7 @@ export class ManifestSource implements PodSource {
             hasNews = false;
           }
         } catch (error) {
-          faults.push(`no change can be applied: ${messageOf(error)}`);
+          faults.push(`no change can be applied: ${errorMessage(error)}`);
         }
         this.#warn([...faults, ...this.#namespaceFaults, ...(this.#contents?.faults ?? [])]);
       }
@@ -194,7 +194,7 @@ export class ManifestSource implements PodSource {
         if (moved && !entry.restarts) this.#namespaceFaults.push(explainMove(entry.pod, moved));
         continue;
       }
-      const tombstone = bury(entry);
+      const tombstone = createTombstone(entry);
       if (!tombstone) continue;
       tombstones[key] = tombstone;
       // The node must drop the deleted pod before it can be given the same UID again.
@@ -226,7 +226,7 @@ export class ManifestSource implements PodSource {
       writeLedger(this.#ledgerPath, this.#ledger);
       this.#finished.clear();
     } catch (error) {
-      this.#options.log.warn(`cannot record which jobs have finished: ${messageOf(error)}`);
+      this.#options.log.warn(`cannot record which jobs have finished: ${errorMessage(error)}`);
     }
   }
 
@@ -261,7 +261,7 @@ export class ManifestSource implements PodSource {
     const objects = this.#contents?.objects;
     if (defaultNamespace !== metadata.namespace || objects?.has(key)) return undefined;
     if (metadata.deletionTimestamp && !restarts) return undefined;
-    const moved = keyOf('Pod', this.#namespace, metadata.name);
+    const moved = getObjectKey('Pod', this.#namespace, metadata.name);
     return objects?.has(moved) && !this.#ledger.pods[moved] ? moved : undefined;
   }
 

@@ -3,14 +3,14 @@ import type { Pod } from '../../kube/types.js';
 import { allStatuses } from '../../pod-api/pod.js';
 import { STOPPED } from '../../pod-api/runner.js';
 import type { Entry, Ledger, Tombstone } from './ledger.js';
-import { wasTurnedAway } from './second-chances.js';
+import { wasRejected } from './recreate-backoff.js';
 
 const MAX_TOMBSTONES = 1000;
 
 /** What to keep of a deleted pod. Undefined if the same manifest is to run again. */
-export function bury({ digest, pod, restarts }: Entry): Tombstone | undefined {
+export function createTombstone({ digest, pod, restarts }: Entry): Tombstone | undefined {
   const { metadata, spec, status } = pod;
-  if (!status || restarts || wasTurnedAway(pod)) return undefined;
+  if (!status || restarts || wasRejected(pod)) return undefined;
   const isDone =
     status.reason === STOPPED.reason ||
     (spec.restartPolicy === 'Never' && allStatuses(status).some(({ containerID }) => containerID)) ||

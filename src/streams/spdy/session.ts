@@ -1,5 +1,5 @@
 import type { Duplex } from 'node:stream';
-import { Brake, Channel } from '../channel.js';
+import { Channel, FlowControl } from '../channel.js';
 import { ProtocolError, RemoteError } from '../errors.js';
 import { LINGER_MS, MAX_OPEN_STREAMS, PING_INTERVAL_MS } from '../limits.js';
 import { type Frame, FrameCodec, RESET_STATUS } from './frames.js';
@@ -17,7 +17,7 @@ export class SpdySession {
   readonly #socket: Duplex;
   readonly #accept: Acceptor | undefined;
   readonly #codec = new FrameCodec();
-  readonly #brake: Brake;
+  readonly #brake: FlowControl;
   readonly #channels = new Map<number, Channel>();
   readonly #closed = new AbortController();
   readonly #pinger: NodeJS.Timeout;
@@ -28,7 +28,7 @@ export class SpdySession {
   constructor(socket: Duplex, accept?: Acceptor) {
     this.#socket = socket;
     this.#accept = accept;
-    this.#brake = new Brake(socket);
+    this.#brake = new FlowControl(socket);
     this.#pinger = setInterval(() => this.#ping(), PING_INTERVAL_MS).unref();
     const lost = (): void => this.destroy();
     socket.on('data', (chunk: Buffer) => this.#receive(chunk));

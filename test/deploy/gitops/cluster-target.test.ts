@@ -9,7 +9,7 @@ import { ClusterTarget } from '../../../src/deploy/gitops/cluster-target.js';
 import { clusterFollower } from '../../../src/deploy/gitops/gitops.js';
 import { ChartLogins } from '../../../src/deploy/helm/logins.js';
 import { ReleaseRequest } from '../../../src/deploy/helm/request.js';
-import { collectionOf, type Kind } from '../../../src/deploy/kinds.js';
+import { type Kind, toCollection } from '../../../src/deploy/kinds.js';
 import { startChartRepository } from '../../support/charts.js';
 import { type ControlPlane, startControlPlane } from '../../support/control-plane.js';
 import { temporaryFolder } from '../../support/folders.js';
@@ -80,8 +80,8 @@ async function place(given?: string, owner = 'one') {
       return { changed: changed.map(({ id }) => id), errors: errors.map(({ path, error }) => `${path}: ${error}`) };
     },
     names: async (kind: Kind) =>
-      (await deployer.list(collectionOf(kind, namespace))).map(({ metadata }) => metadata.name),
-    get: (kind: Kind, name: string): Promise<any> => deployer.find(collectionOf(kind, namespace), name),
+      (await deployer.list(toCollection(kind, namespace))).map(({ metadata }) => metadata.name),
+    get: (kind: Kind, name: string): Promise<any> => deployer.find(toCollection(kind, namespace), name),
   };
 }
 
@@ -167,7 +167,7 @@ test('a Job that was cleared away is not run again until it changes', async (t) 
     spec: { template: { spec: { restartPolicy: 'Never', containers: [{ name: 'main', image }] } } },
   });
   await sync({ 'job.yaml': job('app:1') });
-  t.true(await cluster.deployer.delete(collectionOf('Job', namespace), 'once'));
+  t.true(await cluster.deployer.delete(toCollection('Job', namespace), 'once'));
   await sync({ 'job.yaml': job('app:1') }, true);
   t.deepEqual(await names('Job'), []);
   await sync({ 'job.yaml': job('app:2') });
@@ -188,7 +188,7 @@ test('an operation that waits when its namespace is left still goes to the same 
     deploy: async ({ releaseName }) => void deployed.push(releaseName),
     uninstall: async () => {},
   });
-  await sync({ 'release.yaml': { ...collectionOf('C7NHelmRelease'), metadata: { name: 'app' }, spec } });
+  await sync({ 'release.yaml': { ...toCollection('C7NHelmRelease'), metadata: { name: 'app' }, spec } });
   await waitFor('the operation', () => deployed.length > 0);
   t.deepEqual(deployed, ['app']);
 });
@@ -208,7 +208,7 @@ test('with no link, a C7NHelmRelease is installed, retried, upgraded, replaced a
   );
   const deploy = async (chartName: string, word: string, all = false) => {
     const spec = { repoUrl: charts.url, chartName, values: JSON.stringify({ word }), commandId: 2n ** 62n + 1n };
-    const release = { ...collectionOf('C7NHelmRelease'), metadata: { name: 'app' }, spec };
+    const release = { ...toCollection('C7NHelmRelease'), metadata: { name: 'app' }, spec };
     t.deepEqual((await sync({ 'release.yaml': release }, all)).errors, []);
     const isDone = async () =>
       !(await get('C7NHelmRelease', 'app')).metadata.annotations['choerodon.io/C7NHelmRelease-operate'];
@@ -238,13 +238,13 @@ test('with no link, a C7NHelmRelease is installed, retried, upgraded, replaced a
 });
 
 const claim = (name: string, annotations = {}) => ({
-  ...collectionOf('PersistentVolumeClaim'),
+  ...toCollection('PersistentVolumeClaim'),
   metadata: { name, annotations },
   spec: { accessModes: ['ReadWriteOnce'], resources: { requests: { storage: '1Gi' } } },
 });
 const CONSENT = { 'skiff/prune': 'true' };
 const liveNames = async (kind: Kind, namespace: string) =>
-  (await cluster.deployer.list(collectionOf(kind, namespace)))
+  (await cluster.deployer.list(toCollection(kind, namespace)))
     .filter(({ metadata }) => !metadata.deletionTimestamp)
     .map(({ metadata }) => metadata.name);
 
@@ -258,7 +258,7 @@ test('an emptied file prunes nothing', async (t) => {
 test('claims and volumes are pruned only if their manifest says so', async (t) => {
   const { namespace, sync } = await place();
   const spec = { accessModes: ['ReadWriteOnce'], capacity: { storage: '1Gi' }, hostPath: { path: '/none' } };
-  const volume = { ...collectionOf('PersistentVolume'), metadata: { name: 'kept' }, spec };
+  const volume = { ...toCollection('PersistentVolume'), metadata: { name: 'kept' }, spec };
   await sync({ 'a.yaml': claim('kept'), 'b.yaml': claim('scratch', CONSENT), 'c.yaml': volume });
   t.deepEqual((await sync({})).errors, []);
   t.deepEqual(await liveNames('PersistentVolumeClaim', namespace), ['kept']);
@@ -282,7 +282,7 @@ test("a release's claims outlast it, and one that would not keeps the release fr
   const env = { KUBECONFIG: plane.admin.kubeconfig, HOME: temporaryFolder() };
   await execa('helm', ['install', 'old', `${repoUrl}old-1.0.0.tgz`, '--namespace', namespace], { env });
   const release = (name: string) => ({
-    ...collectionOf('C7NHelmRelease'),
+    ...toCollection('C7NHelmRelease'),
     metadata: { name },
     spec: { repoUrl, chartName: name },
   });
@@ -326,7 +326,7 @@ test("agents on one repository leave each other's objects, on another branch or 
     };
   };
   const uids = async () =>
-    (await cluster.deployer.list(collectionOf('ConfigMap', namespace))).map(({ metadata }) => metadata.uid);
+    (await cluster.deployer.list(toCollection('ConfigMap', namespace))).map(({ metadata }) => metadata.uid);
   await remote.push({ 'a.yaml': configMap('a') }, 'refs/heads/a');
   await remote.push({ 'a.yaml': null, 'b.yaml': configMap('b') }, 'refs/heads/b');
   const syncBehind = await follow('b');

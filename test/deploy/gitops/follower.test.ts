@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import type { ExecutionContext } from 'ava';
 import { pino } from 'pino';
 import { FolderTarget } from '../../../src/deploy/gitops/folder-target.js';
-import { Follower, type FollowOptions, type SyncNews } from '../../../src/deploy/gitops/follower.js';
+import { Follower, type FollowOptions, type SyncEvent } from '../../../src/deploy/gitops/follower.js';
 import { Repository } from '../../../src/deploy/gitops/repository.js';
 import { temporaryFolder } from '../../support/folders.js';
 import { createRepository, gitSettings } from '../../support/git.js';
@@ -21,7 +21,7 @@ async function follow(t: ExecutionContext, options: Partial<FollowOptions>, fail
     stopper.signal,
   );
   const syncs: { commit: string; all: boolean }[] = [];
-  const news: SyncNews[] = [];
+  const news: SyncEvent[] = [];
   const follower = new Follower({
     ...gitSettings,
     ...options,

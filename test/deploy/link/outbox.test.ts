@@ -1,6 +1,6 @@
 import test from 'ava';
 import { pino } from 'pino';
-import { Outbox, TooLong } from '../../../src/deploy/link/outbox.js';
+import { Outbox, PacketTooLongError } from '../../../src/deploy/link/outbox.js';
 import { decodeCommand, encodePacket, namespaceIn } from '../../../src/deploy/link/packet.js';
 
 const create = () => new Outbox({ maxPacketBytes: 1024, log: pino({ enabled: false }) });
@@ -50,7 +50,7 @@ test('the limit counts bytes; a long report becomes an error, and a long error i
   const outbox = create();
   const ofBytes = (bytes: number) => ({ type: 'a', key: '', payload: `é${'x'.repeat(bytes - 27)}` });
   t.is(outbox.encode(ofBytes(1023)).length, 1023);
-  t.throws(() => outbox.put(ofBytes(1024)), { instanceOf: TooLong });
+  t.throws(() => outbox.put(ofBytes(1024)), { instanceOf: PacketTooLongError });
   outbox.putReport({ type: 'resource_update', key: 'env:a', payload: 'x'.repeat(2000) });
   outbox.putFailure({ type: 'b_failed', key: '', payload: `cause ${'\0'.repeat(2000)}` });
   const [report, failure] = await drained(outbox);

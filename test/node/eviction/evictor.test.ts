@@ -2,7 +2,7 @@ import { join } from 'node:path';
 import FakeTimers from '@sinonjs/fake-timers';
 import test, { type ExecutionContext } from 'ava';
 import { pino } from 'pino';
-import { layoutOf } from '../../../src/host/layout.js';
+import { createLayout } from '../../../src/host/layout.js';
 import { Evictor, type EvictorOptions } from '../../../src/node/eviction/evictor.js';
 import { firstToEvict } from '../../../src/node/eviction/ranking.js';
 import { kubeletProfile } from '../../../src/node/kubelet-profile.js';
@@ -34,7 +34,7 @@ function setUp(
   memory: Record<string, number> = {},
   options: Partial<EvictorOptions> = {},
 ) {
-  const layout = layoutOf(temporaryFolder());
+  const layout = createLayout(temporaryFolder());
   const machine = roomyMachine();
   const profile = kubeletProfile({ name: 'n', rootDir: layout.root });
   const node = new LocalNode({ name: 'n', ip: '192.0.2.7', profile, measure: () => machine, log });

@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import pino from 'pino';
 import { defaultPolicy } from '../../../src/admission/policy.js';
-import { layoutOf } from '../../../src/host/layout.js';
+import { createLayout } from '../../../src/host/layout.js';
 import { createPodSetups } from '../../../src/pods/config/setups.js';
 import { temporaryFolder } from '../../support/folders.js';
 
@@ -54,7 +54,7 @@ export function objectsOf(held = {}) {
 
 /** The setup of one pod on a root folder of its own, or on an earlier bench's `root`, as a later agent would see it. */
 export function benchOf(t, pod, held = {}, { root = join(temporaryFolder(), 'a root, odd'), ...options } = {}) {
-  const layout = layoutOf(root);
+  const layout = createLayout(root);
   const events = [];
   const setups = createPodSetups({
     layout,

@@ -1,6 +1,6 @@
 import test from 'ava';
 import fc from 'fast-check';
-import { qosClassOf, requestsOf, toMillis } from '../../../src/pod-api/resources.js';
+import { getPodRequests, getQosClass, toMillis } from '../../../src/pod-api/resources.js';
 import { containerResources, sandboxResources } from '../../../src/pods/config/limits.js';
 import { podOf } from './fixtures.js';
 
@@ -19,7 +19,7 @@ for (const [title, pod, expected] of [
   ['an ephemeral container', podOf(fixed, { ephemeralContainers: [{ name: 'e' }] }), 'Guaranteed'],
   ["the pod's own resources", podOf({}, fixed), 'Guaranteed'],
 ] as const) {
-  test(`QoS with ${title} is ${expected}`, (t) => t.is(qosClassOf(pod), expected));
+  test(`QoS with ${title} is ${expected}`, (t) => t.is(getQosClass(pod), expected));
 }
 
 test('an init container counts with the sidecars before it, and overhead on top', (t) => {
@@ -32,18 +32,18 @@ test('an init container counts with the sidecars before it, and overhead on top'
     initContainers,
     overhead: { memory: 16 },
   });
-  t.deepEqual(requestsOf(pod), { cpu: 9, memory: 31 });
+  t.deepEqual(getPodRequests(pod), { cpu: 9, memory: 31 });
 });
 
 test("a pod's own request replaces its containers' for that resource alone", (t) => {
-  t.deepEqual(requestsOf(podOf(asking({ cpu: 1, memory: 5 }), asking({ cpu: 3 }))), { cpu: 3, memory: 5 });
+  t.deepEqual(getPodRequests(podOf(asking({ cpu: 1, memory: 5 }), asking({ cpu: 3 }))), { cpu: 3, memory: 5 });
 });
 
 test('millicores add up exactly', (t) => {
   const check = (millis) => {
     const pod = podOf(millis.map((amount) => asking({ cpu: `${amount}m` })));
     t.is(
-      toMillis(requestsOf(pod).cpu),
+      toMillis(getPodRequests(pod).cpu),
       millis.reduce((a, b) => a + b),
     );
   };

@@ -7,7 +7,7 @@ import { createServer as createTcpServer } from 'node:net';
 import grpc from '@grpc/grpc-js';
 import { loadSync } from '@grpc/proto-loader';
 import fc from 'fast-check';
-import { check } from '../../../src/pods/probes/check.js';
+import { runProbe } from '../../../src/pods/probes/check.js';
 import { runHook } from '../../../src/pods/probes/hooks.js';
 import { createAuthority } from '../../support/certificates.js';
 import { temporaryFolder } from '../../support/folders.js';
@@ -22,7 +22,7 @@ const targetOf = (container, run) => ({
   host: '127.0.0.1',
   runtime: { run },
 });
-const verdictOf = (probe, container) => check({ timeoutSeconds: 30, ...probe }, targetOf(container), never());
+const verdictOf = (probe, container) => runProbe({ timeoutSeconds: 30, ...probe }, targetOf(container), never());
 const answering = (status, headers) => (_, response) => response.writeHead(status, headers).end('body');
 
 async function listen(t, server) {
@@ -296,7 +296,7 @@ test("a probe's command is expanded and timed; a hook's is neither", async (t) =
   const target = targetOf({ env: [{ name: 'A', value: '1' }] }, run);
   target.runtime.runHook = (id, command) => run(id, command, 0);
   const handler = { exec: { command: ['echo', '$(A)'] } };
-  await check({ ...handler, timeoutSeconds: 5 }, target, never());
+  await runProbe({ ...handler, timeoutSeconds: 5 }, target, never());
   await t.throwsAsync(runHook(handler, target, never()), { message: "command 'echo $(A)' exited with 3: why" });
   t.deepEqual(calls, [
     ['echo', '1', 5],

@@ -2,7 +2,7 @@
 import { once } from 'node:events';
 import { text } from 'node:stream/consumers';
 import { execa } from 'execa';
-import { check } from '../../../src/pods/probes/check.js';
+import { runProbe } from '../../../src/pods/probes/check.js';
 import { runHook } from '../../../src/pods/probes/hooks.js';
 import { NodePorts } from '../../../src/pods/probes/node-ports.js';
 import { RuntimeError } from '../../../src/runtime/contract.js';
@@ -38,7 +38,7 @@ async function startPod(t, nodePorts, script, pid = 'container') {
   await pod.untilPrinted(id, 'up');
   const ports = nodePorts.for({ metadata: pod.config.pod, spec: {} }, HOST);
   const target = { container: { name: 'c' }, host: HOST, ports };
-  return { pod, id, target, probe: (handler) => check({ timeoutSeconds: 30, ...handler }, target, never()) };
+  return { pod, id, target, probe: (handler) => runProbe({ timeoutSeconds: 30, ...handler }, target, never()) };
 }
 
 for (const [address, pid] of [

@@ -1,7 +1,7 @@
 import test from 'ava';
 import fc from 'fast-check';
-import { plan } from '../../../src/pods/worker/actions.js';
-import { statusOf } from '../../../src/pods/worker/status.js';
+import { computePodActions } from '../../../src/pods/worker/actions.js';
+import { generatePodStatus } from '../../../src/pods/worker/status.js';
 import { ended, NOW, recordOf, running, situationOf, standingOf } from './fixtures.js';
 
 const always = { restartPolicy: 'Always' };
@@ -66,9 +66,19 @@ const table: [string, any, object, string[], number?][] = [
     ['start a'],
   ],
   ['so does a new image', recordOf({ a: ended(1, { streak: 9, image: 'old' }) }, always), {}, ['start a']],
-  ['a new image condemns the running one', recordOf({ a: running({ image: 'old' }) }), {}, ['condemn a spec']],
+  [
+    'a new image marks the running one for a kill',
+    recordOf({ a: running({ image: 'old' }) }),
+    {},
+    ['markForKill a spec'],
+  ],
   ['but not an init container', recordOf({ init: running({ image: 'old' }), a: null }), {}, []],
-  ['a condemned container is stopped', recordOf({ a: running({ stopFor: { cause: 'spec' } }) }), {}, ['stop a']],
+  [
+    'a container marked for a kill is stopped',
+    recordOf({ a: running({ stopFor: { cause: 'spec' } }) }),
+    {},
+    ['stop a'],
+  ],
   [
     'an ephemeral container need not wait for init',
     recordOf({ init: running(), a: null, debug: null }),
@@ -112,7 +122,7 @@ const table: [string, any, object, string[], number?][] = [
 
 for (const [title, record, more, actions, wakeInMs] of table) {
   test(title, (t) => {
-    const made = plan(situationOf(record, more));
+    const made = computePodActions(situationOf(record, more));
     t.deepEqual([made.actions.map(wordsFor), made.wakeAt && made.wakeAt - NOW], [actions, wakeInMs]);
   });
 }
@@ -120,7 +130,7 @@ for (const [title, record, more, actions, wakeInMs] of table) {
 test('a container whose creation was never answered is adopted if it fits, and removed if not', (t) => {
   const after = (imageName: string) => {
     const containers = [{ id: 'late', name: 'a', attempt: 0, sandboxId: 'box', imageName, state: { is: 'created' } }];
-    return plan(
+    return computePodActions(
       situationOf(recordOf({ a: null }), { observed: { sandboxes: [{ id: 'box', ready: true }], containers } }),
     ).actions.map(wordsFor);
   };
@@ -132,9 +142,9 @@ test('the containers of a dead sandbox are stopped before it is replaced', (t) =
   const inDeadSandbox = (record) => {
     const situation = situationOf(record);
     situation.observed.sandboxes[0].ready = false;
-    return plan(situation).actions.map(wordsFor);
+    return computePodActions(situation).actions.map(wordsFor);
   };
-  t.deepEqual(inDeadSandbox(recordOf({ a: running() }, always)), ['condemn a sandbox']);
+  t.deepEqual(inDeadSandbox(recordOf({ a: running() }, always)), ['markForKill a sandbox']);
   t.deepEqual(inDeadSandbox(recordOf({ a: ended(137) }, always)), ['removeSandbox box']);
 });
 
@@ -151,8 +161,8 @@ test('in any state, a task that has run is not started again, and a finished pod
   const runs = fc.record({ init1: run, sidecar: run, init2: run, a: run, b: run, debug: run });
   const property = fc.property(runs, fc.constantFrom('Never', 'OnFailure', 'Always'), (containers, restartPolicy) => {
     const record = recordOf(containers, { restartPolicy });
-    const starts = plan(situationOf(record)).actions.filter((action) => action.do === 'start');
-    const isOver = /Succeeded|Failed/.test(statusOf(standingOf(record)).phase ?? '');
+    const starts = computePodActions(situationOf(record)).actions.filter((action) => action.do === 'start');
+    const isOver = /Succeeded|Failed/.test(generatePodStatus(standingOf(record)).phase ?? '');
     const mayRepeat = ({ member }) => member.run.end && (member.role === 'sidecar' || restartPolicy !== 'Never');
     return starts.length <= (isOver ? 0 : 1) && starts.every((start) => !start.member.run || mayRepeat(start));
   });

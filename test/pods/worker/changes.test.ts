@@ -1,5 +1,5 @@
 import test from 'ava';
-import { differInIntent, withLawfulChanges } from '../../../src/pods/worker/changes.js';
+import { applyMutableFields, hasRelevantChange } from '../../../src/pods/worker/changes.js';
 import { recordOf } from './fixtures.js';
 
 const { pod } = recordOf({ a: null });
@@ -13,7 +13,7 @@ test('an image, a deadline and an ephemeral container are taken, and nothing els
     containers: [{ name: 'a', image: 'newer', command: ['other'] }, { name: 'extra' }],
     ephemeralContainers: [{ name: 'debug' }],
   };
-  const changed = withLawfulChanges(pod, { metadata: { ...pod.metadata, name: '../elsewhere' }, spec });
+  const changed = applyMutableFields(pod, { metadata: { ...pod.metadata, name: '../elsewhere' }, spec });
   t.like(changed, {
     metadata: { name: 'p' },
     spec: { activeDeadlineSeconds: 5, hostPID: undefined, restartPolicy: 'Never' },
@@ -25,8 +25,8 @@ test('an image, a deadline and an ephemeral container are taken, and nothing els
 });
 
 test("a new status is no change of the author's, but a label with no value is", (t) => {
-  t.false(differInIntent(pod, withLawfulChanges(pod, { ...structuredClone(pod), status: { phase: 'Running' } })));
-  t.true(differInIntent(pod, { ...pod, metadata: { ...pod.metadata, labels: { flag: '' } } }));
+  t.false(hasRelevantChange(pod, applyMutableFields(pod, { ...structuredClone(pod), status: { phase: 'Running' } })));
+  t.true(hasRelevantChange(pod, { ...pod, metadata: { ...pod.metadata, labels: { flag: '' } } }));
 });
 
 test('containers are matched by name, in whatever order the API server lists them', (t) => {
@@ -41,7 +41,7 @@ test('containers are matched by name, in whatever order the API server lists the
     { name: 'a' },
     { name: 'debug1', image: 'other' },
   ];
-  const { spec } = withLawfulChanges(before, { ...before, spec: { ...before.spec, containers, ephemeralContainers } });
+  const { spec } = applyMutableFields(before, { ...before, spec: { ...before.spec, containers, ephemeralContainers } });
   t.deepEqual(spec.containers, containers.toReversed());
   t.deepEqual(spec.ephemeralContainers, [{ name: 'debug1', image: 'app' }, { name: 'debug2' }]);
 });

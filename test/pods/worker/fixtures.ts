@@ -1,5 +1,5 @@
-import type { Situation } from '../../../src/pods/worker/actions.js';
-import type { Standing } from '../../../src/pods/worker/status.js';
+import type { PodState } from '../../../src/pods/worker/actions.js';
+import type { StatusInput } from '../../../src/pods/worker/status.js';
 
 export const NOW = 1_000_000_000;
 export const backoff = { initialMs: 10_000, maxMs: 300_000 };
@@ -46,7 +46,7 @@ export function recordOf(containers: Record<string, object | null>, spec = {}, m
 }
 
 /** The runtime has a ready sandbox, and just the containers that are running. */
-export function situationOf(record, more = {}): Situation {
+export function situationOf(record, more = {}): PodState {
   const containers = Object.entries<any>(record.runs)
     .filter(([, run]) => !run.end)
     .map(([name, run]) => ({
@@ -56,10 +56,10 @@ export function situationOf(record, more = {}): Situation {
       state: { is: run.startedAt ? 'running' : 'created' },
     }));
   const observed = { sandboxes: [{ id: 'box', ready: true }], containers };
-  return { record, observed, volumes: {}, holds: new Map(), backoff, now: NOW, ...more } as Situation;
+  return { record, observed, volumes: {}, holds: new Map(), backoff, now: NOW, ...more } as PodState;
 }
 
-export function standingOf(record, more = {}): Standing {
+export function standingOf(record, more = {}): StatusInput {
   const facts = { hasSandbox: true, isStopping: false, isReleased: true, nodeIp: '192.0.2.1', runtimeName: 'rt' };
   return { record, holds: new Map(), ...facts, backoff, now: NOW, ...more };
 }

@@ -1,15 +1,15 @@
 import test from 'ava';
 import type { PodStatus } from '../../../src/kube/types.js';
-import { Publisher } from '../../../src/pods/worker/status-manager.js';
+import { StatusManager } from '../../../src/pods/worker/status-manager.js';
 
 const pending: PodStatus = { phase: 'Pending' };
 
 /** A pod that is starting beside `others`, and a way to publish its status some time after it was first seen. */
 function starting(others: number) {
   const reported: PodStatus[] = [];
-  const context = { around: { unreportedPods: () => others + 1 }, checkpoint: { record: { pod: { metadata: {} } } } };
+  const context = { deps: { unreportedPods: () => others + 1 }, checkpoint: { record: { pod: { metadata: {} } } } };
   const source = { report: (_, status) => reported.push(status) };
-  const publisher = new Publisher(context as never, source as never, pending);
+  const publisher = new StatusManager(context as never, source as never, pending);
   const seenAt = publisher.quietUntil(0) - 2000;
   const publish = (afterMs: number, status = pending, isStarting = true) =>
     publisher.publish(status, isStarting, seenAt + afterMs) - seenAt;

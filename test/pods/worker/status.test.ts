@@ -1,7 +1,7 @@
 import test from 'ava';
 import { allStatuses } from '../../../src/pod-api/pod.js';
-import { firstRecord } from '../../../src/pods/worker/initial-record.js';
-import { statusOf } from '../../../src/pods/worker/status.js';
+import { createInitialRecord } from '../../../src/pods/worker/initial-record.js';
+import { generatePodStatus } from '../../../src/pods/worker/status.js';
 import { ended, NOW, recordOf, running, standingOf } from './fixtures.js';
 
 const always = { restartPolicy: 'Always' };
@@ -90,7 +90,7 @@ const table: [string, any, object, string][] = [
 
 for (const [title, record, more, expected] of table) {
   test(`a pod that is ${title}`, (t) => {
-    const status = statusOf(standingOf(record, more));
+    const status = generatePodStatus(standingOf(record, more));
     const states = allStatuses(status).map(
       ({ state }) => state?.waiting?.reason ?? state?.terminated?.reason ?? 'running',
     );
@@ -101,7 +101,7 @@ for (const [title, record, more, expected] of table) {
 
 test('a back-off begins as kubelet words it, with the run that failed as the last state', (t) => {
   const [status] =
-    statusOf(standingOf(recordOf({ a: ended(9, { streak: 4, attempt: 4 }) }, always))).containerStatuses ?? [];
+    generatePodStatus(standingOf(recordOf({ a: ended(9, { streak: 4, attempt: 4 }) }, always))).containerStatuses ?? [];
   t.like(status, {
     restartCount: 4,
     state: {
@@ -114,15 +114,15 @@ test('a back-off begins as kubelet words it, with the run that failed as the las
 });
 
 test('a refused pod has a reason and no containers', (t) => {
-  const status = statusOf(
+  const status = generatePodStatus(
     standingOf(recordOf({ a: null }, {}, { admitted: false, verdict: { reason: 'OutOfcpu', message: 'm' } })),
   );
   t.like(status, { phase: 'Failed', reason: 'OutOfcpu', containerStatuses: undefined });
 });
 
 test('only a condition that changes gets a new time', (t) => {
-  const { conditions } = statusOf(standingOf(recordOf({ a: running() })));
-  const later = statusOf(
+  const { conditions } = generatePodStatus(standingOf(recordOf({ a: running() })));
+  const later = generatePodStatus(
     standingOf(recordOf({ a: running({ ready: false }) }, {}, { conditions }), { now: NOW + 60_000 }),
   );
   const moved = later.conditions?.filter(
@@ -136,10 +136,10 @@ test('only a condition that changes gets a new time', (t) => {
 
 test('a status that another agent wrote is taken over unchanged', (t) => {
   const record = recordOf({ init: ended(0), a: running({ attempt: 3 }), b: ended(2) });
-  const status = statusOf(standingOf(record));
-  const inherited = { ...firstRecord({ ...record.pod, status }, 'test', NOW), admitted: true };
-  t.deepEqual(statusOf(standingOf(inherited)).containerStatuses?.[0], status.containerStatuses?.[0]);
-  t.is(statusOf(standingOf(inherited)).containerStatuses?.[1].state?.terminated?.exitCode, 2);
+  const status = generatePodStatus(standingOf(record));
+  const inherited = { ...createInitialRecord({ ...record.pod, status }, 'test', NOW), admitted: true };
+  t.deepEqual(generatePodStatus(standingOf(inherited)).containerStatuses?.[0], status.containerStatuses?.[0]);
+  t.is(generatePodStatus(standingOf(inherited)).containerStatuses?.[1].state?.terminated?.exitCode, 2);
 });
 
 test("a container's status lists its mounts, if it has any", (t) => {
@@ -150,7 +150,7 @@ test("a container's status lists its mounts, if it has any", (t) => {
     { ...readOnly, mountPath: '/b' },
     { ...readOnly, mountPath: '/c', recursiveReadOnly: 'IfPossible' },
   ];
-  const [a, b] = statusOf(standingOf(record)).containerStatuses;
+  const [a, b] = generatePodStatus(standingOf(record)).containerStatuses;
   t.deepEqual(a.volumeMounts, [
     { name: 'v', mountPath: '/a' },
     { ...readOnly, mountPath: '/b', recursiveReadOnly: 'Disabled' },
@@ -163,7 +163,7 @@ test('each condition names the generation that it was found for', (t) => {
   const record = recordOf({ a: running() });
   record.pod.metadata.generation = 3;
   t.deepEqual(
-    statusOf(standingOf(record)).conditions.map(({ observedGeneration }) => observedGeneration),
+    generatePodStatus(standingOf(record)).conditions.map(({ observedGeneration }) => observedGeneration),
     [3, 3, 3, 3, 3],
   );
 });

@@ -7,14 +7,14 @@ import { backoff, recordOf, running } from './fixtures.js';
 /** A worker whose runtime never answers, so that its pod is never gone. */
 function stalledWorker() {
   const stall = () => new Promise(() => {});
-  const around = {
+  const deps = {
     runtime: { listSandboxes: stall, listContainers: stall },
     setups: { for: () => ({}) },
     node: () => ({ ip: '192.0.2.1' }),
     backoff,
   };
   const source = { record() {}, objectsFor: () => ({ close() {} }) };
-  return new PodWorker(around, source, new Checkpoint(temporaryFolder(), recordOf({ main: running() })));
+  return new PodWorker(deps, source, new Checkpoint(temporaryFolder(), recordOf({ main: running() })));
 }
 
 test('an eviction ends when the worker is closed, before or after it was asked for', async (t) => {

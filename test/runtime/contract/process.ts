@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import { pino } from 'pino';
 import { prepareRoot } from '../../../src/agent/root.js';
-import { layoutOf } from '../../../src/host/layout.js';
+import { createLayout } from '../../../src/host/layout.js';
 import { createCniNetwork } from '../../../src/runtime/process/cni/network.js';
 import { openProcessRuntime } from '../../../src/runtime/process/open.js';
 import { bridgeNetwork } from '../../support/cni.js';
@@ -24,7 +24,7 @@ export async function processSubject({ isolation, uid, cni }: ProcessVariant): P
     process.setgid?.(uid);
     process.setuid?.(uid);
   }
-  const layout = layoutOf(join(temporaryFolder(), 'a root, oddly named'));
+  const layout = createLayout(join(temporaryFolder(), 'a root, oddly named'));
   prepareRoot(layout);
   const log = pino({ level: process.env.SKIFF_LOG_LEVEL ?? 'silent' });
   const images = await openTestStore({ folder: layout.images, log });

@@ -3,7 +3,7 @@ import { execFileSync } from 'node:child_process';
 import { appendFileSync, readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { pino } from 'pino';
-import { layoutOf } from '../../../src/host/layout.js';
+import { createLayout } from '../../../src/host/layout.js';
 import { openProcessRuntime } from '../../../src/runtime/process/open.js';
 import { TestAgent } from '../../support/agent.js';
 import { temporaryFolder } from '../../support/folders.js';
@@ -16,7 +16,7 @@ import { IDLE, TestPod } from '../contract/pod.js';
 const test = suite('root', 'busybox');
 
 async function scene(t, root = temporaryFolder()) {
-  const layout = layoutOf(root);
+  const layout = createLayout(root);
   const images = await openTestStore({ folder: layout.images });
   t.teardown(() => images.close());
   await images.load(archiveFile({ busybox: busyboxImage() }));
@@ -110,7 +110,7 @@ test('an agent that has chosen no isolation waits out a full disk, and says so',
   t.teardown(() => agent.stop());
   await agent.start();
   await agent.stop();
-  const choice = join(layoutOf(disk.root).runtime, 'isolation.json');
+  const choice = join(createLayout(disk.root).runtime, 'isolation.json');
   renameSync(choice, `${choice}.before`);
   disk.fill(t);
 

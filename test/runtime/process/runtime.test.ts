@@ -4,7 +4,7 @@ import { existsSync, readdirSync, readFileSync, readlinkSync, statSync, symlinkS
 import { dirname, join } from 'node:path';
 import { PassThrough } from 'node:stream';
 import { pino } from 'pino';
-import { layoutOf } from '../../../src/host/layout.js';
+import { createLayout } from '../../../src/host/layout.js';
 import { readMounts } from '../../../src/host/mounts.js';
 import { findProgram } from '../../../src/host/programs.js';
 import { openProcessRuntime } from '../../../src/runtime/process/open.js';
@@ -16,7 +16,7 @@ import { waitFor, waitForValue } from '../../support/wait.js';
 import { IDLE, readRecords, TestPod } from '../contract/pod.js';
 
 const test = suite('root', 'busybox');
-const layout = layoutOf(join(temporaryFolder(), `a root, ${'deep/'.repeat(30)}`));
+const layout = createLayout(join(temporaryFolder(), `a root, ${'deep/'.repeat(30)}`));
 const outside = temporaryFolder({ secret: 'mine' });
 /** `cap_net_bind_service+ep` */
 const BIND_SERVICE = { 'security.capability': Buffer.from('0100000200040000000000000000000000000000', 'hex') };

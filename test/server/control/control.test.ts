@@ -5,9 +5,9 @@ import { text } from 'node:stream/consumers';
 import test, { type ExecutionContext } from 'ava';
 import { pino } from 'pino';
 import { UserError } from '../../../src/errors/errors.js';
-import { layoutOf } from '../../../src/host/layout.js';
+import { createLayout } from '../../../src/host/layout.js';
 import { AgentNotRunning, ControlClient } from '../../../src/server/control/client.js';
-import { controlSocketOf, type Route } from '../../../src/server/control/route.js';
+import { getControlSocket, type Route } from '../../../src/server/control/route.js';
 import { serveControl } from '../../../src/server/control/server.js';
 import { untilAborted } from '../../../src/time/timers.js';
 import { temporaryFolder } from '../../support/folders.js';
@@ -15,8 +15,8 @@ import { waitFor } from '../../support/wait.js';
 
 /** On a root that is too long for a socket's path, where a killed agent has left its socket's name. */
 async function serve(t: ExecutionContext, ...routes: Route[]) {
-  const layout = layoutOf(join(temporaryFolder(), 'a root, with spaces '.repeat(8)));
-  const file = controlSocketOf(layout);
+  const layout = createLayout(join(temporaryFolder(), 'a root, with spaces '.repeat(8)));
+  const file = getControlSocket(layout);
   mkdirSync(layout.state, { recursive: true });
   writeFileSync(file, '');
   const server = await serveControl(layout, { routes: async () => routes, log: pino({ level: 'silent' }) });

@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { connect } from 'node:tls';
 import { pino } from 'pino';
 import { UserError } from '../../../src/errors/errors.js';
-import { layoutOf } from '../../../src/host/layout.js';
+import { createLayout } from '../../../src/host/layout.js';
 import { serveKubeletApi } from '../../../src/server/kubelet/server.js';
 import { createAuthority } from '../../support/certificates.js';
 import { temporaryFolder, writeFiles } from '../../support/folders.js';
@@ -24,7 +24,7 @@ test.before(() => {
 });
 
 async function serve(t, options = {}) {
-  const layout = layoutOf(temporaryFolder());
+  const layout = createLayout(temporaryFolder());
   const server = await serveKubeletApi({
     address: '127.0.0.1',
     port: 0,

@@ -1,5 +1,5 @@
 import test from 'ava';
-import { SecondChances } from '../../../src/sources/manifests/second-chances.js';
+import { RecreateBackoff } from '../../../src/sources/manifests/recreate-backoff.js';
 
 const failed = (restartPolicy, status, uid = '1') => ({
   metadata: { uid },
@@ -17,12 +17,12 @@ for (const [what, pod, isReplaced] of [
   ['a pod past its deadline', failed('Always', { reason: 'DeadlineExceeded' }), false],
 ] as const) {
   test(`${what} is ${isReplaced ? 'replaced' : 'left alone'}`, (t) => {
-    t.is(new SecondChances().isDue('key', pod, 0), isReplaced);
+    t.is(new RecreateBackoff().isDue('key', pod, 0), isReplaced);
   });
 }
 
 test('each refusal in a row doubles the wait', (t) => {
-  const chances = new SecondChances();
+  const chances = new RecreateBackoff();
   for (const wait of [30_000, 60_000]) {
     const pod = failed('Always', { reason: 'OutOfcpu' }, `uid-${wait}`);
     chances.note('key', pod, 0);

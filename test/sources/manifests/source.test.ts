@@ -1,7 +1,7 @@
 import { readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import test from 'ava';
-import { layoutOf } from '../../../src/host/layout.js';
+import { createLayout } from '../../../src/host/layout.js';
 import { ManifestSource } from '../../../src/sources/manifests/source.js';
 import { temporaryFolder, writeFiles } from '../../support/folders.js';
 import { waitFor } from '../../support/wait.js';
@@ -11,7 +11,7 @@ const pod = (name, image = 'app:1') =>
 const secret = (value) => `apiVersion: v1\nkind: Secret\nmetadata: {name: s}\nstringData: {k: ${value}}\n`;
 
 /** Follows a folder as an agent does. `restart` gives the same for the next agent, after `meanwhile`. */
-async function follow(t, folder, layout = layoutOf(temporaryFolder()), namespace?) {
+async function follow(t, folder, layout = createLayout(temporaryFolder()), namespace?) {
   const controller = new AbortController();
   const node = { folder, layout, pods: [], warnings: [] };
   const log = { warn: (message) => node.warnings.push(message) };

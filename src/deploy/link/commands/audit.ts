@@ -1,5 +1,5 @@
 import * as v from 'valibot';
-import { messageOf, UserError } from '../../../errors/errors.js';
+import { errorMessage, UserError } from '../../../errors/errors.js';
 import { RouteAgent } from '../../../net/http.js';
 import { withTimeout } from '../../../time/timers.js';
 import { audit } from '../../audit/audit.js';
@@ -7,7 +7,7 @@ import type { AuditPolicy } from '../../audit/policy.js';
 import { readCluster } from '../../audit/sources.js';
 import { stringifyExact } from '../../exact-json.js';
 import { Id, OptionalText } from '../../helm/request.js';
-import { clusterOf, type Link } from '../context.js';
+import { getCluster, type Link } from '../context.js';
 import { routeToPlatform } from '../dial.js';
 import type { Handlers } from '../dispatcher.js';
 
@@ -19,7 +19,7 @@ export function auditCommands(link: Link, policy: AuditPolicy): Handlers {
     polaris_scan_cluster: {
       permission: 'audit',
       async run(call): Promise<void> {
-        const { deployer, restricted } = clusterOf(link);
+        const { deployer, restricted } = getCluster(link);
         if (restricted) return link.log.warn('the platform asked for an audit, which restricted mode leaves out');
         const { recordId, namespace } = call.read(ScanRequest);
         const polarisResult = audit(await readCluster(deployer, namespace || undefined), policy);
@@ -35,7 +35,7 @@ async function sendReport(url: string, body: string, signal: AbortSignal): Promi
   try {
     await platform.post('application/json', body, signal);
   } catch (error) {
-    throw new UserError(`cannot send the audit to the platform: ${messageOf(error)}`);
+    throw new UserError(`cannot send the audit to the platform: ${errorMessage(error)}`);
   } finally {
     platform.destroy();
   }

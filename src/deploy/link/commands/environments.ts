@@ -1,12 +1,12 @@
 import * as v from 'valibot';
 import { UserError } from '../../../errors/errors.js';
 import { OptionalText } from '../../helm/request.js';
-import { collectionOf, type Kind } from '../../kinds.js';
+import { type Kind, toCollection } from '../../kinds.js';
 import type { Link } from '../context.js';
-import type { Call, Handlers } from '../dispatcher.js';
+import type { CommandContext, Handlers } from '../dispatcher.js';
 import { EnvironmentSpec } from '../environment.js';
 import type { Environments } from '../environments.js';
-import { demand } from '../permissions.js';
+import { requirePermission } from '../permissions.js';
 import type { Reports } from '../reports/reports.js';
 
 export interface EnvironmentCommandOptions {
@@ -26,7 +26,7 @@ const InitRequest = v.object({
 
 export function environmentCommands(link: Link, options: EnvironmentCommandOptions): Handlers {
   const { environments, reports, sshHosts, onInitialised } = options;
-  const specsIn = (call: Call): EnvironmentSpec[] => {
+  const specsIn = (call: CommandContext): EnvironmentSpec[] => {
     const { envs, gitHost } = call.read(InitRequest);
     return envs.map((spec) => ({ ...spec, sshHost: sshHosts.get(gitHost) }));
   };
@@ -38,7 +38,7 @@ export function environmentCommands(link: Link, options: EnvironmentCommandOptio
       async run(call): Promise<void> {
         if (initialised !== call.connection) {
           const specs = specsIn(call);
-          if (specs.length > 0) demand(link.allowed, 'environments');
+          if (specs.length > 0) requirePermission(link.allowed, 'environments');
           try {
             await environments.replace(specs, call.read(InitRequest).repoConcurrencySyncSize || 1);
           } finally {
@@ -83,7 +83,7 @@ export function environmentCommands(link: Link, options: EnvironmentCommandOptio
 
 async function clusterInfo({ cluster, clusterId }: Link): Promise<object> {
   const count = async (kind: Kind): Promise<number> =>
-    cluster && !cluster.restricted ? (await cluster.deployer.list(collectionOf(kind))).length : 0;
+    cluster && !cluster.restricted ? (await cluster.deployer.list(toCollection(kind))).length : 0;
   const [version, pods, namespaces, nodes] = await Promise.all([
     cluster?.deployer.serverVersion() ?? '',
     count('Pod'),

@@ -1,9 +1,15 @@
 import * as v from 'valibot';
 import { UserError } from '../../../errors/errors.js';
 import { ChartLogin, Name, OptionalText, type ReleaseName, ReleaseRequest } from '../../helm/request.js';
-import { clusterOf, disclosed, type Link } from '../context.js';
-import { type Call, type Handler, type Handlers, namespaceOf } from '../dispatcher.js';
-import { type Announcement, deployAndTell, deployFailure, tellRelease, uninstallResult } from '../release-news.js';
+import { disclosed, getCluster, type Link } from '../context.js';
+import { type CommandContext, type Handler, type Handlers, requireNamespace } from '../dispatcher.js';
+import {
+  deployAndReport,
+  deployFailure,
+  type ReleaseReport,
+  reportRelease,
+  uninstallResult,
+} from '../release-reports.js';
 import type { JobLogs } from '../reports/job-logs.js';
 
 const NameRequest = v.object({ releaseName: Name, namespace: OptionalText });
@@ -11,27 +17,27 @@ const RollbackRequest = v.object({ version: v.nullish(v.pipe(v.number(), v.integ
 const JobRequest = v.object({ jobName: Name, namespace: OptionalText });
 
 export function helmCommands(link: Link, jobLogs: JobLogs): Handlers {
-  const deploying = (how: Omit<Announcement, 'key'>, read = requestIn): Handler => ({
+  const deploying = (how: Omit<ReleaseReport, 'key'>, read = requestIn): Handler => ({
     permission: 'helm',
-    run: (call) => deployAndTell(link, read(call), { ...how, key: call.key }),
+    run: (call) => deployAndReport(link, read(call), { ...how, key: call.key }),
     failure: ({ key, fields }) => deployFailure(key, fields.commit, how.mode),
   });
   const scaling = (running: boolean): Handler => ({
     permission: 'helm',
     async run(call): Promise<void> {
       const name = nameIn(call);
-      await clusterOf(link).releases.setRunning(name, running);
+      await getCluster(link).releases.setRunning(name, running);
       call.reply({ releaseName: name.releaseName });
     },
   });
   const set = link.cluster?.restricted ? 'rbac.create=false' : undefined;
   const selfUpgrade = deploying({ mode: 'upgrade', verb: 'upgrade', withHooks: false, set }, (call) => ({
     ...call.read(ReleaseRequest),
-    namespace: clusterOf(link).namespace,
+    namespace: getCluster(link).namespace,
     reUseValues: true,
   }));
   const refuseIfRestricted = (): void => {
-    if (clusterOf(link).restricted) throw new UserError('cert-manager is not managed in restricted mode');
+    if (getCluster(link).restricted) throw new UserError('cert-manager is not managed in restricted mode');
   };
 
   return {
@@ -47,15 +53,15 @@ export function helmCommands(link: Link, jobLogs: JobLogs): Handlers {
     helm_release_rollback: {
       permission: 'helm',
       async run(call): Promise<void> {
-        const release = await clusterOf(link).releases.rollback(nameIn(call), call.read(RollbackRequest).version);
-        await tellRelease(link, call, release);
+        const release = await getCluster(link).releases.rollback(nameIn(call), call.read(RollbackRequest).version);
+        await reportRelease(link, call, release);
       },
     },
     helm_release_delete: {
       permission: 'helm',
       async run(call): Promise<void> {
         const name = nameIn(call);
-        const said = await clusterOf(link).releases.uninstall(name);
+        const said = await getCluster(link).releases.uninstall(name);
         if (said === undefined) throw new UserError(`release ${name.releaseName} not found in ${name.namespace}`);
         call.reply(uninstallResult(name, said));
       },
@@ -64,12 +70,12 @@ export function helmCommands(link: Link, jobLogs: JobLogs): Handlers {
       permission: 'helm',
       run(call): Promise<void> {
         const { jobName, namespace } = call.read(JobRequest);
-        return jobLogs.abandon(namespaceOf(call, namespace), jobName);
+        return jobLogs.abandon(requireNamespace(call, namespace), jobName);
       },
     },
     chart_museum_authentication: {
       permission: 'helm',
-      run: async (call) => call.reply(disclosed(link, await clusterOf(link).logins.add(call.read(ChartLogin)))),
+      run: async (call) => call.reply(disclosed(link, await getCluster(link).logins.add(call.read(ChartLogin)))),
     },
     cert_manager_install: deploying({ mode: 'upgrade', verb: 'install', withHooks: false }, (call) => {
       refuseIfRestricted();
@@ -80,19 +86,19 @@ export function helmCommands(link: Link, jobLogs: JobLogs): Handlers {
       async run(call): Promise<void> {
         refuseIfRestricted();
         const name = nameIn(call);
-        await clusterOf(link).releases.uninstall(name);
+        await getCluster(link).releases.uninstall(name);
         call.reply({ status: 'deleted', ...name }, 'cert_manager_status');
       },
     },
   };
 }
 
-function requestIn(call: Call): ReleaseRequest {
+function requestIn(call: CommandContext): ReleaseRequest {
   const request = call.read(ReleaseRequest);
-  return { ...request, namespace: namespaceOf(call, request.namespace) };
+  return { ...request, namespace: requireNamespace(call, request.namespace) };
 }
 
-function nameIn(call: Call): ReleaseName {
+function nameIn(call: CommandContext): ReleaseName {
   const { releaseName, namespace } = call.read(NameRequest);
-  return { releaseName, namespace: namespaceOf(call, namespace) };
+  return { releaseName, namespace: requireNamespace(call, namespace) };
 }

@@ -1,9 +1,9 @@
 // The commands that change single objects.
 import * as v from 'valibot';
 import { Id, Name, OptionalText } from '../../helm/request.js';
-import { collectionOf } from '../../kinds.js';
-import { clusterOf, disclosed, type Link } from '../context.js';
-import { type Handlers, namespaceOf } from '../dispatcher.js';
+import { toCollection } from '../../kinds.js';
+import { disclosed, getCluster, type Link } from '../context.js';
+import { type Handlers, requireNamespace } from '../dispatcher.js';
 
 const ScaleRequest = v.object({
   kind: v.picklist(['Deployment', 'StatefulSet'], 'is an unsupported resource kind; use Deployment or StatefulSet'),
@@ -38,7 +38,7 @@ export function resourceCommands(link: Link): Handlers {
       permission: 'resources',
       async run(call): Promise<void> {
         const { kind, name, namespace, count, commandId } = call.read(ScaleRequest);
-        await clusterOf(link).deployer.scale(collectionOf(kind, namespaceOf(call, namespace)), name, count);
+        await getCluster(link).deployer.scale(toCollection(kind, requireNamespace(call, namespace)), name, count);
         call.reply({ commandId }, 'operate_pod_count_succeed');
       },
       failure: ({ fields }, msg) => ({ payload: { commandId: fields.commandId, msg } }),
@@ -47,7 +47,7 @@ export function resourceCommands(link: Link): Handlers {
       permission: 'resources',
       async run(call): Promise<void> {
         const { podName, namespace } = call.read(PodRequest);
-        await clusterOf(link).deployer.delete(collectionOf('Pod', namespaceOf(call, namespace)), podName);
+        await getCluster(link).deployer.delete(toCollection('Pod', requireNamespace(call, namespace)), podName);
         call.reply({ podName, namespace, status: 'success' });
       },
       failure: ({ type, fields: { podName, namespace } }, msg) => ({
@@ -60,10 +60,10 @@ export function resourceCommands(link: Link): Handlers {
       async run(call): Promise<void> {
         const { name, namespace, server, username, password, email } = call.read(RegistryRequest);
         const auths = { [server]: { username, password, email, auth: base64(`${username}:${password}`) } };
-        const secret = await clusterOf(link).deployer.apply({
+        const secret = await getCluster(link).deployer.apply({
           apiVersion: 'v1',
           kind: 'Secret',
-          metadata: { name, namespace: namespaceOf(call, namespace) },
+          metadata: { name, namespace: requireNamespace(call, namespace) },
           type: 'kubernetes.io/dockerconfigjson',
           data: { '.dockerconfigjson': base64(JSON.stringify({ auths })) },
         });
@@ -73,9 +73,9 @@ export function resourceCommands(link: Link): Handlers {
     delete_persistent_volume_claim_by_labels: {
       permission: 'resources',
       async run(call): Promise<void> {
-        const { deployer } = clusterOf(link);
+        const { deployer } = getCluster(link);
         const { app, namespace } = call.read(ClaimsRequest);
-        const claims = collectionOf('PersistentVolumeClaim', namespaceOf(call, namespace));
+        const claims = toCollection('PersistentVolumeClaim', requireNamespace(call, namespace));
         // Compared here, so that nothing in the value can widen a selector.
         for (const { metadata } of await deployer.list(claims, 'app')) {
           if (metadata.labels?.app === app) await deployer.delete(claims, metadata.name, metadata.uid);
@@ -92,15 +92,15 @@ function networkCommands(link: Link, kind: 'Service' | 'Ingress'): Handlers {
       permission: 'resources',
       async run(call): Promise<void> {
         const given = call.read(NetworkObject);
-        const { apiVersion, namespace } = collectionOf(kind, namespaceOf(call));
+        const { apiVersion, namespace } = toCollection(kind, requireNamespace(call));
         const object = { ...given, apiVersion, kind, metadata: { ...given.metadata, namespace } };
-        call.reply(disclosed(link, await clusterOf(link).deployer.apply(object)));
+        call.reply(disclosed(link, await getCluster(link).deployer.apply(object)));
       },
     },
     [`${type}_delete`]: {
       permission: 'resources',
       async run(call): Promise<void> {
-        await clusterOf(link).deployer.delete(collectionOf(kind, namespaceOf(call)), call.payload);
+        await getCluster(link).deployer.delete(toCollection(kind, requireNamespace(call)), call.payload);
         call.reply(call.payload);
       },
     },

@@ -4,12 +4,12 @@ import * as v from 'valibot';
 import { parseYamlAsync } from '../../../kube/yaml.js';
 import type { Cluster } from '../../deploy.js';
 import { Id, Name, OptionalText } from '../../helm/request.js';
-import { requestOf } from '../../helm/resource.js';
-import { collectionOf, type Kind } from '../../kinds.js';
+import { toReleaseRequest } from '../../helm/resource.js';
+import { type Kind, toCollection } from '../../kinds.js';
 import { LABEL } from '../../labels.js';
 import type { Manifest } from '../../manifest.js';
-import { clusterOf, type Link } from '../context.js';
-import { type Handlers, namespaceOf } from '../dispatcher.js';
+import { getCluster, type Link } from '../context.js';
+import { type Handlers, requireNamespace } from '../dispatcher.js';
 
 const Question = v.object({
   resourceType: v.string(),
@@ -42,10 +42,10 @@ export function statusCommands(link: Link): Handlers {
     resource_status_sync: {
       permission: 'environments',
       async run(call): Promise<void> {
-        const cluster = clusterOf(link);
+        const cluster = getCluster(link);
         const answers: object[] = [];
         for (const question of call.read(v.array(Question))) {
-          const namespace = namespaceOf(call, question.namespace);
+          const namespace = requireNamespace(call, question.namespace);
           // An answer with no commit says that the object is not as it should be.
           const found = await lookUp(cluster, { ...question, namespace }).catch(() => undefined);
           answers.push({ ...question, commit: undefined, ...found });
@@ -60,7 +60,7 @@ async function lookUp(cluster: Cluster, question: Question): Promise<object | un
   const kind = KINDS.get(question.resourceType);
   type Found = Manifest & { status?: { phase?: string } };
   const object =
-    kind && (await cluster.deployer.find<Found>(collectionOf(kind, question.namespace), question.resourceName));
+    kind && (await cluster.deployer.find<Found>(toCollection(kind, question.namespace), question.resourceName));
   if (!object) return undefined;
   const commit = object.metadata.annotations?.[LABEL.commit];
   if (kind === 'C7NHelmRelease' && commit === question.commit && !(await isDeployed(cluster, object))) return undefined;
@@ -68,7 +68,7 @@ async function lookUp(cluster: Cluster, question: Question): Promise<object | un
 }
 
 async function isDeployed({ releases }: Cluster, object: Manifest): Promise<boolean> {
-  const request = requestOf(object);
+  const request = toReleaseRequest(object);
   const release = await releases.find(request);
   if (release?.info.status !== 'deployed') return false;
   if (request.chartVersion && release.chart.metadata.version !== request.chartVersion) return false;

@@ -2,15 +2,15 @@
 import { PassThrough } from 'node:stream';
 import { finished } from 'node:stream/promises';
 import * as v from 'valibot';
-import { messageOf, UserError } from '../../../errors/errors.js';
+import { errorMessage, UserError } from '../../../errors/errors.js';
 import { sleep, untilAborted } from '../../../time/timers.js';
 import { Name, OptionalText } from '../../helm/request.js';
 import { runProgram } from '../../program.js';
 import type { AgentLog } from '../agent-log.js';
 import { inputFrom, outputTo, withChannel } from '../channel.js';
-import { clusterOf, type Link } from '../context.js';
-import { type Call, type Handlers, namespaceOf } from '../dispatcher.js';
-import { demand } from '../permissions.js';
+import { getCluster, type Link } from '../context.js';
+import { type CommandContext, type Handlers, requireNamespace } from '../dispatcher.js';
+import { requirePermission } from '../permissions.js';
 import type { ContainerAccess, PodAccess } from '../pod-access.js';
 
 export interface StreamOptions {
@@ -44,9 +44,9 @@ const DESCRIBE_TIMEOUT_MS = 60_000;
 
 export function streamCommands(link: Link, options: StreamOptions): Handlers {
   const { address, signal } = link;
-  const open = (call: Call, use: 'log' | 'exec'): Promise<ContainerAccess> => {
+  const open = (call: CommandContext, use: 'log' | 'exec'): Promise<ContainerAccess> => {
     const request = call.read(ContainerRequest);
-    return options.pods.open({ ...request, namespace: namespaceOf(call, request.namespace) }, use);
+    return options.pods.open({ ...request, namespace: requireNamespace(call, request.namespace) }, use);
   };
   return {
     kubernetes_get_logs: {
@@ -104,7 +104,7 @@ export function streamCommands(link: Link, options: StreamOptions): Handlers {
         const answer = (payload: string): Buffer => link.outbox.encode({ type: call.type, key: call.key, payload });
         const frame = await describe(link, options, call)
           .then(answer)
-          .catch((error) => answer(messageOf(error)));
+          .catch((error) => answer(errorMessage(error)));
         await withChannel(address.channel('agent_describe', call.key), signal, (channel) =>
           channel.send(frame, 'text'),
         );
@@ -118,18 +118,18 @@ async function findShell(container: ContainerAccess, signal: AbortSignal): Promi
   let cause = '';
   for (const shell of ['bash', 'sh']) {
     const stdout = new PassThrough().resume();
-    const outcome = await container.exec([shell, '-c', ':'], { stdout, tty: false }, signal).catch(messageOf);
+    const outcome = await container.exec([shell, '-c', ':'], { stdout, tty: false }, signal).catch(errorMessage);
     if (outcome === 0) return shell;
     cause = typeof outcome === 'number' ? `exit code ${outcome}` : outcome;
   }
   throw new UserError(`neither bash nor sh runs in the container: ${cause}`);
 }
 
-async function describe(link: Link, { kubectl, folder }: StreamOptions, call: Call): Promise<string> {
+async function describe(link: Link, { kubectl, folder }: StreamOptions, call: CommandContext): Promise<string> {
   const { namespace, kind, name } = call.read(DescribeRequest);
   // kubectl prints the token of a service account's Secret.
-  if (/^secrets?(?:\.|$)/i.test(kind)) demand(link.allowed, 'secrets');
+  if (/^secrets?(?:\.|$)/i.test(kind)) requirePermission(link.allowed, 'secrets');
   const args = ['describe', `--namespace=${namespace || call.namespace}`, '--', kind, name];
-  const env = { HOME: folder, KUBECONFIG: clusterOf(link).kubeconfig };
+  const env = { HOME: folder, KUBECONFIG: getCluster(link).kubeconfig };
   return (await runProgram(kubectl, args, { env, timeoutMs: DESCRIBE_TIMEOUT_MS, signal: link.signal })).toString();
 }

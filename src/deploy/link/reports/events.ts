@@ -1,9 +1,9 @@
 // What Events, and the Secrets of certificates, mean to the platform.
 import type { IEvent } from 'kubernetes-models/v1';
 import type { KubeObject } from '../../../kube/types.js';
-import { collectionOf } from '../../kinds.js';
+import { toCollection } from '../../kinds.js';
 import { LABEL } from '../../labels.js';
-import { clusterOf, disclosed, type Link } from '../context.js';
+import { disclosed, getCluster, type Link } from '../context.js';
 import type { Packet } from '../packet.js';
 
 export type Event = KubeObject & Pick<IEvent, 'involvedObject' | 'type' | 'message'>;
@@ -16,7 +16,7 @@ export async function eventPacket(link: Link, event: Event): Promise<Packet | un
     return key ? { type: 'cert_failed', key, payload: event.message } : undefined;
   }
   if ((kind !== 'Pod' && kind !== 'Job') || !subject) return undefined;
-  const object = await clusterOf(link).deployer.find(collectionOf(kind, namespace), subject);
+  const object = await getCluster(link).deployer.find(toCollection(kind, namespace), subject);
   if (!object) return undefined;
 
   const labels = object.metadata.labels ?? {};
@@ -41,8 +41,8 @@ export async function issuedPacket(link: Link, secret: KubeObject): Promise<Pack
 
 /** Undefined for a certificate that did not come from git. */
 async function certificateKey(link: Link, namespace: string, name: string): Promise<string | undefined> {
-  const { deployer, restricted } = clusterOf(link);
-  const certificate = restricted ? undefined : await deployer.find(collectionOf('Certificate', namespace), name);
+  const { deployer, restricted } = getCluster(link);
+  const certificate = restricted ? undefined : await deployer.find(toCollection('Certificate', namespace), name);
   const commit = certificate?.metadata.annotations?.[LABEL.commit];
   return commit && `env:${namespace}.Cert:${name}.commit:${commit}`;
 }

@@ -1,10 +1,10 @@
 import { Writable } from 'node:stream';
 import type { IJob } from 'kubernetes-models/batch/v1';
-import { messageOf, UserError } from '../../../errors/errors.js';
+import { errorMessage, UserError } from '../../../errors/errors.js';
 import type { KubeObject, Pod } from '../../../kube/types.js';
-import { collectionOf } from '../../kinds.js';
+import { toCollection } from '../../kinds.js';
 import { LABEL } from '../../labels.js';
-import { clusterOf, disclosed, type Link } from '../context.js';
+import { disclosed, getCluster, type Link } from '../context.js';
 import type { PodAccess } from '../pod-access.js';
 import { objectKey } from './keys.js';
 
@@ -40,13 +40,13 @@ export class JobLogs {
     const releaseName = labels?.[LABEL.release];
     const hasEnded = job.status?.conditions?.some((c) => /^(?:Complete|Failed)$/.test(c.type) && c.status === 'True');
     if (!releaseName || !hasEnded) return;
-    await this.#send(job, await this.#lastPodOf(job));
+    await this.#send(job, await this.#findLastPod(job));
     if (annotations?.['helm.sh/hook-delete-policy'] || ownerReferences?.length) return;
     // Helm may still be waiting to see it complete, so it goes when Helm is done. Other Jobs' reports do not wait.
-    const { releases, deployer } = clusterOf(this.#link);
+    const { releases, deployer } = getCluster(this.#link);
     releases
-      .inTurn({ namespace, releaseName }, () => deployer.delete(collectionOf('Job', namespace), name, uid))
-      .catch((error) => this.#link.log.warn({ namespace }, `cannot delete Job ${name}: ${messageOf(error)}`));
+      .inTurn({ namespace, releaseName }, () => deployer.delete(toCollection('Job', namespace), name, uid))
+      .catch((error) => this.#link.log.warn({ namespace }, `cannot delete Job ${name}: ${errorMessage(error)}`));
   }
 
   forget({ metadata }: KubeObject): void {
@@ -55,22 +55,22 @@ export class JobLogs {
 
   /** Ends a release's Job early: sends its log so far, deletes it, and reports it as failed. */
   async abandon(namespace: string, name: string): Promise<void> {
-    const { deployer, releases } = clusterOf(this.#link);
-    const jobs = collectionOf('Job', namespace);
+    const { deployer, releases } = getCluster(this.#link);
+    const jobs = toCollection('Job', namespace);
     const job = await deployer.find<Job>(jobs, name);
     const [releaseName, hook] = [job?.metadata.labels?.[LABEL.release], job?.metadata.annotations?.['helm.sh/hook']];
     if (!job || !(releaseName || hook)) throw new UserError(`no release in ${namespace} has a Job ${name}`);
     // Helm would wait for the deleted hook until its timeout.
     if (releaseName && hook) releases.interrupt({ namespace, releaseName }, `the hook ${name} was deleted`);
-    await this.#send(job, await this.#lastPodOf(job));
+    await this.#send(job, await this.#findLastPod(job));
     await deployer.delete(jobs, name, job.metadata.uid);
     const payload = disclosed(this.#link, { ...job, status: { ...job.status, failed: 1 } });
     this.#link.outbox.put({ type: 'resource_update', key: objectKey(job), payload });
   }
 
-  async #lastPodOf({ metadata: { namespace, uid } }: Job): Promise<Pod | undefined> {
-    const pods = await clusterOf(this.#link).deployer.list<Pod>(
-      collectionOf('Pod', namespace),
+  async #findLastPod({ metadata: { namespace, uid } }: Job): Promise<Pod | undefined> {
+    const pods = await getCluster(this.#link).deployer.list<Pod>(
+      toCollection('Pod', namespace),
       `controller-uid=${uid}`,
     );
     const createdAt = ({ metadata }: Pod): number => Date.parse(metadata.creationTimestamp ?? '');
@@ -82,11 +82,11 @@ export class JobLogs {
     if (!pod || !this.#link.allowed.includes('logs') || this.#sent.get(`${namespace}/${name}`) === pod.metadata.uid)
       return;
     this.#sent.set(`${namespace}/${name}`, pod.metadata.uid);
-    const payload = await this.#tailOf(pod).catch((error) => `cannot read the log: ${messageOf(error)}`);
+    const payload = await this.#fetchLogTail(pod).catch((error) => `cannot read the log: ${errorMessage(error)}`);
     if (payload.trim()) this.#link.outbox.putReport({ type: 'helm_job_log', key: objectKey(job), payload });
   }
 
-  async #tailOf({ metadata: { namespace, name: podName } }: Pod): Promise<string> {
+  async #fetchLogTail({ metadata: { namespace, name: podName } }: Pod): Promise<string> {
     const { pods, maxBytes } = this.#options;
     let tail = Buffer.alloc(0);
     const out = new Writable({

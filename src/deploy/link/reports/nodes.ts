@@ -1,6 +1,6 @@
 import { formatBytes, formatCores } from '../../../kube/quantity.js';
 import type { Node, Pod } from '../../../kube/types.js';
-import { totalOf } from '../../../pod-api/resources.js';
+import { sumResources } from '../../../pod-api/resources.js';
 
 const ROLE_PREFIX = 'node-role.kubernetes.io/';
 
@@ -14,7 +14,7 @@ export function summariseNodes(nodes: Node[], unfinishedPods: Pod[]): object[] {
 function summarise({ metadata, status = {} }: Node, pods: Pod[]): object {
   const { capacity = {}, allocatable = {}, conditions = [] } = status;
   const sum = (side: 'requests' | 'limits', resource: string): number =>
-    pods.reduce((total, { spec }) => total + (totalOf(spec, side)[resource] ?? 0), 0);
+    pods.reduce((total, { spec }) => total + (sumResources(spec, side)[resource] ?? 0), 0);
   const roles = Object.entries(metadata.labels ?? {}).flatMap(([name, value]) => {
     if (name.startsWith(ROLE_PREFIX)) return [name.slice(ROLE_PREFIX.length)];
     return name === 'kubernetes.io/role' ? [value] : [];

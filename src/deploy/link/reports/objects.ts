@@ -1,10 +1,10 @@
-import { messageOf } from '../../../errors/errors.js';
+import { errorMessage } from '../../../errors/errors.js';
 import type { KubeObject, Pod } from '../../../kube/types.js';
-import { collectionOf, type Kind } from '../../kinds.js';
+import { type Kind, toCollection } from '../../kinds.js';
 import { LABEL } from '../../labels.js';
 import { watchChanges } from '../../watch-changes.js';
 import { WorkQueue } from '../../work-queue.js';
-import { clusterOf, disclosed, type Link } from '../context.js';
+import { disclosed, getCluster, type Link } from '../context.js';
 import type { Packet } from '../packet.js';
 import { type Event, eventPacket, issuedPacket } from './events.js';
 import type { JobLogs } from './job-logs.js';
@@ -55,7 +55,7 @@ export class ObjectReporter {
   }
 
   followNamespace(namespace: string, signal: AbortSignal): void {
-    const { restricted } = clusterOf(this.#link);
+    const { restricted } = getCluster(this.#link);
     for (const kind of WATCHED) {
       if (!restricted || kind !== 'PersistentVolumeClaim') this.#follow(kind, namespace, signal);
     }
@@ -72,12 +72,12 @@ export class ObjectReporter {
       const { name, labels } = object.metadata;
       if (kind === 'PersistentVolume' && labels?.[LABEL.volume] !== `pv-cluster-${clusterId}`) return;
       if (platformId && (labels?.[LABEL.test] ?? platformId) !== platformId) return;
-      this.#queueOf(kind).add(`${namespace}/${name}`, async () => {
+      this.#getQueue(kind).add(`${namespace}/${name}`, async () => {
         await outbox.room(this.#signal);
         if (!signal.aborted) await report();
       });
     };
-    void watchChanges<KubeObject>(clusterOf(this.#link).deployer, collectionOf(kind, namespace), {
+    void watchChanges<KubeObject>(getCluster(this.#link).deployer, toCollection(kind, namespace), {
       changed: (object) => enqueue(object, () => this.#reportChange(object)),
       deleted: (object) => {
         if (kind === 'Job') this.#options.jobLogs.forget(object);
@@ -113,9 +113,9 @@ export class ObjectReporter {
     if (packet) this.#link.outbox.putReport(packet);
   }
 
-  #queueOf(kind: Kind): WorkQueue {
+  #getQueue(kind: Kind): WorkQueue {
     const warn = (error: unknown, key: string): void => {
-      if (!this.#signal.aborted) this.#link.log.warn(`cannot report ${kind} ${key}: ${messageOf(error)}`);
+      if (!this.#signal.aborted) this.#link.log.warn(`cannot report ${kind} ${key}: ${errorMessage(error)}`);
     };
     const { byKind, others } = this.#options.concurrency;
     const queue = this.#queues.get(kind) ?? new WorkQueue(byKind[kind.toLowerCase()] ?? others, warn);

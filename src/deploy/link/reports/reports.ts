@@ -1,11 +1,11 @@
 import { setMaxListeners } from 'node:events';
-import { messageOf } from '../../../errors/errors.js';
+import { errorMessage } from '../../../errors/errors.js';
 import { apiPath } from '../../../kube/paths.js';
 import type { Node, Pod } from '../../../kube/types.js';
 import { list } from '../../../kube/watch.js';
 import { sleep } from '../../../time/timers.js';
 import type { Deployer } from '../../deployer.js';
-import { collectionOf } from '../../kinds.js';
+import { toCollection } from '../../kinds.js';
 import { LABEL } from '../../labels.js';
 import { watchChanges } from '../../watch-changes.js';
 import type { Link } from '../context.js';
@@ -58,11 +58,11 @@ export class Reports {
     const key = `cluster:${this.#link.clusterId}`;
     objects.followVolumes();
     this.#followNamespaces(deployer, key, signal);
-    void this.#every(NODES_INTERVAL_MS, { type: 'node_sync', key: 'inter:inter' }, () => nodesOf(deployer), signal);
+    void this.#every(NODES_INTERVAL_MS, { type: 'node_sync', key: 'inter:inter' }, () => listNodes(deployer), signal);
     void this.#every(
       CERT_MANAGER_INTERVAL_MS,
       { type: 'cert_manager_status', key },
-      () => certManagerOf(deployer),
+      () => fetchCertManagerStatus(deployer),
       signal,
     );
   }
@@ -107,7 +107,7 @@ export class Reports {
     const send = (): void => {
       if (isListed) outbox.putReport({ type: 'namespace_info', key, payload: [...names].sort() });
     };
-    void watchChanges(deployer, collectionOf('Namespace'), {
+    void watchChanges(deployer, toCollection('Namespace'), {
       changed({ metadata: { name } }): void {
         if (names.has(name)) return;
         names.add(name);
@@ -133,7 +133,7 @@ export class Reports {
         outbox.putReport({ ...packet, payload: await look() });
         hasFailed = false;
       } catch (error) {
-        if (!hasFailed && !signal.aborted) log.warn(`cannot send ${packet.type}: ${messageOf(error)}`);
+        if (!hasFailed && !signal.aborted) log.warn(`cannot send ${packet.type}: ${errorMessage(error)}`);
         hasFailed = true;
       }
     }
@@ -147,18 +147,18 @@ function widelyWatched(): AbortController {
   return controller;
 }
 
-async function nodesOf(deployer: Deployer): Promise<object[]> {
+async function listNodes(deployer: Deployer): Promise<object[]> {
   const { client, signal } = deployer;
   const fieldSelector = 'status.phase!=Succeeded,status.phase!=Failed';
   const [nodes, pods] = await Promise.all([
-    deployer.list<Node>(collectionOf('Node')),
+    deployer.list<Node>(toCollection('Node')),
     list<Pod>(client, apiPath('v1', 'pods'), { fieldSelector, signal }),
   ]);
   return summariseNodes(nodes, pods.items);
 }
 
-async function certManagerOf(deployer: Deployer): Promise<object> {
-  const [pod] = await deployer.list<Pod>(collectionOf('Pod'), `${LABEL.chart}=cert-manager,!job-name`);
+async function fetchCertManagerStatus(deployer: Deployer): Promise<object> {
+  const [pod] = await deployer.list<Pod>(toCollection('Pod'), `${LABEL.chart}=cert-manager,!job-name`);
   return {
     status: pod ? pod.status?.phase : 'deleted',
     chartVersion: pod?.metadata.labels?.[LABEL.chartVersion],

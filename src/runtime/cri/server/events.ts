@@ -61,7 +61,7 @@ export class EventFeed {
   async #compare(): Promise<void> {
     const [containers, sandboxes] = await Promise.all([this.#runtime.listContainers(), this.#runtime.listSandboxes()]);
     const before = this.#seen;
-    const now = progressOf(sandboxes, containers);
+    const now = indexProgress(sandboxes, containers);
     this.#seen = now;
     if (!before) return;
     const gone = [...before].filter(([id]) => !now.has(id)).reverse();
@@ -88,7 +88,7 @@ export class EventFeed {
   }
 }
 
-function progressOf(sandboxes: Sandbox[], containers: RuntimeContainer[]): Map<string, Progress> {
+function indexProgress(sandboxes: Sandbox[], containers: RuntimeContainer[]): Map<string, Progress> {
   const progress = new Map<string, Progress>();
   for (const sandbox of sandboxes) progress.set(sandbox.id, { step: sandbox.ready ? STARTED : STOPPED, sandbox });
   for (const { id, sandboxId, state } of containers) {

@@ -1,8 +1,8 @@
 import { RuntimeError } from '../../contract.js';
-import type { Call, Received, Sent } from '../wire.js';
+import type { Received, RpcName, Sent } from '../wire.js';
 
 /** Answers calls. `signal` aborts when the caller gives up; what changes something runs to its end all the same. */
-export type Handlers<Names extends Call = Call> = {
+export type Handlers<Names extends RpcName = RpcName> = {
   [Name in Names]: (request: Received<`${Name}Request`>, signal: AbortSignal) => Promise<Sent<`${Name}Response`>>;
 };
 

@@ -9,9 +9,9 @@ import {
 import type { Logger } from 'pino';
 import { untilAborted, withTimeout } from '../../../time/timers.js';
 import type { Runtime } from '../../contract.js';
-import { socketPathOf } from '../endpoint.js';
+import { parseSocketPath } from '../endpoint.js';
 import { toStatus } from '../errors.js';
-import { type Call, loadMethods, MESSAGE_LIMITS, type Sent } from '../wire.js';
+import { loadMethods, MESSAGE_LIMITS, type RpcName, type Sent } from '../wire.js';
 import { commandHandlers } from './commands.js';
 import { containerHandlers } from './containers.js';
 import { EventFeed } from './events.js';
@@ -46,7 +46,7 @@ const CHANGING_CALLS = /^(Run|Create|Start|Stop|Remove)(PodSandbox|Container)$/;
 
 /** Serves a runtime and its images as CRI v1. It applies no policy: whoever can open the socket may ask for anything. */
 export async function serveCri({ runtime, endpoint, nodeIP, log }: CriServerOptions): Promise<CriServer> {
-  const path = socketPathOf(endpoint);
+  const path = parseSocketPath(endpoint);
   const methods = loadMethods();
   const streaming = new StreamingServer();
   const events = new EventFeed(runtime, nodeIP);
@@ -62,7 +62,7 @@ export async function serveCri({ runtime, endpoint, nodeIP, log }: CriServerOpti
   const implementation: UntypedServiceImplementation = {
     GetContainerEvents: (stream: EventStream) => sendEvents(events, stream, subscriptions),
   };
-  for (const name of Object.keys(handlers) as Call[]) {
+  for (const name of Object.keys(handlers) as RpcName[]) {
     implementation[name] = unary(name, handlers, log, CHANGING_CALLS.test(name) ? () => events.refresh() : undefined);
   }
 
@@ -91,7 +91,7 @@ export async function serveCri({ runtime, endpoint, nodeIP, log }: CriServerOpti
   };
 }
 
-function unary(name: Call, handlers: Handlers, log: Logger, after?: () => void): handleUnaryCall<object, object> {
+function unary(name: RpcName, handlers: Handlers, log: Logger, after?: () => void): handleUnaryCall<object, object> {
   return (call, respond) => {
     const abandoned = new AbortController();
     const abandon = (): void => abandoned.abort();

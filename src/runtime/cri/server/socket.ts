@@ -2,7 +2,7 @@ import { once } from 'node:events';
 import { lstatSync, mkdirSync, rmSync } from 'node:fs';
 import { connect, createServer, type Server, type Socket } from 'node:net';
 import { dirname } from 'node:path';
-import { hasCode, messageOf, UserError } from '../../../errors/errors.js';
+import { errorMessage, hasCode, UserError } from '../../../errors/errors.js';
 
 /** Listens on a socket that only its owner can open, from its first instant. It takes the place of a dead one. */
 export async function listenPrivately(path: string, accept: (socket: Socket) => void): Promise<Server> {
@@ -17,7 +17,7 @@ export async function listenPrivately(path: string, accept: (socket: Socket) => 
     await once(server, 'listening');
     return server;
   } catch (error) {
-    throw new UserError(`cannot listen on ${path}: ${messageOf(error)}; choose another path with --listen`, {
+    throw new UserError(`cannot listen on ${path}: ${errorMessage(error)}; choose another path with --listen`, {
       cause: error,
     });
   }

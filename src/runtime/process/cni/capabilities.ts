@@ -8,7 +8,7 @@ import type { NetworkConfig } from './config.js';
 const UNLIMITED_BURST = 2 ** 32 - 1;
 
 /** The values of CNI's well-known capabilities. A plugin gets those that its configuration turns on. */
-export function capabilitiesOf(sandbox: SandboxConfig, network: NetworkConfig): Record<string, unknown> {
+export function buildCapabilityArgs(sandbox: SandboxConfig, network: NetworkConfig): Record<string, unknown> {
   const portMappings = sandbox.portMappings
     .filter(({ hostPort }) => hostPort > 0)
     .map((mapping) => ({ ...mapping, protocol: mapping.protocol.toLowerCase() }));
@@ -16,7 +16,7 @@ export function capabilitiesOf(sandbox: SandboxConfig, network: NetworkConfig): 
     const remedy = 'add {"type": "portmap", "capabilities": {"portMappings": true}} to its plugins';
     throw new RuntimeError('Invalid', `CNI network "${network.name}" cannot map host ports; ${remedy}`);
   }
-  const bandwidth = { ...limitOf('ingress', sandbox), ...limitOf('egress', sandbox) };
+  const bandwidth = { ...getBandwidthLimit('ingress', sandbox), ...getBandwidthLimit('egress', sandbox) };
   return {
     portMappings: portMappings.length > 0 ? portMappings : undefined,
     bandwidth: Object.keys(bandwidth).length > 0 ? bandwidth : undefined,
@@ -26,7 +26,7 @@ export function capabilitiesOf(sandbox: SandboxConfig, network: NetworkConfig): 
 }
 
 /** The value of CNI_ARGS. Its syntax has no escapes, so a name loses the characters that would add an argument. */
-export function argumentsOf(sandboxId: string, { pod }: SandboxConfig): string {
+export function formatCniArgs(sandboxId: string, { pod }: SandboxConfig): string {
   return Object.entries({
     IgnoreUnknown: '1',
     K8S_POD_NAMESPACE: pod.namespace,
@@ -38,7 +38,7 @@ export function argumentsOf(sandboxId: string, { pod }: SandboxConfig): string {
     .join(';');
 }
 
-function limitOf(direction: 'ingress' | 'egress', { annotations }: SandboxConfig): Record<string, number> {
+function getBandwidthLimit(direction: 'ingress' | 'egress', { annotations }: SandboxConfig): Record<string, number> {
   const key = `kubernetes.io/${direction}-bandwidth`;
   const text = annotations[key];
   if (text === undefined) return {};

@@ -1,7 +1,7 @@
 import { existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { legacyHookDecode } from '@exodus/bytes/encoding-lite.js';
-import { messageOf, UserError } from '../../../errors/errors.js';
+import { errorMessage, UserError } from '../../../errors/errors.js';
 import { listIfPresent } from '../../../host/files.js';
 
 /** One step of a network. Its other fields are the plugin's own, and are passed on as they are. */
@@ -29,7 +29,7 @@ export function readNetworkConfig(confDir: string, binDir: string): NetworkConfi
     if (missing) throw new Error(`plugin "${missing.type}" is not in ${binDir}; install it, or set --cni-bin-dir`);
     return network;
   } catch (error) {
-    throw new UserError(`CNI configuration ${file}: ${messageOf(error)}`, { cause: error });
+    throw new UserError(`CNI configuration ${file}: ${errorMessage(error)}`, { cause: error });
   }
 }
 

@@ -1,11 +1,11 @@
 import { mkdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Logger } from 'pino';
-import { messageOf } from '../../../errors/errors.js';
+import { errorMessage } from '../../../errors/errors.js';
 import { publishFile, readIfPresent } from '../../../host/files.js';
 import type { SandboxConfig } from '../../config.js';
 import type { PodNetwork } from '../network.js';
-import { argumentsOf, capabilitiesOf } from './capabilities.js';
+import { buildCapabilityArgs, formatCniArgs } from './capabilities.js';
 import { type NetworkConfig, type PluginConfig, readNetworkConfig } from './config.js';
 import { addressesIn, type Result, runPlugin } from './plugin.js';
 
@@ -44,15 +44,15 @@ class CniNetwork implements PodNetwork {
       readNetworkConfig(this.#options.confDir, this.#options.binDir);
       return undefined;
     } catch (error) {
-      return messageOf(error);
+      return errorMessage(error);
     }
   }
 
   async attach(sandboxId: string, path: string, sandbox: SandboxConfig): Promise<string[]> {
     const { confDir, binDir, stateDir, log } = this.#options;
     const network = readNetworkConfig(confDir, binDir);
-    const args = argumentsOf(sandboxId, sandbox);
-    const attachment: Attachment = { format: 1, network, args, capabilities: capabilitiesOf(sandbox, network) };
+    const args = formatCniArgs(sandboxId, sandbox);
+    const attachment: Attachment = { format: 1, network, args, capabilities: buildCapabilityArgs(sandbox, network) };
     mkdirSync(stateDir, { recursive: true, mode: 0o700 });
     // On disk before the first plugin runs, since an address once taken outlasts even a power cut.
     this.#record(sandboxId, attachment);
@@ -69,15 +69,15 @@ class CniNetwork implements PodNetwork {
     } catch (error) {
       await this.detach(sandboxId, path).catch((failure: unknown) => {
         // What fails ADD, such as a faulty configuration, often fails DEL as well, and would do so for good.
-        log.warn(`cannot undo the network of sandbox ${sandboxId}: ${messageOf(failure)}`);
-        rmSync(this.#fileOf(sandboxId), { force: true });
+        log.warn(`cannot undo the network of sandbox ${sandboxId}: ${errorMessage(failure)}`);
+        rmSync(this.#getResultFile(sandboxId), { force: true });
       });
       throw error;
     }
   }
 
   async detach(sandboxId: string, path?: string): Promise<void> {
-    const recorded = readIfPresent(this.#fileOf(sandboxId));
+    const recorded = readIfPresent(this.#getResultFile(sandboxId));
     if (recorded === undefined) return;
     const attachment = JSON.parse(recorded) as Attachment;
     const invocation = {
@@ -92,15 +92,15 @@ class CniNetwork implements PodNetwork {
     for (const plugin of attachment.network.plugins.toReversed()) {
       await runPlugin(inputFor(plugin, attachment), invocation).catch((error: unknown) => failures.push(error));
     }
-    if (failures.length > 0) throw new Error(failures.map(messageOf).join('; '));
-    rmSync(this.#fileOf(sandboxId), { force: true });
+    if (failures.length > 0) throw new Error(failures.map(errorMessage).join('; '));
+    rmSync(this.#getResultFile(sandboxId), { force: true });
   }
 
   #record(sandboxId: string, attachment: Attachment): void {
-    publishFile(this.#fileOf(sandboxId), JSON.stringify(attachment), { durable: true });
+    publishFile(this.#getResultFile(sandboxId), JSON.stringify(attachment), { durable: true });
   }
 
-  #fileOf(sandboxId: string): string {
+  #getResultFile(sandboxId: string): string {
     return join(this.#options.stateDir, `${sandboxId}.json`);
   }
 }

@@ -1,12 +1,12 @@
 import { appendFileSync } from 'node:fs';
 import type { Socket } from 'node:net';
 import { join } from 'node:path';
-import { hasCode, messageOf } from '../../../errors/errors.js';
+import { errorMessage, hasCode } from '../../../errors/errors.js';
 import { readIfPresent } from '../../../host/files.js';
 import { LONGEST_TIMER_MS } from '../../../time/timers.js';
 import { RuntimeError } from '../../contract.js';
 import { type Journal, readEntries } from './journal.js';
-import { connectTo, encodeFrame, errorOf, type Failure, Frame, frameReader, parseFailure } from './wire.js';
+import { connectTo, encodeFrame, type Failure, Frame, frameReader, parseFailure, toRuntimeError } from './wire.js';
 
 const RECONNECT_MS = 200;
 
@@ -48,7 +48,8 @@ export class KeeperLink {
     this.#launcher = request;
     this.#follow(request);
     await this.until(() => this.journal.created !== undefined);
-    if (!this.journal.created) throw errorOf(this.#refusal ?? { message: 'the keeper ended at once', mayPass: true });
+    if (!this.journal.created)
+      throw toRuntimeError(this.#refusal ?? { message: 'the keeper ended at once', mayPass: true });
   }
 
   /** Finds again a process that an earlier agent made. It does not wait for one that is stopped or slow. */
@@ -127,7 +128,7 @@ export class KeeperLink {
   #ask(type: number, payload?: string): Promise<boolean> {
     return new Promise((resolve, reject) => {
       const take = (answer: number, report: Buffer): void => {
-        if (answer === Frame.failed) reject(errorOf(parseFailure(report.toString())));
+        if (answer === Frame.failed) reject(toRuntimeError(parseFailure(report.toString())));
         else resolve(true);
       };
       this.open(type, payload)
@@ -136,7 +137,7 @@ export class KeeperLink {
         .on('error', (error) => {
           if (isAbsence(error)) resolve(true);
           else if (!isHangUp(error))
-            reject(new RuntimeError('Unavailable', `cannot reach a keeper: ${messageOf(error)}`, { cause: error }));
+            reject(new RuntimeError('Unavailable', `cannot reach a keeper: ${errorMessage(error)}`, { cause: error }));
         });
     });
   }
@@ -181,7 +182,7 @@ export class KeeperLink {
   }
 
   #tryAgainLater(cause: unknown): void {
-    this.#refusal ??= { message: messageOf(cause), mayPass: true, cause };
+    this.#refusal ??= { message: errorMessage(cause), mayPass: true, cause };
     this.#retry = setTimeout(() => this.#connect(), RECONNECT_MS);
     this.#wake();
   }

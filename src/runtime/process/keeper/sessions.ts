@@ -1,18 +1,18 @@
 import type { Socket } from 'node:net';
 import { type Duplex, Writable } from 'node:stream';
-import { messageOf } from '../../../errors/errors.js';
+import { errorMessage } from '../../../errors/errors.js';
 import type { ProcessStreams, TerminalSize } from '../../../streams/contract.js';
 import { writeAndDrain } from '../../../streams/write.js';
 import { withTimeout } from '../../../time/timers.js';
 import { type CommandResult, RuntimeError } from '../../contract.js';
-import { encodeFrame, errorOf, Frame, frameReader, HEADER_BYTES, parseFailure } from './wire.js';
+import { encodeFrame, Frame, frameReader, HEADER_BYTES, parseFailure, toRuntimeError } from './wire.js';
 
 /** Of each stream of a command that is run for its result; the rest is dropped. */
 const MAX_RESULT_BYTES = 16 * 1024 * 1024;
 const MAX_INPUT_FRAME_BYTES = 64 * 1024;
 
 /** Joins the caller's streams to an exec or attach session, and resolves with its exit code. */
-export function relaySession(session: Socket, streams: ProcessStreams, signal: AbortSignal): Promise<number> {
+export function pipeSession(session: Socket, streams: ProcessStreams, signal: AbortSignal): Promise<number> {
   return new Promise((resolve, reject) => {
     let blockedWrites = 0;
     const deliver = async (out: Writable | undefined, bytes: Buffer): Promise<void> => {
@@ -33,12 +33,12 @@ export function relaySession(session: Socket, streams: ProcessStreams, signal: A
           if (type === Frame.stdout) void deliver(streams.stdout, payload);
           else if (type === Frame.stderr) void deliver(streams.stderr, payload);
           else if (type === Frame.exited) resolve(Number(payload.toString()));
-          else if (type === Frame.failed) reject(errorOf(parseFailure(payload.toString())));
+          else if (type === Frame.failed) reject(toRuntimeError(parseFailure(payload.toString())));
           if (type === Frame.exited || type === Frame.failed) session.destroy();
         }),
       )
       .on('error', (error) => {
-        cause = messageOf(error);
+        cause = errorMessage(error);
       })
       .on('close', () => {
         signal.removeEventListener('abort', abort);
@@ -64,7 +64,7 @@ export async function collectResult(
   const streams = { stdout: stdout.stream, stderr: stderr.stream, tty: false };
   try {
     const limitMs = timeoutSeconds > 0 ? timeoutSeconds * 1000 : Number.POSITIVE_INFINITY;
-    const exitCode = await withTimeout(limitMs, signal, (limit) => relaySession(session, streams, limit));
+    const exitCode = await withTimeout(limitMs, signal, (limit) => pipeSession(session, streams, limit));
     return { exitCode, stdout: stdout.bytes(), stderr: stderr.bytes() };
   } catch (error) {
     session.on('error', () => {}).destroy();
@@ -83,7 +83,7 @@ export function awaitDialled(socket: Socket): Promise<Duplex> {
       if (!header) return;
       socket.off('readable', answered).off('end', broken);
       if (header[0] === Frame.done) return resolve(socket);
-      reject(errorOf(parseFailure(String(socket.read() ?? '0 the connection was refused'))));
+      reject(toRuntimeError(parseFailure(String(socket.read() ?? '0 the connection was refused'))));
       socket.destroy();
     };
     socket.on('readable', answered).once('end', broken).once('error', broken);

@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import type { Socket } from 'node:net';
 import { join } from 'node:path';
 import { text } from 'node:stream/consumers';
-import { messageOf } from '../../../errors/errors.js';
+import { errorMessage } from '../../../errors/errors.js';
 import { spawn } from '../../../host/children.js';
 import { nativeProgram } from '../../../host/package.js';
 import { RuntimeError } from '../../contract.js';
@@ -38,7 +38,9 @@ export class Spawner {
       await (this.#listening ??= this.#start());
     } catch (error) {
       this.#listening = undefined;
-      throw new RuntimeError('Unavailable', `cannot start the keepers' spawner: ${messageOf(error)}`, { cause: error });
+      throw new RuntimeError('Unavailable', `cannot start the keepers' spawner: ${errorMessage(error)}`, {
+        cause: error,
+      });
     }
     clearTimeout(this.#refill);
     this.#refill = setTimeout(() => this.#makeSpares(), REFILL_AFTER_MS).unref();

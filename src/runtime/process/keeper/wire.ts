@@ -2,7 +2,7 @@
 
 import { connect, type Socket } from 'node:net';
 import { constants } from 'node:os';
-import { SHORTAGE_CODES } from '../../../errors/shortage.js';
+import { SHORTAGE_CODES } from '../../../errors/exhaustion.js';
 import { shortSocketPath } from '../../../host/socket-path.js';
 import { RuntimeError } from '../../contract.js';
 
@@ -102,6 +102,6 @@ export function parseFailure(report: string): Failure {
     : { message, mayPass: false };
 }
 
-export function errorOf({ message, mayPass, cause }: Failure): RuntimeError {
+export function toRuntimeError({ message, mayPass, cause }: Failure): RuntimeError {
   return new RuntimeError(mayPass ? 'Unavailable' : 'Failed', message, { cause });
 }

@@ -23,9 +23,9 @@ export function commandDirectives(config: ContainerConfig, image: ImageConfig, h
   const { user, group, supplementalGroups, strictGroups } = config.security;
   const [imageUser = '', imageGroup = ''] = (image.User ?? '').split(':');
   return [
-    ...processDirectives(commandLineOf(config, image), config),
+    ...processDirectives(buildCommandLine(config, image), config),
     ...[...env].map(([name, value]): Directive => ['env', `${name}=${value}`]),
-    ['cwd', workingDirectoryOf(config, image)],
+    ['cwd', getWorkingDirectory(config, image)],
     ['user', user ?? imageUser, group ?? (user === undefined || String(user) === imageUser ? imageGroup : '')],
     ...supplementalGroups.map((gid): Directive => ['group', gid]),
     ...flag('strict-groups', strictGroups),
@@ -46,12 +46,12 @@ export function flag(name: string, condition: unknown): Directive[] {
   return condition ? [[name]] : [];
 }
 
-export function workingDirectoryOf(config: ContainerConfig, image: ImageConfig): string {
+export function getWorkingDirectory(config: ContainerConfig, image: ImageConfig): string {
   return resolve('/', config.workingDir || image.WorkingDir || '/');
 }
 
 /** Takes `SIGTERM`, `term`, `15` and `SIGRTMIN+3`. */
-export function signalNumberOf(name: string): number {
+export function parseSignal(name: string): number {
   const bare = name.toUpperCase().replace(/^SIG/, '');
   const [, end, offset = '0'] = /^RT(MIN|MAX)([+-]\d+)?$/.exec(bare) ?? [];
   const realTime = (end === 'MIN' ? SIGRTMIN : SIGRTMAX) + Number(offset);
@@ -61,7 +61,7 @@ export function signalNumberOf(name: string): number {
   throw new RuntimeError('Invalid', `the stop signal ${name} is not a signal`);
 }
 
-function commandLineOf({ command, args, imageName }: ContainerConfig, { Entrypoint, Cmd }: ImageConfig): string[] {
+function buildCommandLine({ command, args, imageName }: ContainerConfig, { Entrypoint, Cmd }: ImageConfig): string[] {
   // An entry point of one empty string is how an image unsets that of its base.
   const entrypoint = Entrypoint?.length === 1 && Entrypoint[0] === '' ? [] : (Entrypoint ?? []);
   const line = command.length > 0 ? [...command, ...args] : [...entrypoint, ...(args.length > 0 ? args : (Cmd ?? []))];

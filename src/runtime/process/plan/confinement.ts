@@ -1,5 +1,5 @@
 import { isRoot } from '../../../host/user-namespace.js';
-import { capabilitiesOf, maskOf, unknownCapabilities } from '../../capabilities.js';
+import { computeCapabilities, toCapabilityMask, unknownCapabilities } from '../../capabilities.js';
 import type { ContainerConfig } from '../../config.js';
 import type { Isolation } from '../isolation.js';
 import type { Directive } from '../keeper/wire.js';
@@ -23,12 +23,12 @@ export function privilegeDirectives(
   isolation: Isolation,
   filtersDevices: boolean,
 ): Directive[] {
-  const capabilities = capabilitiesOf(security);
+  const capabilities = computeCapabilities(security);
   // With no filter, real root could make itself a node for any of the machine's disks.
   if (isolation.name !== 'userns' && !filtersDevices && !security.privileged) capabilities.delete('MKNOD');
 
   const directives = flag('no-new-privileges', security.noNewPrivileges);
-  if (isolation.name !== 'proot' || isRoot()) directives.push(['capabilities', maskOf(capabilities)]);
+  if (isolation.name !== 'proot' || isRoot()) directives.push(['capabilities', toCapabilityMask(capabilities)]);
   if (isolation.name === 'userns') directives.push(['mapped-ids', isolation.mapping.size]);
   if (resources.oomScoreAdj !== undefined) directives.push(['oom-score', resources.oomScoreAdj]);
   if (security.seccomp !== 'unconfined' && !security.privileged) {

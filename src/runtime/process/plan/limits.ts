@@ -33,7 +33,7 @@ export function settingsFor(resources: Resources, version: 1 | 2): CgroupSetting
   } else {
     if (memory) set('memory', 'memory.max', orMax(memory));
     if (memory) set('memory', 'memory.swap.max', withSwap < 0 ? 'max' : Math.max(0, withSwap - memory), true);
-    if (cpuShares) set('cpu', 'cpu.weight', weightOf(cpuShares));
+    if (cpuShares) set('cpu', 'cpu.weight', sharesToWeight(cpuShares));
     if (cpuQuotaUs) set('cpu', 'cpu.max', `${orMax(cpuQuotaUs)} ${period}`);
   }
   if (pidsLimit) set('pids', 'pids.max', orMax(pidsLimit));
@@ -43,7 +43,7 @@ export function settingsFor(resources: Resources, version: 1 | 2): CgroupSetting
 }
 
 /** Maps version 1's range of shares onto version 2's weights, 1 to 10,000, as kubelet does. */
-function weightOf(shares: number): number {
+function sharesToWeight(shares: number): number {
   const bounded = Math.min(Math.max(shares, MIN_SHARES), MAX_SHARES);
   return 1 + Math.floor(((bounded - MIN_SHARES) * 9999) / (MAX_SHARES - MIN_SHARES));
 }

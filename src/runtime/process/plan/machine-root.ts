@@ -1,6 +1,6 @@
 import { type Dirent, existsSync, readdirSync, readlinkSync, realpathSync, statSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
-import { rethrowShortage } from '../../../errors/shortage.js';
+import { rethrowIfExhausted } from '../../../errors/exhaustion.js';
 import { findAliases, readMounts } from '../../../host/mounts.js';
 import type { Directive } from '../keeper/wire.js';
 
@@ -87,7 +87,7 @@ function readableEntries(folder: string): Dirent[] {
   try {
     return readdirSync(folder, { withFileTypes: true });
   } catch (error) {
-    rethrowShortage(error);
+    rethrowIfExhausted(error);
     // What the agent may not list, the workload could not have used.
     return [];
   }
@@ -98,7 +98,7 @@ function tryResolve(path: string): string | undefined {
   try {
     return realpathSync.native(path);
   } catch (error) {
-    rethrowShortage(error);
+    rethrowIfExhausted(error);
     return undefined;
   }
 }

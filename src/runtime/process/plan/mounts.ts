@@ -13,7 +13,7 @@ export function writeEtcFiles(sandboxFolder: string, hostname: string, dns: DnsC
 }
 
 /** The container's mounts and the sandbox's files, with absolute targets, outer ones first. Every source exists. */
-export function mountsOf(config: ContainerConfig, sandboxFolder: string): Mount[] {
+export function listMounts(config: ContainerConfig, sandboxFolder: string): Mount[] {
   const mounts = config.mounts.map((mount) => ({ ...mount, containerPath: resolve('/', mount.containerPath) }));
   for (const { hostPath } of mounts) if (!existsSync(hostPath)) mkdirSync(hostPath, { recursive: true });
 
@@ -23,8 +23,8 @@ export function mountsOf(config: ContainerConfig, sandboxFolder: string): Mount[
     if (name === 'hosts' && !existsSync(hostPath)) writeFileSync(hostPath, readIfPresent(containerPath) ?? '');
     mounts.push({ hostPath, containerPath, readOnly: config.security.readOnlyRoot });
   }
-  const depthOf = (mount: Mount): number => mount.containerPath.split('/').length;
-  return mounts.sort((a, b) => depthOf(a) - depthOf(b));
+  const countDepth = (mount: Mount): number => mount.containerPath.split('/').length;
+  return mounts.sort((a, b) => countDepth(a) - countDepth(b));
 }
 
 function resolverFile({ searches, servers, options }: DnsConfig): string {

@@ -21,7 +21,7 @@ export function prootDirectives(plan: RootPlan, isolation: ProotIsolation, folde
   // proot splits a binding at its first colon, so each source goes by a link with a plain name.
   const bindings = [
     ...standardBindings(plan, folder),
-    ...plan.mounts.map((mount) => [sourceOf(mount), mount.containerPath]),
+    ...plan.mounts.map((mount) => [getSourcePath(mount), mount.containerPath]),
   ];
   const options = bindings.flatMap(([source = '', target], index) => {
     symlinkSync(source, join(links, String(index)));
@@ -76,7 +76,7 @@ function standardBindings({ unpacked, sandbox, hidden }: RootPlan, folder: strin
 }
 
 /** Checked here, since no keeper resolves it. proot is no barrier to a workload that races with this check. */
-function sourceOf({ hostPath, subPath }: Mount): string {
+function getSourcePath({ hostPath, subPath }: Mount): string {
   if (!subPath) return hostPath;
   const base = realpathSync(hostPath);
   const source = realpathSync(join(base, subPath));

@@ -3,7 +3,7 @@ import type { UnpackedImage } from '../../../images/contract.js';
 import type { ContainerConfig, Mount, SandboxConfig } from '../../config.js';
 import type { NamespaceIsolation } from '../isolation.js';
 import type { Directive } from '../keeper/wire.js';
-import { flag, workingDirectoryOf } from './command.js';
+import { flag, getWorkingDirectory } from './command.js';
 import { deviceNodes } from './devices.js';
 import { type HiddenPaths, isWithin, machineRoot } from './machine-root.js';
 
@@ -40,16 +40,16 @@ export function usesOverlay(isolation: { overlay?: boolean }, { layers }: Unpack
 export function rootDirectives(plan: RootPlan, isolation: NamespaceIsolation): Directive[] {
   const { config, mounts, unpacked } = plan;
   const { readOnlyRoot, privileged, maskedPaths, readOnlyPaths } = config.security;
-  const cwd = workingDirectoryOf(config, unpacked.image.config);
+  const cwd = getWorkingDirectory(config, unpacked.image.config);
   const isCovered = ([, target]: Directive): boolean =>
     mounts.some(({ containerPath }) => isWithin(String(target), containerPath));
   return [
-    ...baseOf(plan, isolation, cwd),
+    ...mountBase(plan, isolation, cwd),
     ...listImageVolumes(plan).map((path): Directive => ['writable', path]),
     ...[...kernelFolders(plan, isolation), ...deviceNodes(config), ...DEVICE_LINKS].filter(
       (directive) => !isCovered(directive),
     ),
-    ...mounts.map(bindOf),
+    ...mounts.map(toBindDirective),
     ['mkdir', cwd],
     ...(privileged ? [] : readOnlyPaths).map((path): Directive => ['protect', path]),
     ...(privileged ? [] : maskedPaths).map((path): Directive => ['mask', path]),
@@ -65,7 +65,7 @@ export function listImageVolumes({ unpacked, mounts }: RootPlan): string[] {
     .sort();
 }
 
-function baseOf(plan: RootPlan, isolation: NamespaceIsolation, cwd: string): Directive[] {
+function mountBase(plan: RootPlan, isolation: NamespaceIsolation, cwd: string): Directive[] {
   const { unpacked, mounts, scaffold, mountPoint, hidden } = plan;
   if (unpacked.layers.length === 0) {
     const targets = [cwd, ...listImageVolumes(plan), ...mounts.map((mount) => mount.containerPath)];
@@ -101,7 +101,14 @@ function kernelFolders({ config, sandbox, cgroupView }: RootPlan, isolation: Nam
   ];
 }
 
-function bindOf({ hostPath, subPath = '', containerPath, readOnly, recursiveReadOnly, propagation }: Mount): Directive {
+function toBindDirective({
+  hostPath,
+  subPath = '',
+  containerPath,
+  readOnly,
+  recursiveReadOnly,
+  propagation,
+}: Mount): Directive {
   const flags = [
     readOnly && 'ro',
     readOnly && recursiveReadOnly && 'rro',

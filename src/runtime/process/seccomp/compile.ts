@@ -81,7 +81,7 @@ function compileSection(profile: SeccompProfile, architecture: Architecture, fir
       if (number !== undefined) section.push([IF_EQUAL, number, 0, body.length], ...body);
     }
   }
-  return [...section, [RETURN, resultOf(profile.defaultAction, profile.defaultErrnoRet)]];
+  return [...section, [RETURN, encodeAction(profile.defaultAction, profile.defaultErrnoRet)]];
 }
 
 /**
@@ -101,7 +101,7 @@ function multiplex(rule: SeccompRule, { multiplexed }: Architecture): SeccompRul
 
 /** What follows once the call's number has matched. If it does not return, it leaves that number loaded again. */
 function compileBody(rule: SeccompRule, is32Bit: boolean): Instruction[] {
-  const verdict: Instruction = [RETURN, resultOf(rule.action, rule.errnoRet)];
+  const verdict: Instruction = [RETURN, encodeAction(rule.action, rule.errnoRet)];
   const tests = (rule.args ?? []).flatMap((test) => compileTest(test, is32Bit));
   if (tests.length === 0) return [verdict];
   const resolved = tests.map(([code, operand, ...jumps], index): Instruction => {
@@ -122,14 +122,14 @@ function compileTest(
   if (!Number.isInteger(index) || index < 0 || index > 5) throw new Error(`a system call has no argument ${index}`);
   const loadLow: Instruction = [LOAD, ARGUMENTS + index * 8];
   const loadHigh: Instruction = is32Bit ? [LOAD_CONSTANT, 0] : [LOAD, ARGUMENTS + index * 8 + 4];
-  const [high, low] = halvesOf(value, is32Bit);
+  const [high, low] = splitHalves(value, is32Bit);
   switch (op) {
     case 'SCMP_CMP_EQ':
       return [loadHigh, [IF_EQUAL, high, 0, 'mismatch'], loadLow, [IF_EQUAL, low, 0, 'mismatch']];
     case 'SCMP_CMP_NE':
       return [loadHigh, [IF_EQUAL, high, 0, 2], loadLow, [IF_EQUAL, low, 'mismatch', 0]];
     case 'SCMP_CMP_MASKED_EQ': {
-      const [wantedHigh, wantedLow] = halvesOf(valueTwo, is32Bit);
+      const [wantedHigh, wantedLow] = splitHalves(valueTwo, is32Bit);
       return [
         loadHigh,
         [AND, high],
@@ -154,13 +154,13 @@ function compileTest(
   }
 }
 
-function halvesOf(value: number | bigint, is32Bit: boolean): [high: number, low: number] {
+function splitHalves(value: number | bigint, is32Bit: boolean): [high: number, low: number] {
   // JSON rounds the largest 64-bit values up to 2^64.
   const whole = BigInt(value) >= 2n ** 64n ? 2n ** 64n - 1n : BigInt.asUintN(64, BigInt(value));
   return [is32Bit ? 0 : Number(whole >> 32n), Number(whole & 0xffffffffn)];
 }
 
-function resultOf(action: string, errno: number = constants.errno.EPERM): number {
+function encodeAction(action: string, errno: number = constants.errno.EPERM): number {
   const result = ACTIONS[action];
   if (result === undefined) throw new Error(`the action ${action} is not supported`);
   return result === ERRNO ? result + (errno & 0xffff) : result;

@@ -1,7 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { constants, release } from 'node:os';
-import { messageOf } from '../../../errors/errors.js';
-import { rethrowShortage } from '../../../errors/shortage.js';
+import { errorMessage } from '../../../errors/errors.js';
+import { rethrowIfExhausted } from '../../../errors/exhaustion.js';
 import type { SecurityConfig } from '../../config.js';
 import { RuntimeError } from '../../contract.js';
 import { X86 } from './architectures.js';
@@ -61,8 +61,8 @@ export function seccompFilter(
   try {
     return compileProfile(JSON.parse(readFileSync(choice.file, 'utf8').replace(/^\uFEFF/, '')) as SeccompProfile);
   } catch (error) {
-    rethrowShortage(error);
-    throw new RuntimeError('Invalid', `cannot use the seccomp profile ${choice.file}: ${messageOf(error)}`);
+    rethrowIfExhausted(error);
+    throw new RuntimeError('Invalid', `cannot use the seccomp profile ${choice.file}: ${errorMessage(error)}`);
   }
 }
 

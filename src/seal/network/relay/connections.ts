@@ -1,6 +1,6 @@
 // A pod's open connections: admits each, sends it on its way, and ends those that new rules no longer allow.
 import type { Socket } from 'node:net';
-import { messageOf } from '../../../errors/errors.js';
+import { errorMessage } from '../../../errors/errors.js';
 import { formatHostPort } from '../hosts.js';
 import type { Destination, NetworkRules } from '../rules.js';
 import { Dialer } from './dialer.js';
@@ -60,7 +60,7 @@ export class Connections {
     void connectInwards(host)
       .then((inner) => splice(this.#track(inner, String(port)), socket, meter))
       .catch((error: unknown) => {
-        meter.failed(messageOf(error));
+        meter.failed(errorMessage(error));
         reset(socket);
       })
       .finally(() => this.#quota.release('inbound'));
@@ -72,7 +72,7 @@ export class Connections {
 
   #dial(destination: Destination): Socket {
     const socket = this.#track(this.#dialer.dial(destination), nameGrant(destination));
-    const fail = (error: Error): void => this.#usage.meter('outbound', destination).failed(messageOf(error));
+    const fail = (error: Error): void => this.#usage.meter('outbound', destination).failed(errorMessage(error));
     return socket.once('error', fail).once('connect', () => socket.off('error', fail));
   }
 

@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { mkdirSync, rmSync } from 'node:fs';
 import { createServer, type Socket } from 'node:net';
 import { join } from 'node:path';
-import { hasCode, messageOf } from '../../../errors/errors.js';
+import { errorMessage, hasCode } from '../../../errors/errors.js';
 import { publishFile, readIfPresent } from '../../../host/files.js';
 import { bootId } from '../../../host/processes.js';
 import { delayAfter } from '../../../time/backoff.js';
@@ -62,7 +62,7 @@ export class SealedPod {
       this.#saved = saved;
       this.#repair(0);
     } catch (error) {
-      logFault(`pod ${this.#uid}: cannot read its rules: ${messageOf(error)}`);
+      logFault(`pod ${this.#uid}: cannot read its rules: ${errorMessage(error)}`);
     }
   }
 
@@ -137,7 +137,7 @@ export class SealedPod {
     };
     const attempt = (): void =>
       void this.#change(work).catch((error: unknown) => {
-        if (failures === 0) logFault(`pod ${this.#uid}: ${messageOf(error)}`);
+        if (failures === 0) logFault(`pod ${this.#uid}: ${errorMessage(error)}`);
         this.#repair(failures + 1);
       });
     clearTimeout(this.#retry);
@@ -192,7 +192,7 @@ export class SealedPod {
       wanted.set(`outbound ${formatHostPort({ host: address, port })}`, async () => {
         const server = await namespace.listen(address, port).catch((error: unknown) => {
           const remedy = hasCode(error, 'EADDRINUSE') ? '; the pod listens on that port itself' : '';
-          throw new Error(`cannot serve ${formatHostPort({ host, port })} in the pod: ${messageOf(error)}${remedy}`);
+          throw new Error(`cannot serve ${formatHostPort({ host, port })} in the pod: ${errorMessage(error)}${remedy}`);
         });
         return server.on('connection', (socket) => connections.acceptOutbound(socket, address, port));
       });
@@ -203,7 +203,7 @@ export class SealedPod {
           connections.acceptInbound(socket, port, (from) => this.#connectInwards(rules.podIp, port, from)),
         );
         await once(server.listen({ host: rules.podIp, port, backlog: 4096 }), 'listening').catch((error: unknown) => {
-          const message = `cannot open the pod's port ${port} on the node: ${messageOf(error)}`;
+          const message = `cannot open the pod's port ${port} on the node: ${errorMessage(error)}`;
           throw Object.assign(new Error(message), { code: (error as NodeJS.ErrnoException).code });
         });
         return server.on('error', logFault);

@@ -2,7 +2,7 @@
 import { once } from 'node:events';
 import { chmodSync, rmSync } from 'node:fs';
 import { createServer, type Socket } from 'node:net';
-import { messageOf } from '../../../errors/errors.js';
+import { errorMessage } from '../../../errors/errors.js';
 import { shortSocketPath } from '../../../host/socket-path.js';
 import {
   listAttachedPods,
@@ -62,7 +62,7 @@ export class Relay {
       if (request?.type === 'watch') socket.allowHalfOpen = false;
       else socket.end();
     } catch (error) {
-      reply({ error: { message: messageOf(error), code: (error as NodeJS.ErrnoException).code } });
+      reply({ error: { message: errorMessage(error), code: (error as NodeJS.ErrnoException).code } });
       socket.end();
     }
     socket.resume();

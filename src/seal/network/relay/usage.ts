@@ -1,6 +1,6 @@
 // A pod's counters, kept on disk so that a killed relay loses at most a second of them, and says so.
 import { rmSync } from 'node:fs';
-import { rethrowShortage } from '../../../errors/shortage.js';
+import { rethrowIfExhausted } from '../../../errors/exhaustion.js';
 import { publishFile, readIfPresent } from '../../../host/files.js';
 import { bootId } from '../../../host/processes.js';
 import { printable } from '../../../log/printable.js';
@@ -55,7 +55,7 @@ export class Usage {
       this.#refusedUnlisted = saved.usage.refusedUnlisted;
       this.#incomplete = saved.usage.incomplete || saved.isCounting || saved.bootId !== bootId();
     } catch (error) {
-      rethrowShortage(error);
+      rethrowIfExhausted(error);
     }
   }
 

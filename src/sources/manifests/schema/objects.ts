@@ -130,7 +130,7 @@ export const pod = v.pipe(
 export const configMap = v.pipe(
   fields(head, { data: mapOf(dataKey, text), binaryData: mapOf(dataKey, base64), immutable: flag }),
   v.check(
-    ({ data, binaryData }) => sizeOf(data, 'utf8') + sizeOf(binaryData, 'base64') <= MAX_DATA_BYTES,
+    ({ data, binaryData }) => measureData(data, 'utf8') + measureData(binaryData, 'base64') <= MAX_DATA_BYTES,
     'exceeds 1 MiB',
   ),
 );
@@ -146,9 +146,9 @@ export const secret = v.pipe(
     );
     return { ...rest, data: { ...data, ...Object.fromEntries(encoded) } };
   }),
-  v.check(({ data }) => sizeOf(data, 'base64') <= MAX_DATA_BYTES, 'exceeds 1 MiB'),
+  v.check(({ data }) => measureData(data, 'base64') <= MAX_DATA_BYTES, 'exceeds 1 MiB'),
 );
 
-function sizeOf(data: Record<string, string> | undefined, encoding: BufferEncoding): number {
+function measureData(data: Record<string, string> | undefined, encoding: BufferEncoding): number {
   return Object.values(data ?? {}).reduce((sum, value) => sum + Buffer.byteLength(value, encoding), 0);
 }

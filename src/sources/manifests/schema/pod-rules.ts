@@ -19,7 +19,7 @@ export function completeDefaults(spec: PodSpec): void {
 }
 
 /** Paths start at the spec. */
-export function* violationsOf(spec: PodSpec): Generator<Violation> {
+export function* validatePodSpec(spec: PodSpec): Generator<Violation> {
   const volumes = new Set<string>();
   for (const [index, { name }] of (spec.volumes ?? []).entries()) {
     if (!addNew(volumes, name))
@@ -31,7 +31,7 @@ export function* violationsOf(spec: PodSpec): Generator<Violation> {
       const inside = [...containerViolations(container, volumes)];
       if (!addNew(names, container.name))
         inside.push({ path: ['name'], message: 'is the name of another container too' });
-      if (list === 'initContainers' && !isSidecar(container)) inside.push(...sidecarFieldsOf(container));
+      if (list === 'initContainers' && !isSidecar(container)) inside.push(...validateSidecarFields(container));
       yield* inside.map(({ path, message }) => ({ path: [list, index, ...path], message }));
     }
   }
@@ -66,7 +66,7 @@ function* containerViolations(container: Container, volumes: Set<string>): Gener
   }
 }
 
-function sidecarFieldsOf(container: Container): Violation[] {
+function validateSidecarFields(container: Container): Violation[] {
   return (['lifecycle', 'livenessProbe', 'readinessProbe', 'startupProbe'] as const)
     .filter((field) => container[field])
     .map((field) => ({ path: [field], message: 'needs restartPolicy: Always in an init container' }));

@@ -2,7 +2,7 @@
 // the value, which may be a secret.
 
 import * as v from 'valibot';
-import { likelyMeant } from '../../../errors/spelling.js';
+import { findClosestMatch } from '../../../errors/spelling.js';
 import { isMapping, type Mapping } from '../../../kube/plain-data.js';
 import { isQuantity, parseQuantity } from '../../../kube/quantity.js';
 
@@ -117,6 +117,6 @@ export function choice(choices: Record<string, Schema>, rest: v.ObjectEntries = 
 }
 
 function hintAt(name: string, known: string[]): string {
-  const meant = likelyMeant(name, known);
+  const meant = findClosestMatch(name, known);
   return meant ? `; did you mean ${meant}?` : '; check its spelling and indentation';
 }

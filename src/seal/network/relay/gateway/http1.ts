@@ -10,7 +10,7 @@ import {
   request as sendRequest,
 } from 'node:http';
 import type { Socket } from 'node:net';
-import { hasCode, messageOf } from '../../../../errors/errors.js';
+import { errorMessage, hasCode } from '../../../../errors/errors.js';
 import { LIMITS } from '../../limits.js';
 import { splice } from '../splice.js';
 import { describeFailure, type Gateway, type LocalReply, type RequestHead, type Route } from './gateway.js';
@@ -113,7 +113,7 @@ class Http1Connection {
     const { head, route } = checked;
     if (route.destination.protocol === 'progress') return this.#decline(request);
     const upstream = this.#send(route, head, { connection: 'upgrade', upgrade: protocol });
-    upstream.on('error', (error) => this.#replyAndClose(describeFailure(route, messageOf(error))));
+    upstream.on('error', (error) => this.#replyAndClose(describeFailure(route, errorMessage(error))));
     upstream.on('upgrade', (answer, tunnel, early) => {
       const headers = { ...filterResponseHeaders(answer.headersDistinct), connection: 'upgrade', upgrade: protocol };
       route.meter.received(measureHeaders(headers));
@@ -181,7 +181,7 @@ class Http1Connection {
       if (response.writableEnded) return;
       // A kept-alive connection that the gateway has just closed is something that clients know to retry.
       if (response.headersSent || upstream.reusedSocket) this.#socket.destroy();
-      else reply(describeFailure(route, messageOf(error)));
+      else reply(describeFailure(route, errorMessage(error)));
     });
     upstream.on('upgrade', (_answer, tunnel) => {
       tunnel.destroy();

@@ -11,7 +11,7 @@ import {
   type ServerHttp2Stream,
 } from 'node:http2';
 import type { Socket } from 'node:net';
-import { messageOf } from '../../../../errors/errors.js';
+import { errorMessage } from '../../../../errors/errors.js';
 import { LIMITS } from '../../limits.js';
 import {
   describeFailure,
@@ -98,7 +98,7 @@ function handleStream(
     forwardStream(stream, upstream, route, answer);
     return undefined;
   } catch (error) {
-    return describeFailure(route, messageOf(error));
+    return describeFailure(route, errorMessage(error));
   }
 }
 
@@ -151,7 +151,7 @@ function forwardStream(
     if (stream.writableEnded) return;
     const wasReset = !failure || (failure as NodeJS.ErrnoException).code === 'ERR_HTTP2_STREAM_ERROR';
     if (wasReset || stream.headersSent) resetStream(stream, upstream.rstCode || NGHTTP2_INTERNAL_ERROR);
-    else answer(describeFailure(route, messageOf(failure?.cause ?? failure)));
+    else answer(describeFailure(route, errorMessage(failure?.cause ?? failure)));
   });
 }
 

@@ -1,7 +1,7 @@
 // A task's progress reports. They go to the control plane and have room for any text, so only a percentage is sent on.
 import { request } from 'node:http';
 import type { Readable } from 'node:stream';
-import { messageOf } from '../../../../errors/errors.js';
+import { errorMessage } from '../../../../errors/errors.js';
 import { LIMITS } from '../../limits.js';
 import { describeFailure, type Gateway, type LocalReply, type RequestHead, type Route } from './gateway.js';
 
@@ -42,7 +42,7 @@ export async function reportProgress(
       response.destroy();
       resolve(response.statusCode === 200 ? ACCEPTED : describeFailure(route, `status ${response.statusCode}`));
     })
-      .on('error', (error) => resolve(describeFailure(route, messageOf(error))))
+      .on('error', (error) => resolve(describeFailure(route, errorMessage(error))))
       .end(report);
   });
 }

@@ -2,7 +2,7 @@ import type { Invitation } from './invitation.js';
 import type { Membership } from './membership.js';
 
 /** Where a machine finds its invitation and keeps its own credential: in files, or in the cluster that it runs in. */
-export interface Home {
+export interface CredentialStore {
   /** Where the credential is kept, for messages. */
   readonly place: string;
   /** What an operator does to give this machine a new token. */

@@ -1,5 +1,5 @@
 /** Lets `width` callers work at once. The others wait, in the order in which they came. */
-export class Turns {
+export class Semaphore {
   readonly #waiting: (() => void)[] = [];
   #width: number;
   #working = 0;

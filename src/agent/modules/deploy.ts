@@ -9,7 +9,7 @@ import { packageVersion } from '../../host/package.js';
 import type { AgentModule, Context } from '../context.js';
 import { linkModules } from './link.js';
 
-export function upstreamModules(context: Context): AgentModule[] {
+export function deployModules(context: Context): AgentModule[] {
   const { config } = context;
   const { git, link, deploy } = config;
   if (git.url && hasControlPlane(config) && !deploy.kubeconfig) {
@@ -18,12 +18,12 @@ export function upstreamModules(context: Context): AgentModule[] {
     );
   }
   const folder = join(context.layout.state, 'upstream');
-  const modules = link.url ? linkModules(context, { url: link.url, folder, git: gitSettingsOf(config) }) : [];
+  const modules = link.url ? linkModules(context, { url: link.url, folder, git: buildGitSettings(config) }) : [];
   if (deploy.kubeconfig && (git.url || link.url)) modules.push(deployModule(context, deploy.kubeconfig, folder));
   if (!git.url) return modules;
 
   const options: GitOpsOptions = {
-    ...gitSettingsOf(config),
+    ...buildGitSettings(config),
     url: git.url,
     sshKeyFile: git.sshKey,
     folder: join(folder, 'git'),
@@ -65,7 +65,7 @@ function clusterGitOps({ config }: Context, options: GitOpsOptions): AgentModule
     filter: fatalIfMisuse,
     async start(inputs, signal) {
       const cluster = inputs.get('deploy');
-      const { clusterFollower, workerOf } = await import('../../deploy/gitops/gitops.js');
+      const { clusterFollower, startWorker: workerOf } = await import('../../deploy/gitops/gitops.js');
       const scope = { namespace: only ?? cluster.namespace, confined: only !== undefined };
       return workerOf(await clusterFollower(cluster, { ...options, ...scope }, signal), signal);
     },
@@ -84,7 +84,7 @@ function standaloneGitOps({ config, layout }: Context, options: GitOpsOptions): 
       filter: fatalIfMisuse,
       async start(_inputs, signal) {
         makeFolder();
-        const { folderFollower, workerOf } = await import('../../deploy/gitops/gitops.js');
+        const { folderFollower, startWorker: workerOf } = await import('../../deploy/gitops/gitops.js');
         return workerOf(await folderFollower(folder, options, signal), signal);
       },
     },
@@ -103,7 +103,7 @@ function standaloneGitOps({ config, layout }: Context, options: GitOpsOptions): 
   ];
 }
 
-function gitSettingsOf({ git, deploy }: Config): GitSettings {
+function buildGitSettings({ git, deploy }: Config): GitSettings {
   // The platform's repositories must never get the owner's key.
   const { url: _url, sshKey: _key, ...shared } = git;
   return {

@@ -1,7 +1,7 @@
 import { type Dir, lstatSync, opendirSync } from 'node:fs';
 import { setImmediate } from 'node:timers/promises';
 
-export interface Footprint {
+export interface DiskUsage {
   bytes: number;
   inodes: number;
 }
@@ -14,7 +14,7 @@ const ENTRIES_AT_ONCE = 200;
  * with several names counts once. What is missing or cannot be read counts as nothing, and so does what
  * was last changed before the time `changedSince`.
  */
-export async function footprintOf(folder: string, signal?: AbortSignal, changedSince = 0): Promise<Footprint> {
+export async function diskUsage(folder: string, signal?: AbortSignal, changedSince = 0): Promise<DiskUsage> {
   const total = { bytes: 0, inodes: 0 };
   const linked = new Set<number>();
   const folders: Buffer[] = [];

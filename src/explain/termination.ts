@@ -4,7 +4,7 @@ import { constants } from 'node:os';
 import type { ContainerState } from '../kube/types.js';
 import { WRONG_FORMAT, WRONG_PROCESSOR } from '../pods/worker/messages.js';
 import { UNKNOWN_OUTCOME } from '../runtime/contract.js';
-import { byRules, evidenceOf, type Finding, type Rule, type Subject } from './finding.js';
+import { byRules, type Finding, listEvidence, type Rule, type Subject } from './finding.js';
 
 export type Termination = NonNullable<ContainerState['terminated']>;
 type Reading = Pick<Finding, 'cause' | 'summary' | 'advice'>;
@@ -92,24 +92,24 @@ const SIGNAL_ADVICE: Partial<Record<string, string>> = {
 };
 
 /** `attempt` is the restart count of the run that ended. */
-export function whyEnded(subject: Subject, ended: Termination, attempt: number): Finding {
-  const cause = causeOf(subject, attempt);
-  const reading = readingOf(subject, ended, cause);
+export function diagnoseTermination(subject: Subject, ended: Termination, attempt: number): Finding {
+  const cause = findCause(subject, attempt);
+  const reading = interpretExit(subject, ended, cause);
   const isOwnWords = ended.message !== cause && !reading.summary.startsWith(ended.message ?? '');
   return {
     ...reading,
     container: subject.container.name,
-    evidence: evidenceOf(cause !== WRONG_PROCESSOR && cause, isOwnWords && ended.message),
+    evidence: listEvidence(cause !== WRONG_PROCESSOR && cause, isOwnWords && ended.message),
     run: attempt,
   };
 }
 
 /** What the node knows of why a run ended, beyond its code. */
-export function causeOf({ run }: Subject, attempt: number): string | undefined {
+export function findCause({ run }: Subject, attempt: number): string | undefined {
   return (run?.attempt === attempt ? run.end : run?.previous?.end)?.cause;
 }
 
-function readingOf({ container }: Subject, { reason, exitCode, message = '' }: Termination, cause = ''): Reading {
+function interpretExit({ container }: Subject, { reason, exitCode, message = '' }: Termination, cause = ''): Reading {
   if (reason === 'OOMKilled') return lackOfMemory(container.resources?.limits?.memory, cause);
   const known = byRules(CAUSE_RULES, cause) ?? (reason === 'StartError' ? byRules(START_RULES, message) : undefined);
   if (known) return known;

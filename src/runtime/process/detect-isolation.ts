@@ -3,14 +3,14 @@
 import { mkdirSync } from 'node:fs';
 import { mkdir } from 'node:fs/promises';
 import { join } from 'node:path';
-import { hasCode, messageOf, UserError } from '../../errors/errors.js';
-import { isShortage } from '../../errors/shortage.js';
+import { errorMessage, hasCode, UserError } from '../../errors/errors.js';
+import { isResourceExhausted } from '../../errors/exhaustion.js';
 import { nativeProgram } from '../../host/package.js';
 import { sleep } from '../../time/timers.js';
 import type { ContainerConfig, SandboxConfig } from '../config.js';
 import { ProcessContainer } from './container.js';
-import { type Machinery, newId, undo } from './deps.js';
-import { formsOf, ISOLATIONS, type Isolation, type IsolationName } from './isolation.js';
+import { newId, type RuntimeDeps, undo } from './deps.js';
+import { ISOLATIONS, type Isolation, type IsolationName, listIsolationForms } from './isolation.js';
 import { lastChoiceAmong, rememberChoice } from './last-choice.js';
 import { ProcessSandbox } from './sandbox.js';
 
@@ -35,27 +35,27 @@ const SANDBOX: Omit<SandboxConfig, 'pod'> = {
   privileged: false,
 };
 
-export type TrialParts = Pick<Machinery, 'folder' | 'root' | 'spawner' | 'cgroups' | 'logRotation'>;
+export type DetectionDeps = Pick<RuntimeDeps, 'folder' | 'root' | 'spawner' | 'cgroups' | 'logRotation'>;
 
 /**
  * Takes the best isolation that works, or fails with the reason against each.
  * A shortage never leads to a weaker one. Instead the last choice stands, so that an agent on a full disk still finds
  * its pods and can free some; with no last choice, the shortage is thrown.
  */
-export async function chooseIsolation(parts: TrialParts, wanted: IsolationName | 'auto'): Promise<Isolation> {
+export async function detectIsolation(parts: DetectionDeps, wanted: IsolationName | 'auto'): Promise<Isolation> {
   const names = wanted === 'auto' ? ISOLATIONS : [wanted];
   try {
     const isolation = await firstThatWorks(parts, names);
     rememberChoice(parts.folder, isolation);
     return isolation;
   } catch (error) {
-    const earlier = isShortage(error) && lastChoiceAmong(parts.folder, names);
+    const earlier = isResourceExhausted(error) && lastChoiceAmong(parts.folder, names);
     if (earlier) return earlier;
     throw error;
   }
 }
 
-async function firstThatWorks(parts: TrialParts, names: readonly IsolationName[]): Promise<Isolation> {
+async function firstThatWorks(parts: DetectionDeps, names: readonly IsolationName[]): Promise<Isolation> {
   const reasons: string[] = [];
   for (const name of names) {
     const outcome = await tryIsolation(parts, name);
@@ -69,8 +69,8 @@ async function firstThatWorks(parts: TrialParts, names: readonly IsolationName[]
 }
 
 /** The best form of one isolation that works, or why the last of them does not. Throws if a shortage keeps it from knowing. */
-export async function tryIsolation(parts: TrialParts, name: IsolationName): Promise<Isolation | string> {
-  const forms = formsOf(name);
+export async function tryIsolation(parts: DetectionDeps, name: IsolationName): Promise<Isolation | string> {
+  const forms = listIsolationForms(name);
   if (typeof forms === 'string') return forms;
   let reason = '';
   for (const isolation of forms) {
@@ -78,8 +78,8 @@ export async function tryIsolation(parts: TrialParts, name: IsolationName): Prom
       await repeatTrial({ ...parts, isolation, layers: emptyImage(parts.folder), changed() {} });
       return isolation;
     } catch (cause) {
-      reason = messageOf(cause);
-      if (isShortage(cause)) {
+      reason = errorMessage(cause);
+      if (isResourceExhausted(cause)) {
         throw new UserError(`cannot try the ${name} isolation: ${reason}; free what is short, or raise its limit`, {
           cause,
         });
@@ -89,7 +89,7 @@ export async function tryIsolation(parts: TrialParts, name: IsolationName): Prom
   return reason;
 }
 
-async function repeatTrial(machinery: Machinery): Promise<void> {
+async function repeatTrial(machinery: RuntimeDeps): Promise<void> {
   for (let tries = 1; ; tries++) {
     try {
       return await runTrial(machinery);
@@ -100,7 +100,7 @@ async function repeatTrial(machinery: Machinery): Promise<void> {
   }
 }
 
-async function runTrial(machinery: Machinery): Promise<void> {
+async function runTrial(machinery: RuntimeDeps): Promise<void> {
   const sandbox = await ProcessSandbox.run(machinery, {
     ...SANDBOX,
     pod: { name: 'trial', namespace: '', uid: TRIAL_POD_PREFIX + newId() },
@@ -127,7 +127,7 @@ async function runToSuccess(container: ProcessContainer): Promise<void> {
   if (state.exitCode !== 0) throw new Error(`a program that cannot fail ended with code ${state.exitCode}`);
 }
 
-function emptyImage(runtimeFolder: string): Machinery['layers'] {
+function emptyImage(runtimeFolder: string): RuntimeDeps['layers'] {
   const layer = join(runtimeFolder, 'empty-layer');
   mkdirSync(layer, { recursive: true });
   const image = { id: 'trial', tags: [], digests: [], sizeBytes: 0, config: {}, pinned: true };

@@ -1,6 +1,6 @@
 // Why the node itself failed a pod.
 import type { PodStatus } from '../kube/types.js';
-import { byRules, evidenceOf, type Finding, type Rule } from './finding.js';
+import { byRules, type Finding, listEvidence, type Rule } from './finding.js';
 
 const RULES: Rule[] = [
   [
@@ -83,7 +83,7 @@ const RULES: Rule[] = [
   ],
 ];
 
-export function whyFailedByNode({ reason, message = '' }: PodStatus): Finding | undefined {
+export function diagnosePodFailure({ reason, message = '' }: PodStatus): Finding | undefined {
   const known = reason ? byRules(RULES, `${reason}: ${message}`) : undefined;
-  return known && { ...known, evidence: evidenceOf(message) };
+  return known && { ...known, evidence: listEvidence(message) };
 }

@@ -4,11 +4,11 @@ import { hasCode } from './errors.js';
 export const SHORTAGE_CODES = ['EAGAIN', 'ENOMEM', 'ENOSPC', 'EDQUOT', 'EMFILE', 'ENFILE'] as const;
 
 /** Whether `error`, or what caused it, is a lack that the machine may not have a moment later. */
-export function isShortage(error: unknown): boolean {
-  return hasCode(error, ...SHORTAGE_CODES) || (error instanceof Error && isShortage(error.cause));
+export function isResourceExhausted(error: unknown): boolean {
+  return hasCode(error, ...SHORTAGE_CODES) || (error instanceof Error && isResourceExhausted(error.cause));
 }
 
 /** For a `catch` that takes a failure for an answer, such as "there is none" or "it is invalid". A shortage is neither. */
-export function rethrowShortage(error: unknown): void {
-  if (isShortage(error)) throw error;
+export function rethrowIfExhausted(error: unknown): void {
+  if (isResourceExhausted(error)) throw error;
 }

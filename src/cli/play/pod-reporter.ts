@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { WAITING_FOR_ROOM } from '../../admission/gate.js';
-import { messageOf } from '../../errors/errors.js';
+import { errorMessage } from '../../errors/errors.js';
 import type { ContainerStatus, Pod, PodStatus } from '../../kube/types.js';
 import { allContainers, allStatuses, isSidecar } from '../../pod-api/pod.js';
 import type { PodEvent } from '../../pod-api/source.js';
@@ -21,7 +21,7 @@ export interface Outcome {
   at: number;
 }
 
-export interface StoryOptions {
+export interface PodReporterOptions {
   logFolder: string;
   /** How many files of a container's log stay once they are printed. */
   maxLogFiles: number;
@@ -30,14 +30,14 @@ export interface StoryOptions {
 }
 
 /** Tells one pod's story in order: what a container printed comes before the news of its end. */
-export class PodStory {
+export class PodReporter {
   /** Set once nothing more is to be expected of the pod. */
   outcome: Outcome | undefined;
   /** Once it is being deleted, the way that its containers end is no news. */
   isStopping = false;
   readonly #pod: Pod;
   readonly #screen: Screen;
-  readonly #options: StoryOptions;
+  readonly #options: PodReporterOptions;
   readonly #startedAt = performance.now();
   /** By the path of its log, each run that is or was followed, with how to see it to its end. */
   readonly #runs = new Map<string, () => Promise<void>>();
@@ -48,7 +48,7 @@ export class PodStory {
   #firstFailure: Outcome | undefined;
   #told = Promise.resolve();
 
-  constructor(pod: Pod, options: StoryOptions) {
+  constructor(pod: Pod, options: PodReporterOptions) {
     this.#pod = pod;
     this.#screen = options.screen;
     this.#options = options;
@@ -91,7 +91,7 @@ export class PodStory {
     const took = `${((performance.now() - this.#startedAt) / 1000).toFixed(2)} s`;
     const exitCode = this.#firstFailure?.exitCode ?? 1;
     const why = status.reason ? `${status.reason}: ${status.message ?? ''}` : `exit code ${exitCode}`;
-    const wasExplained = this.#said.has(this.#lineOf(why));
+    const wasExplained = this.#said.has(this.#formatLine(why));
     if (status.phase === 'Succeeded') this.#conclude(0, `Succeeded in ${took}`);
     if (status.phase === 'Failed') this.#conclude(exitCode, `Failed after ${took}${wasExplained ? '' : `: ${why}`}`);
   }
@@ -104,7 +104,7 @@ export class PodStory {
       this.#failedRuns.add(end.containerID ?? name);
       if (!isHelper) this.#firstFailure ??= { exitCode: end.exitCode, at: performance.now() };
       const cause = [end.reason !== 'Error' && end.reason, end.message?.trim()].filter(Boolean).join(': ');
-      const line = this.#lineOf(`exited with code ${end.exitCode}${cause && `: ${cause}`}`, name);
+      const line = this.#formatLine(`exited with code ${end.exitCode}${cause && `: ${cause}`}`, name);
       const endsThePod = this.#pod.spec.restartPolicy === 'Never' && allContainers(this.#pod.spec).length === 1;
       if (cause || !endsThePod) this.#then(() => this.#screen.say('warning', line));
     }
@@ -146,7 +146,7 @@ export class PodStory {
     const printed = this.#print(path, container, untilAborted(ending.signal)).catch((error: unknown) => {
       // Output that is incomplete must not pass for a success.
       if (this.outcome?.exitCode === 0) this.outcome = undefined;
-      this.#conclude(1, `cannot read its log: ${messageOf(error)}`, container);
+      this.#conclude(1, `cannot read its log: ${errorMessage(error)}`, container);
     });
     return () => {
       ending.abort();
@@ -155,7 +155,7 @@ export class PodStory {
   }
 
   async #print(path: string, container: string, ended: Promise<void>): Promise<void> {
-    const label = this.#screen.nameOf(this.#pod, container);
+    const label = this.#screen.formatPrefix(this.#pod, container);
     const printers = {
       stdout: this.#screen.openPrinter(label, 'stdout'),
       stderr: this.#screen.openPrinter(label, 'stderr'),
@@ -176,13 +176,13 @@ export class PodStory {
 
   /** Says nothing twice. */
   #say(tone: Tone, sentence: string, container?: string): void {
-    const line = this.#lineOf(sentence, container);
+    const line = this.#formatLine(sentence, container);
     if (!this.#said.has(line)) this.#then(() => this.#screen.say(tone, line));
     this.#said.add(line);
   }
 
-  #lineOf(sentence: string, container?: string): string {
-    return `${this.#screen.nameOf(this.#pod, container)}: ${sentence}`;
+  #formatLine(sentence: string, container?: string): string {
+    return `${this.#screen.formatPrefix(this.#pod, container)}: ${sentence}`;
   }
 
   #then(step: () => Promise<void> | void): void {

@@ -6,12 +6,12 @@ import { inClusterEndpoint } from '../../kube/in-cluster.js';
 import { apiPath } from '../../kube/paths.js';
 import type { ConfigMap, KubeObject, Secret } from '../../kube/types.js';
 import { AGENT, BOOTSTRAP_SECRET, decodeData, encodeData } from '../fleet.js';
-import type { Home } from './home.js';
+import type { CredentialStore } from './credential-store.js';
 import { type Invitation, invitationIn } from './invitation.js';
 import { fromKubeconfig, type Membership, toKubeconfig } from './membership.js';
 
 /** The cluster that the manifest was applied to, and in which this agent is a pod. */
-export function clusterHome(endpoint = inClusterEndpoint()): Home {
+export function secretStore(endpoint = inClusterEndpoint()): CredentialStore {
   if (!endpoint)
     throw new UsageError('--join-in-cluster is for an agent that runs as a pod; on a bare machine use --join FILE');
   const { namespace } = endpoint;

@@ -15,8 +15,8 @@ const PINNED = `{ metadata: { annotations: { 'kuscia.secretflow/image-id': 'sha2
 for (const [what, module, call] of [
   ["the machine's identity", 'host/machine', 'machineIdentity()'],
   ['the number of processors', 'host/machine', 'processorCount()'],
-  ['the speed of the link', 'domain/node/resources', 'domainResources({}, {})'],
-  ["the kernel's settings", 'domain/node/conditions', 'kernelCondition()'],
+  ['the speed of the link', 'kuscia/node/resources', 'domainResources({}, {})'],
+  ["the kernel's settings", 'kuscia/node/conditions', 'kernelCondition()'],
   ["a builtin image's root", 'runtime/process/plan/machine-root', `machineRoot({ root: ${FOLDER}, given: [] }, [])`],
   ['a seccomp profile', 'runtime/process/seccomp/profiles', `seccompFilter({ file: ${FILE} })`],
   [
@@ -26,22 +26,22 @@ for (const [what, module, call] of [
   ],
   [
     'a pinned image',
-    'domain/plugins/image-security',
+    'kuscia/plugins/image-security',
     `imageSecurity(${FOLDER}).amendContainer({ container: {}, image: { digests: [] } }, { pod: ${PINNED} })`,
   ],
   ["the node's registry login", 'images/registry/node-login', `nodeLogin({ registry: 'r' }, {}, { warn() {} })`],
   ['a kubeconfig', 'kube/kubeconfig', `loadKubeconfig(${FILE})`],
   ['a credential', 'kube/credentials', `readCredentialFile(${FILE}, 'the token')`],
-  ['an audit configuration', 'upstream/audit/policy', `readPolicy(${FILE})`],
+  ['an audit configuration', 'deploy/audit/policy', `readPolicy(${FILE})`],
   ['the CRI socket', 'runtime/cri/server/socket', `listenPrivately(${FOLDER} + '/cri.sock')`],
 ]) {
   test(`a shortage is known as one when it keeps away ${what}`, async (t) => {
     const printed = await withFewDescriptors(`
-      import { isShortage } from 'src/errors/shortage.js';
+      import { isResourceExhausted } from 'src/errors/exhaustion.js';
       import * as module from 'src/${module}.js';
       exhaust();
       const attempt = async () => module.${call};
-      stdout.write(await attempt().then(() => 'it gave an answer', (error) => isShortage(error) ? 'shortage' : String(error)));`);
+      stdout.write(await attempt().then(() => 'it gave an answer', (error) => isResourceExhausted(error) ? 'shortage' : String(error)));`);
     t.is(printed, 'shortage');
   });
 }
@@ -57,7 +57,7 @@ const afterShortage = (setUp: string, attempt: string) =>
     stdout.write(String(await attempt()));`);
 
 test('a manifest is read after a shortage, though it has not changed since', async (t) => {
-  const setUp = `import { Catalog } from 'src/pods/sources/manifests/catalog.js'; const catalog = new Catalog(${FOLDER})`;
+  const setUp = `import { Catalog } from 'src/sources/manifests/catalog.js'; const catalog = new Catalog(${FOLDER})`;
   t.is(
     await afterShortage(setUp, `catalog.update(new Map([['pod.yaml', '1']]), {}).then((it) => it.objects.size)`),
     '1',

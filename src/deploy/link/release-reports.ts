@@ -1,21 +1,21 @@
 // Operations on releases, with the packets that tell the platform how they went.
 import { stringify } from 'yaml';
-import { messageOf } from '../../errors/errors.js';
-import { UnknownKind } from '../deployer.js';
+import { errorMessage } from '../../errors/errors.js';
+import { UnknownKindError } from '../deployer.js';
 import { stringifyExact } from '../exact-json.js';
 import type { Operator } from '../helm/controller.js';
 import { renderedObjects } from '../helm/post-render.js';
 import type { Deployment, Hook, Release } from '../helm/releases.js';
 import type { ReleaseName, ReleaseRequest } from '../helm/request.js';
-import { collectionOf } from '../kinds.js';
+import { toCollection } from '../kinds.js';
 import { LABEL, labelValue } from '../labels.js';
-import { groupOf, type Manifest } from '../manifest.js';
-import { clusterOf, disclosed, type Link } from './context.js';
-import { TooLong } from './outbox.js';
+import { getApiGroup, type Manifest } from '../manifest.js';
+import { disclosed, getCluster, type Link } from './context.js';
+import { PacketTooLongError } from './outbox.js';
 import type { Packet } from './packet.js';
-import { demand } from './permissions.js';
+import { requirePermission } from './permissions.js';
 
-export interface Announcement extends Omit<Deployment, 'onHooks'> {
+export interface ReleaseReport extends Omit<Deployment, 'onHooks'> {
   key: string;
   /** The word in the packets' types. */
   verb: 'install' | 'upgrade';
@@ -23,7 +23,7 @@ export interface Announcement extends Omit<Deployment, 'onHooks'> {
   withHooks: boolean;
 }
 
-export async function deployAndTell(link: Link, request: ReleaseRequest, announcement: Announcement): Promise<void> {
+export async function deployAndReport(link: Link, request: ReleaseRequest, announcement: ReleaseReport): Promise<void> {
   const { key, verb, withHooks, ...deployment } = announcement;
   const tellHooks = (hooks: Hook[]): void => {
     const payload = hooks.map(({ name, kind, manifest, weight = 0 }) => ({
@@ -36,19 +36,19 @@ export async function deployAndTell(link: Link, request: ReleaseRequest, announc
     link.outbox.put({ key, type: `helm_${verb}_job_info`, payload });
   };
   const onHooks = withHooks ? tellHooks : undefined;
-  const release = await clusterOf(link).releases.deploy(request, { ...deployment, onHooks });
-  await tellRelease(link, { key, type: `helm_${verb}_resource_info` }, release, request);
+  const release = await getCluster(link).releases.deploy(request, { ...deployment, onHooks });
+  await reportRelease(link, { key, type: `helm_${verb}_resource_info` }, release, request);
 }
 
-export async function tellRelease(
+export async function reportRelease(
   link: Link,
   packet: Packet,
   release: Release,
   request?: ReleaseRequest,
 ): Promise<void> {
   const { name, namespace, version, info, chart, hooks = [], config } = release;
-  const resources = (await liveObjectsOf(link, release)).map((object) => ({
-    group: groupOf(object.apiVersion),
+  const resources = (await fetchLiveObjects(link, release)).map((object) => ({
+    group: getApiGroup(object.apiVersion),
     version: object.apiVersion.replace(/.*\//, ''),
     kind: object.kind,
     name: object.metadata.name,
@@ -72,7 +72,9 @@ export async function tellRelease(
   try {
     link.outbox.put({ ...packet, payload });
   } catch (error) {
-    throw error instanceof TooLong ? new TooLong(`release ${name} is ${info.status}, but ${error.message}`) : error;
+    throw error instanceof PacketTooLongError
+      ? new PacketTooLongError(`release ${name} is ${info.status}, but ${error.message}`)
+      : error;
   }
 }
 
@@ -88,35 +90,35 @@ export function deployFailure(key: string, commit: unknown, mode: Deployment['mo
 }
 
 /** Acts on an environment's C7NHelmRelease objects as if the platform had sent the commands. */
-export function tellingOperator(link: Link): Operator {
-  const { releases, namespace: own } = clusterOf(link);
-  const keyOf = ({ namespace, releaseName }: ReleaseName): string => `env:${namespace}.release:${releaseName}`;
+export function createReportingOperator(link: Link): Operator {
+  const { releases, namespace: own } = getCluster(link);
+  const getReleaseKey = ({ namespace, releaseName }: ReleaseName): string => `env:${namespace}.release:${releaseName}`;
   return {
     // Several agents may share their own namespace.
     accepts: ({ metadata }) => metadata.namespace !== own || metadata.labels?.[LABEL.releaseCluster] === link.clusterId,
     async deploy(request, mode): Promise<void> {
-      const key = keyOf(request);
+      const key = getReleaseKey(request);
       try {
-        demand(link.allowed, 'helm');
+        requirePermission(link.allowed, 'helm');
         const present = mode === 'install' ? await releases.find(request) : undefined;
         const verb = mode === 'upgrade' ? mode : 'install';
         if (present?.info.status === 'deployed')
-          await tellRelease(link, { key, type: 'helm_install_resource_info' }, present, request);
-        else await deployAndTell(link, request, { key, mode: present ? 'upgrade' : mode, verb, withHooks: true });
+          await reportRelease(link, { key, type: 'helm_install_resource_info' }, present, request);
+        else await deployAndReport(link, request, { key, mode: present ? 'upgrade' : mode, verb, withHooks: true });
       } catch (error) {
-        link.outbox.putFailure({ ...deployFailure(key, request.commit, mode), payload: messageOf(error) });
+        link.outbox.putFailure({ ...deployFailure(key, request.commit, mode), payload: errorMessage(error) });
         throw error;
       }
     },
     async uninstall(name): Promise<void> {
-      const key = keyOf(name);
+      const key = getReleaseKey(name);
       try {
-        demand(link.allowed, 'helm');
+        requirePermission(link.allowed, 'helm');
         const said = await releases.uninstall(name);
         if (said !== undefined)
           link.outbox.put({ key, type: 'helm_release_delete', payload: uninstallResult(name, said) });
       } catch (error) {
-        link.outbox.putFailure({ key, type: 'helm_release_delete_failed', payload: messageOf(error) });
+        link.outbox.putFailure({ key, type: 'helm_release_delete_failed', payload: errorMessage(error) });
         throw error;
       }
     },
@@ -124,11 +126,11 @@ export function tellingOperator(link: Link): Operator {
 }
 
 /** The objects of a release's manifest as they are now, and its pods. */
-async function liveObjectsOf(link: Link, { name, namespace, manifest = '' }: Release): Promise<Manifest[]> {
-  const { deployer } = clusterOf(link);
+async function fetchLiveObjects(link: Link, { name, namespace, manifest = '' }: Release): Promise<Manifest[]> {
+  const { deployer } = getCluster(link);
   const find = ({ apiVersion, kind, metadata }: Manifest): Promise<Manifest | undefined> =>
     deployer.find({ apiVersion, kind, namespace: metadata.namespace || namespace }, metadata.name).catch((error) => {
-      if (error instanceof UnknownKind) return undefined;
+      if (error instanceof UnknownKindError) return undefined;
       throw error;
     });
   const objects: Manifest[] = [];
@@ -136,5 +138,5 @@ async function liveObjectsOf(link: Link, { name, namespace, manifest = '' }: Rel
     const live = rendered.kind !== 'Pod' && rendered.metadata?.name ? await find(rendered) : undefined;
     if (live) objects.push(live);
   }
-  return [...objects, ...(await deployer.list(collectionOf('Pod', namespace), `${LABEL.release}=${labelValue(name)}`))];
+  return [...objects, ...(await deployer.list(toCollection('Pod', namespace), `${LABEL.release}=${labelValue(name)}`))];
 }

@@ -1,17 +1,17 @@
 import { readFileSync } from 'node:fs';
 import { hostname } from 'node:os';
-import { hasCode, messageOf, UsageError } from '../../errors/errors.js';
+import { errorMessage, hasCode, UsageError } from '../../errors/errors.js';
 import { publishFile, readIfPresent } from '../../host/files.js';
 import { machineIdentity } from '../../host/machine.js';
 import type { KubeObject } from '../../kube/types.js';
 import { parseYamlApart } from '../../kube/yaml-apart.js';
 import { AGENT, BOOTSTRAP_SECRET } from '../fleet.js';
-import type { Home } from './home.js';
+import type { CredentialStore } from './credential-store.js';
 import { type Invitation, invitationIn } from './invitation.js';
 import { fromKubeconfig, type Membership, toKubeconfig } from './membership.js';
 
 /** A bare machine. The manifest is the operator's file and may serve other machines, so it is only ever read. */
-export function fileHome(credentialFile: string, manifestFile: string | undefined): Home {
+export function fileStore(credentialFile: string, manifestFile: string | undefined): CredentialStore {
   let unread = manifestFile;
   let invitation: Promise<Invitation | undefined> | undefined;
   return {
@@ -45,7 +45,7 @@ async function readManifest(path: string): Promise<Invitation | undefined> {
     content = readFileSync(path);
   } catch (error) {
     if (hasCode(error, 'ENOENT')) return undefined;
-    throw new UsageError(`cannot read the manifest ${path}: ${messageOf(error)}`, { cause: error });
+    throw new UsageError(`cannot read the manifest ${path}: ${errorMessage(error)}`, { cause: error });
   }
   const documents = (await parseYamlApart(content, path)) as (KubeObject & { items?: KubeObject[] })[];
   const objects = documents.flatMap((document) => document?.items ?? [document]);

@@ -1,10 +1,10 @@
 import type { Logger } from 'pino';
 import { Fatal } from '../engine/outcomes.js';
-import { messageOf } from '../errors/errors.js';
-import { NameRefused } from './name-refused.js';
+import { errorMessage } from '../errors/errors.js';
+import { NodeNameRefusedError } from './name-refused.js';
 
 /** What is wrong with a duty that is tried again and again. Each cause is logged once. */
-export class Trouble {
+export class ErrorTracker {
   problem: string | undefined;
   readonly #log: Logger;
 
@@ -12,15 +12,15 @@ export class Trouble {
     this.#log = log;
   }
 
-  /** Answers whether `work` succeeded. Fails only with {@link NameRefused} or {@link Fatal}. `what` follows "cannot". */
+  /** Answers whether `work` succeeded. Fails only with {@link NodeNameRefusedError} or {@link Fatal}. `what` follows "cannot". */
   async attempt(what: string, work: () => Promise<void>, signal?: AbortSignal): Promise<boolean> {
     try {
       await work();
       this.problem = undefined;
       return true;
     } catch (error) {
-      if (error instanceof NameRefused || error instanceof Fatal) throw error;
-      const problem = `cannot ${what}: ${messageOf(error)}`;
+      if (error instanceof NodeNameRefusedError || error instanceof Fatal) throw error;
+      const problem = `cannot ${what}: ${errorMessage(error)}`;
       if (problem !== this.problem && !signal?.aborted) this.#log.warn(problem);
       this.problem = problem;
       return false;

@@ -1,10 +1,10 @@
 // The objects that a revision asks for, in the order in which they are applied.
-import { messageOf, UserError } from '../../errors/errors.js';
+import { errorMessage, UserError } from '../../errors/errors.js';
 import { parseYamlAsync } from '../../kube/yaml.js';
-import { groupOf, type Manifest, manifestsIn } from '../manifest.js';
+import { getApiGroup, type Manifest, manifestsIn } from '../manifest.js';
 import type { Revision, SyncError } from './revision.js';
 
-export interface Wanted {
+export interface DesiredState {
   /** Tells it from every other object. */
   key: string;
   /** `kind/name`, as the platform and people know it. */
@@ -26,12 +26,12 @@ const RANKS = [
 ];
 
 /** `namespace` is for objects that name none. A file that is empty, or that fails `check`, counts as unreadable. */
-export async function readWanted(
+export async function readDesiredState(
   { files }: Revision,
   namespace: string,
   check?: (content: Buffer, path: string) => Promise<unknown>,
-): Promise<{ wanted: Wanted[]; unreadable: SyncError[] }> {
-  const wanted: Wanted[] = [];
+): Promise<{ wanted: DesiredState[]; unreadable: SyncError[] }> {
+  const wanted: DesiredState[] = [];
   const unreadable: SyncError[] = [];
   for (const { path, commit, content } of files) {
     try {
@@ -42,42 +42,42 @@ export async function readWanted(
       await check?.(content, path);
       for (const object of documents.flatMap((document) => manifestsIn(document))) {
         wanted.push({
-          key: keyOf(object, object.metadata.namespace || namespace),
-          id: idOf(object),
+          key: getObjectKey(object, object.metadata.namespace || namespace),
+          id: getObjectId(object),
           path,
           commit,
           object,
         });
       }
     } catch (error) {
-      unreadable.push({ id: '', path, commit, error: messageOf(error) });
+      unreadable.push({ id: '', path, commit, error: errorMessage(error) });
     }
   }
   refuseTwins(wanted);
   return { wanted: wanted.sort((a, b) => inApplyOrder(a.object, b.object)), unreadable };
 }
 
-export function keyOf({ apiVersion, kind, metadata }: Manifest, namespace = ''): string {
-  return `${groupOf(apiVersion)}/${kind}/${namespace}/${metadata.name}`;
+export function getObjectKey({ apiVersion, kind, metadata }: Manifest, namespace = ''): string {
+  return `${getApiGroup(apiVersion)}/${kind}/${namespace}/${metadata.name}`;
 }
 
-export function idOf({ kind, metadata }: Manifest): string {
+export function getObjectId({ kind, metadata }: Manifest): string {
   return `${kind.toLowerCase()}/${metadata.name}`;
 }
 
 export function inApplyOrder(a: Manifest, b: Manifest): number {
   const [first, second] = [a.metadata.name, b.metadata.name];
-  return rankOf(a) - rankOf(b) || Number(first > second) - Number(first < second);
+  return getApplyRank(a) - getApplyRank(b) || Number(first > second) - Number(first < second);
 }
 
-function rankOf({ kind }: Manifest): number {
+function getApplyRank({ kind }: Manifest): number {
   const rank = RANKS.findIndex((kinds) => kinds.includes(kind));
   return rank < 0 ? RANKS.length : rank;
 }
 
-function refuseTwins(wanted: Wanted[]): void {
-  const refusal = ({ path }: Wanted): string => `it is also defined in ${path}; remove one of the two`;
-  const byKey = new Map<string, Wanted>();
+function refuseTwins(wanted: DesiredState[]): void {
+  const refusal = ({ path }: DesiredState): string => `it is also defined in ${path}; remove one of the two`;
+  const byKey = new Map<string, DesiredState>();
   for (const entry of wanted) {
     const first = byKey.get(entry.key);
     if (first) [first.refusal, entry.refusal] = [refusal(entry), refusal(first)];

@@ -11,18 +11,18 @@ const VERSION = 1;
 const ROTATION = { maxBytes: 2 ** 20, maxFiles: 2 };
 
 /** Adds a line of JSON. It starts with the line break, so a line torn by a power cut spoils no other. */
-export function noteDeparture(layout: Layout, view: PodView): void {
-  const file = new RotatingFile(fileOf(layout), ROTATION);
+export function recordDeletedPod(layout: Layout, view: PodView): void {
+  const file = new RotatingFile(getFile(layout), ROTATION);
   try {
-    file.append(`\n${JSON.stringify({ version: VERSION, view: essenceOf(view) })}`);
+    file.append(`\n${JSON.stringify({ version: VERSION, view: trimView(view) })}`);
   } finally {
     file.close();
   }
 }
 
 /** The oldest first. */
-export function readDeparted(layout: Layout): PodView[] {
-  const lines = [`${fileOf(layout)}.1`, fileOf(layout)].flatMap((file) => readIfPresent(file)?.split('\n') ?? []);
+export function readDeletedPods(layout: Layout): PodView[] {
+  const lines = [`${getFile(layout)}.1`, getFile(layout)].flatMap((file) => readIfPresent(file)?.split('\n') ?? []);
   return lines.flatMap((line) => {
     try {
       const { version, view } = JSON.parse(line) as { version: number; view: PodView };
@@ -33,12 +33,12 @@ export function readDeparted(layout: Layout): PodView[] {
   });
 }
 
-function fileOf({ state }: Layout): string {
+function getFile({ state }: Layout): string {
   return join(state, 'departed.jsonl');
 }
 
 /** Variables, commands and annotations may hold secrets, which must not outlast their pod. */
-function essenceOf({ pod: { metadata, spec }, ...rest }: PodView): PodView {
+function trimView({ pod: { metadata, spec }, ...rest }: PodView): PodView {
   const { namespace, name, uid } = metadata;
   const bare = ({ name, image, resources, restartPolicy }: Container): Container => ({
     name,
