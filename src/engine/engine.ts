@@ -2,13 +2,13 @@ import type { Logger } from 'pino';
 import { errorMessage } from '../errors/errors.js';
 import { delayAfter } from '../time/backoff.js';
 import type { Module, NameIn } from './module.js';
-import { Bounce, Fatal, findOutcome, MissingInput, Terminate, Uninstall } from './outcomes.js';
+import { Fatal, findOutcome, MissingInput, Terminate, Uninstall } from './outcomes.js';
 import { type ModuleReport, reportOn, type Slot } from './report.js';
 import { type AnyModule, listInputs, Run } from './run.js';
 
-const ERROR_DELAY_MS = 3000;
-const BOUNCE_DELAY_MS = 10;
-const GROWTH = { factor: 1.2, maxMs: 120_000, jitter: 0.1 };
+/** After the engine itself has stopped a module, because one of its inputs changed. */
+const RESTART_DELAY_MS = 10;
+const BACKOFF = { initialMs: 3000, factor: 1.2, maxMs: 120_000, jitter: 0.1 };
 /** A module that ran this long has its earlier failures forgiven. */
 const STABLE_MS = 60_000;
 
@@ -97,10 +97,10 @@ export class Engine<Outputs> {
         slot.startCount += 1;
         slot.error = undefined;
         this.#log.debug(`${name} started`);
-        void this.#bounceDependents(name);
+        void this.#restartDependents(name);
         this.#onChange();
       },
-      withdrawn: () => this.#bounceDependents(name),
+      withdrawn: () => this.#restartDependents(name),
     });
     slot.run = run;
     void run.ended.then((error) => {
@@ -112,7 +112,7 @@ export class Engine<Outputs> {
   }
 
   /** Resolves when the runs that it interrupted have ended. */
-  #bounceDependents(name: string): Promise<unknown> {
+  #restartDependents(name: string): Promise<unknown> {
     const interrupted: Promise<unknown>[] = [];
     for (const slot of this.#slots.values()) {
       if (!listInputs(slot.module).includes(name)) continue;
@@ -136,17 +136,15 @@ export class Engine<Outputs> {
     } else if (run.askedToStop) {
       slot.error = undefined;
       slot.failures = 0;
-      this.#restartLater(slot, BOUNCE_DELAY_MS);
+      this.#restartLater(slot, RESTART_DELAY_MS);
     } else if (outcome instanceof Uninstall) {
       this.#slots.delete(name);
     } else if (error === undefined || outcome instanceof MissingInput) {
       slot.failures = 0;
     } else {
       slot.failures = stable ? 1 : slot.failures + 1;
-      const initialMs = outcome instanceof Bounce ? BOUNCE_DELAY_MS : ERROR_DELAY_MS;
-      const delayMs = delayAfter(slot.failures, { initialMs, ...GROWTH });
-      const level = outcome instanceof Bounce || slot.error?.includes('try again') ? 'info' : 'error';
-      this.#log[level]({ retryInMs: delayMs }, `${name} stopped: ${slot.error}`);
+      const delayMs = delayAfter(slot.failures, BACKOFF);
+      this.#log.error({ retryInMs: delayMs }, `${name} stopped: ${slot.error}`);
       this.#log.debug({ err: error }, `the error that stopped ${name}`);
       this.#restartLater(slot, delayMs);
     }

@@ -12,11 +12,6 @@ export class MissingInput extends Error {
   }
 }
 
-/** Starts the module again almost at once. */
-export class Bounce extends Error {
-  override readonly name = 'Bounce';
-}
-
 /** Removes the module for good. */
 export class Uninstall extends Error {
   override readonly name = 'Uninstall';
@@ -41,12 +36,12 @@ export class Terminate extends Error {
   override readonly name = 'Terminate';
 }
 
-type Outcome = MissingInput | Bounce | Uninstall | Fatal | Terminate;
+type Outcome = MissingInput | Uninstall | Fatal | Terminate;
 
 /** The outcome that `error` is, or wraps. */
 export function findOutcome(error: unknown): Outcome | undefined {
   for (let link = error; link instanceof Error; link = link.cause) {
-    for (const kind of [MissingInput, Bounce, Uninstall, Fatal, Terminate]) if (link instanceof kind) return link;
+    for (const kind of [MissingInput, Uninstall, Fatal, Terminate]) if (link instanceof kind) return link;
   }
   return undefined;
 }

@@ -1,5 +1,7 @@
 // Turns a pod into what is created for it in the other cluster.
+
 import { readFileSync } from 'node:fs';
+import { withCause } from '../errors/causes.js';
 import type { ConfigMap, Metadata, Pod, PodSpec, Secret } from '../kube/types.js';
 import type { ForwardedDraft, PluginContext } from '../pod-api/plugin.js';
 import { allContainers } from '../pod-api/pod.js';
@@ -74,8 +76,9 @@ function detach(spec: PodSpec): void {
 async function copyReferences(draft: ForwardedDraft, { objects }: PluginContext): Promise<void> {
   const copies = referencesIn(draft.pod.spec).map(async ({ kind, name, ifMissing }) => {
     const found = await (kind === 'secrets' ? objects.secret(name) : objects.configMap(name));
+    const what = `${kind.slice(0, -1).toLowerCase()} "${name}"`;
     if (found) draft[kind].set(name, structuredClone(found));
-    else if (ifMissing === 'wait') throw new Error(`${kind.slice(0, -1).toLowerCase()} "${name}" not found`);
+    else if (ifMissing === 'wait') throw withCause(new Error(`${what} not found`), 'missing-object', what);
   });
   await Promise.all(copies);
 }

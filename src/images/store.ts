@@ -1,6 +1,7 @@
 import { existsSync, mkdirSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import type { Logger } from 'pino';
+import { withCause } from '../errors/causes.js';
 import { errorMessage, UserError } from '../errors/errors.js';
 import { runNative } from '../host/native.js';
 import { nativeProgram } from '../host/package.js';
@@ -254,7 +255,8 @@ export class ImageStore implements LayerStore {
       const cause = errorMessage(error);
       const isFull = /no space left|quota exceeded|ENOSPC|EDQUOT/i.test(cause);
       const remedy = isFull ? `; free some space for ${this.#catalog.folders.root}, as with "agent image prune"` : '';
-      throw new UserError(`${action ? `cannot ${action}: ` : ''}${cause}${remedy}`, { cause: error });
+      const failure = new UserError(`${action ? `cannot ${action}: ` : ''}${cause}${remedy}`, { cause: error });
+      throw isFull ? withCause(failure, 'disk-full') : failure;
     }
   }
 }

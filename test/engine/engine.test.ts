@@ -2,7 +2,7 @@ import FakeTimers from '@sinonjs/fake-timers';
 import ava, { type TestFn } from 'ava';
 import { pino } from 'pino';
 import { Engine } from '../../src/engine/engine.js';
-import { Bounce, Fatal, MissingInput, Terminate, Uninstall } from '../../src/engine/outcomes.js';
+import { Fatal, MissingInput, Terminate, Uninstall } from '../../src/engine/outcomes.js';
 
 const test = (ava as TestFn<Rig>).serial;
 
@@ -146,7 +146,7 @@ for (const [what, error] of [
     await rig.end('b', error);
     await rig.clock.tickAsync('01:00:00');
     t.like(rig.of('b'), { state: 'stopped', startCount: 1 });
-    await rig.delayAfter('a', new Bounce());
+    await rig.delayAfter('a', new Error('broken'));
     t.like(rig.of('b'), { state: 'started', startCount: 2 });
   });
 }
@@ -162,20 +162,12 @@ test('delays grow from 3 s by a fifth, up to 2 minutes, and a stable minute rese
   t.true(isNear(await rig.delayAfter('a', new Error('broken')), 3000));
 });
 
-test('a bounce, even a wrapped one, restarts after 10 ms and counts as a failure', async (t) => {
-  const rig = t.context;
-  await rig.add('a');
-  t.true(isNear(await rig.delayAfter('a', new Error('outer', { cause: new Bounce() })), 10));
-  for (let more = 0; more < 3; more++) await rig.delayAfter('a', new Bounce());
-  t.true(isNear(await rig.delayAfter('a', new Error('broken')), 3000 * 1.2 ** 4));
-});
-
-test('whatever a module ends with after it was asked to stop, it restarts after 10 ms', async (t) => {
+test('whatever a module ends with after it was asked to stop is no failure', async (t) => {
   const rig = t.context;
   await rig.add('a');
   await rig.add('b', ['a'], { errorAtStop: new Error('aborted') });
-  await rig.end('a', new Bounce());
-  await rig.clock.tickAsync(12);
+  await rig.end('a', new Error('broken'));
+  await rig.clock.tickAsync(3400);
   t.like(rig.of('b'), { state: 'started', startCount: 2 });
   t.false(rig.logged.some(({ msg }) => msg.includes('aborted')));
 });
@@ -189,14 +181,14 @@ test('an uninstalled module leaves the report, and its name is free', async (t) 
   t.is(rig.of('a')?.state, 'started');
 });
 
-test('failures are logged as errors, unless they say "try again"', async (t) => {
+test('failures are logged as errors, whatever they say', async (t) => {
   const rig = t.context;
   await rig.add('a');
   await rig.delayAfter('a', new Error('broken'));
   await rig.delayAfter('a', new Error('busy, try again'));
   t.like(rig.logged, [
     { level: 50, msg: 'a stopped: broken' },
-    { level: 30, msg: 'a stopped: busy, try again' },
+    { level: 50, msg: 'a stopped: busy, try again' },
   ]);
 });
 

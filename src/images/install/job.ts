@@ -1,4 +1,5 @@
 // What the store and its worker process say to each other, each as one line of JSON.
+import type { CauseCode } from '../../errors/causes.js';
 import type { LayerRecord } from '../catalog/records.js';
 import type { Descriptor } from '../oci/documents.js';
 import type { Endpoint, NetworkSettings } from '../registry/settings.js';
@@ -32,4 +33,4 @@ export interface Job {
 export type UnpackedLayer = Pick<LayerRecord, 'blob' | 'unpackedBytes' | 'entries'>;
 
 /** Progress, and at last either a result for each task or a failure. */
-export type Report = { doneBytes: number } | { layers: UnpackedLayer[] } | { failure: string };
+export type Report = { doneBytes: number } | { layers: UnpackedLayer[] } | { failure: string; code?: CauseCode };

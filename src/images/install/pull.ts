@@ -30,7 +30,7 @@ export interface Pull extends Pick<PullOptions, 'login' | 'credentialIds' | 'kep
 /** Brings an image from the first of its mirrors and its registry that delivers it. Returns its ID. */
 export async function pullImage(pull: Pull): Promise<string> {
   const { reference, network, signal, log } = pull;
-  const faults: string[] = [];
+  const faults: Error[] = [];
   for (const endpoint of listEndpoints(reference, network)) {
     const login = (endpoint.mirrorOf ? undefined : pull.login) ?? (await nodeLogin(endpoint, network, log));
     const repository = new Repository({ ...endpoint, login }, network, signal);
@@ -40,12 +40,12 @@ export async function pullImage(pull: Pull): Promise<string> {
       signal.throwIfAborted();
       if (!(error instanceof UserError)) throw error;
       if (endpoint.mirrorOf) log.warn(`the mirror ${endpoint.registry} failed for ${reference.full}: ${error.message}`);
-      faults.unshift(errorMessage(error));
+      faults.unshift(error);
     } finally {
       repository.close();
     }
   }
-  throw new UserError(faults.join('. From a mirror: '));
+  throw new UserError(faults.map(errorMessage).join('. From a mirror: '), { cause: faults[0] });
 }
 
 async function pullFrom(repository: Repository, pull: Pull): Promise<string> {

@@ -34,7 +34,9 @@ export async function runJob(
     const fed = feedLayer(task, extractor, context);
     const result = fed.then(async (layer) => ({ ...layer, entries: (await extractor?.finish()) ?? 0 }));
     result.catch((error) =>
-      stop.abort(new UserError(`layer ${(source.digest ?? diffId).slice(0, 19)}: ${errorMessage(error)}`)),
+      stop.abort(
+        new UserError(`layer ${(source.digest ?? diffId).slice(0, 19)}: ${errorMessage(error)}`, { cause: error }),
+      ),
     );
     results[index] = result;
     if (target) resultByFolder.set(target.folder, result);

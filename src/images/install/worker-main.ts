@@ -1,7 +1,9 @@
 // The process that layers pass through, so that their bytes never swell the agent's memory. It reads one job from its
 // standard input, and gives up when that closes.
+
 import { once } from 'node:events';
 import { createInterface } from 'node:readline';
+import { findCause } from '../../errors/causes.js';
 import { errorMessage } from '../../errors/errors.js';
 import type { Report } from './job.js';
 import { runJob } from './run-job.js';
@@ -32,6 +34,6 @@ function onBytes(count: number): void {
 const [line] = await once(input, 'line');
 const outcome = await runJob(JSON.parse(line), onBytes, stop).then(
   (layers) => ({ layers }),
-  (error: unknown) => ({ failure: errorMessage(error) }),
+  (error: unknown) => ({ failure: errorMessage(error), code: findCause(error)?.code }),
 );
 report(outcome, () => process.exit());

@@ -1,4 +1,5 @@
 import { once } from 'node:events';
+import { withCause } from '../../errors/causes.js';
 import { UserError } from '../../errors/errors.js';
 import { spawn } from '../../host/children.js';
 import { packageFile } from '../../host/package.js';
@@ -34,7 +35,7 @@ export async function runInWorker(
     const [complaint, [code, killedBy]] = await Promise.all([child.stderr.toArray(), once(child, 'close')]);
     signal?.throwIfAborted();
     if (last && 'layers' in last) return last.layers;
-    if (last && 'failure' in last) throw new UserError(last.failure);
+    if (last && 'failure' in last) throw withCause(new UserError(last.failure), last.code ?? 'image-pull');
     throw new Error(`the process that unpacks layers ended with ${killedBy ?? code} ${complaint.join('')}`.trim());
   } finally {
     signal?.removeEventListener('abort', giveUp);

@@ -1,3 +1,4 @@
+import { withCause } from '../../errors/causes.js';
 import { UserError } from '../../errors/errors.js';
 
 export interface Platform {
@@ -37,7 +38,8 @@ export function wrongPlatform(offered: Platform[]): UserError {
   const names = offered.filter(({ os }) => os !== 'unknown').map(({ os, architecture }) => `${os}/${architecture}`);
   const here = `linux/${ARCHITECTURE}`;
   const has = [...new Set(names)].slice(0, 12).join(', ') || 'no platform';
-  return new UserError(`the image is for ${has}, and this machine is ${here}; get one that was built for ${here}`);
+  const message = `the image is for ${has}, and this machine is ${here}; get one that was built for ${here}`;
+  return withCause(new UserError(message), 'wrong-processor');
 }
 
 function architectureNamed(word: string): string {

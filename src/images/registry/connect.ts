@@ -29,7 +29,7 @@ export async function connect({ url, proxy, settings }: Route, signal: AbortSign
   try {
     return await connectRoute({ url, proxy, tls, proxyTls: tls }, signal);
   } catch (error) {
-    throw error instanceof ProxyError ? new RegistryError(error.message) : error;
+    throw error instanceof ProxyError ? new RegistryError(error.message, { code: 'registry-unreachable' }) : error;
   }
 }
 
@@ -42,6 +42,8 @@ function loadContext(settings: RegistrySettings | undefined): SecureContext {
     return trustMachine({ ca, cert, key });
   } catch (error) {
     const remedy = 'mend its entry in images.registries';
-    throw new RegistryError(`cannot use the certificates for ${settings?.host}: ${errorMessage(error)}; ${remedy}`);
+    throw new RegistryError(`cannot use the certificates for ${settings?.host}: ${errorMessage(error)}; ${remedy}`, {
+      code: 'registry-tls',
+    });
   }
 }

@@ -69,7 +69,8 @@ export class Repository implements DocumentSource {
           yield chunk.subarray(chunk.length - (position - done));
           done = position;
         }
-        if (done < size) throw new RegistryError(`${reply.url.host} sent only ${done} of its ${size} bytes`, true);
+        if (done < size)
+          throw new RegistryError(`${reply.url.host} sent only ${done} of its ${size} bytes`, { mayPass: true });
       } catch (error) {
         if (rate.isTooSlow) throw error;
         failures = done > before ? 0 : failures + 1;
@@ -108,7 +109,8 @@ export class Repository implements DocumentSource {
     }
     // Storage that refuses a signed address has no quarrel with the login.
     const stranger = reply.url.origin !== new URL(origin).origin;
-    if (stranger) throw new RegistryError(`${reply.url.host} answered HTTP ${reply.status} for ${wanted}`, true);
+    if (stranger)
+      throw new RegistryError(`${reply.url.host} answered HTTP ${reply.status} for ${wanted}`, { mayPass: true });
     throw statusFault(this.endpoint, wanted, reply.status, body);
   }
 

@@ -1,4 +1,5 @@
 import { inflateSync } from 'node:zlib';
+import { withCause } from '../../errors/causes.js';
 import { hasCode } from '../../errors/errors.js';
 import type { ConfigMap } from '../../kube/types.js';
 import { ConfigError, type PluginContext } from '../../pod-api/plugin.js';
@@ -88,6 +89,7 @@ async function required(objects: PodObjects, name: string, purpose: string): Pro
   if (found) return found;
   const since = firstMisses.get(objects) ?? Date.now();
   firstMisses.set(objects, since);
-  const message = `configmap "${shorten(name)}" not found; it is needed for ${purpose}`;
-  throw Date.now() - since < PATIENCE_MS ? new Error(message) : new ConfigError(message);
+  const what = `configmap "${shorten(name)}"`;
+  const Failure = Date.now() - since < PATIENCE_MS ? Error : ConfigError;
+  throw withCause(new Failure(`${what} not found; it is needed for ${purpose}`), 'missing-object', what);
 }

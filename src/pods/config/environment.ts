@@ -1,4 +1,5 @@
 import { isUtf8 } from 'node:buffer';
+import { withCause } from '../../errors/causes.js';
 import type { Container, Secret } from '../../kube/types.js';
 import { fieldValue, ownValue, type PodFacts, resourceValue } from '../../pod-api/downward.js';
 import { createExpander } from '../../pod-api/expand.js';
@@ -64,7 +65,8 @@ async function readAll(references: (Reference | undefined)[], { objects }: Envir
   return ({ kind, name, optional }) => {
     const object = found.get(`${kind}/${name}`);
     if (object || optional) return object?.data;
-    throw new ConfigError(`${kind.toLowerCase()} "${name}" not found`);
+    const what = `${kind.toLowerCase()} "${name}"`;
+    throw withCause(new ConfigError(`${what} not found`), 'missing-object', what);
   };
 }
 
@@ -79,7 +81,8 @@ function resolveValue(from: ValueSource, container: Container, facts: PodFacts, 
   const stored = ownValue(getData(reference), key);
   if (stored !== undefined) return decodeValue(reference, stored);
   if (optional) return undefined;
-  throw new ConfigError(`couldn't find key ${key} in ${kind} ${facts.pod.metadata.namespace}/${name}`);
+  const object = `${kind} ${facts.pod.metadata.namespace}/${name}`;
+  throw withCause(new ConfigError(`couldn't find key ${key} in ${object}`), 'missing-key', object, key);
 }
 
 function wholeReference({ configMapRef, secretRef }: NonNullable<Container['envFrom']>[number]): Reference | undefined {

@@ -1,5 +1,6 @@
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
+import { withCause } from '../../errors/causes.js';
 import { isPathBeneath } from '../../host/beneath.js';
 import { listIfPresent } from '../../host/files.js';
 import type { Image } from '../../images/contract.js';
@@ -76,7 +77,10 @@ function getImageUser(image: Image): number | string {
 function verifyNonRoot(pod: Pod, container: Container, user: number | undefined, imageUser: number | string): void {
   const { name, namespace, uid } = pod.metadata;
   const refuse = (cause: string): never => {
-    throw new ConfigError(`${cause} (pod: "${name}_${namespace}(${uid})", container: ${container.name})`);
+    throw withCause(
+      new ConfigError(`${cause} (pod: "${name}_${namespace}(${uid})", container: ${container.name})`),
+      'runs-as-root',
+    );
   };
   if (user === 0) refuse("container's runAsUser breaks non-root policy");
   if (user !== undefined) return;

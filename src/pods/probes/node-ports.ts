@@ -1,5 +1,7 @@
 // Pods on the node's network share one address, so whoever answers at a pod's port may be someone else.
+
 import type { Socket } from 'node:net';
+import { withCause } from '../../errors/causes.js';
 import { hasCode } from '../../errors/errors.js';
 import { listProcesses, selectProcessTree } from '../../host/processes.js';
 import { type Descriptor, findDescriptor, isStillOpen, listTcpSockets, selectListeners } from '../../host/sockets.js';
@@ -76,7 +78,7 @@ export class NodePorts {
     const look = async (): Promise<OwnedSocket[]> => {
       const listeners = await this.#findListeners(pod, ip, port);
       const conflict = describeConflict(pod, port, listeners);
-      if (conflict) throw refuse(conflict);
+      if (conflict) throw withCause(refuse(conflict), 'port-taken');
       return listeners;
     };
     for (let dials = 0; dials < SHARED_PORT_DIALS; dials++) {

@@ -1,6 +1,7 @@
 import { closeSync, existsSync, mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { selectsNode } from '../../admission/selectors.js';
+import { withCause } from '../../errors/causes.js';
 import { errorMessage } from '../../errors/errors.js';
 import { getEntryPath, openFolderBeneath } from '../../host/beneath.js';
 import { isRoot } from '../../host/user-namespace.js';
@@ -22,7 +23,12 @@ export async function setUpClaim(
   sources: VolumeSources,
 ): Promise<ReadyVolume> {
   const volume = await sources.claimedVolume(claimName);
-  if (!volume) throw new Error(`persistentvolumeclaim "${claimName}" is missing or not bound`);
+  if (!volume)
+    throw withCause(
+      new Error(`persistentvolumeclaim "${claimName}" is missing or not bound`),
+      'claim-unbound',
+      claimName,
+    );
   const location = prepareHostPath(getHostPath(volume, facts), sources);
 
   const { fsGroup, fsGroupChangePolicy } = facts.pod.spec.securityContext ?? {};

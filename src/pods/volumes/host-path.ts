@@ -1,6 +1,7 @@
 import { closeSync, constants, fchmodSync, openSync, type Stats, statSync } from 'node:fs';
 import { basename, dirname, join, normalize } from 'node:path';
 import { locateHostPath } from '../../admission/policy.js';
+import { withCause } from '../../errors/causes.js';
 import { describeError, getEntryPath, openFolderBeneath, tryResolveLinks } from '../../host/beneath.js';
 import type { Location, VolumeSources } from './volume.js';
 
@@ -13,7 +14,15 @@ const KINDS: Record<string, { noun: string; is: (stats: Stats) => boolean }> = {
 };
 
 /** Checks a host path against the policy and its type, and makes it if the type says so. No type makes a folder. */
-export function prepareHostPath(
+export function prepareHostPath(volume: { path: string; type?: string }, sources: VolumeSources): Location {
+  try {
+    return checkAndCreate(volume, sources);
+  } catch (error) {
+    throw error instanceof Error ? withCause(error, 'host-path') : error;
+  }
+}
+
+function checkAndCreate(
   { path, type }: { path: string; type?: string },
   { allowedHostPaths, guard }: VolumeSources,
 ): Location {

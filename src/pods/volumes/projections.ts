@@ -1,5 +1,7 @@
 // The files that each source of a projected volume gives.
+
 import type { IDownwardAPIVolumeFile, IKeyToPath, IVolumeProjection } from 'kubernetes-models/v1';
+import { withCause } from '../../errors/causes.js';
 import type { ConfigMap, Pod, Secret } from '../../kube/types.js';
 import { fieldValue, type PodFacts, resourceValue } from '../../pod-api/downward.js';
 import { allContainers } from '../../pod-api/pod.js';
@@ -50,7 +52,8 @@ function projectObject(
   { name, items, optional }: ObjectSelection,
   defaultMode: number,
 ): Projection {
-  if (!object && !optional) throw new Error(`${kind} "${name}" not found`);
+  const what = `${kind} "${name}"`;
+  if (!object && !optional) throw withCause(new Error(`${what} not found`), 'missing-object', what);
   const files = (): ProjectedFile[] => {
     const contents = decodeContents(kind, object);
     const wanted: IKeyToPath[] = items?.length ? items : [...contents.keys()].map((key) => ({ key, path: key }));
@@ -58,7 +61,7 @@ function projectObject(
       const content = contents.get(key);
       if (content) return [{ path, content, mode }];
       if (optional) return [];
-      throw new Error(`${MISSING_KEY[kind]}: ${key}`);
+      throw withCause(new Error(`${MISSING_KEY[kind]}: ${key}`), 'missing-key', what, key);
     });
   };
   return { version: object, files };

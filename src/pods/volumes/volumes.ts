@@ -29,8 +29,8 @@ export class PodVolumes {
       allContainers(spec).flatMap(({ volumeMounts = [] }) => volumeMounts.map(({ name }) => name)),
     );
     const due = spec.volumes.filter(({ name }) => mounted.has(name) && this.#mayChange(name));
-    const faults = (await Promise.all(due.map((volume) => this.#setUp(volume, facts)))).filter(Boolean);
-    if (faults.length > 0) throw new Error(faults.join('; '));
+    const faults = (await Promise.all(due.map((volume) => this.#setUp(volume, facts)))).flatMap((fault) => fault ?? []);
+    if (faults.length > 0) throw new Error(faults.map(({ message }) => message).join('; '), { cause: faults[0] });
     return earliest([...this.#ready.values()].map(({ renewAt }) => renewAt));
   }
 
@@ -62,14 +62,14 @@ export class PodVolumes {
   }
 
   /** Resolves with the fault, if there is one. */
-  async #setUp(volume: Volume, facts: PodFacts): Promise<string | undefined> {
+  async #setUp(volume: Volume, facts: PodFacts): Promise<Error | undefined> {
     try {
       const setUp = this.#setUps.get(volume.name) ?? selectSetUp(volume, this.#sources);
       this.#setUps.set(volume.name, setUp);
       this.#ready.set(volume.name, await setUp(facts));
       return undefined;
     } catch (error) {
-      return mountFault(volume.name, error);
+      return new Error(mountFault(volume.name, error), { cause: error });
     }
   }
 }

@@ -1,3 +1,4 @@
+import { withCause } from '../../errors/causes.js';
 import type { ConfigMap, Pod, Secret } from '../../kube/types.js';
 import { ConfigError } from '../../pod-api/plugin.js';
 import type { PodObjects } from '../../pod-api/source.js';
@@ -32,7 +33,12 @@ export class LocalObjects {
       return found?.object as T | undefined;
     };
     const refuse = (what: string): Promise<never> =>
-      Promise.reject(new ConfigError(`${what} needs a control plane, and this pod comes from a file`));
+      Promise.reject(
+        withCause(
+          new ConfigError(`${what} needs a control plane, and this pod comes from a file`),
+          'needs-control-plane',
+        ),
+      );
     return {
       configMap: (name) => read<ConfigMap>('ConfigMap', name),
       secret: (name) => read<Secret>('Secret', name),

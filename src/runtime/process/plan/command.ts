@@ -1,5 +1,6 @@
 import { constants } from 'node:os';
 import { resolve } from 'node:path';
+import { withCause } from '../../../errors/causes.js';
 import type { ImageConfig } from '../../../images/contract.js';
 import type { ContainerConfig } from '../../config.js';
 import { RuntimeError } from '../../contract.js';
@@ -66,5 +67,6 @@ function buildCommandLine({ command, args, imageName }: ContainerConfig, { Entry
   const entrypoint = Entrypoint?.length === 1 && Entrypoint[0] === '' ? [] : (Entrypoint ?? []);
   const line = command.length > 0 ? [...command, ...args] : [...entrypoint, ...(args.length > 0 ? args : (Cmd ?? []))];
   if (line.length > 0) return line;
-  throw new RuntimeError('Invalid', `no command specified: the image ${imageName} has none, so give the container one`);
+  const message = `no command specified: the image ${imageName} has none, so give the container one`;
+  throw withCause(new RuntimeError('Invalid', message), 'no-command');
 }
