@@ -1,4 +1,4 @@
-import { ip, list, path, port, text } from '../kinds.js';
+import { duration, ip, list, path, port, text, yesNo } from '../kinds.js';
 import { setting } from '../setting.js';
 
 export const kubeletApi = {
@@ -15,6 +15,12 @@ export const kubeletApi = {
       flag: '--allowed-clients <names>',
     },
   ),
+  bearerTokens: setting(yesNo, 'also let in callers with a token that the control plane accepts', { default: true }),
+  cacheTtl: {
+    tokens: setting(duration, 'how long the review of a token is remembered', { default: '2m' }),
+    allowed: setting(duration, "how long the control plane's yes to a caller is remembered", { default: '5m' }),
+    denied: setting(duration, 'how long its no is remembered', { default: '30s' }),
+  },
   certFile: setting(path, "the kubelet API's certificate; the node makes its own unless given", {
     flag: '--tls-cert-file <file>',
   }),

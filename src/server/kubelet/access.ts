@@ -4,17 +4,16 @@ import { errorMessage } from '../../errors/errors.js';
 import type { KubeClient } from '../../kube/client.js';
 import { apiPath } from '../../kube/paths.js';
 import { HttpError } from './errors.js';
-
-/** kubelet's times. */
-const ALLOWED_FOR_MS = 5 * 60_000;
-const DENIED_FOR_MS = 30_000;
-const MAX_CACHED_REVIEWS = 1024;
-const REVIEW_TIMEOUT_MS = 10_000;
+import { REVIEW_TIMEOUT_MS, ReviewCache, type ReviewTtls } from './review-cache.js';
 
 export interface Caller {
   user: string;
   groups: string[];
+  uid?: string;
+  extra?: Record<string, string[]>;
 }
+
+export type Reviewer = Pick<KubeClient, 'create'>;
 
 /** A verb on this node. A right to any one of the subresources is enough. */
 export interface Right {
@@ -27,7 +26,14 @@ export interface AccessOptions {
   /** Certificates' common names. If any are listed, these may do everything and the control plane is not asked. */
   allowedClients: readonly string[];
   /** The control plane that decides otherwise, if there is one. */
-  reviewer: () => Pick<KubeClient, 'create'> | undefined;
+  reviewer: () => Reviewer | undefined;
+  bearerTokens: boolean;
+  cacheTtl: ReviewTtls;
+}
+
+/** Never beside `allowedClients`: a control plane could vouch for any name on that list. */
+export function acceptsTokens({ bearerTokens, allowedClients }: Omit<AccessOptions, 'nodeName'>): boolean {
+  return bearerTokens && allowedClients.length === 0;
 }
 
 /** Undefined unless the caller has a certificate from the CA. */
@@ -42,10 +48,11 @@ export function authenticate(socket: TLSSocket): Caller | undefined {
 
 export class Authorizer {
   readonly #options: AccessOptions;
-  readonly #reviews = new Map<string, { isAllowed: Promise<boolean>; expiresAt: number }>();
+  readonly #reviews: ReviewCache<boolean>;
 
   constructor(options: AccessOptions) {
     this.#options = options;
+    this.#reviews = new ReviewCache((isAllowed) => options.cacheTtl[isAllowed ? 'allowed' : 'denied']);
   }
 
   /** Fails with 403, or with 500 if the control plane could not be asked. */
@@ -64,24 +71,14 @@ export class Authorizer {
     throw new HttpError(403, `Forbidden ${asked}`);
   }
 
-  #review(client: Pick<KubeClient, 'create'>, caller: Caller, verb: string, subresource: string): Promise<boolean> {
+  #review(client: Reviewer, caller: Caller, verb: string, subresource: string): Promise<boolean> {
     const resourceAttributes = { verb, version: 'v1', resource: 'nodes', subresource, name: this.#options.nodeName };
     const spec = { ...caller, resourceAttributes };
-    const key = JSON.stringify(spec);
-    const known = this.#reviews.get(key);
-    if (known && known.expiresAt > performance.now()) return known.isAllowed;
-
     const path = apiPath('authorization.k8s.io/v1', 'subjectaccessreviews');
-    const isAllowed = client
-      .create<{ status?: { allowed?: boolean } }>(path, { spec }, { timeoutMs: REVIEW_TIMEOUT_MS })
-      .then(({ status }) => status?.allowed === true);
-    const review = { isAllowed, expiresAt: Number.POSITIVE_INFINITY };
-    isAllowed.then(
-      (allowed) => (review.expiresAt = performance.now() + (allowed ? ALLOWED_FOR_MS : DENIED_FOR_MS)),
-      () => (review.expiresAt = 0),
+    return this.#reviews.get(JSON.stringify(spec), () =>
+      client
+        .create<{ status?: { allowed?: boolean } }>(path, { spec }, { timeoutMs: REVIEW_TIMEOUT_MS })
+        .then(({ status }) => status?.allowed === true),
     );
-    if (this.#reviews.size >= MAX_CACHED_REVIEWS) this.#reviews.clear();
-    this.#reviews.set(key, review);
-    return isAllowed;
   }
 }

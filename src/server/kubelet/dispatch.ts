@@ -5,13 +5,14 @@ import { errorMessage, UserError } from '../../errors/errors.js';
 import { PodAccessError } from '../../pod-api/runner.js';
 import { refuseUpgrade } from '../../streams/handshake.js';
 import { sendMetrics } from '../prometheus.js';
-import { type AccessOptions, Authorizer, authenticate, type Right } from './access.js';
+import { type AccessOptions, Authorizer, acceptsTokens, authenticate, type Right } from './access.js';
 import { HttpError } from './errors.js';
 import { containerLogs } from './logs.js';
 import { resourceMetrics } from './metrics.js';
 import type { KubeletRequest, Route, ServedNode } from './route.js';
 import { attach, exec, portForward } from './streams.js';
 import { statsSummary } from './summary.js';
+import { TokenAuthenticator } from './tokens.js';
 
 const TEXT = 'text/plain; charset=utf-8';
 const POD = '(?<namespace>[^/]+)/(?<name>[^/]+)';
@@ -41,12 +42,14 @@ const ROUTES: Route[] = [
 /** Takes every request through authentication and authorization to its route. */
 export class KubeletApi {
   readonly #served: ServedNode;
+  readonly #tokens: TokenAuthenticator | undefined;
   readonly #authorizer: Authorizer;
   readonly #onAuthorized: (socket: TLSSocket) => void;
 
   constructor(options: ServedNode & Omit<AccessOptions, 'nodeName'>, onAuthorized: (socket: TLSSocket) => void) {
     this.#onAuthorized = onAuthorized;
     this.#served = options;
+    this.#tokens = acceptsTokens(options) ? new TokenAuthenticator(options, options.log) : undefined;
     this.#authorizer = new Authorizer({ ...options, nodeName: options.node.name });
   }
 
@@ -61,8 +64,10 @@ export class KubeletApi {
     } catch (error) {
       if (response.destroyed) return;
       const status = this.#toHttpStatus(error, request);
-      if (response.headersSent) response.destroy();
-      else response.writeHead(status, { 'content-type': TEXT }).end(errorMessage(error));
+      if (response.headersSent) return void response.destroy();
+      // An unknown caller must not keep the connection, or have a body read.
+      if (status === 401 || status === 429) response.setHeader('connection', 'close');
+      response.writeHead(status, { 'content-type': TEXT }).end(errorMessage(error));
     }
   }
 
@@ -78,7 +83,7 @@ export class KubeletApi {
 
   async #admit(request: IncomingMessage): Promise<{ route: Route; call: KubeletRequest }> {
     const socket = request.socket as TLSSocket;
-    const caller = authenticate(socket);
+    const caller = authenticate(socket) ?? (await this.#tokens?.authenticate(request.headers.authorization));
     if (!caller) throw new HttpError(401, 'Unauthorized');
     const [path = '', ...search] = (request.url ?? '').split('?');
     const route = ROUTES.find((candidate) => candidate.path.test(path));

@@ -11,11 +11,20 @@ import { authenticate } from './access.js';
 import type { TlsFiles } from './tls-files.js';
 
 const HANDSHAKE_TIMEOUT_MS = 10_000;
+/** Longer than the reviews of a token and of its rights may take. */
+const UNKNOWN_CALLER_TIMEOUT_MS = 45_000;
 const TCP_KEEP_ALIVE_MS = 90_000;
 
+/** Where connections go after the handshake. */
+export interface HttpServers {
+  withCertificate: HttpServer;
+  /** Absent where bearer tokens are not accepted. Nothing that such callers send is parsed then. */
+  withoutCertificate?: HttpServer;
+}
+
 /**
- * Passes the connections of callers with a good certificate to an HTTP server. Nothing that others send is parsed.
- * Callers with no certificate and those with no right are limited apart, so that neither kind crowds out the next.
+ * Passes TLS connections to HTTP servers. Callers with no certificate and those with one but no right are limited
+ * apart, so that neither kind crowds out the next.
  */
 export class TlsListener {
   readonly #server: Server;
@@ -24,7 +33,7 @@ export class TlsListener {
   readonly #unauthenticated = new ConnectionLimit();
   readonly #unauthorized = new ConnectionLimit();
 
-  constructor(files: TlsFiles, http: HttpServer, log: Logger) {
+  constructor(files: TlsFiles, { withCertificate, withoutCertificate }: HttpServers, log: Logger) {
     this.#log = log;
     this.#server = createServer({
       ...files.readIfChanged(),
@@ -43,10 +52,15 @@ export class TlsListener {
       })
       .on('tlsClientError', (_, socket) => socket.destroy())
       .on('secureConnection', (socket) => {
-        if (!authenticate(socket)) return refuse(socket);
-        this.#unauthenticated.exempt(socket);
-        this.#unauthorized.add(socket);
-        http.emit('connection', socket);
+        if (authenticate(socket)) {
+          this.#unauthenticated.exempt(socket);
+          this.#unauthorized.add(socket);
+          withCertificate.emit('connection', socket);
+        } else if (withoutCertificate) {
+          withoutCertificate.emit('connection', socket.setTimeout(UNKNOWN_CALLER_TIMEOUT_MS));
+        } else {
+          refuse(socket);
+        }
       });
   }
 
@@ -64,7 +78,8 @@ export class TlsListener {
 
   /** From now on, no other connection can displace this one. */
   markAuthorized(socket: Socket): void {
-    this.#unauthorized.exempt(socket);
+    this.#unauthenticated.exempt(socket);
+    this.#unauthorized.exempt(socket.setTimeout(0));
   }
 
   async close(): Promise<void> {

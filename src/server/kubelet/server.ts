@@ -1,8 +1,8 @@
-import { createServer, type IncomingMessage, type ServerResponse } from 'node:http';
+import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
 import { join } from 'node:path';
 import type { Duplex } from 'node:stream';
 import { MAX_REQUEST_HEAD_BYTES } from '../../streams/limits.js';
-import type { AccessOptions } from './access.js';
+import { type AccessOptions, acceptsTokens } from './access.js';
 import { keepServingCertificate } from './certificate.js';
 import type { KubeletApi } from './dispatch.js';
 import { TlsListener } from './listener.js';
@@ -10,6 +10,8 @@ import type { ServedNode } from './route.js';
 import { TlsFiles } from './tls-files.js';
 
 const KEEP_ALIVE_MS = 90_000;
+/** Anyone may send a request without a certificate, so it may hold little memory. */
+const MAX_TOKEN_REQUEST_HEAD_BYTES = 32 * 1024;
 
 export interface KubeletApiOptions extends ServedNode, Omit<AccessOptions, 'nodeName'> {
   /** Every address of the machine unless given. */
@@ -28,9 +30,6 @@ export async function serveKubeletApi(options: KubeletApiOptions): Promise<{ por
   if (!options.certFile) await keepServingCertificate(certFile, options.node);
   const files = new TlsFiles({ clientCaFile, certFile, keyFile: options.keyFile ?? certFile });
 
-  const server = createServer({ maxHeaderSize: MAX_REQUEST_HEAD_BYTES, keepAliveTimeout: KEEP_ALIVE_MS });
-  const listener = new TlsListener(files, server, log);
-
   let api: Promise<KubeletApi> | undefined;
   const withApi = (connection: ServerResponse | Duplex, use: (api: KubeletApi) => Promise<void>): void => {
     api ??= import('./dispatch.js').then(
@@ -41,11 +40,16 @@ export async function serveKubeletApi(options: KubeletApiOptions): Promise<{ por
       connection.destroy();
     });
   };
-  server.on('request', (request, response) => withApi(response, (it) => it.answer(request, response)));
-  server.on('upgrade', (request: IncomingMessage, socket: Duplex, head: Buffer) => {
-    socket.on('error', () => socket.destroy());
-    withApi(socket, (it) => it.upgrade(request, socket, head));
-  });
+  const createHttpServer = (maxHeaderSize: number): Server =>
+    createServer({ maxHeaderSize, keepAliveTimeout: KEEP_ALIVE_MS })
+      .on('request', (request, response) => withApi(response, (it) => it.answer(request, response)))
+      .on('upgrade', (request: IncomingMessage, socket: Duplex, head: Buffer) => {
+        socket.on('error', () => socket.destroy());
+        withApi(socket, (it) => it.upgrade(request, socket, head));
+      });
+  const withCertificate = createHttpServer(MAX_REQUEST_HEAD_BYTES);
+  const withoutCertificate = acceptsTokens(options) ? createHttpServer(MAX_TOKEN_REQUEST_HEAD_BYTES) : undefined;
+  const listener = new TlsListener(files, { withCertificate, withoutCertificate }, log);
 
   return { port: await listener.listen(port, address), close: () => listener.close() };
 }

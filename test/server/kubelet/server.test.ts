@@ -31,6 +31,8 @@ async function serve(t, options = {}) {
     clientCaFile: ca.certFile,
     allowedClients: ['alice'],
     reviewer: () => undefined,
+    bearerTokens: true,
+    cacheTtl: { tokens: 600_000, allowed: 600_000, denied: 600_000 },
     node: { name: 'n1', ip: '127.0.0.1' },
     layout,
     pods: () => ({ list: () => [] }),
@@ -127,6 +129,72 @@ test('answers of the control plane are remembered, and its failures are not', as
     ['pods', 'pods', 'proxy', 'stats'],
   );
   t.like(asked[0], { user: 'bob', groups: ['ops', 'dev', 'system:authenticated'], resourceAttributes: { name: 'n1' } });
+});
+
+const bearer = (token) => ({ headers: { authorization: `Bearer ${token}` } });
+
+/** A control plane that knows the token `good` as alice's, and lets her do anything. */
+function fakeReviewer(asked, hold?) {
+  const create = async (_, { spec }) => {
+    asked.push(spec);
+    await hold?.(spec);
+    const user = { username: 'alice', uid: '7', groups: ['ops'], extra: { scope: ['a'] } };
+    return { status: { authenticated: spec.token === 'good', user, allowed: spec.user === 'alice' } };
+  };
+  return () => ({ create });
+}
+
+test('a token is reviewed once, and its holder is authorized with all that the review said', async (t) => {
+  const asked = [];
+  const call = await serve(t, { allowedClients: [], reviewer: fakeReviewer(asked) });
+  const statuses = [];
+  for (const token of ['good', 'bad', 'good', 'bad', '']) statuses.push((await call('/healthz', bearer(token))).status);
+  t.deepEqual(statuses, [200, 401, 200, 401, 401]);
+  t.like(asked, [
+    { token: 'good' },
+    { user: 'alice', uid: '7', groups: ['ops'], extra: { scope: ['a'] } },
+    { token: 'bad' },
+  ]);
+  t.is(asked.length, 3);
+  t.like(await call(`/${'x'.repeat(40_000)}`, bearer('good')), { status: 431 });
+});
+
+test('a token is refused unasked beside a list of clients, or when tokens are off', async (t) => {
+  const asked = [];
+  for (const options of [{ allowedClients: ['alice'] }, { allowedClients: [], bearerTokens: false }]) {
+    const call = await serve(t, { ...options, reviewer: fakeReviewer(asked) });
+    t.like(await call('/healthz', bearer('good')), { status: 401 });
+  }
+  t.deepEqual(asked, []);
+});
+
+test('a token is reviewed again after its time, and a failed review shows neither cause nor token', async (t) => {
+  const [asked, warnings] = [[], []];
+  const hold = ({ token }) => asked.length > 2 && Promise.reject(new Error(`bad gateway for ${token}`));
+  const call = await serve(t, {
+    allowedClients: [],
+    cacheTtl: { tokens: 0, allowed: 0, denied: 0 },
+    reviewer: fakeReviewer(asked, hold),
+    log: { warn: (text) => warnings.push(text) },
+  });
+  t.like(await call('/healthz', bearer('good')), { status: 200 });
+  for (const _ of [1, 2]) t.like(await call('/healthz', bearer('good')), { status: 401, body: 'Unauthorized' });
+  t.deepEqual(warnings, ['cannot review bearer tokens, so they get 401: bad gateway for [token]']);
+});
+
+test('many unknown tokens at once keep out neither a known one nor a certificate', async (t) => {
+  const asked = [];
+  let release;
+  const held = new Promise((resolve) => (release = resolve));
+  const hold = ({ token }) => token?.startsWith('bad') && held;
+  const call = await serve(t, { allowedClients: [], reviewer: fakeReviewer(asked, hold) });
+  await call('/healthz', bearer('good'));
+  const unknown = Array.from({ length: 17 }, (_, index) => call('/healthz', bearer(`bad${index}`)));
+  t.like(await Promise.race(unknown), { status: 429 });
+  t.like(await call('/healthz', bearer('good')), { status: 200 });
+  t.like(await call('/healthz', alice), { status: 200 });
+  release();
+  t.is((await Promise.all(unknown)).filter(({ status }) => status === 401).length, 16);
 });
 
 test('its own certificate verifies, is kept, and is made anew for another address or when damaged', async (t) => {
