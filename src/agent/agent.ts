@@ -41,7 +41,7 @@ export class Agent implements Context {
   constructor(config: Config, { plugins = [], logSink, modules = modulesFor }: AgentParts = {}) {
     refuseKusciaContainerd(config);
     this.config = config;
-    this.layout = createLayout(config.rootDir, config.pods.logs.folder);
+    this.layout = createLayout(config.rootDir, config.pods.logs.folder, config.node.kubeletDir);
     this.machineLock = new MachineLock(this.layout);
     this.plugins = plugins;
     this.logs = new Logs(config.log.level);

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 /** Where each part keeps its files under the root folder. */
 export interface Layout {
   root: string;
-  /** All of Skiff's own state; the folders below are inside it, except `podLogs`. */
+  /** All of Skiff's own state; the folders below are inside it, except `podLogs` and `kubelet`. */
   state: string;
   images: string;
   /** The process runtime's sandboxes and containers. */
@@ -12,9 +12,29 @@ export interface Layout {
   pods: string;
   /** Containers' output, where Kuscia looks for it. */
   podLogs: string;
+  kubelet: KubeletFolders;
 }
 
-export function createLayout(root: string, podLogs: string = join(root, 'var/stdout/pods')): Layout {
+/**
+ * What device plugins and CSI drivers share with the node, arranged as under kubelet. Their pods mount these folders,
+ * often Bidirectional and with their parent, which is refused for a folder that holds `state`.
+ */
+export interface KubeletFolders {
+  /** `kubelet.sock`, the device plugins' sockets, and the record of allocated devices. */
+  devicePlugins: string;
+  /** Watched for the sockets of plugins that want to register. */
+  pluginRegistry: string;
+  /** Drivers' own sockets, and staged volumes. */
+  plugins: string;
+  /** A folder per pod UID, in which its CSI and NFS volumes are mounted. */
+  pods: string;
+}
+
+export function createLayout(
+  root: string,
+  podLogs: string = join(root, 'var/stdout/pods'),
+  kubeletDir: string = join(root, 'var/kubelet'),
+): Layout {
   const state = join(root, 'var/agent');
   return {
     root,
@@ -23,5 +43,11 @@ export function createLayout(root: string, podLogs: string = join(root, 'var/std
     runtime: join(state, 'runtime'),
     pods: join(state, 'pods'),
     podLogs,
+    kubelet: {
+      devicePlugins: join(kubeletDir, 'device-plugins'),
+      pluginRegistry: join(kubeletDir, 'plugins_registry'),
+      plugins: join(kubeletDir, 'plugins'),
+      pods: join(kubeletDir, 'pods'),
+    },
   };
 }

@@ -1,6 +1,6 @@
 import { formatBytes, isQuantity, parseQuantity } from '../../kube/quantity.js';
 import { defaultThresholds, type EvictionSignal, type Threshold } from '../../node/thresholds.js';
-import { integer, ip, list, map, scalar, text } from '../kinds.js';
+import { integer, ip, list, map, path, scalar, text } from '../kinds.js';
 import { type Setting, setting } from '../setting.js';
 
 const nodeName = scalar('a DNS name: letters, digits, "-" and ".", at most 253', (word) =>
@@ -52,6 +52,11 @@ export const node = {
     map(scalar('an amount, such as 500m or 1Gi', amountIn, WORD_OR_NUMBER)),
     'the cpu, memory and ephemeral-storage that are kept from pods',
     { default: {}, flag: '--reserved <resource=amount>' },
+  ),
+  kubeletDir: setting(
+    path,
+    'what device plugins and CSI drivers know as /var/lib/kubelet; var/kubelet under the root unless given',
+    { flag: '--kubelet-dir <dir>' },
   ),
   pressure: {
     memory: pressureOn('memory', 'its memory'),
