@@ -26,6 +26,7 @@ export interface KubeObject {
 type Served<T> = Omit<T, keyof KubeObject> & KubeObject;
 
 export type ConfigMap = Served<v1.IConfigMap>;
+export type Endpoints = Served<v1.IEndpoints>;
 export type Node = Served<v1.INode>;
 export type PersistentVolume = Served<v1.IPersistentVolume>;
 export type Secret = Served<v1.ISecret>;
