@@ -8,7 +8,7 @@ import {
   parseHostPort,
 } from './hosts.js';
 import type { Refusal } from './protocol.js';
-import type { NetworkRules } from './rules.js';
+import { describeClash, type NetworkRules } from './rules.js';
 
 export interface Remedy {
   /** For `agent approve`, and safe to paste into a shell. It ends in `PORT` if the pod never got to name one. */
@@ -26,10 +26,11 @@ export function suggestGrant(rules: NetworkRules, refusal: Omit<Refusal, 'count'
   if (host === undefined) return { note: 'it is not a host name' };
 
   const omission = rules.omitted.find((it) => it.host === host && (refusal.port ?? it.port) === it.port);
-  if (omission?.peer) return { flag: `--peer ${omission.peer}` };
   if (omission?.isFinal) return { note: omission.reason };
 
   const port = refusal.port ?? omission?.port ?? guessPort(rules, host);
+  if (port !== undefined && rules.ownPorts.includes(port)) return { note: describeClash(port) };
+  if (omission?.peer) return { flag: `--peer ${omission.peer}` };
   if (rules.isDomain && port === GATEWAY_TLS_PORT && host.endsWith('.svc')) {
     return { note: "requests to the gateway's TLS port cannot be checked; use port 80" };
   }

@@ -44,7 +44,9 @@ export interface NetworkRules {
     searches: string[];
   };
   destinations: Destination[];
-  /** The ports that answer at the pod's IP, from outside. */
+  /** The TCP ports that the pod declares. The relay cannot listen on these for a destination. */
+  ownPorts: number[];
+  /** Those that answer at the pod's IP, from outside. */
   inbound: number[];
   /** What was asked for and is not served, by `HOST` or `HOST:PORT`. */
   omitted: Omission[];
@@ -76,10 +78,9 @@ export interface Omission extends HostPort {
 /** The range from which Kuscia gives tasks their ports. */
 const TASK_PORTS = { first: 20_000, last: 32_767 };
 
-const list = <T extends v.GenericSchema>(item: T) => v.nullish(v.array(item), []);
-const ClusterDefinition = v.object({
-  parties: list(v.object({ services: list(v.object({ endpoints: list(v.string()) })) })),
-});
+const Service = v.object({ endpoints: v.nullish(v.array(v.string()), []) });
+const Party = v.object({ services: v.nullish(v.array(Service), []) });
+const ClusterDefinition = v.object({ parties: v.nullish(v.array(Party), []) });
 
 /** Throws a `UserError` for a grant or a cluster definition that cannot be read. */
 export function planNetwork(facts: NetworkFacts): NetworkRules {
@@ -93,11 +94,13 @@ export function planNetwork(facts: NetworkFacts): NetworkRules {
     if ('reason' in candidate) omitted.push(candidate);
     else if (!declared.has(candidate.port)) targets.set(formatHostPort(candidate), candidate);
     else if (candidate.grantedBy === 'domain' && candidate.protocol === 'tcp') ownNames.add(candidate.host);
-    else {
-      // The relay's listener would keep the pod from binding its port on 0.0.0.0.
-      const reason = `the pod declares port ${candidate.port} itself; give one of the two another port`;
-      omitted.push({ host: candidate.host, port: candidate.port, reason, isFinal: true });
-    }
+    else
+      omitted.push({
+        host: candidate.host,
+        port: candidate.port,
+        reason: describeClash(candidate.port),
+        isFinal: true,
+      });
   }
   if (targets.size > LIMITS.destinations) {
     throw new UserError(`the pod has ${targets.size} destinations, and a sealed pod may have ${LIMITS.destinations}`);
@@ -121,9 +124,15 @@ export function planNetwork(facts: NetworkFacts): NetworkRules {
       searches: facts.dns.searches.map((search) => search.toLowerCase().replace(/\.$/, '')).filter(Boolean),
     },
     destinations,
+    ownPorts: [...declared],
     inbound: [...new Set(tcpPorts.filter(({ scope }) => scope !== 'Local').map(({ port }) => port))],
     omitted: omitted.filter((omission) => !isTarget(omission, targets)).slice(0, LIMITS.destinations),
   };
+}
+
+/** The relay's listener for a destination would keep the pod from binding the same port on 0.0.0.0. */
+export function describeClash(port: number): string {
+  return `the pod declares port ${port} itself; give one of the two another port`;
 }
 
 /** Checks one `--reach`. `agent approve` calls it too, so that a mistake shows there and not when a pod starts. */

@@ -101,6 +101,7 @@ test('a body stays a body, and steering headers and trailers are dropped', async
     'connection',
     'content-length',
     'host',
+    'x-b3-sampled',
     'x-ptp-target-node-id',
   ]);
   t.deepEqual(gateway.heard[1].trailers, { sum: '1' });
@@ -135,7 +136,11 @@ test('every HTTP/2 stream is checked', async (t) => {
     const session = http2.connect(`http://${PEER}`);
     await once(session, 'connect');
     return [
-      await ask2(session, { ':method': 'POST', ':path': '/1', 'kuscia-host': master, te: 'trailers', x: 'y' }, 'abc'),
+      await ask2(
+        session,
+        { ':method': 'POST', ':path': '/1', 'kuscia-host': master, 'x-b3-sampled': '1', te: 'trailers', x: 'y' },
+        'abc',
+      ),
       await ask2(session, { ':authority': master }),
       await ask2(session, { ':authority': PEER, host: master }),
       await ask2(session, { ':method': 'CONNECT', ':authority': `${PEER}:80` }, ''),
@@ -151,7 +156,10 @@ test('every HTTP/2 stream is checked', async (t) => {
   );
   t.is(answers[4].headers!['grpc-status'], '7');
   t.deepEqual(heard(), [`${PEER} POST /1`, `${PEER} GET /2`]);
-  t.like(gateway.heard[0], { body: 'abc', headers: { 'kuscia-host': undefined, te: 'trailers', x: 'y' } });
+  t.like(gateway.heard[0], {
+    body: 'abc',
+    headers: { 'kuscia-host': undefined, 'x-b3-sampled': '0', te: 'trailers', x: 'y' },
+  });
 });
 
 test('a message that is cut short never looks whole, either way', async (t) => {

@@ -12,9 +12,10 @@ const test = suite('root', 'traefik').serial;
 /** Runs in the peer's pod. */
 async function serve(port: number) {
   const grpc = load('@grpc/grpc-js');
+  const encode = (text: string) => Buffer.from(text);
   const server = new grpc.Server();
   const add = (name: string, type: string, handle: (call: any, done: any) => void) =>
-    server.register(`/test.Peer/${name}`, handle, Buffer.from, String, type);
+    server.register(`/test.Peer/${name}`, handle, encode, String, type);
   const trailers = new grpc.Metadata();
   trailers.set('sum-bin', Buffer.from([0, 255]));
   add('Echo', 'unary', (call, done) => done(null, `${call.request} ${call.metadata.get('party')}`, trailers));
@@ -30,6 +31,7 @@ async function serve(port: number) {
 /** Runs in the calling pod. */
 async function call() {
   const grpc = load('@grpc/grpc-js');
+  const encode = (text: string) => Buffer.from(text);
   const open = (options = {}) => new grpc.Client(`${PEER}:80`, grpc.credentials.createInsecure(), options);
   const client = open();
   const metadata = new grpc.Metadata();
@@ -38,7 +40,7 @@ async function call() {
     let reply = '';
     const keep = (_: unknown, it = '') => (reply = it);
     const [status] = await once(
-      via.makeUnaryRequest(`/test.Peer/${name}`, Buffer.from, String, text, metadata, keep),
+      via.makeUnaryRequest(`/test.Peer/${name}`, encode, String, text, metadata, keep),
       'status',
     );
     return {
@@ -49,7 +51,7 @@ async function call() {
     };
   };
   const bidi = (name: string, options = {}) =>
-    client.makeBidiStreamRequest(`/test.Peer/${name}`, Buffer.from, String, options);
+    client.makeBidiStreamRequest(`/test.Peer/${name}`, encode, String, options);
 
   const chat = bidi('Chat');
   const replies = [];

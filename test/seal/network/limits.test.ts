@@ -26,7 +26,7 @@ async function setUp(
     port,
     waitForLimit: (reason: RegExp) =>
       waitFor(String(reason), async () => (await pod.usage()).refused.some((it) => reason.test(it.reason ?? ''))),
-    async checkNeighbour() {
+    checkNeighbour: async () => {
       const answers = await neighbour.run(async () => [
         await (await fetch(`http://${PEER}/`)).text(),
         (await ask2(http2.connect(`http://${PEER}`), {})).body,
@@ -201,7 +201,7 @@ for (const protocol of ['tcp', 'http1', 'http2']) {
           http2: () => http2.connect(`http://${PEER}`).request({ ':method': 'POST', ':path': '/pour' }),
         };
         const request = open[kind as keyof typeof open]();
-        void new Function('once', `return ${pourSource}`)(once)(request, bytes, console.log);
+        void load('node:vm').runInThisContext(`(${pourSource})`)(request, bytes, console.log);
         const download: Readable = kind === 'http1' ? (await once(request, 'response'))[0] : request;
         let received = 0;
         process.on('SIGUSR2', () => download.on('data', (chunk) => (received += chunk.length)));

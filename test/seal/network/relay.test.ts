@@ -157,7 +157,7 @@ test('attaching again keeps connections, and new rules end only those that they 
   const program = await pod.start((all) => {
     for (const port of all) {
       const socket = net.connect(port, 'db').on('error', () => {});
-      socket.on('data', (it) => console.log(`${port} ${it}`)).on('close', () => console.log(`${port} closed`));
+      socket.on('data', (it) => console.log(`${port} ${String(it)}`)).on('close', () => console.log(`${port} closed`));
     }
   }, ports);
   await waitFor('both connections', () => sockets.length === 2);

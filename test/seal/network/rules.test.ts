@@ -117,5 +117,6 @@ test('a refusal comes with the flag that would allow it', (t) => {
   t.is(suggest('datamesh').flag, '--reach datamesh:8071');
   t.regex(suggest('apiserver.master.svc', 80).note!, /domain's own rights/);
   t.deepEqual(suggest('g.bob.svc'), { note: 'that port is open only within bob' });
+  t.regex(suggest('db.example.org', 22_823).note!, /declares port 22823 itself/);
   t.deepEqual(suggest('x; reboot'), { note: 'it is not a host name' });
 });

@@ -122,7 +122,12 @@ export async function makeNamespace(t: ExecutionContext, uid = 0) {
   t.teardown(() => holder.stop());
   await holder.waitUntil('to be ready', () => holder.output().includes('ready'));
   const enter = (work: (...args: any[]) => unknown, args: unknown[], then: string) => [
-    ...[`--target=${holder.pid}`, '--net', '--mount', `--wd=${process.cwd()}`, process.execPath, '-e'],
+    `--target=${holder.pid}`,
+    '--net',
+    '--mount',
+    `--wd=${process.cwd()}`,
+    process.execPath,
+    '-e',
     `${PRELUDE} Promise.resolve((${String(work)})(...${JSON.stringify(args)})).then(${then})`,
   ];
   return {

@@ -11,7 +11,10 @@ const HOP_BY_HOP =
  * Kuscia's gateway takes the route, the caller's identity and whether to log bodies from `kuscia-*`, and from
  * `x-interconn-protocol` which other header names the caller. Envoy obeys `x-envoy-*` from a private address.
  */
-const STEERING = /^(kuscia-.*|x-interconn-protocol|x-envoy-.*|x-forwarded-.*|forwarded)$/;
+const STEERING = /^(kuscia-.*|x-interconn-protocol|x-envoy-.*|x-forwarded-.*|forwarded|b3|x-b3-(sampled|flags))$/;
+
+/** The gateway sends each request's URL and user agent to the master as a trace, unless the request opts out. */
+export const UNTRACED = { 'x-b3-sampled': '0' };
 
 export function filterRequestHeaders(headers: IncomingHttpHeaders | NodeJS.Dict<string[]>): Headers {
   // Some servers read an underscore as a hyphen.

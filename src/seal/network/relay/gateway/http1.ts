@@ -14,7 +14,7 @@ import { errorMessage, hasCode } from '../../../../errors/errors.js';
 import { LIMITS } from '../../limits.js';
 import { splice } from '../splice.js';
 import { describeFailure, type Gateway, type LocalReply, type RequestHead, type Route } from './gateway.js';
-import { filterRequestHeaders, filterResponseHeaders, type Headers, measureHeaders } from './headers.js';
+import { filterRequestHeaders, filterResponseHeaders, type Headers, measureHeaders, UNTRACED } from './headers.js';
 import { reportProgress } from './progress.js';
 
 /** After an upgrade to one of these, the gateway itself would read further requests from bytes that nobody checks. */
@@ -188,7 +188,8 @@ class Http1Connection {
       reply(describeFailure(route, 'it switched protocols unasked'));
     });
     upstream.on('response', (answer) => {
-      const { statusCode = 0, headers: { 'content-length': length } = {} } = answer;
+      const { statusCode = 0 } = answer;
+      const length = answer.headers['content-length'];
       if (statusCode < 200) return void this.#socket.destroy();
       const headers = filterResponseHeaders(answer.headersDistinct);
       if (length !== undefined) headers['content-length'] = length;
@@ -213,7 +214,7 @@ class Http1Connection {
       this.#upstream = { authority, agent: new Agent({ keepAlive: true, maxSockets: 1 }) };
     }
     const agent = Object.assign(this.#upstream.agent, { createConnection: () => this.#gateway.dial(destination) });
-    const all = { host: authority, ...headers, ...framing };
+    const all = { host: authority, ...headers, ...framing, ...UNTRACED };
     meter.sent(method.length + path.length + measureHeaders(all));
     const request = sendRequest({ agent, method, path, headers: all, maxHeaderSize: LIMITS.headerBytes });
     if ('transfer-encoding' in framing) request.flushHeaders();

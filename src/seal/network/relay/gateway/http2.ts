@@ -21,7 +21,7 @@ import {
   type Route,
   TOO_MANY_REQUESTS,
 } from './gateway.js';
-import { filterRequestHeaders, filterResponseHeaders, type Headers, measureHeaders } from './headers.js';
+import { filterRequestHeaders, filterResponseHeaders, type Headers, measureHeaders, UNTRACED } from './headers.js';
 import { closeWhenDead, guardInput, resetStream } from './http2-guards.js';
 import { reportProgress } from './progress.js';
 
@@ -112,7 +112,14 @@ function openUpstream(gateway: Gateway, route: Route, head: RequestHead, endStre
     upstreams.set(gateway, sessions.set(authority, session));
   }
   const { method, path } = head;
-  const headers = { ':method': method, ':scheme': 'http', ':authority': authority, ':path': path, ...head.headers };
+  const headers = {
+    ':method': method,
+    ':scheme': 'http',
+    ':authority': authority,
+    ':path': path,
+    ...head.headers,
+    ...UNTRACED,
+  };
   meter.sent(measureHeaders(headers));
   return session.request(headers, { endStream, waitForTrailers: !endStream });
 }
