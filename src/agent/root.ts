@@ -1,6 +1,6 @@
 import { chmodSync, ftruncateSync, mkdirSync, writeSync } from 'node:fs';
 import { dirname, join } from 'node:path';
-import { errorMessage, hasCode, UsageError, UserError } from '../errors/errors.js';
+import { errorMessage, hasCode, refuseNewerFormat, UsageError, UserError } from '../errors/errors.js';
 import { rethrowIfExhausted } from '../errors/exhaustion.js';
 import { publishFile, readIfPresent } from '../host/files.js';
 import type { Layout } from '../host/layout.js';
@@ -26,12 +26,7 @@ export function prepareRoot({ root, state }: Layout): void {
     throw new UserError(`cannot use the root folder ${root}: ${errorMessage(cause)}; ${remedy}`, { cause });
   }
   if (!/^\d+$/.test(stored)) throw new UsageError(`${file} holds no format number; is ${root} Skiff's root folder?`);
-  if (Number(stored) > FORMAT) {
-    throw new UsageError(
-      `${root} was written by a newer Skiff (format ${stored}; this release reads ${FORMAT}); ` +
-        'upgrade, or use another --root-dir',
-    );
-  }
+  refuseNewerFormat(root, Number(stored), FORMAT, UsageError);
 }
 
 /** Makes this process the one agent of a root folder, until it releases the lock or ends. */

@@ -2,12 +2,15 @@ import { constants } from 'node:os';
 import type { Command } from 'commander';
 import { prepareRoot } from '../agent/root.js';
 import { UserError } from '../errors/errors.js';
+import { spawn } from '../host/children.js';
 import { createLayout } from '../host/layout.js';
 import { type HeldLock, type LockReport, MachineLock } from '../host/machine-lock.js';
 import { printable } from '../log/printable.js';
 import { AgentNotRunning, ControlClient } from '../server/control/client.js';
 import { abortOnInterrupt, loadCommandConfig, withExamples } from './command.js';
 import { printData, table, withJson } from './output.js';
+
+const STOP_GRACE_MS = 5000;
 
 export function define(command: Command): void {
   withExamples(command, 'agent lock', 'agent lock run --comment backup -- tar -cf images.tar var/agent/images');
@@ -38,12 +41,16 @@ export function define(command: Command): void {
   );
 }
 
-async function runForExitCode([program = '', ...args]: string[], cancelSignal: AbortSignal): Promise<number> {
-  const { execa } = await import('execa');
-  const { exitCode, signal, code } = await execa(program, args, { stdio: 'inherit', reject: false, cancelSignal });
-  if (signal) return 128 + constants.signals[signal];
-  if (exitCode === undefined) throw new UserError(`cannot run ${program}: ${code}`);
-  return exitCode;
+function runForExitCode([program = '', ...args]: string[], signal: AbortSignal): Promise<number> {
+  return new Promise((resolve, reject) => {
+    const child = spawn(program, args, { stdio: 'inherit', signal });
+    child.on('error', ({ code }: NodeJS.ErrnoException) => {
+      if (child.pid === undefined) reject(new UserError(`cannot run ${program}: ${code}`));
+      // The command was asked to stop. It keeps the lock until it has gone.
+      else setTimeout(() => child.kill('SIGKILL'), STOP_GRACE_MS).unref();
+    });
+    child.on('exit', (code, killedBy) => resolve(killedBy ? 128 + constants.signals[killedBy] : (code ?? 1)));
+  });
 }
 
 function describe({ holder, waiting, history }: LockReport): string {

@@ -18,3 +18,17 @@ export function errorMessage(error: unknown): string {
 export function hasCode(error: unknown, ...codes: string[]): boolean {
   return error instanceof Error && 'code' in error && typeof error.code === 'string' && codes.includes(error.code);
 }
+
+/** Refuses stored state in a later format than this release reads, before anything can misread or overwrite it. */
+export function refuseNewerFormat(
+  what: string,
+  stored: number,
+  known: number,
+  Kind: typeof UserError = UserError,
+): void {
+  if (stored > known) {
+    throw new Kind(
+      `${what} was written by a newer Skiff (format ${stored}; this release reads ${known}); upgrade this one`,
+    );
+  }
+}

@@ -1,3 +1,5 @@
+import type { KubeObject } from './types.js';
+
 /**
  * Whether two values say the same to Kubernetes. The API server leaves out most fields that are empty, zero or false,
  * so those equal an absent field.
@@ -18,4 +20,10 @@ function isComposite(value: unknown): value is Record<string, unknown> {
 
 function getLength(value: object): number {
   return Array.isArray(value) ? value.length : 0;
+}
+
+/** Whether `object` is a later version than `known`. A watch and the answers to writes overtake each other. */
+export function isNewer(object: KubeObject, known: KubeObject | undefined): boolean {
+  // A version that is missing or not a number cannot be ordered, and counts as later.
+  return !(Number(object.metadata.resourceVersion) <= Number(known?.metadata.resourceVersion));
 }

@@ -1,5 +1,5 @@
 import { UserError } from '../errors/errors.js';
-import { hostAndPort, parseProxy, proxyFor } from '../net/proxy.js';
+import { parseProxy, proxyFor, splitHostPort } from '../net/proxy.js';
 
 /** Where an API server is, and how to prove each side to the other. A bare `{ server }` is enough for a gateway. */
 export interface Endpoint {
@@ -57,8 +57,8 @@ export function getAddress({ server, gateway }: Endpoint): Address {
   return {
     secure,
     url: target,
-    ...hostAndPort(target),
-    hostname: hostAndPort(url).host,
+    ...splitHostPort(target),
+    hostname: splitHostPort(url).host,
     hostHeader: url.host,
     pathPrefix: url.pathname.replace(/\/+$/, ''),
   };

@@ -1,7 +1,7 @@
 // Credentials printed by a program, by client-go's ExecCredential protocol.
 
 import { hasCode, UserError } from '../errors/errors.js';
-import { askProgram } from '../host/children.js';
+import { runProgram } from '../host/children.js';
 import { bearer } from './credentials.js';
 import type { Credential, Credentials } from './endpoint.js';
 
@@ -58,14 +58,10 @@ async function run(plugin: ExecPlugin, cluster: object): Promise<string> {
     ...Object.fromEntries((plugin.env ?? []).map(({ name, value }) => [name, value])),
     KUBERNETES_EXEC_INFO: JSON.stringify({ apiVersion: plugin.apiVersion, kind: 'ExecCredential', spec }),
   };
-  const { error, stdout, stderr } = await askProgram(plugin.command, plugin.args ?? [], { env, timeout: TIMEOUT_MS });
-  if (!error) return stdout;
-  // The error's own message repeats the arguments, which may hold secrets.
-  const ending = error.killed ? `took over ${TIMEOUT_MS / 1000} s` : `failed (${error.code ?? error.signal})`;
-  const cause = hasCode(error, 'ENOENT')
-    ? `is not installed. ${plugin.installHint ?? ''}`
-    : `${ending}. ${stderr.slice(-500)}`;
-  throw new UserError(`the credential plugin ${plugin.command} ${cause.trim()}`);
+  const { error, stdout, stderr } = await runProgram(plugin.command, plugin.args ?? [], { env, timeoutMs: TIMEOUT_MS });
+  if (!error) return stdout.toString();
+  const detail = hasCode(error, 'ENOENT') ? (plugin.installHint ?? '') : stderr.slice(-500);
+  throw new UserError(`the credential plugin ${plugin.command} ${error.message}. ${detail}`.trim());
 }
 
 function parseOutput(plugin: ExecPlugin, output: string): PrintedStatus {

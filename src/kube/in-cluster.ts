@@ -1,5 +1,5 @@
-import { isIPv6 } from 'node:net';
 import { join } from 'node:path';
+import { hostAndPort } from '../net/address.js';
 import { bearer, readCredentialFile, rotatingCredentials } from './credentials.js';
 import type { Endpoint } from './endpoint.js';
 
@@ -12,7 +12,7 @@ export function inClusterEndpoint(env = process.env, folder = SERVICE_ACCOUNT_FO
   const read = (name: string): string =>
     readCredentialFile(join(folder, name), `the ${name} of this pod's service account`);
   return {
-    server: `https://${isIPv6(host) ? `[${host}]` : host}:${port}`,
+    server: `https://${hostAndPort(host, Number(port))}`,
     credentials: rotatingCredentials(() => ({ authorization: bearer(read('token')) })),
     ca: read('ca.crt'),
     namespace: read('namespace').trim(),

@@ -1,7 +1,7 @@
 // Parses YAML in a short-lived process, without loading the library into this one.
 import { deserialize } from 'node:v8';
 import { UserError } from '../errors/errors.js';
-import { askProgram } from '../host/children.js';
+import { runProgram } from '../host/children.js';
 import { packageFile } from '../host/package.js';
 import type { Position, PositionedValue, YamlOptions } from './yaml-values.js';
 
@@ -32,13 +32,13 @@ export async function runParser(
 ): Promise<PositionedValue[]> {
   const program = packageFile('dist/yaml-main.js');
   const args = [`--max-old-space-size=${MAX_HEAP_MIB}`, program, JSON.stringify({ name, options })];
-  const limits = { timeout: TIMEOUT_MS, maxBuffer: MAX_REPLY_BYTES };
-  const { error, stdout, stderr } = await askProgram(process.execPath, args, { input, ...limits });
-  if (error?.killed || stderr.includes('heap out of memory')) {
+  const limits = { timeoutMs: TIMEOUT_MS, maxOutputBytes: MAX_REPLY_BYTES };
+  const { error, stdout, stderr } = await runProgram(process.execPath, args, { input, ...limits });
+  if (error?.code === 'ETIMEDOUT' || stderr.includes('heap out of memory')) {
     throw new UserError(`${name}: parsing it takes over ${TIMEOUT_MS / 1000} s or ${MAX_HEAP_MIB} MiB; split it`);
   }
-  if (error) throw error;
-  const reply: ParserReply = deserialize(Buffer.from(stdout, 'base64'));
+  if (error) throw new Error(`the YAML parser ${error.message}. ${stderr}`.trim(), { cause: error });
+  const reply: ParserReply = deserialize(Buffer.from(stdout.toString(), 'base64'));
   if ('error' in reply) throw new UserError(reply.error);
   return reply.documents.map(({ value, position, children }) => {
     let decoded: Position['children'];

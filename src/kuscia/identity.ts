@@ -4,7 +4,7 @@ import { dirname, join } from 'node:path';
 import { errorMessage, UserError } from '../errors/errors.js';
 import { publishFile } from '../host/files.js';
 import { Authority, selfSignedAuthority } from '../pki/authority.js';
-import { generateRsaKey } from './certificates/rsa.js';
+import { generateRsaKey } from './key-pool.js';
 
 export type Protocol = 'NOTLS' | 'TLS' | 'MTLS';
 

@@ -5,7 +5,7 @@ import net from 'node:net';
 import { unescape as percentDecode } from 'node:querystring';
 import tls from 'node:tls';
 import { errorMessage } from '../errors/errors.js';
-import { hostAndPort, isSocks, ProxyError } from './proxy.js';
+import { isSocks, ProxyError, splitHostPort } from './proxy.js';
 import { requestSocksTunnel } from './socks.js';
 import { trustMachine } from './trust.js';
 
@@ -23,9 +23,9 @@ export interface Route {
 export async function connect(route: Route, signal: AbortSignal): Promise<net.Socket> {
   const { url, proxy } = route;
   signal.throwIfAborted();
-  let socket = net.connect({ ...hostAndPort(proxy ?? url), noDelay: true });
+  let socket = net.connect({ ...splitHostPort(proxy ?? url), noDelay: true });
   const startTls = async (peer: URL, options: tls.ConnectionOptions | undefined): Promise<void> => {
-    const { host } = hostAndPort(peer);
+    const { host } = splitHostPort(peer);
     const servername = net.isIP(host) ? undefined : host;
     const secureContext = options?.secureContext ?? trustMachine();
     socket = tls.connect({ socket, host, servername, ...options, secureContext });
@@ -56,7 +56,7 @@ function isForwarded({ url, proxy, alwaysTunnel }: Route): boolean {
 }
 
 async function openHttpTunnel(socket: net.Socket, url: URL, proxy: URL, signal: AbortSignal): Promise<void> {
-  const path = `${url.hostname}:${hostAndPort(url).port}`;
+  const path = `${url.hostname}:${splitHostPort(url).port}`;
   const headers = { host: path, ...loginHeaders(proxy) };
   const asking = request({ method: 'CONNECT', path, headers, createConnection: () => socket });
   asking.on('error', () => {}).end();
@@ -70,7 +70,7 @@ async function openSocksTunnel(socket: net.Socket, url: URL, proxy: URL, signal:
   const hangUp = (): void => void socket.destroy();
   signal.addEventListener('abort', hangUp);
   try {
-    await requestSocksTunnel(socket, hostAndPort(url), readLogin(proxy));
+    await requestSocksTunnel(socket, splitHostPort(url), readLogin(proxy));
   } catch (error) {
     const remedy = 'check it and the user and password in its URL, or set NO_PROXY';
     throw new ProxyError(`the proxy ${proxy.host} did not connect to ${url.host}: ${errorMessage(error)}; ${remedy}`);

@@ -36,13 +36,13 @@ export function isSocks(proxy: URL): boolean {
   return proxy.protocol.startsWith('socks');
 }
 
-export function hostAndPort(url: URL): { host: string; port: number } {
+export function splitHostPort(url: URL): { host: string; port: number } {
   return { host: url.hostname.replace(/^\[|\]$/g, ''), port: Number(url.port || DEFAULT_PORTS[url.protocol]) };
 }
 
 function exempts(entry: string, url: URL): boolean {
   if (entry === '*') return true;
-  const { host, port } = hostAndPort(url);
+  const { host, port } = splitHostPort(url);
   const [, name = entry, onlyPort] = /^\[(.+)\](?::(\d+))?$/.exec(entry) ?? /^([^:]+):(\d+)$/.exec(entry) ?? [];
   if (!name || (onlyPort && Number(onlyPort) !== port)) return false;
   if (isIP(host)) return isInNetwork(host, name);

@@ -1,6 +1,7 @@
 import { errorMessage } from '../errors/errors.js';
 import { createNamed } from '../kube/apply.js';
 import type { KubeClient } from '../kube/client.js';
+import { isNewer } from '../kube/compare.js';
 import { hasStatus } from '../kube/errors.js';
 import { apiPath, fieldIs } from '../kube/paths.js';
 import type { Node } from '../kube/types.js';
@@ -128,9 +129,9 @@ export class NodeObject {
     if (stored) this.#node.observe(stored);
   }
 
-  /** Keeps `stored` unless a newer version is known: the watch and the answers to writes overtake each other. */
+  /** Keeps `stored` unless a newer version is known. */
   #advance(stored: Node): boolean {
-    if (Number(stored.metadata.resourceVersion) <= Number(this.#stored?.metadata.resourceVersion)) return false;
+    if (!isNewer(stored, this.#stored)) return false;
     this.#observe(stored);
     return true;
   }

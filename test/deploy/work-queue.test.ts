@@ -20,7 +20,9 @@ function gates() {
 test('a queue runs as many as its width, one per key, and only the newest that waits', async (t) => {
   const { started, task, finish } = gates();
   const queue = new WorkQueue(2, () => t.fail());
-  for (const name of ['a1', 'a2', 'a3', 'b1', 'c1']) queue.add(name.charAt(0), task(name));
+  queue.add('a', task('a1'));
+  await settle();
+  for (const name of ['a2', 'a3', 'b1', 'c1']) queue.add(name.charAt(0), task(name));
   await settle();
   t.deepEqual(started, ['a1', 'b1']);
   await finish('b1');

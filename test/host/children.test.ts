@@ -1,17 +1,17 @@
 import test from 'ava';
-import { askProgram } from '../../src/host/children.js';
+import { runProgram } from '../../src/host/children.js';
 import { withFewDescriptors } from '../support/shortage.js';
 
 const STARTS = {
   spawn: "once(spawn('true'), 'close')",
-  askProgram: "askProgram('true', [], {})",
+  runProgram: "runProgram('true', [], {})",
 };
 
 for (const [name, start] of Object.entries(STARTS)) {
   test(`${name} loses no descriptor, however few are free`, async (t) => {
     const printed = await withFewDescriptors(`
       import { once } from 'node:events';
-      import { askProgram, spawn } from 'src/host/children.js';
+      import { runProgram, spawn } from 'src/host/children.js';
       const start = async () => ${start};
       const countFree = () => (exhaust(), [held.length, release()][0]);
       await start();
@@ -30,11 +30,25 @@ for (const [name, start] of Object.entries(STARTS)) {
 
 test('a program that does not read its input is judged by its exit', async (t) => {
   const input = Buffer.alloc(2 ** 22);
-  t.deepEqual(await askProgram('echo', ['hi'], { input }), { error: undefined, stdout: 'hi\n', stderr: '' });
-  t.like(await askProgram('sh', ['-c', 'echo no >&2; exit 3'], { input }), { error: { code: 3 }, stderr: 'no\n' });
+  t.like(await runProgram('echo', ['hi'], { input }), { error: undefined, stdout: Buffer.from('hi\n'), stderr: '' });
+  t.like(await runProgram('sh', ['-c', 'echo no >&2; exit 3'], { input }), { exitCode: 3, stderr: 'no\n' });
 });
 
-test('a program that ignores SIGTERM still ends at its time limit', async (t) => {
-  const { error } = await askProgram('sh', ['-c', 'trap "" TERM; exec sleep 600'], { timeout: 200 });
-  t.like(error, { killed: true, signal: 'SIGKILL' });
+test('a program that ignores SIGTERM, and whose child holds its output, still ends at its time limit', async (t) => {
+  const { error } = await runProgram('sh', ['-c', 'trap "" TERM; while echo; do sleep 0.1; done & wait'], {
+    timeoutMs: 200,
+  });
+  t.is(error.code, 'ETIMEDOUT');
+});
+
+test('a program is stopped when it prints too much, or when the caller gives up', async (t) => {
+  t.is((await runProgram('yes', [])).error.message, 'printed more than 1 MiB');
+  const controller = new AbortController();
+  const running = runProgram('sleep', ['600'], { signal: controller.signal });
+  controller.abort(new Error('stopping'));
+  await t.throwsAsync(running, { message: 'stopping' });
+});
+
+test('a missing program has no exit code', async (t) => {
+  t.like(await runProgram('no-such-program', []), { exitCode: null, error: { code: 'ENOENT' } });
 });

@@ -18,8 +18,8 @@ test('processes take turns, a wait can be given up, and a killed holder lets go'
   const givenUp = lock.hold({ worker: 'impatient' }, impatient.signal, async () => t.fail());
   const waited = lock.hold({ worker: 'patient' }, forever, async () => (await lock.report()).holder?.worker);
   t.like((await lock.report()).waiting, [{ worker: 'impatient' }, { worker: 'patient' }]);
-  impatient.abort();
-  await t.throwsAsync(givenUp, { name: 'AbortError' });
+  impatient.abort(new Error('given up'));
+  await t.throwsAsync(givenUp, { message: 'given up' });
 
   other.kill('SIGKILL');
   other.stdin?.end();

@@ -133,7 +133,7 @@ test("a damaged or newer catalog, and another user's store, are refused and left
   chownSync(folder, 1000, 1000);
   await t.throwsAsync(agent.remove('tools'), { message: /belongs to user 1000; run this as that user/ });
   replaceCatalog(folder, (text) => text.replace('"version":1', '"version":2'));
-  await t.throwsAsync(openTestStore({ folder }), { message: /format 2, from a newer Skiff/ });
+  await t.throwsAsync(openTestStore({ folder }), { message: /newer Skiff \(format 2;/ });
   replaceCatalog(folder, (text) => text.slice(0, 20));
   await t.throwsAsync(agent.list(), { message: /catalog.json is damaged; restore it/ });
 });

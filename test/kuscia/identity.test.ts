@@ -2,8 +2,8 @@ import { createPrivateKey, generateKeyPairSync, sign, X509Certificate } from 'no
 import { readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { UserError } from '../../src/errors/errors.js';
-import { generateRsaKey } from '../../src/kuscia/certificates/rsa.js';
 import { loadIdentity } from '../../src/kuscia/identity.js';
+import { generateRsaKey } from '../../src/kuscia/key-pool.js';
 import { createAuthority } from '../support/certificates.js';
 import { temporaryFolder } from '../support/folders.js';
 import { suite } from '../support/suite.js';

@@ -23,7 +23,7 @@ test("the operator's script runs with no secrets, and its failure is a warning",
 });
 
 test('a script that hangs is ended, with its children', async (t) => {
-  t.regex(await runOperators('sleep 600 & sleep 600', 100), /timed out after 0.1 s/);
+  t.regex(await runOperators('sleep 600 & sleep 600', 100), /took longer than 0.1 s/);
 });
 
 function runOurs(files, own) {

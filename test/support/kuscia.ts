@@ -1,6 +1,6 @@
 // What Kuscia's control plane gives a node: a domain's key, and the objects of a task and of a deployment.
 import { deflateSync } from 'node:zlib';
-import { generateRsaKey } from '../../src/kuscia/certificates/rsa.js';
+import { generateRsaKey } from '../../src/kuscia/key-pool.js';
 
 export async function newKeyData() {
   return Buffer.from((await generateRsaKey()).privatePem).toString('base64');

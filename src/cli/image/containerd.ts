@@ -1,10 +1,13 @@
 // CRI can list, pull and remove images. The rest goes through ctr, which comes with containerd.
-import { Readable } from 'node:stream';
-import { ExecaError, execa } from 'execa';
+import { once } from 'node:events';
+import { PassThrough, type Readable } from 'node:stream';
+import { text } from 'node:stream/consumers';
+import { pipeline } from 'node:stream/promises';
 import type { Logger } from 'pino';
 import { delegatedPulls } from '../../agent/image-store.js';
 import type { Config } from '../../config/config.js';
-import { UserError } from '../../errors/errors.js';
+import { hasCode, UserError } from '../../errors/errors.js';
+import { spawn } from '../../host/children.js';
 import { createLayout } from '../../host/layout.js';
 import type { Image } from '../../images/contract.js';
 import { imageIdIn, parseReference, parseTagged } from '../../images/reference.js';
@@ -37,8 +40,11 @@ export async function containerdBackend(config: Config, store: ImageStore, log: 
   });
   const images = withDelegatedPulls(service, delegatedPulls(config), log);
   const ctrArgs = (args: string[]): string[] => ['--address', client.path, '--namespace', 'k8s.io', 'images', ...args];
-  const ctr = (args: string[], input?: Readable): Promise<unknown> =>
-    execa('ctr', ctrArgs(args), { input }).catch(explain);
+  const ctr = (args: string[], input?: AsyncIterable<Buffer>): Promise<void> => {
+    const { output, ended } = startCtr(ctrArgs(args), input);
+    output.resume();
+    return ended;
+  };
 
   /** CRI learns of what ctr did a moment later. */
   async function settle(name: string, id: string | undefined): Promise<void> {
@@ -62,7 +68,7 @@ export async function containerdBackend(config: Config, store: ImageStore, log: 
     async load(source, options) {
       // With no tag, containerd keeps an image only under a name made of its digest.
       const args = ['import', '--digests', '--skip-digest-for-named', '-'];
-      const loaded = await store.repack(source, (archive) => ctr(args, Readable.from(archive)), options);
+      const loaded = await store.repack(source, (archive) => ctr(args, archive), options);
       for (const { id, tags } of loaded) {
         for (const tag of tags) await settle(tag, id);
         await records.markAsOwners(id);
@@ -71,11 +77,10 @@ export async function containerdBackend(config: Config, store: ImageStore, log: 
     },
     async save(references) {
       const names = await Promise.all(references.map(async (each) => listImageNames(each, await images.inspect(each))));
-      const child = execa('ctr', ctrArgs(['export', '-', ...names.flat()]), { buffer: { stdout: false } });
-      const ended = child.catch(explain);
+      const { output, ended } = startCtr(ctrArgs(['export', '-', ...names.flat()]));
       ended.catch(() => {});
       return (async function* () {
-        yield* child.stdout;
+        yield* output;
         await ended;
       })();
     },
@@ -111,8 +116,23 @@ function listImageNames(reference: string, image: Image | undefined): string[] {
   return image?.tags.length ? image.tags : [id];
 }
 
-function explain(error: unknown): never {
-  if (!(error instanceof ExecaError)) throw error;
-  if (error.code === 'ENOENT') throw new UserError("this needs containerd's program ctr; put it on the PATH");
-  throw new UserError(String(error.stderr ?? '').trim() || error.shortMessage, { cause: error });
+/** Archives stream into and out of ctr, as they may be larger than memory. */
+function startCtr(args: string[], input?: AsyncIterable<Buffer>): { output: Readable; ended: Promise<void> } {
+  const child = spawn('ctr', args);
+  // If ctr stops reading, its exit says why.
+  const fed = pipeline(input ?? [], child.stdin).catch((error) => {
+    if (!hasCode(error, 'EPIPE', 'ERR_STREAM_PREMATURE_CLOSE')) throw error;
+  });
+  const ended = Promise.all([once(child, 'exit'), text(child.stderr), fed]).then(
+    ([[code, signal], complaint]) => {
+      if (code !== 0) throw new UserError(complaint.trim() || `ctr failed (${signal ?? code})`);
+    },
+    (error) => {
+      throw child.pid
+        ? error
+        : new UserError("this needs containerd's program ctr; put it on the PATH", { cause: error });
+    },
+  );
+  // Node.js discards what nobody has begun to read when a child exits.
+  return { output: child.stdout.pipe(new PassThrough()), ended };
 }

@@ -1,6 +1,6 @@
 // Which ref of a remote is followed. The choice is stored: a branch or tag that appears later may hold an old tree,
 // and following it would prune everything that is newer.
-import { UserError } from '../../errors/errors.js';
+import { refuseNewerFormat, UserError } from '../../errors/errors.js';
 import { publishFile, readIfPresent } from '../../host/files.js';
 
 export interface FollowedRefOptions {
@@ -79,6 +79,6 @@ function read(file: string): Stored | undefined {
   } catch {
     throw new UserError(`${file} is damaged; delete it, and name the branch with --git-branch`);
   }
-  if (stored && stored.version > VERSION) throw new UserError(`${file} was written by a newer Skiff; upgrade this one`);
+  if (stored) refuseNewerFormat(file, stored.version, VERSION);
   return stored;
 }

@@ -1,4 +1,4 @@
-import { errorMessage, UserError } from '../../errors/errors.js';
+import { errorMessage, refuseNewerFormat, UserError } from '../../errors/errors.js';
 import { publishFile, readIfPresent } from '../../host/files.js';
 import type { Collection } from '../deployer.js';
 
@@ -64,6 +64,6 @@ function parse(text: string, path: string): Stored {
   } catch (error) {
     throw new UserError(`${path} is damaged (${errorMessage(error)}); delete it, and every object is applied afresh`);
   }
-  if (stored.version > VERSION) throw new UserError(`${path} was written by a newer Skiff; upgrade this one`);
+  refuseNewerFormat(path, stored.version, VERSION);
   return stored;
 }

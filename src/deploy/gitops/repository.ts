@@ -3,7 +3,7 @@ import { readdir, rm, stat } from 'node:fs/promises';
 import { join } from 'node:path';
 import { hasCode, UsageError, UserError } from '../../errors/errors.js';
 import { sleep } from '../../time/timers.js';
-import { ProgramError, runProgram } from '../program.js';
+import { ProgramError, runTool } from '../program.js';
 import { FollowedRef, type RemoteRefs } from './followed-ref.js';
 import { prepareRemote, type Remote, type RemoteOptions } from './remote.js';
 
@@ -133,7 +133,7 @@ export class Repository {
       env[`GIT_CONFIG_KEY_${index}`] = name;
       env[`GIT_CONFIG_VALUE_${index}`] = value;
     }
-    return runProgram('git', args, { env, input, timeoutMs, signal });
+    return runTool('git', args, { env, input, timeoutMs, signal });
   }
 
   async #checkName(name: string): Promise<void> {

@@ -6,7 +6,7 @@ import { publishFile } from '../../host/files.js';
 import { packageFile } from '../../host/package.js';
 import { Semaphore } from '../../time/semaphore.js';
 import { computeDigest } from '../digest.js';
-import { type RunOptions, runProgram } from '../program.js';
+import { runTool, type ToolOptions } from '../program.js';
 import { STAMP_VARIABLE, type Stamp } from './post-render.js';
 import type { ChartLogin, ReleaseRequest } from './request.js';
 
@@ -53,7 +53,7 @@ export class Helm {
     publishFile(this.#path(`plugins/${PLUGIN}/plugin.yaml`), manifest);
   }
 
-  async run(args: string[], options: Partial<RunOptions> = {}): Promise<string> {
+  async run(args: string[], options: Partial<ToolOptions> = {}): Promise<string> {
     const { folder, kubeconfig, signal } = this.#options;
     const env = {
       HOME: folder,
@@ -62,7 +62,7 @@ export class Helm {
       HELM_CACHE_HOME: this.#path('cache'),
       ...options.env,
     };
-    return (await runProgram('helm', args, { timeoutMs: TIMEOUT_MS, signal, ...options, env })).toString();
+    return (await runTool('helm', args, { timeoutMs: TIMEOUT_MS, signal, ...options, env })).toString();
   }
 
   /** Runs a command that writes a release's objects. With `rendering`, they are rendered anew. */

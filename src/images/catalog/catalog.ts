@@ -2,7 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { closeSync, existsSync, fstatSync, openSync, readFileSync, rmSync, statSync } from 'node:fs';
 import { rename, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { hasCode, UserError } from '../../errors/errors.js';
+import { hasCode, refuseNewerFormat, UserError } from '../../errors/errors.js';
 import { waitForLock } from '../../host/locks.js';
 import { bootId } from '../../host/processes.js';
 import type { Image } from '../contract.js';
@@ -147,8 +147,8 @@ export class Catalog {
       const remedy = 'restore it from a backup, or remove it and load the images again';
       throw new UserError(`${this.folders.catalog} is damaged; ${remedy}`);
     }
-    if (records.version === CATALOG_VERSION) return records;
-    throw new UserError(`${this.folders.catalog} has format ${records.version}, from a newer Skiff; use that release`);
+    refuseNewerFormat(this.folders.catalog, records.version, CATALOG_VERSION);
+    return records;
   }
 
   #buildSnapshot(records: Records): Snapshot {

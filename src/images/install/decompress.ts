@@ -1,9 +1,9 @@
-import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import { Readable, type Writable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { createGunzip, type ZlibOptions } from 'node:zlib';
 import { errorMessage, hasCode, UserError } from '../../errors/errors.js';
+import { spawn } from '../../host/children.js';
 import type { Compression } from '../catalog/records.js';
 
 /** Each piece costs a trip to zlib's thread and back, so pieces are large. */

@@ -1,7 +1,8 @@
-import { type ChildProcessWithoutNullStreams, spawn } from 'node:child_process';
+import type { ChildProcessWithoutNullStreams } from 'node:child_process';
 import { once } from 'node:events';
 import type { Writable } from 'node:stream';
 import { UserError } from '../../errors/errors.js';
+import { spawn } from '../../host/children.js';
 
 /** One run of `skiff-unpack extract`, which writes a tar archive into a layer's folder. */
 export class Extractor {

@@ -2,6 +2,7 @@ import { setMaxListeners } from 'node:events';
 import { errorMessage, UserError } from '../../errors/errors.js';
 import { nativeProgram } from '../../host/package.js';
 import { asNamespaceRoot } from '../../host/user-namespace.js';
+import { Semaphore } from '../../time/semaphore.js';
 import { Repository } from '../registry/repository.js';
 import { Extractor } from './extractor.js';
 import type { Job, LayerJob, UnpackedLayer } from './job.js';
@@ -44,14 +45,13 @@ export async function runJob(
   }
 
   // Tasks start in order, so a layer that waits for a lower one never holds the turn that the lower one needs.
-  const queue = job.tasks.entries();
-  async function takeTurns(): Promise<void> {
-    for (const [index, task] of queue) if (!signal.aborted) await start(task, index);
-  }
+  const layers = new Semaphore(LAYERS_AT_ONCE);
+  const startInTurn = (task: LayerJob, index: number): Promise<unknown> =>
+    layers.take(async () => signal.aborted || start(task, index));
   const stopAll = (): Promise<unknown> => Promise.all(extractors.map((extractor) => extractor.stop()));
   signal.addEventListener('abort', () => void stopAll());
   try {
-    await Promise.allSettled(Array.from({ length: LAYERS_AT_ONCE }, takeTurns));
+    await Promise.allSettled(job.tasks.map(startInTurn));
     await Promise.allSettled(results);
     signal.throwIfAborted();
     return await Promise.all(results);

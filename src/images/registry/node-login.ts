@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import type { Logger } from 'pino';
 import { errorMessage, hasCode } from '../../errors/errors.js';
 import { rethrowIfExhausted } from '../../errors/exhaustion.js';
-import { askProgram } from '../../host/children.js';
+import { runProgram } from '../../host/children.js';
 import type { RegistryLogin } from '../contract.js';
 import { asFields, asText, parseJson } from '../oci/documents.js';
 import { canonicalRegistry, IMPLIED_REGISTRY } from '../reference.js';
@@ -44,9 +44,9 @@ async function askHelper(content: Buffer, registry: string): Promise<RegistryLog
 
   const program = `docker-credential-${helper}`;
   const input = registry === IMPLIED_REGISTRY ? `https://index.${registry}/v1/` : registry;
-  const { error, stdout } = await askProgram(program, ['get'], { input, timeout: HELPER_TIMEOUT_MS });
-  if (error) throw new Error(`${program} failed (${error.code ?? error.signal})`);
-  const { Username, Secret } = asFields(parseJson(Buffer.from(stdout), `the answer of ${program}`));
+  const { error, stdout } = await runProgram(program, ['get'], { input, timeoutMs: HELPER_TIMEOUT_MS });
+  if (error) throw new Error(`${program} ${error.message}`);
+  const { Username, Secret } = asFields(parseJson(stdout, `the answer of ${program}`));
   if (Username === '<token>') return { identityToken: asText(Secret) };
   return { username: asText(Username), password: asText(Secret) };
 }

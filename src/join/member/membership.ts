@@ -1,4 +1,4 @@
-import { UsageError } from '../../errors/errors.js';
+import { refuseNewerFormat, UsageError } from '../../errors/errors.js';
 
 /** What a machine that has joined keeps. */
 export interface Membership {
@@ -57,6 +57,6 @@ export function fromKubeconfig(text: string, origin: string): Membership {
   } catch {
     throw new UsageError(`${origin} is not a credential that this agent stored; remove it, and join again`);
   }
-  if (version > VERSION) throw new UsageError(`${origin} was written by a newer Skiff; upgrade this one`);
+  refuseNewerFormat(origin, version, VERSION, UsageError);
   return membership;
 }

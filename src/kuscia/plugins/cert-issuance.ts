@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import type { Pod } from '../../kube/types.js';
 import type { Authority } from '../../pki/authority.js';
 import type { ContainerDraft, ForwardedDraft, Plugin } from '../../pod-api/plugin.js';
-import type { KeyPool } from '../certificates/key-pool.js';
+import type { KeyPool } from '../key-pool.js';
 import { LABEL } from '../names.js';
 import { imposeVariables, offerVariables } from './variables.js';
 

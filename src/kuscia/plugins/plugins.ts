@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import type { Plugin } from '../../pod-api/plugin.js';
-import { KeyPool } from '../certificates/key-pool.js';
 import type { Identity } from '../identity.js';
+import { KeyPool } from '../key-pool.js';
 import type { PluginSettings } from '../settings.js';
 import { bandwidthFilter } from './bandwidth-filter.js';
 import { certIssuance } from './cert-issuance.js';

@@ -1,5 +1,6 @@
 import { hasCode } from '../../errors/errors.js';
 import { formatBytes } from '../../kube/quantity.js';
+import { Semaphore } from '../../time/semaphore.js';
 import { sleep, untilAborted, withTimeout } from '../../time/timers.js';
 import type { RunState, RuntimeContainer, Sandbox } from '../contract.js';
 import type { CriClient } from '../cri/client.js';
@@ -149,11 +150,7 @@ async function mapPresent<Item, Result>(
   items: Item[],
   map: (item: Item) => Promise<Result | undefined>,
 ): Promise<Result[]> {
-  const results: (Result | undefined)[] = [];
-  const queue = items.entries();
-  const work = async (): Promise<void> => {
-    for (const [index, item] of queue) results[index] = await map(item);
-  };
-  await Promise.all(items.slice(0, READS_AT_ONCE).map(work));
+  const reads = new Semaphore(READS_AT_ONCE);
+  const results: (Result | undefined)[] = await Promise.all(items.map((item) => reads.take(() => map(item))));
   return results.filter((result) => result !== undefined);
 }

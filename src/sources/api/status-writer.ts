@@ -1,7 +1,7 @@
 import type { Logger } from 'pino';
 import { errorMessage } from '../../errors/errors.js';
 import type { KubeClient } from '../../kube/client.js';
-import { sameContent } from '../../kube/compare.js';
+import { isNewer, sameContent } from '../../kube/compare.js';
 import { hasStatus, isInvalid, isNotFound } from '../../kube/errors.js';
 import { apiPath } from '../../kube/paths.js';
 import type { Pod, PodStatus } from '../../kube/types.js';
@@ -181,10 +181,11 @@ export class StatusWriter {
   }
 }
 
-/** Keeps `pod` unless a newer version is known: the watch and the answers to writes overtake each other. */
-function store(delivery: Delivery, { metadata: { namespace, name, uid, resourceVersion }, status }: Pod): boolean {
-  if (Number(resourceVersion) < Number(delivery.stored?.metadata.resourceVersion)) return false;
-  delivery.stored = { metadata: { namespace, name, uid, resourceVersion }, status };
+/** Keeps what is needed of `pod`, unless a newer version is known. */
+function store(delivery: Delivery, pod: Pod): boolean {
+  if (!isNewer(pod, delivery.stored)) return false;
+  const { namespace, name, uid, resourceVersion } = pod.metadata;
+  delivery.stored = { metadata: { namespace, name, uid, resourceVersion }, status: pod.status };
   return true;
 }
 

@@ -1,6 +1,6 @@
 import { mkdirSync } from 'node:fs';
 import { dirname } from 'node:path';
-import { UserError } from '../../errors/errors.js';
+import { refuseNewerFormat, UserError } from '../../errors/errors.js';
 import { publishFile, readIfPresent } from '../../host/files.js';
 import type { Pod, PodStatus } from '../../kube/types.js';
 
@@ -45,7 +45,7 @@ export function readLedger(path: string): Ledger {
     stored = {};
   }
   const { version = 0, pods, tombstones = {}, origins } = stored;
-  if (version > VERSION) throw new UserError(`${path} was written by a newer Skiff; upgrade this one`);
+  refuseNewerFormat(path, version, VERSION);
   if (!pods || !origins) throw new UserError(`${path} is damaged; remove it to run all its pods anew`);
   return { pods, tombstones, origins };
 }

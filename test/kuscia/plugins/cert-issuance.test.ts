@@ -2,7 +2,7 @@ import { createPrivateKey, X509Certificate } from 'node:crypto';
 import { readFileSync, statSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { execaSync } from 'execa';
-import { KeyPool } from '../../../src/kuscia/certificates/key-pool.js';
+import { KeyPool } from '../../../src/kuscia/key-pool.js';
 import { certIssuance } from '../../../src/kuscia/plugins/cert-issuance.js';
 import { task } from '../../support/kuscia.js';
 import { suite } from '../../support/suite.js';
@@ -76,7 +76,7 @@ test('the pool makes keys ahead of need, hands each out once, and outlives a fai
   const made = [];
   const settle = () => new Promise(setImmediate);
   const generate = () => new Promise<any>((resolve, reject) => made.push({ resolve, reject }));
-  const pool = new KeyPool(2, new AbortController().signal, generate);
+  const pool = new KeyPool(2, new AbortController().signal, { generate, maxAtOnce: 1 });
   for (const key of ['a', 'b']) {
     made.shift().resolve(key);
     await settle();
@@ -89,4 +89,17 @@ test('the pool makes keys ahead of need, hands each out once, and outlives a fai
   const waiting = pool.take();
   made.shift().resolve('c');
   t.is<unknown, string>(await waiting, 'c');
+});
+
+test('the pool makes spares one at a time, and several keys at once while a pod waits', async (t) => {
+  const made = [];
+  const generate = () => new Promise<any>((resolve) => made.push(resolve));
+  const pool = new KeyPool(8, new AbortController().signal, { generate, maxAtOnce: 3 });
+  t.is(made.length, 1);
+  const waiting = pool.take();
+  t.is(made.length, 3);
+  for (const key of ['a', 'b', 'c']) made.shift()(key);
+  t.is<unknown, string>(await waiting, 'a');
+  await new Promise(setImmediate);
+  t.is(made.length, 1);
 });

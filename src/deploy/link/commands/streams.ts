@@ -5,7 +5,7 @@ import * as v from 'valibot';
 import { errorMessage, UserError } from '../../../errors/errors.js';
 import { sleep, untilAborted } from '../../../time/timers.js';
 import { Name, OptionalText } from '../../helm/request.js';
-import { runProgram } from '../../program.js';
+import { runTool } from '../../program.js';
 import type { AgentLog } from '../agent-log.js';
 import { inputFrom, outputTo, withChannel } from '../channel.js';
 import { getCluster, type Link } from '../context.js';
@@ -131,5 +131,5 @@ async function describe(link: Link, { kubectl, folder }: StreamOptions, call: Co
   if (/^secrets?(?:\.|$)/i.test(kind)) requirePermission(link.allowed, 'secrets');
   const args = ['describe', `--namespace=${namespace || call.namespace}`, '--', kind, name];
   const env = { HOME: folder, KUBECONFIG: getCluster(link).kubeconfig };
-  return (await runProgram(kubectl, args, { env, timeoutMs: DESCRIBE_TIMEOUT_MS, signal: link.signal })).toString();
+  return (await runTool(kubectl, args, { env, timeoutMs: DESCRIBE_TIMEOUT_MS, signal: link.signal })).toString();
 }

@@ -1,5 +1,5 @@
 import { join } from 'node:path';
-import { askProgram } from '../../../host/children.js';
+import { runProgram } from '../../../host/children.js';
 
 const PLUGIN_TIMEOUT_MS = 60_000;
 /** Plugins run iptables, which a service's PATH may lack. */
@@ -37,12 +37,15 @@ export async function runPlugin(config: { type: string }, invocation: Invocation
     CNI_ARGS: args,
     CNI_PATH: binDir,
   };
-  const options = { env, input: JSON.stringify(config), timeout: PLUGIN_TIMEOUT_MS };
-  const { error, stdout, stderr } = await askProgram(join(binDir, config.type), [], options);
-  const output = parseOutput(stdout);
+  const options = { env, input: JSON.stringify(config), timeoutMs: PLUGIN_TIMEOUT_MS };
+  const { error, stdout, stderr } = await runProgram(join(binDir, config.type), [], options);
+  const output = parseOutput(stdout.toString());
   if (!error && (output || command === 'DEL')) return output;
   const said = [output?.msg, output?.details].filter(Boolean).join(': ') || stderr.trim();
-  const cause = error?.killed ? `no answer in ${PLUGIN_TIMEOUT_MS / 1000} s` : said || error?.message;
+  const cause =
+    error?.code === 'ETIMEDOUT'
+      ? `no answer in ${PLUGIN_TIMEOUT_MS / 1000} s`
+      : said || (error && `${join(binDir, config.type)} ${error.message}`);
   throw new Error(`CNI plugin ${config.type} failed (${command}): ${cause ?? 'it printed no result'}`);
 }
 
