@@ -2,14 +2,15 @@ import type { Socket } from 'node:net';
 import { constants } from 'node:os';
 import { createInterface } from 'node:readline';
 import type { Command } from 'commander';
+import type { Config } from '../config/config.js';
 import { UserError } from '../errors/errors.js';
+import { AgentNotRunning, ControlClient } from '../server/control/client.js';
 import type { Declared } from '../sources/manifests/declared.js';
 import type { PlayEvent } from '../sources/manifests/play.js';
 import { untilAborted } from '../time/timers.js';
 import { abortOnInterrupt, loadCommandConfig, withExamples, withSettings } from './command.js';
-import { RUNTIME_FLAGS } from './local-node.js';
+import { type LocalNodeOptions, RUNTIME_FLAGS, withLocalNode } from './local-node.js';
 import { readInputs } from './play/inputs.js';
-import { withNode } from './play/node.js';
 import { PodReporter, type PodReporterOptions } from './play/pod-reporter.js';
 import { Screen } from './play/screen.js';
 
@@ -82,4 +83,23 @@ function cancellation(): AbortSignal {
   process.once('SIGHUP', (name) => controller.abort(name));
   process.stdout.removeAllListeners('error').on('error', () => controller.abort('SIGPIPE'));
   return AbortSignal.any([abortOnInterrupt(), controller.signal]);
+}
+
+/** Opens a play on the agent that runs on the root folder. If there is none, one runs in this process meanwhile. */
+async function withNode<T>(
+  config: Config,
+  options: LocalNodeOptions & { screen: Screen },
+  play: (socket: Socket) => Promise<T>,
+): Promise<T> {
+  const running = await connect(config).catch((error: unknown) => {
+    if (!(error instanceof AgentNotRunning)) throw error;
+  });
+  if (!running) return withLocalNode(config, options, async () => play(await connect(config)));
+  options.screen.say('progress', `using the agent that runs on ${config.rootDir}, with its settings`);
+  return play(running);
+}
+
+async function connect({ rootDir }: Config): Promise<Socket> {
+  const headers = { connection: 'upgrade', upgrade: 'play/1' };
+  return (await new ControlClient(rootDir).upgrade('/play', { headers, query: { pid: process.pid } })).socket;
 }

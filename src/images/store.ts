@@ -10,17 +10,19 @@ import { hasAccess } from './access.js';
 import type { KusciaStore } from './archive/kuscia.js';
 import type { ArchiveSource } from './archive/read.js';
 import type { LoadedImage } from './archive/transfer.js';
-import { type BuiltinImage, builtinRecord } from './builtin.js';
 import { Background } from './catalog/background.js';
 import { Catalog, type Entry } from './catalog/catalog.js';
 import { StoreFolders } from './catalog/folders.js';
 import { dropLease, leasedLayers, takeLease } from './catalog/leases.js';
+import type { ImageRecord } from './catalog/records.js';
 import { putImage, removeName } from './catalog/records.js';
 import { Staging } from './catalog/staging.js';
 import { makeDurable, sweep } from './catalog/upkeep.js';
-import type { DiskUsage, Image, LayerStore, PullOptions, UnpackedImage } from './contract.js';
+import type { DiskUsage, Image, ImageConfig, LayerStore, PullOptions, UnpackedImage } from './contract.js';
 import { describePrivilege } from './install/privilege.js';
 import { SharedWork } from './install/shared-work.js';
+import { computeDigest } from './oci/digest.js';
+import { ARCHITECTURE } from './oci/platform.js';
 import { getImageKey, imageIdIn, parseReference, parseTagged } from './reference.js';
 import type { NetworkSettings } from './registry/settings.js';
 
@@ -263,4 +265,17 @@ export class ImageStore implements LayerStore {
 
 function describeLoad(source: ArchiveSource): string {
   return `load ${typeof source === 'string' ? source : 'the archive'}`;
+}
+
+/** An image with no layers, whose program is on the machine already. */
+export interface BuiltinImage {
+  name: string;
+  config?: ImageConfig;
+}
+
+/** The ID follows from the name and the configuration, so it is the same on every machine. */
+function builtinRecord({ name, config = {} }: BuiltinImage): ImageRecord {
+  const tag = parseTagged(name).full;
+  const id = computeDigest(JSON.stringify({ builtin: tag, config }));
+  return { id, tags: [tag], digests: [], config, architecture: ARCHITECTURE, pinned: true };
 }

@@ -1,15 +1,17 @@
 // The commands that bring images to the node and take them away.
+
 import { createWriteStream, lstatSync, renameSync, rmSync } from 'node:fs';
 import { text as textOf } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
 import type { Command } from 'commander';
 import { errorMessage, UsageError, UserError } from '../../errors/errors.js';
-import type { RegistryLogin } from '../../images/contract.js';
+import type { PullOptions, RegistryLogin } from '../../images/contract.js';
 import { parseReference } from '../../images/reference.js';
 import { loginFromPair } from '../../images/registry/docker-config.js';
+import { abortOnInterrupt } from '../command.js';
 import { printData, withJson } from '../output.js';
+import { readableSize } from './listing.js';
 import { findImage, nameToPull } from './names.js';
-import { withProgress } from './progress.js';
 import { subcommand, withImageBackend } from './subcommand.js';
 
 export function defineTransfers(image: Command): void {
@@ -88,5 +90,28 @@ async function writeWhole(content: AsyncIterable<Buffer>, path: string, signal?:
   } catch (cause) {
     if (isPlain) rmSync(draft, { force: true });
     throw new UserError(`cannot save to ${path}: ${errorMessage(cause)}`, { cause });
+  }
+}
+
+/** Runs a transfer that Ctrl-C ends cleanly, with a bar on standard error if that is a terminal. */
+async function withProgress<T>(label: string, work: (options: PullOptions) => Promise<T>): Promise<T> {
+  const signal = abortOnInterrupt();
+  const Bar = process.stderr.isTTY ? (await import('cli-progress')).default.SingleBar : undefined;
+  const bar =
+    Bar &&
+    new Bar({ format: `${label} [{bar}] {percentage}%  {sizes}`, clearOnComplete: true, linewrap: true, barsize: 30 });
+  try {
+    return await work({
+      signal,
+      onProgress({ doneBytes, totalBytes }) {
+        const sizes = `${readableSize(doneBytes)} of ${readableSize(totalBytes)}`;
+        if (doneBytes === 0) bar?.start(totalBytes, 0, { sizes });
+        else bar?.update(doneBytes, { sizes });
+      },
+    });
+  } catch (error) {
+    throw signal.aborted ? new Error(`stopped by ${signal.reason}`) : error;
+  } finally {
+    bar?.stop();
   }
 }

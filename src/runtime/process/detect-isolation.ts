@@ -5,13 +5,13 @@ import { mkdir } from 'node:fs/promises';
 import { join } from 'node:path';
 import { errorMessage, hasCode, UserError } from '../../errors/errors.js';
 import { isResourceExhausted } from '../../errors/exhaustion.js';
+import { publishFile, readIfPresent } from '../../host/files.js';
 import { nativeProgram } from '../../host/package.js';
 import { sleep } from '../../time/timers.js';
 import type { ContainerConfig, SandboxConfig } from '../config.js';
 import { ProcessContainer } from './container.js';
 import { newId, type RuntimeDeps, undo } from './deps.js';
 import { ISOLATIONS, type Isolation, type IsolationName, listIsolationForms } from './isolation.js';
-import { lastChoiceAmong, rememberChoice } from './last-choice.js';
 import { ProcessSandbox } from './sandbox.js';
 
 const PROOT_PATIENCE_MS = 10_000;
@@ -169,4 +169,30 @@ function trialContainer(): ContainerConfig {
       readOnlyPaths: ['/proc/sys'],
     },
   };
+}
+
+/** Records the isolation that last worked in a runtime's folder. */
+function rememberChoice(folder: string, isolation: Isolation): void {
+  try {
+    if (readIfPresent(fileIn(folder)) !== serializeChoice(isolation))
+      publishFile(fileIn(folder), serializeChoice(isolation));
+  } catch (error) {
+    if (!isResourceExhausted(error)) throw error;
+  }
+}
+
+/** Undefined unless it is still a form of one of `names`, for this user. */
+function lastChoiceAmong(folder: string, names: readonly IsolationName[]): Isolation | undefined {
+  const stored = readIfPresent(fileIn(folder));
+  return names
+    .flatMap<Isolation | string>(listIsolationForms)
+    .find((form): form is Isolation => typeof form !== 'string' && serializeChoice(form) === stored);
+}
+
+function fileIn(folder: string): string {
+  return join(folder, 'isolation.json');
+}
+
+function serializeChoice(isolation: Isolation): string {
+  return JSON.stringify({ version: 1, isolation });
 }
