@@ -24,7 +24,7 @@ export interface Place {
 
 /** The message never quotes the value, which may be a secret. */
 export class InvalidValueError extends Error {
-  override readonly name = 'BadValue';
+  override readonly name = 'InvalidValueError';
   readonly path: FieldPath;
 
   constructor({ path }: Place, message: string) {

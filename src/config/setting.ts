@@ -44,15 +44,20 @@ export type LayerOf<S> = { [Name in keyof S]?: S[Name] extends Setting<infer T> 
 
 type Tree = Record<string, unknown>;
 
-/** Checks a part of a file against its section. An entry left empty counts as absent. */
-export function readLayer<S extends Section>(section: S, value: unknown, place: Place): LayerOf<S> {
+/** Checks a part of a file against its section. An entry left empty counts as absent. `top` encloses `section`. */
+export function readLayer<S extends Section>(
+  section: S,
+  value: unknown,
+  place: Place,
+  top: Section = section,
+): LayerOf<S> {
   const layer: Tree = {};
   for (const [name, given] of readEntries(value, place)) {
     const here = inside(place, name);
     const entry = Object.hasOwn(section, name) ? section[name] : undefined;
-    if (!entry) throw new InvalidValueError(here, `is not a setting; ${hintAt(name, Object.keys(section))}`);
+    if (!entry) throw new InvalidValueError(here, `is not a setting; ${suggestSetting(name, section, top)}`);
     if (given === null || given === undefined) continue;
-    layer[name] = entry instanceof Setting ? entry.kind.read(given, here) : readLayer(entry, given, here);
+    layer[name] = entry instanceof Setting ? entry.kind.read(given, here) : readLayer(entry, given, here, top);
   }
   return layer as LayerOf<S>;
 }
@@ -103,7 +108,29 @@ export function settingsIn(section: Section, path: string[] = []): { path: strin
   );
 }
 
-function hintAt(name: string, known: string[]): string {
+/** The dotted paths of the settings and sections that `name` spells, by their own names, their paths or their flags. */
+export function findPlaces(name: string, section: Section, path: string[] = []): string[] {
+  const bare = (word: string): string => word.toLowerCase().replace(/[-_.]| .*/g, '');
+  return Object.entries(section).flatMap(([key, entry]) => {
+    const dotted = [...path, key].join('.');
+    const spellings = [key, dotted, (entry instanceof Setting && entry.options.flag) || key];
+    if (spellings.some((spelling) => bare(spelling) === bare(name))) return [dotted];
+    return entry instanceof Setting ? [] : findPlaces(name, entry, [...path, key]);
+  });
+}
+
+/** Shows how a dotted path is nested in a file: `node: {name: …}`. */
+export function describePlace(dotted: string): string {
+  const steps = dotted.split('.');
+  return `${dotted} ("${steps.join(': {')}: …${'}'.repeat(steps.length - 1)}")`;
+}
+
+function suggestSetting(name: string, section: Section, top: Section): string {
+  const known = Object.keys(section);
   const meant = findClosestMatch(name, known);
-  return meant ? `did you mean ${meant}?` : `those here are ${known.join(', ')}`;
+  const places = findPlaces(name, top);
+  const isMeantHere = meant !== undefined && (places.length === 0 || findPlaces(name, section).includes(meant));
+  if (isMeantHere) return `did you mean ${meant}?`;
+  if (places.length > 0) return `it belongs at ${places.map(describePlace).join(' or ')}`;
+  return `those here are ${known.join(', ')}`;
 }

@@ -50,7 +50,7 @@ export function refusal(request: string, code: number, body: string): KubeError 
 }
 
 export function noAnswer(request: string, server: string, cause: unknown): KubeError {
-  const message = `no answer from ${server}: ${errorMessage(cause).trim()}${remedyFor(cause)}`;
+  const message = `no answer from ${server}: ${errorMessage(cause).trim()}${suggestRemedy(server, cause)}`;
   return new KubeError(request, { code: 0, message }, { cause });
 }
 
@@ -64,7 +64,7 @@ function parseStatus(body: string): FailureStatus | undefined {
   }
 }
 
-function remedyFor(cause: unknown): string {
+function suggestRemedy(server: string, cause: unknown): string {
   const untrusted = [
     'UNABLE_TO_VERIFY_LEAF_SIGNATURE',
     'UNABLE_TO_GET_ISSUER_CERT_LOCALLY',
@@ -74,5 +74,12 @@ function remedyFor(cause: unknown): string {
   if (hasCode(cause, ...untrusted)) return "; give the cluster's CA as certificate-authority in the kubeconfig";
   if (hasCode(cause, 'ERR_TLS_CERT_ALTNAME_INVALID')) return '; use one of those names, or set tls-server-name';
   if (hasCode(cause, 'CERT_NOT_YET_VALID', 'CERT_HAS_EXPIRED')) return "; check this machine's clock";
-  return '';
+  const isUnknownName = hasCode(cause, 'ENOTFOUND', 'EAI_AGAIN');
+  const isUnreachable = hasCode(cause, 'ECONNREFUSED', 'EHOSTUNREACH', 'ENETUNREACH', 'ETIMEDOUT');
+  // A lite domain's master has no address of its own.
+  if (server.includes('//apiserver.master.svc') && (isUnknownName || isUnreachable)) {
+    return "; the master is reached through the domain's gateway, so start Kuscia, and outside its container give --gateway HOST:PORT (Kuscia's script publishes port 13081)";
+  }
+  if (isUnknownName) return "; check the server's name, and this machine's DNS";
+  return isUnreachable ? '; check that the API server runs at that address, and the network to it' : '';
 }

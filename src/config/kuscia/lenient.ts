@@ -1,13 +1,24 @@
 // kuscia.yaml is shared with modules that this program does not know, so an unknown key cannot be an error.
+
 import { findClosestMatch } from '../../errors/spelling.js';
 import type { FieldPath } from '../../kube/yaml.js';
 import { inside, type JsonSchema, type Place, readEntries } from '../kinds.js';
-import { combine, readLayer, type Section, Setting, toJsonSchema, type ValuesOf } from '../setting.js';
-import { inert } from './format.js';
+import { sections } from '../sections.js';
+import {
+  combine,
+  describePlace,
+  findPlaces,
+  readLayer,
+  type Section,
+  Setting,
+  toJsonSchema,
+  type ValuesOf,
+} from '../setting.js';
+import { format, inert } from './format.js';
 
 export type Warn = (path: FieldPath, message: string) => void;
 
-/** Reads a section as Kuscia does: blank values and unknown keys are left out. Throws `BadValue` for a wrong value. */
+/** Reads a section as Kuscia does: blank values and unknown keys are left out. Throws `InvalidValueError` for a wrong value. */
 export function readLeniently<S extends Section>(section: S, value: unknown, place: Place, warn: Warn): ValuesOf<S> {
   const layer = readLayer(section, known(toJsonSchema(section), value ?? {}, place, warn), place);
   warnOfInert(section, layer, place.path, warn);
@@ -31,7 +42,9 @@ function known(schema: JsonSchema, value: unknown, place: Place, warn: Warn): un
     const meant = findClosestMatch(name, Object.keys(properties));
     // Newer releases of Kuscia add modules at the top, and kusciaAPI is another module's.
     const isOwnSection = place.path.length > 0 && place.path[0] !== 'kusciaAPI';
+    const places = place.path[0] === 'kusciaAPI' ? [] : findPlaces(name, { ...format, skiff: sections });
     if (meant) warn(here.path, `is ignored; did you mean ${meant}?`);
+    else if (places.length > 0) warn(here.path, `is ignored; it belongs at ${places.map(describePlace).join(' or ')}`);
     else if (isOwnSection) warn(here.path, `is ignored; the keys here are ${Object.keys(properties).join(', ')}`);
   }
   return kept;
