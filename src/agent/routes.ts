@@ -1,5 +1,6 @@
 import { podRoutes } from '../server/control/pods.js';
 import type { Route } from '../server/control/route.js';
+import { streamRoutes } from '../server/control/streams.js';
 import type { Context } from './context.js';
 import { introspectionRoutes } from './introspection.js';
 
@@ -13,6 +14,7 @@ export function controlRoutes(context: Context): Route[] {
       handle: async ({ query }) => (await import('./meta-facts.js')).answerFact(context, query),
     },
     { method: 'GET', path: '/top', handle: async () => (await import('./snapshot.js')).takeSnapshot(context) },
+    ...streamRoutes(() => context.use('pods'), context.layout),
     ...podRoutes(
       () => context.use('pods'),
       () => context.use('play'),

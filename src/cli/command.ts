@@ -15,14 +15,23 @@ export function withExamples(command: Command, ...examples: string[]): Command {
 /** The flag of a setting. Its value reaches {@link loadCommandConfig}. */
 class SettingOption extends Option {}
 
+/** The flags that most nodes need. Help shows them first, and the rest by their sections of the configuration. */
+const USUAL_FLAGS =
+  '--manifests --kubeconfig --join --git-url --runtime --node-name --node-ip --cluster-dns --client-ca-file --log-level'.split(
+    ' ',
+  );
+
 /** Gives a command the flags of the settings named (`'--node-ip'`), or of all. */
 export function withSettings(command: Command, ...names: string[]): Command {
-  for (const { name, usage, path, setting } of flags) {
+  const usual = USUAL_FLAGS.flatMap((wanted) => flags.filter(({ name }) => name === wanted));
+  const inSections = flags.filter(({ path }) => path.length > 1);
+  for (const { name, usage, path, setting } of new Set([...usual, ...inSections, ...flags])) {
     if (name === '--root-dir' || (names.length > 0 && !names.includes(name))) continue;
     const preset = setting.options.default;
     const shown = typeof preset === 'string' || typeof preset === 'number' ? ` (default: ${preset})` : '';
     const option = new SettingOption(usage, setting.about + shown);
-    if (names.length === 0 && path.length > 1) option.helpGroup(`Settings of ${path[0]}:`);
+    if (names.length === 0 && USUAL_FLAGS.includes(name)) option.helpGroup('Usual settings:');
+    else if (names.length === 0 && path.length > 1) option.helpGroup(`Settings of ${path[0]}:`);
     if (['array', 'object'].includes(String(setting.kind.schema.type))) {
       option.argParser((word, earlier?: string) => (earlier ? `${earlier},${word}` : word));
     }

@@ -1,6 +1,7 @@
 import { on } from 'node:events';
 import type { Command } from 'commander';
 import type { PodView } from '../pod-api/runner.js';
+import type { ControlClient } from '../server/control/client.js';
 import { remoteCommand, type Upgrader } from '../streams/client.js';
 import type { ProcessStreams, TerminalSize } from '../streams/contract.js';
 import { connectToAgent, withExamples } from './command.js';
@@ -25,28 +26,31 @@ export function define(command: Command): void {
 
       const streams = streamsFor(options);
       const target = { uid: view.pod.metadata.uid, container: selectContainer(view, options.container) };
-      const query = {
-        ...target,
-        command: argv,
-        input: streams.stdin && 1,
-        output: 1,
-        error: 1,
-        tty: Number(streams.tty),
-      };
-      const upgrade: Upgrader = async (headers, signal) => {
-        const { socket } = await agent.upgrade('/exec', { method: 'POST', query, headers, signal });
-        return { socket, head: Buffer.alloc(0) };
-      };
       // Keys such as Ctrl-C belong to the remote terminal.
       const isRaw = streams.tty && streams.stdin !== undefined;
       if (isRaw) process.stdin.setRawMode(true);
       try {
-        process.exitCode = await remoteCommand(upgrade, streams, new AbortController().signal);
+        process.exitCode = await execInContainer(agent, target, argv, streams);
       } finally {
         if (isRaw) process.stdin.setRawMode(false);
       }
     });
   withExamples(command, 'agent exec web -- cat /etc/hosts', 'agent exec -it web -- sh');
+}
+
+/** Runs a command on `streams`, and resolves with its exit code. */
+export function execInContainer(
+  agent: ControlClient,
+  target: { uid: string; container: string },
+  command: string[],
+  streams: ProcessStreams,
+): Promise<number> {
+  const query = { ...target, command, input: streams.stdin && 1, output: 1, error: 1, tty: Number(streams.tty) };
+  const upgrade: Upgrader = async (headers, signal) => {
+    const { socket } = await agent.upgrade('/exec', { method: 'POST', query, headers, signal });
+    return { socket, head: Buffer.alloc(0) };
+  };
+  return remoteCommand(upgrade, streams, new AbortController().signal);
 }
 
 function streamsFor(options: Options): ProcessStreams {

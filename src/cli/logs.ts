@@ -1,8 +1,11 @@
+import { PassThrough, type Writable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { type Command, Option } from 'commander';
 import { duration, integer } from '../config/kinds.js';
 import { errorMessage, UsageError, UserError } from '../errors/errors.js';
 import { createLayout, type Layout } from '../host/layout.js';
+import { printable } from '../log/printable.js';
+import { allContainers, allStatuses } from '../pod-api/pod.js';
 import type { LogOptions, PodView } from '../pod-api/runner.js';
 import { containersIn, findNewest, keptLog, listLogFolders } from '../pods/logs/folders.js';
 import { logOptionsIn } from '../pods/logs/query.js';
@@ -10,19 +13,23 @@ import { readLog } from '../pods/logs/read.js';
 import { AgentNotRunning, ControlClient } from '../server/control/client.js';
 import { loadCommandConfig, parsedAs, withExamples } from './command.js';
 import {
+  createPodFilter,
   findPod,
   noSuchPod,
-  type PodName,
   podNameIn,
   selectAmong,
   selectContainer,
   withName,
-  withPod,
+  withPodFilter,
 } from './select-pod.js';
+import { watchPods } from './watch-pods.js';
 
 interface Options {
   namespace?: string;
+  selector?: string;
   container?: string;
+  allContainers?: true;
+  prefix?: true;
   follow?: true;
   previous?: true;
   timestamps?: true;
@@ -32,10 +39,19 @@ interface Options {
   sinceTime?: string;
 }
 
+type Query = Record<string, string>;
+
+/** A longer line is broken, so that output with no line ends is not held back without limit. */
+const MAX_LINE_BYTES = 2 ** 20;
+
 export function define(command: Command): void {
-  withPod(command)
+  withPodFilter(command)
+    .argument('[pod]', 'NAME or NAMESPACE/NAME; or a workload such as job/NAME, for all its pods and containers')
+    .argument('[container]', 'as -c')
     .option('-c, --container <name>', 'which container; the first unless given')
-    .option('-f, --follow', 'go on until the container ends')
+    .addOption(new Option('--all-containers', 'every container of the pod').conflicts('container'))
+    .option('--prefix', 'start each line with its pod and container; the default for more than one')
+    .option('-f, --follow', 'go on through restarts, until the container has ended for good')
     .option('-p, --previous', 'the run before the last restart')
     .option('--tail <lines>', 'only the last lines; -1 for all', parsedAs(integer(-1)))
     .addOption(
@@ -45,58 +61,136 @@ export function define(command: Command): void {
     )
     .option('--since-time <time>', 'only from this time on, as in 2025-01-02T15:04:05Z')
     .option('--limit-bytes <bytes>', 'stop after this many bytes', parsedAs(integer(1)))
-    .option('--timestamps', 'start each line with its time')
-    .action(async (name: string, options: Options) => {
+    .option('-t, --timestamps', 'start each line with its time')
+    .action(async (name: string | undefined, container: string | undefined, options: Options) => {
+      if (name === undefined && !options.selector) throw new UsageError('name a pod, or select pods with -l');
       const { rootDir, pods } = await loadCommandConfig(command);
-      await printLogs(
-        createLayout(rootDir, pods.logs.folder),
-        podNameIn(name, options.namespace),
-        options.container,
-        buildLogQuery(options),
-      );
+      const chosen = { ...options, container: options.container ?? container };
+      await printLogs(createLayout(rootDir, pods.logs.folder), name, chosen);
     });
-  withExamples(command, 'agent logs hello', 'agent logs -f --tail 20 alice/task-0 -c engine');
+  withExamples(
+    command,
+    'agent logs hello',
+    'agent logs -f --tail 20 alice/task-0 -c engine',
+    'agent logs -f deployment/web',
+  );
 }
 
 /** Logs outlive their pods and the agent. What the agent cannot give is read from the files. */
-async function printLogs(
-  { root, podLogs }: Layout,
-  wanted: PodName,
-  named: string | undefined,
-  query: Record<string, string>,
-): Promise<void> {
-  const options = checked(query);
+async function printLogs({ root, podLogs }: Layout, name: string | undefined, options: Options): Promise<void> {
+  const query = buildLogQuery(options);
+  const logOptions = checked(query);
   const agent = new ControlClient(root);
   const views = await agent.json<PodView[]>('/pods').catch((error: unknown) => {
-    if (error instanceof AgentNotRunning) return error;
+    if (error instanceof AgentNotRunning && name !== undefined) return error;
     throw error;
   });
+  const wanted = podNameIn(name ?? '', options.namespace);
   const view = views instanceof Error ? undefined : findPod(wanted, views);
-  if (view) {
-    const target = { uid: view.pod.metadata.uid, container: selectContainer(view, named) };
-    const answer = await agent.stream('/logs', { query: { ...query, ...target } });
-    return pipeline(answer, process.stdout, { end: false }).catch((cause: unknown) => {
-      throw new UserError('the agent broke off the log; has it stopped?', { cause });
-    });
+  if (view && !options.selector && view.pod.metadata.name === wanted.name) {
+    const containers = options.allContainers ? listLoggers(view, options) : [selectContainer(view, options.container)];
+    const prefix = options.prefix ?? containers.length > 1;
+    await Promise.all(containers.map((container) => streamLog(agent, view, container, query, prefix)));
+    return;
   }
+  if (view || name === undefined) return streamGroup(agent, name === undefined ? [] : [name], options, query);
+
   const folder = findNewest(withName(wanted, listLogFolders(podLogs), (each) => each));
   if (!folder || containersIn(folder).length === 0) throw views instanceof Error ? views : noSuchPod(wanted, views);
-  const container = selectAmong(folder.name, containersIn(folder), named);
-  const path = keptLog(folder, container, options.previous);
-  if (!path)
-    throw new UserError(`no log is kept of ${options.previous ? 'an earlier run of ' : ''}container ${container}`);
-  await readLog(path, options, process.stdout, new AbortController().signal);
+  const kept = containersIn(folder);
+  const containers = options.allContainers ? kept : [selectAmong(folder.name, kept, options.container)];
+  for (const container of containers) {
+    const path = keptLog(folder, container, options.previous);
+    if (!path)
+      throw new UserError(`no log is kept of ${options.previous ? 'an earlier run of ' : ''}container ${container}`);
+    await printFrom(folder.name, container, options.prefix ?? containers.length > 1, (out) =>
+      readLog(path, logOptions, out, new AbortController().signal),
+    );
+  }
 }
 
-function buildLogQuery({
-  follow,
-  previous,
-  timestamps,
-  tail,
-  limitBytes,
-  since,
-  sinceTime,
-}: Options): Record<string, string> {
+/** The logs of a workload's pods, or of those with some labels. With `follow`, pods that come meanwhile are added. */
+async function streamGroup(agent: ControlClient, names: string[], options: Options, query: Query): Promise<void> {
+  const isWanted = createPodFilter(names, options);
+  const streams = new Map<string, Promise<unknown>>();
+  const failures: unknown[] = [];
+  const add = (views: PodView[]): void => {
+    for (const view of views.filter((each) => isWanted(each) && !streams.has(each.pod.metadata.uid))) {
+      const logs = listLoggers(view, options).map((container) => streamLog(agent, view, container, query, true));
+      streams.set(view.pod.metadata.uid, Promise.all(logs.map((log) => log.catch((error) => failures.push(error)))));
+    }
+  };
+  add(await agent.json<PodView[]>('/pods'));
+  if (streams.size === 0) throw new UserError(`this node has no pod with the labels ${options.selector}`);
+  const addNewPods = async (): Promise<void> => {
+    for await (const views of watchPods(agent)) add(views.filter(({ dropped }) => !dropped));
+  };
+  if (options.follow) addNewPods().catch((error) => failures.push(error));
+  // The loop also reaches those that are added while it waits.
+  for (const stream of streams.values()) await stream;
+  if (failures.length > 0) throw failures[0];
+}
+
+/** The containers that have output or, for a follower, may come to have some. */
+function listLoggers({ pod, status }: PodView, { container, follow, previous }: Options): string[] {
+  const hasRun = (name: string): boolean =>
+    allStatuses(status).some(
+      (each) =>
+        each.name === name && (each.lastState?.terminated || (!previous && each.containerID && !each.state?.waiting)),
+    );
+  return allContainers(pod.spec)
+    .map(({ name }) => name)
+    .filter((name) => name === (container ?? name) && (follow || hasRun(name)));
+}
+
+async function streamLog(
+  agent: ControlClient,
+  view: PodView,
+  container: string,
+  query: Query,
+  prefix: boolean,
+): Promise<void> {
+  const { uid, name } = view.pod.metadata;
+  const throughRestarts = query.follow && !query.previous && !query.limitBytes && view.runs;
+  const { waiting } = allStatuses(view.status).find((each) => each.name === container)?.state ?? {};
+  if (throughRestarts && waiting?.message) {
+    process.stderr.write(`${printable(`Waiting for ${name}/${container} to start: ${waiting.reason}`)}\n`);
+  }
+  const answer = await agent.stream(throughRestarts ? '/logs/follow' : '/logs', {
+    query: { ...query, uid, container },
+  });
+  await printFrom(name, container, prefix, (out) => pipeline(answer, out, { end: false })).catch((cause: unknown) => {
+    throw new UserError('the connection to the agent was lost; has it stopped?', { cause });
+  });
+}
+
+/** With `prefix`, lines are written whole, so that those of several containers do not mix. */
+async function printFrom(
+  pod: string,
+  container: string,
+  prefix: boolean,
+  write: (out: Writable) => Promise<void>,
+): Promise<void> {
+  if (!prefix) return write(process.stdout);
+  const out = new PassThrough();
+  const printLines = async (): Promise<void> => {
+    let rest = '';
+    const flush = async (lines: string[]): Promise<void> => {
+      const text = lines.map((line) => `[pod/${pod}/${container}] ${line}\n`).join('');
+      await new Promise((done) => process.stdout.write(text, 'latin1', done));
+    };
+    // Latin-1 keeps every byte as it is.
+    for await (const chunk of out.setEncoding('latin1')) {
+      const lines = `${rest}${chunk}`.split('\n');
+      rest = (lines.at(-1)?.length ?? 0) < MAX_LINE_BYTES ? (lines.pop() ?? '') : '';
+      await flush(lines);
+    }
+    if (rest) await flush([rest]);
+  };
+  await Promise.all([write(out).finally(() => out.end()), printLines()]);
+}
+
+function buildLogQuery({ follow, previous, timestamps, tail, limitBytes, since, sinceTime }: Options): Query {
   const values = {
     follow,
     previous,
@@ -110,7 +204,7 @@ function buildLogQuery({
   );
 }
 
-function checked(query: Record<string, string>): LogOptions {
+function checked(query: Query): LogOptions {
   try {
     return logOptionsIn(new URLSearchParams(query));
   } catch (error) {

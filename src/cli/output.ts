@@ -40,13 +40,22 @@ export function painterFor(stream: NodeJS.WriteStream): Painter {
   };
 }
 
-/** Lines up rows in columns, as kubectl does. The cells may hold anyone's text. */
-export function table(rows: readonly (readonly (string | number)[])[]): string {
+type Rows = readonly (readonly (string | number)[])[];
+
+/** Lines up rows in columns, as kubectl does. The cells may hold anyone's text. It widens `widths` to fit them. */
+export function table(rows: Rows, widths: number[] = []): string {
   const cells = rows.map((row) => row.map((cell) => printable(String(cell))));
-  const widths: number[] = [];
   for (const row of cells) row.forEach((cell, column) => (widths[column] = Math.max(widths[column] ?? 0, cell.length)));
   const lines = cells.map((row) => row.map((cell, column) => cell.padEnd(widths[column] ?? 0)).join('   '));
   return lines.map((line) => line.trimEnd()).join('\n');
+}
+
+/** Prints a table whose rows come over time. Columns only grow, and the headings come with the first rows. */
+export function createRowPrinter(headings: Rows): (rows: Rows) => void {
+  const widths: number[] = [];
+  return (rows) => {
+    if (rows.length > 0) print(table(widths.length === 0 ? [...headings, ...rows] : rows, widths));
+  };
 }
 
 /** In the largest unit of which there are at least two. */

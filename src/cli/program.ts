@@ -3,6 +3,7 @@ import { packageVersion } from '../host/package.js';
 import { printableLines } from '../log/printable.js';
 import { withExamples } from './command.js';
 import { exitAfter } from './exit.js';
+import { translateSpelling } from './spellings.js';
 import { argumentsInName } from './tool-links.js';
 
 /** A command's file exports `define`, which gives the command its arguments, flags, examples and action. */
@@ -15,8 +16,11 @@ const COMMANDS: [name: string, summary: string, load: Loader, options?: CommandO
   ['pods', "list this node's pods", () => import('./pods.js')],
   ['logs', "print a container's output, also after its pod is gone", () => import('./logs.js')],
   ['exec', 'run a command in a container', () => import('./exec.js')],
+  ['cp', 'copy files to or from a container', () => import('./cp.js')],
+  ['port-forward', "reach a pod's ports from this machine", () => import('./port-forward.js')],
+  ['events', "list what has happened to this node's pods", () => import('./events.js')],
   ['stop', 'stop pods, also while no agent runs', () => import('./stop.js')],
-  ['restart', 'run a pod of a folder or of git anew', () => import('./restart.js')],
+  ['restart', 'replace pods of a folder or of git with new ones', () => import('./restart.js')],
   ['why', 'say what a pod waits for or died of, and what to do', () => import('./why.js')],
   ['receipts', 'list, show and verify the signed records of what ran', () => import('./receipts/command.js')],
   ['top', "watch the node's and its pods' processor, memory and state", () => import('./top.js')],
@@ -34,6 +38,7 @@ const COMMANDS: [name: string, summary: string, load: Loader, options?: CommandO
   ['manifest', 'print the file with which a machine joins', () => import('./manifest.js')],
   ['registrar', "answer joining machines, as the control plane's half", () => import('./registrar.js')],
   ['config', 'check the configuration, or print its JSON Schema', () => import('./config.js')],
+  ['version', 'print the version of this command and of the running agent', () => import('./version.js')],
   ['completion', 'print the completion script of a shell', () => import('./completion.js')],
   [
     'post-render',
@@ -45,8 +50,8 @@ const COMMANDS: [name: string, summary: string, load: Loader, options?: CommandO
 
 export function main([, path = '', ...args]: string[]): Promise<never> {
   // Commander's own help command would describe a command before its file is loaded.
-  const words = args[0] === 'help' ? [...args.slice(1), '--help'] : args;
-  return exitAfter(() => createProgram().parseAsync([...argumentsInName(path), ...words], { from: 'user' }));
+  const words = [...argumentsInName(path), ...(args[0] === 'help' ? [...args.slice(1), '--help'] : args)];
+  return exitAfter(() => createProgram().parseAsync(translateSpelling(words), { from: 'user' }));
 }
 
 /** The program with every command loaded, for those that describe it. */

@@ -1,15 +1,19 @@
 import type { Command } from 'commander';
-import { printable } from '../log/printable.js';
 import type { PodView } from '../pod-api/runner.js';
 import { connectToAgent, withExamples } from './command.js';
-import { podNameIn, selectPod, withPod } from './select-pod.js';
+import { print } from './output.js';
+import { selectPods } from './select-pod.js';
 
 export function define(command: Command): void {
-  withPod(command).action(async (name: string, { namespace }: { namespace?: string }) => {
-    const agent = await connectToAgent(command);
-    const { metadata } = selectPod(podNameIn(name, namespace), await agent.json<PodView[]>('/pods')).pod;
-    await agent.json('/pods/restart', { method: 'POST', query: { uid: metadata.uid } });
-    process.stdout.write(`${printable(`${metadata.namespace}/${metadata.name}`)} is restarting\n`);
-  });
+  command
+    .argument('<pods...>', 'each NAME, NAMESPACE/NAME, or a workload such as deployment/NAME')
+    .option('-n, --namespace <name>', "the pods' namespace; needed only if a name is not unique")
+    .action(async (names: string[], options: { namespace?: string }) => {
+      const agent = await connectToAgent(command);
+      for (const { pod } of selectPods(names, options, await agent.json<PodView[]>('/pods'))) {
+        await agent.json('/pods/restart', { method: 'POST', query: { uid: pod.metadata.uid } });
+        print(`${pod.metadata.namespace}/${pod.metadata.name} is restarting`);
+      }
+    });
   withExamples(command, 'agent restart job');
 }

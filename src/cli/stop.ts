@@ -6,7 +6,7 @@ import type { PodView } from '../pod-api/runner.js';
 import { AgentNotRunning, ControlClient } from '../server/control/client.js';
 import { loadCommandConfig, withExamples, withSettings } from './command.js';
 import { RUNTIME_FLAGS, withLocalNode } from './local-node.js';
-import { podNameIn, selectPod } from './select-pod.js';
+import { selectPods } from './select-pod.js';
 
 interface Options {
   namespace?: string;
@@ -15,7 +15,7 @@ interface Options {
 
 export function define(command: Command): void {
   withSettings(command, ...RUNTIME_FLAGS)
-    .argument('[pods...]', 'each NAME, or NAMESPACE/NAME')
+    .argument('[pods...]', 'each NAME, NAMESPACE/NAME, or a workload such as job/NAME')
     .option('-n, --namespace <name>', "the pods' namespace; needed only if a name is not unique")
     .option('-a, --all', 'every pod that has not finished')
     .action(async (names: string[], options: Options) => {
@@ -34,7 +34,7 @@ async function stopPods(agent: ControlClient, names: string[], { namespace, all 
   const views = await agent.json<PodView[]>('/pods');
   const chosen = all
     ? views.filter(({ pod, status }) => !hasFinished(status) && (!namespace || pod.metadata.namespace === namespace))
-    : names.map((name) => selectPod(podNameIn(name, namespace), views));
+    : selectPods(names, { namespace }, views);
   if (chosen.length === 0) process.stdout.write('No pod is running.\n');
   await Promise.all(
     chosen.map(async ({ pod: { metadata } }) => {

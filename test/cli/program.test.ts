@@ -91,3 +91,41 @@ test('--append-env expands, replaces and unsets, in order', (t) => {
   t.deepEqual(env, { PATH: '/bin:/x/bin', X: '/x', EMPTY: '', PAIR: 'a=b $' });
   t.throws(() => appendEnv(['=a'], env), { message: /needs a name/ });
 });
+
+test('the help of run starts with the usual flags, and has every other under its section', async (t) => {
+  const { stdout } = await runCommand(['run', '--help']);
+  const headings = stdout.match(/^\w.*:$/gm) ?? [];
+  t.is(headings[0], 'Usual settings:');
+  t.regex(stdout, /Usual settings:\n +--manifests/);
+  t.true(headings.includes('Settings of git:'));
+});
+
+test('config check names every file and folder that is missing', async (t) => {
+  const config = 'pods: {manifests: config}\nlog: {file: new.log}\nimages: {registries: [{host: a, caFile: ca.pem}]}';
+  const folder = temporaryFolder({ config });
+  const { exitCode, stderr } = await runCommand(['config', 'check', '--config=config', '--kubeconfig=k'], {
+    cwd: folder,
+  });
+  t.is(exitCode, 1);
+  t.deepEqual(stderr.split('\n  ').slice(1), [
+    `cluster.kubeconfig (--kubeconfig): ${folder}/k does not exist`,
+    `pods.manifests (--manifests): ${folder}/config is a file, not a folder`,
+    `images.registries[0].caFile: ${folder}/ca.pem does not exist`,
+  ]);
+});
+
+for (const [config, place] of [
+  ['manifests: pods', 'pods.manifests ("pods: {manifests: …}")'],
+  ['node-name: a', 'node.name'],
+  ['node.name: a', 'node.name'],
+  ['node: {clusterDNS: []}', 'pods.clusterDns'],
+  ['{mode: lite, domainID: a, allowPrivileged: true}', 'agent.allowPrivileged'],
+  ['{mode: lite, domainID: a, kubeletApi: {}}', 'skiff.kubeletApi'],
+]) {
+  test(`the misplaced key of "${config}" is pointed to its section`, async (t) => {
+    const { stdout, stderr } = await runCommand(['config', 'check', '--config=c'], {
+      cwd: temporaryFolder({ c: config }),
+    });
+    t.true(`${stdout}${stderr}`.includes(`it belongs at ${place}`), stdout + stderr);
+  });
+}
