@@ -8,6 +8,7 @@ import type { KubeClient } from '../kube/client.js';
 import { hasStatus } from '../kube/errors.js';
 import { apiPath, fieldIs } from '../kube/paths.js';
 import type { KubeObject } from '../kube/types.js';
+import { list } from '../kube/watch.js';
 import type { RunningPod } from '../pod-api/runner.js';
 import { type NodeIdentity, recordedNodeUid } from './move.js';
 
@@ -73,8 +74,8 @@ async function knowsNodeOrPods(
 ): Promise<boolean> {
   const stored = await client.find<KubeObject>(apiPath('v1', 'nodes', undefined, node.name), { signal });
   if (stored && stored.metadata.uid === recordedNodeUid(layout)) return true;
-  const query = { fieldSelector: fieldIs('spec.nodeName', node.name) };
-  const { items } = await client.get<{ items: KubeObject[] }>(apiPath('v1', 'pods', node.namespace), { query, signal });
+  const fieldSelector = fieldIs('spec.nodeName', node.name);
+  const { items } = await list(client, apiPath('v1', 'pods', node.namespace), { fieldSelector, signal });
   const uids = new Set(running.map(({ uid }) => uid));
   return items.some(({ metadata }) => uids.has(metadata.uid ?? ''));
 }

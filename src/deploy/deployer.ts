@@ -38,6 +38,15 @@ export class Deployer {
     return (await this.#findResource(type)).namespaced;
   }
 
+  async serves(type: ObjectType): Promise<boolean> {
+    try {
+      return Boolean(await this.#findResource(type));
+    } catch (error) {
+      if (error instanceof UnknownKindError) return false;
+      throw error;
+    }
+  }
+
   async resolvePath(collection: Collection, ...names: string[]): Promise<string> {
     const { name, namespaced } = await this.#findResource(collection);
     // An empty name would turn a call on one object into a call on all.

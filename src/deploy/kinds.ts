@@ -21,6 +21,7 @@ const API_VERSIONS = {
   Ingress: 'networking.k8s.io/v1',
   CustomResourceDefinition: 'apiextensions.k8s.io/v1',
   Certificate: 'cert-manager.io/v1',
+  ClusterIssuer: 'cert-manager.io/v1',
   C7NHelmRelease: 'choerodon.io/v1alpha1',
 } as const;
 

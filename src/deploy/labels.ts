@@ -25,6 +25,10 @@ export const LABEL = {
   volume: 'choerodon.io/pv',
   environment: 'choerodon.io/env',
   name: 'choerodon.io/name',
+  /** On a Secret that stands for an uploaded Certificate. */
+  uploadedCertificate: 'choerodon.io/tls-secret',
+  /** Skiff's own, on the pods of a release's Job. Services select `release`, so those pods must not have that. */
+  jobRelease: 'skiff/release',
 } as const;
 
 /** Text as a label can hold it: at most 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end. */

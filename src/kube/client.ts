@@ -1,6 +1,7 @@
 import type { IncomingHttpHeaders, IncomingMessage, OutgoingHttpHeaders } from 'node:http';
 import type { Duplex } from 'node:stream';
 import { hasCode } from '../errors/errors.js';
+import { sleep } from '../time/timers.js';
 import { Connections, type Use } from './connections.js';
 import { type Credential, checkEndpoint, type Endpoint } from './endpoint.js';
 import { isNotFound, noAnswer, refusal } from './errors.js';
@@ -36,12 +37,20 @@ const PATCH_TYPES = {
   apply: 'application/apply-patch+yaml',
 };
 
+/** Retry-After is obeyed up to this long. An API server asks for a few seconds. */
+const MAX_RETRY_AFTER_MS = 60_000;
+/** With less time than this, a repeat would turn a plain refusal into a timeout, whose outcome is unknown. */
+const MIN_RETRY_TIME_MS = 1000;
+
 /**
  * A thin client of the Kubernetes API, by path (see `apiPath`) and in JSON. A failure is a `KubeError`, or the reason
- * of the caller's own signal. Whether to try again is the caller's decision. A body that is a Buffer is sent as it is.
+ * of the caller's own signal. Whether to try again is the caller's decision, except after a 429 with Retry-After: that
+ * call waits as long as it is told to, and is repeated if its time is not up. A body that is a Buffer is sent as it is.
  */
 export class KubeClient {
   readonly #options: ClientOptions;
+  /** One for each call that waits after a 429. */
+  readonly #pauses = new Set<AbortController>();
   /** Shared with every lane. */
   #target: { endpoint: Endpoint; pools: Map<KubeClient, Connections> };
 
@@ -124,6 +133,7 @@ export class KubeClient {
 
   /** Closes this lane's connections, in use or not. A later call opens new ones. */
   close(): void {
+    for (const pause of this.#pauses) pause.abort();
     this.#target.pools.get(this)?.close();
     this.#target.pools.delete(this);
   }
@@ -145,6 +155,7 @@ export class KubeClient {
     options: RequestOptions = {},
   ): Promise<Answer> {
     const { signal, timeoutMs = this.#options.timeoutMs ?? 30_000 } = options;
+    const deadline = performance.now() + timeoutMs;
     const { credentials, server } = this.endpoint;
     const asked = credentials?.current() ?? {};
     const credential = asked instanceof Promise ? await asked : asked;
@@ -178,7 +189,26 @@ export class KubeClient {
     }
     if (answer.upgraded || isSuccess(answer.response)) return answer;
     if (answer.response.statusCode === 401) credentials?.refused?.();
+    const retryAfterMs = readRetryAfter(answer.response);
+    // Wait even if no time will be left, or the caller's own retry would come too soon.
+    if (retryAfterMs && (await this.#pause(retryAfterMs, signal))) {
+      const leftMs = Math.floor(deadline - performance.now());
+      if (leftMs >= MIN_RETRY_TIME_MS) return this.#send(use, method, path, body, { ...options, timeoutMs: leftMs });
+    }
     throw refusal(`${method} ${path}`, answer.response.statusCode ?? 0, answer.text);
+  }
+
+  /** Answers false if the lane was closed meanwhile. */
+  async #pause(ms: number, signal: AbortSignal | undefined): Promise<boolean> {
+    const pause = new AbortController();
+    this.#pauses.add(pause);
+    const abort = (): void => pause.abort();
+    signal?.addEventListener('abort', abort);
+    await sleep(ms, pause.signal);
+    signal?.removeEventListener('abort', abort);
+    this.#pauses.delete(pause);
+    signal?.throwIfAborted();
+    return !pause.signal.aborted;
   }
 
   #poolFor(credential: Credential): Connections {
@@ -193,4 +223,12 @@ export class KubeClient {
 
 function encode(body: object | undefined): string | Buffer | undefined {
   return body === undefined || Buffer.isBuffer(body) ? body : JSON.stringify(body);
+}
+
+/** How long a 429 asks the client to wait, in milliseconds. The header holds seconds or, from some gateways, a date. */
+function readRetryAfter({ statusCode, headers }: IncomingMessage): number | undefined {
+  const text = headers['retry-after'];
+  if (statusCode !== 429 || !text) return undefined;
+  const ms = /^\d+$/.test(text) ? Number(text) * 1000 : Date.parse(text) - Date.now();
+  return Math.min(Math.max(ms || 0, 1000), MAX_RETRY_AFTER_MS);
 }

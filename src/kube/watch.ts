@@ -33,26 +33,61 @@ export interface WatchOptions extends Selectors {
   backoff?: Backoff;
 }
 
+interface Page<T> {
+  apiVersion: string;
+  kind: string;
+  metadata: { resourceVersion: string; continue?: string; remainingItemCount?: number };
+  items: T[] | null;
+}
+
 type WatchEvent<T> =
   { type: 'ADDED' | 'MODIFIED' | 'DELETED' | 'BOOKMARK'; object: T } | { type: 'ERROR'; object: FailureStatus };
 
+/** As client-go's pager asks for. */
+const PAGE_SIZE = 500;
 const BACKOFF: Backoff = { initialMs: 100, maxMs: 5000, jitter: 0.25 };
 /** A watch that lasts this long ends an outage. One that ends sooner counts as a failure, so that nothing can spin. */
 const STEADY_MS = 1000;
 /** A server sends a bookmark every minute, so a longer silence means a dead connection whatever the period. */
 const LONGEST_SILENCE_MS = 90_000;
 
-/** Reads a collection. The objects get their `kind` and `apiVersion`, which the server leaves out of lists. */
+/**
+ * Reads a collection, page by page. The objects get their `kind` and `apiVersion`, which the server leaves out of lists.
+ *
+ * It never asks for `resourceVersion=0`, as kubelet's first list does: a stale cache could show a finished pod as one
+ * that has yet to run, and the server would ignore the page size.
+ */
 export async function list<T extends KubeObject>(
   client: KubeClient,
   path: string,
   { fieldSelector, labelSelector, ...options }: Selectors & Omit<RequestOptions, 'query'> = {},
 ): Promise<{ items: T[]; resourceVersion: string }> {
-  type Listed = { apiVersion: string; kind: string; metadata: { resourceVersion: string }; items: T[] | null };
-  const listed = await client.get<Listed>(path, { ...options, query: { fieldSelector, labelSelector } });
-  const type = { apiVersion: listed.apiVersion, kind: listed.kind.replace(/List$/, '') };
-  const items = (listed.items ?? []).map((item) => slim({ ...type, ...item }));
-  return { items, resourceVersion: listed.metadata.resourceVersion };
+  let items: T[] = [];
+  let paging: { limit?: number; continue?: string } = { limit: PAGE_SIZE };
+  for (;;) {
+    let page: Page<T>;
+    try {
+      page = await client.get(path, { ...options, query: { fieldSelector, labelSelector, ...paging } });
+    } catch (error) {
+      if (!paging.continue || !hasStatus(error, 410)) throw error;
+      // The snapshot was compacted between pages, and might be again. Start over in one piece, as client-go does.
+      [items, paging] = [[], {}];
+      continue;
+    }
+    const type = { apiVersion: page.apiVersion, kind: page.kind.replace(/List$/, '') };
+    for (const item of page.items ?? []) items.push(slim({ ...type, ...item }));
+    if (!page.metadata.continue) return { items, resourceVersion: page.metadata.resourceVersion };
+    paging = { limit: PAGE_SIZE, continue: page.metadata.continue };
+  }
+}
+
+/** The size of a collection. It is read only if the server does not say. */
+export async function count(client: KubeClient, path: string, signal: AbortSignal): Promise<number> {
+  const { items, metadata } = await client.get<Page<KubeObject>>(path, { query: { limit: 1 }, signal });
+  const remaining = metadata.continue ? metadata.remainingItemCount : 0;
+  return remaining === undefined
+    ? (await list(client, path, { signal })).items.length
+    : (items?.length ?? 0) + remaining;
 }
 
 /**
@@ -82,7 +117,7 @@ export async function listAndWatch<T extends KubeObject>(
     let failure: unknown;
     try {
       if (resourceVersion === undefined || endpoint !== client.endpoint) {
-        endpoint = client.endpoint;
+        [endpoint, resourceVersion] = [client.endpoint, undefined];
         const listed = await list<T>(client, path, { fieldSelector, labelSelector, signal });
         resourceVersion = listed.resourceVersion;
         listener.replace(listed.items);
@@ -99,7 +134,8 @@ export async function listAndWatch<T extends KubeObject>(
         failure = new KubeError(`watch ${path}`, { code: 0, message: 'the connection fell silent' });
       }
     } catch (error) {
-      resourceVersion = undefined;
+      // A list is the last thing that an overloaded server needs.
+      if (!hasStatus(error, 429)) resourceVersion = undefined;
       // Versions expire in the ordinary course of things.
       if (!hasStatus(error, 410)) failure = error;
     }

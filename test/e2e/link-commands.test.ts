@@ -173,17 +173,110 @@ test('a hook can be ended, a chart replaced by another, and the cache is cleared
   await waitForValue(() => existsSync(join(agent.root, 'var/agent/upstream/helm/cache')), false);
 });
 
-test('certificates and volumes are reported, and claims are deleted by their label', async (t) => {
-  await plane.client.create(apiPath('apiextensions.k8s.io/v1', 'customresourcedefinitions'), {
-    metadata: { name: 'certificates.cert-manager.io' },
-    spec: {
-      group: 'cert-manager.io',
-      scope: 'Namespaced',
-      names: { kind: 'Certificate', plural: 'certificates' },
-      versions: [{ name: 'v1', served: true, storage: true, schema: { openAPIV3Schema: { type: 'object' } } }],
+// Serial, so that it comes first: it brings the CRDs.
+test.serial("cert-manager is installed from the platform's bare request, and its definitions outlast it", async (t) => {
+  const { platform } = await linked(t, asAdmin());
+  const [key, name] = ['cluster:0.release:cert-manager', { namespace: 'cert-manager', releaseName: 'cert-manager' }];
+  const request = {
+    ...name,
+    repoUrl,
+    chartName: 'cert-manager',
+    chartVersion: '1.1.1',
+    values: null,
+    imagePullSecrets: null,
+  };
+  const install = async () =>
+    (await platform.ask('cert_manager_install', key, request, 'helm_install_resource_info')).json;
+  const issuer = () => plane.client.get<any>(apiPath('cert-manager.io/v1', 'clusterissuers', '', 'letsencrypt-prod'));
+  t.like(await install(), { status: 'deployed', resources: [] });
+  const { metadata, spec } = await waitFor('the issuer', issuer);
+  t.is(spec.acme.privateKeySecretRef.name, 'letsencrypt-prod');
+
+  t.is((await platform.ask('cert_manager_uninstall', key, name, 'cert_manager_status')).json.status, 'deleted');
+  t.is(await plane.client.find(apiPath('v1', 'configmaps', 'cert-manager', 'cert-manager')), undefined);
+  t.like(await install(), { status: 'deployed' });
+  t.is((await issuer()).metadata.uid, metadata.uid);
+});
+
+test('a platform that expects another version is told that one, and its own agent is not installed', async (t) => {
+  const { platform, init, key } = await linked(t, asAdmin('--allow-commands=environments'), {
+    'a.yaml': configMap('a'),
+  });
+  platform.expected = { version: '2.0.0', init };
+  await platform.take('resource_update', `${key}.ConfigMap:a`);
+  t.deepEqual(
+    platform.links.map(({ query }) => query.get('version') === '2.0.0'),
+    [false, true],
+  );
+  t.deepEqual([platform.posts, platform.packets.filter(({ type }) => type.startsWith('helm'))], [[], []]);
+});
+
+test("an uploaded certificate becomes a Secret, whose key stays here, and a release's metadata.type is let by", async (t) => {
+  const cert = '-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----\n';
+  const privateKey = `-----BEGIN PRIVATE KEY-----\n${PASSWORD}\n-----END PRIVATE KEY-----\n`;
+  const spec = {
+    existCert: { cert: cert + privateKey, key: privateKey },
+    issuerRef: { name: 'localhost' },
+    secretName: 'own',
+  };
+  const { platform, namespace, key, commit, init } = await linked(t, asAdmin(), {
+    'cert.yaml': { apiVersion: 'cert-manager.io/v1', kind: 'Certificate', metadata: { name: 'own' }, spec },
+    'release.yaml': {
+      apiVersion: 'choerodon.io/v1alpha1',
+      kind: 'C7NHelmRelease',
+      metadata: { name: 'app', type: 'app-service-version' },
+      spec: small(),
     },
   });
-  await waitFor('the definition', () => plane.client.get(apiPath('cert-manager.io/v1', 'certificates', 'default')));
+  await platform.send('agent_init', 'cluster:0', init);
+  const { resourceIDs, metadata } = (await platform.take('git_ops_sync_event', key)).json;
+  t.deepEqual([resourceIDs, metadata.errors], [['certificate/own', 'c7nhelmrelease/app'], undefined]);
+  const stored = await plane.client.get<any>(apiPath('v1', 'secrets', namespace, 'own'));
+  t.deepEqual([stored.type, atob(stored.data['tls.key'])], ['kubernetes.io/tls', privateKey]);
+  const issued = await platform.take('cert_issued', `${key}.Cert:own.commit:${commit}`);
+  t.deepEqual(issued.json.data, { 'tls.crt': btoa(cert) });
+  const question = { resourceType: 'certificate', resourceName: 'own', id: 1 };
+  t.like((await platform.ask('resource_status_sync', key, [question])).json, [{ commit }]);
+  await platform.take('helm_install_resource_info', `${key}.release:app`);
+});
+
+test("an upgrade keeps a count that was set by hand, until the chart's own count changes", async (t) => {
+  const { platform, namespace, key } = await linked(t, asAdmin());
+  const path = apiPath('apps/v1', 'deployments', namespace, 'scaled');
+  const replicas = async () => (await plane.client.get<any>(path)).spec.replicas;
+  const upgrade = async (count: number, replicasStrategy?: string) => {
+    await platform.ask(
+      'helm_upgrade_resource_info',
+      key,
+      small({ chartName: 'scaled', values: `count: ${count}`, replicasStrategy }),
+    );
+    return replicas();
+  };
+  t.is(await upgrade(2), 2);
+  await plane.client.patch(path, 'merge', { spec: { replicas: 5 } });
+  t.deepEqual([await upgrade(2), await upgrade(2), await upgrade(3)], [5, 5, 3]);
+  await platform.ask('helm_release_stop', key, { releaseName: 'app' });
+  t.is(await upgrade(4, 'replicas'), 0);
+  await platform.ask('helm_release_start', key, { releaseName: 'app' });
+  t.is(await replicas(), 4);
+  await plane.client.patch(path, 'merge', { spec: { replicas: 5 } });
+  t.is(await upgrade(4, 'values'), 4);
+});
+
+test('an Ingress is applied and deleted', async (t) => {
+  const { platform, namespace, key } = await linked(t, asAdmin());
+  const find = () => plane.client.find<any>(apiPath('networking.k8s.io/v1', 'ingresses', namespace, 'web'));
+  const spec = { defaultBackend: { service: { name: 'web', port: { number: 80 } } } };
+  t.like((await platform.ask('network_ingress', key, { metadata: { name: 'web' }, spec })).json, {
+    kind: 'Ingress',
+    spec,
+  });
+  t.deepEqual((await find()).spec, spec);
+  t.is((await platform.ask('network_ingress_delete', key, 'web')).payload, 'web');
+  t.is(await find(), undefined);
+});
+
+test('certificates and volumes are reported, and claims are deleted by their label', async (t) => {
   const storage = { storage: '1Gi' };
   const accessModes = ['ReadWriteOnce'];
   const claim = (app: string) => ({
@@ -220,7 +313,7 @@ test('certificates and volumes are reported, and claims are deleted by their lab
   t.like(await platform.take('cert_failed'), { key: `${key}.Cert:site.commit:${commit}`, payload: 'refused' });
   const metadata = { name: 'tls', annotations: { 'cert-manager.io/certificate-name': 'site' } };
   await plane.client.create(apiPath('v1', 'secrets', namespace), { ...secret('tls'), metadata });
-  t.is((await platform.take('cert_issued', `${key}.Cert:site.commit:${commit}`)).json.data, undefined);
+  t.is((await platform.take('cert_issued', `${key}.Cert:site.commit:${commit}`)).json.data.password, undefined);
 
   await platform.send('delete_persistent_volume_claim_by_labels', key, {
     Labels: { app: 'old' },

@@ -36,7 +36,44 @@ export const hook = {
   metadata: { name: 'migrate', annotations: { 'helm.sh/hook': 'pre-install' } },
   spec: { template: { spec: podSpec('echo migrated', 'Never') } },
 };
+export const definition = (kind: string, scope: string) => ({
+  apiVersion: 'apiextensions.k8s.io/v1',
+  kind: 'CustomResourceDefinition',
+  metadata: { name: `${kind.toLowerCase()}s.cert-manager.io` },
+  spec: {
+    group: 'cert-manager.io',
+    scope,
+    names: { kind, plural: `${kind.toLowerCase()}s` },
+    versions: [
+      {
+        name: 'v1',
+        served: true,
+        storage: true,
+        schema: { openAPIV3Schema: { type: 'object', 'x-kubernetes-preserve-unknown-fields': true } },
+      },
+    ],
+  },
+});
+const definitions = [definition('Certificate', 'Namespaced'), definition('ClusterIssuer', 'Cluster')];
 export const charts = [
+  {
+    name: 'cert-manager',
+    version: '1.1.1',
+    files: {
+      'templates/a.yaml': JSON.stringify(configMap('cert-manager')),
+      'templates/crds.yaml': `{{ if .Values.installCRDs }}\n${definitions.map((it) => JSON.stringify(it, null, 1)).join('\n---\n')}\n{{ end }}`,
+    },
+  },
+  {
+    name: 'scaled',
+    version: '1.0.0',
+    files: {
+      'templates/a.yaml': JSON.stringify(deployment('scaled', ':')).replace(
+        '"replicas":1',
+        '"replicas":{{ .Values.count }}',
+      ),
+    },
+  },
   ...['1.0.0', '1.1.0'].map((version) => ({
     name: 'app',
     version,

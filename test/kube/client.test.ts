@@ -67,3 +67,36 @@ test('an upgrade hands over the socket, with the bytes that came early', async (
   socket.destroy();
   t.deepEqual([headers.upgrade, head.toString()], ['SPDY/3.1', 'apiserver.invalid']);
 });
+
+test('a 429 is repeated no sooner than Retry-After says, even a POST', async (t) => {
+  const times = [];
+  const { client } = await serve(t, (_, response) => {
+    if (times.push(performance.now()) === 1) response.writeHead(429, { 'retry-after': '1' });
+    response.end('{}');
+  });
+  await client.create('/', {});
+  t.is(times.length, 2);
+  t.true(times[1] - times[0] >= 990);
+});
+
+test('a 429 whose wait outlasts the call fails only after that wait, unless the call is ended', async (t) => {
+  let calls = 0;
+  const { client } = await serve(t, ({ url }, response) => {
+    calls += 1;
+    response.writeHead(429, url.endsWith('bare') ? {} : { 'retry-after': url.endsWith('long') ? '3600' : '5' }).end();
+  });
+  const began = performance.now();
+  t.like(await t.throwsAsync(client.get('/', { timeoutMs: 5000 })), { status: 429 });
+  t.true(performance.now() - began >= 4990);
+  t.like(await t.throwsAsync(client.get('/bare')), { status: 429 });
+
+  const controller = new AbortController();
+  const [aborted, closed] = [client.get('/long', { signal: controller.signal }), client.get('/long')];
+  // The one connection serves calls in order, so both have been refused by the time that this one is.
+  await t.throwsAsync(client.get('/bare'));
+  controller.abort(new Error('stopping'));
+  await t.throwsAsync(aborted, { message: 'stopping' });
+  client.close();
+  t.like(await t.throwsAsync(closed), { status: 429 });
+  t.is(calls, 5);
+});

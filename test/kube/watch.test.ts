@@ -2,7 +2,8 @@ import type { ExecutionContext } from 'ava';
 import { KubeClient } from '../../src/kube/client.js';
 import { apiPath } from '../../src/kube/paths.js';
 import type { ConfigMap } from '../../src/kube/types.js';
-import { listAndWatch, type WatchOptions } from '../../src/kube/watch.js';
+import { count, list, listAndWatch, type WatchOptions } from '../../src/kube/watch.js';
+import { Semaphore } from '../../src/time/semaphore.js';
 import { type ControlPlane, startControlPlane } from '../support/control-plane.js';
 import { type Call, startGateway } from '../support/gateway.js';
 import { controlPlane, suite } from '../support/suite.js';
@@ -126,4 +127,38 @@ test('a new address is taken up at once', async (t) => {
   client.retarget(plane.admin.endpoint);
   await holds('new', 'old');
   t.is(gateway.calls.length, 2);
+});
+
+test('a long list is read in pages, starts over if they expire, and is counted without being read', async (t) => {
+  const total = Number(process.env.SKIFF_TEST_PODS ?? 520);
+  const path = apiPath('v1', 'pods', await plane.namespace());
+  const writers = new Semaphore(8);
+  const spec = { containers: [{ name: 'main', image: 'app' }] };
+  const create = (n: number) => writers.take(() => plane.client.create(path, { metadata: { name: `p${n}` }, spec }));
+  await Promise.all(Array.from({ length: total }, (_, n) => create(n)));
+  const gateway = await startGateway(plane.admin);
+  const client = new KubeClient({ server: gateway.url });
+  t.teardown(() => [client.close(), gateway.close()]);
+  const limits = () => gateway.calls.splice(0).map(({ query }) => query.get('limit'));
+
+  const { items } = await list(client, path);
+  t.deepEqual([items.length, new Set(items.map(({ metadata }) => metadata.name)).size], [total, total]);
+  t.deepEqual(limits(), Array(Math.ceil(total / 500)).fill('500'));
+  t.is(await count(client, path, new AbortController().signal), total);
+  t.deepEqual(limits(), ['1']);
+
+  gateway.intercept = ({ query }, response) => query.has('continue') && Boolean(response.writeHead(410).end());
+  t.is((await list(client, path)).items.length, total);
+  t.deepEqual(limits(), ['500', '500', null]);
+});
+
+test('a watch that is refused with 429 resumes without a list', async (t) => {
+  const { create, gateway, holds, failures, lists } = await follow(t);
+  gateway.intercept = (_, response) => Boolean(response.writeHead(429).end());
+  gateway.cut();
+  await waitFor('a refusal', () => failures.some((failure) => failure.includes('429')));
+  gateway.intercept = undefined;
+  await create('new');
+  await holds('new', 'old');
+  t.is(lists(), 1);
 });

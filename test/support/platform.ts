@@ -27,6 +27,8 @@ export class Platform {
   /** The status with which handshakes are refused, if any. */
   refusal: number | undefined;
   refused = 0;
+  /** If set, each link is greeted as the real one does: with `agent_init` if it has this version, else with an upgrade. */
+  expected: { version: string; init: object } | undefined;
   readonly #taken = new Set<object>();
   readonly server = createServer(async (request, response) => {
     this.posts.push({ url: request.url ?? '', body: await text(request) });
@@ -57,12 +59,7 @@ export class Platform {
 
   /** Text is sent as the payload unchanged, which is how to write a 64-bit number. */
   async send(type: string, key: string, payload: object | string = ''): Promise<void> {
-    const message = JSON.stringify({
-      type,
-      key,
-      payload: typeof payload === 'string' ? payload : JSON.stringify(payload),
-    });
-    (await this.link()).socket.send(JSON.stringify({ type: 'agent', key, group: 'cluster:7', message }));
+    (await this.link()).socket.send(toFrame(type, key, payload));
   }
 
   /** The first packet of a type, and with this text in its key or payload, that no earlier call has taken. */
@@ -97,16 +94,40 @@ export class Platform {
     return waitFor(what, find, { seconds: 120 });
   }
 
+  #greet({ socket, query }: Peer): void {
+    if (!this.expected) return;
+    const { version, init } = this.expected;
+    if (query.get('version') === version) return socket.send(toFrame('agent_init', 'cluster:7', init));
+    const releaseName = 'choerodon-cluster-agent-edge';
+    const chart = {
+      repoUrl: this.url.replace('ws', 'http'),
+      chartName: 'choerodon-cluster-agent',
+      chartVersion: version,
+    };
+    const upgrade = { ...chart, namespace: 'choerodon', releaseName, values: 'config: {}', imagePullSecrets: null };
+    socket.send(toFrame('helm_release_upgrade', `cluster:7.release:${releaseName}`, upgrade));
+  }
+
   #accept(socket: WebSocket, url: string): void {
     const frames: Peer['frames'] = [];
     const query = new URL(url, this.url).searchParams;
     const isLink = query.get('processor') === 'agent';
     const peer = { socket, query, frames, text: () => Buffer.concat(frames.map(({ data }) => data)).toString() };
     (isLink ? this.links : this.channels).push(peer);
+    if (isLink) this.#greet(peer);
     socket.on('error', () => {});
     socket.on('message', (data: Buffer, isBinary) => {
       frames.push({ data, isBinary });
       if (isLink) this.packets.push(JSON.parse(data.toString()));
     });
   }
+}
+
+function toFrame(type: string, key: string, payload: object | string): string {
+  const message = JSON.stringify({
+    type,
+    key,
+    payload: typeof payload === 'string' ? payload : JSON.stringify(payload),
+  });
+  return JSON.stringify({ type: 'agent', key, group: 'cluster:7', message });
 }

@@ -66,6 +66,7 @@ function buildLinkOptions(context: Context): Omit<LinkOptions, keyof Basics | 'c
     allowed: link.allow,
     sshHosts: new Map(env.ORIGIN_SSH_URL?.split(',').map((host, index) => [host, rewritten[index] ?? host])),
     keepNamespaces: env.SKIP_CHECK_EXIST_NAMESPACE === 'True',
+    acmeEmail: env.ACME_EMAIL || undefined,
     platformId: link.platformId,
     statusIntervalMs: link.statusInterval,
     concurrency: { byKind: link.concurrent, others: link.concurrent.endpoint },

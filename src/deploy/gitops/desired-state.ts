@@ -2,6 +2,7 @@
 import { errorMessage, UserError } from '../../errors/errors.js';
 import { parseYamlAsync } from '../../kube/yaml.js';
 import { getApiGroup, type Manifest, manifestsIn } from '../manifest.js';
+import { toStandardObject } from './choerodon-objects.js';
 import type { Revision, SyncError } from './revision.js';
 
 export interface DesiredState {
@@ -40,10 +41,11 @@ export async function readDesiredState(
       if (documents.length === 0)
         throw new UserError(`${path}:1:1: holds no objects; if that is meant, delete the file`);
       await check?.(content, path);
-      for (const object of documents.flatMap((document) => manifestsIn(document))) {
+      for (const written of documents.flatMap((document) => manifestsIn(document))) {
+        const object = toStandardObject(written);
         wanted.push({
           key: getObjectKey(object, object.metadata.namespace || namespace),
-          id: getObjectId(object),
+          id: getObjectId(written),
           path,
           commit,
           object,

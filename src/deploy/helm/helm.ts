@@ -4,6 +4,7 @@ import { join } from 'node:path';
 import { errorMessage, UserError } from '../../errors/errors.js';
 import { publishFile } from '../../host/files.js';
 import { packageFile } from '../../host/package.js';
+import { isAtLeast } from '../../host/version.js';
 import { Semaphore } from '../../time/semaphore.js';
 import { computeDigest } from '../digest.js';
 import { runTool, type ToolOptions } from '../program.js';
@@ -35,12 +36,12 @@ const TIMEOUT_MS = 30 * 60_000;
 const DOWNLOAD_TIMEOUT_MS = 5 * 60_000;
 const PLUGIN = 'skiff-labels';
 
-/** The helm program, version 3 or 4. Callers give flags as `--name=value`, and names after `--`. */
+/** The helm program, version 3.13 or later. Callers give flags as `--name=value`, and names after `--`. */
 export class Helm {
   readonly #options: HelmOptions;
   /** Downloads share the cache, with each other and with its clearing. */
   readonly #cache = new Semaphore(1);
-  #majorVersion: number | undefined;
+  #version: string | undefined;
 
   constructor(options: HelmOptions) {
     this.#options = options;
@@ -54,6 +55,11 @@ export class Helm {
   }
 
   async run(args: string[], options: Partial<ToolOptions> = {}): Promise<string> {
+    await this.#checkVersion();
+    return this.#run(args, options);
+  }
+
+  async #run(args: string[], options: Partial<ToolOptions> = {}): Promise<string> {
     const { folder, kubeconfig, signal } = this.#options;
     const env = {
       HOME: folder,
@@ -67,7 +73,7 @@ export class Helm {
 
   /** Runs a command that writes a release's objects. With `rendering`, they are rendered anew. */
   async write([command = '', ...args]: string[], rendering?: Rendering): Promise<string> {
-    const isHelm3 = (this.#majorVersion ??= await this.#askVersion()) < 4;
+    const isHelm3 = !isAtLeast(await this.#checkVersion(), 4, 0);
     // Helm 4's own default, server-side apply, fails on a workload that has been scaled.
     const flags = isHelm3 ? [] : ['--server-side=false'];
     if (!rendering) return this.run([command, ...flags, ...args]);
@@ -123,8 +129,11 @@ export class Helm {
     return join(folder, archive ?? '');
   }
 
-  async #askVersion(): Promise<number> {
-    return Number(/\d+/.exec(await this.run(['version', '--short']))?.[0]);
+  /** `get metadata` and `--dry-run=server` came with 3.13. An older helm is asked again, as it may have been replaced. */
+  async #checkVersion(): Promise<string> {
+    const version = this.#version ?? (await this.#run(['version', '--short'])).trim();
+    if (isAtLeast(version, 3, 13)) return (this.#version = version);
+    throw new UserError(`helm ${version} is too old; install Helm 3.13 or later`);
   }
 
   #path(name: string): string {

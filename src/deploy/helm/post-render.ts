@@ -18,15 +18,19 @@ export const STAMP_VARIABLE = 'SKIFF_RELEASE_STAMP';
 
 export interface Stamp {
   labels: Record<string, string>;
-  /** Given to pods, besides `labels`. */
+  /** Given to long-running pods, besides `labels`. */
   podLabels: Record<string, string>;
   imagePullSecrets: string[];
-  /** Counts that replace the chart's, by `Kind/name`. */
-  replicas: Record<string, number>;
+  /** Live counts that replace the chart's, by `Kind/name`. With `whileChartSays`, only if the chart's count is that. */
+  replicas: Record<string, { live: number; whileChartSays?: number }>;
+  /** Makes the chart's CRDs, and so every object of their kinds, outlast the release. */
+  keepDefinitions?: boolean;
 }
 
 /** Helm leaves an object whose policy is `keep` when its release is uninstalled, or no longer holds it. */
 export const RESOURCE_POLICY = 'helm.sh/resource-policy';
+/** On a workload whose count in the release's manifest is not the chart's own. */
+const CHART_REPLICAS = 'skiff/chart-replicas';
 const MAX_RENDERED_BYTES = 32 * 2 ** 20;
 
 export async function postRender(rendered: Buffer | string, stamp: Stamp): Promise<string> {
@@ -48,27 +52,55 @@ export async function renderedObjects(rendered: Buffer | string): Promise<Manife
   );
 }
 
+/** The count that the chart gave a workload in a release's manifest. */
+export function getChartReplicas({ metadata, spec }: Manifest): number {
+  return Number(metadata.annotations?.[CHART_REPLICAS] ?? spec?.replicas ?? 1);
+}
+
 function stampObject(object: Manifest, stamp: Stamp): void {
   const { kind, items } = object as Manifest & { items?: Manifest[] };
   if (Array.isArray(items)) {
     for (const item of items) stampObject(item, stamp);
     return;
   }
-  addLabels(object, stamp.labels);
+  if (kind !== 'Pod') addLabels(object, stamp.labels);
   // A namespace would take its claims with it.
-  if (isProtectedStorage(object) || kind === 'Namespace') addAnnotations(object, { [RESOURCE_POLICY]: 'keep' });
+  const isKept = kind === 'Namespace' || (kind === 'CustomResourceDefinition' && stamp.keepDefinitions);
+  if (isKept || isProtectedStorage(object)) addAnnotations(object, { [RESOURCE_POLICY]: 'keep' });
   if (kind === 'Service' || kind === 'Ingress') {
     addLabels(object, { [LABEL.network]: kind.toLowerCase(), [LABEL.noDelete]: 'true' });
   }
   const pod = kind === 'Pod' ? (object as PodTemplate) : getPodTemplate(object);
-  if (pod) stampPod(pod, stamp);
-  const replicas = stamp.replicas[`${kind}/${object.metadata.name}`];
-  if (object.spec && replicas !== undefined) object.spec.replicas = replicas;
+  if (pod) {
+    addLabels(pod, choosePodLabels(object, pod, stamp));
+    addPullSecrets(pod, stamp.imagePullSecrets);
+  }
+  keepReplicas(object, stamp);
 }
 
-function stampPod(pod: PodTemplate, { labels, podLabels, imagePullSecrets }: Stamp): void {
-  addLabels(pod, { ...labels, ...podLabels });
-  if (!pod.spec || imagePullSecrets.length === 0) return;
-  const names = new Set([...(pod.spec.imagePullSecrets ?? []).map(({ name }) => name), ...imagePullSecrets]);
+/** The platform's Services select by release or by service ID, so only pods that serve get those labels. */
+function choosePodLabels({ kind, metadata }: Manifest, pod: PodTemplate, stamp: Stamp): Record<string, string> {
+  const isHookPod = kind === 'Pod' && metadata?.annotations?.['helm.sh/hook'] !== undefined;
+  const runsOnce =
+    isHookPod || kind === 'Job' || kind === 'CronJob' || (pod.spec?.restartPolicy ?? 'Always') !== 'Always';
+  if (!runsOnce) return { ...stamp.labels, ...stamp.podLabels };
+  return {
+    [LABEL.commit]: stamp.podLabels[LABEL.commit] ?? '',
+    ...(kind === 'Job' && { [LABEL.jobRelease]: stamp.labels[LABEL.release] ?? '' }),
+  };
+}
+
+function addPullSecrets(pod: PodTemplate, added: string[]): void {
+  if (!pod.spec || added.length === 0) return;
+  const names = new Set([...(pod.spec.imagePullSecrets ?? []).map(({ name }) => name), ...added]);
   pod.spec = { ...pod.spec, imagePullSecrets: [...names].map((name) => ({ name })) };
+}
+
+function keepReplicas(object: Manifest, { replicas }: Stamp): void {
+  const kept = replicas[`${object.kind}/${object.metadata?.name}`];
+  if (!kept || !object.spec) return;
+  // A chart that gives no count leaves it to an autoscaler, and Helm then leaves it alone.
+  if (kept.whileChartSays !== undefined && kept.whileChartSays !== object.spec.replicas) return;
+  addAnnotations(object, { [CHART_REPLICAS]: String(object.spec.replicas ?? 1) });
+  object.spec.replicas = kept.live;
 }

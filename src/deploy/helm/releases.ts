@@ -7,9 +7,9 @@ import type { Manifest } from '../manifest.js';
 import { ProgramError } from '../program.js';
 import type { Helm } from './helm.js';
 import type { ChartLogins } from './logins.js';
-import { renderedObjects } from './post-render.js';
+import { getChartReplicas, renderedObjects } from './post-render.js';
 import type { ReleaseName, ReleaseRequest } from './request.js';
-import { SCALABLE, stampFor } from './stamp.js';
+import { buildStamp, SCALABLE } from './stamp.js';
 
 export interface ReleasesOptions {
   helm: Helm;
@@ -48,6 +48,8 @@ export interface Deployment {
   onHooks?: (hooks: Hook[]) => void;
   /** Helm's `--set`, for fixed values of the agent's own. */
   set?: string;
+  /** Makes the chart's CRDs outlast the release. */
+  keepDefinitions?: boolean;
 }
 
 /** Each helm takes some 70 MB. */
@@ -63,7 +65,7 @@ export class Releases {
     this.#options = options;
   }
 
-  deploy(request: ReleaseRequest, { mode, onHooks, set }: Deployment): Promise<Release> {
+  deploy(request: ReleaseRequest, { mode, onHooks, set, keepDefinitions }: Deployment): Promise<Release> {
     const { helm, deployer, logins, restricted } = this.#options;
     return this.inTurn(request, async (interrupted) => {
       const exists = mode !== 'upgrade' && (await this.#metadata(request)) !== undefined;
@@ -75,7 +77,9 @@ export class Releases {
         if (!restricted) flags.push('--create-namespace');
         if (set) flags.push(`--set=${set}`);
         const signal = AbortSignal.any([deployer.signal, interrupted]);
-        const rendering = { stamp: await stampFor(request, this.#options), values: request.values, signal };
+        const previous = mode === 'upgrade' ? await this.listObjects(request) : [];
+        const stamp = { ...(await buildStamp(request, previous, this.#options)), keepDefinitions };
+        const rendering = { stamp, values: request.values, signal };
         const upgrade = async (...more: string[]): Promise<Release> =>
           parseExact(
             await helm.write(['upgrade', ...flags, ...more, ...naming(request), archive], rendering),
@@ -104,16 +108,17 @@ export class Releases {
     return this.inTurn(name, () => unlessAbsent(this.#options.helm.run(['uninstall', ...naming(name)])));
   }
 
-  /** Scales the release's workloads to nothing, or back to the counts in its manifest. */
+  /** Scales the release's workloads to nothing, or back to the chart's counts. */
   setRunning(name: ReleaseName, running: boolean): Promise<void> {
     const { helm, deployer } = this.#options;
     return this.inTurn(name, async () => {
       const manifest = await helm.run(['get', 'manifest', ...naming(name)]);
-      for (const { kind, metadata, spec } of await renderedObjects(manifest)) {
+      for (const workload of await renderedObjects(manifest)) {
+        const { kind, metadata } = workload;
         const scalable = SCALABLE.find((each) => each === kind);
         if (!scalable) continue;
         const collection = toCollection(scalable, metadata.namespace || name.namespace);
-        await deployer.scale(collection, metadata.name, running ? (spec?.replicas ?? 1) : 0);
+        await deployer.scale(collection, metadata.name, running ? getChartReplicas(workload) : 0);
       }
     });
   }

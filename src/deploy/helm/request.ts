@@ -22,7 +22,7 @@ export const ReleaseRequest = v.object({
   v1AppServiceId: OptionalText,
   imagePullSecrets: v.nullish(v.array(v.object({ name: v.string() })), []),
   reUseValues: v.nullish(v.boolean(), false),
-  /** `replicas` keeps the workloads' present counts. */
+  /** `replicas` keeps the workloads' live counts, and `values` takes the chart's. Otherwise a count that the chart changes wins. */
   replicasStrategy: OptionalText,
 });
 

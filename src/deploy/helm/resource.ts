@@ -3,7 +3,7 @@ import * as v from 'valibot';
 import { UserError } from '../../errors/errors.js';
 import { hasStatus } from '../../kube/errors.js';
 import { sleep } from '../../time/timers.js';
-import { type Deployer, UnknownKindError } from '../deployer.js';
+import type { Deployer } from '../deployer.js';
 import { toCollection } from '../kinds.js';
 import { LABEL } from '../labels.js';
 import type { Manifest } from '../manifest.js';
@@ -84,11 +84,12 @@ export function toReleaseRequest(object: Manifest): ReleaseRequest {
 /** Installs the definition unless the cluster has one, and waits a little for it to be served. */
 export async function installDefinition(deployer: Deployer): Promise<void> {
   const { client, signal } = deployer;
-  if (await isServed(deployer)) return;
+  if (await deployer.serves(toCollection('C7NHelmRelease'))) return;
   await client.create(await deployer.resolvePath(DEFINITION), DEFINITION, { signal }).catch((error) => {
     if (!hasStatus(error, 409)) throw error;
   });
-  for (let tries = 0; tries < 50 && !(await isServed(deployer)); tries += 1) await sleep(200, signal);
+  for (let tries = 0; tries < 50 && !(await deployer.serves(toCollection('C7NHelmRelease'))); tries += 1)
+    await sleep(200, signal);
 }
 
 /** Deleting the definition deletes every object, which must not uninstall their releases. */
@@ -103,14 +104,5 @@ export async function isDefinitionTerminating(deployer: Deployer): Promise<boole
     const path = `/apis/${toCollection('C7NHelmRelease').apiVersion}`;
     const served = await deployer.client.get<Discovery>(path).catch(() => undefined);
     return !served?.resources.some(({ kind, verbs }) => kind === 'C7NHelmRelease' && verbs.includes('create'));
-  }
-}
-
-async function isServed(deployer: Deployer): Promise<boolean> {
-  try {
-    return await deployer.isNamespaced(toCollection('C7NHelmRelease'));
-  } catch (error) {
-    if (error instanceof UnknownKindError) return false;
-    throw error;
   }
 }

@@ -1,23 +1,25 @@
 import type { Deployer } from '../deployer.js';
 import { toCollection } from '../kinds.js';
 import { LABEL, labelValue } from '../labels.js';
-import type { Stamp } from './post-render.js';
+import type { Manifest } from '../manifest.js';
+import { getChartReplicas, type Stamp } from './post-render.js';
 import type { ReleaseRequest } from './request.js';
 
 export const SCALABLE = ['Deployment', 'StatefulSet', 'ReplicaSet'] as const;
 
-/** What the post-renderer is to add to a release. */
-export async function stampFor(
+/** What the post-renderer is to add to a release. `previous` is the manifest of the revision that is being upgraded. */
+export async function buildStamp(
   request: ReleaseRequest,
+  previous: Manifest[],
   { deployer, agentVersion }: { deployer: Deployer; agentVersion: string },
 ): Promise<Stamp> {
-  const labels = readLabels({
+  const labels = toLabels({
     [LABEL.release]: request.releaseName,
     [LABEL.chart]: request.chartName,
     [LABEL.chartVersion]: request.chartVersion,
     [LABEL.agent]: agentVersion,
   });
-  const podLabels = readLabels({
+  const podLabels = toLabels({
     [LABEL.commit]: request.commit,
     [LABEL.command]: request.command,
     [LABEL.v1Command]: request.v1Command,
@@ -25,15 +27,17 @@ export async function stampFor(
     [LABEL.v1AppServiceId]: request.v1AppServiceId,
   });
   const replicas: Stamp['replicas'] = {};
-  for (const kind of request.replicasStrategy === 'replicas' ? SCALABLE : []) {
-    const selector = `${LABEL.release}=${labels[LABEL.release]}`;
-    for (const { metadata, spec } of await deployer.list(toCollection(kind, request.namespace), selector)) {
-      replicas[`${kind}/${metadata.name}`] = spec?.replicas ?? 1;
-    }
+  for (const workload of request.replicasStrategy === 'values' ? [] : previous) {
+    const kind = SCALABLE.find((each) => each === workload.kind);
+    if (!kind) continue;
+    const { name, namespace } = workload.metadata;
+    const live = await deployer.find(toCollection(kind, namespace || request.namespace), name);
+    const whileChartSays = request.replicasStrategy === 'replicas' ? undefined : getChartReplicas(workload);
+    if (live) replicas[`${kind}/${name}`] = { live: live.spec?.replicas ?? 1, whileChartSays };
   }
   return { labels, podLabels, replicas, imagePullSecrets: request.imagePullSecrets.map(({ name }) => name) };
 }
 
-function readLabels(values: Record<string, string | number | bigint>): Record<string, string> {
+function toLabels(values: Record<string, string | number | bigint>): Record<string, string> {
   return Object.fromEntries(Object.entries(values).map(([name, value]) => [name, labelValue(String(value))]));
 }

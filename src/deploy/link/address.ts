@@ -17,6 +17,7 @@ const SECRET_KEY = 'devops_ws';
 export class PlatformAddress {
   readonly #options: AddressOptions;
   readonly #url: URL;
+  #expectedVersion: string | undefined;
 
   constructor(options: AddressOptions) {
     this.#options = options;
@@ -27,14 +28,29 @@ export class PlatformAddress {
     return this.#url.origin;
   }
 
-  /** A URL that holds a token is taken as it is. Any other gets the parameters that it lacks. */
+  /** Tells the platform this version from now on. Answers false if it was told that already. */
+  useVersion(version: string): boolean {
+    const told = new URL(this.link()).searchParams.get('version');
+    this.#expectedVersion = version;
+    return version !== told;
+  }
+
+  /**
+   * A URL that holds a token is taken as it is, but for the version that the platform has asked for.
+   * Any other gets the parameters that it lacks.
+   */
   link(): string {
     const { url, clusterId } = this.#options;
     const given = this.#url.searchParams;
-    if (given.has('token')) return url;
+    const version = this.#expectedVersion;
+    if (given.has('token') && !version) return url;
     const key = `cluster:${clusterId}`;
     const usual = { group: key, processor: 'agent', secret_key: SECRET_KEY, key, ...this.#identity() };
-    return withQuery(this.#url.href.replace(/[?#].*/, ''), { ...usual, ...Object.fromEntries(given) });
+    return withQuery(this.#url.href.replace(/[?#].*/, ''), {
+      ...(!given.has('token') && usual),
+      ...Object.fromEntries(given),
+      ...(version && { version }),
+    });
   }
 
   channel(processor: string, key: string, extra: Record<string, string> = {}): string {
@@ -50,7 +66,11 @@ export class PlatformAddress {
   #identity(): { clusterId: string; token: string; version: string } {
     const { clusterId, token, tokenFile, agentVersion } = this.#options;
     const inFile = tokenFile && readCredentialFile(tokenFile, "the link's token").trim();
-    return { clusterId, token: inFile ?? token ?? this.#url.searchParams.get('token') ?? '', version: agentVersion };
+    return {
+      clusterId,
+      token: inFile ?? token ?? this.#url.searchParams.get('token') ?? '',
+      version: this.#expectedVersion ?? agentVersion,
+    };
   }
 }
 

@@ -25,6 +25,7 @@ const STEADY_MS = 10_000;
 export class Connection {
   readonly #options: ConnectionOptions;
   #problem: string | undefined;
+  #socket: PlatformSocket | undefined;
 
   constructor(options: ConnectionOptions) {
     this.#options = options;
@@ -34,6 +35,11 @@ export class Connection {
   /** Why there is no connection, if there is none. */
   get problem(): string | undefined {
     return this.#problem;
+  }
+
+  /** Hangs up, so that the platform is dialled anew. */
+  redial(): void {
+    this.#socket?.close();
   }
 
   async run(signal: AbortSignal): Promise<void> {
@@ -54,6 +60,7 @@ export class Connection {
   async #converse(signal: AbortSignal): Promise<unknown> {
     const { address, outbox, onCommand, timing, log } = this.#options;
     const socket = await PlatformSocket.dial(address.link(), signal, timing);
+    this.#socket = socket;
     this.#problem = undefined;
     log.info(`connected to ${address.origin}`);
     socket.listen((frame) => {

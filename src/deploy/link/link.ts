@@ -14,8 +14,9 @@ import type { GitSettings } from '../gitops/gitops.js';
 import { type AddressOptions, PlatformAddress } from './address.js';
 import { AgentLog } from './agent-log.js';
 import { auditCommands } from './commands/audit.js';
+import { certManagerCommands } from './commands/cert-manager.js';
 import { environmentCommands } from './commands/environments.js';
-import { helmCommands } from './commands/helm.js';
+import { helmCommands, upgradeCommands } from './commands/helm.js';
 import { resourceCommands } from './commands/resources.js';
 import { statusCommands } from './commands/status.js';
 import { streamCommands } from './commands/streams.js';
@@ -45,6 +46,7 @@ export interface LinkOptions extends AddressOptions {
   maxJobLogBytes: number;
   kubectl: string;
   policyFile?: string;
+  acmeEmail?: string;
   /** This node's own, while it runs any. */
   localPods(): LocalPods | undefined;
   /** Taps the agent's log, until the returned function is called. */
@@ -85,6 +87,8 @@ export function startLink(options: LinkOptions, signal: AbortSignal): Worker<() 
       },
     }),
     ...helmCommands(link, jobLogs),
+    ...upgradeCommands(link, () => connection.redial()),
+    ...certManagerCommands(link, options.acmeEmail),
     ...resourceCommands(link),
     ...statusCommands(link),
     ...streamCommands(link, { ...options, pods, agentLog }),
@@ -92,7 +96,12 @@ export function startLink(options: LinkOptions, signal: AbortSignal): Worker<() 
     restart_agent: { permission: 'restart', run: () => options.restart() },
   };
   const dispatcher = new Dispatcher({ handlers, allowed, outbox, log });
-  const connection = new Connection({ address, outbox, onCommand: (...call) => dispatcher.dispatch(...call), log });
+  const connection: Connection = new Connection({
+    address,
+    outbox,
+    onCommand: (...call) => dispatcher.dispatch(...call),
+    log,
+  });
   const status = (): LinkStatus => ({ initialised: initialisedOn?.aborted === false, namespaces: namespaces() });
 
   return {

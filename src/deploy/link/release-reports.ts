@@ -23,6 +23,9 @@ export interface ReleaseReport extends Omit<Deployment, 'onHooks'> {
   withHooks: boolean;
 }
 
+/** The platform expects no objects for these charts. With their CRDs, they would not fit a packet. */
+const CLUSTER_COMPONENTS = ['cert-manager', 'prometheus-operator'];
+
 export async function deployAndReport(link: Link, request: ReleaseRequest, announcement: ReleaseReport): Promise<void> {
   const { key, verb, withHooks, ...deployment } = announcement;
   const tellHooks = (hooks: Hook[]): void => {
@@ -47,7 +50,8 @@ export async function reportRelease(
   request?: ReleaseRequest,
 ): Promise<void> {
   const { name, namespace, version, info, chart, hooks = [], config } = release;
-  const resources = (await fetchLiveObjects(link, release)).map((object) => ({
+  const objects = CLUSTER_COMPONENTS.includes(chart.metadata.name) ? [] : await fetchLiveObjects(link, release);
+  const resources = objects.map((object) => ({
     group: getApiGroup(object.apiVersion),
     version: object.apiVersion.replace(/.*\//, ''),
     kind: object.kind,

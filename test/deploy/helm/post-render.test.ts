@@ -6,7 +6,7 @@ const stamp = {
   labels: { release: '007' },
   podLabels: { commit: 'no' },
   imagePullSecrets: ['b'],
-  replicas: { 'Deployment/web': 0 },
+  replicas: { 'Deployment/web': { live: 0 } },
 };
 const rendered = async (text: string): Promise<any[]> => renderedObjects(await postRender(text, stamp));
 
@@ -55,4 +55,24 @@ test("a chart's text comes through unchanged", async (t) => {
     t.deepEqual(data, { [key]: value });
   });
   await fc.assert(unchanged, { seed: 8 });
+});
+
+test('pods that run once get no label that a Service selects', async (t) => {
+  const labels = { 'choerodon.io/release': 'app' };
+  const podLabels = { 'choerodon.io/commit': 'abc', 'choerodon.io/app-service-id': '5' };
+  const job = { spec: { template: { spec: {} } } };
+  const objects = [
+    { apiVersion: 'batch/v1', kind: 'Job', metadata: { name: 'a' }, ...job },
+    { apiVersion: 'batch/v1', kind: 'CronJob', metadata: { name: 'b' }, spec: { jobTemplate: job } },
+    { apiVersion: 'v1', kind: 'Pod', metadata: { name: 'c', annotations: { 'helm.sh/hook': 'test' } }, spec: {} },
+    { apiVersion: 'v1', kind: 'Pod', metadata: { name: 'd' }, spec: {} },
+  ];
+  const text = objects.map((object) => JSON.stringify(object)).join('\n---\n');
+  const [a, b, c, d]: any[] = await renderedObjects(await postRender(text, { ...stamp, labels, podLabels }));
+  const commit = { 'choerodon.io/commit': 'abc' };
+  t.deepEqual(
+    [a, a.spec.template, b.spec.jobTemplate.spec.template, c, d].map(({ metadata }) => metadata.labels),
+    [labels, { ...commit, 'skiff/release': 'app' }, commit, commit, { ...labels, ...podLabels }],
+  );
+  t.deepEqual(a.spec.template.spec.imagePullSecrets, [{ name: 'b' }]);
 });

@@ -118,3 +118,10 @@ test('a side channel is dialled again after a failure, but not after a 404', asy
   await opening;
   await waitFor('the frame', () => platform.channels[0]?.text() === 'hi');
 });
+
+test('the version that the platform expects replaces the one in a whole URL too, and only once', (t) => {
+  const address = new PlatformAddress({ url: 'wss://a/ws?token=a%2Bb&version=1', clusterId: '7', agentVersion: '1.0' });
+  t.deepEqual([address.useVersion('2.0.0'), address.useVersion('2.0.0')], [true, false]);
+  t.is(address.link(), 'wss://a/ws?token=a%2Bb&version=2.0.0');
+  t.regex(address.channel('agent_log', 'a'), /version=2\.0\.0/);
+});

@@ -1,5 +1,6 @@
 import * as v from 'valibot';
 import { UserError } from '../../../errors/errors.js';
+import { count } from '../../../kube/watch.js';
 import { OptionalText } from '../../helm/request.js';
 import { type Kind, toCollection } from '../../kinds.js';
 import type { Link } from '../context.js';
@@ -82,13 +83,16 @@ export function environmentCommands(link: Link, options: EnvironmentCommandOptio
 }
 
 async function clusterInfo({ cluster, clusterId }: Link): Promise<object> {
-  const count = async (kind: Kind): Promise<number> =>
-    cluster && !cluster.restricted ? (await cluster.deployer.list(toCollection(kind))).length : 0;
+  const countAll = async (kind: Kind): Promise<number> => {
+    if (!cluster || cluster.restricted) return 0;
+    const { deployer } = cluster;
+    return count(deployer.client, await deployer.resolvePath(toCollection(kind)), deployer.signal);
+  };
   const [version, pods, namespaces, nodes] = await Promise.all([
     cluster?.deployer.serverVersion() ?? '',
-    count('Pod'),
-    count('Namespace'),
-    count('Node'),
+    countAll('Pod'),
+    countAll('Namespace'),
+    countAll('Node'),
   ]);
   return { version, pods, namespaces, nodes, clusterId };
 }

@@ -3,6 +3,7 @@ import { UserError } from '../../../errors/errors.js';
 import { ChartLogin, Name, OptionalText, type ReleaseName, ReleaseRequest } from '../../helm/request.js';
 import { disclosed, getCluster, type Link } from '../context.js';
 import { type CommandContext, type Handler, type Handlers, requireNamespace } from '../dispatcher.js';
+import { requirePermission } from '../permissions.js';
 import {
   deployAndReport,
   deployFailure,
@@ -14,12 +15,15 @@ import type { JobLogs } from '../reports/job-logs.js';
 
 const NameRequest = v.object({ releaseName: Name, namespace: OptionalText });
 const RollbackRequest = v.object({ version: v.nullish(v.pipe(v.number(), v.integer(), v.minValue(0)), 0) });
+const VersionRequest = v.object({ chartVersion: v.pipe(v.string(), v.regex(/^[\w.+-]{1,64}$/, 'must be a version')) });
 const JobRequest = v.object({ jobName: Name, namespace: OptionalText });
 
+const CHOERODON_AGENT_CHART = 'choerodon-cluster-agent';
+
 export function helmCommands(link: Link, jobLogs: JobLogs): Handlers {
-  const deploying = (how: Omit<ReleaseReport, 'key'>, read = requestIn): Handler => ({
+  const deploying = (how: Omit<ReleaseReport, 'key'>): Handler => ({
     permission: 'helm',
-    run: (call) => deployAndReport(link, read(call), { ...how, key: call.key }),
+    run: (call) => deployAndReport(link, requestIn(call), { ...how, key: call.key }),
     failure: ({ key, fields }) => deployFailure(key, fields.commit, how.mode),
   });
   const scaling = (running: boolean): Handler => ({
@@ -30,24 +34,12 @@ export function helmCommands(link: Link, jobLogs: JobLogs): Handlers {
       call.reply({ releaseName: name.releaseName });
     },
   });
-  const set = link.cluster?.restricted ? 'rbac.create=false' : undefined;
-  const selfUpgrade = deploying({ mode: 'upgrade', verb: 'upgrade', withHooks: false, set }, (call) => ({
-    ...call.read(ReleaseRequest),
-    namespace: getCluster(link).namespace,
-    reUseValues: true,
-  }));
-  const refuseIfRestricted = (): void => {
-    if (getCluster(link).restricted) throw new UserError('cert-manager is not managed in restricted mode');
-  };
-
   return {
     helm_install_job_info: deploying({ mode: 'install', verb: 'install', withHooks: true }),
     helm_install_resource_info: deploying({ mode: 'install', verb: 'install', withHooks: false }),
     helm_upgrade_job_info: deploying({ mode: 'upgrade', verb: 'upgrade', withHooks: true }),
     helm_upgrade_resource_info: deploying({ mode: 'upgrade', verb: 'upgrade', withHooks: false }),
     helm_cross_upgrade_job_info: deploying({ mode: 'replace', verb: 'install', withHooks: true }),
-    agent_upgrade: selfUpgrade,
-    helm_release_upgrade: selfUpgrade,
     helm_release_stop: scaling(false),
     helm_release_start: scaling(true),
     helm_release_rollback: {
@@ -77,28 +69,41 @@ export function helmCommands(link: Link, jobLogs: JobLogs): Handlers {
       permission: 'helm',
       run: async (call) => call.reply(disclosed(link, await getCluster(link).logins.add(call.read(ChartLogin)))),
     },
-    cert_manager_install: deploying({ mode: 'upgrade', verb: 'install', withHooks: false }, (call) => {
-      refuseIfRestricted();
-      return requestIn(call);
-    }),
-    cert_manager_uninstall: {
-      permission: 'helm',
-      async run(call): Promise<void> {
-        refuseIfRestricted();
-        const name = nameIn(call);
-        await getCluster(link).releases.uninstall(name);
-        call.reply({ status: 'deleted', ...name }, 'cert_manager_status');
-      },
-    },
   };
 }
 
-function requestIn(call: CommandContext): ReleaseRequest {
+/**
+ * The platform initialises only an agent of the version that it expects. It tells any other to upgrade itself to that
+ * version of Choerodon's own agent. Skiff installs nothing then, and dials again with that version.
+ */
+export function upgradeCommands(link: Link, redial: () => void): Handlers {
+  const handler: Handler = {
+    permission: undefined,
+    async run(call): Promise<void> {
+      if (call.fields.chartName === CHOERODON_AGENT_CHART) {
+        const { chartVersion } = call.read(VersionRequest);
+        if (!link.address.useVersion(chartVersion))
+          throw new UserError(`the agent gave the version ${chartVersion} already`);
+        link.log.info(`the platform expects the agent version ${chartVersion}; dialling again with that`);
+        return redial();
+      }
+      requirePermission(link.allowed, 'helm');
+      const { namespace, restricted } = getCluster(link);
+      const request = { ...call.read(ReleaseRequest), namespace, reUseValues: true };
+      const set = restricted ? 'rbac.create=false' : undefined;
+      await deployAndReport(link, request, { key: call.key, mode: 'upgrade', verb: 'upgrade', withHooks: false, set });
+    },
+    failure: ({ key, fields }) => deployFailure(key, fields.commit, 'upgrade'),
+  };
+  return { agent_upgrade: handler, helm_release_upgrade: handler };
+}
+
+export function requestIn(call: CommandContext): ReleaseRequest {
   const request = call.read(ReleaseRequest);
   return { ...request, namespace: requireNamespace(call, request.namespace) };
 }
 
-function nameIn(call: CommandContext): ReleaseName {
+export function nameIn(call: CommandContext): ReleaseName {
   const { releaseName, namespace } = call.read(NameRequest);
   return { releaseName, namespace: requireNamespace(call, namespace) };
 }

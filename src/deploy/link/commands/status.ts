@@ -59,8 +59,11 @@ export function statusCommands(link: Link): Handlers {
 async function lookUp(cluster: Cluster, question: Question): Promise<object | undefined> {
   const kind = KINDS.get(question.resourceType);
   type Found = Manifest & { status?: { phase?: string } };
-  const object =
-    kind && (await cluster.deployer.find<Found>(toCollection(kind, question.namespace), question.resourceName));
+  const find = (wanted: Kind): Promise<Found | undefined> =>
+    cluster.deployer.find<Found>(toCollection(wanted, question.namespace), question.resourceName);
+  // An uploaded certificate is only a Secret, and the cluster need not have cert-manager.
+  const secret = kind === 'Certificate' ? await find('Secret').catch(() => undefined) : undefined;
+  const object = secret?.metadata.labels?.[LABEL.uploadedCertificate] ? secret : kind && (await find(kind));
   if (!object) return undefined;
   const commit = object.metadata.annotations?.[LABEL.commit];
   if (kind === 'C7NHelmRelease' && commit === question.commit && !(await isDeployed(cluster, object))) return undefined;

@@ -1,6 +1,6 @@
 // What Events, and the Secrets of certificates, mean to the platform.
 import type { IEvent } from 'kubernetes-models/v1';
-import type { KubeObject } from '../../../kube/types.js';
+import type { KubeObject, Secret } from '../../../kube/types.js';
 import { toCollection } from '../../kinds.js';
 import { LABEL } from '../../labels.js';
 import { disclosed, getCluster, type Link } from '../context.js';
@@ -31,18 +31,37 @@ export async function eventPacket(link: Link, event: Event): Promise<Packet | un
   return packet('helm_job_event');
 }
 
-/** cert-manager names the Certificate on the Secret that it has issued. */
-export async function issuedPacket(link: Link, secret: KubeObject): Promise<Packet | undefined> {
-  const { namespace = '', annotations } = secret.metadata;
+/** For the Secret of an uploaded certificate, or of one that cert-manager has issued and named on it. */
+export async function issuedPacket(link: Link, secret: Secret): Promise<Packet | undefined> {
+  const { name, namespace = '', labels, annotations } = secret.metadata;
   const certificate = annotations?.['cert-manager.io/certificate-name'];
-  const key = certificate && (await certificateKey(link, namespace, certificate));
-  return key ? { type: 'cert_issued', key, payload: disclosed(link, secret) } : undefined;
+  const key = labels?.[LABEL.uploadedCertificate]
+    ? formatKey(namespace, name, secret)
+    : certificate && (await certificateKey(link, namespace, certificate));
+  if (!key) return undefined;
+  const payload = disclosed(link, secret);
+  return {
+    type: 'cert_issued',
+    key,
+    payload: { ...payload, data: payload.data ?? { 'tls.crt': getPublicPart(secret) } },
+  };
+}
+
+/** The platform reads the dates of validity from it. People sometimes put the key into the same file. */
+function getPublicPart({ data }: Secret): string {
+  const pem = Buffer.from(data?.['tls.crt'] ?? '', 'base64').toString();
+  const certificates = pem.match(/-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----\s*/g) ?? [];
+  return Buffer.from(certificates.join('')).toString('base64');
 }
 
 /** Undefined for a certificate that did not come from git. */
 async function certificateKey(link: Link, namespace: string, name: string): Promise<string | undefined> {
   const { deployer, restricted } = getCluster(link);
   const certificate = restricted ? undefined : await deployer.find(toCollection('Certificate', namespace), name);
-  const commit = certificate?.metadata.annotations?.[LABEL.commit];
+  return formatKey(namespace, name, certificate);
+}
+
+function formatKey(namespace: string, name: string, fromGit: KubeObject | undefined): string | undefined {
+  const commit = fromGit?.metadata.annotations?.[LABEL.commit];
   return commit && `env:${namespace}.Cert:${name}.commit:${commit}`;
 }

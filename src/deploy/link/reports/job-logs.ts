@@ -31,8 +31,12 @@ export class JobLogs {
   async onPod(pod: Pod): Promise<void> {
     const { ownerReferences, labels, namespace } = pod.metadata;
     const job = ownerReferences?.find(({ kind }) => kind === 'Job');
-    if (!job || !labels?.[LABEL.release] || pod.status?.phase !== 'Succeeded') return;
-    await this.#send({ kind: 'Job', metadata: { name: job.name, namespace, labels } }, pod);
+    const release = labels?.[LABEL.jobRelease];
+    if (!job || !release || pod.status?.phase !== 'Succeeded') return;
+    await this.#send(
+      { kind: 'Job', metadata: { name: job.name, namespace, labels: { [LABEL.release]: release } } },
+      pod,
+    );
   }
 
   async onJob(job: Job): Promise<void> {

@@ -2,6 +2,7 @@ import { readFileSync } from 'node:fs';
 import { constants, release } from 'node:os';
 import { errorMessage } from '../../../errors/errors.js';
 import { rethrowIfExhausted } from '../../../errors/exhaustion.js';
+import { isAtLeast } from '../../../host/version.js';
 import type { SecurityConfig } from '../../config.js';
 import { RuntimeError } from '../../contract.js';
 import { X86 } from './architectures.js';
@@ -74,8 +75,7 @@ export function prootFilter(): string {
 
 /** Before Linux 4.8, a tracer could change a call after the filter had passed it. */
 function canPtraceBypassFilter(kernel: string): boolean {
-  const [major = 0, minor = 0] = kernel.split('.').map((part) => Number.parseInt(part, 10));
-  return major < 4 || (major === 4 && minor < 8);
+  return !isAtLeast(kernel, 4, 8);
 }
 
 function defaultProfile(has: (capability: string) => boolean, refusesPtrace: boolean): SeccompProfile {
