@@ -3,6 +3,7 @@ const layers = [
   'cli',
   'agent',
   'config',
+  'kubelet',
   'kuscia',
   'deploy',
   'join',

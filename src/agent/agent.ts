@@ -41,7 +41,10 @@ export class Agent implements Context {
   constructor(config: Config, { plugins = [], logSink, modules = modulesFor }: AgentParts = {}) {
     refuseKusciaContainerd(config);
     this.config = config;
-    this.layout = createLayout(config.rootDir, config.pods.logs.folder, config.node.kubeletDir);
+    this.layout = {
+      ...createLayout(config.rootDir, config.pods.logs.folder, config.node.kubeletDir),
+      asKubelet: config.kubelet !== undefined,
+    };
     this.machineLock = new MachineLock(this.layout);
     this.plugins = plugins;
     this.logs = new Logs(config.log.level);

@@ -45,6 +45,8 @@ export interface Outputs extends Record<string, unknown> {
   deploy: Cluster;
   link: () => LinkStatus;
   'pod-metrics': () => MetricFamily[];
+  'client-certificate': () => MetricFamily[];
+  'serving-certificate': () => MetricFamily[];
   'log-buffer': { buffer: LogBuffer; metrics(): MetricFamily[] };
 }
 

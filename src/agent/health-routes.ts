@@ -10,12 +10,16 @@ import { collectMetrics } from './metrics.js';
 export function healthRoutes(context: Context): Route[] {
   const { readiness, config } = context;
   return [
-    ...probeRoutes({
-      // The engine restarts a failed module by itself, so an agent that answers is never mended by being killed.
-      liveness: () => [{ name: 'agent' }],
-      readiness: () => readiness.checks(),
-      startup: () => readiness.checks().map((check) => (readiness.reached ? { name: check.name } : check)),
-    }),
+    ...probeRoutes(
+      {
+        // The engine restarts a failed module by itself, so an agent that answers is never mended by being killed.
+        liveness: () => [{ name: 'agent' }],
+        readiness: () => readiness.checks(),
+        startup: () => readiness.checks().map((check) => (readiness.reached ? { name: check.name } : check)),
+      },
+      // kubeadm waits for kubelet's /healthz before there is an API server.
+      config.kubelet ? 'liveness' : 'readiness',
+    ),
     { method: 'GET', path: '/metrics', handle: ({ response }) => sendMetrics(response, collectMetrics(context)) },
     ...(config.link.url ? linkRoutes(context) : []),
     ...(config.health.profiles ? profileRoutes() : []),

@@ -55,7 +55,7 @@ export function imagePolicyFor({ images }: Config): ImagePolicy {
 
 /** For a runtime that pulls by itself. */
 export function delegatedPulls({ images }: Config): DelegatedPulls {
-  return { registries: images.registries, hostsDir: images.containerdHostsDir };
+  return { registries: images.registries, hostsDir: images.containerdHostsDir, maxParallel: images.maxParallelPulls };
 }
 
 /** Lets `agent image` act on this node's runtime, with its registries, when it is given only the root folder. */

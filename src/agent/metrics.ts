@@ -13,6 +13,8 @@ export function collectMetrics(context: Context): MetricFamily[] {
     ...podMetrics(context.peek('pods')?.list() ?? []),
     ...(context.peek('pod-metrics')?.() ?? []),
     ...(context.peek('log-buffer')?.metrics() ?? []),
+    ...(context.peek('client-certificate')?.() ?? []),
+    ...(context.peek('serving-certificate')?.() ?? []),
     ...processMetrics(),
   ];
 }

@@ -8,7 +8,16 @@ export interface Mode {
   /** They run before those of an embedding program. */
   plugins: Plugin[];
   imagePolicy?: ImagePolicy;
-  setup?: Pick<SetupSettings, 'sharedMounts' | 'dropOnNodeNetwork' | 'serviceLinks' | 'mountsFromWorkingDir' | 'init'>;
+  setup?: Pick<
+    SetupSettings,
+    | 'sharedMounts'
+    | 'dropOnNodeNetwork'
+    | 'serviceLinks'
+    | 'mountsFromWorkingDir'
+    | 'init'
+    | 'seccompFolder'
+    | 'seccompDefault'
+  >;
   /** False takes a pod that the policy allows, whether or not the node has room for it. */
   checksFit?: boolean;
   /** The credential has no rights outside its namespace but to get and write its Node and lease. */

@@ -2,6 +2,7 @@ import { hasControlPlane } from '../config/config.js';
 import type { AgentModule, Context } from './context.js';
 import { apiModule } from './modules/api.js';
 import { apiPodsModule } from './modules/api-pods.js';
+import { certificateModules } from './modules/certificates.js';
 import { controlModule } from './modules/control.js';
 import { departuresModule } from './modules/departures.js';
 import { deployModules } from './modules/deploy.js';
@@ -9,6 +10,7 @@ import { domainKeyModule } from './modules/domain-key.js';
 import { evictionModule } from './modules/eviction.js';
 import { forwardingModules } from './modules/forwarding.js';
 import { healthModule } from './modules/health.js';
+import { housekeepingModule } from './modules/housekeeping.js';
 import { imageCollectionModule } from './modules/image-collection.js';
 import { joinModule } from './modules/join.js';
 import { kubeletApiModule } from './modules/kubelet-api.js';
@@ -55,6 +57,8 @@ export function modulesFor(context: Context): AgentModule[] {
     ...(config.domain ? [domainKeyModule(config.domain)] : []),
     ...(manifests ? [manifestsModule(context, manifests)] : []),
     ...(clientCaFile ? [kubeletApiModule(context, clientCaFile)] : []),
+    ...certificateModules(context),
+    ...(config.kubelet ? [housekeepingModule(context)] : []),
     ...deployModules(context),
   ];
 }

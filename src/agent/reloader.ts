@@ -10,7 +10,7 @@ import type { Endpoint } from '../kube/endpoint.js';
 import { valueAt } from '../kube/plain-data.js';
 import { formatLevels } from '../log/levels.js';
 import type { Logs } from '../log/logs.js';
-import { endpointFor } from './endpoint.js';
+import { loadNodeEndpoint } from './endpoint.js';
 import { checkTarget, recordedNodeUid } from './move.js';
 
 export interface Reloaded {
@@ -76,7 +76,7 @@ export class Reloader {
     const { config, layout } = this.#options;
     const connection = describeConnection(next);
     if (connection === this.#connection || !canMove(config) || !canMove(next)) return undefined;
-    const target = await endpointFor(next.cluster);
+    const target = await loadNodeEndpoint(next);
     const identity = { name: config.node.name, uid: recordedNodeUid(layout), namespace: config.cluster.namespace };
     await checkTarget(target, identity, signal);
     this.#options.retarget(target);

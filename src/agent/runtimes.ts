@@ -25,6 +25,7 @@ async function openContainerd(config: Config, logs: Logs, logRotation: LogRotati
     endpoint: config.runtime.containerd,
     imageEndpoint: config.runtime.containerdImages,
     owner: config.node.name,
+    asKubelet: config.kubelet !== undefined,
     pulls: delegatedPulls(config),
     layout: createLayout(config.rootDir),
     logRotation,

@@ -12,6 +12,7 @@ type Loader = () => Promise<{ define(command: Command, wholeProgram: () => Promi
 /** Every command, in the order of the help. A command's file is loaded only when it is called. */
 const COMMANDS: [name: string, summary: string, load: Loader, options?: CommandOptions & { aliases?: string[] }][] = [
   ['run', 'run the node until SIGTERM; its pods go on without it', () => import('./run.js')],
+  ['kubelet', "run the node in kubelet's place, on its flags and files", () => import('./kubelet.js')],
   ['play', 'run manifests to their end and print their output', () => import('./play.js')],
   ['pods', "list this node's pods", () => import('./pods.js')],
   ['logs', "print a container's output, also after its pod is gone", () => import('./logs.js')],
@@ -51,7 +52,15 @@ const COMMANDS: [name: string, summary: string, load: Loader, options?: CommandO
 export function main([, path = '', ...args]: string[]): Promise<never> {
   // Commander's own help command would describe a command before its file is loaded.
   const words = [...argumentsInName(path), ...(args[0] === 'help' ? [...args.slice(1), '--help'] : args)];
-  return exitAfter(() => createProgram().parseAsync(translateSpelling(words), { from: 'user' }));
+  return exitAfter(() =>
+    createProgram().parseAsync(shieldKubeletFlags(words) ?? translateSpelling(words), { from: 'user' }),
+  );
+}
+
+/** kubelet has a `--config`, a `--root-dir` and a `--version` of its own, which the program must not take. */
+function shieldKubeletFlags(words: string[]): string[] | undefined {
+  const isForKubelet = words[0] === 'kubelet' && !words.includes('--help') && !words.includes('-h');
+  return isForKubelet ? words.toSpliced(1, 0, '--') : undefined;
 }
 
 /** The program with every command loaded, for those that describe it. */

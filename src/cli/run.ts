@@ -32,7 +32,7 @@ export function define(command: Command): void {
       const interrupted = abortOnInterrupt();
       protectCodeLoading();
       appendEnv(options.appendEnv ?? [], process.env);
-      await run(new Agent(await configFor(command, options)), interrupted);
+      await runAgent(new Agent(await configFor(command, options)), interrupted);
     });
   withExamples(
     command,
@@ -49,7 +49,8 @@ async function configFor(command: Command, { configTemplate }: Options): Promise
   return loadConfig({ ...sources, inputs: [configTemplate], file: await installTemplate(configTemplate, sources) });
 }
 
-async function run(agent: Agent, interrupted: AbortSignal): Promise<void> {
+/** Runs a node until it is interrupted. */
+export async function runAgent(agent: Agent, interrupted: AbortSignal): Promise<void> {
   const { config } = agent;
   const log = agent.logs.for('agent');
   const tellSystemd = systemdNotifier(agent);

@@ -1,4 +1,5 @@
-// Called as `agent-status`, the program is `agent status`. Called through a root folder's links, it serves that root.
+// Called as `agent-status`, the program is `agent status`, and as `kubelet` it is `agent kubelet`.
+// Called through a root folder's links, it serves that root.
 import { mkdirSync, rmSync, symlinkSync } from 'node:fs';
 import { basename, dirname, join, resolve } from 'node:path';
 import type { Logger } from 'pino';
@@ -25,7 +26,7 @@ export function linkTools(layout: Layout, log: Logger): void {
 /** The arguments that the path of the program stands for. They go before the caller's own, which win. */
 export function argumentsInName(program: string): string[] {
   const root = resolve(program, '../../../..');
-  const command = /^agent-(.+)$/.exec(basename(program))?.[1];
+  const command = basename(program) === 'kubelet' ? 'kubelet' : /^agent-(.+)$/.exec(basename(program))?.[1];
   return [
     ...(dirname(program) === getToolsFolder(createLayout(root)) ? ['--root-dir', root] : []),
     ...(command ? [command] : []),

@@ -6,6 +6,7 @@ import type { ConfigFile } from './file.js';
 import { layerFromWords, layersFromEnvironment } from './flags.js';
 import { type Joined, joinedSettings } from './joined.js';
 import { InvalidValueError } from './kinds.js';
+import type { KubeletSettings } from './kubelet/settings.js';
 import { type Layer, type Settings, sections } from './sections.js';
 import { combine, readLayer } from './setting.js';
 
@@ -17,6 +18,8 @@ export type Config = Settings &
     node: { name: string };
     /** The file that it was read from, if any. */
     file?: string;
+    /** Set for a node in kubelet's place. */
+    kubelet?: KubeletSettings;
     /** For reading it again. */
     sources: ConfigSources;
   };
@@ -29,6 +32,8 @@ export interface ConfigSources {
   settings?: object;
   env?: NodeJS.ProcessEnv;
   file?: string;
+  /** kubelet's command line. It, and the files that it names, come after all else. */
+  kubeletFlags?: readonly string[];
   /** Other files that the command was given, which pods must not see either. */
   inputs?: string[];
   /** With no file and no root folder, look where a domain's node has its root too. Not for starting a node. */
@@ -46,7 +51,10 @@ export async function loadConfig(sources: ConfigSources): Promise<Config> {
   const { layers, ...extras }: ConfigFile = path
     ? await (await import('./file.js')).readConfigFile(path, { given, env })
     : { layers: [] };
-  const values = combine(sections, [...given, ...layers], { path: [], folder: '.' });
+  const { layer = {}, kubelet } = sources.kubeletFlags
+    ? await (await import('./kubelet/read.js')).readKubeletSettings(sources.kubeletFlags)
+    : {};
+  const values = combine(sections, [...given, ...layers, layer], { path: [], folder: '.' });
   const rootDir = values.rootDir ?? (sources.findsNode && !path ? usedRoot(defaultRoot(env)) : defaultRoot(env));
   const joined = await joinedSettings(values, rootDir);
   const { node } = joined ?? values;
@@ -57,6 +65,7 @@ export async function loadConfig(sources: ConfigSources): Promise<Config> {
     rootDir,
     node: { ...node, name: node.name ?? hostname().toLowerCase() },
     file: path,
+    kubelet,
     sources,
   };
 }

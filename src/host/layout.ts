@@ -13,6 +13,8 @@ export interface Layout {
   /** Containers' output, where Kuscia looks for it. */
   podLogs: string;
   kubelet: KubeletFolders;
+  /** Pods' volumes and generated files are in `kubelet.pods` instead, as kubelet arranges them. */
+  asKubelet?: boolean;
 }
 
 /**

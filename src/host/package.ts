@@ -24,3 +24,8 @@ function findRoot(folder: string): string {
 export function packageVersion(): string {
   return version;
 }
+
+/** The Kubernetes release whose kubelet this agent follows. Tools parse the version, so Skiff's own is a suffix. */
+export function kubeletVersion(): string {
+  return `v1.34.0+skiff-${version}`;
+}

@@ -8,7 +8,7 @@ import { imageIdIn, tryParseReference } from './reference.js';
 export type ImageAccess = Record<string, string[]>;
 
 /** Stands for a pull that needed no pod's secret. */
-const EVERYONE = '*';
+export const EVERYONE = '*';
 /** A login that is forgotten costs its pod one request to the registry. */
 const MAX_CREDENTIAL_IDS = 200;
 

@@ -25,6 +25,8 @@ export interface Credential {
   /** A client certificate and its key, in PEM. */
   cert?: string;
   key?: string;
+  /** Where its successors are kept, if it is the node's own and comes from files. */
+  certDir?: string;
 }
 
 export interface Credentials {

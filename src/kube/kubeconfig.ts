@@ -15,8 +15,11 @@ const UNSUPPORTED = {
   as: "use that user's own credential",
 };
 
+/** Rewrites a credential whenever it has been read from a kubeconfig, or from the files that one names. */
+export type AmendCredential = (credential: Credential) => Credential;
+
 /** Reads the server and user of a kubeconfig's current context, or of the one named. */
-export async function loadKubeconfig(path: string, context?: string): Promise<Endpoint> {
+export async function loadKubeconfig(path: string, context?: string, amend?: AmendCredential): Promise<Endpoint> {
   let content: Buffer;
   try {
     content = readFileSync(path);
@@ -25,14 +28,19 @@ export async function loadKubeconfig(path: string, context?: string): Promise<En
   }
   const [document] = await parseYamlApart(content, path);
   try {
-    return buildEndpoint(document, dirname(resolve(path)), context);
+    return buildEndpoint(document, dirname(resolve(path)), context, amend);
   } catch (error) {
     throw new UserError(`kubeconfig ${path}: ${errorMessage(error)}`, { cause: error });
   }
 }
 
 /** The endpoint in a parsed kubeconfig, whose relative paths start from `folder`. */
-export function buildEndpoint(kubeconfig: unknown, folder: string, contextName?: string): Endpoint {
+export function buildEndpoint(
+  kubeconfig: unknown,
+  folder: string,
+  contextName?: string,
+  amend: AmendCredential = (credential) => credential,
+): Endpoint {
   const config = asSection(kubeconfig);
   const context = findEntry(config, 'context', contextName ?? getText(config, 'current-context'));
   const cluster = findEntry(config, 'cluster', getText(context, 'cluster'));
@@ -55,12 +63,12 @@ export function buildEndpoint(kubeconfig: unknown, folder: string, contextName?:
   checkEndpoint(endpoint);
   // Like kubectl, send no credential in the clear.
   return getAddress(endpoint).secure
-    ? { ...endpoint, credentials: buildCredentials(user, endpoint, folder) }
+    ? { ...endpoint, credentials: buildCredentials(user, endpoint, folder, amend) }
     : endpoint;
 }
 
-function buildCredentials(user: Section, endpoint: Endpoint, folder: string): Credentials {
-  if (!user.exec) return rotatingCredentials(() => readCredential(user, folder));
+function buildCredentials(user: Section, endpoint: Endpoint, folder: string, amend: AmendCredential): Credentials {
+  if (!user.exec) return rotatingCredentials(() => amend(readCredential(user, folder)));
   const exec = asSection(user.exec);
   const command = getText(exec, 'command');
   if (!command) throw new UserError("its user's exec has no command");

@@ -53,14 +53,15 @@ export class NodeLease {
 
   /** Takes the lease, waiting for another's to run out. Fails with {@link NodeNameRefusedError} if that one is renewed. */
   async take(signal: AbortSignal): Promise<void> {
-    const { name, holder, log } = this.#options;
+    const { name, holder, settings, log } = this.#options;
     let first: { renewTime: string | undefined; at: number } | undefined;
     for (;;) {
       const lease = await this.#client.find<Lease>(this.#path, { signal });
       const waitMs = lease
         ? waitBeforeTaking(lease, holder, this.#hasHeld, first ? performance.now() - first.at : 0)
         : 0;
-      if (!lease || waitMs <= 0) return this.#write(lease, holder, signal);
+      const isKubelets = lease && settings.succeedsKubelet && !this.#hasHeld && !getHolder(lease);
+      if (!lease || waitMs <= 0 || isKubelets) return this.#write(lease, holder, signal);
 
       const other = getHolder(lease)?.who ?? `another agent (lease holder ${lease.spec.holderIdentity})`;
       const inUse = `the node name ${name} is in use by ${other}`;

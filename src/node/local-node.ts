@@ -12,6 +12,8 @@ import type { Condition, NodeProfile, Resources } from './profile.js';
 export interface LocalNodeOptions {
   name: string;
   ip: string;
+  /** Its address of the other IP family. */
+  secondaryIp?: string;
   profile: NodeProfile;
   measure(): Measurement;
   /** The number of units of each extended resource that the operator offers. */
@@ -32,6 +34,7 @@ const MEASURE_EVERY_MS = 10_000;
 export class LocalNode {
   readonly name: string;
   readonly ip: string;
+  readonly secondaryIp?: string;
   readonly profile: NodeProfile;
   readonly devices: Amounts;
   readonly #options: LocalNodeOptions;
@@ -43,6 +46,7 @@ export class LocalNode {
   constructor(options: LocalNodeOptions) {
     this.name = options.name;
     this.ip = options.ip;
+    this.secondaryIp = options.secondaryIp;
     this.profile = options.profile;
     this.devices = options.devices ?? {};
     this.#options = options;

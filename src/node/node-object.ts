@@ -108,9 +108,9 @@ export class NodeObject {
         metadata: {
           name,
           labels: profile.labels,
-          annotations: offered ? { [DEVICES_ANNOTATION]: offered } : undefined,
+          annotations: { ...profile.annotations, ...(offered && { [DEVICES_ANNOTATION]: offered }) },
         },
-        spec: { taints: profile.taints },
+        spec: { taints: profile.taints, providerID: profile.providerId },
         status,
       };
       this.#observe(await createNamed<Node>(this.#client, created, { signal }));

@@ -22,11 +22,22 @@ export interface NodeProfile {
   labels: Record<string, string>;
   /** Set when the Node is created; after that a node may not change its own. */
   taints: Taint[];
+  /** Set when the Node is created. */
+  annotations?: Record<string, string>;
+  providerId?: string;
+  /** Leaves the addresses of a Node that has any to a cloud's controller. */
+  keepsAddresses?: boolean;
   /** In place of the machine's own. */
   nodeInfo?: Record<string, string>;
   /** Whether the node's name is listed among its addresses. */
   listsHostname: boolean;
-  lease: { durationSeconds: number; renewEveryMs: number; ownedByNode: boolean };
+  lease: {
+    durationSeconds: number;
+    renewEveryMs: number;
+    ownedByNode: boolean;
+    /** Takes kubelet's lease at once, as another kubelet would. */
+    succeedsKubelet?: boolean;
+  };
 
   /** In base units. Called for each measurement, so it follows a cgroup that is resized. */
   resources(measurement: Measurement): Resources;

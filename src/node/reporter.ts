@@ -1,6 +1,6 @@
 import type { Logger } from 'pino';
 import { machineIdentity } from '../host/machine.js';
-import { packageVersion } from '../host/package.js';
+import { kubeletVersion } from '../host/package.js';
 import { ARCHITECTURE } from '../images/oci/platform.js';
 import type { KubeClient } from '../kube/client.js';
 import { EventRecorder } from '../kube/events.js';
@@ -33,8 +33,6 @@ export interface ReporterOptions {
   log: Logger;
 }
 
-/** The Kubernetes release whose kubelet this agent follows. Tools parse the version, so Skiff's own is a suffix. */
-const KUBELET_VERSION = 'v1.34.0';
 const READ_EVERY_MS = 30_000;
 const ASK_FAILED_RUNTIME_EVERY_MS = 1000;
 export const NODE_BACKOFF: Backoff = { initialMs: 200, maxMs: 5000, jitter: 0.25 };
@@ -50,7 +48,7 @@ export class NodeReporter {
     ...machineIdentity(),
     architecture: ARCHITECTURE,
     operatingSystem: 'linux',
-    kubeletVersion: `${KUBELET_VERSION}+skiff-${packageVersion()}`,
+    kubeletVersion: kubeletVersion(),
   };
   #announcedUid: string | undefined;
   #prompted = new AbortController();
@@ -101,13 +99,15 @@ export class NodeReporter {
 
   /** With `ready`, that condition stands in for what the runtime says. */
   async report(signal: AbortSignal, ready?: Condition): Promise<void> {
-    const { name, ip, profile, state } = this.#options.node;
+    const { name, ip, secondaryIp, profile, state } = this.#options.node;
     const { problem, version } = this.#health;
     const report: Report = {
       ...state,
       conditions: [...state.conditions, ready ?? { type: 'Ready', status: !problem, ...profile.ready(problem) }],
+      keepsAddresses: profile.keepsAddresses,
       addresses: [
         { type: 'InternalIP', address: ip },
+        ...(secondaryIp ? [{ type: 'InternalIP', address: secondaryIp }] : []),
         ...(profile.listsHostname ? [{ type: 'Hostname', address: name }] : []),
       ],
       nodeInfo: { ...this.#nodeInfo, ...(version && { containerRuntimeVersion: version }), ...profile.nodeInfo },

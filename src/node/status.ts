@@ -12,6 +12,8 @@ type Quantities = NodeStatus['capacity'];
 export interface Report extends Resources {
   conditions: Condition[];
   addresses: { type: string; address: string }[];
+  /** `addresses` are only for a Node that has none. */
+  keepsAddresses?: boolean;
   nodeInfo: Record<string, string>;
   /** Of the kubelet API; 0 if it is off. */
   port: number;
@@ -74,7 +76,8 @@ function getConditionStatus({ status }: Condition): string {
 }
 
 /** A cloud's controller may add addresses of other types. */
-function addressesFor(stored: NodeStatus, { addresses }: Report): Report['addresses'] {
+function addressesFor(stored: NodeStatus, { addresses, keepsAddresses }: Report): Report['addresses'] {
+  if (keepsAddresses && stored.addresses?.length) return stored.addresses;
   const others = stored.addresses?.filter(({ type }) => type !== 'InternalIP' && type !== 'Hostname') ?? [];
   return [...addresses, ...others];
 }

@@ -1,9 +1,10 @@
-import { createHash, type KeyObject, randomBytes, sign, type X509Certificate } from 'node:crypto';
+import { createHash, createPublicKey, type KeyObject, randomBytes, sign, type X509Certificate } from 'node:crypto';
 import { isIPv4 } from 'node:net';
 import { element, objectId, readChildren, readContent, sequence, TAG, time } from './der.js';
 
 export interface Subject {
   commonName: string;
+  organization?: string;
   unit?: string;
   /** As SubjectPublicKeyInfo, in DER. */
   publicKey: Buffer;
@@ -19,6 +20,8 @@ const CLOCK_SKEW_MS = DAY_MS;
 
 const ID = {
   commonName: objectId('2.5.4.3'),
+  organization: objectId('2.5.4.10'),
+  extensionRequest: objectId('1.2.840.113549.1.9.14'),
   unit: objectId('2.5.4.11'),
   subjectKey: objectId('2.5.29.14'),
   keyUsage: objectId('2.5.29.15'),
@@ -58,10 +61,6 @@ export class Authority {
 
   /** Returns the certificate in PEM. */
   issue(subject: Subject): string {
-    const names = [
-      ...(subject.dnsNames ?? []).map((name) => element(TAG.implicit + 2, Buffer.from(name))),
-      ...(subject.addresses ?? []).map((address) => element(TAG.implicit + 7, addressBytes(address))),
-    ];
     return certify(this.#key, {
       // The leading byte keeps it positive and in its shortest form.
       serial: Buffer.concat([Buffer.of(1), randomBytes(15)]),
@@ -73,7 +72,7 @@ export class Authority {
         extension(ID.keyUsage, SIGNS, TRUE),
         extension(ID.extendedKeyUsage, sequence(ID[subject.usage])),
         ...this.#keyId,
-        ...(names.length > 0 ? [extension(ID.alternativeNames, sequence(...names))] : []),
+        ...encodeAlternativeNames(subject),
       ],
     });
   }
@@ -96,6 +95,23 @@ export function selfSignedAuthority(commonName: string, key: KeyObject, publicKe
   });
 }
 
+/** A PKCS #10 request, in PEM, that another authority certify `key`. */
+export function createSigningRequest(
+  subject: Omit<Subject, 'publicKey' | 'usage' | 'validDays'>,
+  key: KeyObject,
+): string {
+  const extensions = encodeAlternativeNames(subject);
+  const attributes =
+    extensions.length > 0 ? [sequence(ID.extensionRequest, element(TAG.set, sequence(...extensions)))] : [];
+  const body = sequence(
+    element(TAG.integer, Buffer.of(0)),
+    encodeName(subject),
+    createPublicKey(key).export({ type: 'spki', format: 'der' }),
+    element(TAG.explicit, ...attributes),
+  );
+  return signAsPem('CERTIFICATE REQUEST', body, key);
+}
+
 interface Fields {
   serial: Buffer;
   issuer: Buffer;
@@ -106,27 +122,47 @@ interface Fields {
 }
 
 function certify(key: KeyObject, { serial, issuer, subject, publicKey, validDays, extensions }: Fields): string {
-  const algorithm = key.asymmetricKeyType === 'ec' ? SHA256_WITH_ECDSA : SHA256_WITH_RSA;
   const keyBits = readContent(readChildren(publicKey)[1] as Buffer).subarray(1);
   const keyId = extension(ID.subjectKey, element(TAG.octetString, createHash('sha1').update(keyBits).digest()));
   const body = sequence(
     element(TAG.explicit, element(TAG.integer, Buffer.of(2))),
     element(TAG.integer, serial),
-    algorithm,
+    chooseAlgorithm(key),
     issuer,
     sequence(time(Date.now() - CLOCK_SKEW_MS), time(Date.now() + validDays * DAY_MS)),
     subject,
     publicKey,
     element(TAG.explicit + 3, sequence(...extensions, keyId)),
   );
-  const signed = sequence(body, algorithm, element(TAG.bitString, Buffer.of(0), sign('sha256', body, key)));
-  return `-----BEGIN CERTIFICATE-----\n${signed.toString('base64').replace(/.{1,64}/g, '$&\n')}-----END CERTIFICATE-----\n`;
+  return signAsPem('CERTIFICATE', body, key);
 }
 
-function encodeName({ commonName, unit }: Pick<Subject, 'commonName' | 'unit'>): Buffer {
+function chooseAlgorithm(key: KeyObject): Buffer {
+  return key.asymmetricKeyType === 'ec' ? SHA256_WITH_ECDSA : SHA256_WITH_RSA;
+}
+
+function signAsPem(label: string, body: Buffer, key: KeyObject): string {
+  const signed = sequence(body, chooseAlgorithm(key), element(TAG.bitString, Buffer.of(0), sign('sha256', body, key)));
+  return `-----BEGIN ${label}-----\n${signed.toString('base64').replace(/.{1,64}/g, '$&\n')}-----END ${label}-----\n`;
+}
+
+/** One extension, or none. */
+function encodeAlternativeNames({ dnsNames = [], addresses = [] }: Pick<Subject, 'dnsNames' | 'addresses'>): Buffer[] {
+  const names = [
+    ...dnsNames.map((name) => element(TAG.implicit + 2, Buffer.from(name))),
+    ...addresses.map((address) => element(TAG.implicit + 7, addressBytes(address))),
+  ];
+  return names.length > 0 ? [extension(ID.alternativeNames, sequence(...names))] : [];
+}
+
+function encodeName({ commonName, organization, unit }: Pick<Subject, 'commonName' | 'organization' | 'unit'>): Buffer {
   const part = (id: Buffer, text: string): Buffer =>
     element(TAG.set, sequence(id, element(TAG.utf8String, Buffer.from(text))));
-  return sequence(...(unit ? [part(ID.unit, unit)] : []), part(ID.commonName, commonName));
+  return sequence(
+    ...(organization ? [part(ID.organization, organization)] : []),
+    ...(unit ? [part(ID.unit, unit)] : []),
+    part(ID.commonName, commonName),
+  );
 }
 
 function extension(id: Buffer, value: Buffer, critical: Buffer = Buffer.of()): Buffer {

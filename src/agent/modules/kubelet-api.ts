@@ -1,6 +1,8 @@
 import { fatalUnlessExhausted } from '../../engine/outcomes.js';
 import { UserError } from '../../errors/errors.js';
+import { getCurrentFile } from '../../kube/certificate-store.js';
 import type { AgentModule, Context } from '../context.js';
+import { getCertDir } from '../endpoint.js';
 
 /** The runner and the API server are looked up at each call, so that their restarts break no one's stream. */
 export function kubeletApiModule(context: Context, clientCaFile: string): AgentModule {
@@ -15,6 +17,7 @@ export function kubeletApiModule(context: Context, clientCaFile: string): AgentM
       const server = await serveKubeletApi({
         ...config.kubeletApi,
         clientCaFile,
+        issuedFile: config.kubeletApi.requestCertificate ? getCurrentFile(getCertDir(config), 'server') : undefined,
         node,
         layout,
         usage,

@@ -7,7 +7,7 @@ import type { AgentModule, Context } from '../context.js';
 export function manifestsModule({ config, layout, logs }: Context, folder: string): AgentModule {
   return {
     name: 'manifests',
-    inputs: ['pods'],
+    inputs: config.kubelet ? ['pods', 'runtime'] : ['pods'],
     essential: true,
     async start(inputs, signal) {
       if (!statSync(folder, { throwIfNoEntry: false })?.isDirectory()) {
@@ -19,7 +19,13 @@ export function manifestsModule({ config, layout, logs }: Context, folder: strin
       const { ManifestSource } = await import('../../sources/manifests/source.js');
       const { node, cluster } = config;
       const log = logs.for('manifests');
-      const source = new ManifestSource({ folder, namespace: cluster.namespace, nodeName: node.name, layout, log });
+      const options = { folder, nodeName: node.name, layout };
+      const rules =
+        config.kubelet &&
+        (await (
+          await import('../../kubelet/static-pods.js')
+        ).adoptStaticPods({ ...options, runtime: inputs.get('runtime') }));
+      const source = new ManifestSource({ ...options, ...rules, namespace: cluster.namespace, log });
       await source.preload();
       return { done: source.follow(runner.connect(source), signal), report: () => ({ folder, faults: source.faults }) };
     },

@@ -15,11 +15,13 @@ export function modeModule(context: Context): AgentModule {
         const { domainMode } = await import('../domain-mode.js');
         return { output: await domainMode(context, config.domain, signal) };
       }
-      const options = { name, rootDir: config.rootDir, labels, taints, maxPods, reserved, thresholds: pressure };
+      const rootDir = config.kubelet ? context.layout.kubelet.pods : config.rootDir;
+      const options = { name, rootDir, labels, taints, maxPods, reserved, thresholds: pressure };
       const rights = config.joined && { namespaceRightsOnly: true, ownNodeRights: true };
-      return {
-        output: { profile: kubeletProfile(options), plugins: [], imagePolicy: imagePolicyFor(config), ...rights },
-      };
+      const plain = { profile: kubeletProfile(options), plugins: [], imagePolicy: imagePolicyFor(config), ...rights };
+      if (!config.kubelet) return { output: plain };
+      const { kubeletMode } = await import('../kubelet-mode.js');
+      return { output: await kubeletMode(context, config.kubelet, plain) };
     },
     filter: fatalUnlessExhausted,
   };

@@ -17,10 +17,12 @@ export function nodeModule(context: Context): AgentModule {
     start(inputs, signal) {
       const { profile } = inputs.get('mode');
       const cgroup = ownCgroup(config.runtime.cgroupParent);
-      const usage = new UsageMeter({ runtime: () => context.peek('runtime'), cgroup, rootDir: config.rootDir });
+      const rootDir = config.kubelet ? context.layout.kubelet.pods : config.rootDir;
+      const usage = new UsageMeter({ runtime: () => context.peek('runtime'), cgroup, rootDir });
       const node = new LocalNode({
         name: config.node.name,
         ip: config.node.ip ?? defaultAddress(),
+        secondaryIp: config.node.secondaryIp,
         profile,
         measure: () => measure(usage, cgroup),
         devices: Object.fromEntries(config.devices.map(({ resource, count }) => [resource, count])),

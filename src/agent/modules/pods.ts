@@ -1,3 +1,4 @@
+import { fatalUnlessExhausted } from '../../engine/outcomes.js';
 import { errorMessage } from '../../errors/errors.js';
 import { LocalRunner } from '../../pods/local-runner.js';
 import { sleep } from '../../time/timers.js';
@@ -17,6 +18,12 @@ export function podsModule(context: Context): AgentModule {
     async start(inputs, signal) {
       const mode = inputs.get('mode');
       const { node } = inputs.get('node');
+      const findNodeLogins =
+        config.kubelet || config.images.credentialProviders.config
+          ? await (await import('../node-logins.js')).openNodeLogins(context).catch((error: unknown) => {
+              throw fatalUnlessExhausted(error);
+            })
+          : undefined;
       const runner = new LocalRunner({
         runtime: inputs.get('runtime'),
         layout,
@@ -25,7 +32,7 @@ export function podsModule(context: Context): AgentModule {
         policy: config.policy,
         checksFit: mode.checksFit,
         imagePolicy: mode.imagePolicy,
-        setup: { clusterDns, clusterDomain, resolverFile, devices: config.devices, ...mode.setup },
+        setup: { clusterDns, clusterDomain, resolverFile, devices: config.devices, findNodeLogins, ...mode.setup },
         restartBackoff: { initialMs: restartBackoff.initial, maxMs: restartBackoff.max },
         log: logs.for('pods'),
       });

@@ -4,6 +4,15 @@ import { setting } from '../setting.js';
 /** The control plane. With none, the node stands alone. */
 export const cluster = {
   kubeconfig: setting(path, "the control plane's address and the node's credentials", { flag: '--kubeconfig <file>' }),
+  bootstrapKubeconfig: setting(
+    path,
+    'while the kubeconfig is missing or expired, ask for a certificate with this one',
+    {
+      flag: '--bootstrap-kubeconfig <file>',
+    },
+  ),
+  rotateCertificates: setting(yesNo, "renew the node's client certificate before it expires", { default: true }),
+  certDir: setting(path, 'where the certificates that the node asks for are kept; its state folder unless given'),
   apiServer: setting(httpUrl, "the API server's address, alone or in place of the kubeconfig's", {
     flag: '--api-server <url>',
   }),

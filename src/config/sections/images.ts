@@ -25,6 +25,11 @@ const builtin = record({
 export const images = {
   defaultRegistry: setting(text, 'HOST[/PROJECT], where a name with fewer than two slashes is pulled from'),
   registries: setting(list(registry), 'how to reach registries', { default: [] }),
+  credentialProviders: {
+    config: setting(path, "kubelet's CredentialProviderConfig, or a folder of them"),
+    binDir: setting(path, "the folder of those providers' programs"),
+  },
+  maxParallelPulls: setting(integer(1), 'how many images containerd pulls at once; any number unless given'),
   proxy: setting(httpUrl, 'the proxy for pulls, in place of HTTPS_PROXY and HTTP_PROXY'),
   stallTimeout: setting(duration, 'how long a registry may stay silent', { default: '30s' }),
   maxLayerSize: setting(bytes, 'what one layer may unpack to', { default: '64Gi' }),

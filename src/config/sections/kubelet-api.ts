@@ -1,5 +1,9 @@
-import { duration, ip, list, path, port, text, yesNo } from '../kinds.js';
+import { duration, ip, list, oneOf, path, port, scalar, text, yesNo } from '../kinds.js';
 import { setting } from '../setting.js';
+
+const cipherSuite = scalar('a name such as TLS_ECDHE_RSA_WITH_AES_128_GCM_SHA256', (word) =>
+  /^TLS_\w+$/.test(word) ? word : undefined,
+);
 
 export const kubeletApi = {
   clientCaFile: setting(path, 'serve the kubelet API (logs, exec) to callers with a certificate from this CA', {
@@ -21,6 +25,9 @@ export const kubeletApi = {
     allowed: setting(duration, "how long the control plane's yes to a caller is remembered", { default: '5m' }),
     denied: setting(duration, 'how long its no is remembered', { default: '30s' }),
   },
+  requestCertificate: setting(yesNo, 'have the control plane sign its certificate, and renew it', { default: false }),
+  minTlsVersion: setting(oneOf(['1.2', '1.3']), 'the oldest TLS that it speaks', { default: '1.2' }),
+  cipherSuites: setting(list(cipherSuite), "the only ciphers for TLS 1.2, by IANA's names", { default: [] }),
   certFile: setting(path, "the kubelet API's certificate; the node makes its own unless given", {
     flag: '--tls-cert-file <file>',
   }),

@@ -1,7 +1,7 @@
 import { formatBytes, isQuantity, parseQuantity } from '../../kube/quantity.js';
 import { defaultThresholds, type EvictionSignal, type Threshold } from '../../node/thresholds.js';
-import { integer, ip, list, map, path, scalar, text } from '../kinds.js';
-import { type Setting, setting } from '../setting.js';
+import { duration, integer, ip, list, map, path, scalar, text } from '../kinds.js';
+import { record, type Setting, setting } from '../setting.js';
 
 const nodeName = scalar('a DNS name: letters, digits, "-" and ".", at most 253', (word) =>
   word.length <= 253 && word.split('.').every((label) => /^[a-z\d]([-a-z\d]*[a-z\d])?$/i.test(label))
@@ -42,9 +42,17 @@ function pressureOn(of: EvictionSignal, what: string): Setting<Threshold> {
   return setting(threshold, `the node is under pressure with less than this of ${what} free`, { default: preset });
 }
 
+const shutdownPeriod = record({
+  priority: setting(integer(-(2 ** 31), 2 ** 31 - 1), 'the lowest priority of the pods that it is for', {
+    required: true,
+  }),
+  period: setting(duration, 'how long they get, once those of lower priority have stopped', { required: true }),
+});
+
 export const node = {
   name: setting(nodeName, "the node's name; the host name unless given", { flag: '--node-name <name>' }),
   ip: setting(ip, "the node's address; that of the default route unless given", { flag: '--node-ip <ip>' }),
+  secondaryIp: setting(ip, 'its address of the other IP family, in a dual-stack cluster'),
   labels: setting(map(text), 'labels of the Node', { default: {}, flag: '--node-labels <key=value>' }),
   taints: setting(list(taint), 'taints that a new Node gets', { default: [], flag: '--taints <key=value:effect>' }),
   maxPods: setting(integer(1), 'how many pods the node takes', { default: 500, flag: '--max-pods <n>' }),
@@ -58,6 +66,9 @@ export const node = {
     'what device plugins and CSI drivers know as /var/lib/kubelet; var/kubelet under the root unless given',
     { flag: '--kubelet-dir <dir>' },
   ),
+  shutdownGracePeriods: setting(list(shutdownPeriod), 'how long pods get to stop when the machine shuts down', {
+    default: [],
+  }),
   pressure: {
     memory: pressureOn('memory', 'its memory'),
     disk: pressureOn('disk', "the root folder's disk"),

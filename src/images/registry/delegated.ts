@@ -1,8 +1,10 @@
 // The node's registry settings, for a pull that containerd makes.
+
 import { mkdirSync, rmSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import type { Logger } from 'pino';
 import { publishFile, readIfPresent } from '../../host/files.js';
+import { Semaphore } from '../../time/semaphore.js';
 import type { ImageService } from '../contract.js';
 import { type Reference, tryParseReference } from '../reference.js';
 import { nodeLogin } from './node-login.js';
@@ -14,10 +16,13 @@ export interface DelegatedPulls {
   registries?: RegistrySettings[];
   /** containerd's `config_path`. It is the machine's, so nothing is written there unless the operator names it. */
   hostsDir?: string;
+  /** How many pulls may be under way at once. */
+  maxParallel?: number;
 }
 
 /** CRI carries a login and nothing else. The rest goes into `hosts.toml`, which containerd reads at every pull. */
 export function withDelegatedPulls(images: ImageService, settings: DelegatedPulls, log: Logger): ImageService {
+  const turns = new Semaphore(settings.maxParallel ?? Number.POSITIVE_INFINITY);
   return {
     inspect: (reference) => images.inspect(reference),
     mayUse: (image, reference, credentialIds) => images.mayUse(image, reference, credentialIds),
@@ -30,11 +35,13 @@ export function withDelegatedPulls(images: ImageService, settings: DelegatedPull
       if (settings.hostsDir)
         updateHostsFile(join(settings.hostsDir, reference.registry, 'hosts.toml'), reference, settings);
       const login = options?.login ?? (await nodeLogin(reference, settings, log));
-      return images.pull(text, { ...options, login }).catch((error: unknown) => {
-        if (error instanceof Error && !options?.signal?.aborted)
-          error.message += remedyFor(error.message, reference, settings);
-        throw error;
-      });
+      return turns
+        .take(() => images.pull(text, { ...options, login }))
+        .catch((error: unknown) => {
+          if (error instanceof Error && !options?.signal?.aborted)
+            error.message += remedyFor(error.message, reference, settings);
+          throw error;
+        });
     },
   };
 }

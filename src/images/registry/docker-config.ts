@@ -16,16 +16,16 @@ export function parseLogins(content: Buffer): LoginEntry[] {
   const file = asFields(parseJson(content, 'the file'));
   return Object.entries('auths' in file ? asFields(file.auths) : file).flatMap(([key, entry]) => {
     const login = parseLogin(entry);
-    return login ? { host: canonicalRegistry(key), path: getKeyPath(key), login } : [];
+    return login ? { ...parseRegistryKey(key), login } : [];
   });
 }
 
 /** The entries that match, in kubelet's order: a host's name before a pattern for it, then the longest path first. */
-export function matchLogins<T extends LoginEntry>(
+export function matchLogins<T extends Omit<LoginEntry, 'login'>>(
   { registry, repository }: Pick<Reference, 'registry' | 'repository'>,
   entries: T[],
 ): T[] {
-  const getSortKey = ({ host, path }: LoginEntry): Buffer => Buffer.from(`${host}/${path}`);
+  const getSortKey = ({ host, path }: T): Buffer => Buffer.from(`${host}/${path}`);
   return entries
     .filter(({ host, path }) => hostMatches(host, registry) && repository.startsWith(path))
     .sort((a, b) => Buffer.compare(getSortKey(b), getSortKey(a)));
@@ -37,9 +37,9 @@ export function loginFromPair(pair: string): RegistryLogin | undefined {
   return colon < 0 ? undefined : { username: pair.slice(0, colon), password: pair.slice(colon + 1) };
 }
 
-/** A leading `/v1/` or `/v2/` names the registry's API, not a repository. */
-function getKeyPath(key: string): string {
-  return key.replace(/^(?:https?:\/\/)?[^/]*\/?(?:v[12]\/)?/i, '');
+/** What a key such as `*.example.com/team` covers. A leading `/v1/` or `/v2/` names the API, not a repository. */
+export function parseRegistryKey(key: string): Omit<LoginEntry, 'login'> {
+  return { host: canonicalRegistry(key), path: key.replace(/^(?:https?:\/\/)?[^/]*\/?(?:v[12]\/)?/i, '') };
 }
 
 function hostMatches(pattern: string, host: string): boolean {

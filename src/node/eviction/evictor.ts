@@ -10,6 +10,7 @@ import { allStatuses, hasFinished } from '../../pod-api/pod.js';
 import { isCritical } from '../../pod-api/resources.js';
 import type { PodRunner, PodView } from '../../pod-api/runner.js';
 import { getLogDirectory } from '../../pods/logs/folders.js';
+import { getVolumeParent } from '../../pods/volumes/folders.js';
 import { sleep, untilAborted, withTimeout } from '../../time/timers.js';
 import type { LocalNode } from '../local-node.js';
 import type { Measurement } from '../measure.js';
@@ -148,7 +149,10 @@ export class Evictor {
     }
     for (const { name, emptyDir } of pod.spec.volumes ?? []) {
       if (!emptyDir || emptyDir.medium === 'Memory') continue;
-      storage.volumes.set(name, await diskUsage(join(layout.pods, pod.metadata.uid, 'volumes', name), signal));
+      storage.volumes.set(
+        name,
+        await diskUsage(join(getVolumeParent(layout, pod.metadata.uid, { emptyDir: {} }), name), signal),
+      );
     }
     return storage;
   }

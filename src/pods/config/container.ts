@@ -87,8 +87,8 @@ export async function generateContainerConfig(
 
 function buildSecurity(pod: Pod, container: Container, launch: Launch, options: SetupOptions): SecurityConfig {
   const security = generateSecurityConfig(pod, container, launch.image, {
-    seccompFolder: join(options.layout.root, 'etc/seccomp'),
-    defaultSeccomp: options.policy.allowUnconfined ? 'unconfined' : 'runtimeDefault',
+    seccompFolder: options.seccompFolder ?? join(options.layout.root, 'etc/seccomp'),
+    defaultSeccomp: options.policy.allowUnconfined && !options.seccompDefault ? 'unconfined' : 'runtimeDefault',
   });
   // Every policy lets a container add a default capability back, so these are dropped even if it does.
   if (!launch.ownNetwork) security.capabilities.drop.push(...(options.dropOnNodeNetwork ?? []));

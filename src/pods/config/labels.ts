@@ -1,5 +1,7 @@
 // kubelet's labels and annotations, by which crictl, log shippers and monitors know whose a container is.
+
 import type { Container, Pod } from '../../kube/types.js';
+import { CONTAINER_HASH, hashContainer } from '../../pod-api/container-hash.js';
 
 export function sandboxLabels(pod: Pod): Record<string, string> {
   return { ...pod.metadata.labels, ...podIdentity(pod) };
@@ -13,6 +15,7 @@ export function containerAnnotations(pod: Pod, container: Container, attempt: nu
   const grace = pod.spec.terminationGracePeriodSeconds;
   const preStop = container.lifecycle?.preStop;
   return {
+    [CONTAINER_HASH]: hashContainer(container),
     'io.kubernetes.container.restartCount': String(attempt),
     'io.kubernetes.container.terminationMessagePath': container.terminationMessagePath ?? '',
     'io.kubernetes.container.terminationMessagePolicy': container.terminationMessagePolicy ?? '',

@@ -9,10 +9,11 @@ import {
   unlinkSync,
   writeFileSync,
 } from 'node:fs';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { hasCode } from '../../errors/errors.js';
 import { listIfPresent } from '../../host/files.js';
 import { removeTree } from '../../host/mounts.js';
+import type { RuntimeContainer } from '../../runtime/contract.js';
 import { HELD_DEVICES_FILE } from './devices.js';
 import { REMEMBERED_SUFFIX } from './object-cache.js';
 
@@ -23,13 +24,11 @@ const MAX_TERMINATION_BYTES = 4096;
 
 /** The files in a pod's folder that are made for its containers. They lie side by side: a folder costs more than a file. */
 export class PodFiles {
-  readonly volumesFolder: string;
   readonly #folder: string;
   #hostsWritten: string | undefined;
 
   constructor(folder: string) {
     this.#folder = folder;
-    this.volumesFolder = join(folder, 'volumes');
   }
 
   /** Written in place, since running containers have the file mounted. */
@@ -51,11 +50,16 @@ export class PodFiles {
     return path;
   }
 
-  /** Of a long message, the end. */
-  terminationMessage(container: string, attempt: number): string {
+  /** Of a long message, the end. A container that kubelet made has its file under a random name. */
+  terminationMessage({
+    name,
+    attempt,
+    mounts = [],
+  }: Pick<RuntimeContainer, 'name' | 'attempt'> & Partial<RuntimeContainer>): string {
+    const kubelets = mounts.find(({ hostPath }) => dirname(hostPath) === join(this.#folder, 'containers', name));
     let fd: number | undefined;
     try {
-      fd = openSync(this.#terminationPath(container, attempt), 'r');
+      fd = openSync(kubelets?.hostPath ?? this.#terminationPath(name, attempt), 'r');
       const { size } = fstatSync(fd);
       const tail = Buffer.alloc(Math.min(size, MAX_TERMINATION_BYTES));
       return tail.toString('utf8', 0, readSync(fd, tail, { position: size - tail.length }));
@@ -73,7 +77,7 @@ export class PodFiles {
     for (const name of listIfPresent(this.#folder)) {
       if (OWN_ENDINGS.some((ending) => name.endsWith(ending))) unlinkSync(join(this.#folder, name));
     }
-    await removeTree(this.volumesFolder);
+    await removeTree(join(this.#folder, 'volumes'));
   }
 
   #terminationPath(container: string, attempt: number): string {

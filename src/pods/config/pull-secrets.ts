@@ -1,10 +1,12 @@
 // Which of a pod's registry logins an image gets, by kubelet's matching.
+import { EVERYONE } from '../../images/access.js';
 import type { PodLogin } from '../../images/contract.js';
 import { computeDigest } from '../../images/oci/digest.js';
 import { tryParseReference } from '../../images/reference.js';
 import { type LoginEntry, matchLogins, parseLogins } from '../../images/registry/docker-config.js';
 import type { Pod, Secret } from '../../kube/types.js';
 import type { PodEvent, PodObjects } from '../../pod-api/source.js';
+import type { SetupSettings } from './settings.js';
 
 /** The longest match comes first, and a host's name before a pattern for it. A bad secret is reported and left out. */
 export async function readPullLogins(
@@ -30,6 +32,19 @@ export async function readPullLogins(
   }
   const entries = results.flatMap((result) => (result.status === 'fulfilled' ? result.value : []));
   return matchLogins(reference, entries);
+}
+
+/** What the node's own logins pull, every pod may use. */
+export async function readNodeLogins(
+  image: string,
+  { findNodeLogins }: SetupSettings,
+  record: (event: PodEvent) => void,
+): Promise<PodLogin[]> {
+  const reference = tryParseReference(image);
+  if (!reference || !findNodeLogins) return [];
+  const warn = (message: string): void =>
+    record({ type: 'Warning', reason: 'FailedToRetrieveImagePullSecret', message });
+  return (await findNodeLogins(reference, warn)).map((login) => ({ login, credentialIds: [EVERYONE] }));
 }
 
 function readLogins(pod: Pod, name: string, secret: Secret | undefined): (LoginEntry & PodLogin)[] {

@@ -1,6 +1,8 @@
 import type { Logger } from 'pino';
 import type { AdmissionPolicy } from '../../admission/policy.js';
 import type { Layout } from '../../host/layout.js';
+import type { RegistryLogin } from '../../images/contract.js';
+import type { Reference } from '../../images/reference.js';
 import type { Plugin } from '../../pod-api/plugin.js';
 import type { NodeFacts } from '../../pod-api/runner.js';
 import type { Mount } from '../../runtime/config.js';
@@ -20,6 +22,12 @@ export interface SetupSettings extends DnsSettings {
   serviceLinks?: boolean;
   /** A relative `mountPath` starts from the container's `workingDir`, as in Kuscia, and not from `/`. */
   mountsFromWorkingDir?: boolean;
+  /** Where `Localhost` seccomp profiles are; `etc/seccomp` under the root folder unless given. */
+  seccompFolder?: string;
+  /** Gives the runtime's default profile to a container that names none, even where it could go without. */
+  seccompDefault?: boolean;
+  /** The node's own logins for an image, tried after a pod's. A source that fails is reported and left out. */
+  findNodeLogins?: (image: Reference, onFault: (message: string) => void) => Promise<RegistryLogin[]>;
 }
 
 export interface SetupOptions extends SetupSettings {

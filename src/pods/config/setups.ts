@@ -5,6 +5,7 @@ import type { AdmissionPolicy } from '../../admission/policy.js';
 import { removeTree } from '../../host/mounts.js';
 import type { Container, Pod } from '../../kube/types.js';
 import type { PodEvent, PodObjects } from '../../pod-api/source.js';
+import { getPodFolder, removeKubeletPodFolder } from '../volumes/folders.js';
 import { MemoryArea } from '../volumes/memory-area.js';
 import { StateGuard } from '../volumes/state-guard.js';
 import { PodVolumes } from '../volumes/volumes.js';
@@ -12,7 +13,7 @@ import { generateContainerConfig, type PodParts } from './container.js';
 import type { PodSetup } from './contract.js';
 import { startsContainersLater, withObjectCache } from './object-cache.js';
 import { PodFiles } from './pod-files.js';
-import { readPullLogins } from './pull-secrets.js';
+import { readNodeLogins, readPullLogins } from './pull-secrets.js';
 import { generateSandboxConfig } from './sandbox.js';
 import type { SetupOptions } from './settings.js';
 
@@ -43,11 +44,12 @@ function podSetup(
   const onDisk = join(layout.pods, uid);
   const folders = { onDisk, inMemory: () => memory.ensureFolder(uid) };
   const objects = startsContainersLater(first) ? withObjectCache(live, folders, record) : live;
-  const files = new PodFiles(onDisk);
+  const files = new PodFiles(getPodFolder(layout, uid));
   const guard = new StateGuard(layout.state, memory, policy.allowedHostPaths);
   const volumes = new PodVolumes({
     uid,
-    folder: files.volumesFolder,
+    layout,
+    folder: join(onDisk, 'volumes'),
     memory,
     allowedHostPaths: policy.allowedHostPaths,
     guard,
@@ -73,12 +75,16 @@ function podSetup(
       config.mounts.push(...guard.cover(pod, config.mounts, join(onDisk, 'empty')));
       return config;
     },
-    pullLogins: (pod, image) => readPullLogins(pod, image, live, record),
-    terminationMessage: ({ name, attempt }) => files.terminationMessage(name, attempt),
+    pullLogins: async (pod, image) => [
+      ...(await readPullLogins(pod, image, live, record)),
+      ...(await readNodeLogins(image, options, record)),
+    ],
+    terminationMessage: (container) => files.terminationMessage(container),
     async remove() {
       volumes.forget();
       const inMemory = memory.findFolder(uid);
-      await Promise.all([files.remove(), inMemory && removeTree(inMemory)]);
+      await Promise.all([new PodFiles(onDisk).remove(), inMemory && removeTree(inMemory)]);
+      if (layout.asKubelet) await removeKubeletPodFolder(getPodFolder(layout, uid));
     },
   };
 }

@@ -1,9 +1,11 @@
 // Once made, an emptyDir is its pod's own: a later agent leaves even its mode as the containers have set it.
+
 import { existsSync, mkdirSync, renameSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
 import { formatBytes, type Quantity, wholeValue } from '../../kube/quantity.js';
 import type { PodFacts } from '../../pod-api/downward.js';
 import { getPodLimit } from '../../pod-api/resources.js';
+import { getVolumeParent, markEmptyDirReady } from './folders.js';
 import { isMountPoint, tryMountTmpfs } from './memory-area.js';
 import { SET_GROUP_ID, shareFolder } from './ownership.js';
 import type { ReadyVolume, VolumeSources } from './volume.js';
@@ -11,9 +13,10 @@ import type { ReadyVolume, VolumeSources } from './volume.js';
 /** The mode of a volume's top folder, as kubelet leaves it. */
 export const TOP_MODE = { disk: 0o777, memory: 0o1777 };
 
-export function setUpDiskEmptyDir(name: string, { pod }: PodFacts, sources: VolumeSources): ReadyVolume {
-  const hostPath = join(sources.folder, name);
+export function setUpDiskEmptyDir(name: string, { pod }: PodFacts, { layout, uid }: VolumeSources): ReadyVolume {
+  const hostPath = join(getVolumeParent(layout, uid, { emptyDir: {} }), name);
   makeTopFolder(hostPath, TOP_MODE.disk, pod.spec.securityContext?.fsGroup);
+  markEmptyDirReady(layout, uid, name);
   return { hostPath, readOnly: false };
 }
 
@@ -22,15 +25,16 @@ export async function setUpMemoryEmptyDir(
   name: string,
   sizeLimit: Quantity | undefined,
   facts: PodFacts,
-  { folder, memory, uid, record, log }: VolumeSources,
+  sources: VolumeSources,
 ): Promise<ReadyVolume> {
+  const { layout, memory, uid, record } = sources;
   const fsGroup = facts.pod.spec.securityContext?.fsGroup;
   const size = computeSize(sizeLimit, facts);
   const area = memory.findFolder(uid);
   if (!area || !existsSync(join(area, 'volumes', name))) {
-    const hostPath = join(folder, name);
-    mkdirSync(hostPath, { recursive: true, mode: 0o700 });
-    if (isMountPoint(hostPath) || (await tryMountTmpfs(hostPath, tmpfsOptions(size, fsGroup), log))) {
+    const hostPath = join(getVolumeParent(layout, uid, { emptyDir: {} }), name);
+    if (await ensureTmpfs(hostPath, sizeLimit, facts, sources)) {
+      markEmptyDirReady(layout, uid, name);
       return { hostPath, readOnly: false };
     }
     const message = `The size of volume "${name}" (${formatBytes(size)}) is not enforced: the agent may not mount here.`;
@@ -39,6 +43,18 @@ export async function setUpMemoryEmptyDir(
   const hostPath = join(await memory.ensureFolder(uid), 'volumes', name);
   makeTopFolder(hostPath, TOP_MODE.memory, fsGroup);
   return { hostPath, readOnly: false };
+}
+
+/** Whether the folder now is a tmpfs of its own. */
+export async function ensureTmpfs(
+  path: string,
+  sizeLimit: Quantity | undefined,
+  facts: PodFacts,
+  { log }: VolumeSources,
+): Promise<boolean> {
+  mkdirSync(path, { recursive: true, mode: 0o700 });
+  const options = tmpfsOptions(computeSize(sizeLimit, facts), facts.pod.spec.securityContext?.fsGroup);
+  return isMountPoint(path) || tryMountTmpfs(path, options, log);
 }
 
 /** Makes a volume's folder if it is missing. It appears with its mode and group, so a crash leaves none half made. */

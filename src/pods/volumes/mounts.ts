@@ -64,7 +64,9 @@ function makeMountPoint(top: string, written: string, mount: Mount): void {
 
 function locate(volume: ReadyVolume, subPath: string, pinName: string): Location {
   if (!subPath) return { hostPath: volume.hostPath, ...(volume.subPath && { subPath: volume.subPath }) };
-  return volume.projected ? pinSubPath(volume.hostPath, subPath, pinName) : prepareSubPath(volume, subPath);
+  return volume.projected && !volume.bindsSubPaths
+    ? pinSubPath(volume.hostPath, subPath, pinName)
+    : prepareSubPath(volume, subPath);
 }
 
 function expandSubPath({ subPath = '', subPathExpr }: VolumeMount, variable: Lookup): string {

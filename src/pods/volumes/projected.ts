@@ -7,7 +7,8 @@ import type { Volume } from '../../kube/types.js';
 import type { PodFacts } from '../../pod-api/downward.js';
 import { earliest } from '../../time/timers.js';
 import { hasFiles, writeAtomically } from './atomic-writer.js';
-import { makeTopFolder, TOP_MODE } from './empty-dir.js';
+import { ensureTmpfs, makeTopFolder, TOP_MODE } from './empty-dir.js';
+import { getVolumeParent } from './folders.js';
 import { projectionReader, type ReadProjection } from './projections.js';
 import type { ReadyVolume, VolumeSources } from './volume.js';
 
@@ -24,6 +25,7 @@ export function asProjected({ configMap, secret, downwardAPI, projected }: Volum
 
 export class ProjectedVolume {
   readonly #name: string;
+  readonly #parent: string;
   readonly #medium: keyof typeof TOP_MODE;
   readonly #sources: VolumeSources;
   readonly #readers: ReadProjection[];
@@ -32,6 +34,7 @@ export class ProjectedVolume {
 
   constructor(volume: Volume, spec: IProjectedVolumeSource, sources: VolumeSources) {
     this.#name = volume.name;
+    this.#parent = getVolumeParent(sources.layout, sources.uid, volume);
     this.#medium = volume.configMap ? 'disk' : 'memory';
     this.#sources = sources;
     const mode = spec.defaultMode ?? DEFAULT_FILE_MODE;
@@ -40,12 +43,13 @@ export class ProjectedVolume {
 
   /** Once it has files, a source that is deleted or out of reach leaves them as they are, and containers still start. */
   async setUp(facts: PodFacts): Promise<ReadyVolume> {
-    const { folder, memory, uid } = this.#sources;
-    const hostPath = join(
-      this.#medium === 'disk' ? folder : join(await memory.ensureFolder(uid), 'volumes'),
-      this.#name,
-    );
-    const ready = { hostPath, readOnly: true, projected: true };
+    const hostPath = await this.#prepareFolder(facts);
+    const ready = {
+      hostPath,
+      readOnly: true,
+      projected: true,
+      ...(this.#sources.layout.asKubelet && { bindsSubPaths: true }),
+    };
     try {
       const renewAt = await this.#update(hostPath, facts);
       this.#reportedFault = undefined;
@@ -55,6 +59,16 @@ export class ProjectedVolume {
       this.#report(mountFault(this.#name, error));
       return { ...ready, renewAt: Date.now() + RETRY_MS };
     }
+  }
+
+  /** In kubelet's place, each volume in memory is a tmpfs of its own. Elsewhere all pods share one. */
+  async #prepareFolder(facts: PodFacts): Promise<string> {
+    const { layout, memory, uid } = this.#sources;
+    const path = join(this.#parent, this.#name);
+    if (this.#medium === 'disk') return path;
+    if (!layout.asKubelet) return join(await memory.ensureFolder(uid), 'volumes', this.#name);
+    if (await ensureTmpfs(path, undefined, facts, this.#sources)) return path;
+    throw new Error(`cannot mount a tmpfs on ${path}; run the agent as root`);
   }
 
   async #update(folder: string, facts: PodFacts): Promise<number | undefined> {

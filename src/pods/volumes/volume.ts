@@ -1,4 +1,5 @@
 import type { Logger } from 'pino';
+import type { Layout } from '../../host/layout.js';
 import type { PodFacts } from '../../pod-api/downward.js';
 import type { PodEvent, PodObjects } from '../../pod-api/source.js';
 import type { MemoryArea } from './memory-area.js';
@@ -14,6 +15,8 @@ export interface ReadyVolume extends Location {
   readOnly: boolean;
   /** Whether the agent writes its files, and replaces them when their source changes. */
   projected?: boolean;
+  /** Its sub-paths are bound where they are, as kubelet binds them, and not pinned beside it. */
+  bindsSubPaths?: boolean;
   /** Whether it is a path of the machine that the pod or a claim chose. */
   fromHost?: boolean;
   /** When it must be set up again even if nothing has changed. */
@@ -26,7 +29,8 @@ export type SetUpVolume = (facts: PodFacts) => Promise<ReadyVolume> | ReadyVolum
 /** What one pod's volumes are made from. */
 export interface VolumeSources {
   uid: string;
-  /** The pod's folder for volumes on disk. */
+  layout: Layout;
+  /** The pod's folder for volumes in the agent's own state. */
   folder: string;
   memory: MemoryArea;
   allowedHostPaths: string[];

@@ -22,6 +22,8 @@ export interface ContainerdImagesOptions {
   records: PullRecords;
   /** Whether a list brings the records up to date. Only the agent knows that it asks the runtime which they are about. */
   reconciles: boolean;
+  /** As under kubelet, an unused image may go even if Skiff did not pull it. */
+  collectsAll?: boolean;
 }
 
 /** The runtime's images. They have no owner: everyone who uses the runtime shares them. */
@@ -31,13 +33,15 @@ export class ContainerdImages implements ImageService {
   readonly #profile: () => Promise<Profile>;
   readonly #records: PullRecords;
   readonly #reconciles: boolean;
+  readonly #collectsAll: boolean;
 
-  constructor({ client, timing, profile, records, reconciles }: ContainerdImagesOptions) {
+  constructor({ client, timing, profile, records, reconciles, collectsAll = false }: ContainerdImagesOptions) {
     this.#client = client;
     this.#timing = timing;
     this.#profile = profile;
     this.#records = records;
     this.#reconciles = reconciles;
+    this.#collectsAll = collectsAll;
   }
 
   async inspect(reference: string): Promise<Image | undefined> {
@@ -116,6 +120,6 @@ export class ContainerdImages implements ImageService {
     const { names, kept } = this.#records.find(image);
     const wasPulled = names.length > 0 && image.tags.every((tag) => names.includes(tag));
     const isPause = [...image.tags, ...image.digests].includes(tryParseReference(sandboxImage)?.full ?? '');
-    return { ...image, pinned: image.pinned || isPause || !wasPulled, ...(kept && { kept }) };
+    return { ...image, pinned: image.pinned || isPause || !(wasPulled || this.#collectsAll), ...(kept && { kept }) };
   }
 }

@@ -33,6 +33,7 @@ import { adaptContainer, adaptSandbox, withImageUser } from './adapt.js';
 import { Commands } from './commands.js';
 import { ContainerdImages } from './images.js';
 import { Inventory } from './inventory.js';
+import { LastExits } from './last-exits.js';
 import { type Listed, OwnLists } from './lists.js';
 import { LostExits } from './lost-exits.js';
 import { POD_UID } from './marks.js';
@@ -50,6 +51,8 @@ export interface ContainerdOptions {
   imageEndpoint?: string;
   /** Marks this agent's sandboxes, and must be the same after a restart. Those of other owners are never touched. */
   owner: string;
+  /** Takes kubelet's pods and images for its own, and leaves containers as a returning kubelet needs them. */
+  asKubelet?: boolean;
   /** containerd must see these folders at the same paths. */
   layout: Pick<Layout, 'state'>;
   logRotation: LogRotation;
@@ -75,6 +78,7 @@ class ContainerdRuntime implements Runtime {
   readonly #lists: OwnLists;
   readonly #inventory: Inventory;
   readonly #lostExits: LostExits;
+  readonly #lastExits: LastExits | undefined;
   readonly #commands: Commands;
   readonly #subPaths: SubPaths;
   readonly #rotator: LogRotator;
@@ -85,7 +89,7 @@ class ContainerdRuntime implements Runtime {
   constructor({ endpoint, imageEndpoint, owner, layout, logRotation, log, ...options }: ContainerdOptions) {
     const timing = { ...DEFAULT_TIMING, ...options.timing };
     const client = new CriClient(endpoint);
-    const lists = new OwnLists(client, owner, timing.readMs);
+    const lists = new OwnLists(client, owner, timing.readMs, options.asKubelet);
     this.#owner = owner;
     this.#log = log;
     this.#timing = timing;
@@ -94,6 +98,7 @@ class ContainerdRuntime implements Runtime {
     this.#lists = lists;
     this.#inventory = new Inventory(client, lists, timing);
     this.#lostExits = new LostExits(client, timing, log);
+    this.#lastExits = options.asKubelet ? new LastExits(lists) : undefined;
     this.#commands = new Commands(client, timing);
     this.#subPaths = new SubPaths(join(layout.state, 'sub-paths'));
     this.#rotator = new LogRotator(logRotation, (id) => this.reopenLog(id), log);
@@ -103,6 +108,7 @@ class ContainerdRuntime implements Runtime {
       profile: () => this.#profile(),
       records: new PullRecords(layout.state),
       reconciles: true,
+      collectsAll: options.asKubelet,
     });
     this.images = withDelegatedPulls(images, options.pulls ?? {}, log);
     this.#watcher = new Watcher({
@@ -191,6 +197,10 @@ class ContainerdRuntime implements Runtime {
   }
 
   async removeContainer(containerId: string): Promise<void> {
+    for (const id of (await this.#lastExits?.chooseRemovals(containerId)) ?? [containerId]) await this.#remove(id);
+  }
+
+  async #remove(containerId: string): Promise<void> {
     const containers = this.#subPaths.inUse ? await this.#lists.containers({ id: containerId }) : [];
     if (!(await this.#lostExits.abandon(containerId)))
       await this.#act('RemoveContainer', { containerId }).catch(unlessGone);
@@ -200,6 +210,7 @@ class ContainerdRuntime implements Runtime {
   async listContainers(podUid?: string): Promise<RuntimeContainer[]> {
     const containers = (await this.#inventory.containers(podUid))
       .filter(({ id, sandboxId }) => !this.#lostExits.isHidden(id) && !this.#lostExits.isHidden(sandboxId))
+      .filter(({ id }) => !this.#lastExits?.isHidden(id))
       .map((container) => this.#lostExits.corrected(container));
     for (const container of containers) {
       this.#watcher.remember(container.id, container.podUid);
@@ -310,7 +321,10 @@ class ContainerdRuntime implements Runtime {
   }
 
   #tidy(all: Listed[], gone: string[]): void {
-    for (const id of gone) this.#rotator.forget(id);
+    for (const id of gone) {
+      this.#rotator.forget(id);
+      this.#lastExits?.forget(id);
+    }
     this.#inventory.keepOnly(new Set(all.map(({ id }) => id)));
     this.#subPaths.sweep(all, 5 * this.#timing.actionMs).catch((error) => this.#log.debug(errorMessage(error)));
     void this.#lostExits.review(all, ({ id, labels }) => this.#announce({ podUid: labels[POD_UID], id }));

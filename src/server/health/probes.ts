@@ -13,13 +13,13 @@ export type Probes = Record<'liveness' | 'readiness' | 'startup', () => Check[]>
 /** Juju's probe server answers a failure so, and its three paths are kept as it has them. */
 const PROBE_FAILS = 418;
 
-/** `/liveness`, `/readiness` and `/startup`, and `/healthz`, which is readiness in kubelet's form. */
-export function probeRoutes(probes: Probes): Route[] {
+/** `/liveness`, `/readiness` and `/startup`, and `/healthz`, which is one of them in kubelet's form. */
+export function probeRoutes(probes: Probes, behindHealthz: keyof Probes = 'readiness'): Route[] {
   const healthz: Route = {
     method: 'GET',
     path: '/healthz',
     handle({ response }) {
-      const checks = probes.readiness();
+      const checks = probes[behindHealthz]();
       if (checks.every(passes)) sendText(response, 200, 'ok');
       else sendText(response, 503, checks.map(formatLine).join(''));
     },

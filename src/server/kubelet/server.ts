@@ -7,13 +7,13 @@ import { keepServingCertificate } from './certificate.js';
 import type { KubeletApi } from './dispatch.js';
 import { TlsListener } from './listener.js';
 import type { ServedNode } from './route.js';
-import { TlsFiles } from './tls-files.js';
+import { TlsFiles, type TlsPolicy } from './tls-files.js';
 
 const KEEP_ALIVE_MS = 90_000;
 /** Anyone may send a request without a certificate, so it may hold little memory. */
 const MAX_TOKEN_REQUEST_HEAD_BYTES = 32 * 1024;
 
-export interface KubeletApiOptions extends ServedNode, Omit<AccessOptions, 'nodeName'> {
+export interface KubeletApiOptions extends ServedNode, TlsPolicy, Omit<AccessOptions, 'nodeName'> {
   /** Every address of the machine unless given. */
   address?: string;
   port: number;
@@ -21,14 +21,16 @@ export interface KubeletApiOptions extends ServedNode, Omit<AccessOptions, 'node
   /** The serving certificate, and its key if that is in another file. Without one, the node makes its own. */
   certFile?: string;
   keyFile?: string;
+  /** The certificate that the control plane has signed, or will. */
+  issuedFile?: string;
 }
 
 /** Serves the kubelet API over TLS. What answers requests is loaded at the first one. */
 export async function serveKubeletApi(options: KubeletApiOptions): Promise<{ port: number; close(): Promise<void> }> {
-  const { address, port, clientCaFile, log } = options;
+  const { address, port, clientCaFile, issuedFile, log } = options;
   const certFile = options.certFile ?? join(options.layout.state, 'kubelet-api.pem');
   if (!options.certFile) await keepServingCertificate(certFile, options.node);
-  const files = new TlsFiles({ clientCaFile, certFile, keyFile: options.keyFile ?? certFile });
+  const files = new TlsFiles({ clientCaFile, certFile, keyFile: options.keyFile ?? certFile, issuedFile }, options);
 
   let api: Promise<KubeletApi> | undefined;
   const withApi = (connection: ServerResponse | Duplex, use: (api: KubeletApi) => Promise<void>): void => {

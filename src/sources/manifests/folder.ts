@@ -9,9 +9,9 @@ import { checkManifests, type ManifestFile } from './read.js';
 const MANIFEST_NAME = /^[^.].*\.(?:ya?ml|json)$/i;
 
 /** The manifests directly in a folder, in name order, each with a text that changes whenever the file does. */
-export function listManifests(folder: string): Map<string, string> {
+export function listManifests(folder: string, fileNames = MANIFEST_NAME): Map<string, string> {
   try {
-    const names = readdirSync(folder).filter((name) => MANIFEST_NAME.test(name));
+    const names = readdirSync(folder).filter((name) => fileNames.test(name));
     return new Map(names.sort().map((name) => [name, readFileVersion(join(folder, name))]));
   } catch (cause) {
     throw new UserError(`${folder}: cannot list the manifests: ${explain(cause)}`, { cause });

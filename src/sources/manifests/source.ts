@@ -30,6 +30,10 @@ export interface ManifestSourceOptions {
   /** For objects that name none. */
   namespace?: string;
   nodeName: string;
+  /** Which files are manifests; the visible YAML and JSON ones unless given. */
+  fileNames?: RegExp;
+  /** Rewrites each new pod before anyone sees it. */
+  amendPod?: (pod: Pod) => Pod;
   layout: Layout;
   log: Logger;
 }
@@ -79,7 +83,7 @@ export class ManifestSource implements PodSource {
   /** Reads the folder. Call it before connecting the source, when pods of an earlier run ask for their objects. */
   async preload(): Promise<void> {
     try {
-      const versions = listManifests(this.#options.folder);
+      const versions = listManifests(this.#options.folder, this.#options.fileNames);
       if (!this.#isUnfilled(versions)) await this.#load(versions);
     } catch {
       // `follow` tries again, and reports the fault.
@@ -97,7 +101,7 @@ export class ManifestSource implements PodSource {
         const faults: string[] = [];
         let isUnfilled = false;
         try {
-          let versions = listManifests(folder);
+          let versions = listManifests(folder, this.#options.fileNames);
           const hasChanged = !isDeepStrictEqual(versions, this.#versions);
           if (hasChanged && !isFirst) versions = await this.#settled(versions);
           isUnfilled = this.#isUnfilled(versions);
@@ -157,7 +161,7 @@ export class ManifestSource implements PodSource {
 
   async #settled(versions: Map<string, string>, roundsLeft = MAX_SETTLE_ROUNDS): Promise<Map<string, string>> {
     await sleep(SETTLE_MS);
-    const now = listManifests(this.#options.folder);
+    const now = listManifests(this.#options.folder, this.#options.fileNames);
     return roundsLeft === 0 || isDeepStrictEqual(now, versions) ? now : this.#settled(now, roundsLeft - 1);
   }
 
@@ -204,7 +208,8 @@ export class ManifestSource implements PodSource {
     for (const [key, wanted] of this.#contents?.objects ?? []) {
       if (wanted instanceof Error || wanted.kind !== 'Pod' || pods[key] || withheld.has(key)) continue;
       const { digest } = wanted;
-      const pod = restore(createPod(wanted.object, this.#options.nodeName), digest, tombstones[key]);
+      const created = createPod(wanted.object, this.#options.nodeName);
+      const pod = restore(this.#options.amendPod?.(created) ?? created, digest, tombstones[key]);
       pods[key] = { digest, pod, defaultNamespace: this.#namespace };
       delete tombstones[key];
     }
