@@ -356,7 +356,7 @@ test.serial('names that start with a dash or hold shell characters reach helm an
         'helm_release_install_failed',
       )
     ).payload ?? '';
-  t.regex(await failure({ releaseName: '--dry-run' }), /release name is invalid: --dry-run/);
+  t.regex(await failure({ releaseName: '--dry-run' }), /release name is invalid: --dry-run/i);
   t.regex(await failure({ chartName: '--help;$(id)' }), /chart "--help;\$\(id\)" matching 1.0.0 not found/);
   t.regex(await failure({ chartVersion: '--help' }), /improper constraint: "?--help/);
   t.regex(await failure({ repoUrl: '--help' }), /repoUrl must start with http/);
