@@ -6,7 +6,8 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
-#define LINE_BYTES 256
+/* Room for the largest packet, in hexadecimal. */
+#define LINE_BYTES (2 * 65536 + 64)
 
 static void send_line(char *line, int fd) {
   union {
@@ -24,7 +25,7 @@ static void send_line(char *line, int fd) {
 }
 
 void send_message(const char *format, ...) {
-  char line[LINE_BYTES];
+  static char line[LINE_BYTES];
   va_list arguments;
   va_start(arguments, format);
   vsnprintf(line, sizeof line, format, arguments);
@@ -33,14 +34,14 @@ void send_message(const char *format, ...) {
 }
 
 void send_socket(unsigned id, int fd, const char *type, int family) {
-  char line[LINE_BYTES];
+  char line[128];
   snprintf(line, sizeof line, "{\"cmd\":\"NODE_HANDLE\",\"type\":\"%s\",\"dgramType\":\"udp%d\",\"msg\":{\"id\":%u}}",
            type, family == AF_INET ? 4 : 6, id);
   send_line(line, fd);
 }
 
 void receive_lines(void (*handle)(const char *line)) {
-  static char buffer[16 * LINE_BYTES];
+  static char buffer[LINE_BYTES];
   static size_t held;
   ssize_t count = read(CHANNEL, buffer + held, sizeof buffer - held);
   if (count <= 0) _exit(0);

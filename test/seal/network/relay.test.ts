@@ -208,7 +208,7 @@ test('a port that is taken is named and opened once free, and a killed helper is
   const port = await freePort();
   const squatter = net.createServer().listen(port, nodeIp);
   const pod = await makeNamespace(t);
-  const message = new RegExp(`cannot open the pod's port ${port} on the node: .*EADDRINUSE`);
+  const message = new RegExp(`cannot open port ${port} on the node: .*EADDRINUSE`);
   await t.throwsAsync(domain.relay.attach(pod.uid, pod.path, domain.plan({ ports: [{ port }] })), { message });
   await pod.start(serve, 'pod', [port]);
   squatter.close();

@@ -1,13 +1,13 @@
 // A pod's open connections: admits each, sends it on its way, and ends those that new rules no longer allow.
 import type { Socket } from 'node:net';
 import { errorMessage } from '../../../errors/errors.js';
+import { reset, splice } from '../../../relay/splice.js';
 import { formatHostPort } from '../hosts.js';
 import type { Destination, NetworkRules } from '../rules.js';
 import { Dialer } from './dialer.js';
 import { Gateway } from './gateway/gateway.js';
 import { serveHttp } from './gateway/serve.js';
 import { Quota } from './quota.js';
-import { reset, splice } from './splice.js';
 import type { Usage } from './usage.js';
 
 export class Connections {

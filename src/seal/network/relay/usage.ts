@@ -4,15 +4,14 @@ import { rethrowIfExhausted } from '../../../errors/exhaustion.js';
 import { publishFile, readIfPresent } from '../../../host/files.js';
 import { bootId } from '../../../host/processes.js';
 import { printable } from '../../../log/printable.js';
+import type { ByteCounter } from '../../../relay/splice.js';
 import { formatHostPort, type HostPort } from '../hosts.js';
 import { LIMITS } from '../limits.js';
 import type { NetworkUsage, Refusal, Traffic } from '../protocol.js';
 
 /** Counts for one destination or client. Count bytes before passing them on. */
-export interface Meter {
+export interface Meter extends ByteCounter {
   connected: () => void;
-  sent: (bytes: number) => void;
-  received: (bytes: number) => void;
   failed: (cause: string) => void;
 }
 

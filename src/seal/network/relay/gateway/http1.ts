@@ -11,8 +11,8 @@ import {
 } from 'node:http';
 import type { Socket } from 'node:net';
 import { errorMessage, hasCode } from '../../../../errors/errors.js';
+import { splice } from '../../../../relay/splice.js';
 import { LIMITS } from '../../limits.js';
-import { splice } from '../splice.js';
 import { describeFailure, type Gateway, type LocalReply, type RequestHead, type Route } from './gateway.js';
 import { filterRequestHeaders, filterResponseHeaders, type Headers, measureHeaders, UNTRACED } from './headers.js';
 import { reportProgress } from './progress.js';

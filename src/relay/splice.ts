@@ -1,5 +1,10 @@
 import type { Socket } from 'node:net';
-import type { Meter } from './usage.js';
+
+/** Is told of bytes from the pod and to it, before they are passed on. */
+export interface ByteCounter {
+  sent: (bytes: number) => void;
+  received: (bytes: number) => void;
+}
 
 const KEEP_ALIVE_MS = 60_000;
 
@@ -7,7 +12,7 @@ const KEEP_ALIVE_MS = 60_000;
  * Carries bytes both ways, with back-pressure and half-closes, until both sockets have closed. One that breaks resets
  * the other, so that a stream that was cut short never looks whole.
  */
-export async function splice(pod: Socket, outside: Socket, meter?: Meter): Promise<void> {
+export async function splice(pod: Socket, outside: Socket, meter?: ByteCounter): Promise<void> {
   await Promise.all([carry(pod, outside, meter?.sent), carry(outside, pod, meter?.received)]);
 }
 
