@@ -3,9 +3,10 @@ import { once } from 'node:events';
 import http2 from 'node:http2';
 import net from 'node:net';
 import type { ExecutionContext } from 'ava';
+import { exchange } from '../../support/namespaces.js';
 import { suite } from '../../support/suite.js';
 import { waitFor } from '../../support/wait.js';
-import { ask2, exchange, PEER, startDomain, startGateway } from './support.js';
+import { ask2, PEER, startDomain, startGateway } from './support.js';
 
 const test = suite('root').serial;
 const MASTER = 'apiserver.master.svc';

@@ -1,11 +1,12 @@
 // gRPC between two sealed pods, through a real proxy that routes by host as Kuscia's gateway does.
 import { once } from 'node:events';
 import { temporaryFolder } from '../../support/folders.js';
+import { load } from '../../support/namespaces.js';
 import { freePort } from '../../support/ports.js';
 import { startProgram } from '../../support/programs.js';
 import { nodeIp, suite } from '../../support/suite.js';
 import { waitFor } from '../../support/wait.js';
-import { load, PEER, startDomain } from './support.js';
+import { PEER, startDomain } from './support.js';
 
 const test = suite('root', 'traefik').serial;
 

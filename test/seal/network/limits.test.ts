@@ -5,9 +5,10 @@ import net from 'node:net';
 import type { Readable, Writable } from 'node:stream';
 import type { ExecutionContext } from 'ava';
 import { LIMITS } from '../../../src/seal/network/limits.js';
+import { exchange, listen, load } from '../../support/namespaces.js';
 import { suite } from '../../support/suite.js';
 import { waitFor, waitForValue } from '../../support/wait.js';
-import { ask2, exchange, listen, load, PEER, startDomain, startGateway } from './support.js';
+import { ask2, PEER, startDomain, startGateway } from './support.js';
 
 const test = suite('root').serial;
 

@@ -5,10 +5,11 @@ import net from 'node:net';
 import { text } from 'node:stream/consumers';
 import { killIfAlive, listProcesses } from '../../../src/host/processes.js';
 import { shortSocketPath } from '../../../src/host/socket-path.js';
+import { exchange, listen } from '../../support/namespaces.js';
 import { freePort } from '../../support/ports.js';
 import { nodeIp, suite } from '../../support/suite.js';
 import { waitFor, waitForValue } from '../../support/wait.js';
-import { defineCluster, exchange, listen, makeNamespace, PEER, startDomain, startGateway } from './support.js';
+import { defineCluster, makePodNamespace, PEER, startDomain, startGateway } from './support.js';
 
 const test = suite('root').serial;
 const echo = (socket: net.Socket) => void socket.pipe(socket);
@@ -180,7 +181,7 @@ test('a namespace with a way out is refused untouched, and a path that names a n
   const attach = (uid: string, path: string) => domain.relay.attach(uid, path, domain.plan());
   const name = `sealed-${process.pid}`;
   const ip = (line: string) => execFileSync('ip', line.split(' '), { encoding: 'utf8' });
-  const wired = await makeNamespace(t);
+  const wired = await makePodNamespace(t);
   const inWired = (line: string) => execFileSync('nsenter', [`--net=${wired.path}`, 'ip', ...line.split(' ')]);
   inWired('link add eth0 up type veth peer name other');
   await t.throwsAsync(attach('wired', wired.path), { message: /has the interface eth0/ });
@@ -207,7 +208,7 @@ test('a port that is taken is named and opened once free, and a killed helper is
   const domain = await startDomain(t, 1);
   const port = await freePort();
   const squatter = net.createServer().listen(port, nodeIp);
-  const pod = await makeNamespace(t);
+  const pod = await makePodNamespace(t);
   const message = new RegExp(`cannot open port ${port} on the node: .*EADDRINUSE`);
   await t.throwsAsync(domain.relay.attach(pod.uid, pod.path, domain.plan({ ports: [{ port }] })), { message });
   await pod.start(serve, 'pod', [port]);
