@@ -35,7 +35,7 @@ unpack_debian() {
   find "$tools/debian" -type f -path "$tools/debian*/bin/*" -exec ln -sf -t bin {} +
 }
 
-# Only promtool is wanted of Prometheus.
+# conda-forge's Prometheus comes without promtool.
 unpack_promtool() {
   update_package_lists
   mkdir promtool && (cd promtool && apt-get download -qq -o APT::Sandbox::User="$(id -un)" "$@") || return
@@ -47,6 +47,12 @@ unpack_conda() {
   command -v micromamba >/dev/null || { say 'Kubernetes comes from conda-forge: install micromamba and run this again'; return 1; }
   micromamba create -q -y -p "$tools/conda" --override-channels -c conda-forge "$@" >/dev/null || return
   ln -sf -t bin "$tools"/conda/bin/{kube-apiserver,kube-controller-manager,kube-scheduler,kubectl,kubelet,helm,cosign,traefik}
+}
+
+unpack_prometheus() {
+  command -v micromamba >/dev/null || { say 'Prometheus comes from conda-forge: install micromamba and run this again'; return 1; }
+  micromamba create -q -y -p "$tools/prometheus" --override-channels -c conda-forge "$@" >/dev/null || return
+  ln -sf -t bin "$tools/prometheus/bin/prometheus"
 }
 
 unpack_release() {
@@ -79,5 +85,6 @@ else
   say "this is not Debian; put the programs of these packages on the PATH: ${debian_installed[*]} ${debian_unpacked[*]}"
 fi
 provide conda "${conda[@]}" >&2
+provide prometheus prometheus=2.34 >&2
 provide release "$previous_release" >&2
 echo "$tools"

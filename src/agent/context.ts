@@ -19,6 +19,7 @@ import type { PodRunner } from '../pod-api/runner.js';
 import type { Resources } from '../runtime/config.js';
 import type { Runtime } from '../runtime/contract.js';
 import type { MetricFamily } from '../server/prometheus.js';
+import type { ApiSource } from '../sources/api/source.js';
 import type { PlaySource } from '../sources/manifests/play.js';
 import type { Mode } from './mode.js';
 import type { Readiness } from './readiness.js';
@@ -40,7 +41,8 @@ export interface Outputs extends Record<string, unknown> {
   /** Resolves if the API server is that of the running pods. Call it before any write. Fails with `Fatal` if not. */
   ownership: () => Promise<void>;
   /** Resolves once the node's name is this agent's. */
-  registration: { registered: Promise<void> };
+  registration: { registered: Promise<void>; nodeUid: () => string | undefined };
+  'api-pods': ApiSource;
   reload: (signal: AbortSignal) => Promise<Reloaded>;
   deploy: Cluster;
   link: () => LinkStatus;

@@ -9,7 +9,7 @@ import { MetaAgent, type Sources } from '../meta/agent.js';
 import type { CustomResource } from '../meta/cached.js';
 import { getResourcePath, NODE_CONFIG, NODE_RESOURCE, type ResourceKind } from '../meta/resources.js';
 import type { LocalNode } from '../node/local-node.js';
-import { usageOfPods } from '../server/kubelet/pod-usage.js';
+import { groupByPod } from '../server/kubelet/pod-usage.js';
 import type { Context } from './context.js';
 import { kubeletSettings } from './modules/kubelet-api.js';
 
@@ -53,9 +53,9 @@ function createMetaSources(context: Context): Sources {
         .list()
         .map(({ pod, status }) => ({ ...pod, status })),
     async containers() {
-      const pods = await usageOfPods({ pods: () => context.use('pods'), usage: context.use('node').usage });
+      const pods = groupByPod(await context.use('node').usage.containers(), context.use('pods').list());
       return pods.flatMap(({ pod, containers }) =>
-        containers.map((each) => ({ podUid: pod.metadata.uid, name: each.name, stats: each.usage })),
+        containers.map((each) => ({ podUid: pod.metadata.uid, name: each.status.name, stats: each.usage })),
       );
     },
     node: async () =>

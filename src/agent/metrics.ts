@@ -6,12 +6,12 @@ import type { MetricFamily, Sample } from '../server/prometheus.js';
 import type { Context } from './context.js';
 import { toHealthCheck } from './readiness.js';
 
-/** The agent's metrics at this moment, under kubelet's names where it has them. */
-export function collectMetrics(context: Context): MetricFamily[] {
+/** The agent's metrics at this moment, under kubelet's names where it has them. With `onlyPods`, no others count. */
+export function collectMetrics(context: Context, onlyPods?: PodView[]): MetricFamily[] {
   return [
     ...agentMetrics(context),
-    ...podMetrics(context.peek('pods')?.list() ?? []),
-    ...(context.peek('pod-metrics')?.() ?? []),
+    ...podMetrics(onlyPods ?? context.peek('pods')?.list() ?? []),
+    ...((!onlyPods && context.peek('pod-metrics')?.()) || []),
     ...(context.peek('log-buffer')?.metrics() ?? []),
     ...(context.peek('client-certificate')?.() ?? []),
     ...(context.peek('serving-certificate')?.() ?? []),

@@ -16,6 +16,7 @@ import { joinModule } from './modules/join.js';
 import { kubeletApiModule } from './modules/kubelet-api.js';
 import { logRetentionModule } from './modules/log-retention.js';
 import { manifestsModule } from './modules/manifests.js';
+import { mayWriteMirrorPods, mirrorPodsModule } from './modules/mirror-pods.js';
 import { modeModule } from './modules/mode.js';
 import { nodeModule } from './modules/node.js';
 import { ownershipModule } from './modules/ownership.js';
@@ -56,6 +57,7 @@ export function modulesFor(context: Context): AgentModule[] {
     ...(hasControlPlane(config) && !config.domain ? [topologyModule(context)] : []),
     ...(config.domain ? [domainKeyModule(config.domain)] : []),
     ...(manifests ? [manifestsModule(context, manifests)] : []),
+    ...(mayWriteMirrorPods(config) ? [mirrorPodsModule(context)] : []),
     ...(clientCaFile ? [kubeletApiModule(context, clientCaFile)] : []),
     ...certificateModules(context),
     ...(config.kubelet ? [housekeepingModule(context)] : []),

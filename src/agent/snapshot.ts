@@ -1,6 +1,6 @@
 import { getPodLimit } from '../pod-api/resources.js';
 import { type PodSummary, summarize } from '../pod-api/summary.js';
-import { usageOfPods } from '../server/kubelet/pod-usage.js';
+import { groupByPod } from '../server/kubelet/pod-usage.js';
 import type { Context } from './context.js';
 
 /** The node and its pods at one moment. Processor time is a counter, so a rate takes two snapshots. */
@@ -27,7 +27,7 @@ export async function takeSnapshot(context: Context): Promise<Snapshot> {
   const { node, usage } = context.use('node');
   const runner = context.use('pods');
   const running = new Map(
-    (await usageOfPods({ pods: () => runner, usage })).map((each) => [each.pod.metadata.uid, each]),
+    groupByPod(await usage.containers(), runner.list()).map((each) => [each.pod.metadata.uid, each]),
   );
   const { sampledAt, cpuUsageNs, memory, memoryCapacityBytes, disk } = usage.node();
   const pods = runner.list().map((view): PodSnapshot => {

@@ -61,6 +61,11 @@ export class Cgroup {
     return Object.fromEntries(pairs.map(([name = '', value]) => [name, Number(value)]));
   }
 
+  /** Its own processes, without its children's. One that is outside the reader's PID namespace shows as 0. */
+  listPids(): number[] {
+    return (this.read('cpuacct', 'cgroup.procs') || undefined)?.split('\n').map(Number) ?? [];
+  }
+
   /** Undefined where memory is not accounted. The working set is kubelet's: usage less inactive file pages. */
   usage(): CgroupUsage | undefined {
     const v1 = this.version === 1;

@@ -8,6 +8,27 @@ export interface DiskUsage {
 
 /** Other work gets its turn after this many entries, about a millisecond's worth. */
 const ENTRIES_AT_ONCE = 200;
+/** A walk's result stands for this many times as long as the walk took. */
+const REST_PER_WALK = 20;
+
+const recentWalks = new Map<string, { result: Promise<DiskUsage>; standsUntil: number }>();
+
+/** Like {@link diskUsage}, but shares and keeps results, so that eager callers cannot keep the agent busy. */
+export function throttledDiskUsage(folder: string, changedSince?: number): Promise<DiskUsage> {
+  const began = performance.now();
+  const known = recentWalks.get(folder);
+  if (known && began < known.standsUntil) return known.result;
+  const walk = {
+    standsUntil: Number.POSITIVE_INFINITY,
+    result: diskUsage(folder, undefined, changedSince).finally(() => {
+      const restMs = (performance.now() - began) * REST_PER_WALK;
+      walk.standsUntil = began + restMs;
+      setTimeout(() => recentWalks.get(folder) === walk && recentWalks.delete(folder), restMs).unref();
+    }),
+  };
+  recentWalks.set(folder, walk);
+  return walk.result;
+}
 
 /**
  * The disk space that a folder takes, as `du -x` counts it: links are not followed, mounts are not entered, and a file

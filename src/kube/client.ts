@@ -1,6 +1,7 @@
 import type { IncomingHttpHeaders, IncomingMessage, OutgoingHttpHeaders } from 'node:http';
 import type { Duplex } from 'node:stream';
 import { hasCode } from '../errors/errors.js';
+import { publishActivity, secondsSince } from '../log/activity.js';
 import { sleep } from '../time/timers.js';
 import { Connections, type Use } from './connections.js';
 import { type Credential, checkEndpoint, type Endpoint } from './endpoint.js';
@@ -170,11 +171,16 @@ export class KubeClient {
     const pool = this.#poolFor(credential);
     const request = pool.request(use, method, withQuery(path, options.query), { ...headers, ...options.headers });
 
+    const began = performance.now();
+    const publish = (code = 0): void =>
+      publishActivity({ kind: 'request', method, server, code, seconds: secondsSince(began) });
     let answer: Answer;
     try {
       answer = await exchange(request, { body, streaming: use !== 'call', timeoutMs, signal });
+      publish(answer.response.statusCode);
     } catch (error) {
       signal?.throwIfAborted();
+      publish();
       if (hasCode(error, 'ETIMEDOUT')) this.dropIdleConnections();
       else pool.dropIdle();
       // The server may close an idle connection just as it is used again. Only a POST is unsafe to repeat.

@@ -2,7 +2,7 @@ import { statfsSync } from 'node:fs';
 import { uptime } from 'node:os';
 import type { Cgroup, CgroupUsage } from '../host/cgroups.js';
 import { readIfPresent } from '../host/files.js';
-import type { ContainerStats, Runtime, StatsOptions } from '../runtime/contract.js';
+import type { ContainerStats, Runtime, RuntimeContainer, StatsOptions } from '../runtime/contract.js';
 import { counterIn, processorTimesIn, TICKS_PER_SECOND } from './counters.js';
 
 /** What this node and its containers use. Nothing is measured until someone asks. */
@@ -10,6 +10,8 @@ export interface Usage {
   node(): NodeUsage;
   /** Of the running containers, by their IDs in the runtime. */
   containers(query?: UsageQuery): Promise<Map<string, ContainerUsage>>;
+  /** For their mounts, which say where volumes are. */
+  listRunningContainers(): Promise<RuntimeContainer[]>;
 }
 
 export interface UsageQuery extends StatsOptions {
@@ -34,7 +36,7 @@ export interface NodeUsage extends Sample {
 
 export interface UsageOptions {
   /** Undefined where pods run elsewhere. */
-  runtime: () => Pick<Runtime, 'stats'> | undefined;
+  runtime: () => Pick<Runtime, 'stats' | 'listContainers'> | undefined;
   /** The agent's own. If it is limited, as in a container, it is the node; otherwise the whole machine is. */
   cgroup: Cgroup | undefined;
   rootDir: string;
@@ -82,6 +84,10 @@ export class UsageMeter implements Usage {
     // Only the whole list shows which containers are gone.
     if (!podUid) this.#containerBaselines = baselines;
     return new Map(all.map((stats) => [stats.id, { ...stats, cpuCores: baselines.get(stats.id)?.cpuCores }]));
+  }
+
+  async listRunningContainers(): Promise<RuntimeContainer[]> {
+    return (await this.#options.runtime()?.listContainers())?.filter(({ state }) => state.is === 'running') ?? [];
   }
 }
 

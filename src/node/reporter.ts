@@ -8,6 +8,7 @@ import type { Node } from '../kube/types.js';
 import { type Backoff, delayAfter } from '../time/backoff.js';
 import { sleep } from '../time/timers.js';
 import { ErrorTracker } from './error-tracker.js';
+import type { NodeImage } from './images.js';
 import type { LocalNode } from './local-node.js';
 import type { NodeObject } from './node-object.js';
 import type { Condition } from './profile.js';
@@ -23,6 +24,8 @@ export interface ReporterOptions {
   runtimePatienceMs?: number;
   /** Of the kubelet API, if that is on. */
   port?: number;
+  /** Answers from memory; undefined while they are not known. */
+  listImages?: () => NodeImage[] | undefined;
   /** False for a credential that may get the Node but not watch it. It is then read every 30 s. */
   watchNode?: boolean;
   /** False for a credential that may not write events in the namespace `default`, where a node's go. */
@@ -112,6 +115,7 @@ export class NodeReporter {
       ],
       nodeInfo: { ...this.#nodeInfo, ...(version && { containerRuntimeVersion: version }), ...profile.nodeInfo },
       port: this.#options.port ?? 0,
+      images: this.#options.listImages?.(),
     };
     for (const changed of await this.#object.report(report, signal)) this.#announce(changed);
     const { stored } = this.#object;

@@ -3,6 +3,7 @@ import { formatBytes, formatCores, milliValue } from '../kube/quantity.js';
 import type { Node } from '../kube/types.js';
 import type { Amounts } from '../pod-api/resources.js';
 import { timestamp } from '../time/timestamp.js';
+import type { NodeImage } from './images.js';
 import type { Condition, Resources } from './profile.js';
 
 type NodeStatus = NonNullable<Node['status']>;
@@ -17,17 +18,20 @@ export interface Report extends Resources {
   nodeInfo: Record<string, string>;
   /** Of the kubelet API; 0 if it is off. */
   port: number;
+  /** Absent while they are not known, which leaves the stored list as it is. */
+  images?: NodeImage[];
 }
 
 /** Whether `stored` already says all that `report` does. */
 export function isReported(stored: NodeStatus, report: Report): boolean {
-  const { capacity, allocatable, conditions, nodeInfo, port } = report;
+  const { capacity, allocatable, conditions, nodeInfo, port, images } = report;
   return (
     sameAmounts(stored.capacity, capacity) &&
     sameAmounts(stored.allocatable, allocatable) &&
     sameContent(addressesFor(stored, report), stored.addresses) &&
     sameContent({ ...stored.nodeInfo, ...nodeInfo }, stored.nodeInfo) &&
     (stored.daemonEndpoints?.kubeletEndpoint?.Port ?? 0) === port &&
+    (!images || sameContent(images, stored.images)) &&
     conditions.every((condition) => {
       const { status, reason, message } = storedCondition(stored, condition) ?? {};
       return sameContent(
@@ -48,6 +52,7 @@ export function generateNodeStatus(stored: NodeStatus, report: Report): object {
     addresses: [...addressesFor(stored, report), ...replacing],
     nodeInfo: report.nodeInfo,
     daemonEndpoints: { kubeletEndpoint: { Port: report.port } },
+    images: report.images,
     conditions: report.conditions.map((condition) => {
       const status = getConditionStatus(condition);
       const before = storedCondition(stored, condition);

@@ -34,6 +34,52 @@ function formatLine(name: string, { value, labels = {}, suffix = '', at }: Sampl
   return `${name}${suffix}${set} ${value}${at === undefined ? '' : ` ${Math.round(at)}`}\n`;
 }
 
+/** Leaves out the subjects whose value is unknown. */
+export function createFamily<T extends Pick<Sample, 'labels' | 'at'>>(
+  type: 'counter' | 'gauge',
+  name: string,
+  help: string,
+  subjects: readonly T[],
+  getValue: (subject: T) => number | undefined,
+): MetricFamily {
+  const samples = subjects.flatMap((subject) => {
+    const value = getValue(subject);
+    return value === undefined || Number.isNaN(value) ? [] : [{ labels: subject.labels, value, at: subject.at }];
+  });
+  return { name, help, type, samples };
+}
+
+export class Counter {
+  value = 0;
+
+  samples(): Sample[] {
+    return [{ value: this.value }];
+  }
+}
+
+/** A counter or histogram for each set of labels that has been used. */
+export class MetricVector<T extends { samples(): Sample[] }> {
+  readonly #create: () => T;
+  readonly #series = new Map<string, { labels: Record<string, string>; metric: T }>();
+
+  constructor(create: () => T) {
+    this.#create = create;
+  }
+
+  get(labels: Record<string, string>): T {
+    const key = JSON.stringify(labels);
+    const series = this.#series.get(key) ?? { labels, metric: this.#create() };
+    this.#series.set(key, series);
+    return series.metric;
+  }
+
+  samples(more?: Record<string, string>): Sample[] {
+    return [...this.#series.values()].flatMap(({ labels, metric }) =>
+      metric.samples().map((sample) => ({ ...sample, labels: { ...more, ...labels, ...sample.labels } })),
+    );
+  }
+}
+
 /** Counts observations in buckets with these upper bounds. */
 export class Histogram {
   readonly #buckets: { bound: number; count: number }[];

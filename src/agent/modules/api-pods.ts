@@ -29,7 +29,7 @@ export function apiPodsModule({ config, logs, readiness }: Context): AgentModule
       // is this agent's, or two agents might run them. If it never is, `follow` only closes the source.
       const listener = runner.connect(source);
       const done = registered.catch(() => untilAborted(signal)).then(() => source.follow(listener, signal));
-      return { done, problem: () => source.problem() ?? unlisted };
+      return { output: source, done, problem: () => source.problem() ?? unlisted };
     },
   };
 }

@@ -1,8 +1,10 @@
 import { fatalUnlessExhausted } from '../../engine/outcomes.js';
 import { UserError } from '../../errors/errors.js';
 import { getCurrentFile } from '../../kube/certificate-store.js';
+import { getMirrorName, isStaticPod } from '../../sources/api/mirror-pod.js';
 import type { AgentModule, Context } from '../context.js';
 import { getCertDir } from '../endpoint.js';
+import { isMirrored } from './mirror-pods.js';
 
 /** The runner and the API server are looked up at each call, so that their restarts break no one's stream. */
 export function kubeletApiModule(context: Context, clientCaFile: string): AgentModule {
@@ -13,7 +15,11 @@ export function kubeletApiModule(context: Context, clientCaFile: string): AgentM
     essential: true,
     async start(inputs) {
       const { node, usage } = inputs.get('node');
-      const { serveKubeletApi } = await import('../../server/kubelet/server.js');
+      const [{ serveKubeletApi }, { collectMetrics }] = await Promise.all([
+        import('../../server/kubelet/server.js'),
+        import('../metrics.js'),
+      ]);
+      const hidesOwnPods = false;
       const server = await serveKubeletApi({
         ...config.kubeletApi,
         clientCaFile,
@@ -23,6 +29,12 @@ export function kubeletApiModule(context: Context, clientCaFile: string): AgentM
         usage,
         pods: () => context.use('pods'),
         preferredSource: 'api',
+        getPublicName: (view) =>
+          isStaticPod(view) && isMirrored(config, view.pod)
+            ? getMirrorName(view.pod, node.name)
+            : view.pod.metadata.name,
+        hidesOwnPods,
+        collectMetrics: (pods) => collectMetrics(context, hidesOwnPods ? pods : undefined),
         reviewer: () => context.peek('api'),
         problem: () => context.readiness.whyNot(),
         settings: kubeletSettings(context),

@@ -15,6 +15,14 @@ export function podMetricsModule(): AgentModule {
       type: 'histogram',
       samples: starts.samples(),
     },
+    {
+      name: 'kubelet_pod_worker_duration_seconds',
+      help: "The same, under the name that alerts read: it is the work of kubelet's first sync of a pod.",
+      type: 'histogram',
+      samples: starts
+        .samples()
+        .map((sample) => ({ ...sample, labels: { operation_type: 'create', ...sample.labels } })),
+    },
   ];
   return {
     name: 'pod-metrics',

@@ -1,6 +1,7 @@
 import { Fatal } from '../../engine/outcomes.js';
 import { errorMessage } from '../../errors/errors.js';
 import type { Node } from '../../kube/types.js';
+import { NodeImages } from '../../node/images.js';
 import { NodeNameRefusedError } from '../../node/name-refused.js';
 import { Registration } from '../../node/registration.js';
 import type { AgentModule, Context } from '../context.js';
@@ -26,10 +27,14 @@ export function registrationModule({ config, layout, logs, readiness }: Context)
     start(inputs, signal) {
       const { namespaceRightsOnly, ownNodeRights, eventComponent } = inputs.get('mode');
       const runtime = inputs.get(runsPods);
+      // Like Kuscia's own node, a domain's lists no images.
+      const maxImages = config.domain ? 0 : config.node.maxImages;
+      const images = 'images' in runtime && maxImages > 0 ? new NodeImages(runtime.images, maxImages, log) : undefined;
       const registration = new Registration({
         client: inputs.get('api'),
         node: inputs.get('node').node,
         runtime: () => runtime,
+        listImages: () => (images ? images.list() : []),
         stateFolder: layout.state,
         port: config.kubeletApi.clientCaFile ? config.kubeletApi.port : undefined,
         watchNode: ownNodeRights || !namespaceRightsOnly,
@@ -45,11 +50,14 @@ export function registrationModule({ config, layout, logs, readiness }: Context)
         readiness.update();
       });
       return {
-        output: { registered },
+        output: { registered, nodeUid: () => registration.stored?.metadata.uid },
         done: registered.then(() => registration.keep(signal)),
         close:
           'onChange' in runtime
-            ? runtime.onChange(({ podUid }) => podUid === undefined && registration.recheck())
+            ? runtime.onChange(({ podUid }) => {
+                images?.invalidate();
+                if (podUid === undefined) registration.recheck();
+              })
             : undefined,
         problem: () => registration.problem() ?? unregistered,
       };

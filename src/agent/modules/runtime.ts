@@ -16,7 +16,9 @@ export function runtimeModule({ config, logs, readiness }: Context): AgentModule
     essential: true,
     async start(_, signal) {
       const opened = await openRuntime(config, logs, { maxBytes, maxFiles });
-      const { runtime } = opened;
+      const runtime = config.kubeletApi.clientCaFile
+        ? (await import('../../runtime/instrumented.js')).instrumentRuntime(opened.runtime)
+        : opened.runtime;
       let info: RuntimeInfo | undefined;
       let problem: string | undefined = `${runtime.name} has not answered yet`;
       let retry: NodeJS.Timeout | undefined;

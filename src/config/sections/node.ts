@@ -56,6 +56,7 @@ export const node = {
   labels: setting(map(text), 'labels of the Node', { default: {}, flag: '--node-labels <key=value>' }),
   taints: setting(list(taint), 'taints that a new Node gets', { default: [], flag: '--taints <key=value:effect>' }),
   maxPods: setting(integer(1), 'how many pods the node takes', { default: 500, flag: '--max-pods <n>' }),
+  maxImages: setting(integer(0), 'how many of its images the Node lists, the largest first', { default: 50 }),
   reserved: setting(
     map(scalar('an amount, such as 500m or 1Gi', amountIn, WORD_OR_NUMBER)),
     'the cpu, memory and ephemeral-storage that are kept from pods',

@@ -5,6 +5,7 @@ import { diskUsage } from '../../host/disk-usage.js';
 import type { Layout } from '../../host/layout.js';
 import { parseContainerId } from '../../kube/container-id.js';
 import type { Pod } from '../../kube/types.js';
+import { publishActivity } from '../../log/activity.js';
 import type { ContainerUsage, Usage } from '../../meta/usage.js';
 import { allStatuses, hasFinished } from '../../pod-api/pod.js';
 import { isCritical } from '../../pod-api/resources.js';
@@ -48,6 +49,13 @@ type Usages = Map<string, ContainerUsage>;
 const WORTH_EVICTING: Record<EvictionSignal, number> = { memory: 0, disk: 2 ** 20, inodes: 100, pids: 0 };
 /** The most urgent first. A shortage of process IDs only keeps new pods away. */
 const EVICTS_FOR = ['memory', 'disk', 'inodes'] as const;
+/** As kubelet's metrics have them. */
+const SIGNAL_NAMES = {
+  memory: 'memory.available',
+  disk: 'nodefs.available',
+  inodes: 'nodefs.inodesFree',
+  pids: 'pid.available',
+};
 /** An evicted pod's memory and files take a moment to show as free. */
 const SETTLE_MS = 2000;
 /** A pod that will not end, as in uninterruptible sleep, holds up the eviction of others for this long. */
@@ -95,6 +103,7 @@ export class Evictor {
       }
       const victim = firstToEvict(await this.#candidates(shortage, signal), shortage);
       if (!victim || signal.aborted) return;
+      publishActivity({ kind: 'eviction', signal: SIGNAL_NAMES[shortage.of] });
       await this.#evict(victim.pod, pressureMessage(shortage, victim), signal);
       await sleep(SETTLE_MS, signal);
     }
@@ -111,7 +120,9 @@ export class Evictor {
     const evictions: Promise<void>[] = [];
     for (const view of limited) {
       const overrun = storageOverrun(view.pod, await this.#measureStorage(view, signal));
-      if (overrun && !signal.aborted) evictions.push(this.#evict(view.pod, overrun, signal));
+      if (!overrun || signal.aborted) continue;
+      publishActivity({ kind: 'eviction', signal: 'ephemeralpodfs.limit' });
+      evictions.push(this.#evict(view.pod, overrun, signal));
     }
     return (await Promise.all(evictions)).length > 0;
   }

@@ -1,5 +1,6 @@
 import { errorMessage, hasCode } from '../../errors/errors.js';
 import type { Probe } from '../../kube/types.js';
+import { publishActivity, secondsSince } from '../../log/activity.js';
 import type { PodEvent } from '../../pod-api/source.js';
 import { sleepUntil } from '../../time/timers.js';
 import { type ProbeResult, runProbe } from './check.js';
@@ -7,6 +8,7 @@ import { Schedule } from './schedule.js';
 import type { Target } from './target.js';
 
 export interface ProberOptions extends Target {
+  podUid: string;
   startedAt: number;
   /** What the stored status says of this same container, so that nothing flips when the agent restarts. */
   seed?: { started: boolean; ready: boolean };
@@ -99,6 +101,7 @@ export class Prober {
       const speaks: boolean = counts || (!hasSpoken && now - schedule.first >= QUIET_MS);
       const verdict = await this.#try(kind, probe, speaks, signal);
       hasSpoken ||= speaks;
+      if (!signal.aborted && (counts || verdict?.passed)) this.#publish(kind, verdict, now);
       if (verdict?.passed) {
         isAwaited = false;
         run.failures = 0;
@@ -108,6 +111,12 @@ export class Prober {
         if (++run.failures >= (probe.failureThreshold || DEFAULT_FAILURE_THRESHOLD)) settle(false);
       }
     }
+  }
+
+  #publish(type: Kind, verdict: ProbeResult | undefined, began: number): void {
+    const { podUid, container } = this.#options;
+    const seconds = secondsSince(began);
+    publishActivity({ kind: 'probe', podUid, container: container.name, type, passed: verdict?.passed, seconds });
   }
 
   /** Undefined if the try says nothing of the container. */

@@ -65,6 +65,7 @@ export class ProbeManager {
     };
     const prober = new Prober({
       ...createProbeTarget(context, container, run.id),
+      podUid: context.checkpoint.record.pod.metadata.uid,
       startedAt,
       seed: { started: run.started === true, ready: run.ready === true },
       record: (event) => {

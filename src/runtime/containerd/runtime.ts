@@ -3,7 +3,6 @@ import { dirname, join } from 'node:path';
 import type { Duplex } from 'node:stream';
 import type { Logger } from 'pino';
 import { errorMessage, hasCode } from '../../errors/errors.js';
-import { readIfPresent } from '../../host/files.js';
 import type { Layout } from '../../host/layout.js';
 import { listWithParent } from '../../host/processes.js';
 import type { ImageService } from '../../images/contract.js';
@@ -38,6 +37,7 @@ import { type Listed, OwnLists } from './lists.js';
 import { LostExits } from './lost-exits.js';
 import { POD_UID } from './marks.js';
 import { discardTornResult } from './network-cache.js';
+import { ContainerProcesses } from './processes.js';
 import { type Profile, readProfile } from './profile.js';
 import { PullRecords } from './pull-records.js';
 import { SubPaths } from './sub-paths.js';
@@ -80,6 +80,7 @@ class ContainerdRuntime implements Runtime {
   readonly #lostExits: LostExits;
   readonly #lastExits: LastExits | undefined;
   readonly #commands: Commands;
+  readonly #processes: ContainerProcesses;
   readonly #subPaths: SubPaths;
   readonly #rotator: LogRotator;
   readonly #watcher: Watcher;
@@ -100,6 +101,7 @@ class ContainerdRuntime implements Runtime {
     this.#lostExits = new LostExits(client, timing, log);
     this.#lastExits = options.asKubelet ? new LastExits(lists) : undefined;
     this.#commands = new Commands(client, timing);
+    this.#processes = new ContainerProcesses(client, timing.readMs);
     this.#subPaths = new SubPaths(join(layout.state, 'sub-paths'));
     this.#rotator = new LogRotator(logRotation, (id) => this.reopenLog(id), log);
     const images = new ContainerdImages({
@@ -254,13 +256,8 @@ class ContainerdRuntime implements Runtime {
   async listRootPids(podUid: string): Promise<number[]> {
     const pids: number[] = [];
     for (const { id, state } of await this.listContainers(podUid)) {
-      if (state.is !== 'running') continue;
-      const status = await this.#client
-        .call('ContainerStatus', { containerId: id, verbose: true }, { timeoutMs: this.#timing.readMs })
-        .catch(unlessGone);
-      const { pid }: { pid?: number } = JSON.parse(status?.info.info ?? '{}');
-      // The number names another process if the agent is not in containerd's PID namespace.
-      if (pid && readIfPresent(`/proc/${pid}/cgroup`)?.includes(id)) pids.push(...listWithParent(pid));
+      const first = state.is === 'running' ? await this.#processes.find(id) : undefined;
+      if (first) pids.push(...listWithParent(first.pid));
     }
     return pids;
   }
@@ -268,7 +265,10 @@ class ContainerdRuntime implements Runtime {
   async stats(podUid?: string): Promise<ContainerStats[]> {
     const filter = this.#lists.filter({ podUid });
     const { stats } = await this.#client.call('ListContainerStats', { filter }, { timeoutMs: this.#timing.readMs });
-    return stats.flatMap((each) => fromContainerStats(each) ?? []);
+    const measured = stats.flatMap((each) => fromContainerStats(each) ?? []);
+    // One container whose status cannot be had must not cost the others their figures.
+    const cgroups = await Promise.all(measured.map(({ id }) => this.#processes.findCgroup(id).catch(() => undefined)));
+    return measured.map((each, index) => ({ ...each, ...(cgroups[index] && { cgroup: cgroups[index] }) }));
   }
 
   onChange(listener: (change: Change) => void): () => void {
@@ -325,7 +325,9 @@ class ContainerdRuntime implements Runtime {
       this.#rotator.forget(id);
       this.#lastExits?.forget(id);
     }
-    this.#inventory.keepOnly(new Set(all.map(({ id }) => id)));
+    const ids = new Set(all.map(({ id }) => id));
+    this.#inventory.keepOnly(ids);
+    this.#processes.keepOnly(ids);
     this.#subPaths.sweep(all, 5 * this.#timing.actionMs).catch((error) => this.#log.debug(errorMessage(error)));
     void this.#lostExits.review(all, ({ id, labels }) => this.#announce({ podUid: labels[POD_UID], id }));
   }

@@ -2,18 +2,13 @@ import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
 import type { CgroupUsage } from '../../host/cgroups.js';
-import { type DiskUsage, diskUsage } from '../../host/disk-usage.js';
+import { type DiskUsage, throttledDiskUsage } from '../../host/disk-usage.js';
 import { listProcesses, type ProcessFacts, residentBytes, selectProcessTree } from '../../host/processes.js';
 import type { ContainerStats, StatsOptions } from '../contract.js';
 import type { ProcessContainer } from './container.js';
 import { UPPER_FOLDER } from './creation.js';
 import { ROOT_FOLDER } from './plan/root.js';
 import { getCgroup } from './records.js';
-
-/** A walk's result stands for this many times as long as the walk took, so that eager callers cannot keep the agent busy. */
-const REST_PER_WALK = 20;
-
-const walks = new WeakMap<ProcessContainer, { result: Promise<DiskUsage>; standsUntil: number }>();
 
 /** From each container's cgroup; where it has none that counts memory, from its processes. */
 export async function collectStats(
@@ -22,7 +17,7 @@ export async function collectStats(
 ): Promise<ContainerStats[]> {
   const written = new Map<ProcessContainer, ContainerStats['writableLayer']>();
   for (const container of options.writableLayer ? containers : []) {
-    const { bytes, inodes } = await writtenBy(container);
+    const { bytes, inodes } = await walkRoot(container);
     written.set(container, { usedBytes: bytes, usedInodes: inodes });
     // A small root is walked without a pause, and there may be hundreds.
     await setImmediate();
@@ -41,25 +36,11 @@ export async function collectStats(
   }));
 }
 
-function writtenBy(container: ProcessContainer): Promise<DiskUsage> {
-  const began = performance.now();
-  const known = walks.get(container);
-  if (known && began < known.standsUntil) return known.result;
-  const walk = {
-    standsUntil: Number.POSITIVE_INFINITY,
-    result: walkRoot(container).finally(() => {
-      walk.standsUntil = began + (performance.now() - began) * REST_PER_WALK;
-    }),
-  };
-  walks.set(container, walk);
-  return walk.result;
-}
-
 /** Of a root that is a copy of the image, only what has changed since the start is the container's own. */
 function walkRoot({ folder, state }: ProcessContainer): Promise<DiskUsage> {
   const upper = join(folder, UPPER_FOLDER);
-  if (existsSync(upper)) return diskUsage(upper);
-  return diskUsage(join(folder, ROOT_FOLDER), undefined, ('startedAt' in state && state.startedAt) || Date.now());
+  if (existsSync(upper)) return throttledDiskUsage(upper);
+  return throttledDiskUsage(join(folder, ROOT_FOLDER), ('startedAt' in state && state.startedAt) || Date.now());
 }
 
 function sumUsage(processes: ProcessFacts[]): CgroupUsage {

@@ -4,12 +4,13 @@ import type { TLSSocket } from 'node:tls';
 import { errorMessage, UserError } from '../../errors/errors.js';
 import { PodAccessError } from '../../pod-api/runner.js';
 import { refuseUpgrade } from '../../streams/handshake.js';
-import { sendMetrics } from '../prometheus.js';
+import { type MetricFamily, sendMetrics } from '../prometheus.js';
 import { type AccessOptions, Authorizer, acceptsTokens, authenticate, type Right } from './access.js';
+import { cadvisorMetrics } from './cadvisor.js';
 import { HttpError } from './errors.js';
 import { containerLogs } from './logs.js';
-import { resourceMetrics } from './metrics.js';
-import type { KubeletRequest, Route, ServedNode } from './route.js';
+import { kubeletMetrics, probeMetrics, resourceMetrics } from './metrics.js';
+import { type KubeletRequest, listVisiblePods, type Route, type ServedNode } from './route.js';
 import { attach, exec, portForward } from './streams.js';
 import { statsSummary } from './summary.js';
 import { TokenAuthenticator } from './tokens.js';
@@ -32,11 +33,10 @@ const ROUTES: Route[] = [
   document('/healthz(?:/ping)?', read('healthz', 'proxy'), health),
   document('/configz', read('configz', 'proxy'), ({ settings }) => ({ kubeletconfig: settings })),
   document('/stats/summary', read('stats'), statsSummary),
-  {
-    path: pattern('/metrics/resource'),
-    right: read('metrics'),
-    answer: async (_, response, served) => sendMetrics(response, await resourceMetrics(served)),
-  },
+  metrics('/metrics', kubeletMetrics),
+  metrics('/metrics/cadvisor', cadvisorMetrics),
+  metrics('/metrics/probes', probeMetrics),
+  metrics('/metrics/resource', resourceMetrics),
 ];
 
 /** Takes every request through authentication and authorization to its route. */
@@ -110,12 +110,12 @@ function pattern(path: string): RegExp {
 }
 
 /** A route that answers with text, or with anything else as JSON. */
-function document(path: string, right: Right, make: (served: ServedNode) => unknown): Route {
+function document(path: string, right: Right, make: (served: ServedNode, query: URLSearchParams) => unknown): Route {
   return {
     path: pattern(path),
     right,
-    async answer(_, response, served): Promise<void> {
-      const content: unknown = await make(served);
+    async answer({ query }, response, served): Promise<void> {
+      const content: unknown = await make(served, query);
       const isText = typeof content === 'string';
       response.writeHead(200, { 'content-type': isText ? TEXT : 'application/json' });
       response.write(isText ? content : JSON.stringify(content));
@@ -123,9 +123,22 @@ function document(path: string, right: Right, make: (served: ServedNode) => unkn
   };
 }
 
-function podList({ pods }: ServedNode): object {
-  const views = pods().list();
-  const items = views.filter(({ dropped }) => !dropped).map(({ pod, status }) => ({ ...pod, status }));
+function metrics(path: string, collect: (served: ServedNode) => Promise<MetricFamily[]> | MetricFamily[]): Route {
+  return {
+    path: pattern(path),
+    right: read('metrics'),
+    answer: async (_, response, served) => sendMetrics(response, await collect(served)),
+  };
+}
+
+function podList(served: ServedNode): object {
+  const items = listVisiblePods(served)
+    .filter(({ dropped }) => !dropped)
+    .map((view) => ({
+      ...view.pod,
+      metadata: { ...view.pod.metadata, name: served.getPublicName(view) },
+      status: view.status,
+    }));
   return { kind: 'PodList', apiVersion: 'v1', metadata: {}, items };
 }
 

@@ -1,66 +1,96 @@
-import { errorMessage } from '../../errors/errors.js';
+// /metrics, /metrics/probes and /metrics/resource.
 import type { Sample } from '../../meta/usage.js';
-import type { MetricFamily } from '../prometheus.js';
-import { usageOfPods } from './pod-usage.js';
-import type { ServedNode } from './route.js';
+import { createFamily, type MetricFamily } from '../prometheus.js';
+import { tryMeasuringPods } from './pod-usage.js';
+import { listVisiblePods, type ServedNode } from './route.js';
+import { type FsStats, measureClaims } from './volume-stats.js';
 
-interface Series {
-  labels?: Record<string, string>;
-  usage: Sample;
+const CLAIM_METRICS: [name: string, help: string, field: Exclude<keyof FsStats, 'time'>][] = [
+  ['capacity_bytes', 'The size', 'capacityBytes'],
+  ['available_bytes', 'The free space', 'availableBytes'],
+  ['used_bytes', 'The used space', 'usedBytes'],
+  ['inodes', 'The inodes', 'inodes'],
+  ['inodes_free', 'The free inodes', 'inodesFree'],
+  ['inodes_used', 'The used inodes', 'inodesUsed'],
+];
+
+export async function kubeletMetrics(served: ServedNode): Promise<MetricFamily[]> {
+  const pods = listVisiblePods(served);
+  const claims = (await measureClaims(pods, served)).map(({ pvcRef, stats }) => ({
+    labels: { namespace: pvcRef.namespace, persistentvolumeclaim: pvcRef.name },
+    stats,
+  }));
+  return [
+    ...served.collectMetrics(pods),
+    ...(served.hidesOwnPods ? [] : served.activity.nodeMetrics()),
+    ...CLAIM_METRICS.map(([name, help, field]) =>
+      createFamily(
+        'gauge',
+        `kubelet_volume_stats_${name}`,
+        `${help} of a claim's file system.`,
+        claims,
+        ({ stats }) => stats[field],
+      ),
+    ),
+  ];
+}
+
+export function probeMetrics(served: ServedNode): MetricFamily[] {
+  return served.activity.probeMetrics(
+    listVisiblePods(served)
+      .filter(({ dropped }) => !dropped)
+      .map((view) => ({
+        namespace: view.pod.metadata.namespace,
+        pod: served.getPublicName(view),
+        uid: view.pod.metadata.uid,
+      })),
+  );
 }
 
 /** What metrics-server scrapes. */
 export async function resourceMetrics(served: ServedNode): Promise<MetricFamily[]> {
-  const measured = await usageOfPods(served).catch((error: unknown) => {
-    served.log.warn(`cannot measure the containers: ${errorMessage(error)}`);
-    return undefined;
-  });
-  const pods = (measured ?? []).map(({ pod: { metadata }, total, containers }) => ({
-    labels: { namespace: metadata.namespace, pod: metadata.name },
-    usage: total,
-    containers,
+  const measured = await tryMeasuringPods(served);
+  const pods = (measured ?? []).map((each) => ({
+    labels: { namespace: each.pod.metadata.namespace, pod: served.getPublicName(each) },
+    usage: each.total,
+    containers: each.containers,
   }));
   const containers = pods.flatMap((pod) =>
-    pod.containers.map(({ name, ...rest }) => ({ labels: { container: name, ...pod.labels }, ...rest })),
+    pod.containers.map(({ status, usage }) => ({ labels: { container: status.name, ...pod.labels }, status, usage })),
   );
   return [
     ...usageFamilies('container', containers),
-    {
-      name: 'container_start_time_seconds',
-      type: 'gauge',
-      help: 'When the container started, since the epoch.',
-      samples: containers.flatMap(({ labels, startTime }) =>
-        startTime ? [{ labels, value: Date.parse(startTime) / 1000 }] : [],
-      ),
-    },
+    createFamily(
+      'gauge',
+      'container_start_time_seconds',
+      'When the container started, since the epoch.',
+      containers,
+      ({ status }) => Date.parse(status.state?.running?.startedAt ?? '') / 1000,
+    ),
     ...usageFamilies('node', [{ usage: served.usage.node() }]),
     ...usageFamilies('pod', pods),
-    {
-      name: 'resource_scrape_error',
-      type: 'gauge',
-      help: '1 if the containers could not be measured.',
-      samples: [{ value: measured ? 0 : 1 }],
-    },
+    createFamily('gauge', 'resource_scrape_error', '1 if the containers could not be measured.', [{}], () =>
+      Number(!measured),
+    ),
   ];
 }
 
-function usageFamilies(subject: string, series: Series[]): MetricFamily[] {
+function usageFamilies(subject: string, series: { labels?: Record<string, string>; usage: Sample }[]): MetricFamily[] {
+  const timed = series.map((each) => ({ ...each, at: each.usage.sampledAt }));
   return [
-    {
-      name: `${subject}_cpu_usage_seconds_total`,
-      type: 'counter',
-      help: `Processor time that the ${subject} has used.`,
-      samples: series.map(({ labels, usage }) => ({ labels, value: usage.cpuUsageNs / 1e9, at: usage.sampledAt })),
-    },
-    {
-      name: `${subject}_memory_working_set_bytes`,
-      type: 'gauge',
-      help: `Memory that the ${subject} uses, less inactive file pages.`,
-      samples: series.map(({ labels, usage }) => ({
-        labels,
-        value: usage.memory.workingSetBytes,
-        at: usage.sampledAt,
-      })),
-    },
+    createFamily(
+      'counter',
+      `${subject}_cpu_usage_seconds_total`,
+      `Processor time that the ${subject} has used.`,
+      timed,
+      ({ usage }) => usage.cpuUsageNs / 1e9,
+    ),
+    createFamily(
+      'gauge',
+      `${subject}_memory_working_set_bytes`,
+      `Memory that the ${subject} uses, less inactive file pages.`,
+      timed,
+      ({ usage }) => usage.memory.workingSetBytes,
+    ),
   ];
 }

@@ -1,31 +1,38 @@
+import { errorMessage } from '../../errors/errors.js';
 import { parseContainerId } from '../../kube/container-id.js';
-import type { Pod } from '../../kube/types.js';
+import type { ContainerStatus } from '../../kube/types.js';
 import type { ContainerUsage, Sample, UsageQuery } from '../../meta/usage.js';
 import { allStatuses } from '../../pod-api/pod.js';
-import { type ServedNode } from './route.js';
+import type { PodView } from '../../pod-api/runner.js';
+import { listVisiblePods, type ServedNode } from './route.js';
 
-export interface PodUsage {
-  pod: Pod;
-  startTime: string | undefined;
-  containers: { name: string; startTime: string | undefined; usage: ContainerUsage }[];
+export interface PodUsage extends PodView {
+  containers: { status: ContainerStatus; usage: ContainerUsage }[];
   /** The sum of its running containers. */
   total: Sample;
 }
 
-/** The pods that have a running container. */
-export async function usageOfPods(
-  { pods, usage }: Pick<ServedNode, 'pods' | 'usage'>,
-  query?: UsageQuery,
-): Promise<PodUsage[]> {
-  const byId = await usage.containers(query);
-  const views = pods().list();
-  return views.flatMap(({ pod, status }) => {
-    const containers = allStatuses(status).flatMap(({ name, containerID, state }) => {
-      const found = byId.get(parseContainerId({ containerID }));
-      return found && state?.running ? [{ name, startTime: state.running.startedAt, usage: found }] : [];
+/** Of those of `pods` that have a running container. */
+export function groupByPod(byId: Map<string, ContainerUsage>, pods: PodView[]): PodUsage[] {
+  return pods.flatMap((view) => {
+    const containers = allStatuses(view.status).flatMap((status) => {
+      const usage = byId.get(parseContainerId(status));
+      return usage && status.state?.running ? [{ status, usage }] : [];
     });
     if (containers.length === 0) return [];
-    return [{ pod, startTime: status.startTime, containers, total: sumSamples(containers.map((each) => each.usage)) }];
+    return [{ ...view, containers, total: sumSamples(containers.map(({ usage }) => usage)) }];
+  });
+}
+
+export async function measurePods(served: ServedNode, query?: UsageQuery): Promise<PodUsage[]> {
+  return groupByPod(await served.usage.containers(query), listVisiblePods(served));
+}
+
+/** For a scrape, which still has the node's figures to give. Undefined if the runtime does not answer. */
+export function tryMeasuringPods(served: ServedNode): Promise<PodUsage[] | undefined> {
+  return measurePods(served).catch((error: unknown) => {
+    served.log.warn(`cannot measure the containers: ${errorMessage(error)}`);
+    return undefined;
   });
 }
 

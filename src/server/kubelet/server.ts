@@ -1,8 +1,10 @@
 import { createServer, type IncomingMessage, type Server, type ServerResponse } from 'node:http';
 import { join } from 'node:path';
 import type { Duplex } from 'node:stream';
+import { onActivity } from '../../log/activity.js';
 import { MAX_REQUEST_HEAD_BYTES } from '../../streams/limits.js';
 import { type AccessOptions, acceptsTokens } from './access.js';
+import { ActivityCounters } from './activity-counters.js';
 import { keepServingCertificate } from './certificate.js';
 import type { KubeletApi } from './dispatch.js';
 import { TlsListener } from './listener.js';
@@ -13,7 +15,7 @@ const KEEP_ALIVE_MS = 90_000;
 /** Anyone may send a request without a certificate, so it may hold little memory. */
 const MAX_TOKEN_REQUEST_HEAD_BYTES = 32 * 1024;
 
-export interface KubeletApiOptions extends ServedNode, TlsPolicy, Omit<AccessOptions, 'nodeName'> {
+export interface KubeletApiOptions extends Omit<ServedNode, 'activity'>, TlsPolicy, Omit<AccessOptions, 'nodeName'> {
   /** Every address of the machine unless given. */
   address?: string;
   port: number;
@@ -32,10 +34,11 @@ export async function serveKubeletApi(options: KubeletApiOptions): Promise<{ por
   if (!options.certFile) await keepServingCertificate(certFile, options.node);
   const files = new TlsFiles({ clientCaFile, certFile, keyFile: options.keyFile ?? certFile, issuedFile }, options);
 
+  const activity = new ActivityCounters(() => listPodUids(options));
   let api: Promise<KubeletApi> | undefined;
   const withApi = (connection: ServerResponse | Duplex, use: (api: KubeletApi) => Promise<void>): void => {
     api ??= import('./dispatch.js').then(
-      ({ KubeletApi }) => new KubeletApi(options, (socket) => listener.markAuthorized(socket)),
+      ({ KubeletApi }) => new KubeletApi({ ...options, activity }, (socket) => listener.markAuthorized(socket)),
     );
     api.then(use).catch((error: unknown) => {
       log.error({ err: error }, 'a call of the kubelet API failed');
@@ -53,5 +56,17 @@ export async function serveKubeletApi(options: KubeletApiOptions): Promise<{ por
   const withoutCertificate = acceptsTokens(options) ? createHttpServer(MAX_TOKEN_REQUEST_HEAD_BYTES) : undefined;
   const listener = new TlsListener(files, { withCertificate, withoutCertificate }, log);
 
-  return { port: await listener.listen(port, address), close: () => listener.close() };
+  const boundPort = await listener.listen(port, address);
+  const stopCounting = onActivity((each) => activity.record(each));
+  return { port: boundPort, close: () => listener.close().finally(stopCounting) };
+}
+
+function listPodUids({ pods }: Pick<ServedNode, 'pods'>): string[] | undefined {
+  try {
+    return pods()
+      .list()
+      .map(({ pod }) => pod.metadata.uid);
+  } catch {
+    return undefined;
+  }
 }

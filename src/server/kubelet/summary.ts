@@ -1,43 +1,109 @@
+// /stats/summary, in kubelet's shape.
+import { join } from 'node:path';
+import { setImmediate } from 'node:timers/promises';
+import { throttledDiskUsage } from '../../host/disk-usage.js';
 import { wholeValue } from '../../kube/quantity.js';
-import type { Sample } from '../../meta/usage.js';
+import { type InterfaceUsage, readInterfaces, readPodInterfaces } from '../../meta/network-usage.js';
+import type { NodeUsage, Sample } from '../../meta/usage.js';
+import { allContainers } from '../../pod-api/pod.js';
+import { getLogDirectory } from '../../pods/logs/folders.js';
 import { timestamp } from '../../time/timestamp.js';
-import { type PodUsage, usageOfPods } from './pod-usage.js';
+import { measurePods, type PodUsage } from './pod-usage.js';
 import type { ServedNode } from './route.js';
+import { type FsStats, measureVolumes, type VolumeStats } from './volume-stats.js';
 
-/** kubelet's Summary, as far as it concerns processors, memory and the node's disk. */
-export async function statsSummary(served: ServedNode): Promise<object> {
-  const node = served.usage.node();
-  const { capacityBytes, availableBytes, usedBytes, inodes, freeInodes } = node.disk;
-  const disk = { time: timestamp(node.sampledAt), capacityBytes, availableBytes, inodes, inodesFree: freeInodes };
-  const fs = { ...disk, usedBytes, inodesUsed: inodes - freeInodes };
-  return {
-    node: {
-      nodeName: served.node.name,
-      startTime: timestamp(node.bootedAt),
-      ...cpuAndMemory(node, node.memoryCapacityBytes),
-      fs,
-    },
-    pods: (await usageOfPods(served, { writableLayer: true })).map((each) => podStats(each, disk)),
+export async function statsSummary(served: ServedNode, query: URLSearchParams): Promise<object> {
+  const usage = served.usage.node();
+  const node = {
+    nodeName: served.node.name,
+    startTime: timestamp(usage.bootedAt),
+    ...cpuAndMemory(usage, usage.memoryCapacityBytes),
   };
+  if (query.get('only_cpu_and_memory') === 'true')
+    return { node, pods: (await measurePods(served)).map((pod) => basicPodStats(pod, served)) };
+
+  const fs = toFsStats(usage);
+  const measured = await measurePods(served, { writableLayer: true });
+  const volumes = await measureVolumes(measured, served);
+  const pods: object[] = [];
+  for (const pod of measured) {
+    pods.push(await podStats(pod, volumes.get(pod.pod.metadata.uid) ?? [], fs, served));
+    // Small folders are walked without a pause, and there may be hundreds.
+    await setImmediate();
+  }
+  return { node: { ...node, network: networkStats(readInterfaces()), fs }, pods };
 }
 
-function podStats({ pod, startTime, containers, total }: PodUsage, disk: object): object {
-  const { name, namespace, uid } = pod.metadata;
-  const specs = [...pod.spec.containers, ...(pod.spec.initContainers ?? [])];
+function basicPodStats(measured: PodUsage, served: ServedNode): { containers: object[] } & Record<string, unknown> {
+  const { pod, containers, total } = measured;
+  const { namespace, uid } = pod.metadata;
+  const specs = allContainers(pod.spec);
   return {
-    podRef: { name, namespace, uid },
-    startTime,
-    containers: containers.map(({ usage, ...identity }) => {
-      const limit = specs.find((spec) => spec.name === identity.name)?.resources?.limits?.memory;
-      const layer = usage.writableLayer;
+    podRef: { name: served.getPublicName(measured), namespace, uid },
+    startTime: measured.status.startTime,
+    containers: containers.map(({ status, usage }) => {
+      const limit = (status.resources ?? specs.find((spec) => spec.name === status.name)?.resources)?.limits?.memory;
       return {
-        ...identity,
+        name: status.name,
+        startTime: status.state?.running?.startedAt,
         ...cpuAndMemory(usage, limit === undefined ? undefined : wholeValue(limit)),
-        rootfs: layer && { ...disk, usedBytes: layer.usedBytes, inodesUsed: layer.usedInodes },
       };
     }),
     ...cpuAndMemory(total),
   };
+}
+
+async function podStats(usage: PodUsage, volumes: VolumeStats[], fs: FsStats, served: ServedNode): Promise<object> {
+  const basics = basicPodStats(usage, served);
+  const onDisk = (usedBytes: number, inodesUsed: number): FsStats => ({ ...fs, usedBytes, inodesUsed });
+  const disks: { rootfs?: FsStats; logs: FsStats }[] = [];
+  for (const {
+    status,
+    usage: { writableLayer },
+  } of usage.containers) {
+    const logs = await throttledDiskUsage(join(getLogDirectory(served.layout, usage.pod), status.name));
+    disks.push({
+      rootfs: writableLayer && onDisk(writableLayer.usedBytes, writableLayer.usedInodes),
+      logs: onDisk(logs.bytes, logs.inodes),
+    });
+  }
+  const ephemeral = [
+    ...disks.flatMap(({ rootfs, logs }) => (rootfs ? [rootfs, logs] : [logs])),
+    ...volumes.filter(isEphemeralStorage).map(({ stats }) => stats),
+  ];
+  const sum = (field: 'usedBytes' | 'inodesUsed'): number => ephemeral.reduce((total, each) => total + each[field], 0);
+  return {
+    ...basics,
+    containers: basics.containers.map((container, index) => ({ ...container, ...disks[index] })),
+    network: networkStats(readPodInterfaces(usage.containers.map((container) => container.usage))),
+    volume:
+      volumes.length > 0
+        ? volumes.map(({ volume, pvcRef, stats }) => ({ ...stats, name: volume.name, pvcRef }))
+        : undefined,
+    'ephemeral-storage': onDisk(sum('usedBytes'), sum('inodesUsed')),
+  };
+}
+
+/** The volumes that kubelet counts. */
+function isEphemeralStorage({ volume }: VolumeStats): boolean {
+  return volume.emptyDir ? !volume.emptyDir.medium : Boolean(volume.configMap);
+}
+
+function toFsStats({ sampledAt, disk: { freeInodes, ...disk } }: NodeUsage): FsStats {
+  return { time: timestamp(sampledAt), ...disk, inodesFree: freeInodes, inodesUsed: disk.inodes - freeInodes };
+}
+
+/** The figures of `eth0` also stand for the whole. */
+function networkStats(usages: InterfaceUsage[]): object | undefined {
+  if (usages.length === 0) return undefined;
+  const interfaces = usages.map(({ name, receive, transmit }) => ({
+    name,
+    rxBytes: receive.bytes,
+    rxErrors: receive.errors,
+    txBytes: transmit.bytes,
+    txErrors: transmit.errors,
+  }));
+  return { time: timestamp(), name: '', ...interfaces.find(({ name }) => name === 'eth0'), interfaces };
 }
 
 function cpuAndMemory({ sampledAt, cpuUsageNs, cpuCores, memory }: Sample, limitBytes?: number): object {

@@ -6,6 +6,7 @@ import { apiPath, fieldIs } from '../../kube/paths.js';
 import type { Pod, PodStatus } from '../../kube/types.js';
 import { listAndWatch, type WatchListener } from '../../kube/watch.js';
 import type { PodEvent, PodListener, PodObjects, PodSource } from '../../pod-api/source.js';
+import { isMirrorPod } from './mirror-pod.js';
 import { ApiPodObjects, type Cluster } from './objects.js';
 import { SharedLists } from './shared-list.js';
 import { StatusWriter, WRITES_AT_ONCE } from './status-writer.js';
@@ -34,6 +35,8 @@ export class ApiSource implements PodSource {
   readonly #cluster: Cluster;
   readonly #statuses: StatusWriter;
   readonly #events: EventRecorder;
+  readonly #mirrorPods = new Map<string, Pod>();
+  #mirrorListener: PodListener | undefined;
   #onListed = (): void => {};
   #problem: string | undefined;
 
@@ -64,6 +67,17 @@ export class ApiSource implements PodSource {
     return this.#problem;
   }
 
+  get hasMirrorPods(): boolean {
+    return this.#mirrorPods.size > 0;
+  }
+
+  /** Tells one listener of this node's mirror pods, which are never run, until the returned function is called. */
+  followMirrorPods(listener: PodListener): () => void {
+    this.#mirrorListener = listener;
+    listener.replace([...this.#mirrorPods.values()]);
+    return () => (this.#mirrorListener = undefined);
+  }
+
   objectsFor(pod: Pod, onChange: () => void): PodObjects {
     return new ApiPodObjects(this.#cluster, pod, onChange);
   }
@@ -88,18 +102,25 @@ export class ApiSource implements PodSource {
     const { log } = this.#options;
     return {
       replace: (all) => {
-        const pods = all.filter(isToRun);
+        this.#mirrorPods.clear();
+        for (const pod of all.filter(isMirrorPod)) this.#mirrorPods.set(pod.metadata.uid, pod);
+        this.#mirrorListener?.replace([...this.#mirrorPods.values()]);
+        const pods = all.filter((pod) => !isMirrorPod(pod));
         this.#statuses.replace(pods);
         this.#events.forgetUnless((uid) => this.#statuses.has(uid));
         listener.replace(pods);
       },
       put: (pod) => {
-        if (!isToRun(pod)) return;
+        if (isMirrorPod(pod)) {
+          this.#mirrorPods.set(pod.metadata.uid, pod);
+          return this.#mirrorListener?.put(pod);
+        }
         this.#events.holdBack();
         this.#statuses.observe(pod);
         listener.put(pod);
       },
       drop: ({ metadata: { uid } }) => {
+        if (this.#mirrorPods.delete(uid)) return this.#mirrorListener?.drop(uid);
         this.#statuses.forget(uid);
         this.#events.forget(uid);
         listener.drop(uid);
@@ -116,11 +137,6 @@ export class ApiSource implements PodSource {
       },
     };
   }
-}
-
-/** A mirror pod is only a kubelet's picture of a pod that it ran from a file. */
-function isToRun(pod: Pod): boolean {
-  return pod.metadata.annotations?.['kubernetes.io/config.mirror'] === undefined;
 }
 
 function listHolding({ spec }: Pod, container: string): string {

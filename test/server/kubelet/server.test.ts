@@ -36,6 +36,7 @@ async function serve(t, options = {}) {
     node: { name: 'n1', ip: '127.0.0.1' },
     layout,
     pods: () => ({ list: () => [] }),
+    getPublicName: ({ pod }) => pod.metadata.name,
     problem: () => undefined,
     settings: {},
     log: pino({ enabled: false }),
