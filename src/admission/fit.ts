@@ -5,11 +5,37 @@ import { listHostPorts } from '../pod-api/pod.js';
 import { getPodRequests, toMillis } from '../pod-api/resources.js';
 import type { NodeFacts } from '../pod-api/runner.js';
 import type { PortMapping } from '../runtime/config.js';
+import { checkAffinity, checkOperatingSystem, checkPressure, checkTaints } from './placement.js';
 
 /** The first shortage is the one reported. */
 const CHECKED_FIRST = ['cpu', 'memory', 'ephemeral-storage'];
 
-export function checkResources(pod: Pod, others: Pod[], { allocatable }: NodeFacts): void {
+export const WAITING_FOR_ROOM = 'waiting for pods that are stopping to make room';
+
+/**
+ * Throws a `PodRefusal` unless the pod fits beside the node's `occupants`, with kubelet's reasons in kubelet's order. One
+ * that would fit but for pods that are already stopping fails with a plain error instead, and so waits for them.
+ */
+export function checkFit(pod: Pod, occupants: { pod: Pod; isLeaving: boolean }[], node: NodeFacts): void {
+  const checkBeside = (some: typeof occupants): void => {
+    const others = some.map((each) => each.pod).filter(({ metadata }) => metadata.uid !== pod.metadata.uid);
+    checkPressure(pod, node);
+    checkOperatingSystem(pod);
+    checkResources(pod, others, node);
+    checkAffinity(pod, node);
+    checkHostPorts(pod, others);
+    checkTaints(pod, node);
+  };
+  try {
+    checkBeside(occupants);
+  } catch (error) {
+    if (!(error instanceof PodRefusal)) throw error;
+    checkBeside(occupants.filter(({ isLeaving }) => !isLeaving));
+    throw new Error(`${WAITING_FOR_ROOM}: ${error.message}`);
+  }
+}
+
+function checkResources(pod: Pod, others: Pod[], { allocatable }: NodeFacts): void {
   checkRoom('pods', 1, others.length, allocatable.pods ?? Number.POSITIVE_INFINITY);
   const requests = getPodRequests(pod);
   for (const resource of new Set([...CHECKED_FIRST, ...Object.keys(requests)])) {
@@ -22,7 +48,7 @@ export function checkResources(pod: Pod, others: Pod[], { allocatable }: NodeFac
   }
 }
 
-export function checkHostPorts(pod: Pod, others: Pod[]): void {
+function checkHostPorts(pod: Pod, others: Pod[]): void {
   const wanted = listHostPorts(pod);
   if (wanted.length === 0) return;
   if (others.some((other) => listHostPorts(other).some((held) => wanted.some((port) => collide(port, held))))) {

@@ -1,33 +1,47 @@
+// The one place where the owner's policy is applied. Every runner asks here, at admission and before each start.
 import type { Pod } from '../kube/types.js';
-import { type Plugin, type PluginContext, PodRefusal } from '../pod-api/plugin.js';
-import type { NodeFacts } from '../pod-api/runner.js';
-import { admit } from './admit.js';
-import type { AdmissionPolicy } from './policy.js';
+import type { Decision, PodHooks, StartRequest } from '../pod-api/hooks.js';
+import { type Plugin, type PluginContext, PodRefusal, WaitingError } from '../pod-api/plugin.js';
+import { checkNames } from './names.js';
+import { type AdmissionPolicy, checkPermissions, checkPluginMounts } from './policy.js';
+import { checkSupport } from './support.js';
+import { checkSysctls } from './sysctls.js';
 
-export const WAITING_FOR_ROOM = 'waiting for pods that are stopping to make room';
-
-/**
- * Admits a pod beside the node's `occupants`. One that would fit but for pods that are already stopping is not refused,
- * as kubelet would refuse it, but fails with a plain error, and so waits for them.
- */
-export function admitAmong(
-  pod: Pod,
-  occupants: { pod: Pod; isLeaving: boolean }[],
-  node: NodeFacts,
-  policy: AdmissionPolicy,
-): void {
-  const listPods = (some: typeof occupants): Pod[] => some.map((occupant) => occupant.pod);
-  try {
-    admit(pod, listPods(occupants), node, policy);
-  } catch (error) {
-    if (!(error instanceof PodRefusal)) throw error;
-    admit(pod, listPods(occupants.filter(({ isLeaving }) => !isLeaving)), node, policy);
-    throw new Error(`${WAITING_FOR_ROOM}: ${error.message}`);
-  }
+export interface Gate extends Pick<PluginContext, 'node' | 'record'> {
+  policy: AdmissionPolicy;
+  plugins: readonly Plugin[];
+  hooks: Pick<PodHooks, 'decide'>;
+  /** The pod runs in another cluster, which judges for itself what it supports. */
+  isForwarded?: boolean;
 }
 
-export async function consultPlugins(plugins: Plugin[], context: PluginContext): Promise<void> {
-  for (const plugin of plugins) await plugin.admit?.(context);
+/** Fails only for a fault that may pass. Whether the pod fits is a separate question: see `checkFit`. */
+export async function decide(asked: StartRequest, gate: Gate): Promise<Decision> {
+  const { policy, node, record } = gate;
+  // An ephemeral container answers only for itself, so that one that is refused holds up nothing else.
+  const ephemeralContainers = asked.pod.spec.ephemeralContainers?.filter(({ name }) => name === asked.container?.name);
+  const pod = { ...asked.pod, spec: { ...asked.pod.spec, ephemeralContainers } };
+  try {
+    checkNames(pod);
+    checkPermissions(pod, policy);
+    if (!gate.isForwarded) checkSupport(pod);
+    checkSysctls(pod, policy.allowedUnsafeSysctls);
+    checkPluginMounts(asked.pluginMounts ?? [], policy);
+    if (asked.stage === 'admission')
+      for (const plugin of gate.plugins) await plugin.admit?.({ pod, node, objects: asked.objects, record });
+  } catch (error) {
+    if (!(error instanceof PodRefusal)) throw error;
+    return { is: 'reject', reason: error.reason, message: error.message };
+  }
+  return (await gate.hooks.decide?.({ ...asked, pod })) ?? { is: 'allow' };
+}
+
+/** Turns any other answer into the error that holds the pod back or fails it. */
+export function requireAllowed(decision: Decision): Extract<Decision, { is: 'allow' }> {
+  if (decision.is === 'allow') return decision;
+  const { reason, message } = decision;
+  if (decision.is === 'reject') throw new PodRefusal(reason, message);
+  throw new WaitingError(reason, reason, message, { isRetried: false });
 }
 
 /**

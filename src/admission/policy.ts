@@ -1,6 +1,6 @@
 // What the machine's owner lets pods do, whatever the control plane says.
 
-import { isAbsolute } from 'node:path';
+import { isAbsolute, join } from 'node:path';
 import { errorMessage } from '../errors/errors.js';
 import { pathWithin, resolveLinks } from '../host/beneath.js';
 import type { Container, Pod } from '../kube/types.js';
@@ -59,12 +59,23 @@ export function checkPermissions(pod: Pod, policy: AdmissionPolicy): void {
     }
   }
 
-  for (const { name, hostPath } of volumes) {
-    try {
-      if (hostPath) locateHostPath(hostPath.path, policy.allowedHostPaths);
-    } catch (error) {
-      throw new PodRefusal('Forbidden', `volume "${name}": ${errorMessage(error)}`);
-    }
+  for (const { name, hostPath } of volumes) if (hostPath) requireHostPath(`volume "${name}"`, hostPath.path, policy);
+}
+
+/** A plugin acts on what the control plane wrote, so its mounts are held to the same rules as a pod's own. */
+export function checkPluginMounts(mounts: Mount[], policy: AdmissionPolicy): void {
+  for (const { hostPath, subPath = '', containerPath, propagation } of mounts) {
+    if (propagation === 'bidirectional' && !policy.allowPrivileged)
+      refuse(`a plugin asks for Bidirectional mount propagation at ${containerPath}`, 'allowPrivileged');
+    requireHostPath(`a plugin's mount at ${containerPath}`, join(hostPath, subPath), policy);
+  }
+}
+
+function requireHostPath(subject: string, path: string, policy: AdmissionPolicy): void {
+  try {
+    locateHostPath(path, policy.allowedHostPaths);
+  } catch (error) {
+    throw new PodRefusal('Forbidden', `${subject}: ${errorMessage(error)}`);
   }
 }
 

@@ -17,24 +17,24 @@ import type { Forwarder, ForwarderDeps } from './worker.js';
 
 export class PodAccess {
   readonly #worker: Forwarder;
-  readonly #place: ForwarderDeps;
+  readonly #deps: ForwarderDeps;
 
-  constructor(worker: Forwarder, place: ForwarderDeps) {
+  constructor(worker: Forwarder, deps: ForwarderDeps) {
     this.#worker = worker;
-    this.#place = place;
+    this.#deps = deps;
   }
 
   async logs(container: string, options: LogOptions, out: Writable, signal: AbortSignal): Promise<void> {
     const { reporter, backing } = this.#worker;
     const restartCount = (statusOfContainer(reporter, container)?.restartCount ?? 0) - (options.previous ? 1 : 0);
-    const collected = getLogPath(getLogDirectory(this.#place.options.layout, reporter.pod), container, restartCount);
+    const collected = getLogPath(getLogDirectory(this.#deps.options.layout, reporter.pod), container, restartCount);
     const isCollected = (): boolean => statusOfContainer(reporter, container) !== undefined && existsSync(collected);
     if (!backing && isCollected()) return readLog(collected, options, out, signal);
 
     const { since, stream: _, ...rest } = options;
     const query = { ...rest, container, sinceTime: since === undefined ? undefined : timestamp(since) };
     try {
-      const stream = await this.#place.backend.client.stream(this.#path('log'), { query, signal });
+      const stream = await this.#deps.backend.client.stream(this.#path('log'), { query, signal });
       for await (const chunk of stream) if (!(await writeAndDrain(out, chunk, signal))) return;
     } catch (error) {
       if (hasStatus(error, 404) && isCollected()) return readLog(collected, options, out, signal);
@@ -60,16 +60,16 @@ export class PodAccess {
   #upgrader(subresource: string, query: Query): Upgrader {
     const path = this.#path(subresource);
     return (headers, signal) =>
-      this.#place.backend.client.upgrade(path, { query, headers, signal }).catch((error: unknown) => {
+      this.#deps.backend.client.upgrade(path, { query, headers, signal }).catch((error: unknown) => {
         throw explained(error);
       });
   }
 
   #path(subresource: string): string {
     const { backing, reporter } = this.#worker;
-    if (backing) return this.#place.backend.path('pods', backing.metadata.name, subresource);
+    if (backing) return this.#deps.backend.path('pods', backing.metadata.name, subresource);
     const state = hasFinished(reporter.status) ? 'has finished, and is no longer' : 'is not yet';
-    const logs = subresource === 'log' && !this.#place.rotator ? '; this node does not collect logs' : '';
+    const logs = subresource === 'log' && !this.#deps.rotator ? '; this node does not collect logs' : '';
     throw new PodAccessError('NotReady', `pod ${reporter.pod.metadata.name} ${state} in the other cluster${logs}`);
   }
 }

@@ -1,7 +1,7 @@
-import { checkNames } from '../admission/names.js';
-import { checkPermissions } from '../admission/policy.js';
+import { decide, requireAllowed } from '../admission/gate.js';
 import { KubeError } from '../kube/errors.js';
 import type { Pod } from '../kube/types.js';
+import type { CombinedHooks, StartRequest } from '../pod-api/hooks.js';
 import { type PluginContext, PodRefusal } from '../pod-api/plugin.js';
 import type { Backend } from './backend.js';
 import { bundleFor } from './draft.js';
@@ -11,14 +11,23 @@ import type { Failure } from './status.js';
 /** Admits a pod and creates its backing pod. Room and placement are for the other cluster to judge. */
 export async function launch(
   context: PluginContext,
-  source: string,
+  { source, hooks }: { source: string; hooks: CombinedHooks },
   backend: Backend,
   options: ForwardingOptions,
 ): Promise<Pod> {
-  checkNames(context.pod);
-  checkPermissions(context.pod, options.policy);
-  for (const plugin of options.plugins) await plugin.admit?.(context);
-  return backend.create(await bundleFor(context, source, options));
+  const { pod, objects } = context;
+  const gate = { ...context, policy: options.policy, plugins: options.plugins, hooks, isForwarded: true };
+  // The other cluster pulls the images, so only their names are known here.
+  const request: StartRequest = { stage: 'admission', pod, objects, resolveImage: async ({ image = '' }) => image };
+  requireAllowed(await decide(request, gate));
+  const filtered = {
+    pod: hooks.filterPod(pod),
+    objects: hooks.filterObjects(objects),
+    withheldSecrets: hooks.listWithheldSecrets(),
+  };
+  const bundle = await bundleFor({ ...context, ...filtered }, source, options);
+  requireAllowed(await decide({ ...request, stage: 'final', pod: { ...pod, spec: bundle.pod.spec } }, gate));
+  return backend.create(bundle);
 }
 
 /** What a failed launch means for the pod, if trying again cannot help. A full quota, for one, may pass. */

@@ -3,6 +3,7 @@ import type { AdmissionPolicy } from '../admission/policy.js';
 import type { Layout } from '../host/layout.js';
 import type { KubeClient } from '../kube/client.js';
 import type { PodSpec } from '../kube/types.js';
+import type { NodeHooks } from '../pod-api/hooks.js';
 import type { ImagePolicy, Plugin } from '../pod-api/plugin.js';
 import type { NodeFacts } from '../pod-api/runner.js';
 import type { LogRotation } from '../runtime/contract.js';
@@ -20,6 +21,7 @@ export interface ForwardingOptions {
   layout: Layout;
   node(): NodeFacts;
   plugins: readonly Plugin[];
+  hooks?: readonly NodeHooks[];
   policy: AdmissionPolicy;
   imagePolicy?: ImagePolicy;
   log: Logger;

@@ -14,9 +14,9 @@ const RETRY: Backoff = { initialMs: 1000, maxMs: 60_000 };
 export async function removeOrphans(
   source: string,
   isKnown: (uid: string) => boolean,
-  place: ForwarderDeps,
+  deps: ForwarderDeps,
 ): Promise<void> {
-  const { backend, records, options, signal } = place;
+  const { backend, records, options, signal } = deps;
   const ofThisNode = { [backend.marks.nodeLabel]: fitLabel(options.node().name) };
   for (let failures = 1; !signal.aborted; failures++) {
     try {

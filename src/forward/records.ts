@@ -8,6 +8,8 @@ export interface ForwardRecord {
   version: 1;
   source: string;
   finalStatus?: PodStatus;
+  /** What the node's hooks have saved, each under its own key. */
+  hooks?: Record<string, unknown>;
 }
 
 /** A file per forwarded pod, by UID, kept until its source drops it. */

@@ -5,6 +5,7 @@ import type { Duplex, Writable } from 'node:stream';
 import { errorMessage } from '../errors/errors.js';
 import type { Pod } from '../kube/types.js';
 import { list, listAndWatch, type WatchListener } from '../kube/watch.js';
+import type { PodUse } from '../pod-api/hooks.js';
 import { hasFinished } from '../pod-api/pod.js';
 import type { PodFailure } from '../pod-api/record.js';
 import {
@@ -33,7 +34,7 @@ const MOST_DROPPED = 50;
 /** Runs each pod as a backing pod in another cluster, and passes back what becomes of it. */
 export class ForwardingRunner implements PodRunner {
   readonly #closing = new AbortController();
-  readonly #place: ForwarderDeps;
+  readonly #deps: ForwarderDeps;
   readonly #workers = new Map<string, Forwarder>();
   readonly #backingPods = new Map<string, Pod>();
   readonly #dropped: PodView[] = [];
@@ -46,7 +47,7 @@ export class ForwardingRunner implements PodRunner {
     const { signal } = this.#closing;
     const { collectLogs, layout, log } = options;
     setMaxListeners(0, signal);
-    this.#place = {
+    this.#deps = {
       options,
       signal,
       backend: new Backend(options, signal),
@@ -62,7 +63,7 @@ export class ForwardingRunner implements PodRunner {
 
   /** Finds this node's backing pods, and fails if the other cluster will not list them. */
   async open(): Promise<void> {
-    const { backend, signal, options } = this.#place;
+    const { backend, signal, options } = this.#deps;
     const labelSelector = toLabelSelector({
       ...backend.marks.owner,
       [backend.marks.nodeLabel]: fitLabel(options.node().name),
@@ -84,7 +85,7 @@ export class ForwardingRunner implements PodRunner {
 
   connect(source: PodSource): PodListener {
     const put = (pod: Pod): void => {
-      const worker = this.#workers.get(pod.metadata.uid) ?? this.#hire(pod, source);
+      const worker = this.#workers.get(pod.metadata.uid) ?? this.#createWorker(pod, source);
       worker.reporter.pod = pod;
       worker.reporter.source = source;
       worker.wake();
@@ -98,7 +99,7 @@ export class ForwardingRunner implements PodRunner {
           if (reporter.source.name === source.name && !listed.has(uid)) this.#drop(uid);
         }
         for (const pod of pods) put(pod);
-        void removeOrphans(source.name, (uid) => this.#workers.has(uid), this.#place);
+        void removeOrphans(source.name, (uid) => this.#workers.has(uid), this.#deps);
       },
     };
   }
@@ -126,6 +127,10 @@ export class ForwardingRunner implements PodRunner {
   onChange(listener: (view: PodView) => void): () => void {
     this.#events.on('view', listener);
     return () => void this.#events.off('view', listener);
+  }
+
+  checkAccess(podUid: string, use: PodUse): void {
+    for (const hooks of this.#deps.options.hooks ?? []) hooks.checkAccess?.(podUid, use);
   }
 
   async logs({ podUid, container }: Target, options: LogOptions, out: Writable, signal: AbortSignal): Promise<void> {
@@ -174,13 +179,13 @@ export class ForwardingRunner implements PodRunner {
     this.#events.emit('progress');
     await Promise.all(Array.from(this.#workers.values(), (worker) => worker.close()));
     await this.#watching;
-    await this.#place.rotator?.close();
+    await this.#deps.rotator?.close();
   }
 
-  #hire(pod: Pod, source: PodSource): Forwarder {
+  #createWorker(pod: Pod, source: PodSource): Forwarder {
     const announce = (view: PodView): unknown => this.#events.emit('view', view);
-    const reporter = new Reporter(pod, source, () => this.#place.options.node().ip, announce);
-    const worker = new Forwarder(reporter, this.#place);
+    const reporter = new Reporter(pod, source, () => this.#deps.options.node().ip, announce);
+    const worker = new Forwarder(reporter, this.#deps);
     this.#workers.set(pod.metadata.uid, worker);
     announce(reporter.view);
     return worker;
@@ -196,7 +201,7 @@ export class ForwardingRunner implements PodRunner {
   }
 
   #backingListener(): WatchListener<Pod> {
-    const { backend, options } = this.#place;
+    const { backend, options } = this.#deps;
     const getUid = (backing: Pod): string => getPodUid(backing, backend.marks);
     const changed = (uid: string): void => {
       this.#workers.get(uid)?.wake();
@@ -235,6 +240,6 @@ export class ForwardingRunner implements PodRunner {
   async #access(podUid: string): Promise<PodAccess> {
     const worker = this.#workers.get(podUid);
     if (!worker) throw new PodAccessError('NotFound', `no pod with the UID ${podUid} is on this node`);
-    return new (await import('./access.js')).PodAccess(worker, this.#place);
+    return new (await import('./access.js')).PodAccess(worker, this.#deps);
   }
 }

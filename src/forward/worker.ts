@@ -1,12 +1,14 @@
 import { isReplacedOnFailure } from '../admission/gate.js';
 import { errorMessage } from '../errors/errors.js';
 import type { Pod } from '../kube/types.js';
-import { ConfigError } from '../pod-api/plugin.js';
+import { attachHooks } from '../pod-api/hooks.js';
+import { ConfigError, WaitingError } from '../pod-api/plugin.js';
 import { hasFinished } from '../pod-api/pod.js';
-import type { PodEvent, PodObjects } from '../pod-api/source.js';
+import type { PodObjects } from '../pod-api/source.js';
 import { getLogDirectory } from '../pods/logs/folders.js';
 import type { LogRotator } from '../runtime/log-rotator.js';
 import { type Backoff, delayAfter } from '../time/backoff.js';
+import { SyncLoop } from '../time/sync-loop.js';
 import type { Backend } from './backend.js';
 import { getBackingName } from './draft.js';
 import { describeLoss, graceToAsk, keepFor } from './endings.js';
@@ -35,8 +37,9 @@ const RETRY: Backoff = { initialMs: 200, maxMs: 10_000, jitter: 0.2 };
 /** Keeps one pod and its backing pod in step. Any news only prompts a fresh look at both. */
 export class Forwarder {
   readonly reporter: Reporter;
-  readonly #place: ForwarderDeps;
+  readonly #deps: ForwarderDeps;
   readonly #uid: string;
+  readonly #loop = new SyncLoop(() => this.#sync());
   readonly #collector: LogCollector | undefined;
   #objects: PodObjects | undefined;
   #wasForwarded: boolean;
@@ -44,69 +47,75 @@ export class Forwarder {
   /** Whether copies of its ConfigMaps and Secrets may be in the other cluster. */
   #hasCopies = true;
   #failures = 0;
-  #timer: NodeJS.Timeout | undefined;
-  #working: Promise<void> | undefined;
-  #stale = false;
+  readonly #hookStates: Record<string, unknown>;
+  /** When the pass that is under way wants the next one. */
+  #wakeAt: number | undefined;
 
-  constructor(reporter: Reporter, place: ForwarderDeps) {
-    const { backend, rotator, signal, records, options } = place;
+  constructor(reporter: Reporter, deps: ForwarderDeps) {
+    const { backend, rotator, signal, records, options } = deps;
     this.reporter = reporter;
-    this.#place = place;
+    this.#deps = deps;
     this.#uid = reporter.pod.metadata.uid;
     const record = records.read(this.#uid);
+    this.#hookStates = record?.hooks ?? {};
+    reporter.hooks = attachHooks(options.hooks ?? [], {
+      source: reporter.source.name,
+      getPod: () => reporter.pod,
+      loadState: (key) => this.#hookStates[key],
+      saveState: (key, value) => Object.assign(this.#hookStates, { [key]: value }),
+      retry: () => this.wake(),
+      stop: (failure) => this.fail(failure),
+    });
     // The pod's status is the witness if this machine's disk is new.
     this.#wasForwarded = record !== undefined || hasStarted(reporter.status);
     reporter.report(({ previous }) => record?.finalStatus ?? previous);
     if (hasFinished(reporter.status)) this.#finishedAt = Date.now();
     const folder = getLogDirectory(options.layout, reporter.pod);
-    const hooks = { record: (event: PodEvent) => reporter.record(event), onIdle: () => this.wake() };
+    const hooks = { record: reporter.events.record, onIdle: () => this.wake() };
     this.#collector = rotator && new LogCollector({ backend, folder, rotator, signal, ...hooks });
   }
 
   get backing(): Pod | undefined {
-    return this.#place.backingPods.get(this.#uid);
+    return this.#deps.backingPods.get(this.#uid);
   }
 
   wake(): void {
-    this.#stale = true;
-    this.#working ??= this.#work();
+    this.#loop.wake();
   }
 
   /** Fails the pod for good, unless it has finished. */
   fail(failure: Failure): void {
     if (this.#finishedAt !== undefined) return;
-    this.reporter.record({ type: 'Warning', reason: failure.reason, message: failure.message });
+    this.reporter.events.record({ type: 'Warning', reason: failure.reason, message: failure.message });
     this.reporter.report((input) => failedStatus(input, failure));
     this.#finish();
   }
 
   async close(): Promise<void> {
-    await this.#working;
-    clearTimeout(this.#timer);
+    await this.#loop.close();
     this.#closeObjects();
+    this.reporter.hooks.close();
   }
 
-  async #work(): Promise<void> {
-    // Lets `wake` note that the work has begun before it can end.
-    await Promise.resolve();
-    while (this.#stale && !this.#place.signal.aborted) {
-      this.#stale = false;
-      clearTimeout(this.#timer);
-      try {
-        await this.#step();
-        this.#failures = 0;
-      } catch (error) {
-        if (this.#place.signal.aborted) break;
-        this.#place.options.log.warn({ pod: this.reporter.pod.metadata.name }, errorMessage(error));
-        this.#wakeIn(delayAfter(++this.#failures, RETRY));
-      }
+  /** One pass. Returns when to wake. */
+  async #sync(): Promise<number | undefined> {
+    const { signal, options } = this.#deps;
+    this.#wakeAt = undefined;
+    try {
+      if (!signal.aborted) await this.#step();
+      this.#failures = 0;
+    } catch (error) {
+      if (signal.aborted) return undefined;
+      options.log.warn({ pod: this.reporter.pod.metadata.name }, errorMessage(error));
+      this.#wakeIn(delayAfter(++this.#failures, RETRY));
     }
-    this.#working = undefined;
+    return this.#wakeAt;
   }
 
   async #step(): Promise<void> {
     const { backing, reporter } = this;
     this.#collector?.update(backing);
+    if (hasFinished(reporter.status)) await reporter.finalize();
     if (reporter.dropped || reporter.pod.metadata.deletionTimestamp) return this.#terminate(backing);
     if (this.#finishedAt !== undefined) return this.#tidy(backing, this.#finishedAt);
     if (backing && !backing.metadata.deletionTimestamp) return this.#mirror(backing);
@@ -117,13 +126,13 @@ export class Forwarder {
   }
 
   async #launch(): Promise<void> {
-    const { backend, options } = this.#place;
+    const { backend, options } = this.#deps;
     const { reporter } = this;
     const objects = (this.#objects ??= reporter.source.objectsFor(reporter.pod, () => this.wake()));
-    const record = (event: PodEvent): void => reporter.record(event);
+    const { record } = reporter.events;
     try {
       const context = { pod: reporter.pod, node: options.node(), objects, record };
-      const backing = await launch(context, reporter.source.name, backend, options);
+      const backing = await launch(context, { source: reporter.source.name, hooks: reporter.hooks }, backend, options);
       this.#noteForwarded();
       record({
         type: 'Normal',
@@ -131,9 +140,13 @@ export class Forwarder {
         message: `Created pod ${backend.describe(backing)} in the other cluster`,
       });
     } catch (error) {
-      if (this.#place.signal.aborted || this.#finishedAt !== undefined) throw error;
+      if (this.#deps.signal.aborted || this.#finishedAt !== undefined) throw error;
       const message = errorMessage(error);
-      record({ type: 'Warning', reason: 'FailedCreatePodSandBox', message });
+      if (error instanceof WaitingError) {
+        reporter.events.warn(error.event, message);
+        return reporter.report((input) => waitingStatus(input, message, error.reason));
+      }
+      reporter.events.warn('FailedCreatePodSandBox', message);
       const failure = lastingFailure(error);
       if (failure && !isReplacedOnFailure(reporter.pod)) return this.fail(failure);
       const reason = error instanceof ConfigError ? 'CreateContainerConfigError' : failure?.reason;
@@ -149,15 +162,15 @@ export class Forwarder {
     if (!hasFinished(reporter.status)) return;
     this.#finish();
     if (this.#collector || reporter.status.phase !== 'Failed') return;
-    const where = this.#place.backend.describe(backing);
+    const where = this.#deps.backend.describe(backing);
     const message = `Logs are not collected on this node; read those of pod ${where} in the other cluster, which stays until this pod is deleted`;
-    reporter.record({ type: 'Normal', reason: 'LogsNotCollected', message });
+    reporter.events.record({ type: 'Normal', reason: 'LogsNotCollected', message });
   }
 
   /** However its containers end now, they were stopped from outside, so the result cannot be taken for theirs. */
   #handleLoss(terminating: Pod | undefined): void {
     const { reporter } = this;
-    const { backend, options, records } = this.#place;
+    const { backend, options, records } = this.#deps;
     const message = describeLoss(`${backend.namespace}/${getBackingName(reporter.pod, options)}`, terminating);
     if (reporter.pod.spec.restartPolicy === 'Never') {
       return this.fail({
@@ -167,7 +180,7 @@ export class Forwarder {
     }
     reporter.report((input) => waitingStatus(input, message));
     if (terminating) return;
-    reporter.record({ type: 'Warning', reason: 'BackingPodLost', message: `${message}; creating it again` });
+    reporter.events.record({ type: 'Warning', reason: 'BackingPodLost', message: `${message}; creating it again` });
     records.remove(this.#uid);
     this.#wasForwarded = false;
     this.wake();
@@ -176,7 +189,7 @@ export class Forwarder {
   async #tidy(backing: Pod | undefined, finishedAt: number): Promise<void> {
     if (backing && !backing.metadata.deletionTimestamp) {
       const delay = keepFor(backing, this.#collector) - (Date.now() - finishedAt);
-      if (delay <= 0) await this.#place.backend.delete('pods', backing, hasFinished(backing.status) ? undefined : 1);
+      if (delay <= 0) await this.#deps.backend.delete('pods', backing, hasFinished(backing.status) ? undefined : 1);
       else if (Number.isFinite(delay)) this.#wakeIn(delay);
     }
     await this.#deleteCopies();
@@ -189,7 +202,7 @@ export class Forwarder {
       if (!hasFinished(reporter.status)) reporter.report((input) => mirroredStatus(input, backing));
       if (hasFinished(backing.status) && this.#collector?.idle === false) return;
       const grace = graceToAsk(reporter.pod, backing);
-      if (grace !== undefined) await this.#place.backend.delete('pods', backing, grace);
+      if (grace !== undefined) await this.#deps.backend.delete('pods', backing, grace);
       // A pod that the watch has not seen may go without a word from it.
       if (!watched) this.#wakeIn(RETRY.initialMs);
       return;
@@ -198,26 +211,28 @@ export class Forwarder {
     if (!hasFinished(reporter.status)) {
       reporter.report((input) => failedStatus(input, { reason: 'Deleted', message: 'the pod was deleted' }));
     }
+    await reporter.finalize();
     if (!reporter.dropped) return reporter.source.finishDeletion(reporter.pod);
     this.#closeObjects();
-    this.#place.records.remove(this.#uid);
-    this.#place.onGone(this.#uid);
+    reporter.hooks.close();
+    this.#deps.records.remove(this.#uid);
+    this.#deps.onGone(this.#uid);
   }
 
   #findBacking(): Promise<Pod | undefined> {
-    return this.#place.backend.find(getBackingName(this.reporter.pod, this.#place.options), this.#uid);
+    return this.#deps.backend.find(getBackingName(this.reporter.pod, this.#deps.options), this.#uid);
   }
 
   async #deleteCopies(): Promise<void> {
-    if (this.#hasCopies) await this.#place.backend.deleteCopies(this.#uid);
+    if (this.#hasCopies) await this.#deps.backend.deleteCopies(this.#uid);
     this.#hasCopies = false;
   }
 
   #noteForwarded(): void {
     this.#wasForwarded = true;
     this.#closeObjects();
-    this.reporter.reach('forwarded');
-    this.#place.records.write(this.#uid, { source: this.reporter.source.name });
+    this.reporter.events.mark('forwarded');
+    this.#deps.records.write(this.#uid, { source: this.reporter.source.name, hooks: this.#hookStates });
   }
 
   /** The outcome is stored before the backing pod, which is its only other record, can be deleted. */
@@ -225,7 +240,8 @@ export class Forwarder {
     this.#finishedAt = Date.now();
     this.#closeObjects();
     this.wake();
-    this.#place.records.write(this.#uid, { source: this.reporter.source.name, finalStatus: this.reporter.status });
+    const { source, status } = this.reporter;
+    this.#deps.records.write(this.#uid, { source: source.name, finalStatus: status, hooks: this.#hookStates });
   }
 
   #closeObjects(): void {
@@ -234,7 +250,6 @@ export class Forwarder {
   }
 
   #wakeIn(ms: number): void {
-    clearTimeout(this.#timer);
-    this.#timer = setTimeout(() => this.wake(), ms);
+    this.#wakeAt = Date.now() + ms;
   }
 }

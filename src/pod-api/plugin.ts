@@ -1,6 +1,7 @@
 import type { Image, RegistryLogin } from '../images/contract.js';
 import type { ConfigMap, Container, Pod, Secret } from '../kube/types.js';
 import type { Mount } from '../runtime/config.js';
+import type { NodeSecret } from './hooks.js';
 import type { NodeFacts } from './runner.js';
 import type { PodEvent, PodObjects } from './source.js';
 
@@ -24,6 +25,8 @@ export interface PluginContext {
   pod: Pod;
   node: NodeFacts;
   objects: PodObjects;
+  /** The node's own secrets that this pod was not granted. */
+  withheldSecrets?: readonly NodeSecret[];
   record(event: PodEvent): void;
 }
 
@@ -60,6 +63,24 @@ export class PodRefusal extends Error {
 /** Holds a container in `CreateContainerConfigError` until the pod or what it refers to is mended. */
 export class ConfigError extends Error {
   override readonly name = 'ConfigError';
+}
+
+/** Holds a pod or container back, with the words that its status and events are to show. */
+export class WaitingError extends Error {
+  override readonly name = 'WaitingError';
+  /** The containers' waiting reason. */
+  readonly reason: string;
+  /** The reason of the warning event. */
+  readonly event: string;
+  /** False if no timer is to try again, since whatever ends the wait also wakes the worker. */
+  readonly isRetried: boolean;
+
+  constructor(reason: string, event: string, message: string, { isRetried = true } = {}) {
+    super(message);
+    this.reason = reason;
+    this.event = event;
+    this.isRetried = isRetried;
+  }
 }
 
 /** The node's own say in where pods' images come from. */

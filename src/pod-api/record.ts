@@ -20,6 +20,8 @@ export interface PodRecord {
   verdict?: PodFailure;
   /** As last published, for their transition times. */
   conditions: PodCondition[];
+  /** What the node's hooks have saved, each under its own key. */
+  hooks?: Record<string, unknown>;
 }
 
 export interface PodFailure {
@@ -67,7 +69,7 @@ export interface StopCause {
   graceSeconds?: number;
 }
 
-/** Why a step cannot be taken yet. Holds live in memory: a new agent tries everything afresh. */
+/** Why an operation failed, and when it is retried. It is not stored: a new agent tries everything afresh. */
 export interface BackoffEntry {
   /** The waiting reason of the containers that it holds up. */
   reason: string;
@@ -76,7 +78,7 @@ export interface BackoffEntry {
   failures: number;
 }
 
-/** Holds are kept by task: `startTask(name)` for one container, and these for the whole pod. */
+/** The operations whose failure holds up all of a pod's containers. `startOperationKey` names the one for each. */
 export const POD_OPERATIONS = ['observe', 'admit', 'volumes', 'remove sandbox', 'sandbox'] as const;
 
 export function startOperationKey(container: string): string {

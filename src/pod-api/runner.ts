@@ -2,6 +2,7 @@ import type { Duplex, Writable } from 'node:stream';
 import { UserError } from '../errors/errors.js';
 import type { Pod, PodStatus, Taint } from '../kube/types.js';
 import type { ProcessStreams } from '../streams/contract.js';
+import type { PodUse } from './hooks.js';
 import type { PodFailure, Run } from './record.js';
 import type { PodEvent, PodListener, PodSource } from './source.js';
 
@@ -26,6 +27,8 @@ export interface PodRunner {
   /** Calls `listener` when a pod appears, changes its status or is dropped, until the returned function is called. */
   onChange(listener: (view: PodView) => void): () => void;
 
+  /** Throws a {@link PodAccessError} unless the control plane may use the pod so. Every way in from outside asks first. */
+  checkAccess(podUid: string, use: PodUse): void;
   /** Writes a container's output to `out` without ending it. Fails with a {@link PodAccessError} before the first byte. */
   logs(target: Target, options: LogOptions, out: Writable, signal: AbortSignal): Promise<void>;
   exec(target: Target, command: string[], streams: ProcessStreams, signal: AbortSignal): Promise<number>;
@@ -95,12 +98,12 @@ export interface NodeFacts {
   pressures: string[];
 }
 
-/** The pod or container that a caller named is not there (`NotFound`), or is in no state to answer (`NotReady`). */
+/** The pod or container that a caller named is not there, is in no state to answer, or is not open to that caller. */
 export class PodAccessError extends UserError {
   override readonly name = 'PodAccessError';
-  readonly code: 'NotFound' | 'NotReady';
+  readonly code: 'NotFound' | 'NotReady' | 'Forbidden';
 
-  constructor(code: 'NotFound' | 'NotReady', message: string) {
+  constructor(code: PodAccessError['code'], message: string) {
     super(message);
     this.code = code;
   }

@@ -1,14 +1,14 @@
 import { join } from 'node:path';
 import type { Duplex, Writable } from 'node:stream';
 import type { Logger } from 'pino';
-import { checkPolicy } from '../admission/admit.js';
-import { admitAmong, consultPlugins } from '../admission/gate.js';
+import { checkFit } from '../admission/fit.js';
 import { isPlainName } from '../admission/names.js';
 import type { AdmissionPolicy } from '../admission/policy.js';
 import { errorMessage } from '../errors/errors.js';
 import { listIfPresent } from '../host/files.js';
 import type { Layout } from '../host/layout.js';
 import type { Pod } from '../kube/types.js';
+import type { NodeHooks, PodUse } from '../pod-api/hooks.js';
 import type { ImagePolicy, Plugin } from '../pod-api/plugin.js';
 import { hasFinished } from '../pod-api/pod.js';
 import { isLive } from '../pod-api/record.js';
@@ -41,6 +41,7 @@ export interface LocalRunnerOptions {
   layout: Layout;
   node(): NodeFacts;
   plugins: Plugin[];
+  hooks?: readonly NodeHooks[];
   policy: AdmissionPolicy;
   /** Whether a pod is refused for lack of room or for its placement, as kubelet would; true unless given. */
   checksFit?: boolean;
@@ -57,7 +58,7 @@ const KEPT_DROPPED = 50;
 /** Runs pods on this machine, with a worker for each. */
 export class LocalRunner implements PodRunner {
   readonly #options: LocalRunnerOptions;
-  readonly #around: WorkerDeps;
+  readonly #deps: WorkerDeps;
   readonly #cleaner: Cleaner;
   readonly #workers = new Map<string, PodWorker>();
   /** Pods from before a restart that have no worker yet. */
@@ -74,7 +75,7 @@ export class LocalRunner implements PodRunner {
     this.#options = options;
     const isWanted = (uid: string): boolean => this.#workers.has(uid) || this.#unclaimed.has(uid);
     this.#cleaner = new Cleaner({ parent: layout.pods, runtime, isWanted, log });
-    this.#around = {
+    this.#deps = {
       runtime,
       node,
       imagePolicy,
@@ -82,10 +83,11 @@ export class LocalRunner implements PodRunner {
       nodePorts: new NodePorts(runtime),
       setups: createPodSetups({ ...options.setup, layout, node, plugins, policy, log }),
       backoff: options.restartBackoff,
-      checkPolicy: (pod) => checkPolicy(pod, policy),
-      consultPlugins: (pod, objects, { record }) => consultPlugins(plugins, { pod, objects, record, node: node() }),
-      admit: (pod) => {
-        if (options.checksFit !== false) admitAmong(pod, this.#occupants(), node(), policy);
+      policy,
+      plugins,
+      hooks: options.hooks ?? [],
+      checkFit: (pod) => {
+        if (options.checksFit !== false) checkFit(pod, this.#occupants(), node());
       },
       unreportedPods: () => [...this.#workers.values()].filter((worker) => !worker.hasEverReported).length,
       changed: (view) => this.#announce(view),
@@ -120,7 +122,7 @@ export class LocalRunner implements PodRunner {
     for (const [uid, checkpoint] of this.#unclaimed) {
       if (checkpoint.record.source !== source.name) continue;
       this.#unclaimed.delete(uid);
-      this.#workers.set(uid, new PodWorker(this.#around, source, checkpoint));
+      this.#workers.set(uid, new PodWorker(this.#deps, source, checkpoint));
     }
     return {
       put: (pod) => this.#put(source, pod),
@@ -148,7 +150,7 @@ export class LocalRunner implements PodRunner {
     for (const [uid, checkpoint] of this.#unclaimed) {
       if (!present.has(uid)) continue;
       this.#unclaimed.delete(uid);
-      this.#workers.set(uid, new PodWorker(this.#around, absentSource(checkpoint.record.source), checkpoint, true));
+      this.#workers.set(uid, new PodWorker(this.#deps, absentSource(checkpoint.record.source), checkpoint, true));
     }
   }
 
@@ -183,6 +185,10 @@ export class LocalRunner implements PodRunner {
   onChange(listener: (view: PodView) => void): () => void {
     this.#listeners.add(listener);
     return () => this.#listeners.delete(listener);
+  }
+
+  checkAccess(podUid: string, use: PodUse): void {
+    for (const hooks of this.#deps.hooks) hooks.checkAccess?.(podUid, use);
   }
 
   async logs({ podUid, container }: Target, options: LogOptions, out: Writable, signal: AbortSignal): Promise<void> {
@@ -234,7 +240,7 @@ export class LocalRunner implements PodRunner {
     this.#stopFollowing = undefined;
     this.#cleaner.close();
     for (const worker of this.#workers.values()) worker.close();
-    await this.#around.setups.close();
+    await this.#deps.setups.close();
   }
 
   #put(source: PodSource, pod: Pod): void {
@@ -253,7 +259,7 @@ export class LocalRunner implements PodRunner {
       this.#unclaimed.get(uid) ??
       new Checkpoint(join(this.#options.layout.pods, uid), createInitialRecord(pod, source.name, Date.now()));
     if (this.#unclaimed.delete(uid)) checkpoint.update({ source: source.name, pod });
-    const worker = new PodWorker(this.#around, source, checkpoint);
+    const worker = new PodWorker(this.#deps, source, checkpoint);
     this.#workers.set(uid, worker);
     this.#announce(worker.view);
   }

@@ -1,5 +1,5 @@
 import { join } from 'node:path';
-import { WAITING_FOR_ROOM } from '../../admission/gate.js';
+import { WAITING_FOR_ROOM } from '../../admission/fit.js';
 import { errorMessage } from '../../errors/errors.js';
 import type { ContainerStatus, Pod, PodStatus } from '../../kube/types.js';
 import { allContainers, allStatuses, isSidecar } from '../../pod-api/pod.js';

@@ -12,7 +12,7 @@ import type { ProcessStreams } from '../../streams/contract.js';
 import type { Deployer } from '../deployer.js';
 import { toCollection } from '../kinds.js';
 
-export type LocalPods = Pick<PodRunner, 'list' | 'logs' | 'exec'>;
+export type LocalPods = Pick<PodRunner, 'list' | 'checkAccess' | 'logs' | 'exec'>;
 
 export interface ContainerName {
   namespace: string;
@@ -55,6 +55,7 @@ export class PodAccess {
     const hasEnded = hasFinished((view ?? pod)?.status);
     if (local && view) {
       const target = { podUid: view.pod.metadata.uid, container: containerIn(view.pod, name) };
+      local.checkAccess(target.podUid, use === 'log' ? 'logs' : 'exec');
       if (deployer) await checkRight(deployer, name, use);
       return {
         hasEnded,

@@ -1,15 +1,18 @@
 import { chmodSync, mkdirSync, rmSync } from 'node:fs';
 import { totalmem } from 'node:os';
 import { join, resolve } from 'node:path';
+import { pathWithin } from '../../host/beneath.js';
 import type { Container, Pod } from '../../kube/types.js';
 import { createExpander } from '../../pod-api/expand.js';
+import type { CombinedHooks } from '../../pod-api/hooks.js';
 import type { ContainerDraft, Plugin, PluginContext } from '../../pod-api/plugin.js';
 import type { PodEvent, PodObjects } from '../../pod-api/source.js';
-import type { ContainerConfig, Mount, SecurityConfig } from '../../runtime/config.js';
+import type { Mount, SecurityConfig } from '../../runtime/config.js';
+import { getPath } from '../volumes/host-path.js';
 import type { MemoryArea } from '../volumes/memory-area.js';
 import { makeMounts, makeNestedMountPoints, type NamedMount } from '../volumes/mounts.js';
 import type { PodVolumes } from '../volumes/volumes.js';
-import type { Launch } from './contract.js';
+import type { AmendedConfig, Launch } from './contract.js';
 import { allocateDevices } from './devices.js';
 import { resolveEnvironment } from './environment.js';
 import { hostsFileContent } from './hosts.js';
@@ -26,6 +29,7 @@ export interface PodParts {
   options: SetupOptions;
   objects: PodObjects;
   record: (event: PodEvent) => void;
+  hooks: Pick<CombinedHooks, 'listWithheldSecrets'>;
   files: PodFiles;
   volumes: PodVolumes;
   memory: MemoryArea;
@@ -38,7 +42,7 @@ export async function generateContainerConfig(
   container: Container,
   launch: Launch,
   parts: PodParts,
-): Promise<ContainerConfig> {
+): Promise<AmendedConfig> {
   const { options, objects, record, volumes } = parts;
   const { attempt, image, podIPs } = launch;
   const node = options.node();
@@ -49,9 +53,9 @@ export async function generateContainerConfig(
   const variable = (name: string): string | undefined => env.get(name) ?? links.get(name);
   const mountBase = (options.mountsFromWorkingDir && container.workingDir) || '/';
   const mounts = makeMounts(container, volumes, variable, mountBase);
-  await amendContainer(
+  const pluginMounts = await runPlugins(
     { container, image, podIPs, env, mounts },
-    { pod, node, objects, record },
+    { pod, node, objects, record, withheldSecrets: parts.hooks.listWithheldSecrets() },
     options.plugins,
     parts.memory,
   );
@@ -82,6 +86,7 @@ export async function generateContainerConfig(
     init: options.init,
     resources: containerResources(pod, container, machineMemoryBytes),
     security,
+    pluginMounts,
   };
 }
 
@@ -122,21 +127,22 @@ function reportUnmappedPorts({ name, ports = [] }: Container, record: (event: Po
   }
 }
 
-/** Lets each plugin change the draft's variables and mounts. Each has a scratch folder of its own, empty at first. */
-export async function amendContainer(
+/**
+ * Lets each plugin change the draft's variables and mounts. Each has a scratch folder of its own, empty at first.
+ * Returns the mounts whose source they took from anywhere else.
+ */
+async function runPlugins(
   draft: Omit<ContainerDraft, 'scratchFolder'>,
   context: PluginContext,
   plugins: Plugin[],
   memory: MemoryArea,
-): Promise<void> {
+): Promise<Mount[]> {
+  if (!plugins.some((plugin) => plugin.amendContainer !== undefined)) return [];
+  const identify = (mount: Mount): string => `${getPath(mount)}\0${mount.propagation}`;
+  const before = new Set(draft.mounts.map(identify));
+  const scratch = join(await memory.ensureFolder(context.pod.metadata.uid), 'scratch', draft.container.name);
   for (const plugin of plugins) {
-    if (!plugin.amendContainer) continue;
-    const folder = join(
-      await memory.ensureFolder(context.pod.metadata.uid),
-      'scratch',
-      draft.container.name,
-      plugin.name,
-    );
+    const folder = join(scratch, plugin.name);
     let isMade = false;
     const scratchFolder = (): string => {
       if (!isMade) {
@@ -147,6 +153,9 @@ export async function amendContainer(
       }
       return folder;
     };
-    await plugin.amendContainer({ ...draft, scratchFolder }, context);
+    await plugin.amendContainer?.({ ...draft, scratchFolder }, context);
   }
+  return draft.mounts.filter(
+    (mount) => !before.has(identify(mount)) && pathWithin(scratch, getPath(mount)) === undefined,
+  );
 }

@@ -1,9 +1,8 @@
 import { join } from 'node:path';
-import { checkPolicy } from '../../admission/admit.js';
 import { checkNames } from '../../admission/names.js';
-import type { AdmissionPolicy } from '../../admission/policy.js';
 import { removeTree } from '../../host/mounts.js';
-import type { Container, Pod } from '../../kube/types.js';
+import type { Pod } from '../../kube/types.js';
+import { type CombinedHooks, combineHooks } from '../../pod-api/hooks.js';
 import type { PodEvent, PodObjects } from '../../pod-api/source.js';
 import { getPodFolder, removeKubeletPodFolder } from '../volumes/folders.js';
 import { MemoryArea } from '../volumes/memory-area.js';
@@ -19,7 +18,7 @@ import type { SetupOptions } from './settings.js';
 
 export interface PodSetups {
   /** Makes nothing yet. Keep the result for the pod's life: it remembers what is up to date. */
-  for(pod: Pod, objects: PodObjects, record: (event: PodEvent) => void): PodSetup;
+  for(pod: Pod, objects: PodObjects, record: (event: PodEvent) => void, hooks?: CombinedHooks): PodSetup;
   /** Gives back the memory for secrets, unless pods still use it. */
   close(): Promise<void>;
 }
@@ -27,15 +26,17 @@ export interface PodSetups {
 export function createPodSetups(options: SetupOptions): PodSetups {
   const memory = new MemoryArea(join(options.layout.state, 'memory'), options.log);
   return {
-    for: (pod, objects, record) => podSetup(pod, objects, record, options, memory),
+    for: (pod, objects, record, hooks = combineHooks([])) =>
+      createPodSetup(pod, objects, record, hooks, options, memory),
     close: () => memory.close(),
   };
 }
 
-function podSetup(
+function createPodSetup(
   first: Pod,
   live: PodObjects,
   record: (event: PodEvent) => void,
+  hooks: CombinedHooks,
   options: SetupOptions,
   memory: MemoryArea,
 ): PodSetup {
@@ -43,7 +44,8 @@ function podSetup(
   const { uid } = first.metadata;
   const onDisk = join(layout.pods, uid);
   const folders = { onDisk, inMemory: () => memory.ensureFolder(uid) };
-  const objects = startsContainersLater(first) ? withObjectCache(live, folders, record) : live;
+  const cached = startsContainersLater(first) ? withObjectCache(live, folders, record) : live;
+  const objects = hooks.filterObjects(cached);
   const files = new PodFiles(getPodFolder(layout, uid));
   const guard = new StateGuard(layout.state, memory, policy.allowedHostPaths);
   const volumes = new PodVolumes({
@@ -54,24 +56,27 @@ function podSetup(
     allowedHostPaths: policy.allowedHostPaths,
     guard,
     // A projected volume's own files are what is left of its sources.
-    objects: live,
+    objects: hooks.filterObjects(live),
     claimedVolume: (name) => objects.claimedVolume(name),
     record,
     log,
   });
-  const parts: PodParts = { options, objects, record, files, volumes, memory };
+  const parts: PodParts = { options, objects, record, hooks, files, volumes, memory };
   return {
+    objects: cached,
     async syncVolumes(pod, podIPs) {
       checkNames(pod);
-      return volumes.sync({ pod, podIPs, node: options.node() });
+      return volumes.sync({ pod: hooks.filterPod(pod), podIPs, node: options.node() });
     },
     async sandboxConfig(pod, attempt) {
-      checkAgain(pod, policy);
-      return generateSandboxConfig(pod, attempt, { layout, dns: options, objects, record });
+      const sources = { layout, dns: options, objects, record };
+      const config = await generateSandboxConfig(hooks.filterPod(pod), attempt, sources);
+      await hooks.amendSandbox(config);
+      return config;
     },
     async containerConfig(pod, container, launch) {
-      checkAgain(pod, policy, container);
-      const config = await generateContainerConfig(pod, container, launch, parts);
+      const config = await generateContainerConfig(hooks.filterPod(pod), container, launch, parts);
+      await hooks.amendContainer(config);
       config.mounts.push(...guard.cover(pod, config.mounts, join(onDisk, 'empty')));
       return config;
     },
@@ -87,13 +92,4 @@ function podSetup(
       if (layout.asKubelet) await removeKubeletPodFolder(getPodFolder(layout, uid));
     },
   };
-}
-
-/**
- * Since admission the policy may have been tightened, or a dishonest API server may have changed the spec. Ephemeral
- * containers answer only for themselves.
- */
-function checkAgain(pod: Pod, policy: AdmissionPolicy, starting?: Container): void {
-  const ephemeralContainers = pod.spec.ephemeralContainers?.filter(({ name }) => name === starting?.name);
-  checkPolicy({ ...pod, spec: { ...pod.spec, ephemeralContainers } }, policy);
 }

@@ -1,10 +1,11 @@
 import { once } from 'node:events';
 import { connect, type Socket } from 'node:net';
-import { hasCode } from '../../errors/errors.js';
+import { errorMessage, hasCode } from '../../errors/errors.js';
 import { isResourceExhausted } from '../../errors/exhaustion.js';
 import type { Container } from '../../kube/types.js';
 import { hostAndPort } from '../../net/address.js';
 import { type Runtime, RuntimeError } from '../../runtime/contract.js';
+import { untilAborted } from '../../time/timers.js';
 
 /** The running container that a probe or hook is for. */
 export interface Target {
@@ -43,7 +44,6 @@ export async function dial(target: Target, host: string, port: number, signal: A
   return ports && host === target.host ? ports.dial(port, signal) : dialTcp(host, port, signal);
 }
 
-/** Fails in kubelet's words for the causes that people search for. */
 export async function dialTcp(host: string, port: number, signal: AbortSignal): Promise<Socket> {
   // Whoever reads the socket learns of a later error.
   const socket = connect({ host, port }).on('error', () => {});
@@ -52,10 +52,32 @@ export async function dialTcp(host: string, port: number, signal: AbortSignal): 
     return socket;
   } catch (error) {
     socket.destroy();
-    if (!signal.aborted && !hasCode(error, 'ECONNREFUSED')) throw error;
-    const cause = signal.aborted ? 'i/o timeout' : 'connect: connection refused';
-    throw new Error(`dial tcp ${hostAndPort(host, port)}: ${cause}`, { cause: error });
+    throw describeDialError(error, hostAndPort(host, port), signal);
   }
+}
+
+/** The ports of a pod that only `dialer` can reach. `host` is its address, for messages. */
+export function dialThrough(dialer: (port: number) => Promise<Socket>, host: string): PodPorts {
+  return {
+    distrust() {},
+    async dial(port, signal) {
+      const dialling = dialer(port);
+      const socket = await Promise.race([dialling, untilAborted(signal)]).catch((error: unknown) => {
+        if (hasCode(error, 'ECONNREFUSED')) throw describeDialError(error, hostAndPort(host, port), signal);
+        throw new RuntimeError('Unavailable', errorMessage(error), { cause: error });
+      });
+      if (socket) return socket;
+      dialling.then((late) => late.destroy()).catch(() => {});
+      throw describeDialError(signal.reason, hostAndPort(host, port), signal);
+    },
+  };
+}
+
+/** In kubelet's words for the causes that people search for. */
+function describeDialError(error: unknown, address: string, signal: AbortSignal): unknown {
+  if (!signal.aborted && !hasCode(error, 'ECONNREFUSED')) return error;
+  const cause = signal.aborted ? 'i/o timeout' : 'connect: connection refused';
+  return new Error(`dial tcp ${address}: ${cause}`, { cause: error });
 }
 
 /** Whether the fault is the node's, and so says nothing of the container. */

@@ -38,6 +38,8 @@ export interface PodState {
   holds: ReadonlyMap<string, BackoffEntry>;
   /** When a pod that is deleted or evicted must have stopped. */
   stopBy?: number;
+  /** Whether the hooks that the final phase waits for have yet to succeed. */
+  needsFinalizing?: boolean;
   backoff: Backoff;
   now: number;
 }
@@ -51,13 +53,15 @@ export type Action =
   /** `created` is a container that was made for this start, by a call whose answer was lost. */
   | { do: 'start'; member: PodContainer; sandbox: Sandbox; attempt: number; streak: number; created?: RuntimeContainer }
   /** The run is recorded, and the runtime says that it has not begun. */
-  | { do: 'resume'; container: Container; run: Run }
+  | { do: 'resume'; container: Container; run: Run; sandbox: Sandbox; created: RuntimeContainer }
   | { do: 'postStart'; container: Container; run: Run }
   | { do: 'markForKill'; container: Container; run: Run; stopFor: StopCause }
   /** Its preStop hook may run at once; its stop signal waits for `mayBeSignalled`, or for the deadline. */
   | { do: 'stop'; container: Container; run: Run; deadline: number; mayBeSignalled: boolean }
   | { do: 'discard'; container: RuntimeContainer }
-  | { do: 'removeVolumes' };
+  | { do: 'removeVolumes' }
+  /** Runs the hooks that the final phase waits for. */
+  | { do: 'finalize' };
 
 export interface PodActions {
   /** What should be under way now. An action that already is stays listed until it is done. */
@@ -113,10 +117,12 @@ function planVolumes({ volumes, now }: PodState): PodActions {
 function planRunning({ record, observed, now }: PodState, members: PodContainer[]): PodActions {
   const actions = members.flatMap(({ container, role, run }): Action[] => {
     if (!isLive(run)) return [];
-    const inLiveSandbox = observed.sandboxes.some(({ id, ready }) => ready && id === run.sandboxId);
+    const sandbox = observed.sandboxes.find(({ id, ready }) => ready && id === run.sandboxId);
     const actual = observed.containers.find(({ id }) => id === run.id);
     if (actual?.state.is === 'created')
-      return [inLiveSandbox ? { do: 'resume', container, run } : { do: 'discard', container: actual }];
+      return [
+        sandbox ? { do: 'resume', container, run, sandbox, created: actual } : { do: 'discard', container: actual },
+      ];
     if (run.stopFor)
       return [
         {
@@ -131,7 +137,7 @@ function planRunning({ record, observed, now }: PodState, members: PodContainer[
     const markForKill = (cause: StopCause['cause'], message: string): Action[] => [
       { do: 'markForKill', container, run, stopFor: { cause, message } },
     ];
-    if (!inLiveSandbox) return markForKill('sandbox', 'Pod sandbox changed, it will be killed and re-created.');
+    if (!sandbox) return markForKill('sandbox', 'Pod sandbox changed, it will be killed and re-created.');
     if (role !== 'init' && run.image !== container.image)
       return markForKill('spec', `Container ${container.name} definition changed, will be restarted`);
     return run.awaitsHook ? [{ do: 'postStart', container, run }] : [];
@@ -198,7 +204,8 @@ function dueMembers({ pod }: PodRecord, members: PodContainer[], sandbox: Sandbo
   });
 }
 
-function planEnding({ record, observed, volumes, stopBy, now }: PodState, members: PodContainer[]): PodActions {
+function planEnding(podState: PodState, members: PodContainer[]): PodActions {
+  const { record, observed, stopBy, now } = podState;
   const live = members.filter(({ run }) => isLive(run));
   if (live.length > 0) {
     const deadline = stopBy ?? now + getGraceMs(record);
@@ -215,6 +222,11 @@ function planEnding({ record, observed, volumes, stopBy, now }: PodState, member
     return { actions };
   }
 
+  // Clean-up does not wait for it: on a full disk, clean-up is what makes room.
+  return merge({ actions: podState.needsFinalizing ? [{ do: 'finalize' }] : [] }, planCleanUp(podState, members));
+}
+
+function planCleanUp({ record, observed, volumes, stopBy, now }: PodState, members: PodContainer[]): PodActions {
   const tidyAt = Math.max(0, ...members.map(({ run }) => run?.end?.finishedAt ?? 0)) + TIDYING_DELAY_MS;
   const mayWait =
     stopBy === undefined && now < tidyAt && tidyAt <= now + TIDYING_DELAY_MS && !holdsScarceResources(record);

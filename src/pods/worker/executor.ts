@@ -1,19 +1,22 @@
-import { isReplacedOnFailure } from '../../admission/gate.js';
+import { decide, isReplacedOnFailure, requireAllowed } from '../../admission/gate.js';
 import { errorMessage, hasCode } from '../../errors/errors.js';
-import { PodRefusal } from '../../pod-api/plugin.js';
-import { type PodFailure, startOperationKey } from '../../pod-api/record.js';
+import type { Container } from '../../kube/types.js';
+import { PodRefusal, WaitingError } from '../../pod-api/plugin.js';
+import { isLive, type PodFailure, startOperationKey } from '../../pod-api/record.js';
 import type { PodObjects } from '../../pod-api/source.js';
 import type { Action, PodState } from './actions.js';
-import { type PodContext, updateRun, WaitingError } from './context.js';
+import { type PodContext, updateRun } from './context.js';
 import { PodImages } from './images.js';
 import type { Operation } from './operations.js';
-import { releaseContainer, runPostStart, startContainer } from './start.js';
+import { computeTerminalPhase, hasReportedFinalPhase } from './progress.js';
+import { type GateQuestion, resumeContainer, runPostStart, type StartChecks, startContainer } from './start.js';
 import { getPodIps } from './status.js';
 import { ContainerStop } from './stop.js';
 
-/** Carries out what the plan decides: each action as a task. */
+/** Turns each of the planned actions into the operation that carries it out. */
 export class ActionExecutor {
   volumes: PodState['volumes'];
+  isFinalized: boolean;
   readonly #context: PodContext;
   readonly #objects: PodObjects;
   readonly #images: PodImages;
@@ -24,6 +27,7 @@ export class ActionExecutor {
     this.#context = context;
     this.#objects = objects;
     this.volumes = context.checkpoint.record.pod.spec.volumes?.length ? 'unmade' : {};
+    this.isFinalized = !context.hooks.beforeFinalStatus || hasReportedFinalPhase(context.checkpoint.record);
     this.#images = new PodImages(context);
   }
 
@@ -31,7 +35,7 @@ export class ActionExecutor {
   inputsChanged(): void {
     this.#inputsChanged = true;
     if (typeof this.volumes === 'object') this.volumes = { dueAt: 0 };
-    this.#images.forgive();
+    this.#images.resetBackoff();
   }
 
   /** Fails the pod for good, unless it has been already. */
@@ -42,25 +46,32 @@ export class ActionExecutor {
     events.warn(verdict.reason, verdict.message);
   }
 
-  taskFor(action: Action): Operation {
+  toOperation(action: Action): Operation {
     const context = this.#context;
     const { runtime } = context.deps;
     switch (action.do) {
       case 'admit':
-        return { name: 'admit', failureEvent: 'FailedAdmission', perform: () => this.#refusable(() => this.#admit()) };
+        return {
+          name: 'admit',
+          failureEvent: 'FailedAdmission',
+          isOptional: true,
+          perform: (signal) => this.#refusable(() => this.#admit(signal)),
+        };
       case 'fail':
         return { name: 'fail', failureEvent: 'Failed', perform: () => this.fail(action.verdict) };
       case 'syncVolumes':
         return {
           name: 'volumes',
           failureEvent: 'FailedMount',
-          perform: () => this.#refusable(() => this.#syncVolumes()),
+          isOptional: this.volumes === 'unmade',
+          perform: (signal) => this.#refusable(() => this.#syncVolumes(signal)),
         };
       case 'runSandbox':
         return {
           name: 'sandbox',
           failureEvent: 'FailedCreatePodSandBox',
-          perform: () => this.#refusable(() => this.#runSandbox(action.attempt)),
+          isOptional: true,
+          perform: (signal) => this.#refusable(() => this.#runSandbox(action.attempt, signal)),
         };
       case 'removeSandbox':
         return this.#removal('remove sandbox', () => runtime.removeSandbox(action.id));
@@ -73,12 +84,16 @@ export class ActionExecutor {
           isRemoval: true,
           perform: () => this.#removeVolumes(),
         };
+      case 'finalize':
+        return { name: 'finalize', failureEvent: 'FailedFinalize', isRemoval: true, perform: () => this.#finalize() };
       case 'start':
         return starting(action.member.container.name, (signal) =>
-          this.#refusable(() => startContainer(context, this.#images, action, signal)),
+          this.#refusable(() => startContainer(context, this.#createChecks(signal), action)),
         );
       case 'resume':
-        return starting(action.container.name, () => releaseContainer(context, action.container, action.run));
+        return starting(action.container.name, (signal) =>
+          this.#refusable(() => resumeContainer(context, this.#createChecks(signal), action)),
+        );
       case 'postStart': {
         const { container, run } = action;
         const perform: Operation['perform'] = (signal) => runPostStart(context, container, run, signal);
@@ -103,17 +118,45 @@ export class ActionExecutor {
     }
   }
 
-  async #admit(): Promise<void> {
+  async #admit(signal: AbortSignal): Promise<void> {
     const { deps, checkpoint, events } = this.#context;
-    // Each ephemeral container answers for itself, when it starts.
-    const { spec, ...rest } = checkpoint.record.pod;
-    const pod = { ...rest, spec: { ...spec, ephemeralContainers: undefined } };
-    deps.checkPolicy(pod);
-    await deps.consultPlugins(pod, this.#objects, events);
+    await this.#passGate({ stage: 'admission' }, signal);
+    signal.throwIfAborted();
     // With no await between these two, no other pod can be given the same room.
-    deps.admit(pod);
+    deps.checkFit(checkpoint.record.pod);
     checkpoint.update({ admitted: true });
     events.mark('admitted');
+  }
+
+  #createChecks(signal: AbortSignal): StartChecks {
+    return {
+      signal,
+      ensureImage: (container) => this.#images.ensure(container, signal),
+      passGate: (question) => this.#passGate(question, signal),
+    };
+  }
+
+  /** Throws unless the gate allows the next step. */
+  async #passGate({ imageId, ...question }: GateQuestion, signal: AbortSignal): Promise<void> {
+    const { deps, checkpoint, setup, events, hooks } = this.#context;
+    const { pod } = checkpoint.record;
+    const resolveImage = async (container: Container): Promise<string> =>
+      (container.name === question.container?.name && imageId) || (await this.#images.prefetch(container, signal)).id;
+    const gate = { policy: deps.policy, plugins: deps.plugins, hooks, node: deps.node(), record: events.record };
+    const decision = requireAllowed(await decide({ ...question, pod, objects: setup.objects, resolveImage }, gate));
+    if (decision.inputsChanged && typeof this.volumes === 'object') await this.#updateVolumes();
+  }
+
+  async #finalize(): Promise<void> {
+    const { checkpoint, hooks } = this.#context;
+    const { record } = checkpoint;
+    try {
+      await hooks.beforeFinalStatus?.({ phase: computeTerminalPhase(record), runs: record.runs });
+      this.isFinalized = true;
+    } catch (error) {
+      if (!(error instanceof PodRefusal) || record.verdict) throw error;
+      this.fail({ reason: error.reason, message: error.message });
+    }
   }
 
   async #refusable(work: () => Promise<void>): Promise<void> {
@@ -127,7 +170,14 @@ export class ActionExecutor {
     }
   }
 
-  async #syncVolumes(): Promise<void> {
+  async #syncVolumes(signal: AbortSignal): Promise<void> {
+    // The volumes of containers that already run are taken up as they are.
+    const isAdopting = Object.values(this.#context.checkpoint.record.runs).some(isLive);
+    if (this.volumes === 'unmade' && !isAdopting) await this.#passGate({ stage: 'sandbox' }, signal);
+    await this.#updateVolumes();
+  }
+
+  async #updateVolumes(): Promise<void> {
     const { deps, checkpoint, setup, events } = this.#context;
     const { record } = checkpoint;
     this.#inputsChanged = false;
@@ -142,8 +192,9 @@ export class ActionExecutor {
     this.volumes = 'removed';
   }
 
-  async #runSandbox(attempt: number): Promise<void> {
+  async #runSandbox(attempt: number, signal: AbortSignal): Promise<void> {
     const { deps, checkpoint, setup, events } = this.#context;
+    await this.#passGate({ stage: 'sandbox' }, signal);
     const config = await setup.sandboxConfig(checkpoint.record.pod, attempt);
     const { ips } = await deps.runtime.runSandbox(config).catch((error: unknown) => {
       // What the runtime can never give this pod will not come by waiting.

@@ -4,8 +4,9 @@ import { imageIdIn, parseReference } from '../../images/reference.js';
 import { describeMissing, similarNames } from '../../images/similar.js';
 import { formatBytes } from '../../kube/quantity.js';
 import type { Container } from '../../kube/types.js';
+import { WaitingError } from '../../pod-api/plugin.js';
 import { type Backoff, delayAfter } from '../../time/backoff.js';
-import { type PodContext, WaitingError } from './context.js';
+import { type PodContext } from './context.js';
 
 const PULL_BACKOFF: Backoff = { initialMs: 10_000, maxMs: 300_000 };
 const PROGRESS_EVERY_MS = 15_000;
@@ -14,17 +15,28 @@ const PROGRESS_EVERY_MS = 15_000;
 export class PodImages {
   readonly #context: PodContext;
   readonly #failures = new Map<string, { count: number; retryAt: number; message: string }>();
+  readonly #prefetched = new Map<string, { name?: string; image: Image }>();
 
   constructor(context: PodContext) {
     this.#context = context;
   }
 
   /** Lets the next start pull at once: a pull secret or the spec has changed. */
-  forgive(): void {
+  resetBackoff(): void {
     this.#failures.clear();
   }
 
+  /** Gets an image ahead of its container's start, for the gate to look at. That start then takes this very one. */
+  async prefetch(container: Container, signal: AbortSignal): Promise<Image> {
+    const image = await this.ensure(container, signal);
+    this.#prefetched.set(container.name, { name: container.image, image });
+    return image;
+  }
+
   async ensure(container: Container, signal: AbortSignal): Promise<Image> {
+    const prefetched = this.#prefetched.get(container.name);
+    this.#prefetched.delete(container.name);
+    if (prefetched && prefetched.name === container.image) return prefetched.image;
     const { deps, events } = this.#context;
     const written = container.image ?? '';
     const name = this.#resolve(written);

@@ -1,4 +1,4 @@
-import type { ContainerState, ContainerStatus, Pod, PodSpec } from '../../kube/types.js';
+import type { ContainerState, ContainerStatus, Pod, PodSpec, PodStatus } from '../../kube/types.js';
 import { allContainers, allStatuses, hasFinished } from '../../pod-api/pod.js';
 import type { PodRecord, Run } from '../../pod-api/record.js';
 import type { Exited } from '../../runtime/contract.js';
@@ -8,15 +8,18 @@ import type { Exited } from '../../runtime/contract.js';
  * or this one before its disk was wiped, has started: those count as started.
  */
 export function createInitialRecord(pod: Pod, source: string, now: number): PodRecord {
-  const statuses = pod.status && !hasFinished(pod.status) ? allStatuses(pod.status) : [];
-  const runs = statuses.flatMap((status) =>
-    status.containerID ? [[status.name, runFrom(status, pod.spec)] as const] : [],
-  );
+  const runs = pod.status && !hasFinished(pod.status) ? parseRuns(pod.status, pod.spec) : {};
   const startTime = Date.parse(pod.status?.startTime ?? '') || now;
-  return { source, pod, startTime, admitted: false, runs: Object.fromEntries(runs), ips: [], conditions: [] };
+  return { source, pod, startTime, admitted: false, runs, ips: [], conditions: [] };
 }
 
-function runFrom(status: ContainerStatus, spec: PodSpec): Run {
+/** The newest run of each container that a status shows to have started. */
+export function parseRuns(status: PodStatus, spec: PodSpec): Record<string, Run> {
+  const started = allStatuses(status).filter(({ containerID }) => containerID);
+  return Object.fromEntries(started.map((each) => [each.name, parseRun(each, spec)]));
+}
+
+function parseRun(status: ContainerStatus, spec: PodSpec): Run {
   const { state, lastState, name } = status;
   const id = (status.containerID ?? '').replace(/^.*:\/\//, '');
   const container = allContainers(spec).find((each) => each.name === name);

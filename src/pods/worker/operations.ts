@@ -1,8 +1,8 @@
 import { errorMessage } from '../../errors/errors.js';
 import type { PodEventRecorder } from '../../pod-api/event-recorder.js';
+import { WaitingError } from '../../pod-api/plugin.js';
 import type { BackoffEntry } from '../../pod-api/record.js';
 import { type Backoff, delayAfter } from '../../time/backoff.js';
-import { WaitingError } from './context.js';
 
 /** One thing that a worker does in the background. No two of one name run at once. */
 export interface Operation {
@@ -21,12 +21,13 @@ export interface Operation {
 
 const RETRY: Backoff = { initialMs: 500, maxMs: 8000, jitter: 0.1 };
 
-/** A worker's running tasks, and the holds that their failures leave. */
+/** A worker's running operations, and the back-off of those that have failed. */
 export class Operations {
   readonly holds = new Map<string, BackoffEntry>();
-  readonly #running = new Map<string, { task: Operation; controller: AbortController }>();
+  readonly #running = new Map<string, { operation: Operation; controller: AbortController }>();
   readonly #events: PodEventRecorder;
   readonly #onSettled: () => void;
+  #hurries = 0;
 
   constructor(events: PodEventRecorder, onSettled: () => void) {
     this.#events = events;
@@ -37,52 +38,58 @@ export class Operations {
     return this.#running.size === 0;
   }
 
-  isRunning(test: (task: Operation) => boolean): boolean {
-    return [...this.#running.values()].some(({ task }) => test(task));
+  isRunning(test: (operation: Operation) => boolean): boolean {
+    return [...this.#running.values()].some(({ operation }) => test(operation));
   }
 
-  /** Starts a task, unless it runs already or is held. Returns when to try again in the second case. */
-  ensure(task: Operation, now: number): number | undefined {
-    const retryAt = this.holds.get(task.name)?.retryAt ?? 0;
+  /** Starts an operation, unless it runs already or is backing off. Returns when to try again in the second case. */
+  ensure(operation: Operation, now: number): number | undefined {
+    const retryAt = this.holds.get(operation.name)?.retryAt ?? 0;
     if (retryAt > now) return retryAt;
-    if (this.#running.has(task.name) || (task.isStart && this.isRunning(({ isStart }) => isStart === true)))
+    if (this.#running.has(operation.name) || (operation.isStart && this.isRunning(({ isStart }) => isStart === true)))
       return undefined;
     const controller = new AbortController();
-    this.#running.set(task.name, { task, controller });
-    void this.#run(task, controller.signal);
+    this.#running.set(operation.name, { operation, controller });
+    void this.#run(operation, controller.signal);
     return undefined;
   }
 
-  abort(test: (task: Operation) => boolean = () => true): void {
-    for (const { task, controller } of this.#running.values()) if (test(task)) controller.abort();
+  abort(test: (operation: Operation) => boolean = () => true): void {
+    for (const { operation, controller } of this.#running.values()) if (test(operation)) controller.abort();
   }
 
-  /** Makes every held task due, since what it waited for may have come. */
+  /** Makes every failed operation due, since what it waited for may have come. */
   hurry(): void {
+    this.#hurries++;
     for (const hold of this.holds.values()) hold.retryAt = 0;
   }
 
-  /** Notes a failure, tells of it if it is news, and returns when to try again. */
+  /** Notes a failure, records an event unless it repeats the last, and returns when to try again. */
   hold({ name, failureEvent, container }: Omit<Operation, 'perform'>, error: unknown): number {
     const before = this.holds.get(name);
     const failures = (before?.failures ?? 0) + 1;
     const { reason, event } =
       error instanceof WaitingError ? error : { reason: 'ContainerCreating', event: failureEvent };
     const message = errorMessage(error);
-    const retryAt = Date.now() + delayAfter(failures, RETRY);
+    const isRetried = !(error instanceof WaitingError) || error.isRetried;
+    const retryAt = isRetried ? Date.now() + delayAfter(failures, RETRY) : Number.POSITIVE_INFINITY;
     this.holds.set(name, { reason, message, failures, retryAt });
     if (message !== before?.message) this.#events.warn(event, message, container);
     return retryAt;
   }
 
-  async #run(task: Operation, signal: AbortSignal): Promise<void> {
+  async #run(operation: Operation, signal: AbortSignal): Promise<void> {
+    const hurries = this.#hurries;
     try {
-      await task.perform(signal);
-      this.holds.delete(task.name);
+      await operation.perform(signal);
+      this.holds.delete(operation.name);
     } catch (error) {
-      if (!signal.aborted) this.hold(task, error);
+      if (!signal.aborted) this.hold(operation, error);
+      // What it waits for may have come while it ran.
+      const hold = this.holds.get(operation.name);
+      if (hold && hurries !== this.#hurries) hold.retryAt = 0;
     }
-    this.#running.delete(task.name);
+    this.#running.delete(operation.name);
     this.#onSettled();
   }
 }

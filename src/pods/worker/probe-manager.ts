@@ -83,7 +83,8 @@ export class ProbeManager {
 
   #schedulePortCheck({ container, run }: PodContainer): void {
     const last = this.#portChecks.get(container.name);
-    const hasNodePorts = container.ports?.length && this.#context.checkpoint.record.ips.length === 0;
+    const { checkpoint, hooks } = this.#context;
+    const hasNodePorts = container.ports?.length && checkpoint.record.ips.length === 0 && !hooks.getDialer();
     if (!hasNodePorts || run?.startedAt === undefined || last?.runId === run.id) return;
     if (Date.now() - run.startedAt > NEW_RUN_MS) return;
     clearTimeout(last?.timer);

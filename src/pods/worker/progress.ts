@@ -75,6 +75,12 @@ export function computeFinalPhase(pod: Pod, members: PodContainer[]): 'Succeeded
   return regular.some(hasFailed) ? 'Failed' : 'Succeeded';
 }
 
+/** The phase of a pod that is terminating, once none of its containers runs. */
+export function computeTerminalPhase(record: PodRecord, members = listContainers(record)): 'Succeeded' | 'Failed' {
+  if (record.verdict || computeFinalPhase(record.pod, members) === 'Failed') return 'Failed';
+  return members.every(({ role, run }) => role !== 'regular' || run?.end?.exitCode === 0) ? 'Succeeded' : 'Failed';
+}
+
 /** Whether something other than its own work ends the pod. Nothing starts after that. */
 function isCutShort({ pod, verdict }: PodRecord): boolean {
   return verdict !== undefined || pod.metadata.deletionTimestamp !== undefined || hasFinished(pod.status);
@@ -93,4 +99,9 @@ export function backoffAfter({ container, run }: PodContainer, backoff: Backoff)
   const lastedMs = run.end.finishedAt - (run.startedAt ?? run.end.finishedAt);
   const streak = lastedMs > 2 * backoff.maxMs ? 0 : run.streak;
   return { waitMs: streak === 0 ? 0 : delayAfter(streak, backoff), streak: streak + 1 };
+}
+
+/** Whether this agent or an earlier one has published the pod's final phase. */
+export function hasReportedFinalPhase({ conditions }: PodRecord): boolean {
+  return conditions.some(({ reason }) => reason === 'PodCompleted' || reason === 'PodFailed');
 }

@@ -3,19 +3,34 @@ import { rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { errorMessage, hasCode } from '../../errors/errors.js';
 import { listIfPresent } from '../../host/files.js';
+import type { Image } from '../../images/contract.js';
 import type { Container } from '../../kube/types.js';
-import { ConfigError, PodRefusal } from '../../pod-api/plugin.js';
+import type { StartRequest } from '../../pod-api/hooks.js';
+import { ConfigError, PodRefusal, WaitingError } from '../../pod-api/plugin.js';
 import { getRun, isLive, type Run } from '../../pod-api/record.js';
+import type { Sandbox } from '../../runtime/contract.js';
 import { isVerbatim } from '../../runtime/verbatim-log.js';
 import { runHook } from '../probes/hooks.js';
-import type { Target } from '../probes/target.js';
+import { dialThrough, type Target } from '../probes/target.js';
 import type { Action } from './actions.js';
-import { type PodContext, updateRun, WaitingError } from './context.js';
-import type { PodImages } from './images.js';
+import { type PodContext, updateRun } from './context.js';
 import { truncateOutput } from './messages.js';
+import type { Role } from './progress.js';
 import { getPodIps } from './status.js';
 
 type Start = Extract<Action, { do: 'start' }>;
+
+export interface GateQuestion extends Pick<StartRequest, 'stage' | 'container' | 'pluginMounts'> {
+  /** Of the image that `container` is made from. */
+  imageId?: string;
+}
+
+/** What a start must get past. Each throws if it may not go on. */
+export interface StartChecks {
+  signal: AbortSignal;
+  ensureImage: (container: Container) => Promise<Image>;
+  passGate: (question: GateQuestion) => Promise<void>;
+}
 
 /** Of a container that restarts, the logs of this many runs stay. */
 const KEPT_LOGS = 5;
@@ -24,17 +39,19 @@ const KEPT_LOGS = 5;
  * Creates the container, records the run durably, and only then starts it. Whenever the agent or the machine dies,
  * either there is no record and nothing has run, or the record names the one container that may have.
  */
-export async function startContainer(
-  context: PodContext,
-  images: PodImages,
-  start: Start,
-  signal: AbortSignal,
-): Promise<void> {
+export async function startContainer(context: PodContext, checks: StartChecks, start: Start): Promise<void> {
   const { member, sandbox, attempt, streak, created } = start;
   const { container, run: last } = member;
-  const id = created?.id ?? (await createContainer(context, images, start, signal));
-  signal.throwIfAborted();
-
+  const id = await translateErrors(member.role, async () => {
+    if (created) return (await mayStartIn(context, checks, sandbox, container, created.imageId)) && created.id;
+    const image = await checks.ensureImage(container);
+    context.events.mark(`image of ${container.name} present`);
+    const mayStart = await mayStartIn(context, checks, sandbox, container, image.id);
+    return mayStart && createContainer(context, checks, start, image);
+  });
+  if (!id) return;
+  if (last?.end) await context.hooks.beforeRestart(container.name, last);
+  checks.signal.throwIfAborted();
   const run: Run = {
     id,
     sandboxId: sandbox.id,
@@ -50,8 +67,32 @@ export async function startContainer(
   await releaseContainer(context, container, run);
 }
 
-/** Starts a recorded run. The runtime refuses a second start, so this may be repeated after any crash. */
-export async function releaseContainer(context: PodContext, { name }: Container, run: Run): Promise<void> {
+/** Starts a run that was recorded before a crash, or by a call whose answer was lost. */
+export async function resumeContainer(
+  context: PodContext,
+  checks: StartChecks,
+  { container, run, sandbox, created }: Extract<Action, { do: 'resume' }>,
+): Promise<void> {
+  if (await mayStartIn(context, checks, sandbox, container, created.imageId))
+    await releaseContainer(context, container, run);
+}
+
+/** Asks the gate, and throws unless it allows the container. False if the sandbox must be replaced first. */
+async function mayStartIn(
+  { hooks, retireSandbox }: PodContext,
+  { passGate }: StartChecks,
+  sandbox: Sandbox,
+  container: Container,
+  imageId: string,
+): Promise<boolean> {
+  await passGate({ stage: 'container', container, imageId });
+  if (!hooks.isSandboxOutdated(sandbox)) return true;
+  retireSandbox(sandbox.id);
+  return false;
+}
+
+/** The runtime refuses a second start, so this may be repeated after any crash. */
+async function releaseContainer(context: PodContext, { name }: Container, run: Run): Promise<void> {
   const { deps, checkpoint, events } = context;
   await checkpoint.sync();
   try {
@@ -86,25 +127,23 @@ export async function runPostStart(
   }
 }
 
-export function createProbeTarget({ deps, checkpoint }: PodContext, container: Container, containerId: string): Target {
+export function createProbeTarget(context: PodContext, container: Container, containerId: string): Target {
+  const { deps, checkpoint, hooks } = context;
   const [host = ''] = getPodIps(checkpoint.record, deps.node().ip);
   const { pod, ips } = checkpoint.record;
-  const ports = ips.length === 0 ? deps.nodePorts.for(pod, host) : undefined;
-  return { container, containerId, host, ports, runtime: deps.runtime };
+  const dialer = hooks.getDialer();
+  const onNode = ips.length === 0 ? deps.nodePorts.for(pod, host) : undefined;
+  return { container, containerId, host, ports: dialer ? dialThrough(dialer, host) : onNode, runtime: deps.runtime };
 }
 
 async function createContainer(
   context: PodContext,
-  images: PodImages,
-  { member, sandbox, attempt }: Start,
-  signal: AbortSignal,
+  { passGate, signal }: StartChecks,
+  { member: { container }, sandbox, attempt }: Start,
+  image: Image,
 ): Promise<string> {
-  const { deps, checkpoint, setup, events } = context;
-  const { container, role } = member;
+  const { deps, checkpoint, setup, events, hooks } = context;
   const { name } = container;
-  const image = await images.ensure(container, signal);
-  events.mark(`image of ${name} present`);
-
   const { record } = checkpoint;
   const launch = {
     attempt,
@@ -113,17 +152,31 @@ async function createContainer(
     ownNetwork: record.ips.length > 0,
     targetId: findTargetContainerId(context, container),
   };
+  const sandboxConfig = await setup.sandboxConfig(record.pod, sandbox.attempt);
+  const [{ pluginMounts, ...config }] = await settleAll(
+    setup.containerConfig(record.pod, container, launch),
+    hooks.prepareSandbox(sandbox, sandboxConfig),
+  );
+  await passGate({ stage: 'final', container, imageId: image.id, pluginMounts });
+  signal.throwIfAborted();
+  const id = await deps.runtime.createContainer(sandbox.id, config, sandboxConfig);
+  events.normal('Created', `Created container: ${name}`, name);
+  events.mark(`container ${name} created`);
+  if (attempt >= KEPT_LOGS) removeLog(join(sandboxConfig.logDirectory, name), attempt - KEPT_LOGS);
+  return id;
+}
+
+/** Like `Promise.all`, but leaves no work behind that could overlap a retry or the clean-up. */
+async function settleAll<T extends Promise<unknown>[]>(...work: T): Promise<{ [K in keyof T]: Awaited<T[K]> }> {
+  await Promise.allSettled(work);
+  return Promise.all(work);
+}
+
+/** Gives a failure kubelet's waiting reason. Controllers fail a task for these, so a fault that may pass gets none. */
+async function translateErrors<T>(role: Role, work: () => Promise<T>): Promise<T> {
   try {
-    const config = await setup.containerConfig(record.pod, container, launch);
-    const sandboxConfig = await setup.sandboxConfig(record.pod, sandbox.attempt);
-    signal.throwIfAborted();
-    const id = await deps.runtime.createContainer(sandbox.id, config, sandboxConfig);
-    events.normal('Created', `Created container: ${name}`, name);
-    events.mark(`container ${name} created`);
-    if (attempt >= KEPT_LOGS) removeLog(join(sandboxConfig.logDirectory, name), attempt - KEPT_LOGS);
-    return id;
+    return await work();
   } catch (error) {
-    // Controllers fail a task at once for these two reasons, so a fault that may pass is given neither.
     // A container that may not be added must not take down the pod that it was meant to debug.
     if (error instanceof ConfigError || (error instanceof PodRefusal && role === 'ephemeral'))
       throw new WaitingError('CreateContainerConfigError', 'Failed', error.message);

@@ -17,7 +17,7 @@ import { generateConditions } from './conditions.js';
 import { describeTermination } from './messages.js';
 import {
   backoffAfter,
-  computeFinalPhase,
+  computeTerminalPhase,
   isInit,
   isInitialized,
   isTerminating,
@@ -32,7 +32,7 @@ export interface StatusInput {
   hasSandbox: boolean;
   /** Whether the pod is being stopped for a reason that its record does not show. */
   isStopping: boolean;
-  /** Whether the node has got back what the pod held. A final phase waits for that. */
+  /** Whether the node has got back what the pod held, and its hooks are done. A final phase waits for that. */
   isReleased: boolean;
   nodeIp: string;
   /** The scheme of container IDs. */
@@ -90,17 +90,13 @@ export function getPodIps({ ips }: PodRecord, nodeIp: string): string[] {
 function summarise(input: StatusInput, members: PodContainer[]): Summary {
   const { record } = input;
   const regular = members.filter(({ role }) => role === 'regular');
-  const outcome = computeFinalPhase(record.pod, members);
   const ends = input.isStopping || isTerminating(record, members);
 
   let phase: Summary['phase'] = regular.every(({ run }) => run && (run.end || run.previous || hasBegun(run)))
     ? 'Running'
     : 'Pending';
-  if (ends && input.isReleased && !members.some(({ run }) => isLive(run))) {
-    const hasSucceeded =
-      !record.verdict && outcome !== 'Failed' && regular.every(({ run }) => run?.end?.exitCode === 0);
-    phase = hasSucceeded ? 'Succeeded' : 'Failed';
-  }
+  if (ends && input.isReleased && !members.some(({ run }) => isLive(run)))
+    phase = computeTerminalPhase(record, members);
   return { ...input, phase, isEnding: ends, isInitialized: isInitialized(record.pod, members) };
 }
 
@@ -159,7 +155,7 @@ function generateWaitingState(member: PodContainer, summary: Summary): Container
   if (summary.isEnding) return run || (hasFinished(summary) && summary.isInitialized) ? undefined : plain;
   if (run && !restarts(record.pod, member)) return undefined;
 
-  const hold = [startOperationKey(container.name), ...POD_OPERATIONS].map((task) => holds.get(task)).find(Boolean);
+  const hold = [startOperationKey(container.name), ...POD_OPERATIONS].map((key) => holds.get(key)).find(Boolean);
   if (hold) return { reason: hold.reason === 'ContainerCreating' ? plain.reason : hold.reason, message: hold.message };
   if (!run?.end) return plain;
   const { waitMs } = backoffAfter(member, summary.backoff);

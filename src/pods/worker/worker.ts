@@ -1,9 +1,12 @@
 import type { Pod, PodStatus } from '../../kube/types.js';
 import { PodEventRecorder } from '../../pod-api/event-recorder.js';
+import { attachHooks, type PodHandle } from '../../pod-api/hooks.js';
 import { isLive, type PodFailure, type PodRecord, startOperationKey } from '../../pod-api/record.js';
 import type { PodView } from '../../pod-api/runner.js';
 import type { PodObjects, PodSource } from '../../pod-api/source.js';
-import { earliest, LONGEST_TIMER_MS } from '../../time/timers.js';
+import type { Sandbox } from '../../runtime/contract.js';
+import { SyncLoop } from '../../time/sync-loop.js';
+import { earliest } from '../../time/timers.js';
 import { computePodActions, getGraceMs, holdsScarceResources, type RuntimeState } from './actions.js';
 import { applyMutableFields, hasRelevantChange } from './changes.js';
 import type { Checkpoint } from './checkpoint.js';
@@ -11,15 +14,17 @@ import type { PodContext, WorkerDeps } from './context.js';
 import { ActionExecutor } from './executor.js';
 import { type Operation, Operations } from './operations.js';
 import { ProbeManager } from './probe-manager.js';
-import { isTerminating } from './progress.js';
+import { hasReportedFinalPhase, isTerminating } from './progress.js';
 import { updateFromRuntime } from './runtime-state.js';
 import { generatePodStatus } from './status.js';
 import { StatusManager } from './status-manager.js';
 
 const OBSERVING = { name: 'observe', failureEvent: 'FailedSync' };
+/** The status between a pod's last exit and its final phase is held back this long, since it would only cost a write. */
+const QUIET_FINALIZING_MS = 2000;
 
 /**
- * Owns one pod, by UID. Whatever happens only wakes it; it then reads the runtime afresh, plans, sets off the tasks
+ * Owns one pod, by UID. Whatever happens only wakes it; it then reads the runtime afresh, plans, starts the operations
  * that the plan lists, publishes the status, and sleeps until the next event or the time that the plan named.
  */
 export class PodWorker {
@@ -32,12 +37,13 @@ export class PodWorker {
   readonly #operations: Operations;
   readonly #probes: ProbeManager;
   readonly #statusManager: StatusManager;
+  readonly #loop = new SyncLoop(() => this.#sync());
+  readonly #retiredSandboxes = new Set<string>();
   readonly #whenGone: (() => void)[] = [];
   readonly #whenClosed: (() => void)[] = [];
   #observed: RuntimeState | undefined;
   #stopBy: number | undefined;
-  #timer: NodeJS.Timeout | undefined;
-  #loop: 'asleep' | 'working' | 'woken again' | 'closed' = 'asleep';
+  #quietUntil: number | undefined;
   /** Nothing of the pod is left on the node but its checkpoint and logs. */
   #isGone = false;
   #isDropped = false;
@@ -45,18 +51,21 @@ export class PodWorker {
   constructor(deps: WorkerDeps, source: PodSource, checkpoint: Checkpoint, isOrphaned = false) {
     this.isOrphaned = isOrphaned;
     const { pod } = checkpoint.record;
-    const events = new PodEventRecorder((event) => source.record(this.record.pod, event));
+    const hooks = attachHooks(deps.hooks, this.#createHandle(checkpoint));
+    const events = new PodEventRecorder((event) => source.record(this.record.pod, hooks.filterEvent(event)));
     this.#source = source;
     this.#objects = source.objectsFor(pod, () => this.#inputsChanged());
     this.#context = {
       deps,
       checkpoint,
       events,
-      setup: deps.setups.for(pod, this.#objects, events.record),
+      hooks,
+      setup: deps.setups.for(pod, this.#objects, events.record, hooks),
       wake: () => this.wake(),
       invalidateRuntimeState: () => {
-        if (this.#loop === 'working') this.wake();
+        if (this.#loop.isRunning) this.wake();
       },
+      retireSandbox: (id) => this.#retiredSandboxes.add(id),
     };
     this.#executor = new ActionExecutor(this.#context, this.#objects);
     this.#operations = new Operations(events, () => this.wake());
@@ -135,57 +144,64 @@ export class PodWorker {
     return this.#failWithin(getGraceMs(this.record), verdict);
   }
 
-  /** While the first of a pod is being made, the runtime can only be telling of that, and its end wakes the worker. */
+  /** Ignored while the pod's first sandbox or container is being made: that operation wakes the worker when it ends. */
   runtimeChanged(): void {
     if (!this.#operations.isRunning(isMaking) || Object.values(this.record.runs).some(isLive)) this.wake();
   }
 
   wake(): void {
-    if (this.#loop === 'working') this.#loop = 'woken again';
-    else if (this.#loop === 'asleep') void this.#work();
+    this.#loop.wake();
   }
 
   /** Stops working. The pod goes on running. */
   close(): void {
-    this.#loop = 'closed';
-    clearTimeout(this.#timer);
+    void this.#loop.close();
     this.#operations.abort();
     this.#probes.close();
     this.#objects.close();
+    this.#context.hooks.close();
     for (const resolve of this.#whenClosed.splice(0)) resolve();
   }
 
-  async #work(): Promise<void> {
-    clearTimeout(this.#timer);
-    let wakeAt: number | undefined;
-    do {
-      this.#loop = 'working';
-      try {
-        const observed = await this.#observe();
-        // A task that ended meanwhile may have changed what was read, and a plan from that could repeat its work.
-        if (this.#loop === 'working') await updateFromRuntime(this.#context, observed);
-        if (this.#loop === 'working') wakeAt = this.#act(observed);
-      } catch (error) {
-        if (this.#loop === 'working') wakeAt = this.#publish(this.#operations.hold(OBSERVING, error));
-      }
-    } while ((this.#loop as string) === 'woken again');
-    if (this.#loop !== 'working') return;
-    this.#loop = 'asleep';
-    if (wakeAt !== undefined)
-      this.#timer = setTimeout(() => this.wake(), Math.min(Math.max(wakeAt - Date.now(), 0), LONGEST_TIMER_MS));
+  #createHandle(checkpoint: Checkpoint): PodHandle {
+    return {
+      source: checkpoint.record.source,
+      getPod: () => checkpoint.record.pod,
+      loadState: (key) => checkpoint.record.hooks?.[key],
+      saveState: (key, value) => checkpoint.update({ hooks: { ...checkpoint.record.hooks, [key]: value } }),
+      retry: () => {
+        this.#operations.hurry();
+        this.wake();
+      },
+      stop: (failure) => void this.stop(failure),
+    };
+  }
+
+  /** One pass. Returns when to wake. */
+  async #sync(): Promise<number | undefined> {
+    try {
+      const observed = await this.#observe();
+      // An operation that ended meanwhile may have changed what was read, and a plan from that could repeat its work.
+      if (this.#loop.isCurrent) await updateFromRuntime(this.#context, observed);
+      return this.#loop.isCurrent ? this.#act(observed) : undefined;
+    } catch (error) {
+      return this.#loop.isCurrent ? this.#publish(this.#operations.hold(OBSERVING, error)) : undefined;
+    }
   }
 
   async #observe(): Promise<RuntimeState> {
     const { runtime } = this.#context.deps;
     const { uid } = this.record.pod.metadata;
     const [sandboxes, containers] = await Promise.all([runtime.listSandboxes(uid), runtime.listContainers(uid)]);
-    return { sandboxes, containers };
+    const retire = (sandbox: Sandbox): Sandbox =>
+      this.#retiredSandboxes.has(sandbox.id) ? { ...sandbox, ready: false } : sandbox;
+    return { sandboxes: sandboxes.map(retire), containers };
   }
 
   /** Returns when to wake. */
   #act(observed: RuntimeState): number | undefined {
     const now = Date.now();
-    const tasks = this.#operations;
+    const operations = this.#operations;
     const ends = this.#stopBy !== undefined || isTerminating(this.record);
     this.#observed = observed;
     this.#dropOutdatedHolds(observed);
@@ -197,20 +213,25 @@ export class PodWorker {
       record,
       observed,
       volumes: this.#executor.volumes,
-      holds: tasks.holds,
+      holds: operations.holds,
       stopBy: this.#stopBy,
+      needsFinalizing: this.#needsFinalizing,
       backoff,
       now,
     });
-    const wanted = (this.isOrphaned && !ends ? [] : next.actions).map((action) => this.#executor.taskFor(action));
-    tasks.abort(({ name, isOptional, isStart }) =>
-      isStart ? ends : isOptional === true && !wanted.some((task) => task.name === name),
+    const wanted = (this.isOrphaned && !ends ? [] : next.actions).map((action) => this.#executor.toOperation(action));
+    operations.abort(({ name, isOptional, isStart }) =>
+      isStart ? ends : isOptional === true && !wanted.some((operation) => operation.name === name),
     );
-    // What a start that is under way has made so far would look like litter.
-    const mayRemove = !tasks.isRunning(isMaking);
-    const retryTimes = wanted.map((task) => (mayRemove || !task.isRemoval ? tasks.ensure(task, now) : undefined));
+    // Skip clean-up during a start: its unrecorded container would look orphaned.
+    const mayRemove = !operations.isRunning(isMaking);
+    const retryTimes = wanted.map((operation) =>
+      mayRemove || !operation.isRemoval ? operations.ensure(operation, now) : undefined,
+    );
 
-    this.#isGone = ends && tasks.isIdle && wanted.length === 0 && next.wakeAt === undefined;
+    const wasGone = this.#isGone;
+    this.#isGone = ends && operations.isIdle && wanted.length === 0 && next.wakeAt === undefined;
+    if (this.#isGone && !wasGone) this.#context.hooks.release();
     const wakeAt = this.#publish(earliest([next.wakeAt, ...retryTimes]));
     if (this.#isGone && record.pod.metadata.deletionTimestamp) this.#source.finishDeletion(record.pod);
     if (this.#isGone) for (const resolve of this.#whenGone.splice(0)) resolve();
@@ -229,6 +250,10 @@ export class PodWorker {
 
   #publish(wakeAt: number | undefined): number | undefined {
     const now = Date.now();
+    if (this.#operations.isRunning(({ name }) => name === 'finalize')) {
+      this.#quietUntil ??= now + QUIET_FINALIZING_MS;
+      if (now < this.#quietUntil) return earliest([wakeAt, this.#quietUntil]);
+    }
     const before = this.#statusManager.status;
     const isStarting = !this.#operations.isIdle && this.#operations.holds.size === 0;
     const hasNews = !isStarting || Object.keys(this.record.runs).length > 0;
@@ -239,24 +264,29 @@ export class PodWorker {
     return earliest([wakeAt, publishAt]);
   }
 
+  get #needsFinalizing(): boolean {
+    return this.record.admitted && !this.#executor.isFinalized;
+  }
+
   #status(now: number): PodStatus {
     const { record } = this;
-    const { deps } = this.#context;
+    const { deps, hooks } = this.#context;
     const hadSandbox = record.conditions.some(
       ({ type, status }) => type === 'PodReadyToStartContainers' && status === 'True',
     );
-    const wasReleased = record.conditions.some(({ reason }) => reason === 'PodCompleted' || reason === 'PodFailed');
-    return generatePodStatus({
+    const holdsNothing = this.#isGone || hasReportedFinalPhase(record) || !holdsScarceResources(record);
+    const status = generatePodStatus({
       record,
       holds: this.#operations.holds,
       hasSandbox: this.#observed ? this.sandboxId !== undefined : hadSandbox,
       isStopping: this.#stopBy !== undefined,
-      isReleased: this.#isGone || wasReleased || !holdsScarceResources(record),
+      isReleased: holdsNothing && !this.#needsFinalizing,
       nodeIp: deps.node().ip,
       runtimeName: deps.runtime.name,
       backoff: deps.backoff,
       now,
     });
+    return hooks.filterStatus(status);
   }
 
   #inputsChanged(): void {
@@ -276,7 +306,7 @@ export class PodWorker {
 
   /** Resolves when nothing of the pod is left, or this worker no longer looks after it. */
   async #failWithin(ms: number, verdict: PodFailure): Promise<void> {
-    if (this.#loop === 'closed') return;
+    if (this.#loop.isClosed) return;
     if (!isTerminating(this.record)) this.#executor.fail(verdict);
     await Promise.race([this.#stopWithin(ms), new Promise<void>((resolve) => this.#whenClosed.push(resolve))]);
   }

@@ -98,7 +98,7 @@ export class KubeletApi {
 
   #toHttpStatus(error: unknown, request: IncomingMessage): number {
     if (error instanceof HttpError) return error.status;
-    if (error instanceof PodAccessError) return 400;
+    if (error instanceof PodAccessError) return error.code === 'Forbidden' ? 403 : 400;
     const path = request.url?.split('?')[0];
     if (!(error instanceof UserError)) this.#served.log.error({ err: error }, `the kubelet API failed at ${path}`);
     return 500;

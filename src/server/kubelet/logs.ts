@@ -20,6 +20,7 @@ export async function containerLogs(
 
   const pod = findPod(params, served)?.pod;
   if (pod) {
+    served.pods().checkAccess(pod.metadata.uid, 'logs');
     if (!allContainers(pod.spec).some((each) => each.name === container)) {
       throw new HttpError(404, `container "${container}" not found in pod "${name}"`);
     }
@@ -28,7 +29,8 @@ export async function containerLogs(
   const folders = listLogFolders(served.layout.podLogs);
   const folder = findNewest(folders.filter((each) => each.namespace === namespace && each.name === name));
   const path = folder && keptLog(folder, container, options.previous);
-  if (!path) throw new HttpError(404, `pod "${name}" does not exist`);
+  if (!folder || !path) throw new HttpError(404, `pod "${name}" does not exist`);
+  served.pods().checkAccess(folder.uid, 'logs');
   return readLog(path, options, response, gone.signal);
 }
 

@@ -29,7 +29,7 @@ export async function portForward(
   head: Buffer,
   served: ServedNode,
 ): Promise<void> {
-  const { uid } = existingPod(call, served).pod.metadata;
+  const { uid } = findEnterablePod(call, served).pod.metadata;
   const { servePortForward } = await import('../../streams/forward-server.js');
   await servePortForward(call.request, socket, head, (port) => served.pods().dial(uid, port));
 }
@@ -53,14 +53,15 @@ async function serveCommand(
   );
 }
 
-function existingPod({ params }: KubeletRequest, served: ServedNode): PodView {
+function findEnterablePod({ params }: KubeletRequest, served: ServedNode): PodView {
   const view = findPod(params, served);
   if (!view) throw new HttpError(404, 'pod does not exist');
+  served.pods().checkAccess(view.pod.metadata.uid, 'exec');
   return view;
 }
 
 function runningContainer(call: KubeletRequest, served: ServedNode): Target {
-  const { pod, status } = existingPod(call, served);
+  const { pod, status } = findEnterablePod(call, served);
   const { container = '' } = call.params;
   if (!allStatuses(status).some(({ name, state }) => name === container && state?.running)) {
     throw new HttpError(500, `container not found ("${container}")`);

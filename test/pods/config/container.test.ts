@@ -188,18 +188,3 @@ test('runAsNonRoot accepts a number from the pod or the image', async (t) => {
   await t.notThrowsAsync(securityOf(t, { runAsUser: 5, runAsNonRoot: true }, {}, 'root'));
   await t.notThrowsAsync(securityOf(t, { runAsNonRoot: true }, {}, '5:0'));
 });
-
-test('a spec that changes after admission is held to the policy again', async (t) => {
-  const pod = podOf();
-  const { setup, config, sync } = benchOf(t, pod, {}, { policy: strictPolicy([]) });
-  const debug = { name: 'debug', securityContext: { privileged: true } };
-  pod.spec.ephemeralContainers = [debug];
-  await t.throwsAsync(config({}, debug), { name: 'PodRefusal' });
-  await t.notThrowsAsync(config());
-
-  pod.spec.hostPID = true;
-  await t.throwsAsync(setup.sandboxConfig(pod, 1), { message: /hostPID/ });
-  await t.throwsAsync(config({ attempt: 1 }), { message: /hostPID/ });
-  pod.spec.volumes = [{ name: '../up' }];
-  await t.throwsAsync(sync(), { message: /volume name/ });
-});

@@ -12,7 +12,10 @@ const withRule = { containers: [{ name: 'a', image: 'app', restartPolicy: 'Never
 
 function wordsFor(action) {
   const subject = action.member?.container.name ?? action.container?.name ?? action.id ?? action.verdict?.reason;
-  const detail = action.stopFor?.cause ?? action.created?.id ?? (action.mayBeSignalled === false ? 'later' : undefined);
+  const detail =
+    action.stopFor?.cause ??
+    (action.do === 'start' ? action.created?.id : undefined) ??
+    (action.mayBeSignalled === false ? 'later' : undefined);
   return [action.do, subject, detail].filter(Boolean).join(' ');
 }
 

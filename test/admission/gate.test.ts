@@ -1,7 +1,8 @@
 import { symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import test from 'ava';
-import { admit } from '../../src/admission/admit.js';
+import { checkFit } from '../../src/admission/fit.js';
+import { decide, requireAllowed } from '../../src/admission/gate.js';
 import { defaultPolicy, strictPolicy } from '../../src/admission/policy.js';
 import { node, podOf } from '../pods/config/fixtures.js';
 import { temporaryFolder } from '../support/folders.js';
@@ -26,8 +27,15 @@ const pressed = (...pressures) => ({ facts: { pressures } });
 
 const attempt =
   (pod, { active = [], facts, policy = defaultPolicy } = {}) =>
-  () =>
-    admit(pod, active, { ...node, ...facts }, policy);
+  async () => {
+    const request = { stage: 'container', pod, container: pod.spec.ephemeralContainers?.[0] };
+    requireAllowed(await decide(request, { policy, plugins: [], hooks: {} }));
+    checkFit(
+      pod,
+      active.map((other) => ({ pod: other, isLeaving: false })),
+      { ...node, ...facts },
+    );
+  };
 
 for (const [title, pod, circumstances] of [
   [
@@ -68,7 +76,7 @@ for (const [title, pod, circumstances] of [
   ['an allowed unsafe sysctl', tuning('kernel.msgmax'), unsafe('kernel.msg*')],
   ['no AppArmor profile', secured({ appArmorProfile: { type: 'Unconfined' } })],
 ] as const) {
-  test(`admits ${title}`, (t) => t.notThrows(attempt(pod, circumstances)));
+  test(`admits ${title}`, (t) => t.notThrowsAsync(attempt(pod, circumstances)));
 }
 
 for (const [reason, message, pod, circumstances] of [
@@ -130,17 +138,17 @@ for (const [reason, message, pod, circumstances] of [
     podOf({}, { metadata: { labels: { 'kubernetes.io/os': 'windows' } } }),
   ],
 ] as const) {
-  test(`refuses with ${reason}: ${message.source}`, (t) => {
-    t.like(t.throws(attempt(pod, circumstances), { name: 'PodRefusal', message }), { reason });
+  test(`refuses with ${reason}: ${message.source}`, async (t) => {
+    t.like(await t.throwsAsync(attempt(pod, circumstances), { name: 'PodRefusal', message }), { reason });
   });
 }
 
-test('a pod is not in its own way', (t) => {
+test('a pod is not in its own way', async (t) => {
   const pod = podOf({ resources: { requests: { cpu: 2 } }, ports: [{ containerPort: 1, hostPort: 1 }] });
-  t.notThrows(attempt(pod, { active: [pod] }));
+  await t.notThrowsAsync(attempt(pod, { active: [pod] }));
 });
 
-test("an active pod's quantities are read once, however many pods follow it", (t) => {
+test("an active pod's quantities are read once, however many pods follow it", async (t) => {
   let reads = 0;
   const requests = {
     get cpu() {
@@ -149,6 +157,13 @@ test("an active pod's quantities are read once, however many pods follow it", (t
     },
   };
   const active = [asking(requests)];
-  for (let count = 0; count < 5; count++) attempt(asking({ cpu: '1m' }), { active })();
+  for (let count = 0; count < 5; count++) await attempt(asking({ cpu: '1m' }), { active })();
   t.is(reads, 1);
+});
+
+test('a forwarded pod is held to the same rules, except for what this machine supports', async (t) => {
+  const gate = { policy: defaultPolicy, plugins: [], hooks: {}, isForwarded: true };
+  const ask = (pod) => decide({ stage: 'admission', pod }, gate);
+  t.like(await ask(tuning('kernel.msgmax')), { is: 'reject', reason: 'SysctlForbidden' });
+  t.like(await ask(podOf({}, { volumes: [{ name: 'v', cephfs: {} }] })), { is: 'allow' });
 });
