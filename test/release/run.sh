@@ -63,4 +63,9 @@ native=$work/tarball/node_modules/skiff-agent/dist/native
 for file in "$native"/*; do echo foreign >"$file"; done
 (cd "$work/tarball" && npm rebuild --loglevel=error skiff-agent)
 play "$work/tarball"
+if [[ $EUID == 0 ]]; then
+  step 'from the archive, in a root file system with no Node.js and no C library'
+  sh scripts/archive.sh "$work/skiff.tar.gz"
+  bash scripts/test-sandbox.sh bash test/release/bare-root.sh "$work/skiff.tar.gz"
+fi
 step passed
