@@ -4,8 +4,8 @@ import { listIfPresent, readIfPresent } from '../../src/host/files.js';
 import { createLayout } from '../../src/host/layout.js';
 import { readMounts } from '../../src/host/mounts.js';
 import { listProcesses } from '../../src/host/processes.js';
+import { listFolders } from '../../src/runtime/cgroup-delegation.js';
 import { getTreeName } from '../../src/runtime/process/cgroups.js';
-import { listFolders } from '../../src/runtime/process/delegation.js';
 
 /** The keepers (`skiff-keeper`) or holders (`skiff-pod`) of the process runtime under a root folder. */
 export function nativeProcesses(root: string, name: string): { pid: number; folder: string }[] {

@@ -10,7 +10,7 @@ const SOURCES_DUE_MS = 3000;
 /** The runner of this machine's pods. Nothing about the API server is among its inputs. */
 export function podsModule(context: Context): AgentModule {
   const { config, layout, logs } = context;
-  const { clusterDns, clusterDomain, resolverFile, restartBackoff } = config.pods;
+  const { clusterDns, clusterDomain, resolverFile, maxPids, restartBackoff } = config.pods;
   return {
     name: 'pods',
     inputs: ['mode', 'node', 'runtime'],
@@ -32,7 +32,15 @@ export function podsModule(context: Context): AgentModule {
         policy: config.policy,
         checksFit: mode.checksFit,
         imagePolicy: mode.imagePolicy,
-        setup: { clusterDns, clusterDomain, resolverFile, devices: config.devices, findNodeLogins, ...mode.setup },
+        setup: {
+          clusterDns,
+          clusterDomain,
+          resolverFile,
+          maxPids,
+          devices: config.devices,
+          findNodeLogins,
+          ...mode.setup,
+        },
         restartBackoff: { initialMs: restartBackoff.initial, maxMs: restartBackoff.max },
         log: logs.for('pods'),
       });

@@ -15,6 +15,7 @@ export const pods = {
   resolverFile: setting(path, "the resolver file that pods inherit, if not the node's /etc/resolv.conf", {
     flag: '--resolv-conf <file>',
   }),
+  maxPids: setting(integer(1), 'how many processes and threads a pod may have; no limit unless given'),
   logs: {
     folder: setting(path, "where containers' output goes; var/stdout/pods under the root unless given"),
     maxSize: setting(bytes, "the size at which a container's log is rotated", { default: '10Mi' }),

@@ -13,6 +13,7 @@ import { sandboxResources } from './limits.js';
 export interface SandboxSources {
   layout: Layout;
   dns: DnsSettings;
+  maxPids?: number;
   objects: Pick<PodObjects, 'runtimeHandler'>;
   record: (event: PodEvent) => void;
 }
@@ -41,7 +42,7 @@ export async function generateSandboxConfig(
     },
     sysctls: Object.fromEntries(sysctls.map((sysctl) => [sysctlName(sysctl.name), sysctl.value])),
     privileged: allContainers(spec).some((container) => container.securityContext?.privileged),
-    resources: sandboxResources(pod),
+    resources: { ...sandboxResources(pod), ...(sources.maxPids && { pidsLimit: sources.maxPids }) },
     runtimeHandler: spec.runtimeClassName ? await resolveRuntimeHandler(spec.runtimeClassName, sources) : undefined,
   };
 }

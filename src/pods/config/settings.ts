@@ -12,6 +12,8 @@ import type { DnsSettings } from './dns.js';
 /** What the operator, or a mode of the agent, decides for all pods. */
 export interface SetupSettings extends DnsSettings {
   devices: DeviceResource[];
+  /** The most processes and threads that one pod may have. */
+  maxPids?: number;
   /** Given to every container that mounts nothing of its own at the same place. */
   sharedMounts?: Mount[];
   /** Capabilities that no container on the node's network has, unless it is privileged. */

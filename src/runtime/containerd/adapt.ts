@@ -8,18 +8,8 @@ import { RuntimeError } from '../contract.js';
 import { CONTAINER_NAME, IMAGE_NAME, podLabels, UNENFORCED } from './marks.js';
 import { LIMITATIONS, type Profile } from './profile.js';
 
-/**
- * The cgroup of a pod is its CRI client's to make and remove, and the agent may not share containerd's view of
- * cgroups. So containers go where containerd puts them by default, `/k8s.io`; systemd's driver insists on a slice.
- */
-const SYSTEMD_SLICE = 'skiff.slice';
-
-export function adaptSandbox(config: SandboxConfig, owner: string, profile: Profile): SandboxConfig {
-  return {
-    ...config,
-    labels: { ...config.labels, ...podLabels(config.pod, owner) },
-    cgroupParent: profile.handler(config.runtimeHandler).systemdCgroups ? SYSTEMD_SLICE : undefined,
-  };
+export function adaptSandbox(config: SandboxConfig, owner: string, cgroupParent: string | undefined): SandboxConfig {
+  return { ...config, labels: { ...config.labels, ...podLabels(config.pod, owner) }, cgroupParent };
 }
 
 export function adaptContainer(
@@ -27,13 +17,16 @@ export function adaptContainer(
   sandbox: SandboxConfig,
   owner: string,
   profile: Profile,
+  hasPodCgroup: boolean,
 ): ContainerConfig {
   if (config.security.strictGroups && !profile.strictGroups)
     throw new RuntimeError('Invalid', LIMITATIONS.strictGroups);
+  const { memoryLimitBytes, pidsLimit } = sandbox.resources ?? {};
+  const needsPodCgroup = pidsLimit || (memoryLimitBytes && !config.resources.memoryLimitBytes);
   const unenforced = [
     config.resources.pidsLimit && LIMITATIONS.pids,
     config.stopSignal && !profile.stopSignals && LIMITATIONS.stopSignal,
-    sandbox.resources?.memoryLimitBytes && !config.resources.memoryLimitBytes && LIMITATIONS.podLimits,
+    needsPodCgroup && !hasPodCgroup && LIMITATIONS.podLimits,
   ].filter(Boolean);
   return {
     ...config,

@@ -25,7 +25,7 @@ interface Settings {
 }
 
 export const LIMITATIONS = {
-  podLimits: "Limits on a whole pod are not enforced through CRI; its containers' own limits are.",
+  podLimits: 'Limits on the whole pod are not enforced: the agent cannot make a cgroup that the runtime uses.',
   pids: 'A limit on the number of processes cannot be set through CRI.',
   stopSignal: "A container's own stop signal is not used; it gets its image's, or SIGTERM.",
   strictGroups: 'The supplemental groups policy Strict is refused; it needs containerd 2.',
@@ -49,8 +49,6 @@ export async function readProfile(client: CriClient, timeoutMs: number): Promise
       containerd?.runtimes?.[name || (containerd.defaultRuntimeName ?? '')]?.options?.SystemdCgroup ?? false,
   });
   const limitations = [
-    LIMITATIONS.podLimits,
-    LIMITATIONS.pids,
     ...(stopSignals ? [] : [LIMITATIONS.stopSignal]),
     ...(strictGroups ? [] : [LIMITATIONS.strictGroups]),
     ...(handler().recursiveReadOnly ? [] : [LIMITATIONS.recursiveReadOnly]),

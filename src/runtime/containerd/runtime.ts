@@ -37,6 +37,7 @@ import { type Listed, OwnLists } from './lists.js';
 import { LostExits } from './lost-exits.js';
 import { POD_UID } from './marks.js';
 import { discardTornResult } from './network-cache.js';
+import { PodCgroups } from './pod-cgroups.js';
 import { ContainerProcesses } from './processes.js';
 import { type Profile, readProfile } from './profile.js';
 import { PullRecords } from './pull-records.js';
@@ -53,6 +54,8 @@ export interface ContainerdOptions {
   owner: string;
   /** Takes kubelet's pods and images for its own, and leaves containers as a returning kubelet needs them. */
   asKubelet?: boolean;
+  /** Every `cgroupParent` that a sandbox may name, or may have had from kubelet. */
+  podCgroupParents?: string[];
   /** containerd must see these folders at the same paths. */
   layout: Pick<Layout, 'state'>;
   logRotation: LogRotation;
@@ -80,6 +83,7 @@ class ContainerdRuntime implements Runtime {
   readonly #lostExits: LostExits;
   readonly #lastExits: LastExits | undefined;
   readonly #commands: Commands;
+  readonly #podCgroups: PodCgroups;
   readonly #processes: ContainerProcesses;
   readonly #subPaths: SubPaths;
   readonly #rotator: LogRotator;
@@ -101,6 +105,7 @@ class ContainerdRuntime implements Runtime {
     this.#lostExits = new LostExits(client, timing, log);
     this.#lastExits = options.asKubelet ? new LastExits(lists) : undefined;
     this.#commands = new Commands(client, timing);
+    this.#podCgroups = new PodCgroups(options.podCgroupParents, log);
     this.#processes = new ContainerProcesses(client, timing.readMs);
     this.#subPaths = new SubPaths(join(layout.state, 'sub-paths'));
     this.#rotator = new LogRotator(logRotation, (id) => this.reopenLog(id), log);
@@ -131,10 +136,16 @@ class ContainerdRuntime implements Runtime {
   }
 
   async runSandbox(config: SandboxConfig): Promise<Sandbox> {
-    const adapted = adaptSandbox(config, this.#owner, await this.#profile());
+    const profile = await this.#profile();
+    const adapted = adaptSandbox(config, this.#owner, await this.#podCgroups.make(config, profile));
     const request = { config: toSandboxConfig(adapted), runtimeHandler: config.runtimeHandler };
     // It may have to pull the pause image as well.
-    const { podSandboxId } = await this.#act('RunPodSandbox', request, this.#timing.actionMs);
+    const { podSandboxId } = await this.#act('RunPodSandbox', request, this.#timing.actionMs).catch(
+      async (error: unknown) => {
+        if (hasCode(error, 'Failed', 'Invalid', 'NotFound')) await this.#podCgroups.remove(config, profile);
+        throw error;
+      },
+    );
     const sandbox = await this.#inventory.newSandbox(podSandboxId);
     if (!sandbox) throw new RuntimeError('NotFound', `sandbox ${podSandboxId} was removed as soon as it was made`);
     return sandbox;
@@ -147,7 +158,9 @@ class ContainerdRuntime implements Runtime {
 
   async removeSandbox(podSandboxId: string): Promise<void> {
     const containers = this.#subPaths.inUse ? await this.#lists.containers({ podSandboxId }) : [];
+    const sandbox = await this.#findSandbox(podSandboxId);
     if (!(await this.#lostExits.abandon(podSandboxId))) await this.#tearDown('RemovePodSandbox', podSandboxId);
+    if (sandbox) await this.#podCgroups.remove(sandbox, await this.#profile());
     await this.#subPaths.release(containers);
   }
 
@@ -170,13 +183,16 @@ class ContainerdRuntime implements Runtime {
   async #create(podSandboxId: string, wanted: ContainerConfig, sandbox: SandboxConfig): Promise<string> {
     const profile = await this.#profile();
     if (wanted.logPath) mkdirSync(dirname(join(sandbox.logDirectory, wanted.logPath)), { recursive: true });
-    const adapted = adaptContainer(wanted, sandbox, this.#owner, profile);
+    const hasPodCgroup = this.#podCgroups.holds(podSandboxId, sandbox, profile);
+    const adapted = adaptContainer(wanted, sandbox, this.#owner, profile, hasPodCgroup);
     const config = await this.#subPaths.bind(adapted);
     try {
       const { containerId } = await this.#act('CreateContainer', {
         podSandboxId,
         config: toContainerConfig(config, sandbox),
-        sandboxConfig: toSandboxConfig(adaptSandbox(sandbox, this.#owner, profile)),
+        sandboxConfig: toSandboxConfig(
+          adaptSandbox(sandbox, this.#owner, this.#podCgroups.getParent(sandbox, profile)),
+        ),
       });
       return containerId;
     } catch (error) {
@@ -286,6 +302,11 @@ class ContainerdRuntime implements Runtime {
   async #profile(): Promise<Profile> {
     this.#knownProfile ??= await readProfile(this.#client, this.#timing.readMs);
     return this.#knownProfile;
+  }
+
+  async #findSandbox(id: string): Promise<Pick<Sandbox, 'pod' | 'runtimeHandler'> | undefined> {
+    const [listed] = await this.#lists.sandboxes({ id });
+    return listed?.metadata ? { pod: listed.metadata, runtimeHandler: listed.runtimeHandler } : undefined;
   }
 
   async #tearDown(name: 'StopPodSandbox' | 'RemovePodSandbox', podSandboxId: string): Promise<void> {

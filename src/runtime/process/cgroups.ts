@@ -1,19 +1,18 @@
 import { createHash } from 'node:crypto';
-import { mkdirSync, readdirSync, rmdirSync, writeFileSync } from 'node:fs';
+import { mkdirSync, readdirSync, rmdirSync } from 'node:fs';
 import { basename, join } from 'node:path';
-import { errorMessage, hasCode } from '../../errors/errors.js';
-import { rethrowIfExhausted } from '../../errors/exhaustion.js';
+import { hasCode } from '../../errors/errors.js';
 import { type Cgroup, CONTROLLERS, ownCgroup } from '../../host/cgroups.js';
 import { readIfPresent } from '../../host/files.js';
 import { killIfAlive } from '../../host/processes.js';
 import { sleep } from '../../time/timers.js';
+import { claimCgroup, listFolders, makeParent } from '../cgroup-delegation.js';
+import { applyResources, hasLimits, settingsFor, settingsIn } from '../cgroup-limits.js';
 import type { ContainerConfig, Resources, SandboxConfig } from '../config.js';
 import { RuntimeError } from '../contract.js';
-import { claimCgroup, listFolders, makeParent } from './delegation.js';
 import type { Directive } from './keeper/wire.js';
 import { flag } from './plan/command.js';
 import { deviceRules } from './plan/devices.js';
-import { type CgroupSetting, DEFAULT_PERIOD_US, settingsFor } from './plan/limits.js';
 
 const VIEW = '/sys/fs/cgroup';
 const EMPTYING_TRIES = 250;
@@ -61,7 +60,7 @@ export class CgroupTree {
     sandboxId: string,
     { cgroupParent, resources }: SandboxConfig,
   ): { cgroup: Cgroup; isOwn: boolean; make(): void } {
-    const limits = !cgroupParent && (resources?.memoryLimitBytes || resources?.cpuQuotaUs) ? resources : undefined;
+    const limits = !cgroupParent && hasLimits(resources) ? resources : undefined;
     if (!cgroupParent && !limits) return { cgroup: this.pods, isOwn: false, make() {} };
     const path = cgroupParent ? join('/', cgroupParent) : `${this.#name}/pods/${sandboxId}`;
     const make = (): void => applyResources(makeParent(this.#base, path), limits ?? {});
@@ -123,26 +122,6 @@ export function unenforcedLimits(cgroup: Cgroup | undefined, resources: Resource
   );
 }
 
-/** Changes a live cgroup's limits. */
-export function applyResources(cgroup: Cgroup, resources: Resources): void {
-  const write = ({ controller, file, value }: CgroupSetting): unknown => {
-    const folder = cgroup.folders[controller];
-    try {
-      if (folder) writeFileSync(join(folder, file), String(value), { flag: 'r+' });
-      return undefined;
-    } catch (error) {
-      return error;
-    }
-  };
-  // Version 1 wants memory never above memory with swap, so one of the two may be taken only after the other.
-  for (const setting of settingsIn(cgroup, resources).filter(write)) {
-    const error = write(setting);
-    rethrowIfExhausted(error);
-    if (error && !setting.optional)
-      throw new RuntimeError('Failed', `cannot set ${setting.file} to ${setting.value}: ${errorMessage(error)}`);
-  }
-}
-
 /** Kills whatever is left in a cgroup, and removes it. */
 export async function destroyCgroup(cgroup: Cgroup): Promise<void> {
   for (let tries = 0; !listFolders(cgroup).every(tryRemovingTree); tries++) {
@@ -153,14 +132,6 @@ export async function destroyCgroup(cgroup: Cgroup): Promise<void> {
       );
     await sleep(EMPTYING_PAUSE_MS);
   }
-}
-
-/** Version 1 refuses a processor quota above that of a cgroup around it, where version 2 lets the lower one win. */
-function settingsIn(cgroup: Cgroup, resources: Resources): CgroupSetting[] {
-  const { cpuQuotaUs = 0, cpuPeriodUs } = resources;
-  const cores = cgroup.version === 1 && cpuQuotaUs > 0 ? cgroup.child('..').cpuLimit() : undefined;
-  const most = cores ? Math.floor(cores * (cpuPeriodUs || DEFAULT_PERIOD_US)) : cpuQuotaUs;
-  return settingsFor({ ...resources, cpuQuotaUs: Math.min(cpuQuotaUs, most) }, cgroup.version);
 }
 
 function tryRemovingTree(folder: string): boolean {

@@ -5,6 +5,7 @@ import { packageVersion } from '../../host/package.js';
 import { listWithParent } from '../../host/processes.js';
 import type { LayerStore } from '../../images/contract.js';
 import type { ProcessStreams } from '../../streams/contract.js';
+import { applyResources } from '../cgroup-limits.js';
 import type { ContainerConfig, Resources, SandboxConfig } from '../config.js';
 import {
   type Change,
@@ -17,7 +18,6 @@ import {
   type Sandbox,
   type StatsOptions,
 } from '../contract.js';
-import { applyResources } from './cgroups.js';
 import { containerName, ProcessContainer } from './container.js';
 import type { RuntimeDeps } from './deps.js';
 import { Inventory } from './inventory.js';

@@ -1,3 +1,5 @@
+import { readFileSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
 import { status } from '@grpc/grpc-js';
 import test, { type ExecutionContext } from 'ava';
 import type { ContainerdOptions } from '../../../src/runtime/containerd/runtime.js';
@@ -330,8 +332,8 @@ test("pods go into a slice under systemd's cgroup driver, and their runtime clas
   const cri = await new FakeCri().start();
   cri.config = { containerd: { defaultRuntimeName: 'runc', runtimes: { runc: { options: { SystemdCgroup: true } } } } };
   const { runtime } = await connect(t, cri);
-  await runtime.runSandbox(sandboxConfig({ cgroupParent: '/kubepods/pod1' }));
-  await runtime.runSandbox(sandboxConfig({ cgroupParent: '/kubepods/pod2', runtimeHandler: 'kata' }));
+  await runtime.runSandbox(sandboxConfig());
+  await runtime.runSandbox(sandboxConfig({ runtimeHandler: 'kata' }));
   const sent = cri.calls.filter(({ name }) => name === 'RunPodSandbox').map(({ request }) => request);
   t.deepEqual(
     sent.map(({ runtimeHandler, config }) => [runtimeHandler, config.linux.cgroupParent]),
@@ -340,6 +342,39 @@ test("pods go into a slice under systemd's cgroup driver, and their runtime clas
       ['kata', ''],
     ],
   );
+});
+
+test.serial("systemd is asked for a limited pod's slice, and its refusal is reported", async (t) => {
+  const bin = temporaryFolder();
+  const refusals = `case "$*" in *Start*podold*) echo 'Unit already exists.' >&2; exit 1;; *podbad*) exit 1;; esac`;
+  writeFileSync(join(bin, 'busctl'), `#!/bin/sh\nshift 5; echo "$@" >>${bin}/calls\n${refusals}`, { mode: 0o755 });
+  const path = process.env.PATH;
+  process.env.PATH = `${bin}:${path}`;
+  t.teardown(() => (process.env.PATH = path));
+  const cri = await new FakeCri().start();
+  cri.config = { containerd: { defaultRuntimeName: 'runc', runtimes: { runc: { options: { SystemdCgroup: true } } } } };
+  const { runtime } = await connect(t, cri);
+  const run = (uid: string, cgroupParent?: string) =>
+    TestPod.run(runtime, 'app', {
+      pod: { name: uid, namespace: 'a', uid },
+      resources: { cpuQuotaUs: 12_500, pidsLimit: 9 },
+      cgroupParent,
+    });
+  await run('1-2', '/kubepods/burstable');
+  await run('old');
+  const unlimited = await run('bad');
+  t.regex((await unlimited.container(await unlimited.create(''))).unenforced[0], /^Limits on the whole pod are not/);
+  await t.throwsAsync(run('bad2', '/kubepods'), { message: /kubepods-podbad2.slice: busctl failed/ });
+  t.deepEqual(
+    cri.calls.filter(({ name }) => name === 'RunPodSandbox').map(({ request }) => request.config.linux.cgroupParent),
+    ['kubepods-burstable-pod1_2.slice', 'skiff-podold.slice', 'skiff.slice'],
+  );
+  const limits = '2 CPUQuotaPerSecUSec t 130000 TasksMax t 9';
+  t.like(readFileSync(join(bin, 'calls'), 'utf8').split('\n'), [
+    `StartTransientUnit ssa(sv)a(sa(sv)) kubepods-burstable-pod1_2.slice replace ${limits} 0`,
+    `StartTransientUnit ssa(sv)a(sa(sv)) skiff-podold.slice replace ${limits} 0`,
+    `SetUnitProperties sba(sv) skiff-podold.slice true ${limits}`,
+  ]);
 });
 
 test('images may have a socket of their own', async (t) => {

@@ -1,6 +1,7 @@
-import { readdirSync, renameSync, symlinkSync, truncateSync, utimesSync } from 'node:fs';
+import { existsSync, readdirSync, renameSync, symlinkSync, truncateSync, utimesSync } from 'node:fs';
 import { join } from 'node:path';
 import type { ExecutionContext } from 'ava';
+import { Cgroup } from '../../../src/host/cgroups.js';
 import { readMounts } from '../../../src/host/mounts.js';
 import type { ContainerdOptions } from '../../../src/runtime/containerd/runtime.js';
 import type { Exited } from '../../../src/runtime/contract.js';
@@ -136,6 +137,26 @@ test("pods carry kubelet's labels, and strangers' sandboxes are not seen", async
   const other = await connect(t, { owner: 'another' });
   t.deepEqual([await other.listSandboxes(), await other.listContainers(), await other.stats()], [[], [], []]);
 });
+
+suite(...containerdNeeds, 'memory limits')(
+  "a pod's limits hold its containers together, and its cgroup goes with it",
+  async (t) => {
+    const runtime = await connect(t);
+    const pod = await TestPod.run(runtime, IMAGE, { resources: { memoryLimitBytes: 48 * 2 ** 20, pidsLimit: 30 } });
+    const idle = await pod.start(IDLE);
+    t.is((await pod.container(idle)).unenforced, undefined);
+    const [{ cgroup }] = await runtime.stats(pod.uid);
+    t.like(new Cgroup(cgroup.version, cgroup.folders).limits(), { memoryBytes: 48 * 2 ** 20, pids: 30 });
+    t.regex((await pod.output('for i in $(seq 40); do sleep 100 & done')).join(), /can't fork/);
+
+    await (await connect(t)).removeSandbox(pod.sandbox.id);
+    const hierarchies = readMounts().filter(({ type }) => type.startsWith('cgroup'));
+    t.deepEqual(
+      hierarchies.filter(({ mountPoint }) => existsSync(`${mountPoint}/k8s.io/pod${pod.uid}`)),
+      [],
+    );
+  },
+);
 
 test('a runtime class picks a handler, and an unknown one is named', async (t) => {
   const runtime = await connect(t);

@@ -2,10 +2,10 @@
 
 import { accessSync, constants, existsSync, mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { rethrowIfExhausted } from '../../errors/exhaustion.js';
-import { AGENT_LEAF, Cgroup, type CgroupFolders, type Controller } from '../../host/cgroups.js';
-import { readIfPresent } from '../../host/files.js';
-import { isRoot } from '../../host/user-namespace.js';
+import { rethrowIfExhausted } from '../errors/exhaustion.js';
+import { AGENT_LEAF, Cgroup, type CgroupFolders, type Controller } from '../host/cgroups.js';
+import { readIfPresent } from '../host/files.js';
+import { isRoot } from '../host/user-namespace.js';
 
 /** Version 1's cpuset is left out: joining one would cost every start a copy of its parent's settings. */
 const V1_CONTROLLERS: Controller[] = ['memory', 'cpu', 'cpuacct', 'pids', 'devices'];
@@ -70,7 +70,8 @@ function claimUnified(base: Cgroup, name: string): Controller[] {
   ];
 }
 
-function delegate(folder: string, controllers: Controller[]): void {
+/** In version 2, lets the children of a cgroup use these controllers. */
+export function delegate(folder: string, controllers: Controller[]): void {
   if (controllers.length > 0)
     writeFileSync(join(folder, 'cgroup.subtree_control'), controllers.map((name) => `+${name}`).join(' '));
 }

@@ -1,5 +1,10 @@
-import type { Controller } from '../../../host/cgroups.js';
-import type { Resources } from '../../config.js';
+import { writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { errorMessage } from '../errors/errors.js';
+import { rethrowIfExhausted } from '../errors/exhaustion.js';
+import type { Cgroup, Controller } from '../host/cgroups.js';
+import type { Resources } from './config.js';
+import { RuntimeError } from './contract.js';
 
 /** One write to a cgroup's file. An optional one is for a feature that some kernels leave out. */
 export interface CgroupSetting {
@@ -11,6 +16,39 @@ export interface CgroupSetting {
 
 export const DEFAULT_PERIOD_US = 100_000;
 const [MIN_SHARES, MAX_SHARES] = [2, 262_144];
+
+/** Shares are no limit. */
+export function hasLimits({ memoryLimitBytes, cpuQuotaUs, pidsLimit }: Resources = {}): boolean {
+  return Boolean(memoryLimitBytes || cpuQuotaUs || pidsLimit);
+}
+
+/** Changes a live cgroup's limits. */
+export function applyResources(cgroup: Cgroup, resources: Resources): void {
+  const write = ({ controller, file, value }: CgroupSetting): unknown => {
+    const folder = cgroup.folders[controller];
+    try {
+      if (folder) writeFileSync(join(folder, file), String(value), { flag: 'r+' });
+      return undefined;
+    } catch (error) {
+      return error;
+    }
+  };
+  // Version 1 wants memory never above memory with swap, so one of the two may be taken only after the other.
+  for (const setting of settingsIn(cgroup, resources).filter(write)) {
+    const error = write(setting);
+    rethrowIfExhausted(error);
+    if (error && !setting.optional)
+      throw new RuntimeError('Failed', `cannot set ${setting.file} to ${setting.value}: ${errorMessage(error)}`);
+  }
+}
+
+/** Version 1 refuses a processor quota above that of a cgroup around it, where version 2 lets the lower one win. */
+export function settingsIn(cgroup: Cgroup, resources: Resources): CgroupSetting[] {
+  const { cpuQuotaUs = 0, cpuPeriodUs } = resources;
+  const cores = cgroup.version === 1 && cpuQuotaUs > 0 ? cgroup.child('..').cpuLimit() : undefined;
+  const most = cores ? Math.floor(cores * (cpuPeriodUs || DEFAULT_PERIOD_US)) : cpuQuotaUs;
+  return settingsFor({ ...resources, cpuQuotaUs: Math.min(cpuQuotaUs, most) }, cgroup.version);
+}
 
 /** The writes that apply `resources`, in the order in which a new cgroup takes them. Zero means "not given". */
 export function settingsFor(resources: Resources, version: 1 | 2): CgroupSetting[] {
@@ -43,7 +81,7 @@ export function settingsFor(resources: Resources, version: 1 | 2): CgroupSetting
 }
 
 /** Maps version 1's range of shares onto version 2's weights, 1 to 10,000, as kubelet does. */
-function sharesToWeight(shares: number): number {
+export function sharesToWeight(shares: number): number {
   const bounded = Math.min(Math.max(shares, MIN_SHARES), MAX_SHARES);
   return 1 + Math.floor(((bounded - MIN_SHARES) * 9999) / (MAX_SHARES - MIN_SHARES));
 }
