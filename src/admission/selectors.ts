@@ -1,4 +1,4 @@
-import type { INodeSelector, INodeSelectorRequirement, IToleration } from 'kubernetes-models/v1';
+import type { INodeSelector, IToleration } from 'kubernetes-models/v1';
 import type { Taint } from '../kube/types.js';
 import { ownValue } from '../pod-api/downward.js';
 import type { NodeFacts } from '../pod-api/runner.js';
@@ -14,6 +14,26 @@ export function selectsNode(selector: INodeSelector, node: NodeFacts): boolean {
   );
 }
 
+interface Requirement {
+  key: string;
+  operator: string;
+  values?: string[];
+}
+
+export interface LabelSelector {
+  matchLabels?: Record<string, string>;
+  matchExpressions?: Requirement[];
+}
+
+/** An empty selector matches everything. */
+export function selectsLabels(selector: LabelSelector, labels: Record<string, string> = {}): boolean {
+  const { matchLabels = {}, matchExpressions = [] } = selector;
+  return (
+    Object.entries(matchLabels).every(([key, value]) => ownValue(labels, key) === value) &&
+    matchExpressions.every((requirement) => meets(labels, requirement))
+  );
+}
+
 export function tolerates(tolerations: IToleration[] | undefined, taint: Taint): boolean {
   return (tolerations ?? []).some(
     ({ effect, key, operator, value }) =>
@@ -23,7 +43,7 @@ export function tolerates(tolerations: IToleration[] | undefined, taint: Taint):
   );
 }
 
-function meets(labels: Record<string, string>, { key, operator, values = [] }: INodeSelectorRequirement): boolean {
+function meets(labels: Record<string, string>, { key, operator, values = [] }: Requirement): boolean {
   const value = ownValue(labels, key);
   switch (operator) {
     case 'In':

@@ -3,6 +3,7 @@ import type { AgentModule, Context } from '../agent/context.js';
 import type { Config } from '../config/config.js';
 import { asText } from '../log/console.js';
 import { parseLevels } from '../log/levels.js';
+import type { PlayHost } from '../sources/manifests/play.js';
 
 const START_TIMEOUT_MS = 20_000;
 
@@ -15,11 +16,13 @@ export interface LocalNodeOptions {
   /** Whether it logs as configured. Otherwise it speaks only of trouble. */
   verbose: boolean;
   cancelled?: AbortSignal;
+  /** Whose plays it takes; this process's alone unless given. */
+  host?: PlayHost;
 }
 
 /**
  * Runs a node on the root folder for as long as `use` takes. It contacts no control plane, and takes pods from no
- * source but a play of this process: those that an earlier agent left there are neither stopped nor restarted.
+ * source but plays: those that an earlier agent left there are neither stopped nor restarted.
  */
 export async function withLocalNode<T>(config: Config, options: LocalNodeOptions, use: () => Promise<T>): Promise<T> {
   const [{ Agent }, { modulesFor }, { playModule }] = await Promise.all([
@@ -29,7 +32,10 @@ export async function withLocalNode<T>(config: Config, options: LocalNodeOptions
   ]);
   const modules = (context: Context): AgentModule[] => {
     const others = modulesFor(context).filter(({ name }) => name !== 'play' && name !== 'api');
-    return neededFor(['control', 'play', 'pod-limits', 'departures'], [...others, playModule(context, process.pid)]);
+    return neededFor(
+      ['control', 'play', 'pod-limits', 'departures'],
+      [...others, playModule(context, options.host ?? { pid: process.pid })],
+    );
   };
   const log = options.verbose ? config.log : { ...config.log, level: parseLevels('warn') };
   const agent = new Agent(

@@ -1,105 +1,102 @@
-import type { Socket } from 'node:net';
 import { constants } from 'node:os';
-import { createInterface } from 'node:readline';
-import type { Command } from 'commander';
+import { type Command, Option } from 'commander';
 import type { Config } from '../config/config.js';
-import { UserError } from '../errors/errors.js';
-import { AgentNotRunning, ControlClient } from '../server/control/client.js';
-import type { Declared } from '../sources/manifests/declared.js';
-import type { PlayEvent } from '../sources/manifests/play.js';
-import { untilAborted } from '../time/timers.js';
-import { abortOnInterrupt, loadCommandConfig, withExamples, withSettings } from './command.js';
-import { type LocalNodeOptions, RUNTIME_FLAGS, withLocalNode } from './local-node.js';
+import { duration } from '../config/kinds.js';
+import { UsageError } from '../errors/errors.js';
+import { formatDuration } from '../time/duration.js';
+import { sleep } from '../time/timers.js';
+import { abortOnInterrupt, loadCommandConfig, parsedAs, withExamples, withSettings } from './command.js';
+import { RUNTIME_FLAGS } from './local-node.js';
+import { playAttached } from './play/attached.js';
+import { BACKGROUND_VARIABLE } from './play/connection.js';
 import { readInputs } from './play/inputs.js';
-import { PodReporter, type PodReporterOptions } from './play/pod-reporter.js';
 import { Screen } from './play/screen.js';
 
 const NODE_FLAGS = [...RUNTIME_FLAGS, '--namespace', '--node-name', '--node-ip', '--cluster-dns', '--log-level'];
+/** As with timeout(1). */
+const TIMED_OUT = 124;
 
-export function define(command: Command): void {
-  withSettings(command, ...NODE_FLAGS)
-    .argument('<manifests...>', 'files or folders of Pods, ConfigMaps and Secrets, or - for standard input')
-    .option('-q, --quiet', "print only the pods' output, and failures")
-    .action(async (paths: string[], options: { quiet?: true; logLevel?: string }) => {
-      const config = await loadCommandConfig(command);
-      const { objects, skipped } = await readInputs(paths, config.cluster.namespace);
-      const screen = new Screen(objects, options.quiet === true);
-      for (const sentence of skipped) screen.say('warning', sentence);
-      const cancelled = cancellation();
-      const node = { screen, verbose: options.logLevel !== undefined, cancelled };
-      const output = { screen, maxLogFiles: config.pods.logs.maxFiles };
-      try {
-        process.exitCode = await withNode(config, node, (socket) => play(socket, objects, output, cancelled));
-      } catch (error) {
-        if (!cancelled.aborted || error !== cancelled.reason) throw error;
-        process.exitCode = 128 + constants.signals[cancelled.reason as NodeJS.Signals];
-      }
-    });
-  withExamples(command, 'agent play job.yaml', 'agent play ./manifests', 'cat pod.yaml | agent play -');
+interface Options {
+  detach?: true;
+  down?: true;
+  all?: true;
+  replace?: true;
+  dryRun?: true;
+  timeout?: number;
+  skip?: string[];
+  quiet?: true;
+  logLevel?: string;
 }
 
-/** Resolves with the command's exit code, once the pods are gone and all their output is printed. */
-async function play(
-  socket: Socket,
-  objects: Declared[],
-  output: Pick<PodReporterOptions, 'screen' | 'maxLogFiles'>,
-  cancelled: AbortSignal,
-): Promise<number> {
-  const stories = new Map<string, PodReporter>();
-  const endPlay = (): void => {
-    for (const each of stories.values()) each.isStopping = true;
-    socket.end();
-  };
-  const allAreOver = (): boolean => [...stories.values()].every(({ outcome }) => outcome);
-  const onOutcome = (): unknown => allAreOver() && endPlay();
-  void untilAborted(cancelled).then(() => {
-    output.screen.say('progress', 'stopping the pods; press Ctrl-C again to leave at once');
-    endPlay();
+export function define(command: Command): void {
+  const addKinds = (kinds: string, earlier: string[] = []): string[] => [...earlier, ...kinds.split(',')];
+  command
+    .argument('[manifests...]', 'files, folders or kustomizations, or - for standard input')
+    .option('-d, --detach', 'leave it running, and return once its pods are ready')
+    .addOption(
+      new Option('--down', 'remove what -d has left of these manifests; claims stay').conflicts([
+        'detach',
+        'replace',
+        'dryRun',
+      ]),
+    )
+    .option('--all', 'with --down, remove all that -d has left')
+    .option('--replace', 'replace what -d has left of these manifests')
+    .option('--dry-run', 'check the manifests and list what they would run')
+    .option('--timeout <duration>', 'give up after 90s or 5m, with exit code 124', parsedAs(duration))
+    .option('--skip <kinds>', 'leave out objects of these kinds, such as Ingress (repeatable)', addKinds)
+    .option('-q, --quiet', "print only the pods' output, warnings and failures")
+    // kubectl's spelling.
+    .addOption(new Option('--dry-run=client').hideHelp().implies({ dryRun: true }));
+  withSettings(command, ...NODE_FLAGS).action(async (paths: string[], options: Options) => {
+    const config = await loadCommandConfig(command);
+    if (process.env[BACKGROUND_VARIABLE]) return (await import('./play/background.js')).serveInBackground(config);
+    if (options.all ? !options.down || paths.length > 0 : paths.length === 0) {
+      throw new UsageError('name a file or a folder, or - for standard input; only "--down --all" needs none');
+    }
+    process.exitCode = await play(config, paths, options);
   });
+  withExamples(
+    command,
+    'agent play job.yaml',
+    'helm template ./chart | agent play -',
+    'agent play -d app.yaml',
+    'agent play --down app.yaml',
+  );
+}
 
-  socket.write(`${JSON.stringify(objects)}\n`);
-  const lines = createInterface({ input: socket }).on('error', () => {});
-  lines.on('line', (line) => {
-    const news: PlayEvent = JSON.parse(line);
-    if ('pod' in news)
-      stories.set(
-        news.pod.metadata.uid,
-        new PodReporter(news.pod, { ...output, logFolder: news.logFolder, onOutcome }),
-      );
-    else stories.get(news.uid)?.hear(news);
-  });
-  await new Promise((resolve) => socket.once('close', resolve));
-  await Promise.all([...stories.values()].map((each) => each.finish()));
+/** Resolves with the command's exit code. */
+async function play(config: Config, paths: string[], options: Options): Promise<number> {
+  const { skip = [], timeout, down, detach, replace = false, dryRun } = options;
+  const inputs = { namespace: config.cluster.namespace, skip, ignoresUnsupported: down === true };
+  const { objects, warnings } = await readInputs(paths, inputs);
+  const screen = new Screen(objects, options.quiet === true);
+  if (!down) for (const sentence of warnings) screen.say('warning', sentence);
+  if (dryRun) return (await import('./play/dry-run.js')).describePlay(objects, config, screen);
 
-  cancelled.throwIfAborted();
-  if (stories.size === 0 || !allAreOver()) throw new UserError('the agent stopped before the pods had finished');
-  const failures = [...stories.values()].flatMap(({ outcome }) => (outcome?.exitCode ? [outcome] : []));
-  return failures.sort((a, b) => a.at - b.at)[0]?.exitCode ?? 0;
+  const cancelled = watchCancellation(timeout);
+  const node = { config, screen, cancelled, verbose: options.logLevel !== undefined };
+  const keys = options.all ? undefined : objects.map(({ key }) => key);
+  try {
+    if (detach)
+      return await (await import('./play/detached.js')).playDetached(node, objects, { replaces: replace, timeout });
+    if (down || replace) await (await import('./play/detached.js')).takeDown(node, keys, down === true);
+    return down ? 0 : await playAttached(node, objects);
+  } catch (error) {
+    if (!cancelled.aborted) throw error;
+    if (cancelled.reason !== 'timeout') return 128 + constants.signals[cancelled.reason as NodeJS.Signals];
+    screen.say('failure', `timed out after ${formatDuration(timeout ?? 0)}`);
+    return TIMED_OUT;
+  }
 }
 
 /** The pods must be stopped also when the terminal is closed, or the reader of the output goes away. */
-function cancellation(): AbortSignal {
+function watchCancellation(timeoutMs: number | undefined): AbortSignal {
   const controller = new AbortController();
+  const interrupted = abortOnInterrupt();
+  interrupted.addEventListener('abort', () => controller.abort(interrupted.reason));
   process.once('SIGHUP', (name) => controller.abort(name));
   process.stdout.removeAllListeners('error').on('error', () => controller.abort('SIGPIPE'));
-  return AbortSignal.any([abortOnInterrupt(), controller.signal]);
-}
-
-/** Opens a play on the agent that runs on the root folder. If there is none, one runs in this process meanwhile. */
-async function withNode<T>(
-  config: Config,
-  options: LocalNodeOptions & { screen: Screen },
-  play: (socket: Socket) => Promise<T>,
-): Promise<T> {
-  const running = await connect(config).catch((error: unknown) => {
-    if (!(error instanceof AgentNotRunning)) throw error;
-  });
-  if (!running) return withLocalNode(config, options, async () => play(await connect(config)));
-  options.screen.say('progress', `using the agent that runs on ${config.rootDir}, with its settings`);
-  return play(running);
-}
-
-async function connect({ rootDir }: Config): Promise<Socket> {
-  const headers = { connection: 'upgrade', upgrade: 'play/1' };
-  return (await new ControlClient(rootDir).upgrade('/play', { headers, query: { pid: process.pid } })).socket;
+  if (timeoutMs) void sleep(timeoutMs).then(() => controller.abort('timeout'));
+  return controller.signal;
 }

@@ -34,6 +34,7 @@ const COMMANDS: [name: string, summary: string, load: Loader, options?: CommandO
   ['lock', 'show the machine lock, or run a command under it', () => import('./lock.js')],
   ['profile', 'take a CPU or heap profile of the running agent', () => import('./profile.js')],
   ['image', 'load, pull, list, save and remove images', () => import('./image/command.js'), { aliases: ['images'] }],
+  ['claims', 'list and delete the volume claims of manifests', () => import('./claims.js')],
   ['cri', 'serve the process runtime to kubelet or crictl', () => import('./cri.js')],
   ['token', 'create, list and remove the tokens with which machines join', () => import('./token.js')],
   ['manifest', 'print the file with which a machine joins', () => import('./manifest.js')],

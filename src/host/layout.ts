@@ -3,7 +3,7 @@ import { join } from 'node:path';
 /** Where each part keeps its files under the root folder. */
 export interface Layout {
   root: string;
-  /** All of Skiff's own state; the folders below are inside it, except `podLogs` and `kubelet`. */
+  /** All of Skiff's own state; the folders below are inside it, except `podLogs`, `claims` and `kubelet`. */
   state: string;
   images: string;
   /** The process runtime's sandboxes and containers. */
@@ -12,6 +12,8 @@ export interface Layout {
   pods: string;
   /** Containers' output, where Kuscia looks for it. */
   podLogs: string;
+  /** The volume claims of manifests, as `NAMESPACE/NAME`. */
+  claims: string;
   kubelet: KubeletFolders;
   /** Pods' volumes and generated files are in `kubelet.pods` instead, as kubelet arranges them. */
   asKubelet?: boolean;
@@ -45,6 +47,7 @@ export function createLayout(
     runtime: join(state, 'runtime'),
     pods: join(state, 'pods'),
     podLogs,
+    claims: join(root, 'var/claims'),
     kubelet: {
       devicePlugins: join(kubeletDir, 'device-plugins'),
       pluginRegistry: join(kubeletDir, 'plugins_registry'),

@@ -29,6 +29,7 @@ export type ConfigMap = Served<v1.IConfigMap>;
 export type Endpoints = Served<v1.IEndpoints>;
 export type Node = Served<v1.INode>;
 export type PersistentVolume = Served<v1.IPersistentVolume>;
+export type PersistentVolumeClaim = Served<v1.IPersistentVolumeClaim>;
 export type Secret = Served<v1.ISecret>;
 export type Service = Served<v1.IService>;
 

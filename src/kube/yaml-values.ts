@@ -3,6 +3,7 @@
 import { type Alias, isAlias, isMap, isScalar, type ParsedNode, type YAMLMap, type YAMLSeq } from 'yaml';
 import type { UserError } from '../errors/errors.js';
 import { isMapping } from './plain-data.js';
+import { findPastedCharacter } from './yaml-characters.js';
 
 export const MAX_DEPTH = 200;
 
@@ -109,6 +110,8 @@ export class ValueBuilder {
         continue;
       }
       const name = key.source;
+      const pasted = key.type === 'PLAIN' && findPastedCharacter(name);
+      if (pasted) this.#refuse(key, `a key or its indentation holds ${pasted.name}; ${pasted.remedy}`);
       if (positions.has(name) && !this.#options.repeatedKeys) {
         const remedy = 'remove one, or put a "---" line between two objects';
         this.#refuse(key, `the key ${JSON.stringify(name)} is given twice; ${remedy}`);

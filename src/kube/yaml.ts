@@ -14,6 +14,7 @@ import {
 } from 'yaml';
 import { UserError } from '../errors/errors.js';
 import { runParser } from './yaml-apart.js';
+import { findPastedInLine } from './yaml-characters.js';
 import {
   describeValueLimit,
   MAX_DEPTH,
@@ -109,7 +110,16 @@ export function parseValues(content: Uint8Array | string, name: string, options:
     const [error] = errors;
     if (error) {
       const [offset] = error.pos;
-      throw rules.errorAt(offset, explain(error, text.split('\n')[lines.linePos(offset).line - 1]));
+      const { line } = lines.linePos(offset);
+      const written = text.split('\n');
+      // The parser may notice a wrong character only on the next line, or blame the line on which its value began.
+      for (const near of [line, line + 1, line - 1]) {
+        const found = findPastedInLine(written[near - 1] ?? '');
+        if (!found) continue;
+        const place = near === line ? offset : (lines.lineStarts[near - 1] ?? offset);
+        throw rules.errorAt(place, `the line holds ${found.name}; ${found.remedy}`);
+      }
+      throw rules.errorAt(offset, explain(error, written[line - 1]));
     }
     const document = builder.buildDocument(contents);
     if (document.value !== null) documents.push(document);
@@ -172,7 +182,6 @@ function decode(bytes: Uint8Array, name: string): string {
 function explain(error: YAMLError, line = ''): string {
   // What comes along when a file is pasted from a web page.
   if (line.startsWith('```')) return 'a Markdown fence is left in the file; remove the ``` lines';
-  if (line.includes('\u00A0')) return 'the line holds a no-break space; type an ordinary space in its place';
   if (line.trimStart().startsWith('//')) return 'a comment must start with #, not //';
   switch (error.code) {
     case 'TAB_AS_INDENT':

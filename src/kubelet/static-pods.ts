@@ -31,7 +31,7 @@ const FILE_NAMES = /^[^.]/;
  */
 export async function adoptStaticPods(
   options: StaticPodOptions,
-): Promise<Pick<ManifestSourceOptions, 'fileNames' | 'amendPod'>> {
+): Promise<Pick<ManifestSourceOptions, 'fileNames' | 'onlyPods' | 'amendPod'>> {
   const { folder, nodeName, layout, runtime } = options;
   const found = (await runtime.listSandboxes()).filter(
     ({ ready, annotations, pod }) => ready && annotations[SOURCE] === 'file' && !existsSync(join(layout.pods, pod.uid)),
@@ -51,6 +51,7 @@ export async function adoptStaticPods(
   const adoptable = new Map(found.filter(isCurrent).map((sandbox) => [getKey(sandbox.pod), sandbox]));
   return {
     fileNames: FILE_NAMES,
+    onlyPods: true,
     amendPod({ metadata, spec, ...rest }): Pod {
       const name = `${metadata.name}-${nodeName}`;
       const key = getKey({ ...metadata, name });

@@ -23,7 +23,7 @@ export function hasFinished(status: PodStatus | undefined): boolean {
 }
 
 /** The node's ports that a pod holds for as long as it runs. */
-export function listHostPorts({ spec }: Pod): PortMapping[] {
+export function listHostPorts({ spec }: Pick<Pod, 'spec'>): PortMapping[] {
   const mappings: PortMapping[] = [];
   for (const container of [...(spec.initContainers?.filter(isSidecar) ?? []), ...spec.containers]) {
     for (const { protocol = 'TCP', containerPort, hostPort, hostIP } of container.ports ?? []) {

@@ -119,15 +119,17 @@ test('play loses nothing to a reader that waits through many rotations, and then
   t.is(files.filter((name) => name.includes('0.log')).length, 2);
 });
 
-test('play runs nothing if it would skip a workload, but passes over a Service', async (t) => {
-  const other = (apiVersion, kind, spec = {}) =>
-    `${JSON.stringify({ apiVersion, kind, metadata: { name: 'x' }, spec })}\n---\n`;
-  const custom = other('example.com/v1', 'Task', { steps: [{ template: { containers: [] } }] });
-  const refused = await play(agent.root, other('batch/v1', 'Job') + custom + pod('beside', 'touch /shared/beside'));
+test('play runs nothing if an object needs a cluster, unless it is skipped', async (t) => {
+  const other = (apiVersion, kind) => `${JSON.stringify({ apiVersion, kind, metadata: { name: 'x' } })}\n---\n`;
+  const others = other('networking.k8s.io/v1', 'Ingress') + other('example.com/v1', 'Task') + other('v1', 'Namespace');
+  const refused = await play(agent.root, others + pod('beside', 'touch /shared/beside'));
   t.is(refused.exitCode, 1);
-  t.regex(refused.stderr, /Job x is skipped.*\n.*Task x is skipped.*\nnothing was run/);
+  t.regex(
+    refused.stderr,
+    /Ingress x cannot run here.*\n.*Task x cannot run here.*\nnothing was run.*--skip Ingress,Task$/,
+  );
   t.false(existsSync(join(shared, 'beside')));
-  t.is((await play(agent.root, other('v1', 'Service') + pod('beside', 'true'))).exitCode, 0);
+  t.is((await play(agent.root, others + pod('beside', 'true'), '--skip', 'Ingress,Task')).exitCode, 0);
 });
 
 test('play gives up a program that cannot be executed, whatever the restart policy', async (t) => {

@@ -1,16 +1,21 @@
-import { PlaySource } from '../../sources/manifests/play.js';
+import { type PlayHost, PlaySource } from '../../sources/manifests/play.js';
 import type { AgentModule, Context } from '../context.js';
 
-/** Takes the pods of `agent play`. With `hostPid`, those of that process alone. */
-export function playModule({ config, layout }: Context, hostPid?: number): AgentModule {
+/** Takes the pods of `agent play`. Without a `host`, it also takes up the detached plays of earlier nodes. */
+export function playModule({ config, layout, logs }: Context, host?: PlayHost): AgentModule {
   return {
     name: 'play',
     inputs: ['pods'],
     essential: true,
-    start(inputs) {
-      const source = new PlaySource({ nodeName: config.node.name, layout, hostPid });
-      source.open(inputs.get('pods').connect(source));
-      return { output: source, close: () => source.close() };
+    async start(inputs) {
+      const source = new PlaySource(inputs.get('pods'), {
+        nodeName: config.node.name,
+        layout,
+        log: logs.for('play'),
+        host,
+      });
+      if (!host) await source.resume();
+      return { output: source, close: () => source.close(), report: () => ({ faults: source.faults }) };
     },
   };
 }

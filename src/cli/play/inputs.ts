@@ -2,14 +2,23 @@ import { createReadStream, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { UserError } from '../../errors/errors.js';
 import { MAX_YAML_BYTES } from '../../kube/yaml.js';
+import { type Declared, isWorkload } from '../../sources/manifests/declared.js';
 import { listManifests, loadManifest } from '../../sources/manifests/folder.js';
 import { type ManifestFile, readManifestFile } from '../../sources/manifests/read.js';
+import { countPods } from '../../sources/workloads/workload.js';
+
+export interface InputOptions {
+  namespace: string | undefined;
+  /** The kinds to leave out. */
+  skip: string[];
+  ignoresUnsupported: boolean;
+}
 
 /** Reads everything before anything runs, and reports the fault of every file at once. */
 export async function readInputs(
   paths: string[],
-  namespace: string | undefined,
-): Promise<Pick<ManifestFile, 'objects' | 'skipped'>> {
+  { namespace, skip, ignoresUnsupported }: InputOptions,
+): Promise<Pick<ManifestFile, 'objects' | 'warnings'>> {
   const files: ManifestFile[] = [];
   const faults: string[] = [];
   for (const path of paths.flatMap(filesAt)) {
@@ -20,19 +29,32 @@ export async function readInputs(
       faults.push(error.message);
     }
   }
-  const [objects, skipped] = [files.flatMap((file) => file.objects), files.flatMap((file) => file.skipped)];
+  const isKept = ({ kind }: { kind: string }): boolean =>
+    !skip.some((it) => it.trim().toLowerCase() === kind.toLowerCase());
+  const objects = files.flatMap((file) => file.objects).filter(isKept);
   const places = new Map<string, string>();
   for (const { key, place } of objects) {
     if (places.has(key)) faults.push(`${place}: ${key} is also at ${places.get(key)}; rename or remove one`);
     else places.set(key, place);
   }
-  const workloads = files.flatMap((file) => file.skippedWorkloads);
-  if (workloads.length > 0) {
-    faults.push(workloads.join('\n'), 'nothing was run; write each workload as a Pod, or leave it out');
+  const unsupported = ignoresUnsupported ? [] : files.flatMap((file) => file.unsupported).filter(isKept);
+  if (unsupported.length > 0) {
+    const kinds = [...new Set(unsupported.map(({ kind }) => kind))].join();
+    faults.push(...unsupported.map(({ message }) => message), `nothing was run; to play the rest, add --skip ${kinds}`);
   }
   if (faults.length > 0) throw new UserError(faults.join('\n'));
-  if (objects.some(({ kind }) => kind === 'Pod')) return { objects, skipped };
-  throw new UserError([`there is no Pod to run in ${paths.map(describeInput).join(', ')}`, ...skipped].join('\n'));
+  if (paths.length > 0 && files.every((file) => Object.values(file).every(({ length }) => length === 0))) {
+    throw new UserError(`there is no manifest in ${paths.map(describeInput).join(', ')}`);
+  }
+  return { objects, warnings: files.flatMap((file) => file.warnings) };
+}
+
+/** Whether a pod comes of it: not of a suspended Job, for one. */
+export function makesPods(declared: Declared): boolean {
+  if (!isWorkload(declared)) return declared.kind === 'Pod';
+  const { spec } = declared.object;
+  const isHeld = ('suspend' in spec && spec.suspend) || ('parallelism' in spec && spec.parallelism === 0);
+  return !isHeld && countPods(declared.object) > 0;
 }
 
 function filesAt(path: string): string[] {

@@ -9,9 +9,11 @@ import { untilAborted } from '../../time/timers.js';
 import type { Screen, Tone } from './screen.js';
 
 /** A node would wait for these to be mended. Nobody can edit the manifests of a play, so it gives the pod up. */
-const HOPELESS = /^(?:ErrImage\w+|ImagePullBackOff|InvalidImageName|CreateContainer(?:Config)?Error|FailedMount)$/;
+export const HOPELESS =
+  /^(?:ErrImage\w+|ImagePullBackOff|InvalidImageName|CreateContainer(?:Config)?Error|FailedMount)$/;
 /** Any other obstacle to a start may pass, so the node gets this long to try again. */
-const PATIENCE_MS = 10_000;
+export const PATIENCE_MS = 10_000;
+const NO_ROOM = /^(?:OutOf.+|NodePorts)$/;
 /** Their news is in the pod's status too. */
 const REDUNDANT_EVENTS = ['Failed', 'BackOff', 'InspectFailed', 'ErrImageNeverPull'];
 
@@ -19,6 +21,8 @@ export interface Outcome {
   exitCode: number;
   /** When it was first seen, to tell which failure came first. */
   at: number;
+  /** Whether another pod of the same manifest would fare no better. */
+  isHopeless: boolean;
 }
 
 export interface PodReporterOptions {
@@ -26,6 +30,10 @@ export interface PodReporterOptions {
   /** How many files of a container's log stay once they are printed. */
   maxLogFiles: number;
   screen: Screen;
+  /** Whether the play has Jobs, with which it ends. */
+  endsWithJobs: boolean;
+  /** Whether room that the pod lacks may yet be freed. */
+  mayGetRoom(): boolean;
   onOutcome(): void;
 }
 
@@ -35,7 +43,8 @@ export class PodReporter {
   outcome: Outcome | undefined;
   /** Once it is being deleted, the way that its containers end is no news. */
   isStopping = false;
-  readonly #pod: Pod;
+  isRunning = false;
+  readonly pod: Pod;
   readonly #screen: Screen;
   readonly #options: PodReporterOptions;
   readonly #startedAt = performance.now();
@@ -45,13 +54,18 @@ export class PodReporter {
   readonly #failedRuns = new Set<string>();
   /** By container: gives the pod up, unless what holds that container back passes first. */
   readonly #deadlines = new Map<string, NodeJS.Timeout>();
-  #firstFailure: Outcome | undefined;
+  #firstFailure: Omit<Outcome, 'isHopeless'> | undefined;
   #told = Promise.resolve();
 
   constructor(pod: Pod, options: PodReporterOptions) {
-    this.#pod = pod;
+    this.pod = pod;
     this.#screen = options.screen;
     this.#options = options;
+  }
+
+  /** Resolves once all that it has heard is printed. */
+  get told(): Promise<void> {
+    return this.#told;
   }
 
   hear(news: { status: PodStatus } | { event: PodEvent }): void {
@@ -76,6 +90,7 @@ export class PodReporter {
 
   #hearStatus(status: PodStatus): void {
     const isNews = !this.outcome && !this.isStopping;
+    this.isRunning = allStatuses(status).some(({ state }) => state?.running);
     for (const container of allStatuses(status)) {
       const { name, state, restartCount } = container;
       const isInit = status.initContainerStatuses?.includes(container);
@@ -92,12 +107,14 @@ export class PodReporter {
     const exitCode = this.#firstFailure?.exitCode ?? 1;
     const why = status.reason ? `${status.reason}: ${status.message ?? ''}` : `exit code ${exitCode}`;
     const wasExplained = this.#said.has(this.#formatLine(why));
-    if (status.phase === 'Succeeded') this.#conclude(0, `Succeeded in ${took}`);
-    if (status.phase === 'Failed') this.#conclude(exitCode, `Failed after ${took}${wasExplained ? '' : `: ${why}`}`);
+    const failure = `Failed after ${took}${wasExplained ? '' : `: ${why}`}`;
+    if (status.phase === 'Succeeded') this.#conclude(0, `Succeeded in ${took}`, undefined, false);
+    if (status.phase === 'Failed')
+      this.#conclude(exitCode, failure, undefined, !allStatuses(status).some((it) => it.containerID));
   }
 
   #hearContainer({ name, state, lastState }: ContainerStatus): void {
-    const isHelper = this.#pod.spec.initContainers?.some((each) => each.name === name && isSidecar(each));
+    const isHelper = this.pod.spec.initContainers?.some((each) => each.name === name && isSidecar(each));
     // The node itself ends a sidecar, once the others are done.
     const end = (isHelper ? undefined : state?.terminated) ?? lastState?.terminated;
     if (end?.exitCode && !this.#failedRuns.has(end.containerID ?? name)) {
@@ -105,31 +122,35 @@ export class PodReporter {
       if (!isHelper) this.#firstFailure ??= { exitCode: end.exitCode, at: performance.now() };
       const cause = [end.reason !== 'Error' && end.reason, end.message?.trim()].filter(Boolean).join(': ');
       const line = this.#formatLine(`exited with code ${end.exitCode}${cause && `: ${cause}`}`, name);
-      const endsThePod = this.#pod.spec.restartPolicy === 'Never' && allContainers(this.#pod.spec).length === 1;
+      const endsThePod = this.pod.spec.restartPolicy === 'Never' && allContainers(this.pod.spec).length === 1;
       if (cause || !endsThePod) this.#then(() => this.#screen.say('warning', line));
     }
     const { reason = '', message } = state?.waiting ?? {};
     if (HOPELESS.test(reason)) this.#conclude(1, `cannot start: ${reason}: ${message}`, name);
     else if (message && !this.#deadlines.has(name)) this.#say('warning', `${reason}: ${message}`, name);
     // Such a pod would be restarted for ever, and fail in the same way.
-    if (end?.reason === 'StartError' && (isHelper || this.#pod.spec.restartPolicy !== 'Never'))
-      this.#conclude(end.exitCode, 'cannot start', name);
-    this.#limitWait(name, reason === 'CrashLoopBackOff' ? undefined : message);
+    const isRestarted = isHelper || this.pod.spec.restartPolicy !== 'Never' || this.pod.metadata.ownerReferences;
+    if (end?.reason === 'StartError' && isRestarted) this.#conclude(end.exitCode, 'cannot start', name);
+    this.#limitWait(name, reason, reason === 'CrashLoopBackOff' ? undefined : message);
   }
 
   /** Only a container that something holds back waits with a message. */
-  #limitWait(container: string, obstacle: string | undefined): void {
+  #limitWait(container: string, reason: string, obstacle: string | undefined): void {
     if (obstacle === undefined || obstacle.startsWith(WAITING_FOR_ROOM)) {
       clearTimeout(this.#deadlines.get(container));
       this.#deadlines.delete(container);
     } else if (!this.#deadlines.has(container)) {
-      const giveUp = (): unknown => this.isStopping || this.#conclude(1, `cannot start: ${obstacle}`, container);
+      const giveUp = (): void => {
+        if (NO_ROOM.test(reason) && this.#options.mayGetRoom()) this.#deadlines.get(container)?.refresh();
+        else if (!this.isStopping) this.#conclude(1, `cannot start: ${obstacle}`, container);
+      };
       this.#deadlines.set(container, setTimeout(giveUp, PATIENCE_MS));
     }
   }
 
   #sayRunning(): void {
-    const isEndless = this.#pod.spec.restartPolicy === 'Always';
+    const { metadata, spec } = this.pod;
+    const isEndless = spec.restartPolicy === 'Always' && !metadata.ownerReferences && !this.#options.endsWithJobs;
     this.#say('progress', isEndless ? 'Running until Ctrl-C, since its restartPolicy is Always' : 'Running');
   }
 
@@ -155,7 +176,7 @@ export class PodReporter {
   }
 
   async #print(path: string, container: string, ended: Promise<void>): Promise<void> {
-    const label = this.#screen.formatPrefix(this.#pod, container);
+    const label = this.#screen.formatPrefix(this.pod, container);
     const printers = {
       stdout: this.#screen.openPrinter(label, 'stdout'),
       stderr: this.#screen.openPrinter(label, 'stderr'),
@@ -167,9 +188,9 @@ export class PodReporter {
     await printers.stderr.end();
   }
 
-  #conclude(exitCode: number, sentence: string, container?: string): void {
+  #conclude(exitCode: number, sentence: string, container?: string, isHopeless = true): void {
     if (this.outcome) return;
-    this.outcome = { exitCode, at: this.#firstFailure?.at ?? performance.now() };
+    this.outcome = { exitCode, isHopeless, at: this.#firstFailure?.at ?? performance.now() };
     this.#say(exitCode === 0 ? 'success' : 'failure', sentence, container);
     this.#options.onOutcome();
   }
@@ -182,7 +203,7 @@ export class PodReporter {
   }
 
   #formatLine(sentence: string, container?: string): string {
-    return `${this.#screen.formatPrefix(this.#pod, container)}: ${sentence}`;
+    return `${this.#screen.formatPrefix(this.pod, container)}: ${sentence}`;
   }
 
   #then(step: () => Promise<void> | void): void {

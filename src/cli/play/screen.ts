@@ -1,8 +1,11 @@
 import { printable } from '../../log/printable.js';
 import { allContainers } from '../../pod-api/pod.js';
 import type { StreamName } from '../../pods/logs/decoder.js';
-import type { Declared, DeclaredPod } from '../../sources/manifests/declared.js';
+import { type Declared, type DeclaredPod, isWorkload } from '../../sources/manifests/declared.js';
+import { createSamplePod } from '../../sources/workloads/reconcile.js';
+import { countPods } from '../../sources/workloads/workload.js';
 import { painterFor } from '../output.js';
+import { makesPods } from './inputs.js';
 
 const TONES = { progress: 'dim', success: 'green', warning: 'yellow', failure: 'red' } as const;
 const LABEL_COLOURS = ['cyan', 'magenta', 'blue', 'yellow', 'green'] as const;
@@ -25,15 +28,20 @@ export interface Printer {
 export class Screen {
   readonly #isQuiet: boolean;
   readonly #showsNamespaces: boolean;
-  readonly #labels: string[];
+  readonly #isLabelled: boolean;
+  readonly #labelWidth: number;
   /** Whether output has left a line open in the place where progress is shown. */
   #isInsideLine = false;
 
   constructor(objects: Declared[], isQuiet: boolean) {
-    const pods = objects.flatMap((declared) => (declared.kind === 'Pod' ? [declared.object] : []));
+    const pods = objects
+      .filter(makesPods)
+      .map((it) => (isWorkload(it) ? createSamplePod(it, '') : (it.object as DeclaredPod)));
     this.#isQuiet = isQuiet;
     this.#showsNamespaces = new Set(pods.map(({ metadata }) => metadata.namespace)).size > 1;
-    this.#labels = pods.flatMap((pod) => allContainers(pod.spec).map(({ name }) => this.formatPrefix(pod, name)));
+    const labels = pods.flatMap((pod) => allContainers(pod.spec).map(({ name }) => this.formatPrefix(pod, name)));
+    this.#labelWidth = labels.reduce((most, { length }) => Math.max(most, length), 0);
+    this.#isLabelled = labels.length > 1 || objects.some((it) => isWorkload(it) && countPods(it.object) > 1);
   }
 
   /** As short as is unambiguous in this play. */
@@ -54,9 +62,9 @@ export class Screen {
   }
 
   openPrinter(label: string, stream: StreamName): Printer {
-    const width = Math.max(...this.#labels.map(({ length }) => length));
-    const colour = LABEL_COLOURS[this.#labels.indexOf(label) % LABEL_COLOURS.length] ?? 'cyan';
-    const prefix = painterFor(process[stream])(colour, `${label.padEnd(width)} | `);
+    const sum = Buffer.from(label).reduce((total, byte) => total + byte, 0);
+    const colour = LABEL_COLOURS[sum % LABEL_COLOURS.length] ?? 'cyan';
+    const prefix = painterFor(process[stream])(colour, `${label.padEnd(this.#labelWidth)} | `);
     let partial = '';
     // Latin-1 carries any bytes unchanged.
     const labelled = (chunk: Buffer): Buffer => {
@@ -66,7 +74,7 @@ export class Screen {
       return Buffer.from(lines.map((line) => `${prefix}${line}\n`).join(''), 'latin1');
     };
     return {
-      write: (bytes) => this.#print(stream, this.#labels.length > 1 ? labelled(bytes) : bytes),
+      write: (bytes) => this.#print(stream, this.#isLabelled ? labelled(bytes) : bytes),
       end: () => this.#print(stream, partial ? labelled(Buffer.from('\n')) : Buffer.alloc(0)),
     };
   }

@@ -26,11 +26,10 @@ const RANKS = [
   ['Deployment', 'StatefulSet', 'DaemonSet', 'ReplicaSet', 'ReplicationController', 'Job', 'CronJob', 'Pod'],
 ];
 
-/** `namespace` is for objects that name none. A file that is empty, or that fails `check`, counts as unreadable. */
+/** `namespace` is for objects that name none. A file that is empty counts as unreadable. */
 export async function readDesiredState(
   { files }: Revision,
   namespace: string,
-  check?: (content: Buffer, path: string) => Promise<unknown>,
 ): Promise<{ wanted: DesiredState[]; unreadable: SyncError[] }> {
   const wanted: DesiredState[] = [];
   const unreadable: SyncError[] = [];
@@ -40,7 +39,6 @@ export async function readDesiredState(
       const documents = await parseYamlAsync(content, path, { bigIntegers: true });
       if (documents.length === 0)
         throw new UserError(`${path}:1:1: holds no objects; if that is meant, delete the file`);
-      await check?.(content, path);
       for (const written of documents.flatMap((document) => manifestsIn(document))) {
         const object = toStandardObject(written);
         wanted.push({

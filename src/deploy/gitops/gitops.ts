@@ -47,7 +47,8 @@ export async function folderFollower(
   signal: AbortSignal,
 ): Promise<Follower> {
   const repository = await Repository.open(options, signal);
-  return new Follower({ ...options, repository, target: new FolderTarget(manifests, options.namespace) });
+  const target = new FolderTarget({ ...options, folder: manifests, repository });
+  return new Follower({ ...options, repository, target });
 }
 
 export function startWorker(follower: Follower, signal: AbortSignal): Worker {

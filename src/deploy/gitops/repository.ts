@@ -34,7 +34,7 @@ const GIT_CONFIG = [
 ];
 
 /**
- * A bare copy of the one revision that is wanted from a remote, with its history. Nothing is ever checked out. Names
+ * A bare copy of the one revision that is wanted from a remote, with its history. It has no working tree. Names
  * reach git as whole refs or after `--`, so none can be taken for an option.
  */
 export class Repository {

@@ -1,9 +1,7 @@
-import { createInterface } from 'node:readline';
-import type { Duplex } from 'node:stream';
 import { UserError } from '../../errors/errors.js';
 import type { PodRunner, Target } from '../../pod-api/runner.js';
 import { logOptionsIn } from '../../pods/logs/query.js';
-import type { Play, PlaySource } from '../../sources/manifests/play.js';
+import type { PlaySource } from '../../sources/manifests/play.js';
 import { wantedIn } from '../../streams/command-protocol.js';
 import type { Route } from './route.js';
 
@@ -33,11 +31,11 @@ export function podRoutes(pods: () => PodRunner, plays: () => PlaySource): Route
     },
     {
       path: '/play',
-      upgrade({ query, socket }): void {
+      upgrade({ query, socket }): Promise<void> {
         const source = plays();
         source.checkCaller(Number(query.get('pid')));
         socket.write('HTTP/1.1 101 Switching Protocols\r\nconnection: upgrade\r\nupgrade: play/1\r\n\r\n');
-        servePlay(source, socket);
+        return source.serve(socket);
       },
     },
   ];
@@ -48,31 +46,11 @@ function restartPod(runner: PodRunner, uid: string): void {
   if (source?.restart) return source.restart(uid);
   throw new UserError(
     source
-      ? `only pods of --manifests and --git-url can be restarted here; create this one anew through its source (${source.name})`
+      ? `only pods of --manifests, --git-url and "agent play -d" can be restarted here; create this one anew through its source (${source.name})`
       : 'this agent does not follow the source of that pod; start it with that source again',
   );
 }
 
 function targetIn(query: URLSearchParams): Target {
   return { podUid: query.get('uid') ?? '', container: query.get('container') ?? '' };
-}
-
-/**
- * The caller sends its objects as one line of JSON, and gets a line for each piece of news. When it ends its side or
- * goes away, its pods are deleted; this side ends once they are gone.
- */
-function servePlay(source: PlaySource, socket: Duplex): void {
-  let play: Play | undefined;
-  const stop = (): unknown => (play ? play.stop() : socket.destroy());
-  socket.once('end', stop).once('close', stop);
-  createInterface({ input: socket })
-    .on('error', stop)
-    .once('line', (line) => {
-      try {
-        play = source.start(JSON.parse(line), (news) => socket.writable && socket.write(`${JSON.stringify(news)}\n`));
-        void play.ended.then(() => socket.end());
-      } catch {
-        socket.destroy();
-      }
-    });
 }

@@ -2,7 +2,7 @@ import { join } from 'node:path';
 import { errorMessage } from '../../errors/errors.js';
 import { rethrowIfExhausted } from '../../errors/exhaustion.js';
 import type { Declared } from './declared.js';
-import { parseManifest, readManifestBytes } from './folder.js';
+import { isKustomization, parseManifest, readManifest } from './folder.js';
 import type { ManifestFile } from './read.js';
 
 /** A file that has gone or lost its end may be in the middle of being copied, so it keeps its meaning this long. */
@@ -25,16 +25,19 @@ export interface Contents {
   /** The name of each object's file, by key. */
   origins: Record<string, string>;
   faults: string[];
-  skipped: string[];
+  warnings: string[];
 }
 
 /** What the files of a folder declare. A file that breaks goes on meaning what it last meant. */
 export class Catalog {
   readonly #folder: string;
   readonly #namespace: string | undefined;
+  readonly #isAtomic: boolean;
   #files = new Map<string, KnownFile>();
 
-  constructor(folder: string, namespace?: string) {
+  /** `isAtomic` says that no file is ever seen in the middle of a change, so that one which has gone is meant to. */
+  constructor(folder: string, namespace?: string, isAtomic = false) {
+    this.#isAtomic = isAtomic;
     this.#folder = folder;
     this.#namespace = namespace;
   }
@@ -53,10 +56,10 @@ export class Catalog {
     const reads = [...versions].map(async ([name, version]) => [name, await this.#read(name, version)] as const);
     const present = new Map(await Promise.all(reads));
     const gone = [...this.#files]
-      .filter(([name, file]) => !versions.has(name) && !(file.version === GONE && isStale(file)))
+      .filter(([name, file]) => !this.#isAtomic && !versions.has(name) && !(file.version === GONE && isStale(file)))
       .map(([name, file]) => [name, file.version === GONE ? file : standIn(file, GONE)] as const);
     this.#files = new Map([...present, ...gone]);
-    const contents: Contents = { objects: new Map(), origins: {}, faults: [], skipped: [] };
+    const contents: Contents = { objects: new Map(), origins: {}, faults: [], warnings: [] };
     const add = (key: string, name: string, object: Declared | Error): void => {
       const holder = contents.origins[key];
       if (holder === undefined) {
@@ -68,7 +71,9 @@ export class Catalog {
     };
 
     // An object stays with its file, so that a copy made as a backup does not replace it.
-    for (const [key, name] of Object.entries(origins)) {
+    const kustomization = [...present.keys()].find(isKustomization);
+    for (const [key, origin] of Object.entries(origins)) {
+      const name = kustomization ?? origin;
       const file = present.get(name);
       if (file && !file.content) add(key, name, new Error(`${key} cannot be read: ${file.fault}`));
     }
@@ -82,7 +87,8 @@ export class Catalog {
 
     for (const { fault, content } of present.values()) {
       if (fault) contents.faults.push(fault);
-      contents.skipped.push(...(content?.skipped ?? []));
+      contents.faults.push(...(content?.unsupported ?? []).map(({ message }) => message));
+      contents.warnings.push(...(content?.warnings ?? []));
     }
     return contents;
   }
@@ -92,8 +98,8 @@ export class Catalog {
     if (known?.version === version && !isStale(known)) return known;
     const path = join(this.#folder, name);
     try {
-      const bytes = readManifestBytes(path);
-      const content = await parseManifest(bytes, path, this.#namespace);
+      const { bytes, name: shown } = await readManifest(path);
+      const content = await parseManifest(bytes, shown, this.#namespace);
       if (known && known.version !== version && isCutShort(bytes, known.bytes)) return standIn(known, version);
       return { version, content, bytes };
     } catch (error) {

@@ -1,17 +1,23 @@
-import { readdirSync, readFileSync, statSync } from 'node:fs';
-import { join } from 'node:path';
+import { existsSync, readdirSync, readFileSync, statSync } from 'node:fs';
+import { basename, dirname, join } from 'node:path';
 import { errorMessage, hasCode, UserError } from '../../errors/errors.js';
 import { readFileVersion } from '../../host/files.js';
 import { MAX_YAML_BYTES, parseYamlAsync } from '../../kube/yaml.js';
+import { buildKustomization, findKustomization, KUSTOMIZATION_NAMES, readKustomizationVersion } from './kustomize.js';
 import { checkManifests, type ManifestFile } from './read.js';
 
 /** Leaves out hidden files, and with them editors' drafts. */
 const MANIFEST_NAME = /^[^.].*\.(?:ya?ml|json)$/i;
 
-/** The manifests directly in a folder, in name order, each with a text that changes whenever the file does. */
-export function listManifests(folder: string, fileNames = MANIFEST_NAME): Map<string, string> {
+/**
+ * The manifests directly in a folder, in name order, each with a text that changes whenever the file does.
+ * Unless `fileNames` says which they are, a kustomization stands for the whole folder.
+ */
+export function listManifests(folder: string, fileNames?: RegExp): Map<string, string> {
   try {
-    const names = readdirSync(folder).filter((name) => fileNames.test(name));
+    const kustomization = !fileNames && findKustomization(folder);
+    if (kustomization) return new Map([[kustomization, readKustomizationVersion(folder)]]);
+    const names = readdirSync(folder).filter((name) => (fileNames ?? MANIFEST_NAME).test(name));
     return new Map(names.sort().map((name) => [name, readFileVersion(join(folder, name))]));
   } catch (cause) {
     throw new UserError(`${folder}: cannot list the manifests: ${explain(cause)}`, { cause });
@@ -20,10 +26,21 @@ export function listManifests(folder: string, fileNames = MANIFEST_NAME): Map<st
 
 /** Fails with a {@link UserError}, also for a file with no object at all, as it is in the middle of being saved. */
 export async function loadManifest(path: string, namespace?: string): Promise<ManifestFile> {
-  return parseManifest(readManifestBytes(path), path, namespace);
+  const { bytes, name } = await readManifest(path);
+  return parseManifest(bytes, name, namespace);
 }
 
-export function readManifestBytes(path: string): Buffer {
+/** A file's content, or a kustomization's output, with what to call it in messages. */
+export async function readManifest(path: string): Promise<{ bytes: Buffer; name: string }> {
+  if (!isKustomization(path) || !existsSync(path)) return { bytes: readManifestBytes(path), name: path };
+  return { bytes: await buildKustomization(dirname(path)), name: `${path} (as built)` };
+}
+
+export function isKustomization(path: string): boolean {
+  return KUSTOMIZATION_NAMES.includes(basename(path));
+}
+
+function readManifestBytes(path: string): Buffer {
   try {
     const stats = statSync(path);
     if (!stats.isFile()) throw new Error('it is not a regular file');
@@ -36,7 +53,7 @@ export function readManifestBytes(path: string): Buffer {
 
 export async function parseManifest(content: Buffer, path: string, namespace?: string): Promise<ManifestFile> {
   const file = checkManifests(await parseYamlAsync(content, path), namespace);
-  if (file.objects.length + file.skipped.length > 0) return file;
+  if (file.objects.length + file.unsupported.length + file.warnings.length > 0) return file;
   throw new UserError(`${path}:1:1: holds no objects; if that is meant, delete the file`);
 }
 

@@ -3,8 +3,10 @@ import { dirname } from 'node:path';
 import { refuseNewerFormat, UserError } from '../../errors/errors.js';
 import { publishFile, readIfPresent } from '../../host/files.js';
 import type { Pod, PodStatus } from '../../kube/types.js';
+import { listPods, type WorkloadRecords } from '../workloads/record.js';
 
-const VERSION = 1;
+/** Version 1 has no workloads. A ledger with none is still written as that, so that an older release can read it. */
+const VERSION = 2;
 
 export interface Entry {
   digest: string;
@@ -30,6 +32,7 @@ export interface Ledger {
   pods: Record<string, Entry>;
   /** By key, the oldest first. */
   tombstones: Record<string, Tombstone>;
+  workloads: WorkloadRecords;
   /** The name of each object's file, by key. */
   origins: Record<string, string>;
 }
@@ -37,20 +40,25 @@ export interface Ledger {
 /** A ledger that cannot be read is never started afresh, since every finished job would then run again. */
 export function readLedger(path: string): Ledger {
   const text = readIfPresent(path);
-  if (text === undefined) return { pods: {}, tombstones: {}, origins: {} };
+  if (text === undefined) return { pods: {}, tombstones: {}, workloads: {}, origins: {} };
   let stored: Partial<Ledger> & { version?: number };
   try {
     stored = JSON.parse(text) ?? {};
   } catch {
     stored = {};
   }
-  const { version = 0, pods, tombstones = {}, origins } = stored;
+  const { version = 0, pods, tombstones = {}, workloads = {}, origins } = stored;
   refuseNewerFormat(path, version, VERSION);
   if (!pods || !origins) throw new UserError(`${path} is damaged; remove it to run all its pods anew`);
-  return { pods, tombstones, origins };
+  return { pods, tombstones, workloads, origins };
 }
 
 export function writeLedger(path: string, ledger: Ledger): void {
   mkdirSync(dirname(path), { recursive: true, mode: 0o700 });
-  publishFile(path, JSON.stringify({ version: VERSION, ...ledger }), { durable: true });
+  const version = Object.keys(ledger.workloads).length > 0 ? VERSION : 1;
+  publishFile(path, JSON.stringify({ version, ...ledger }), { durable: true });
+}
+
+export function listLedgerPods({ pods, workloads }: Ledger): Pod[] {
+  return [...Object.values(pods).map(({ pod }) => pod), ...listPods(workloads)];
 }

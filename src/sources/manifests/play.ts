@@ -1,119 +1,149 @@
-import { join } from 'node:path';
-import { UserError } from '../../errors/errors.js';
-import type { Layout } from '../../host/layout.js';
+import { existsSync } from 'node:fs';
+import { createInterface } from 'node:readline';
+import type { Duplex } from 'node:stream';
+import type { Logger } from 'pino';
+import { errorMessage, UserError } from '../../errors/errors.js';
 import type { Pod, PodStatus } from '../../kube/types.js';
-import { allContainers } from '../../pod-api/pod.js';
-import type { PodEvent, PodListener, PodObjects, PodSource } from '../../pod-api/source.js';
-import { getLogDirectory } from '../../pods/logs/folders.js';
-import { markVerbatim } from '../../runtime/verbatim-log.js';
-import { createPod, type Declared, markDeleted } from './declared.js';
-import { LocalObjects } from './objects.js';
+import type { PodRunner } from '../../pod-api/runner.js';
+import {
+  absentSource,
+  type PodEvent,
+  type PodListener,
+  type PodObjects,
+  type PodSource,
+} from '../../pod-api/source.js';
+import type { Declared } from './declared.js';
+import type { DetachedPlays } from './detached.js';
+import { getDetachedFolder, type PlayEvent, type PlayRequest } from './play-protocol.js';
+import type { RunningPlay, RunningPlayOptions } from './running-play.js';
 
-/** Each pod is announced before anything else is said of it. */
-export type PlayEvent =
-  { pod: Pod; logFolder: string } | { uid: string; status: PodStatus } | { uid: string; event: PodEvent };
+/** Set for a node that `agent play` has started, and not `agent run`. */
+export type PlayHost =
+  /** It lives as long as the play of this process, and takes no other. */
+  | { pid: number }
+  /** It lives as long as it has plays. */
+  | { onIdle(): void };
 
-/** One set of manifests that is being run. */
-export interface Play {
-  /** Deletes its pods gracefully. */
-  stop(): void;
-  /** Resolves when they are all gone, or the source has closed. */
-  ended: Promise<void>;
+export interface PlaySourceOptions extends RunningPlayOptions {
+  log: Logger;
+  host?: PlayHost;
 }
 
-interface Cast {
-  pods: Map<string, Pod>;
-  objects: LocalObjects;
-  tell(news: PlayEvent): void;
-  end(): void;
-}
-
-export interface PlaySourceOptions {
-  nodeName: string;
-  layout: Layout;
-  /** The one process that may play, if the node lives only as long as that one's play. */
-  hostPid?: number;
-}
-
-/** Runs fixed sets of manifests for callers who wait for them. Every play makes new pods, and none outlives the node. */
+/** Serves `agent play`. Every play makes new pods, and only those of a detached one outlive the node. */
 export class PlaySource implements PodSource {
   readonly name = 'play';
+  readonly #runner: PodRunner;
   readonly #options: PlaySourceOptions;
-  /** By the UIDs of its pods. */
-  readonly #casts = new Map<string, Cast>();
-  #listener: PodListener | undefined;
-
-  constructor(options: PlaySourceOptions) {
-    this.#options = options;
-  }
+  readonly #listener: PodListener;
+  readonly #plays = new Set<RunningPlay>();
+  #detached: DetachedPlays | undefined;
+  #callers = 0;
+  #isClosed = false;
 
   /** Drops whatever an earlier agent's plays have left. */
-  open(listener: PodListener): void {
-    this.#listener = listener;
-    listener.replace([]);
+  constructor(runner: PodRunner, options: PlaySourceOptions) {
+    this.#runner = runner;
+    this.#options = options;
+    this.#listener = runner.connect(this);
+    this.#listener.replace([]);
   }
 
-  close(): void {
-    this.#listener = undefined;
-    for (const cast of this.#casts.values()) cast.end();
-    this.#casts.clear();
+  /** What is wrong with detached plays at this moment. */
+  get faults(): readonly string[] {
+    return this.#detached?.faults ?? [];
+  }
+
+  /** Takes up the detached plays of earlier nodes. */
+  async resume(): Promise<void> {
+    if (existsSync(getDetachedFolder(this.#options.layout))) await (await this.#loadDetached()).follow();
+  }
+
+  async close(): Promise<void> {
+    this.#isClosed = true;
+    for (const play of this.#plays) play.abandon();
+    await this.#detached?.close();
   }
 
   checkCaller(pid: number): void {
-    const { hostPid = pid } = this.#options;
-    if (hostPid === pid) return;
+    const { host } = this.#options;
+    if (!host || !('pid' in host) || host.pid === pid) return;
     throw new UserError(
-      `another "agent play" (process ${hostPid}) is using this root folder; ` +
+      `another "agent play" (process ${host.pid}) is using this root folder; ` +
         'wait for it, use another --root-dir, or start "agent run", which takes any number of plays',
     );
   }
 
-  start(declared: Declared[], tell: (news: PlayEvent) => void): Play {
-    const created = declared.flatMap((it) => (it.kind === 'Pod' ? [createPod(it.object, this.#options.nodeName)] : []));
-    for (const pod of created) {
-      const logFolder = getLogDirectory(this.#options.layout, pod);
-      for (const { name } of allContainers(pod.spec)) markVerbatim(join(logFolder, name));
+  /** Answers one caller's request. */
+  async serve(socket: Duplex): Promise<void> {
+    const tell = (news: PlayEvent): unknown => socket.writable && socket.write(`${JSON.stringify(news)}\n`);
+    const lines = createInterface({ input: socket }).on('error', () => {});
+    const hungUp = new Promise<undefined>((resolve) =>
+      socket.once('end', resolve).once('close', () => resolve(undefined)),
+    );
+    this.#callers += 1;
+    try {
+      const line = await Promise.race([new Promise<string>((resolve) => lines.once('line', resolve)), hungUp]);
+      const request: PlayRequest | undefined = line && JSON.parse(line);
+      if (request?.action === 'run') await this.#run(request.objects, tell, hungUp);
+      else if (request) tell({ keys: await this.#changeDetached(request), isEnding: this.#isLastCaller() });
+    } catch (error) {
+      tell({ error: errorMessage(error) });
     }
-    const pods = new Map(created.map((pod) => [pod.metadata.uid, pod]));
-    const objects = new LocalObjects();
-    objects.replace(new Map(declared.map((it) => [it.key, it])));
-    const ended = new Promise<void>((end) => {
-      const cast = { pods, objects, tell, end };
-      if (!this.#listener || pods.size === 0) end();
-      else for (const uid of pods.keys()) this.#casts.set(uid, cast);
-    });
-    for (const pod of created) tell({ pod, logFolder: getLogDirectory(this.#options.layout, pod) });
-    for (const pod of created) this.#listener?.put(pod);
-    const stop = (): void => {
-      for (const [uid, pod] of pods) {
-        const deleted = markDeleted(pod);
-        pods.set(uid, deleted);
-        this.#listener?.put(deleted);
-      }
-    };
-    return { stop, ended };
+    const { host } = this.#options;
+    const isEnding = this.#isLastCaller();
+    this.#callers -= 1;
+    socket.end(() => isEnding && host && 'onIdle' in host && host.onIdle());
   }
 
   objectsFor(pod: Pod, onChange: () => void): PodObjects {
-    return (this.#casts.get(pod.metadata.uid)?.objects ?? new LocalObjects()).viewFor(pod, onChange);
+    return this.#findPlay(pod)?.objects.viewFor(pod, onChange) ?? absentSource(this.name).objectsFor(pod, onChange);
   }
 
-  report({ metadata: { uid } }: Pod, status: PodStatus): void {
-    this.#casts.get(uid)?.tell({ uid, status });
+  report(pod: Pod, status: PodStatus): void {
+    this.#findPlay(pod)?.report(pod.metadata.uid, status);
   }
 
-  record({ metadata: { uid } }: Pod, event: PodEvent): void {
-    this.#casts.get(uid)?.tell({ uid, event });
+  record(pod: Pod, event: PodEvent): void {
+    this.#findPlay(pod)?.tell({ uid: pod.metadata.uid, event });
   }
 
-  finishDeletion({ metadata: { uid } }: Pod): void {
-    const cast = this.#casts.get(uid);
-    this.#casts.delete(uid);
-    cast?.pods.delete(uid);
-    // Not from inside the runner's own call.
-    setImmediate(() => {
-      this.#listener?.drop(uid);
-      if (cast?.pods.size === 0) cast.end();
+  finishDeletion(pod: Pod): void {
+    this.#findPlay(pod)?.finishDeletion(pod.metadata.uid);
+  }
+
+  async #run(objects: Declared[], tell: (news: PlayEvent) => void, hungUp: Promise<unknown>): Promise<void> {
+    const { RunningPlay } = await import('./running-play.js');
+    if (this.#isClosed) return;
+    const play = new RunningPlay(objects, this.#listener, tell, this.#options);
+    this.#plays.add(play);
+    void hungUp.then(() => play.stop());
+    await play.run().finally(() => this.#plays.delete(play));
+  }
+
+  async #changeDetached(request: Exclude<PlayRequest, { action: 'run' }>): Promise<string[]> {
+    const detached = await this.#loadDetached();
+    if (request.action === 'down') return detached.remove(request.keys);
+    if (request.action !== 'detach') throw new UserError('this command is of another release than the running agent');
+    await detached.add(request.objects, request.id, request.replaces);
+    return request.objects.map(({ key }) => key);
+  }
+
+  async #loadDetached(): Promise<DetachedPlays> {
+    const { DetachedPlays } = await import('./detached.js');
+    if (this.#isClosed) throw new UserError('the agent is stopping');
+    this.#detached ??= new DetachedPlays(this.#runner, {
+      ...this.#options,
+      folder: getDetachedFolder(this.#options.layout),
     });
+    return this.#detached;
+  }
+
+  #isLastCaller(): boolean {
+    const { host } = this.#options;
+    return host !== undefined && 'onIdle' in host && this.#callers === 1 && this.#detached?.isEmpty !== false;
+  }
+
+  #findPlay({ metadata }: Pod): RunningPlay | undefined {
+    return [...this.#plays].find((play) => play.has(metadata.uid));
   }
 }

@@ -4,16 +4,18 @@ import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from 'pino';
 import { errorMessage, UserError } from '../../errors/errors.js';
 import { FolderWatch } from '../../host/folder-watch.js';
-import type { Layout } from '../../host/layout.js';
 import type { Pod, PodStatus } from '../../kube/types.js';
 import { allStatuses, hasFinished } from '../../pod-api/pod.js';
 import type { PodEvent, PodListener, PodObjects, PodSource } from '../../pod-api/source.js';
 import { sleep } from '../../time/timers.js';
+import { listOwnedPods, type WorkloadRecords } from '../workloads/record.js';
+import { Tracker } from '../workloads/tracker.js';
+import type { DeclaredWorkload } from '../workloads/workload.js';
 import { Catalog, type Contents } from './catalog.js';
-import { createPod, getObjectKey, markDeleted } from './declared.js';
+import { createPod, getObjectKey, isWorkload, markDeleted } from './declared.js';
 import { listManifests } from './folder.js';
-import { type Entry, type Ledger, readLedger, writeLedger } from './ledger.js';
-import { LocalObjects } from './objects.js';
+import { type Entry, type Ledger, listLedgerPods, readLedger, writeLedger } from './ledger.js';
+import { LocalObjects, type LocalObjectsOptions } from './objects.js';
 import { RecreateBackoff } from './recreate-backoff.js';
 import { createTombstone, keepNewest, restore } from './tombstones.js';
 
@@ -23,8 +25,10 @@ const RESCAN_MS = 2000;
 const SETTLE_MS = 100;
 const MAX_SETTLE_ROUNDS = 20;
 
-export interface ManifestSourceOptions {
+export interface ManifestSourceOptions extends LocalObjectsOptions {
   folder: string;
+  /** Whether only this process writes the folder, so that what it holds is always meant. */
+  isPrivate?: boolean;
   /** Tells this source from others, and names its ledger. It must stay the same across restarts. */
   name?: string;
   /** For objects that name none. */
@@ -34,7 +38,8 @@ export interface ManifestSourceOptions {
   fileNames?: RegExp;
   /** Rewrites each new pod before anyone sees it. */
   amendPod?: (pod: Pod) => Pod;
-  layout: Layout;
+  /** Whether a workload or a Service is a fault, as it is among kubelet's static pods. */
+  onlyPods?: boolean;
   log: Logger;
 }
 
@@ -47,12 +52,15 @@ export class ManifestSource implements PodSource {
   readonly #options: ManifestSourceOptions;
   readonly #ledgerPath: string;
   readonly #catalog: Catalog;
-  readonly #objects = new LocalObjects();
+  readonly #objects: LocalObjects;
+  readonly #tracker: Tracker;
   readonly #secondChances = new RecreateBackoff();
   /** By UID, until they are in the ledger. */
   readonly #stopped = new Set<string>();
   readonly #finished = new Map<string, PodStatus>();
   readonly #restarts = new Set<string>();
+  /** Those who wait for the next look at the folder. */
+  readonly #waiting: (() => void)[] = [];
   #ledger: Ledger;
   /** The device and inode of the folder in which manifests were last seen. */
   #filledFolder: string | undefined;
@@ -69,7 +77,9 @@ export class ManifestSource implements PodSource {
     this.#options = options;
     this.#ledgerPath = join(options.layout.state, 'sources', `${this.name}.json`);
     this.#ledger = readLedger(this.#ledgerPath);
-    this.#catalog = new Catalog(options.folder, options.namespace);
+    this.#catalog = new Catalog(options.folder, options.namespace, options.isPrivate);
+    this.#objects = new LocalObjects(this.name, options);
+    this.#tracker = new Tracker(options.nodeName);
     // Pods of an earlier run ask for their objects as soon as the source is connected.
     const unread = (key: string): [string, Error] => [key, new Error(`${key}: ${options.folder} cannot be read`)];
     this.#objects.replace(new Map(Object.keys(this.#ledger.origins).map(unread)));
@@ -97,7 +107,8 @@ export class ManifestSource implements PodSource {
     this.#watch = watch;
     try {
       let hasNews = true;
-      for (let isFirst = true; !signal.aborted; await watch.wait(RESCAN_MS, signal)) {
+      for (let isFirst = true; !signal.aborted; await watch.wait(this.#getPause(), signal)) {
+        const waiting = this.#waiting.splice(0);
         const faults: string[] = [];
         let isUnfilled = false;
         try {
@@ -107,6 +118,7 @@ export class ManifestSource implements PodSource {
           isUnfilled = this.#isUnfilled(versions);
           if (isUnfilled) faults.push(`${folder} holds no manifests; fill or mount it, or run "agent stop"`);
           else if (hasChanged || this.#catalog.isStale) await this.#load(versions);
+          else if (!isFirst) await this.#objects.serve();
         } catch (error) {
           faults.push(errorMessage(error));
         }
@@ -115,20 +127,33 @@ export class ManifestSource implements PodSource {
           isFirst = false;
           // The node has taken up the pods that run. None is started from a folder that may have been emptied on purpose.
           if (hasNews && !isUnfilled) {
-            listener.replace(Object.values(this.#ledger.pods).map(({ pod }) => pod));
+            listener.replace(listLedgerPods(this.#ledger));
             hasNews = false;
           }
         } catch (error) {
           faults.push(`no change can be applied: ${errorMessage(error)}`);
         }
-        this.#warn([...faults, ...this.#namespaceFaults, ...(this.#contents?.faults ?? [])]);
+        this.#warn([
+          ...faults,
+          ...this.#namespaceFaults,
+          ...(this.#contents?.faults ?? []),
+          ...this.#objects.serviceFaults,
+        ]);
+        for (const resolve of waiting) resolve();
       }
     } finally {
       this.#watch = undefined;
       this.#hasEnded = true;
       watch.close();
       this.#saveFinished();
+      for (const resolve of this.#waiting.splice(0)) resolve();
     }
+  }
+
+  /** Resolves once the node has been given what the folder holds now. */
+  sync(): Promise<void> {
+    this.#watch?.wake();
+    return new Promise((resolve) => (this.#hasEnded ? resolve() : this.#waiting.push(resolve)));
   }
 
   objectsFor(pod: Pod, onChange: () => void): PodObjects {
@@ -137,14 +162,18 @@ export class ManifestSource implements PodSource {
 
   /** A finished pod's status is kept, so that it does not run again even if the node has forgotten it. */
   report(pod: Pod, status: PodStatus): void {
-    if (!hasFinished(status) || (this.#hasEnded && wasInterrupted(pod, status))) return;
-    this.#finished.set(pod.metadata.uid, status);
+    const { uid, ownerReferences } = pod.metadata;
+    if (this.#hasEnded ? !hasFinished(status) || wasInterrupted(pod, status) : !hasFinished(status) && !ownerReferences)
+      return;
+    this.#tracker.report(uid, status);
+    if (hasFinished(status)) this.#finished.set(uid, status);
     if (this.#hasEnded) this.#saveFinished();
     else this.#watch?.wake();
   }
 
   finishDeletion(pod: Pod): void {
     this.#stopped.add(pod.metadata.uid);
+    this.#tracker.finishDeletion(pod.metadata.uid);
     this.#watch?.wake();
   }
 
@@ -159,6 +188,10 @@ export class ManifestSource implements PodSource {
     this.#options.log[level](`pod ${metadata.namespace}/${metadata.name}: ${reason}: ${message}`);
   }
 
+  #getPause(): number {
+    return Math.min(RESCAN_MS, Math.max((this.#tracker.wakeAt ?? Number.POSITIVE_INFINITY) - Date.now(), 1));
+  }
+
   async #settled(versions: Map<string, string>, roundsLeft = MAX_SETTLE_ROUNDS): Promise<Map<string, string>> {
     await sleep(SETTLE_MS);
     const now = listManifests(this.#options.folder, this.#options.fileNames);
@@ -170,16 +203,19 @@ export class ManifestSource implements PodSource {
    * before its disk is there, and a fresh copy before its files are.
    */
   #isUnfilled(versions: Map<string, string>): boolean {
+    if (this.#options.isPrivate) return false;
     const { dev, ino, birthtimeMs } = statSync(this.#options.folder);
     const identity = `${dev}:${ino}:${birthtimeMs}`;
     if (versions.size > 0) this.#filledFolder = identity;
-    return identity !== this.#filledFolder && Object.values(this.#ledger.pods).some(({ pod }) => !pod.status);
+    return identity !== this.#filledFolder && listLedgerPods(this.#ledger).some(({ status }) => !status);
   }
 
   async #load(versions: Map<string, string>): Promise<void> {
     this.#contents = await this.#catalog.update(versions, this.#ledger.origins);
+    if (this.#options.onlyPods) refuseWorkloads(this.#contents);
     this.#versions = versions;
     this.#objects.replace(this.#contents.objects);
+    await this.#objects.serve();
   }
 
   /** Brings the ledger up to date, on disk before anyone acts on it. Answers whether it changed. */
@@ -195,7 +231,7 @@ export class ManifestSource implements PodSource {
       if (!this.#stopped.has(entry.pod.metadata.uid)) {
         pods[key] = moved && !entry.restarts ? entry : this.#compared(key, entry);
         if (moved) withheld.add(moved);
-        if (moved && !entry.restarts) this.#namespaceFaults.push(explainMove(entry.pod, moved));
+        if (moved && !entry.restarts) this.#namespaceFaults.push(explainMove(entry.pod.metadata, moved));
         continue;
       }
       const tombstone = createTombstone(entry);
@@ -214,19 +250,58 @@ export class ManifestSource implements PodSource {
       delete tombstones[key];
     }
     const origins = this.#contents?.origins ?? this.#ledger.origins;
-    const ledger = { pods, tombstones: keepNewest(tombstones), origins };
+    const ledger = { pods, tombstones: keepNewest(tombstones), workloads: this.#reconcileWorkloads(), origins };
     const hasChanged = !isDeepStrictEqual(ledger, this.#ledger);
     if (hasChanged) writeLedger(this.#ledgerPath, ledger);
+    if (hasChanged) this.#logResults(ledger.workloads);
     this.#ledger = ledger;
     for (const news of [this.#stopped, this.#finished, this.#restarts]) news.clear();
     return hasChanged;
+  }
+
+  #reconcileWorkloads(): WorkloadRecords {
+    const { workloads } = this.#ledger;
+    const declared = this.#contents?.objects;
+    const wanted = new Map<string, DeclaredWorkload | 'unknown'>();
+    for (const [key, it] of declared ?? []) if (!(it instanceof Error) && isWorkload(it)) wanted.set(key, it);
+
+    for (const [key, record] of Object.entries(workloads)) {
+      if (record.isRemoved) continue;
+      if (!declared || declared.get(key) instanceof Error) wanted.set(key, 'unknown');
+      const moved = getObjectKey(record.kind, this.#namespace, record.name);
+      const hasMoved =
+        record.defaultNamespace === record.namespace && !wanted.has(key) && wanted.has(moved) && !workloads[moved];
+      const pods = listOwnedPods(record).map(({ pod }) => pod);
+      if (!hasMoved || pods.some(({ metadata }) => this.#restarts.has(metadata.uid))) continue;
+      wanted.set(key, 'unknown').delete(moved);
+      this.#namespaceFaults.push(explainMove(pods[0]?.metadata ?? record, moved));
+    }
+
+    const records = this.#tracker.reconcile(wanted, workloads, this.#restarts);
+    for (const [key, record] of Object.entries(records)) {
+      if (typeof wanted.get(key) === 'object') record.defaultNamespace = this.#namespace;
+    }
+    return records;
+  }
+
+  /** Says how each Job has ended, since its pods alone do not tell. */
+  #logResults(workloads: WorkloadRecords): void {
+    for (const [key, { namespace, jobs }] of Object.entries(workloads)) {
+      for (const { uid, name, result } of jobs) {
+        if (!result || this.#ledger.workloads[key]?.jobs.some((job) => job.uid === uid && job.result)) continue;
+        const level = result.type === 'Failed' ? 'warn' : 'info';
+        this.#options.log[level](`Job ${namespace}/${name} is ${result.type}: ${result.reason}: ${result.message}`);
+      }
+    }
   }
 
   /** For an agent that is ending. If it stops its pods, a job may yet run to its end within its grace period. */
   #saveFinished(): void {
     if (this.#finished.size === 0) return;
     const pods = Object.entries(this.#ledger.pods).map(([key, entry]) => [key, this.#withNews(key, entry)] as const);
-    this.#ledger = { ...this.#ledger, pods: Object.fromEntries(pods) };
+    const kept = Object.entries(this.#ledger.workloads).flatMap(([key, { isRemoved }]) => (isRemoved ? [] : key));
+    const workloads = this.#tracker.reconcile(new Map(kept.map((key) => [key, 'unknown'])), this.#ledger.workloads);
+    this.#ledger = { ...this.#ledger, pods: Object.fromEntries(pods), workloads };
     try {
       writeLedger(this.#ledgerPath, this.#ledger);
       this.#finished.clear();
@@ -275,10 +350,18 @@ export class ManifestSource implements PodSource {
     this.#faults = faults;
     const warnings = [
       ...faults.map((fault) => `${fault} (its pods stay as they are)`),
-      ...(this.#contents?.skipped ?? []),
+      ...(this.#contents?.warnings ?? []),
     ];
     for (const warning of warnings) if (!this.#warned.has(warning)) this.#options.log.warn(warning);
     this.#warned = new Set(warnings);
+  }
+}
+
+function refuseWorkloads({ objects, faults }: Contents): void {
+  for (const [key, it] of objects) {
+    if (it instanceof Error || !(isWorkload(it) || it.kind === 'Service')) continue;
+    objects.delete(key);
+    faults.push(`${it.place}: ${key} cannot be a static pod; apply it to the cluster instead`);
   }
 }
 
@@ -291,7 +374,7 @@ function wasInterrupted({ spec }: Pod, status: PodStatus): boolean {
   return spec.restartPolicy !== 'Never' || !exitCodes.some((code) => code <= 128);
 }
 
-function explainMove({ metadata: { namespace, name } }: Pod, moved: string): string {
+function explainMove({ namespace, name }: { namespace: string; name: string }, moved: string): string {
   return (
     `${moved} is not started: it was made in the namespace ${namespace}; ` +
     `start with --namespace ${namespace}, or move it with "agent restart ${namespace}/${name}"`

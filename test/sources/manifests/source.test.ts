@@ -14,7 +14,7 @@ const secret = (value) => `apiVersion: v1\nkind: Secret\nmetadata: {name: s}\nst
 async function follow(t, folder, layout = createLayout(temporaryFolder()), namespace?) {
   const controller = new AbortController();
   const node = { folder, layout, pods: [], warnings: [] };
-  const log = { warn: (message) => node.warnings.push(message) };
+  const log = { info() {}, warn: (message) => node.warnings.push(message) };
   node.source = new ManifestSource({ folder, layout, namespace, nodeName: 'n', log });
   await node.source.preload();
   const done = node.source.follow({ replace: (pods) => (node.pods = pods) }, controller.signal);
@@ -132,7 +132,7 @@ test('a Secret follows its file, is never stored, and is not taken for missing w
 
 test('a ledger of a newer release is refused', async (t) => {
   const node = await follow(t, temporaryFolder({ 'a.yaml': pod('a') }));
-  const upgrade = () => writeFileSync(join(node.layout.state, 'sources/manifests.json'), '{"version":2}');
+  const upgrade = () => writeFileSync(join(node.layout.state, 'sources/manifests.json'), '{"version":3}');
   await t.throwsAsync(node.restart(upgrade), { message: /newer Skiff/ });
 });
 
@@ -218,4 +218,40 @@ test('a large file is parsed while the event loop turns', async (t) => {
   clearInterval(counter);
   t.deepEqual(names(node), ['a']);
   t.true(turns > 5);
+});
+
+const JOB = `{apiVersion: batch/v1, kind: Job, metadata: {name: j}, spec: {completions: 2, template:
+  {spec: {restartPolicy: Never, containers: [{name: c, image: app}]}}}}`;
+
+test("a Job's progress outlasts a restart, a broken file, another namespace and the loss of its manifest", async (t) => {
+  const first = await follow(t, temporaryFolder({ 'a.yaml': pod('a'), 'j.yaml': JOB }));
+  const listOwned = ({ pods }) => pods.filter(({ metadata }) => metadata.ownerReferences);
+  const listPhases = (node) => listOwned(node).map(({ status }) => status?.phase);
+  const { folder } = first;
+
+  // It ends while Ctrl-C stops the pods.
+  const broken = await first.restart(() => {
+    first.source.report(listOwned(first)[0], SUCCEEDED);
+    writeFiles(folder, { 'j.yaml': '{' });
+  });
+  t.deepEqual(listPhases(broken), ['Succeeded']);
+  const moved = await broken.restart(() => writeFiles(folder, { 'j.yaml': JOB }), 'other');
+  t.deepEqual(listPhases(moved), ['Succeeded']);
+  t.regex(moved.warnings.join(), /Job other\/j is not started/);
+
+  const mended = await moved.restart();
+  t.deepEqual(listPhases(mended), ['Succeeded', undefined]);
+  mended.source.report(listOwned(mended)[1], SUCCEEDED);
+  await mended.source.sync();
+  const away = await mended.restart(() => rmSync(join(folder, 'j.yaml')));
+  for (const each of listOwned(away)) away.source.finishDeletion(each);
+  await away.source.sync();
+  t.deepEqual(names(await away.restart(() => writeFiles(folder, { 'j.yaml': JOB }))), ['a']);
+});
+
+test('a kustomization that cannot be built leaves the pods of its folder alone', async (t) => {
+  const node = await follow(t, temporaryFolder({ 'a.yaml': pod('a') }));
+  const next = await node.restart(() => writeFiles(node.folder, { 'kustomization.yaml': 'resources: [absent.yaml]' }));
+  t.regex(next.warnings.join(), /kustomize|kubectl/);
+  t.is(JSON.stringify(next.pods), JSON.stringify(node.pods));
 });

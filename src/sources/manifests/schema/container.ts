@@ -26,7 +26,7 @@ import {
 
 const variableName = matching(/^[ -<>-~]+$/, 'must be printable ASCII without "="');
 const portName = matching(/^(?=.*[a-z])[a-z\d-]{1,15}$/, 'must be a number without quotes, or a name such as http');
-const portOrName = v.lazy((input) => (typeof input === 'string' ? portName : port));
+export const portOrName = v.lazy((input) => (typeof input === 'string' ? portName : port));
 
 export const fieldRef = fields({ fieldPath: word, apiVersion: withDefault(oneOf('v1'), 'v1') }, {});
 export const resourceFieldRef = fields(
@@ -59,7 +59,7 @@ const actions = {
   exec: fields({ command: v.pipe(listOf(text), v.nonEmpty('must not be empty')) }, {}),
   httpGet: fields(
     { port: portOrName, path: withDefault(text, '/'), scheme: withDefault(oneOf('HTTP', 'HTTPS'), 'HTTP') },
-    { host: text, httpHeaders: listOf(fields({ name: word, value: text }, {})) },
+    { host: text, httpHeaders: listOf(fields({ name: word, value: withDefault(text, '') }, {})) },
   ),
   tcpSocket: fields({ port: portOrName }, { host: text }),
 };
@@ -98,7 +98,7 @@ export const restartPolicy = oneOf('Always', 'OnFailure', 'Never');
 export const container = fields(
   {
     name: dnsLabel,
-    image: word,
+    image: matching(/^[!-~]+$/, 'must be the name of an image, with no spaces'),
     resources: withDefault(resources, {}),
     terminationMessagePath: withDefault(text, '/dev/termination-log'),
     terminationMessagePolicy: withDefault(oneOf('File', 'FallbackToLogsOnError'), 'File'),

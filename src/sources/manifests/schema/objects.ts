@@ -3,6 +3,7 @@ import * as v from 'valibot';
 import { container, resources, restartPolicy } from './container.js';
 import { podSecurity } from './security.js';
 import {
+  address,
   anyMapping,
   count,
   dataKey,
@@ -12,9 +13,9 @@ import {
   fields,
   flag,
   integer,
+  labels,
   listOf,
   mapOf,
-  matching,
   oneOf,
   qualifiedName,
   quantity,
@@ -33,11 +34,6 @@ const SERVER_METADATA = (
   'generateName managedFields ownerReferences finalizers'
 ).split(' ');
 
-const labelValue = matching(
-  /^(?:[a-z\d](?:[-\w.]{0,61}[a-z\d])?)?$/i,
-  'must be at most 63 letters, digits, "-", "_" and ".", with a letter or digit at each end',
-);
-const address = v.pipe(text, v.ip('must be an IP address'));
 const base64 = v.pipe(
   text,
   v.transform((given) => given.replace(/[\r\n]/g, '')),
@@ -47,37 +43,39 @@ const base64 = v.pipe(
   ),
 );
 
-const head = {
-  apiVersion: oneOf('v1'),
-  kind: text,
-  metadata: v.pipe(
-    fields(
-      { name: dnsName },
-      {
-        ...each(SERVER_METADATA, v.unknown()),
-        namespace: dnsLabel,
-        labels: mapOf(qualifiedName, labelValue),
-        annotations: mapOf(qualifiedName, text),
-      },
-    ),
-    v.transform(({ name, namespace, labels, annotations }) => ({ name, namespace, labels, annotations })),
+/** Of an object or a template. */
+export const metadata = v.pipe(
+  fields(
+    {},
+    {
+      ...each(SERVER_METADATA, v.unknown()),
+      name: dnsName,
+      namespace: dnsLabel,
+      labels,
+      annotations: mapOf(qualifiedName, text),
+    },
   ),
-};
+  v.transform(({ name, namespace, labels, annotations }) => ({ name, namespace, labels, annotations })),
+);
+
+/** The reader has checked the `apiVersion` against the `kind`, and has turned `generateName` into a name. */
+export const head = { apiVersion: text, kind: text, metadata };
 
 const requirement = fields(
   { key: word, operator: oneOf('In', 'NotIn', 'Exists', 'DoesNotExist', 'Gt', 'Lt') },
   { values: listOf(text) },
 );
 const nodeTerm = fields({}, each(['matchExpressions', 'matchFields'], listOf(requirement)));
+export const nodeSelector = fields({ nodeSelectorTerms: listOf(nodeTerm) }, {});
 const nodeAffinity = fields(
   {},
   {
-    requiredDuringSchedulingIgnoredDuringExecution: fields({ nodeSelectorTerms: listOf(nodeTerm) }, {}),
+    requiredDuringSchedulingIgnoredDuringExecution: nodeSelector,
     preferredDuringSchedulingIgnoredDuringExecution: listOf(anyMapping),
   },
 );
 
-const spec = fields(
+export const podSpec = fields(
   {
     containers: v.pipe(listOf(container), v.nonEmpty('must list at least one container')),
     restartPolicy: withDefault(restartPolicy, 'Always'),
@@ -108,11 +106,17 @@ const spec = fields(
         options: listOf(fields({ name: word }, { value: text })),
       },
     ),
-    imagePullSecrets: listOf(fields({ name: dnsName }, {})),
-    nodeSelector: mapOf(qualifiedName, labelValue),
+    imagePullSecrets: v.pipe(
+      listOf(fields({}, { name: dnsName })),
+      v.filterItems(({ name }) => name !== undefined),
+    ),
+    nodeSelector: labels,
     affinity: fields({}, { nodeAffinity, podAffinity: anyMapping, podAntiAffinity: anyMapping }),
     tolerations: listOf(
-      fields({}, { ...each(['key', 'operator', 'value', 'effect'], text), tolerationSeconds: count }),
+      fields(
+        {},
+        { ...each(['key', 'operator', 'value', 'effect'], text), tolerationSeconds: integer(-(2 ** 53), 2 ** 53) },
+      ),
     ),
     readinessGates: listOf(fields({ conditionType: qualifiedName }, {})),
     priority: integer(-(2 ** 31), 2 ** 31 - 1),
@@ -122,10 +126,15 @@ const spec = fields(
   },
 );
 
-export const pod = v.pipe(
-  fields({ ...head, spec }, { status: v.unknown() }),
-  v.transform(({ apiVersion, kind, metadata, spec }) => ({ apiVersion, kind, metadata, spec })),
-);
+/** An object that has a `spec`. The `status` of an exported one is dropped. */
+export function withSpec(spec: v.GenericSchema): v.GenericSchema {
+  return v.pipe(
+    fields({ ...head, spec }, { status: v.unknown() }),
+    v.transform(({ apiVersion, kind, metadata, spec }) => ({ apiVersion, kind, metadata, spec })),
+  );
+}
+
+export const pod = withSpec(podSpec);
 
 export const configMap = v.pipe(
   fields(head, { data: mapOf(dataKey, text), binaryData: mapOf(dataKey, base64), immutable: flag }),

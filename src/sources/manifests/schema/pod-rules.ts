@@ -1,8 +1,12 @@
 // The API server's defaults and rules that span several fields of a pod.
+import { findClosestMatch } from '../../../errors/spelling.js';
 import { parseQuantity } from '../../../kube/quantity.js';
 import type { Container, PodSpec } from '../../../kube/types.js';
 import type { FieldPath } from '../../../kube/yaml.js';
+import { findPastedCharacter } from '../../../kube/yaml-characters.js';
 import { allContainers, isSidecar } from '../../../pod-api/pod.js';
+
+const RESOURCES = ['cpu', 'memory', 'ephemeral-storage'];
 
 export interface Violation {
   path: FieldPath;
@@ -18,13 +22,14 @@ export function completeDefaults(spec: PodSpec): void {
   }
 }
 
-/** Paths start at the spec. */
-export function* validatePodSpec(spec: PodSpec): Generator<Violation> {
+/** Paths start at the spec. `claimed` names the volumes that a StatefulSet adds. */
+export function* validatePodSpec(spec: PodSpec, claimed: string[] = []): Generator<Violation> {
   const volumes = new Set<string>();
   for (const [index, { name }] of (spec.volumes ?? []).entries()) {
     if (!addNew(volumes, name))
       yield { path: ['volumes', index, 'name'], message: 'is the name of another volume too' };
   }
+  for (const name of claimed) volumes.add(name);
   const names = new Set<string>();
   for (const list of ['initContainers', 'containers'] as const) {
     for (const [index, container] of (spec[list] ?? []).entries()) {
@@ -51,6 +56,8 @@ function* containerViolations(container: Container, volumes: Set<string>): Gener
     if (!addNew(mountPaths, mountPath)) yield { path: at('mountPath'), message: 'is the path of another mount too' };
     if (subPath && subPathExpr) yield { path: at('subPathExpr'), message: 'cannot be used with subPath' };
   }
+  if (findPastedCharacter(container.command?.[0] ?? '')) yield { path: ['command', 0], message: 'is no program' };
+  yield* validateResources(container);
   const { limits = {}, requests = {} } = container.resources ?? {};
   for (const [resource, limit] of Object.entries(limits)) {
     if (parseQuantity(requests[resource] ?? 0) > parseQuantity(limit)) {
@@ -64,6 +71,50 @@ function* containerViolations(container: Container, volumes: Set<string>): Gener
   if (container.securityContext?.privileged && container.securityContext.allowPrivilegeEscalation === false) {
     yield { path: ['securityContext', 'allowPrivilegeEscalation'], message: 'cannot be false when privileged' };
   }
+}
+
+function* validateResources({ resources = {} }: Container): Generator<Violation> {
+  for (const list of ['limits', 'requests'] as const) {
+    for (const [name, amount] of Object.entries(resources[list] ?? {})) {
+      const path = ['resources', list, name];
+      if (!RESOURCES.includes(name) && !/^hugepages-|\//.test(name)) {
+        const meant = findClosestMatch(name, RESOURCES);
+        const remedy = meant ? `did you mean ${meant}?` : `use ${RESOURCES.join(', ')} or a device's DOMAIN/NAME`;
+        yield { path, message: `is not a known resource; ${remedy}` };
+      }
+      const slip = list === 'limits' ? findUnitSlip(name, amount) : undefined;
+      if (slip) yield { path, message: slip };
+    }
+  }
+}
+
+/** What the API server accepts, but nobody means. Paths start at the spec. */
+export function* findLikelySlips(spec: PodSpec): Generator<Violation> {
+  for (const list of ['initContainers', 'containers'] as const) {
+    for (const [index, { resources, command = [], args = [], env = [] }] of (spec[list] ?? []).entries()) {
+      for (const [name, amount] of Object.entries(resources?.requests ?? {})) {
+        const message = findUnitSlip(name, amount);
+        if (message) yield { path: [list, index, 'resources', 'requests', name], message };
+      }
+      for (const [field, words] of Object.entries({ command, args, env: env.map(({ value = '' }) => value) })) {
+        for (const [place, word] of words.entries()) {
+          const character = findPastedCharacter(word);
+          if (character)
+            yield {
+              path: [list, index, field, place],
+              message: `holds ${character.name}, which the program gets as it is`,
+            };
+        }
+      }
+    }
+  }
+}
+
+/** A larger number of thousandths is how the API server writes a size such as 1.2Gi. */
+function findUnitSlip(resource: string, amount: string | number): string | undefined {
+  const [, number] = /^([1-9]\d{0,5})m$/.exec(String(amount)) ?? [];
+  if (!number || !(resource === 'memory' || resource === 'ephemeral-storage')) return undefined;
+  return `is ${number}m, which means ${Number(number) / 1000} bytes; did you mean ${number}Mi?`;
 }
 
 function validateSidecarFields(container: Container): Violation[] {

@@ -37,12 +37,32 @@ export const relativePath = v.pipe(
   v.check((path) => !path.startsWith('/') && !path.split('/').includes('..'), 'must be a relative path without ".."'),
 );
 
+export const labelValue = matching(
+  /^(?:[a-z\d](?:[-\w.]{0,61}[a-z\d])?)?$/i,
+  'must be at most 63 letters, digits, "-", "_" and ".", with a letter or digit at each end',
+);
+export const labels = mapOf(qualifiedName, labelValue);
+export const address = v.pipe(text, v.ip('must be an IP address'));
+
 export const count = integer(0, 2 ** 31 - 1);
 export const port = integer(1, 65_535);
 export const quantity = v.pipe(
   v.unknown(),
   v.check((value) => isQuantity(value) && parseQuantity(value) >= 0, 'must be a quantity such as 2, 500m or 64Mi'),
   v.transform(String),
+);
+
+export const labelSelector = fields(
+  {},
+  {
+    matchLabels: labels,
+    matchExpressions: listOf(
+      fields(
+        { key: qualifiedName, operator: oneOf('In', 'NotIn', 'Exists', 'DoesNotExist') },
+        { values: listOf(text) },
+      ),
+    ),
+  },
 );
 
 export function matching(pattern: RegExp, message: string): Schema<string> {
@@ -66,11 +86,16 @@ export function listOf<T>(item: Schema<T>): Schema<T[]> {
   return v.array(item, 'must be a list, such as [a, b]');
 }
 
-/** Goes through a Map, since the library's own records drop keys such as `constructor`. No value means empty text. */
+/**
+ * Goes through a Map, since the library's own records drop keys such as `constructor`. A key with no value has empty
+ * text where text is wanted, and is otherwise absent.
+ */
 export function mapOf<T>(key: Schema<string>, value: Schema<T>): Schema<Record<string, T>> {
+  const isGiven = ([, it]: [string, unknown]): boolean => it !== null || isText(value);
   return v.pipe(
     anyMapping,
-    v.transform((mapping) => new Map<unknown, unknown>(Object.entries(mapping).map(([name, it]) => [name, it ?? '']))),
+    v.transform((mapping) => Object.entries(mapping).filter(isGiven)),
+    v.transform((entries) => new Map<unknown, unknown>(entries.map(([name, it]) => [name, it ?? '']))),
     v.map(key, value),
     v.transform((map) => Object.fromEntries(map)),
   );
@@ -87,9 +112,12 @@ export function fields<Required extends v.ObjectEntries, Optional extends Record
 ): Fields<Required & { [Name in keyof Optional]: v.OptionalSchema<Optional[Name], undefined> }> {
   const optionals = Object.entries(optional).map(([name, schema]) => [name, v.optional(schema)]);
   const entries = { ...required, ...Object.fromEntries(optionals) };
+  const isEmpty = (name: string, value: unknown): boolean =>
+    value === null ||
+    (value === '' && Object.hasOwn(entries, name) && isText(entries[name]) && !v.is(entries[name], value));
   return v.pipe(
     anyMapping,
-    v.transform((mapping) => Object.fromEntries(Object.entries(mapping).filter(([, value]) => value !== null))),
+    v.transform((mapping) => Object.fromEntries(Object.entries(mapping).filter(([name, it]) => !isEmpty(name, it)))),
     // Unknown fields come first: a misspelt one is also a missing one, and its own line is the place to look.
     v.rawCheck(({ dataset, addIssue }) => {
       const input = dataset.value as Mapping;
@@ -114,6 +142,10 @@ export function choice(choices: Record<string, Schema>, rest: v.ObjectEntries = 
     fields(rest, choices),
     v.check((value) => names.filter((name) => name in value).length === 1, `must have one of ${names.join(', ')}`),
   );
+}
+
+function isText(schema: { type: string; wrapped?: { type: string } }): boolean {
+  return ['string', 'picklist'].includes((schema.wrapped ?? schema).type);
 }
 
 function hintAt(name: string, known: string[]): string {

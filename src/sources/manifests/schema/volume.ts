@@ -20,7 +20,7 @@ import {
 } from './values.js';
 
 /** Valid in a manifest. Admission refuses them by name, as it does for a pod from any source. */
-const OTHER_TYPES = (
+export const OTHER_VOLUME_TYPES = (
   'awsElasticBlockStore azureDisk azureFile cephfs cinder csi ephemeral fc flexVolume flocker gcePersistentDisk ' +
   'gitRepo glusterfs image iscsi nfs photonPersistentDisk portworxVolume quobyte rbd scaleIO storageos vsphereVolume'
 ).split(' ');
@@ -55,24 +55,26 @@ const hostPathType = oneOf(
   'BlockDevice',
 );
 
+export const hostPath = fields(
+  {
+    path: matching(/^(?!.*\/\.\.(?:\/|$))\//s, 'must be an absolute path without ".."'),
+    type: withDefault(hostPathType, ''),
+  },
+  {},
+);
+
 export const volume = v.pipe(
   fields(
     { name: dnsLabel },
     {
       emptyDir: fields({}, { medium: text, sizeLimit: quantity }),
-      hostPath: fields(
-        {
-          path: matching(/^(?!.*\/\.\.(?:\/|$))\//s, 'must be an absolute path without ".."'),
-          type: withDefault(hostPathType, ''),
-        },
-        {},
-      ),
+      hostPath,
       configMap: fields({ name: dnsName, defaultMode }, keys),
       secret: fields({ secretName: dnsName, defaultMode }, keys),
       downwardAPI: fields({ defaultMode }, podFields),
       projected: fields({ defaultMode }, { sources: listOf(projection) }),
       persistentVolumeClaim: fields({ claimName: dnsName }, { readOnly: flag }),
-      ...each(OTHER_TYPES, anyMapping),
+      ...each(OTHER_VOLUME_TYPES, anyMapping),
     },
   ),
   v.check((given) => Object.keys(given).length <= 2, 'must have only one type'),
