@@ -72,6 +72,9 @@ static _Noreturn void be_born(const struct birth *birth) {
   /* Without the right to lower it, the score stays the agent's own. */
   if (find(birth->container, "oom-score"))
     write_setting(AT_FDCWD, "/proc/self/oom_score_adj", value_of(birth->container, "oom-score"));
+  directive apparmor = find(birth->container, "apparmor");
+  if (apparmor && write_setting(AT_FDCWD, field(apparmor, 1), field(apparmor, 2)) < 0)
+    fail("enter the AppArmor profile, which must be loaded on the node (%s)", field(apparmor, 2));
 
   struct namespaces own = under_proot ? no_namespaces() : confine(birth);
   if (find(birth->command, "tty")) own.fd[NS_TERMINAL] = open_terminal(find(birth->command, "console"));

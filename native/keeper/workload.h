@@ -3,6 +3,7 @@
  * that can go wrong short of exec has gone wrong before it counts as started.
  *
  *   arg TEXT, env NAME=VALUE, cwd FOLDER, oom-score NUMBER
+ *   apparmor FILE TEXT    TEXT is written to FILE in /proc, so that exec enters an AppArmor profile
  *   stdin, tty            it has an input; its streams are a terminal
  *   own-pids              the main process is PID 1 of a new namespace
  *   init                  with own-pids: a small init is PID 1 instead

@@ -3,7 +3,9 @@
 import { isAbsolute, join } from 'node:path';
 import { errorMessage } from '../errors/errors.js';
 import { pathWithin, resolveLinks } from '../host/beneath.js';
+import { isAppArmorEnabled } from '../host/machine.js';
 import type { Container, Pod } from '../kube/types.js';
+import { getAppArmorProfile } from '../pod-api/apparmor.js';
 import { PodRefusal } from '../pod-api/plugin.js';
 import { allContainers } from '../pod-api/pod.js';
 import { capabilityName, DEFAULT_CAPABILITIES } from '../runtime/capabilities.js';
@@ -92,6 +94,10 @@ function checkPrivileges(pod: Pod, container: Container, policy: AdmissionPolicy
     if (procMount === 'Unmasked') refuse(`${asks} an Unmasked procMount`, 'allowUnconfined');
     if ((seccompProfile ?? pod.spec.securityContext?.seccompProfile)?.type === 'Unconfined') {
       refuse(`${asks} an Unconfined seccompProfile`, 'allowUnconfined');
+    }
+    // Distributions load named profiles that confine nothing.
+    if ((getAppArmorProfile(pod, container) ?? 'runtimeDefault') !== 'runtimeDefault' && isAppArmorEnabled()) {
+      refuse(`${asks} an AppArmor profile other than RuntimeDefault`, 'allowUnconfined');
     }
   }
   for (const capability of capabilities?.add?.map(capabilityName) ?? []) {

@@ -1,6 +1,8 @@
 // What a pod may ask for and this node cannot give. It is refused by name, never left out in silence.
 import { existsSync } from 'node:fs';
+import { isAppArmorEnabled } from '../host/machine.js';
 import type { Container, Pod, Volume } from '../kube/types.js';
+import { getAppArmorProfile } from '../pod-api/apparmor.js';
 import { PodRefusal } from '../pod-api/plugin.js';
 import { allContainers } from '../pod-api/pod.js';
 
@@ -14,7 +16,6 @@ const VOLUME_TYPES = [
   'persistentVolumeClaim',
 ];
 const PROJECTION_TYPES = ['configMap', 'secret', 'downwardAPI', 'serviceAccountToken'];
-const APPARMOR_ANNOTATION = 'container.apparmor.security.beta.kubernetes.io/';
 
 export function checkSupport(pod: Pod): void {
   const { spec } = pod;
@@ -51,15 +52,13 @@ function checkContainer({ name, volumeDevices, env = [] }: Container): void {
 }
 
 /** A profile or label that is not applied would leave a container less confined than its author believes. */
-function checkSecurityModules({ metadata, spec }: Pod, { name, securityContext: own }: Container): void {
-  const appArmor =
-    own?.appArmorProfile?.type ??
-    metadata.annotations?.[APPARMOR_ANNOTATION + name] ??
-    spec.securityContext?.appArmorProfile?.type;
-  if (appArmor && appArmor.toLowerCase() !== 'unconfined') {
+function checkSecurityModules(pod: Pod, container: Container): void {
+  const [{ spec }, { name, securityContext: own }] = [pod, container];
+  const appArmor = getAppArmorProfile(pod, container);
+  if (appArmor && appArmor !== 'unconfined' && !isAppArmorEnabled()) {
     throw new PodRefusal(
       'AppArmor',
-      `Cannot enforce AppArmor: this node applies no profiles; remove appArmorProfile from container "${name}"`,
+      `Cannot enforce AppArmor: AppArmor is not enabled on the host; remove appArmorProfile from container "${name}"`,
     );
   }
   // Without SELinux the options mean nothing, to kubelet too.

@@ -77,3 +77,7 @@ export function readFact(path: string): string {
     return '';
   }
 }
+
+export function isAppArmorEnabled(): boolean {
+  return readFact('/sys/module/apparmor/parameters/enabled') === 'Y';
+}

@@ -88,6 +88,8 @@ export interface SecurityConfig {
   noNewPrivileges: boolean;
   readOnlyRoot: boolean;
   seccomp: 'unconfined' | 'runtimeDefault' | { file: string };
+  /** Absent leaves it to the runtime: containerd applies its default profile, the process runtime none. */
+  appArmor?: 'unconfined' | 'runtimeDefault' | { profile: string };
   maskedPaths: string[];
   readOnlyPaths: string[];
 }

@@ -109,7 +109,6 @@ for (const [reason, message, pod, circumstances] of [
   ['UnsupportedField', /resourceClaims/, podOf({}, { resourceClaims: [{ name: 'r' }] })],
   ['UnsupportedField', /volumeDevices/, podOf({ volumeDevices: [{ name: 'v' }] })],
   ['UnsupportedField', /fileKeyRef/, podOf({ env: [{ name: 'A', valueFrom: { fileKeyRef: {} } }] })],
-  ['AppArmor', /Cannot enforce/, podOf({}, { securityContext: { appArmorProfile: { type: 'RuntimeDefault' } } })],
   ['SysctlForbidden', /"kernel.msgmax" not allowlisted/, tuning('kernel.msgmax')],
   ['SysctlForbidden', /"vm.swappiness" not allowlisted/, tuning('vm.swappiness'), unsafe('*')],
   ['SysctlForbidden', /panic" not allowlisted/, tuning('net/../kernel/panic'), unsafe('net.*')],

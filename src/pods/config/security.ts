@@ -5,6 +5,7 @@ import { isPathBeneath } from '../../host/beneath.js';
 import { listIfPresent } from '../../host/files.js';
 import type { Image } from '../../images/contract.js';
 import type { Container, Pod } from '../../kube/types.js';
+import { getAppArmorProfile } from '../../pod-api/apparmor.js';
 import { ConfigError } from '../../pod-api/plugin.js';
 import { capabilityName } from '../../runtime/capabilities.js';
 import type { SecurityConfig } from '../../runtime/config.js';
@@ -64,6 +65,7 @@ export function generateSecurityConfig(
     noNewPrivileges: own.allowPrivilegeEscalation === false,
     readOnlyRoot: own.readOnlyRootFilesystem ?? false,
     seccomp: privileged ? 'unconfined' : resolveSeccomp(pod, container, settings),
+    appArmor: getAppArmorProfile(pod, container),
     maskedPaths: unmasked ? [] : maskedPaths(),
     readOnlyPaths: unmasked ? [] : READ_ONLY_PATHS,
   };

@@ -56,7 +56,10 @@ export class ProcessContainer {
       container = new ProcessContainer(deps, createRecord(id, plan, deps));
       await makeFolders(deps, plan);
       writeRecord(folder, container.record);
-      await container.#launch(keeperDirectives(deps, plan));
+      const appArmor = config.security.appArmor
+        ? await (await import('./apparmor.js')).prepareAppArmor(config.security, deps.isolation)
+        : [];
+      await container.#launch([...keeperDirectives(deps, plan), ...appArmor]);
       return container;
     } catch (error) {
       await undo(() => container?.remove() ?? discardContainer(deps, id));

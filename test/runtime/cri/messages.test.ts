@@ -73,7 +73,11 @@ test("a container's configuration crosses the wire unchanged", (t) => {
       maskedPaths: texts,
       readOnlyPaths: texts,
     },
-    { group: fc.oneof(oneOf(0), id), strictGroups: oneOf(true) },
+    {
+      group: fc.oneof(oneOf(0), id),
+      strictGroups: oneOf(true),
+      appArmor: oneOf<unknown>('unconfined', 'runtimeDefault', { profile: 'a b' }),
+    },
   );
   const limits = {
     cpuShares: size,

@@ -17,6 +17,7 @@ export function toSecurity(security: SecurityConfig): Sent<'LinuxContainerSecuri
     noNewPrivs: security.noNewPrivileges,
     readonlyRootfs: security.readOnlyRoot,
     seccomp: toSeccomp(security.seccomp),
+    ...(security.appArmor && toAppArmor(security.appArmor)),
     maskedPaths: security.maskedPaths,
     readonlyPaths: security.readOnlyPaths,
   };
@@ -28,9 +29,6 @@ export function fromSecurity(context: Context): SecurityConfig {
   const group = context?.runAsGroup?.value;
   if (group !== undefined && user === undefined) {
     throw new RuntimeError('Invalid', `group ${group} is given without a user; set run_as_user too`);
-  }
-  if (context?.apparmor?.profileType === 'Localhost' || context?.apparmorProfile.startsWith('localhost/')) {
-    throw new RuntimeError('Invalid', 'AppArmor profiles are not supported');
   }
   if (context?.capabilities?.addAmbientCapabilities.length) {
     throw new RuntimeError('Invalid', 'ambient capabilities are not supported');
@@ -48,6 +46,7 @@ export function fromSecurity(context: Context): SecurityConfig {
     noNewPrivileges: context?.noNewPrivs ?? false,
     readOnlyRoot: context?.readonlyRootfs ?? false,
     seccomp: fromSeccomp(context),
+    ...whereSet({ appArmor: fromAppArmor(context) }),
     maskedPaths: context?.maskedPaths ?? [],
     readOnlyPaths: context?.readonlyPaths ?? [],
   };
@@ -55,6 +54,27 @@ export function fromSecurity(context: Context): SecurityConfig {
 
 function bareCapability(name: string): string {
   return name.toUpperCase().replace(/^CAP_/, '');
+}
+
+/** Older runtimes read only the string. */
+function toAppArmor(appArmor: NonNullable<SecurityConfig['appArmor']>): Sent<'LinuxContainerSecurityContext'> {
+  if (appArmor === 'unconfined') return { apparmor: { profileType: 'Unconfined' }, apparmorProfile: 'unconfined' };
+  if (appArmor === 'runtimeDefault')
+    return { apparmor: { profileType: 'RuntimeDefault' }, apparmorProfile: 'runtime/default' };
+  const { profile } = appArmor;
+  return { apparmor: { profileType: 'Localhost', localhostRef: profile }, apparmorProfile: `localhost/${profile}` };
+}
+
+function fromAppArmor(context: Context): SecurityConfig['appArmor'] {
+  const { profileType, localhostRef = '' } = context?.apparmor ?? {};
+  const text = profileType ? '' : (context?.apparmorProfile ?? '');
+  if (!profileType && !text) return undefined;
+  if (profileType === 'Unconfined' || text === 'unconfined') return 'unconfined';
+  if (profileType === 'RuntimeDefault' || text === 'runtime/default') return 'runtimeDefault';
+  const profile = profileType ? localhostRef : /^localhost\/(.*)/s.exec(text)?.[1];
+  if (!profile)
+    throw new RuntimeError('Invalid', 'the AppArmor profile has no name; give one that is loaded on the node');
+  return { profile };
 }
 
 function toSeccomp(seccomp: SecurityConfig['seccomp']): Sent<'SecurityProfile'> {
