@@ -7,6 +7,14 @@ import { timestamp } from '../time/timestamp.js';
 import type { Context } from './context.js';
 import { healthRoutes } from './health-routes.js';
 
+/** By module, where its report lists them. */
+const FAULT_LISTS: Record<string, string> = {
+  manifests: 'faults',
+  play: 'faults',
+  'git-pods': 'faults',
+  gitops: 'errors',
+};
+
 export interface AgentStatus {
   node: string;
   version: string;
@@ -17,6 +25,8 @@ export interface AgentStatus {
   /** The essential modules that are not up, and why. */
   notReady?: string;
   featureFlags: string[];
+  /** What is wrong with the manifests of a folder, of git and of detached plays, each with its file and line. */
+  manifestFaults: string[];
   modules: ModuleReport[];
 }
 
@@ -45,6 +55,7 @@ export function introspectionRoutes(context: Context): Route[] {
 function getAgentStatus(context: Context): AgentStatus {
   const { node, rootDir, featureFlags } = context.config;
   const notReady = context.readiness.whyNot();
+  const modules = context.report();
   return {
     node: node.name,
     version: packageVersion(),
@@ -54,6 +65,9 @@ function getAgentStatus(context: Context): AgentStatus {
     ready: notReady === undefined,
     notReady,
     featureFlags,
-    modules: context.report(),
+    manifestFaults: modules.flatMap(
+      ({ name, report }) => (report?.[FAULT_LISTS[name] ?? ''] as string[] | undefined) ?? [],
+    ),
+    modules,
   };
 }

@@ -43,7 +43,9 @@ export function define(command: Command): void {
     .option('--all', 'with --down, remove all that -d has left')
     .option('--replace', 'replace what -d has left of these manifests')
     .option('--dry-run', 'check the manifests and list what they would run')
-    .option('--timeout <duration>', 'give up after 90s or 5m, with exit code 124', parsedAs(duration))
+    .option('--timeout <duration>', 'give up after 90s or 5m, with exit code 124', (word) =>
+      parsedAs(duration)(word.replace(/^\d+$/, '$&s')),
+    )
     .option('--skip <kinds>', 'leave out objects of these kinds, such as Ingress (repeatable)', addKinds)
     .option('-q, --quiet', "print only the pods' output, warnings and failures")
     // kubectl's spelling.

@@ -1,8 +1,10 @@
 import { type Command, Option } from 'commander';
+import type { AgentStatus } from '../agent/introspection.js';
 import type { PodView } from '../pod-api/runner.js';
 import { summarize } from '../pod-api/summary.js';
 import type { ControlClient } from '../server/control/client.js';
 import { connectToAgent, withExamples } from './command.js';
+import { describeManifestFaults } from './manifest-faults.js';
 import { createRowPrinter, formatAge, print, printJson, table, withJson } from './output.js';
 import { createPodFilter, type PodFilterOptions, selectPods, withPodFilter } from './select-pod.js';
 import { watchPods } from './watch-pods.js';
@@ -28,7 +30,13 @@ export function define(command: Command): void {
     .addOption(new Option('-a, --all', "podman's flag; finished pods are always listed").hideHelp())
     .action(async (names: string[], given: Options) => {
       const options = { ...given, output: given.json ? 'json' : given.output };
-      await (options.watch ? watch : list)(await connectToAgent(command), names, options);
+      const agent = await connectToAgent(command);
+      // A refused manifest has no pod to show it. Output that programs read gets only pods.
+      const isForPeople = options.headers && (options.output ?? 'wide') === 'wide';
+      for (const line of describeManifestFaults(await agent.json<AgentStatus>('/status'))) {
+        process[isForPeople ? 'stdout' : 'stderr'].write(`${line}\n`);
+      }
+      await (options.watch ? watch : list)(agent, names, options);
     });
   withExamples(command, 'agent pods', 'agent pods -o wide -l app=web', 'agent pods -w', 'agent pods -n alice --json');
 }

@@ -10,10 +10,10 @@ export function define(command: Command): void {
     .option('-n, --namespace <name>', "the pods' namespace; needed only if a name is not unique")
     .action(async (names: string[], options: { namespace?: string }) => {
       const agent = await connectToAgent(command);
-      for (const { pod } of selectPods(names, options, await agent.json<PodView[]>('/pods'))) {
-        await agent.json('/pods/restart', { method: 'POST', query: { uid: pod.metadata.uid } });
-        print(`${pod.metadata.namespace}/${pod.metadata.name} is restarting`);
-      }
+      const chosen = selectPods(names, options, await agent.json<PodView[]>('/pods')).map(({ pod }) => pod.metadata);
+      // In one call, since restarting one pod of a finished Job removes the others.
+      await agent.json('/pods/restart', { method: 'POST', query: { uid: chosen.map(({ uid }) => uid) } });
+      for (const { namespace, name } of chosen) print(`${namespace}/${name} is restarting`);
     });
   withExamples(command, 'agent restart job');
 }

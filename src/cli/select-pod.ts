@@ -24,6 +24,7 @@ export interface PodFilterOptions {
 const WORKLOADS: Record<string, RegExp> = {
   Deployment: /^(?:deployments?|deploy)(?:\.apps)?$/,
   ReplicaSet: /^(?:replicasets?|rs)(?:\.apps)?$/,
+  ReplicationController: /^(?:replicationcontrollers?|rc)$/,
   StatefulSet: /^(?:statefulsets?|sts)(?:\.apps)?$/,
   DaemonSet: /^(?:daemonsets?|ds)(?:\.apps)?$/,
   Job: /^jobs?(?:\.batch)?$/,

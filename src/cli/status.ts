@@ -2,6 +2,7 @@ import type { Command } from 'commander';
 import type { AgentStatus } from '../agent/introspection.js';
 import { printable } from '../log/printable.js';
 import { connectToAgent, withExamples } from './command.js';
+import { describeManifestFaults } from './manifest-faults.js';
 import { printData, table, withJson } from './output.js';
 
 export function define(command: Command): void {
@@ -11,7 +12,8 @@ export function define(command: Command): void {
   });
 }
 
-function describe({ node, ready, notReady, version, pid, startedAt, featureFlags, modules }: AgentStatus): string {
+function describe(status: AgentStatus): string {
+  const { node, ready, notReady, version, pid, startedAt, featureFlags, modules } = status;
   const rows = modules.map((module) => [
     module.name,
     module.state,
@@ -23,6 +25,7 @@ function describe({ node, ready, notReady, version, pid, startedAt, featureFlags
     printable(ready ? `Node ${node} is ready.` : `Node ${node} is not ready: ${notReady}`),
     `Skiff ${version}, process ${pid}, started at ${startedAt}.`,
     ...(featureFlags.length > 0 ? [`Feature flags: ${featureFlags.join(', ')}`] : []),
+    ...describeManifestFaults(status),
     '',
     table([['MODULE', 'STATE', 'STARTS', 'INPUTS', 'ERROR'], ...rows]),
   ].join('\n');

@@ -1,5 +1,6 @@
 // Turns YAML's syntax tree into plain values. The library's own conversion takes quadratic time in the number of
 // anchors, and its limit on aliases does not count empty collections or the length of text.
+import { isDeepStrictEqual } from 'node:util';
 import { type Alias, isAlias, isMap, isScalar, type ParsedNode, type YAMLMap, type YAMLSeq } from 'yaml';
 import type { UserError } from '../errors/errors.js';
 import { isMapping } from './plain-data.js';
@@ -11,7 +12,7 @@ export interface YamlOptions {
   maxBytes?: number;
   /** Gives integers that a number cannot hold exactly as `bigint`. */
   bigIntegers?: boolean;
-  /** Lets the last of two equal keys win, as Helm does, instead of refusing them. */
+  /** Lets the last of two equal keys win, as Helm does. Otherwise they are refused if their values differ. */
   repeatedKeys?: boolean;
   /** Gives numbers and booleans as they are spelled, as a Go program that reads them into strings sees them. */
   keepText?: boolean;
@@ -112,7 +113,7 @@ export class ValueBuilder {
       const name = key.source;
       const pasted = key.type === 'PLAIN' && findPastedCharacter(name);
       if (pasted) this.#refuse(key, `a key or its indentation holds ${pasted.name}; ${pasted.remedy}`);
-      if (positions.has(name) && !this.#options.repeatedKeys) {
+      if (positions.has(name) && !this.#options.repeatedKeys && !isDeepStrictEqual(fields.get(name), value)) {
         const remedy = 'remove one, or put a "---" line between two objects';
         this.#refuse(key, `the key ${JSON.stringify(name)} is given twice; ${remedy}`);
       }

@@ -158,6 +158,32 @@ test("an edit of a folder's Deployment waits for the new pod's readiness", async
   t.deepEqual((await agent.status()).modules.find(({ name }) => name === 'manifests').report.faults, []);
 });
 
+test('a finished Job of a folder runs again, once, when it is restarted', async (t) => {
+  const job = workload('Job', 'again', 'echo >> /data/runs', { completions: 3, parallelism: 3, claimName: 'again' });
+  writeFiles(folder, { 'again.yaml': json(claim('again'), job) });
+  const countEnds = () => agent.output().split('Job default/again is Complete').length - 1;
+  await waitForValue(countEnds, 1);
+  t.is((await agent.cli('restart', 'job/again')).exitCode, 0);
+  await waitForValue(countEnds, 2);
+  t.is(readClaim(agent, 'again/runs').length, 6);
+});
+
+test('status, pods and why give the line of a manifest that was refused', async (t) => {
+  const own = temporaryFolder({
+    'typo.yaml': json(
+      claim('typo'),
+      workload('Job', 'typo', '', { container: { resources: { limits: { memroy: '64Mi' } } } }),
+    ),
+  });
+  const node = await new TestAgent(['--manifests', own]).start();
+  t.teardown(() => node.stop());
+  for (const args of [['status'], ['pods']]) {
+    const { stdout, stderr } = await node.cli(...args);
+    t.regex(stdout + stderr, /typo\.yaml:3:\d+: .*memroy is not a known resource; did you mean memory\?/);
+  }
+  t.is((await node.cli('pods', '--json')).stdout, '[]');
+});
+
 const kustomized = (word) => ({
   'base/job.yaml': json(
     workload('Job', 'say', 'echo $WORD', { container: { envFrom: [{ configMapRef: { name: 'words' } }] } }),

@@ -97,7 +97,11 @@ function standaloneGitOps({ config, layout }: Context, options: GitOpsOptions): 
         const { ManifestSource } = await import('../../sources/manifests/source.js');
         const source = new ManifestSource({ name: 'git', folder, namespace, nodeName: config.node.name, layout, log });
         await source.preload();
-        return { done: source.follow(pods.connect(source), signal), problem: () => source.faults[0] };
+        return {
+          done: source.follow(pods.connect(source), signal),
+          problem: () => source.faults[0],
+          report: () => ({ faults: source.faults }),
+        };
       },
     },
   ];

@@ -12,7 +12,9 @@ export function manifestsModule({ config, layout, logs }: Context, folder: strin
     async start(inputs, signal) {
       if (!statSync(folder, { throwIfNoEntry: false })?.isDirectory()) {
         throw new Fatal(
-          new UsageError(`--manifests needs a folder, and ${folder} is none; "agent play FILE" runs a file`),
+          new UsageError(
+            `--manifests: ${folder} is not a folder; create it, or run a single file with "agent play FILE"`,
+          ),
         );
       }
       const runner = inputs.get('pods');

@@ -60,7 +60,8 @@ class AttachedPlay {
     let wasCancelled = false;
     void untilAborted(cancelled).then(() => {
       wasCancelled = !this.#isOver || cancelled.reason !== 'timeout';
-      if (wasCancelled) screen.say('progress', 'stopping the pods; press Ctrl-C again to leave at once');
+      const hint = cancelled.reason === 'timeout' ? '' : '; press Ctrl-C again to leave at once';
+      if (wasCancelled) screen.say('progress', `stopping the pods${hint}`);
       this.#end();
     });
     await send(this.#socket, { action: 'run', objects: this.#objects }, (news) => this.#hear(news));

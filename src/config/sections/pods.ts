@@ -2,7 +2,7 @@ import { bytes, duration, integer, ip, list, path, text, yesNo } from '../kinds.
 import { setting } from '../setting.js';
 
 export const pods = {
-  manifests: setting(path, 'a folder of Pods, ConfigMaps and Secrets to keep running', { flag: '--manifests <dir>' }),
+  manifests: setting(path, 'a folder of manifests to keep running', { flag: '--manifests <dir>' }),
   mirrorPods: setting(yesNo, "show that folder's pods to the control plane, as mirror pods", { default: true }),
   clusterDns: setting(list(ip), "the pods' resolvers; the node's own unless given", {
     default: [],

@@ -11,7 +11,11 @@ export function podRoutes(pods: () => PodRunner, plays: () => PlaySource): Route
     { method: 'GET', path: '/pods', handle: () => pods().list() },
     { method: 'GET', path: '/pods/dropped', handle: () => pods().recentlyDropped() },
     { method: 'POST', path: '/pods/stop', handle: ({ query }) => pods().stop(targetIn(query).podUid) },
-    { method: 'POST', path: '/pods/restart', handle: ({ query }) => restartPod(pods(), targetIn(query).podUid) },
+    {
+      method: 'POST',
+      path: '/pods/restart',
+      handle: ({ query }) => query.getAll('uid').forEach((uid) => restartPod(pods(), uid)),
+    },
     {
       method: 'GET',
       path: '/logs',

@@ -137,7 +137,7 @@ test('tells what changes nothing on one machine from what cannot run there', (t)
 });
 
 test('takes what the API server takes', (t) => {
-  const empty = `${limits('cpu: null, memory: 1288490188800m')}\n      imagePullPolicy: ""\n  hostname: ""\n  imagePullSecrets: [{}]`;
+  const empty = `${limits('cpu: null, memory: 1288490188800m')}\n      imagePullPolicy: ""\n      name: main\n  hostname: ""\n  imagePullSecrets: [{}]`;
   const { spec } = read(empty).objects[0].object;
   t.deepEqual(spec.containers[0].resources.limits, { memory: '1288490188800m' });
   t.deepEqual(
