@@ -1,7 +1,9 @@
 import type { Probe } from '../kube/types.js';
 import { hasFinished, isSidecar } from '../pod-api/pod.js';
+import { describeCause } from './causes.js';
 import { type Finding, isOrderlyStop, lastEvent, listEvidence, type Subject } from './finding.js';
-import { diagnoseTermination, findCause } from './termination.js';
+import { recognizeCause } from './foreign.js';
+import { diagnoseTermination, findEnd } from './termination.js';
 import { diagnoseStartFailure, diagnoseWaiting } from './waiting.js';
 
 /** What is or was wrong with one container, the most pressing first. */
@@ -16,7 +18,7 @@ function presentTrouble(subject: Subject): Finding | undefined {
   if (!status.containerID && (isEnding(subject) || hasFinished(view.status))) return diagnoseStartFailure(subject);
   if (!terminated) return waiting?.reason === 'CrashLoopBackOff' ? undefined : diagnoseWaiting(subject);
 
-  const isExplained = findCause(subject, status.restartCount) !== undefined;
+  const isExplained = findEnd(subject, status.restartCount)?.cause !== undefined;
   if (!isExplained && (terminated.exitCode === 0 || wasToldToStop(subject))) return undefined;
   return diagnoseTermination(subject, terminated, status.restartCount);
 }
@@ -28,7 +30,7 @@ function earlierEnd(subject: Subject): Finding | undefined {
   if (!last || (state?.terminated && !wasToldToStop(subject))) return undefined;
   const isLooping = state?.waiting?.reason === 'CrashLoopBackOff';
   const attempt = last.containerID === containerID ? restartCount : restartCount - 1;
-  if (last.exitCode === 0 && !isLooping && !findCause(subject, attempt)) return undefined;
+  if (last.exitCode === 0 && !isLooping && !findEnd(subject, attempt)?.cause) return undefined;
 
   const finding = diagnoseTermination(subject, last, attempt);
   const restarted = `It has been restarted ${restartCount === 1 ? 'once' : `${restartCount} times`}`;
@@ -47,34 +49,22 @@ function whyNotReady(subject: Subject): Finding | undefined {
     const advice = 'The other containers start once it has succeeded. Its output may say what it waits for.';
     return { ...about, cause: 'init-running', summary: 'This init container has not finished.', evidence: [], advice };
   }
-  if (run?.stopFor?.evidence) {
-    const cause = run.stopFor.cause === 'hook' ? 'post-start-hook' : `${status.started ? 'liveness' : 'startup'}-probe`;
-    const summary = `The node is stopping the container because its ${cause.replace(/-(?=\w+$)/, ' ')} failed.`;
-    return {
-      ...about,
-      cause,
-      summary,
-      evidence: [run.stopFor.evidence],
-      advice: 'Mend what it tests, or give it more time.',
-    };
-  }
+  const { code, evidence: failure } = run?.stopFor ?? {};
+  const stoppedFor = failure && (code ?? recognizeCause('end', failure));
+  if (stoppedFor) return { ...about, ...describeCause({ code: stoppedFor }), evidence: [failure] };
   const kind = status.started === false ? 'Startup' : 'Readiness';
   const probe = kind === 'Startup' ? container.startupProbe : container.readinessProbe;
   if (status.ready || !probe) return undefined;
   const name = kind.toLowerCase();
-  const said =
-    lastEvent(subject, ({ reason, message }) => reason === 'Unhealthy' && message.startsWith(kind))?.message ??
-    run?.probeFailure;
+  const event = lastEvent(subject, ({ reason, message }) => reason === 'Unhealthy' && message.startsWith(kind));
+  const said = event?.message ?? run?.probeFailure;
   if (!said) {
     const delay = probe.initialDelaySeconds && `It begins ${probe.initialDelaySeconds}s after the start.`;
     const evidence = listEvidence(describeProbe(probe), delay || undefined);
     return { ...about, cause: 'probe-pending', summary: `The ${name} probe has not passed yet.`, evidence };
   }
-  if (/: port \d+ is held by /.test(said)) {
-    const summary = `The ${name} probe's port is taken.`;
-    const advice = "Pods on the node's network share its ports. End the holder, or choose another port.";
-    return { ...about, cause: 'port-taken', summary, evidence: listEvidence(said, describeProbe(probe)), advice };
-  }
+  if (event?.cause)
+    return { ...about, ...describeCause(event.cause), evidence: listEvidence(said, describeProbe(probe)) };
   return {
     ...about,
     cause: `${name}-probe`,

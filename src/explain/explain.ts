@@ -41,7 +41,7 @@ export function explain(view: PodView): Explanation {
     findings,
     notes: listEvidence(...history.map(({ reason, message }) => reason === 'NotEnforced' && message)),
     timeline: buildTimeline(view),
-    events: history.map((event) => ({ ...event, at: new Date(event.at).toISOString() })),
+    events: history.map(({ cause: _, ...event }) => ({ ...event, at: new Date(event.at).toISOString() })),
   };
 }
 

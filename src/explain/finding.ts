@@ -27,20 +27,7 @@ export interface Subject {
   run: Run | undefined;
 }
 
-/** Recognises a cause by its words. `$1` in the summary is the pattern's first group. */
-export type Rule = readonly [cause: string, pattern: RegExp, summary: string, advice: string];
-
-/** By the first rule that matches `text`. */
-export function byRules(
-  rules: readonly Rule[],
-  text: string,
-): Pick<Finding, 'cause' | 'summary' | 'advice'> | undefined {
-  for (const [cause, pattern, summary, advice] of rules) {
-    const match = pattern.exec(text);
-    if (match) return { cause, advice, summary: summary.replace(/\$(\d)/g, (_, group) => match[Number(group)] ?? '') };
-  }
-  return undefined;
-}
+export type Diagnosis = Pick<Finding, 'cause' | 'summary' | 'advice'>;
 
 /** Those of `lines` that say something. */
 export function listEvidence(...lines: (string | false | undefined)[]): string[] {

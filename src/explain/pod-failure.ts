@@ -1,8 +1,11 @@
-// Why the node itself failed a pod.
+// Why a node failed a pod. The reasons, and the words of an eviction, are kubelet's.
 import type { PodStatus } from '../kube/types.js';
-import { byRules, type Finding, listEvidence, type Rule } from './finding.js';
+import { type Finding, listEvidence } from './finding.js';
 
-const RULES: Rule[] = [
+const AGAIN = 'Fix what the message names, then create the pod again.';
+
+/** The first that matches `REASON: MESSAGE` counts. `$1` in a summary is the pattern's first group. */
+const RULES: [cause: string, pattern: RegExp, summary: string, advice: string][] = [
   [
     'deadline',
     /^DeadlineExceeded/,
@@ -69,21 +72,14 @@ const RULES: Rule[] = [
     'The pod asks for something that this node does not support.',
     'Remove it, or use another node.',
   ],
-  [
-    'refused',
-    /Pod was rejected/,
-    'The node refused the pod.',
-    'Mend what the message names, then create the pod again.',
-  ],
-  [
-    'failed',
-    /^([^:]+)/,
-    'The pod was failed with the reason $1.',
-    'Mend what the message names, then create the pod again.',
-  ],
+  ['refused', /Pod was rejected/, 'The node refused the pod.', AGAIN],
+  ['failed', /^([^:]+)/, 'The pod was failed with the reason $1.', AGAIN],
 ];
 
 export function diagnosePodFailure({ reason, message = '' }: PodStatus): Finding | undefined {
-  const known = reason ? byRules(RULES, `${reason}: ${message}`) : undefined;
-  return known && { ...known, evidence: listEvidence(message) };
+  for (const [cause, pattern, summary, advice] of reason ? RULES : []) {
+    const [match, name = ''] = pattern.exec(`${reason}: ${message}`) ?? [];
+    if (match) return { cause, summary: summary.replace('$1', () => name), advice, evidence: listEvidence(message) };
+  }
+  return undefined;
 }

@@ -2,70 +2,18 @@
 
 import { constants } from 'node:os';
 import type { ContainerState } from '../kube/types.js';
-import { WRONG_FORMAT, WRONG_PROCESSOR } from '../pods/worker/messages.js';
+import type { Termination as RecordedEnd } from '../pod-api/record.js';
+import { WRONG_PROCESSOR } from '../pods/worker/messages.js';
 import { UNKNOWN_OUTCOME } from '../runtime/contract.js';
-import { byRules, type Finding, listEvidence, type Rule, type Subject } from './finding.js';
+import { describeCause } from './causes.js';
+import { type Diagnosis, type Finding, listEvidence, type Subject } from './finding.js';
+import { recognizeCause } from './foreign.js';
 
 export type Termination = NonNullable<ContainerState['terminated']>;
-type Reading = Pick<Finding, 'cause' | 'summary' | 'advice'>;
 
 const SIGNAL_BASE = 128;
-const WRONG_PROCESSOR_ADVICE =
-  'Use an image that was built for this machine. Give a script a first line such as #!/bin/sh.';
 
-/** For what the node itself knows of the end. */
-const CAUSE_RULES: Rule[] = [
-  [
-    'liveness-probe',
-    /^Liveness probe/,
-    'The node stopped the container because its liveness probe kept failing.',
-    'Mend what the probe tests, or allow more time with timeoutSeconds, failureThreshold or a startupProbe.',
-  ],
-  [
-    'startup-probe',
-    /^Startup probe/,
-    'The node stopped the container because its startup probe did not pass in time.',
-    'Mend what the probe tests, or raise its failureThreshold.',
-  ],
-  [
-    'post-start-hook',
-    /^PostStartHook/,
-    'The node stopped the container because its postStart hook failed.',
-    'Mend the hook. It runs at the same time as the program, which may not be up yet.',
-  ],
-  ['wrong-processor', /^The program was not built/, `${WRONG_PROCESSOR}.`, WRONG_PROCESSOR_ADVICE],
-];
-
-const START_RULES: Rule[] = [
-  ['wrong-processor', WRONG_FORMAT, `${WRONG_PROCESSOR}.`, WRONG_PROCESSOR_ADVICE],
-  [
-    'working-directory',
-    /working directory|chdir to cwd/,
-    'The working directory cannot be entered.',
-    'Correct workingDir, or run as a user who may enter it.',
-  ],
-  [
-    'command-not-found',
-    /executable file not found/,
-    'The command is not in the image.',
-    'Correct the command, or give its whole path. Its first word is the program alone, with no arguments.',
-  ],
-  [
-    'command-not-found',
-    /exec.*no such file/i,
-    'The program, or the interpreter or loader that it names, is not in the image.',
-    'Correct the path. If the file is there, look for Windows line ends in a script, or a program that needs another C library.',
-  ],
-  [
-    'not-executable',
-    /exec.*permission denied/i,
-    'The command may not be executed.',
-    "Give the file the execute permission for the container's user; in a volume, with defaultMode.",
-  ],
-  ['start-error', /^/, 'The container could not be started.', 'Mend what the message names.'],
-];
-
-const BY_CODE: Partial<Record<number, Reading>> = {
+const BY_CODE: Partial<Record<number, Diagnosis>> = {
   0: {
     cause: 'exits-at-once',
     summary: 'The program ends without error, and its pod restarts it each time.',
@@ -93,8 +41,9 @@ const SIGNAL_ADVICE: Partial<Record<string, string>> = {
 
 /** `attempt` is the restart count of the run that ended. */
 export function diagnoseTermination(subject: Subject, ended: Termination, attempt: number): Finding {
-  const cause = findCause(subject, attempt);
-  const reading = interpretExit(subject, ended, cause);
+  const end = findEnd(subject, attempt);
+  const cause = end?.cause;
+  const reading = interpretExit(subject, ended, end);
   const isOwnWords = ended.message !== cause && !reading.summary.startsWith(ended.message ?? '');
   return {
     ...reading,
@@ -104,15 +53,24 @@ export function diagnoseTermination(subject: Subject, ended: Termination, attemp
   };
 }
 
-/** What the node knows of why a run ended, beyond its code. */
-export function findCause({ run }: Subject, attempt: number): string | undefined {
-  return (run?.attempt === attempt ? run.end : run?.previous?.end)?.cause;
+/** What the node has recorded of a run's end, which may say more than its status. */
+export function findEnd({ run }: Subject, attempt: number): RecordedEnd | undefined {
+  return run?.attempt === attempt ? run.end : run?.previous?.end;
 }
 
-function interpretExit({ container }: Subject, { reason, exitCode, message = '' }: Termination, cause = ''): Reading {
-  if (reason === 'OOMKilled') return lackOfMemory(container.resources?.limits?.memory, cause);
-  const known = byRules(CAUSE_RULES, cause) ?? (reason === 'StartError' ? byRules(START_RULES, message) : undefined);
-  if (known) return known;
+function interpretExit({ container }: Subject, ended: Termination, end: RecordedEnd | undefined): Diagnosis {
+  const { reason, exitCode, message = '' } = ended;
+  const step = reason === 'StartError' ? 'start' : 'end';
+  const code = end?.causeCode ?? recognizeCause(step, (step === 'start' ? message : end?.cause) ?? '');
+  if (code) return describeCause({ code });
+  if (step === 'start') {
+    return {
+      cause: 'start-error',
+      summary: 'The container could not be started.',
+      advice: 'Fix what the message names.',
+    };
+  }
+  if (reason === 'OOMKilled') return describeOomKill(container.resources?.limits?.memory);
   if (reason === UNKNOWN_OUTCOME.reason) {
     return {
       cause: 'lost',
@@ -129,14 +87,8 @@ function interpretExit({ container }: Subject, { reason, exitCode, message = '' 
   return BY_CODE[exitCode] ?? { cause: 'exit-code', summary: `The program exited with code ${exitCode}.`, advice };
 }
 
-function lackOfMemory(limit: string | number | undefined, cause: string): Reading {
-  if (limit === undefined || cause.includes('within its own limit')) {
-    return {
-      cause: 'node-out-of-memory',
-      summary: 'The container was killed because its pod or the node ran out of memory.',
-      advice: 'Give the node more memory or run less at once. "agent top" shows what uses it.',
-    };
-  }
+function describeOomKill(limit: string | number | undefined): Diagnosis {
+  if (limit === undefined) return describeCause({ code: 'node-out-of-memory' });
   return {
     cause: 'out-of-memory',
     summary: `The container was killed at its memory limit of ${limit}.`,

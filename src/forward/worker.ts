@@ -1,4 +1,5 @@
 import { isReplacedOnFailure } from '../admission/gate.js';
+import { findCause } from '../errors/causes.js';
 import { errorMessage } from '../errors/errors.js';
 import type { Pod } from '../kube/types.js';
 import { attachHooks } from '../pod-api/hooks.js';
@@ -146,7 +147,7 @@ export class Forwarder {
         reporter.events.warn(error.event, message);
         return reporter.report((input) => waitingStatus(input, message, error.reason));
       }
-      reporter.events.warn('FailedCreatePodSandBox', message);
+      reporter.events.warn('FailedCreatePodSandBox', message, undefined, findCause(error));
       const failure = lastingFailure(error);
       if (failure && !isReplacedOnFailure(reporter.pod)) return this.fail(failure);
       const reason = error instanceof ConfigError ? 'CreateContainerConfigError' : failure?.reason;

@@ -1,3 +1,4 @@
+import type { Cause } from '../errors/causes.js';
 import type { PodView } from './runner.js';
 import type { PodEvent } from './source.js';
 
@@ -20,8 +21,9 @@ export class PodEventRecorder {
       ({ reason, message, container }) =>
         reason === event.reason && message === event.message && container === event.container,
     );
-    if (repeated >= 0) this.history.splice(repeated, 1);
-    if (this.history.push({ ...event, at: Date.now() }) > MAX_EVENTS) this.history.shift();
+    const [before] = repeated >= 0 ? this.history.splice(repeated, 1) : [];
+    this.history.push({ ...event, cause: event.cause ?? before?.cause, at: Date.now() });
+    if (this.history.length > MAX_EVENTS) this.#dropOldest();
     this.#send(event);
   };
 
@@ -29,8 +31,15 @@ export class PodEventRecorder {
     this.record({ type: 'Normal', reason, message, container });
   }
 
-  warn(reason: string, message: string, container?: string): void {
-    this.record({ type: 'Warning', reason, message, container });
+  warn(reason: string, message: string, container?: string, cause?: Cause): void {
+    this.record({ type: 'Warning', reason, message, container, cause });
+  }
+
+  /** Spares each container's last cause: an obstacle is reported only once, however long it lasts. */
+  #dropOldest(): void {
+    const lastCauses = new Map(this.history.filter(({ cause }) => cause).map((event) => [event.container, event]));
+    const index = this.history.findIndex((event) => lastCauses.get(event.container) !== event);
+    this.history.splice(index, 1);
   }
 
   /** Notes when a step of the pod's start was first reached. */

@@ -75,8 +75,13 @@ export class WaitingError extends Error {
   /** False if no timer is to try again, since whatever ends the wait also wakes the worker. */
   readonly isRetried: boolean;
 
-  constructor(reason: string, event: string, message: string, { isRetried = true } = {}) {
-    super(message);
+  constructor(
+    reason: string,
+    event: string,
+    message: string,
+    { isRetried = true, ...options }: ErrorOptions & { isRetried?: boolean } = {},
+  ) {
+    super(message, options);
     this.reason = reason;
     this.event = event;
     this.isRetried = isRetried;

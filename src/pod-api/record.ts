@@ -1,3 +1,4 @@
+import type { CauseCode } from '../errors/causes.js';
 import type { Pod, PodCondition } from '../kube/types.js';
 import type { Exited } from '../runtime/contract.js';
 
@@ -62,6 +63,7 @@ export interface Termination extends Exited {
 
 export interface StopCause {
   cause: 'spec' | 'probe' | 'hook' | 'sandbox';
+  code?: CauseCode;
   message: string;
   /** What the probe or the hook said. */
   evidence?: string;

@@ -1,3 +1,4 @@
+import type { Cause } from '../errors/causes.js';
 import type { ConfigMap, PersistentVolume, Pod, PodStatus, Secret, Service } from '../kube/types.js';
 
 /** Where pods come from, and where news of them goes: the API server, or files on this machine. It owns their specs. */
@@ -32,6 +33,8 @@ export interface PodEvent {
   message: string;
   /** The name of the container that it is about. */
   container?: string;
+  /** For `agent why`. It is not sent to the control plane. */
+  cause?: Cause;
 }
 
 /**

@@ -1,4 +1,5 @@
 import type { Duplex } from 'node:stream';
+import type { CauseCode } from '../errors/causes.js';
 import type { Cgroup, CgroupUsage } from '../host/cgroups.js';
 import type { ImageService } from '../images/contract.js';
 import type { ProcessStreams } from '../streams/contract.js';
@@ -124,6 +125,8 @@ export interface Exited {
   /** `Completed`, `Error`, `OOMKilled`, `StartError` or `ContainerStatusUnknown`. */
   reason: string;
   message?: string;
+  /** Why it ended, if more is known than its reason says. */
+  causeCode?: CauseCode;
   /** The start was called off before the program could run, as when its caller died. Any restart policy allows another. */
   wasCalledOff?: true;
 }

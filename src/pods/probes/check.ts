@@ -1,13 +1,14 @@
 // One try of one probe.
+import { type Cause, findCause } from '../../errors/causes.js';
 import { errorMessage, hasCode } from '../../errors/errors.js';
 import type { Probe } from '../../kube/types.js';
 import { createExpander } from '../../pod-api/expand.js';
 import { withTimeout } from '../../time/timers.js';
 import { httpGet, RequestFailed } from './http.js';
-import { buildRequest, type HttpRequest, type HttpResponse } from './http-message.js';
+import { buildRequest, type HttpResponse } from './http-message.js';
 import { dial, isInconclusive, MAX_OUTPUT_BYTES, resolvePort, type Target } from './target.js';
 
-export type ProbeResult = { passed: true; warning?: string } | { passed: false; output: string };
+export type ProbeResult = { passed: true; warning?: string } | { passed: false; output: string; cause?: Cause };
 
 /** Fails if the probe could not be made at all, which says nothing of the container's health. */
 export async function runProbe(probe: Probe, target: Target, stop: AbortSignal): Promise<ProbeResult> {
@@ -19,10 +20,13 @@ export async function runProbe(probe: Probe, target: Target, stop: AbortSignal):
   const port = resolvePort(handler.port, target.container);
   const rpc = grpc && (await import('./grpc.js'));
   const verdict = await withTimeout(timeoutSeconds * 1000, stop, async (signal): Promise<ProbeResult> => {
-    if (http) return checkHttp(buildRequest(http, target, 'probe'), target, signal);
+    if (http) return httpGet(buildRequest(http, target, 'probe'), target, signal, judgeResponse);
     if (!rpc) return checkTcp(target, tcpSocket?.host || target.host, port, signal);
     const output = await rpc.grpcFault(target, port, grpc.service ?? '', signal);
     return output ? { passed: false, output } : { passed: true };
+  }).catch((error: unknown): ProbeResult => {
+    if (!(error instanceof RequestFailed)) throw error;
+    return { passed: false, output: error.message, cause: findCause(error) };
   });
   if (!verdict.passed) target.ports?.distrust(port);
   return verdict;
@@ -47,15 +51,6 @@ async function checkCommand(
   }
 }
 
-async function checkHttp(request: HttpRequest, target: Target, signal: AbortSignal): Promise<ProbeResult> {
-  try {
-    return await httpGet(request, target, signal, judgeResponse);
-  } catch (error) {
-    if (!(error instanceof RequestFailed)) throw error;
-    return { passed: false, output: error.message };
-  }
-}
-
 /**
  * The body of a failure stays out of the verdict, and so of events: it may hold private data. As with kubelet, a good
  * status whose body breaks off is neither a pass nor a failure.
@@ -75,6 +70,6 @@ async function checkTcp(target: Target, host: string, port: number, signal: Abor
     return { passed: true };
   } catch (error) {
     if (isInconclusive(error)) throw error;
-    return { passed: false, output: errorMessage(error) };
+    return { passed: false, output: errorMessage(error), cause: findCause(error) };
   }
 }

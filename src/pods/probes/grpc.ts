@@ -1,8 +1,10 @@
 // The one call of gRPC's health protocol, by hand: its messages have one field each, and a gRPC library costs 7 MB.
+
 import { connect, type IncomingHttpHeaders } from 'node:http2';
 import type { Socket } from 'node:net';
 import { errorMessage } from '../../errors/errors.js';
 import { hostAndPort } from '../../net/address.js';
+import { RequestFailed } from './http.js';
 import { dial, isInconclusive, MAX_OUTPUT_BYTES, type Target, USER_AGENT_VERSION } from './target.js';
 
 const STATUSES = ['UNKNOWN', 'SERVING', 'NOT_SERVING', 'SERVICE_UNKNOWN'];
@@ -17,7 +19,7 @@ interface Reply {
   body: Buffer;
 }
 
-/** Resolves with why the service is not healthy, or undefined if it is. */
+/** Resolves with why the service is not healthy, or undefined if it is. Fails with `RequestFailed` if no answer comes. */
 export async function grpcFault(
   target: Target,
   port: number,
@@ -31,7 +33,7 @@ export async function grpcFault(
   } catch (error) {
     if (isInconclusive(error)) throw error;
     if (signal.aborted) return `timeout: health rpc to "${address}" did not complete in time`;
-    return `failed to connect service "${address}": ${errorMessage(error)}`;
+    throw new RequestFailed(`failed to connect service "${address}": ${errorMessage(error)}`, { cause: error });
   }
   const { 'grpc-status': code, 'grpc-message': message = '' } = reply.metadata;
   if (code === UNIMPLEMENTED) {

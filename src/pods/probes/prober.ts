@@ -1,3 +1,4 @@
+import type { Cause } from '../../errors/causes.js';
 import { errorMessage, hasCode } from '../../errors/errors.js';
 import type { Probe } from '../../kube/types.js';
 import { publishActivity, secondsSince } from '../../log/activity.js';
@@ -121,14 +122,15 @@ export class Prober {
 
   /** Undefined if the try says nothing of the container. */
   async #try(kind: Kind, probe: Probe, speaks: boolean, signal: AbortSignal): Promise<ProbeResult | undefined> {
-    const warn = (reason: string, what: string): void => {
+    const warn = (reason: string, what: string, cause?: Cause): void => {
       const { record, container } = this.#options;
-      if (speaks) record({ type: 'Warning', reason, message: `${kind} probe ${what}`, container: container.name });
+      if (speaks)
+        record({ type: 'Warning', reason, message: `${kind} probe ${what}`, container: container.name, cause });
     };
     try {
       const verdict = await runProbe(probe, this.#options, signal);
       if (signal.aborted) return undefined;
-      if (!verdict.passed) warn('Unhealthy', `failed: ${verdict.output}`);
+      if (!verdict.passed) warn('Unhealthy', `failed: ${verdict.output}`, verdict.cause);
       else if (verdict.warning) warn('ProbeWarning', `warning: ${verdict.warning}`);
       return verdict;
     } catch (error) {

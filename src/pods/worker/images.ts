@@ -1,3 +1,4 @@
+import { findCause, withCause } from '../../errors/causes.js';
 import { errorMessage } from '../../errors/errors.js';
 import type { Image, PodLogin } from '../../images/contract.js';
 import { imageIdIn, parseReference } from '../../images/reference.js';
@@ -14,7 +15,7 @@ const PROGRESS_EVERY_MS = 15_000;
 /** Gets a pod's images by kubelet's rules, with its reasons, events and back-off. */
 export class PodImages {
   readonly #context: PodContext;
-  readonly #failures = new Map<string, { count: number; retryAt: number; message: string }>();
+  readonly #failures = new Map<string, { count: number; retryAt: number; error: Error }>();
   readonly #prefetched = new Map<string, { name?: string; image: Image }>();
 
   constructor(context: PodContext) {
@@ -58,12 +59,10 @@ export class PodImages {
       }
     }
     if (ban) {
-      const missing = describeMissing(name, await deps.runtime.images.list());
-      throw new WaitingError(
-        'ErrImageNeverPull',
-        'ErrImageNeverPull',
-        `Container image "${name}" is not present with pull policy of Never: ${missing}. It is not pulled: ${ban}`,
-      );
+      const images = await deps.runtime.images.list();
+      const message = `Container image "${name}" is not present with pull policy of Never: ${describeMissing(name, images)}. It is not pulled: ${ban}`;
+      const error = new WaitingError('ErrImageNeverPull', 'ErrImageNeverPull', message);
+      throw withCause(error, 'image-absent', ...similarNames(name, images));
     }
     return this.#pullWithBackoff(name, container.name, signal);
   }
@@ -111,11 +110,8 @@ export class PodImages {
     const { deps, events } = this.#context;
     const before = this.#failures.get(name);
     if (before && Date.now() < before.retryAt) {
-      throw new WaitingError(
-        'ImagePullBackOff',
-        'BackOff',
-        `Back-off pulling image "${name}": ErrImagePull: ${before.message}`,
-      );
+      const message = `Back-off pulling image "${name}": ErrImagePull: ${before.error.message}`;
+      throw new WaitingError('ImagePullBackOff', 'BackOff', message, { cause: before.error });
     }
     const began = performance.now();
     events.normal('Pulling', `Pulling image "${name}"`, container);
@@ -134,8 +130,9 @@ export class PodImages {
       const similar = similarNames(name, await deps.runtime.images.list());
       const message = `Failed to pull image "${name}": ${errorMessage(error)}${similar.length > 0 ? ` (this node has ${similar.join(', ')})` : ''}`;
       const count = (before?.count ?? 0) + 1;
-      this.#failures.set(name, { count, message, retryAt: Date.now() + delayAfter(count, PULL_BACKOFF) });
-      throw new WaitingError('ErrImagePull', 'Failed', message);
+      const failure = new WaitingError('ErrImagePull', 'Failed', message);
+      this.#failures.set(name, { count, error: failure, retryAt: Date.now() + delayAfter(count, PULL_BACKOFF) });
+      throw withCause(failure, findCause(error)?.code ?? 'image-pull', ...similar);
     }
   }
 

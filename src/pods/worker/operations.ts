@@ -1,3 +1,4 @@
+import { findCause } from '../../errors/causes.js';
 import { errorMessage } from '../../errors/errors.js';
 import type { PodEventRecorder } from '../../pod-api/event-recorder.js';
 import { WaitingError } from '../../pod-api/plugin.js';
@@ -74,7 +75,7 @@ export class Operations {
     const isRetried = !(error instanceof WaitingError) || error.isRetried;
     const retryAt = isRetried ? Date.now() + delayAfter(failures, RETRY) : Number.POSITIVE_INFINITY;
     this.holds.set(name, { reason, message, failures, retryAt });
-    if (message !== before?.message) this.#events.warn(event, message, container);
+    if (message !== before?.message) this.#events.warn(event, message, container, findCause(error));
     return retryAt;
   }
 

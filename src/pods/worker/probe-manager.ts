@@ -53,6 +53,7 @@ export class ProbeManager {
         now?.stopFor ??
         (failed && {
           cause: 'probe' as const,
+          code: `${failed.probe}-probe` as const,
           message: `Container ${name} failed ${failed.probe} probe, will be restarted`,
           evidence: failures.getLast(failed.probe),
           graceSeconds: failed.graceSeconds,

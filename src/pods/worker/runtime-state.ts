@@ -92,9 +92,9 @@ async function buildTermination(
   // Under kubelet, no words of the runtime's come before those of a container that ran out of memory.
   if (end.reason === 'OOMKilled') return { ...end, message: last || undefined, cause: end.message };
   const message = [end.message, last].filter(Boolean).join(': ') || undefined;
-  if (stopFor?.evidence) return { ...end, message, cause: stopFor.evidence };
+  if (stopFor?.evidence) return { ...end, message, cause: stopFor.evidence, causeCode: stopFor.code };
   return end.exitCode !== 0 && (await hadWrongFormat(actual, end))
-    ? { ...end, message, cause: WRONG_PROCESSOR }
+    ? { ...end, message, cause: WRONG_PROCESSOR, causeCode: 'wrong-processor' }
     : { ...end, message };
 }
 

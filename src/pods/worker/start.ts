@@ -122,7 +122,12 @@ export async function runPostStart(
     const failure = `PostStartHook failed: ${errorMessage(error)}`;
     context.events.warn('FailedPostStartHook', failure, name);
     updateRun(context, name, id, {
-      stopFor: { cause: 'hook', message: 'FailedPostStartHook', evidence: truncateOutput(failure) },
+      stopFor: {
+        cause: 'hook',
+        code: 'post-start-hook',
+        message: 'FailedPostStartHook',
+        evidence: truncateOutput(failure),
+      },
     });
   }
 }
@@ -179,9 +184,9 @@ async function translateErrors<T>(role: Role, work: () => Promise<T>): Promise<T
   } catch (error) {
     // A container that may not be added must not take down the pod that it was meant to debug.
     if (error instanceof ConfigError || (error instanceof PodRefusal && role === 'ephemeral'))
-      throw new WaitingError('CreateContainerConfigError', 'Failed', error.message);
+      throw new WaitingError('CreateContainerConfigError', 'Failed', error.message, { cause: error });
     if (hasCode(error, 'Invalid', 'Failed'))
-      throw new WaitingError('CreateContainerError', 'Failed', errorMessage(error));
+      throw new WaitingError('CreateContainerError', 'Failed', errorMessage(error), { cause: error });
     throw error;
   }
 }

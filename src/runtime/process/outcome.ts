@@ -19,8 +19,9 @@ export function computeRunState(journal: Journal, explainOom: (ownLimit: boolean
     case 'exited': {
       const { exitCode } = end;
       if (exitCode === 0) return { ...exited, startedAt, exitCode, reason: 'Completed' };
-      if (oom) return { ...exited, startedAt, exitCode, reason: 'OOMKilled', message: explainOom(oom.ownLimit) };
-      return { ...exited, startedAt, exitCode, reason: 'Error' };
+      if (!oom) return { ...exited, startedAt, exitCode, reason: 'Error' };
+      const causeCode = oom.ownLimit ? undefined : 'node-out-of-memory';
+      return { ...exited, startedAt, exitCode, reason: 'OOMKilled', message: explainOom(oom.ownLimit), causeCode };
     }
   }
 }
