@@ -11,24 +11,28 @@
 #define FAILURE_EXIT_CODE 125
 
 static int listener = -1;
+static const char *cause_code;
 
 void report_failures_to(int fd) { listener = fd; }
 
+void set_cause_code(const char *code) { cause_code = code; }
+
 void fail_with(const char *report) {
   if (listener >= 0) send_text(listener, FRAME_FAILED, report);
-  else fprintf(stderr, "%s\n", report + strspn(report, "0123456789") + 1);
+  else fprintf(stderr, "%s\n", report + strcspn(report, " ") + 1);
   _exit(FAILURE_EXIT_CODE);
 }
 
 void fail(const char *format, ...) {
   int cause = errno;
-  char text[1024], report[1200];
+  char text[1024], code[64] = "", report[1280];
   va_list arguments;
   va_start(arguments, format);
   vsnprintf(text, sizeof text, format, arguments);
   va_end(arguments);
-  if (cause) snprintf(report, sizeof report, "%d cannot %s: %s", cause, text, strerror(cause));
-  else snprintf(report, sizeof report, "0 %s", text);
+  if (cause_code) snprintf(code, sizeof code, ":%s", cause_code);
+  if (cause) snprintf(report, sizeof report, "%d%s cannot %s: %s", cause, code, text, strerror(cause));
+  else snprintf(report, sizeof report, "0%s %s", code, text);
   fail_with(report);
 }
 

@@ -6,6 +6,9 @@
 /* Sends failures to `fd` as FRAME_FAILED. Until this is called they go to standard error. */
 void report_failures_to(int fd);
 
+/* Gives failures from now on a code of src/errors/causes.ts, or none for NULL. It is reported as "<errno>:<code>". */
+void set_cause_code(const char *code);
+
 /* Reports "cannot <text>: <errno's text>" (the text alone if errno is 0) and exits. */
 _Noreturn void fail(const char *format, ...) __attribute__((format(printf, 1, 2)));
 

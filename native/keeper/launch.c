@@ -7,6 +7,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "exec_failure.h"
 #include "fail.h"
 #include "privileges.h"
 
@@ -38,10 +39,12 @@ void assume_identity(const struct spec *container, struct account *account) {
   const char *cwd = value_of(container, "cwd");
   if (find(container, "make-cwd")) make_folders(cwd);
   FOR_EACH(folder, container, "make-folder") make_folders(field(folder, 1));
+  set_cause_code("working-directory");
   MUST(chdir(cwd), "enter the working directory %s", cwd);
   /* A link through /proc can name a folder that is outside the root. */
   char reached[PATH_MAX];
   if (!getcwd(reached, sizeof reached) || reached[0] != '/') REFUSE("the working directory %s is outside the container", cwd);
+  set_cause_code(NULL);
   umask(022);
   restore_signals();
   drop_privileges(container, account);
@@ -68,9 +71,10 @@ void execute(const struct spec *container, const struct spec *command, const str
 
   if (strchr(program, '/')) {
     execve(program, arguments, environment);
-    fail("execute \"%s\"", program);
+    fail_to_execute(program, program);
   }
   int cause = 0;
+  char found[PATH_MAX];
   for (const char *folder = variable(environment, "PATH="); folder && *folder;) {
     char path[PATH_MAX];
     int length = strcspn(folder, ":");
@@ -78,10 +82,14 @@ void execute(const struct spec *container, const struct spec *command, const str
     execve(path, arguments, environment);
     /* ENOENT for a file that is there means that its interpreter is not. */
     int error = errno;
-    if (access(path, F_OK) == 0) cause = error;
+    if (access(path, F_OK) == 0) {
+      cause = error;
+      strcpy(found, path);
+    }
     folder += length + (folder[length] == ':');
   }
-  if (!cause) REFUSE("cannot execute \"%s\": executable file not found in $PATH", program);
   errno = cause;
-  fail("execute \"%s\"", program);
+  if (cause) fail_to_execute(program, found);
+  set_cause_code("command-not-found");
+  REFUSE("cannot execute \"%s\": executable file not found in $PATH", program);
 }

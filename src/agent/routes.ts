@@ -3,6 +3,7 @@ import type { Route } from '../server/control/route.js';
 import { streamRoutes } from '../server/control/streams.js';
 import type { Context } from './context.js';
 import { introspectionRoutes } from './introspection.js';
+import { whyRoutes } from './why-routes.js';
 
 /** Everything that the control socket answers. This file is loaded at the first call. */
 export function controlRoutes(context: Context): Route[] {
@@ -14,6 +15,7 @@ export function controlRoutes(context: Context): Route[] {
       handle: async ({ query }) => (await import('./meta-facts.js')).answerFact(context, query),
     },
     { method: 'GET', path: '/top', handle: async () => (await import('./snapshot.js')).takeSnapshot(context) },
+    ...whyRoutes(context),
     ...streamRoutes(() => context.use('pods'), context.layout),
     ...podRoutes(
       () => context.use('pods'),

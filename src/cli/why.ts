@@ -9,11 +9,21 @@ import { explainPod } from './why/inquire.js';
 export function define(command: Command): void {
   withJson(withPod(command))
     .option('--events', "also list the pod's last events on this node")
-    .action(async (name: string, { namespace, events }: { namespace?: string; events?: true }) => {
-      const { rootDir, pods } = await loadCommandConfig(command);
-      const explanation = await explainPod(createLayout(rootDir, pods.logs.folder), podNameIn(name, namespace));
-      const style = { paint: painterFor(process.stdout), width: process.stdout.columns, events };
-      printData(command, explanation, () => describe(explanation, style).join('\n'));
-    });
+    .option('--kubeconfig <file>', "for asking where a pod is that is not on this node; kubectl's own unless given")
+    .action(
+      async (
+        name: string,
+        { namespace, events, kubeconfig }: { namespace?: string; events?: true; kubeconfig?: string },
+      ) => {
+        const { rootDir, pods } = await loadCommandConfig(command);
+        const explanation = await explainPod(
+          createLayout(rootDir, pods.logs.folder),
+          podNameIn(name, namespace),
+          kubeconfig,
+        );
+        const style = { paint: painterFor(process.stdout), width: process.stdout.columns, events };
+        printData(command, explanation, () => describe(explanation, style).join('\n'));
+      },
+    );
   withExamples(command, 'agent why task-0', 'agent why alice/task-0 --json');
 }

@@ -75,6 +75,26 @@ const CAUSES: Record<CauseCode, [summary: string, advice: string]> = {
     'The command may not be executed.',
     "Give the file the execute permission for the container's user; in a volume, with defaultMode.",
   ],
+  'missing-interpreter': [
+    "The script's interpreter is not in the image.",
+    'Correct its #! line, or use an image that has that interpreter.',
+  ],
+  'missing-loader': [
+    "The program's dynamic loader is not in the image.",
+    "Build it statically or for the image's C library (glibc or musl), or use an image that has that loader.",
+  ],
+  'crlf-script': [
+    'The script has Windows (CR LF) line ends, so its #! line names no program.',
+    'Save it with LF line ends, as dos2unix does.',
+  ],
+  'no-shebang': [
+    'The command is not a Linux program, and does not start with "#!".',
+    'Give a script a first line such as #!/bin/sh, with no byte order mark before it.',
+  ],
+  'probe-port': [
+    "The probe asks for port $1 at the pod's address, but the pod listens on $2.",
+    "Point the probe at the program's port, and have the program listen on 0.0.0.0. If it is slow to start, add a startupProbe.",
+  ],
   'working-directory': [
     'The working directory cannot be entered.',
     'Correct workingDir, or run as a user who may enter it.',

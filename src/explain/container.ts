@@ -3,7 +3,7 @@ import { hasFinished, isSidecar } from '../pod-api/pod.js';
 import { describeCause } from './causes.js';
 import { type Finding, isOrderlyStop, lastEvent, listEvidence, type Subject } from './finding.js';
 import { recognizeCause } from './foreign.js';
-import { diagnoseTermination, findEnd } from './termination.js';
+import { diagnoseTermination, findEnd, withProbeCause } from './termination.js';
 import { diagnoseStartFailure, diagnoseWaiting } from './waiting.js';
 
 /** What is or was wrong with one container, the most pressing first. */
@@ -51,7 +51,8 @@ function whyNotReady(subject: Subject): Finding | undefined {
   }
   const { code, evidence: failure } = run?.stopFor ?? {};
   const stoppedFor = failure && (code ?? recognizeCause('end', failure));
-  if (stoppedFor) return { ...about, ...describeCause({ code: stoppedFor }), evidence: [failure] };
+  if (stoppedFor)
+    return withProbeCause(subject, { ...about, ...describeCause({ code: stoppedFor }), evidence: [failure] });
   const kind = status.started === false ? 'Startup' : 'Readiness';
   const probe = kind === 'Startup' ? container.startupProbe : container.readinessProbe;
   if (status.ready || !probe) return undefined;
@@ -63,8 +64,10 @@ function whyNotReady(subject: Subject): Finding | undefined {
     const evidence = listEvidence(describeProbe(probe), delay || undefined);
     return { ...about, cause: 'probe-pending', summary: `The ${name} probe has not passed yet.`, evidence };
   }
-  if (event?.cause)
-    return { ...about, ...describeCause(event.cause), evidence: listEvidence(said, describeProbe(probe)) };
+  if (event?.cause) {
+    const cause = event.cause.code === 'port-taken' ? event.cause.code : `${name}-probe`;
+    return { ...about, ...describeCause(event.cause), cause, evidence: listEvidence(said, describeProbe(probe)) };
+  }
   return {
     ...about,
     cause: `${name}-probe`,

@@ -40,12 +40,13 @@ function getFile({ state }: Layout): string {
 /** Variables, commands and annotations may hold secrets, which must not outlast their pod. */
 function trimView({ pod: { metadata, spec }, ...rest }: PodView): PodView {
   const { namespace, name, uid } = metadata;
-  const bare = ({ name, image, resources, restartPolicy }: Container): Container => ({
-    name,
-    image,
-    resources,
-    restartPolicy,
-  });
+  const bare = (container: Container): Container => {
+    const { name, image, resources, restartPolicy, ports, securityContext, volumeMounts } = container;
+    return { name, image, resources, restartPolicy, ports, securityContext, volumeMounts };
+  };
+  const { hostNetwork, dnsPolicy, securityContext } = spec;
+  const volumes = spec.volumes?.map(({ name, hostPath, configMap, secret }) => ({ name, hostPath, configMap, secret }));
   const containers = { initContainers: spec.initContainers?.map(bare), containers: spec.containers.map(bare) };
-  return { ...rest, pod: { metadata: { namespace, name, uid }, spec: containers } };
+  const kept = { ...containers, hostNetwork, dnsPolicy, securityContext, volumes };
+  return { ...rest, pod: { metadata: { namespace, name, uid }, spec: kept } };
 }

@@ -4,6 +4,7 @@ import type { PodView } from '../pod-api/runner.js';
 import { diagnoseContainer } from './container.js';
 import { type Finding, isOrderlyStop, listEvidence } from './finding.js';
 import { diagnosePodFailure } from './pod-failure.js';
+import { diagnoseResources } from './spec.js';
 import { buildTimeline, type Step } from './timeline.js';
 
 export interface Explanation {
@@ -53,7 +54,8 @@ function diagnosePod(view: PodView): Finding[] {
       ? diagnoseContainer({ view, container, status, run: getRun({ runs: view.runs ?? {} }, container.name) })
       : [];
   });
-  return [diagnosePodFailure(view.status) ?? [], merged(ofContainers), closedGate(view) ?? []].flat();
+  const ofSpec = allContainers(view.pod.spec).flatMap(diagnoseResources);
+  return [ofSpec, diagnosePodFailure(view.status) ?? [], merged(ofContainers), closedGate(view) ?? []].flat();
 }
 
 /** What holds up the whole pod shows in each container's status, and is told once. */

@@ -6,7 +6,7 @@ import type { Termination as RecordedEnd } from '../pod-api/record.js';
 import { WRONG_PROCESSOR } from '../pods/worker/messages.js';
 import { UNKNOWN_OUTCOME } from '../runtime/contract.js';
 import { describeCause } from './causes.js';
-import { type Diagnosis, type Finding, listEvidence, type Subject } from './finding.js';
+import { type Diagnosis, type Finding, lastEvent, listEvidence, type Subject } from './finding.js';
 import { recognizeCause } from './foreign.js';
 
 export type Termination = NonNullable<ContainerState['terminated']>;
@@ -45,12 +45,23 @@ export function diagnoseTermination(subject: Subject, ended: Termination, attemp
   const cause = end?.cause;
   const reading = interpretExit(subject, ended, end);
   const isOwnWords = ended.message !== cause && !reading.summary.startsWith(ended.message ?? '');
-  return {
+  const finding = {
     ...reading,
     container: subject.container.name,
     evidence: listEvidence(cause !== WRONG_PROCESSOR && cause, isOwnWords && ended.message),
     run: attempt,
   };
+  return withProbeCause(subject, finding);
+}
+
+/** Adds to the finding of a probe's kill what kept the probe from connecting, if that is known. */
+export function withProbeCause(subject: Subject, finding: Finding): Finding {
+  const kind = { 'liveness-probe': 'Liveness', 'startup-probe': 'Startup' }[finding.cause];
+  const { cause } =
+    (kind && lastEvent(subject, ({ reason, message }) => reason === 'Unhealthy' && message.startsWith(kind))) || {};
+  if (!cause) return finding;
+  const { summary, advice } = describeCause(cause);
+  return { ...finding, summary: `${finding.summary} ${summary}`, advice };
 }
 
 /** What the node has recorded of a run's end, which may say more than its status. */
@@ -83,7 +94,7 @@ function interpretExit({ container }: Subject, ended: Termination, end: Recorded
     const advice = SIGNAL_ADVICE[signal] ?? 'The program has crashed. Its output may say where.';
     return { cause: 'signal', summary: `The program was ended by ${signal} (code ${exitCode}).`, advice };
   }
-  const advice = 'The fault is the program\'s own. "agent logs" prints all its output.';
+  const advice = '"agent logs" prints all its output.';
   return BY_CODE[exitCode] ?? { cause: 'exit-code', summary: `The program exited with code ${exitCode}.`, advice };
 }
 

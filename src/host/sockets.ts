@@ -39,6 +39,33 @@ export async function listTcpSockets(port: number): Promise<TcpSocket[]> {
   }));
 }
 
+/** Every listener in the network namespace of a process. None if that has ended. */
+export async function listListeners(pid: number | 'self'): Promise<{ address: string; port: number; inode: number }[]> {
+  const tables = (await readTable('tcp', pid)) + (await readTable('tcp6', pid));
+  return Array.from(
+    tables.matchAll(/^ *\d+: (\w+):(\w+) \S+ 0A(?: +\S+){5} +(\d+)/gm),
+    ([, address = '', port = '', inode]) => ({
+      address: decodeAddress(address),
+      port: Number.parseInt(port, 16),
+      inode: Number(inode),
+    }),
+  );
+}
+
+/** The sockets that these processes have open, as far as they may be examined. */
+export function listSocketInodes(pids: number[]): Set<number> {
+  const ifVisible = <T>(read: () => T[]): T[] => {
+    try {
+      return read();
+    } catch (error) {
+      if (hasCode(error, ...GONE, ...DENIED)) return [];
+      throw error;
+    }
+  };
+  const descriptors = pids.flatMap((pid) => ifVisible(() => listDescriptors(pid).map((fd) => ({ pid, fd }))));
+  return new Set(descriptors.flatMap((descriptor) => ifVisible(() => [readInode(descriptor)])));
+}
+
 /** The listeners that a connection to `ip` may reach. There are several only with SO_REUSEPORT. */
 export function selectListeners(sockets: TcpSocket[], ip: string): TcpSocket[] {
   const preferred = isIPv4(ip)
@@ -78,17 +105,22 @@ function listDescriptors(pid: number): string[] {
   return readdirSync(`/proc/${pid}/fdinfo`);
 }
 
-function isOpenAt({ pid, fd }: Descriptor, inode: number): boolean {
+function isOpenAt(descriptor: Descriptor, inode: number): boolean {
   try {
-    try {
-      return readlinkSync(`/proc/${pid}/fd/${fd}`) === `socket:[${inode}]`;
-    } catch (error) {
-      if (!hasCode(error, ...DENIED)) throw error;
-      return readFileSync(`/proc/${pid}/fdinfo/${fd}`, 'latin1').includes(`\nino:\t${inode}\n`);
-    }
+    return readInode(descriptor) === inode;
   } catch (error) {
     if (hasCode(error, ...GONE)) return false;
     throw error;
+  }
+}
+
+/** NaN if it is known not to be a socket. */
+function readInode({ pid, fd }: Descriptor): number {
+  try {
+    return Number(/^socket:\[(\d+)\]$/.exec(readlinkSync(`/proc/${pid}/fd/${fd}`))?.[1]);
+  } catch (error) {
+    if (!hasCode(error, ...DENIED)) throw error;
+    return Number(/^ino:\t(\d+)$/m.exec(readFileSync(`/proc/${pid}/fdinfo/${fd}`, 'latin1'))?.[1]);
   }
 }
 
@@ -97,12 +129,12 @@ async function readTables(): Promise<string> {
   return (await readTable('tcp')) + (hasIpv6 ? await readTable('tcp6') : '');
 }
 
-async function readTable(name: string): Promise<string> {
+async function readTable(name: string, pid: number | 'self' = 'self'): Promise<string> {
   try {
-    return await readFile(`/proc/net/${name}`, 'latin1');
+    return await readFile(`/proc/${pid}/net/${name}`, 'latin1');
   } catch (error) {
     // IPv6 may be turned off.
-    if (hasCode(error, 'ENOENT')) return '';
+    if (hasCode(error, ...GONE)) return '';
     throw error;
   }
 }

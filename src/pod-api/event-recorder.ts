@@ -32,7 +32,7 @@ export class PodEventRecorder {
   }
 
   warn(reason: string, message: string, container?: string, cause?: Cause): void {
-    this.record({ type: 'Warning', reason, message, container, cause });
+    this.record({ type: 'Warning', reason, message, container, ...(cause && { cause }) });
   }
 
   /** Spares each container's last cause: an obstacle is reported only once, however long it lasts. */

@@ -1,7 +1,8 @@
 // Pods are broken in many ways, and both `agent why` and the pod's own status must name the true cause of each.
 import { readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
-import { explain } from '../../src/explain/explain.js';
+import { explainPod } from '../../src/cli/why/inquire.js';
+import { createLayout } from '../../src/host/layout.js';
 import { runCommand, TestAgent } from '../support/agent.js';
 import { temporaryFolder, writeFiles } from '../support/folders.js';
 import { archiveFile, busyboxImage, foreignProgram, imageOf } from '../support/images.js';
@@ -11,7 +12,7 @@ import { suite } from '../support/suite.js';
 import { waitFor } from '../support/wait.js';
 
 const test = suite('root', 'busybox', 'docker-registry', 'htpasswd');
-const hosts = { LOCKED: '', OPEN: '', DEAD: '' };
+const hosts = { LOCKED: '', OPEN: '', DEAD: '', OWNED: '', SERVED: '', PROBED: '' };
 const registries = [];
 let agent: TestAgent;
 let folder: string;
@@ -96,7 +97,68 @@ const BREAKAGES: [string, string, RegExp, RegExp, object, object?][] = [
     /not built for/,
     { command: ['/foreign'] },
   ],
-  ['bug', 'exit-code', /code 3\.\n +Output +no such table/, /"exitCode":3/, sh('echo no such table; exit 3')],
+  ['no-bash', 'missing-interpreter', /interpreter \/bin\/nosuch is missing/, /nosuch/, { command: ['no-bash'] }],
+  ['windows', 'crlf-script', /CR LF/, /CR LF/, { command: ['/bin/windows'] }],
+  ['glibc', 'missing-loader', /loader \/lib\S*\/ld-\S+ is missing/, /loader/, { command: ['/bin/dynamic'] }],
+  ['bare-script', 'no-shebang', /byte order mark comes before/, /byte order mark/, { command: ['/bin/marked'] }],
+  [
+    'read-only',
+    'read-only-root',
+    /readOnlyRootFilesystem[^]*emptyDir/,
+    /"exitCode":1/,
+    sh('touch /tmp/a', { securityContext: { readOnlyRootFilesystem: true } }),
+  ],
+  [
+    'read-only-quiet',
+    'exit-code',
+    /Remedy +Check readOnlyRootFilesystem/,
+    /"exitCode":1/,
+    sh('touch /tmp/a 2>&- || { echo cannot start; false; }', { securityContext: { readOnlyRootFilesystem: true } }),
+  ],
+  [
+    'read-only-map',
+    'read-only-volume',
+    /under \/v, where the volume v/,
+    /"exitCode":1/,
+    sh('touch /v/b', { volumeMounts: [{ name: 'v', mountPath: '/v' }] }),
+    { volumes: [{ name: 'v', configMap: { name: 'settings' } }] },
+  ],
+  [
+    'not-mine',
+    'host-path-owner',
+    /user 1000 \(runAsUser\), and the host path \/\S+ belongs to root/,
+    /"exitCode":1/,
+    sh('touch /v/b', { volumeMounts: [{ name: 'v', mountPath: '/v' }] }),
+    { securityContext: { runAsUser: 1000 }, volumes: [{ name: 'v', hostPath: { path: 'OWNED' } }] },
+  ],
+  [
+    'low',
+    'low-port',
+    /port 81: .* below 1024/,
+    /"exitCode":1/,
+    { command: ['httpd', '-f', '-p', '81'], securityContext: { runAsUser: 1000 } },
+  ],
+  [
+    'second',
+    'port-taken',
+    /Port \d+ is held by pod default\/first/,
+    /"exitCode":1/,
+    sh('until nc 127.0.0.1 SERVED </dev/null 2>&-; do sleep 0.2; done; httpd -f -p SERVED'),
+  ],
+  [
+    'wrong-port',
+    'liveness-probe',
+    /asks for port 1 .* listens on port \d+\./,
+    /connection refused/,
+    sh('httpd -f -p PROBED', { livenessProbe: { tcpSocket: { port: 1 }, periodSeconds: 1, failureThreshold: 4 } }),
+  ],
+  [
+    'bug',
+    'exit-code',
+    /code 3\.\n +Output +no such table\n +Remedy +The fault is the program's own/,
+    /"exitCode":3/,
+    sh('echo no such table; exit 3'),
+  ],
   ['illegal', 'signal', /SIGILL[^]*AVX2/, /"exitCode":132/, sh('sh -c "kill -ILL \\$\\$"; exit $?')],
   [
     'looping',
@@ -174,7 +236,7 @@ function manifest(name: string, container: object, spec = {}) {
   const containers = [{ name: 'main', image: 'box:1', ...container }];
   const whole = { restartPolicy: 'Never', terminationGracePeriodSeconds: 1, containers, ...spec };
   const text = JSON.stringify({ apiVersion: 'v1', kind: 'Pod', metadata: { name }, spec: whole });
-  return text.replace(/LOCKED|OPEN|DEAD/, (word) => hosts[word]);
+  return text.replace(/LOCKED|OPEN|DEAD|OWNED|SERVED|PROBED/g, (word) => hosts[word]);
 }
 
 const viewOf = async (name: string) =>
@@ -189,6 +251,7 @@ test.before(async () => {
   ]);
   registries.push(locked, open);
   Object.assign(hosts, { LOCKED: locked.host, OPEN: open.host, DEAD: `127.0.0.1:${await freePort()}` });
+  Object.assign(hosts, { OWNED: temporaryFolder(), SERVED: await freePort(), PROBED: await freePort() });
   await open.push('mainframe:1', imageOf([[{ path: 'a' }]], {}, 's390x'));
   folder = temporaryFolder({
     'settings.json': JSON.stringify({
@@ -197,6 +260,7 @@ test.before(async () => {
       metadata: { name: 'settings' },
       data: { a: 'b' },
     }),
+    'first.json': manifest('first', sh('httpd -f -p SERVED')),
     'fine.json': manifest('fine', serve()),
     'own-words.json': manifest(
       'own-words',
@@ -209,7 +273,17 @@ test.before(async () => {
     ),
   });
   agent = new TestAgent(['--manifests', folder]);
-  const image = busyboxImage({}, [{ path: 'foreign', content: foreignProgram, mode: 0o755 }]);
+  const programs = {
+    foreign: foreignProgram,
+    'bin/no-bash': '#! /bin/nosuch -e\n',
+    'bin/windows': '#!/bin/sh\r\ntrue\r\n',
+    'bin/marked': '\uFEFF#!/bin/sh\n',
+    'bin/dynamic': readFileSync('/bin/true'),
+  };
+  const image = busyboxImage(
+    {},
+    Object.entries(programs).map(([path, content]) => ({ path, content, mode: 0o755 })),
+  );
   await agent.cli('image', 'load', '-i', archiveFile({ 'box:1': image }));
   await agent.start();
 });
@@ -223,8 +297,9 @@ for (const [name, cause, said, inStatus] of BREAKAGES) {
       async () => {
         const view = await viewOf(name);
         const status = JSON.stringify(view.status);
-        if (explain(view).findings[0]?.cause === cause && inStatus.test(status)) return true;
-        throw new Error(`${JSON.stringify(explain(view).findings)} from ${status}`);
+        const { findings } = await explainPod(createLayout(agent.root), { name });
+        if (findings[0]?.cause === cause && inStatus.test(status)) return true;
+        throw new Error(`${JSON.stringify(findings)} from ${status}`);
       },
       { everyMs: 200 },
     );
@@ -272,13 +347,13 @@ test.serial("a termination message stays the container's own, and the cause goes
 test.serial('a pod that is not here is an error that says what is', async (t) => {
   const { exitCode, stderr } = await agent.cli('why', 'nobody');
   t.is(exitCode, 1);
-  t.regex(stderr, /no pod nobody; it has .*\n.*scheduler/);
+  t.regex(stderr, /no pod nobody; it has /);
 });
 
 test.serial('finished and deleted pods are explained with the agent stopped, and after its restart', async (t) => {
   writeFiles(folder, { 'keyed.json': manifest('keyed', sh('exit 5', { env: [{ name: 'KEY', value: 'hunter2' }] })) });
   await waitFor('keyed to fail', async () => (await viewOf('keyed')).status.phase === 'Failed');
-  const deleted = ['locked', 'hungry', 'fine', 'keyed'];
+  const deleted = ['locked', 'hungry', 'fine', 'keyed', 'not-mine'];
   for (const name of deleted) rmSync(join(folder, `${name}.json`));
   await waitFor('them to go', async () => (await Promise.all(deleted.map(viewOf))).every((view) => !view));
 
@@ -290,6 +365,7 @@ test.serial('finished and deleted pods are explained with the agent stopped, and
       [],
       ['liveness-probe'],
     ]);
+    t.deepEqual(causesIn(await why('not-mine')), ['host-path-owner']);
     t.regex(locked.summary, /was deleted before it started/);
     t.regex(hungry.summary, /failed, and was deleted/);
     t.regex(fine.summary, /was deleted while it ran/);

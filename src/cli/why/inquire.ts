@@ -2,6 +2,7 @@ import type { AgentStatus } from '../../agent/introspection.js';
 import { UserError } from '../../errors/errors.js';
 import { readDeletedPods } from '../../explain/deleted-pods.js';
 import type { Explanation } from '../../explain/explain.js';
+import type { NodeNetwork } from '../../explain/node-network.js';
 import { checkpointedViews, explainFromLogs, explainWithOutput } from '../../explain/stored.js';
 import type { Layout } from '../../host/layout.js';
 import type { PodView } from '../../pod-api/runner.js';
@@ -16,36 +17,64 @@ interface Knowledge {
   /** What is wrong with the node itself, as a sentence. */
   trouble?: string;
   absence?: AgentNotRunning;
+  status?: AgentStatus;
 }
 
 /** Explains a pod from the best source that knows it: the running agent, what agents have stored, or its logs alone. */
-export async function explainPod(layout: Layout, wanted: PodName): Promise<Explanation> {
-  const { present, dropped, trouble, absence } = await readStoredPods(layout);
+export async function explainPod(layout: Layout, wanted: PodName, kubeconfig?: string): Promise<Explanation> {
+  const agent = new ControlClient(layout.root);
+  const { present, dropped, trouble, absence, status } = await readStoredPods(agent, layout);
+  let network: Promise<NodeNetwork | undefined> | undefined;
+  const inspectNetwork = (): Promise<NodeNetwork | undefined> =>
+    (network ??= agent.json<NodeNetwork>('/why/network').catch(() => undefined));
   const view = findPod(wanted, present);
   if (view) {
-    const explanation = await explainWithOutput(layout, view);
+    const explanation = await explainWithOutput(layout, view, inspectNetwork);
     if (trouble) explanation.notes.push(trouble);
     return explanation;
   }
   const departed = findPod(wanted, [...readDeletedPods(layout), ...dropped]);
-  if (departed) return explainWithOutput(layout, departed);
+  if (departed) return explainWithOutput(layout, departed, inspectNetwork);
   const folder = findNewest(withName(wanted, listLogFolders(layout.podLogs), (each) => each));
   if (folder) return explainFromLogs(folder);
 
   if (absence && present.length === 0) throw absence;
-  const hint = trouble ?? 'A pod that waits for a scheduler is on no node yet; "kubectl describe pod" says why.';
-  throw new UserError(`${noSuchPod(wanted, present).message}\n${hint}`);
+  const hasCluster = kubeconfig !== undefined || status?.modules.some(({ name }) => name === 'api');
+  const hint = trouble ?? (hasCluster && (await askControlPlane(agent, wanted, status?.node, kubeconfig)));
+  throw new UserError([noSuchPod(wanted, present).message, hint].filter(Boolean).join('\n'));
 }
 
-async function readStoredPods(layout: Layout): Promise<Knowledge> {
-  const agent = new ControlClient(layout.root);
+/** A node's own credential often may see only its own pods, so the user's is tried next. */
+async function askControlPlane(
+  agent: ControlClient,
+  { namespace, name }: PodName,
+  node: string | undefined,
+  kubeconfig: string | undefined,
+): Promise<string> {
+  const known = !kubeconfig && (await agent.json<string | null>('/why/placement', { query: { namespace, name } }));
+  if (known) return known;
+  const [{ administratorEndpoint }, { KubeClient }, { locatePod }] = await Promise.all([
+    import('../../join/administrator.js'),
+    import('../../kube/client.js'),
+    import('../../explain/elsewhere.js'),
+  ]);
+  const endpoint = await administratorEndpoint(kubeconfig).catch((error: unknown) => {
+    if (kubeconfig) throw error;
+  });
+  return (
+    (endpoint && (await locatePod(new KubeClient(endpoint), { namespace, name }, node))) ??
+    'It may wait for a scheduler or be on another node. To learn which, give --kubeconfig a credential that may list pods.'
+  );
+}
+
+async function readStoredPods(agent: ControlClient, layout: Layout): Promise<Knowledge> {
   let trouble: string | undefined;
   try {
-    const { notReady } = await agent.json<AgentStatus>('/status');
-    trouble = notReady && `The node is not ready: ${notReady}`;
+    const status = await agent.json<AgentStatus>('/status');
+    trouble = status.notReady && `The node is not ready: ${status.notReady}`;
     // In this order, a pod that is dropped meanwhile is in at least one list.
     const present = await agent.json<PodView[]>('/pods');
-    return { present, dropped: (await agent.json<PodView[]>('/pods/dropped')).reverse(), trouble };
+    return { present, dropped: (await agent.json<PodView[]>('/pods/dropped')).reverse(), trouble, status };
   } catch (error) {
     const absence = error instanceof AgentNotRunning ? error : undefined;
     // An agent that is not ready may have no runner to ask.

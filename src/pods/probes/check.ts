@@ -1,5 +1,4 @@
 // One try of one probe.
-import { type Cause, findCause } from '../../errors/causes.js';
 import { errorMessage, hasCode } from '../../errors/errors.js';
 import type { Probe } from '../../kube/types.js';
 import { createExpander } from '../../pod-api/expand.js';
@@ -8,7 +7,7 @@ import { httpGet, RequestFailed } from './http.js';
 import { buildRequest, type HttpResponse } from './http-message.js';
 import { dial, isInconclusive, MAX_OUTPUT_BYTES, resolvePort, type Target } from './target.js';
 
-export type ProbeResult = { passed: true; warning?: string } | { passed: false; output: string; cause?: Cause };
+export type ProbeResult = { passed: true; warning?: string } | { passed: false; output: string; error?: unknown };
 
 /** Fails if the probe could not be made at all, which says nothing of the container's health. */
 export async function runProbe(probe: Probe, target: Target, stop: AbortSignal): Promise<ProbeResult> {
@@ -26,7 +25,7 @@ export async function runProbe(probe: Probe, target: Target, stop: AbortSignal):
     return output ? { passed: false, output } : { passed: true };
   }).catch((error: unknown): ProbeResult => {
     if (!(error instanceof RequestFailed)) throw error;
-    return { passed: false, output: error.message, cause: findCause(error) };
+    return { passed: false, output: error.message, error };
   });
   if (!verdict.passed) target.ports?.distrust(port);
   return verdict;
@@ -70,6 +69,6 @@ async function checkTcp(target: Target, host: string, port: number, signal: Abor
     return { passed: true };
   } catch (error) {
     if (isInconclusive(error)) throw error;
-    return { passed: false, output: errorMessage(error), cause: findCause(error) };
+    return { passed: false, output: errorMessage(error), error };
   }
 }

@@ -1,10 +1,11 @@
-import type { Cause } from '../../errors/causes.js';
+import { type Cause, findCause } from '../../errors/causes.js';
 import { errorMessage, hasCode } from '../../errors/errors.js';
 import type { Probe } from '../../kube/types.js';
 import { publishActivity, secondsSince } from '../../log/activity.js';
 import type { PodEvent } from '../../pod-api/source.js';
 import { sleepUntil } from '../../time/timers.js';
 import { type ProbeResult, runProbe } from './check.js';
+import { explainClosedPort } from './listeners.js';
 import { Schedule } from './schedule.js';
 import type { Target } from './target.js';
 
@@ -92,6 +93,7 @@ export class Prober {
     // The schedule runs on the steady clock, so that setting the time neither stalls nor hurries it.
     const startedAt = performance.now() - Math.max(Date.now() - this.#options.startedAt, 0);
     const schedule = new Schedule(probe, startedAt);
+    const threshold = probe.failureThreshold || DEFAULT_FAILURE_THRESHOLD;
     const run = { passes: 0, failures: 0 };
     let isAwaited = kind !== 'Liveness' && !this.ready;
     let hasSpoken = false;
@@ -100,7 +102,10 @@ export class Prober {
       const now = performance.now();
       const counts = schedule.begin(now);
       const speaks: boolean = counts || (!hasSpoken && now - schedule.first >= QUIET_MS);
-      const verdict = await this.#try(kind, probe, speaks, signal);
+      // Finding a pod's listeners is dear, so it is done as the failures reach the threshold, and each time they double.
+      const findsListeners =
+        counts && Number.isInteger(Math.log2((run.failures + 1) / threshold)) && run.failures + 1 >= threshold;
+      const verdict = await this.#try(kind, probe, { speaks, findsListeners }, signal);
       hasSpoken ||= speaks;
       if (!signal.aborted && (counts || verdict?.passed)) this.#publish(kind, verdict, now);
       if (verdict?.passed) {
@@ -109,7 +114,7 @@ export class Prober {
         if (++run.passes >= (probe.successThreshold || 1)) settle(true);
       } else if (verdict && counts) {
         run.passes = 0;
-        if (++run.failures >= (probe.failureThreshold || DEFAULT_FAILURE_THRESHOLD)) settle(false);
+        if (++run.failures >= threshold) settle(false);
       }
     }
   }
@@ -121,16 +126,29 @@ export class Prober {
   }
 
   /** Undefined if the try says nothing of the container. */
-  async #try(kind: Kind, probe: Probe, speaks: boolean, signal: AbortSignal): Promise<ProbeResult | undefined> {
+  async #try(
+    kind: Kind,
+    probe: Probe,
+    { speaks, findsListeners }: { speaks: boolean; findsListeners: boolean },
+    signal: AbortSignal,
+  ): Promise<ProbeResult | undefined> {
     const warn = (reason: string, what: string, cause?: Cause): void => {
       const { record, container } = this.#options;
       if (speaks)
-        record({ type: 'Warning', reason, message: `${kind} probe ${what}`, container: container.name, cause });
+        record({
+          type: 'Warning',
+          reason,
+          message: `${kind} probe ${what}`,
+          container: container.name,
+          ...(cause && { cause }),
+        });
     };
     try {
       const verdict = await runProbe(probe, this.#options, signal);
+      const error = verdict.passed ? undefined : verdict.error;
+      const closed = findsListeners && error ? await explainClosedPort(probe, error, this.#options) : undefined;
       if (signal.aborted) return undefined;
-      if (!verdict.passed) warn('Unhealthy', `failed: ${verdict.output}`, verdict.cause);
+      if (!verdict.passed) warn('Unhealthy', `failed: ${verdict.output}`, closed ?? findCause(error));
       else if (verdict.warning) warn('ProbeWarning', `warning: ${verdict.warning}`);
       return verdict;
     } catch (error) {

@@ -15,7 +15,7 @@ export interface Target {
   host: string;
   /** The way to the pod's own ports, where a plain connection to `host` may reach someone else. */
   ports?: PodPorts;
-  runtime: Pick<Runtime, 'run' | 'runHook'>;
+  runtime: Pick<Runtime, 'run' | 'runHook' | 'listRootPids'>;
 }
 
 export interface PodPorts {

@@ -101,7 +101,7 @@ async function buildTermination(
 /** runc finds out only after it has reported a start, so it says so in the log and exits with 1 or 255. */
 async function hadWrongFormat({ logPath }: RuntimeContainer, end: Exited): Promise<boolean> {
   const { reason, message = '', exitCode, finishedAt, startedAt = finishedAt } = end;
-  if (reason === 'StartError') return WRONG_FORMAT.test(message);
+  if (reason === 'StartError') return end.causeCode !== 'no-shebang' && WRONG_FORMAT.test(message);
   if ((exitCode !== 1 && exitCode !== 255) || finishedAt - startedAt > STILLBORN_MS) return false;
   const output = await logTail(logPath, { lines: 2, bytes: LOG_TAIL.bytes }).catch(() => '');
   return /^(exec |standard_init_linux).*exec format error"?\n?$/.test(output);

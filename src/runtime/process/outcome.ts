@@ -13,7 +13,13 @@ export function computeRunState(journal: Journal, explainOom: (ownLimit: boolean
   const exited = { is: 'exited', finishedAt: end.at } as const;
   switch (end.how) {
     case 'failed':
-      return { ...exited, exitCode: START_ERROR_CODE, reason: 'StartError', message: end.message };
+      return {
+        ...exited,
+        exitCode: START_ERROR_CODE,
+        reason: 'StartError',
+        message: end.message,
+        causeCode: end.causeCode,
+      };
     case 'lost':
       return { ...exited, ...UNKNOWN_OUTCOME, startedAt: startedAt ?? startingAt, message: end.message };
     case 'exited': {

@@ -1,3 +1,4 @@
+import type { CauseCode } from '../../../errors/causes.js';
 import { type Failure, parseFailure } from './wire.js';
 
 /**
@@ -22,7 +23,7 @@ export interface Journal {
 
 export type End = { at: number } & (
   | { how: 'exited'; exitCode: number }
-  | { how: 'failed'; message: string }
+  | { how: 'failed'; message: string; causeCode?: CauseCode }
   | { how: 'lost'; message: string }
 );
 
@@ -53,9 +54,11 @@ export function readEntries(journal: Journal, text: string): void {
       case 'exited':
         if (/^\d+$/.test(details[0] ?? '')) journal.end ??= { at, how: 'exited', exitCode: Number(details[0]) };
         break;
-      case 'failed':
-        journal.end ??= { at, how: 'failed', message: parseFailure(details.join(' ')).message };
+      case 'failed': {
+        const { message, causeCode } = parseFailure(details.join(' '));
+        journal.end ??= { at, how: 'failed', message, ...(causeCode && { causeCode }) };
         break;
+      }
       case 'lost':
         journal.end ??= { at, how: 'lost', message: details.join(' ') };
         break;

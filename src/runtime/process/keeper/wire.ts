@@ -2,6 +2,7 @@
 
 import { connect, type Socket } from 'node:net';
 import { constants } from 'node:os';
+import type { CauseCode } from '../../../errors/causes.js';
 import { SHORTAGE_CODES } from '../../../errors/exhaustion.js';
 import { shortSocketPath } from '../../../host/socket-path.js';
 import { RuntimeError } from '../../contract.js';
@@ -90,16 +91,18 @@ export interface Failure {
   mayPass: boolean;
   /** The system's error, where it is one that may pass. */
   cause?: unknown;
+  causeCode?: CauseCode;
 }
 
-/** Reads "<errno> <message>". */
+/** Reads "<errno>[:<cause code>] <message>". */
 export function parseFailure(report: string): Failure {
   const space = report.indexOf(' ');
   const message = report.slice(space + 1);
-  const code = PASSING_CODES.find((name) => constants.errno[name] === Number(report.slice(0, space)));
+  const [errno, causeCode] = report.slice(0, space).split(':') as [string, CauseCode?];
+  const code = PASSING_CODES.find((name) => constants.errno[name] === Number(errno));
   return code
     ? { message, mayPass: true, cause: Object.assign(new Error(message), { code }) }
-    : { message, mayPass: false };
+    : { message, mayPass: false, ...(causeCode && { causeCode }) };
 }
 
 export function toRuntimeError({ message, mayPass, cause }: Failure): RuntimeError {
