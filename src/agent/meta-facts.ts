@@ -25,7 +25,7 @@ export async function answerFact(context: Context, query: URLSearchParams): Prom
   // These are in this process's memory, so a cache could only make them older.
   if (fact === 'pods' || fact === 'containers' || fact === 'config') return { value: await sources[fact]() };
   if (fact !== 'node' && fact !== 'cnr' && fact !== 'cnc')
-    throw new UserError(`the running agent knows no fact "${fact}"`);
+    throw new UserError(`the running agent has no information called "${fact}"`);
   const meta = agents.get(context) ?? new MetaAgent(sources);
   agents.set(context, meta);
   return meta[fact].read({ bypassCache: query.get('bypassCache') === 'true' });

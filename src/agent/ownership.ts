@@ -47,7 +47,7 @@ export async function checkCluster(options: OwnershipOptions, signal: AbortSigna
   const uid = options.seesApiService ? await fetchClusterUid(client, signal) : '';
   const isKnown = uid !== '' && uid === recorded;
   if (!isKnown && running.length > 0 && !(await knowsNodeOrPods(options, signal))) {
-    const owner = `a cluster that ${client.endpoint.server} is not: it knows neither them nor their Node`;
+    const owner = `another cluster: ${client.endpoint.server} knows neither these pods nor their Node`;
     throw refuse(layout, running, owner, 'the earlier kubeconfig');
   }
   try {

@@ -22,7 +22,7 @@ function describe({ canRunPods, runtime, isolation, findings }: Diagnosis): stri
     ...(remedy ? [`${' '.repeat(MARKS.ok.length + width + 4)}→ ${remedy}`] : []),
   ]);
   const how = isolation ? `as processes, with ${isolation} isolation` : `through ${runtime}`;
-  return [...lines, '', canRunPods ? `Pods can run here, ${how}.` : 'No pod can run here until that is mended.'].join(
+  return [...lines, '', canRunPods ? `Pods can run here, ${how}.` : 'No pod can run here until that is fixed.'].join(
     '\n',
   );
 }

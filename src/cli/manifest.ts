@@ -25,7 +25,7 @@ export function define(command: Command): void {
     .requiredOption('-n, --namespace <name>', "the token's namespace");
   withControlPlane(command)
     .option('--label <key=value>', "a label for the machine's Node and Cluster; repeatable", addLabels)
-    .option('--client-id <id>', 'tells this machine from others; each finds its own unless given')
+    .option('--client-id <id>', 'a unique ID for the machine; each derives its own unless given')
     .option('--checkin-interval <duration>', 'how often the machine checks in (default: 15m)', durationFlag)
     .option('--timeout <duration>', 'how long to wait for the registrar (default: 1m)', durationFlag)
     .optionsGroup('For a manifest that is applied to a cluster:')
@@ -34,7 +34,7 @@ export function define(command: Command): void {
     .addOption(
       new Option('--image-pull-policy <policy>', 'its pull policy').choices(['Always', 'IfNotPresent', 'Never']),
     )
-    .option('--private-registry <prefix>', 'put in front of the image')
+    .option('--private-registry <prefix>', 'a registry to prefix the image name with')
     .option('--env <name=value>', 'a variable for the agent; repeatable', addPair)
     .option('--toleration <key[=value][:effect]>', "a toleration for the agent's pod; repeatable", addToleration)
     .action(async ({ caFile, label, toleration, checkinInterval, timeout, ...flags }: Flags) => {

@@ -37,7 +37,7 @@ export function define(meta: Command): void {
   );
   for (const [fact, summary] of OBJECTS) {
     subcommand(fact, summary, `agent meta ${fact}`)
-      .option('--bypass-cache', 'ask the API server, however fresh the copy is')
+      .option('--bypass-cache', 'ask the API server, even if the cached copy is fresh')
       .action(async ({ bypassCache }: { bypassCache?: true }, command: Command) => {
         const { value, stale } = await askNode(await connectToAgent(command), fact, bypassCache);
         if (stale) process.stderr.write(`agent: this is the last known copy: ${printable(stale)}\n`);
@@ -57,7 +57,7 @@ export function define(meta: Command): void {
     .option('--cpu <id>', 'only this processor', parsedAs(integer(0)))
     .option('--device <name>', 'only this disk')
     .option('--cgroup <path>', 'which cgroup, for the names that end in .cgroup')
-    .addOption(new Option('--aggregate <how>', 'one value for all that fit').choices(['sum', 'avg']))
+    .addOption(new Option('--aggregate <how>', 'combine all matches into one value').choices(['sum', 'avg']))
     .action((name: string | undefined, options: MetricOptions, command: Command) =>
       name ? printMetric(command, name, options) : printNames(command),
     );
@@ -74,7 +74,7 @@ async function printMetric(
   const metrics = await meta.metrics.list({ ...subject, name, podUid: pod && resolvePodUid(pod, pods) });
   if (metrics.length === 0) {
     throw new UserError(
-      `nothing that was asked for has a metric ${name} now; "agent meta metric" lists the names that have a value`,
+      `the metric ${name} has no value for this selection; "agent meta metric" lists the names that have a value`,
     );
   }
   if (aggregate)

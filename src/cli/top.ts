@@ -23,7 +23,7 @@ export function define(command: Command): void {
   withJson(command)
     .option('-n, --namespace <name>', 'only the pods of this namespace')
     .addOption(new Option('--sort <by>', 'the order of the pods').choices(Object.keys(ORDERS)).default('cpu'))
-    .option('--interval <duration>', 'how often the view is renewed (default: 2s)', parsedAs(duration))
+    .option('--interval <duration>', 'how often the view is refreshed (default: 2s)', parsedAs(duration))
     .option('--once', 'print one table and exit, as when the output is not a terminal')
     .action(async ({ namespace, sort: order, interval = DEFAULT_INTERVAL_MS, once, json }: Options) => {
       const { rootDir, pods } = await loadCommandConfig(command);

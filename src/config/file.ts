@@ -21,7 +21,7 @@ export async function readConfigFile(file: string, around: Pick<KusciaSource, 'g
   try {
     const content = readFileSync(file);
     const [document, extra] = parseYaml(content, file);
-    if (extra) throw new UserError(`${extra.locate()}: a second document; the configuration must be one`);
+    if (extra) throw new UserError(`${extra.locate()}: a second YAML document starts here; remove the "---" line`);
     // Taken for Skiff's own, it would start a node without the domain's admission policy.
     if (listKeys(document).length === 0 && /kuscia/i.test(basename(file))) {
       throw new UserError(`${file} is empty; a domain's configuration needs at least mode and domainID`);

@@ -26,7 +26,7 @@ const CAUSES: Record<CauseCode, [summary: string, advice: string]> = {
   ],
   'image-not-found': ['The registry has no such image.', `Check the name and the tag, or ${LOAD}.`],
   'image-misnamed': [
-    'No image of that name can be had, but this node has $1.',
+    'No image of that name is available, but this node has $1.',
     'Use that name in the pod, or give the local image this one with "agent image tag".',
   ],
   'image-absent': ['The image is not on this node, and may not be pulled.', `Check the name, or ${LOAD}. ${RESUMES}`],

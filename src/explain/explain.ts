@@ -42,7 +42,13 @@ export function explain(view: PodView): Explanation {
     findings,
     notes: listEvidence(...history.map(({ reason, message }) => reason === 'NotEnforced' && message)),
     timeline: buildTimeline(view),
-    events: history.map(({ cause: _, ...event }) => ({ ...event, at: new Date(event.at).toISOString() })),
+    events: history.map(({ type, reason, message, container, at }) => ({
+      type,
+      reason,
+      message,
+      container,
+      at: new Date(at).toISOString(),
+    })),
   };
 }
 

@@ -50,7 +50,7 @@ export function parseReference(text: string): Reference {
 /** For a name that is being given to an image. A digest follows from the content, so it cannot be given. */
 export function parseTagged(text: string): Reference {
   const reference = parseReference(text);
-  if (reference.digest) throw new InvalidReference(text, 'a name that is given to an image has a tag, not a digest');
+  if (reference.digest) throw new InvalidReference(text, 'an image can be given a tag, not a digest');
   return reference;
 }
 

@@ -1,3 +1,4 @@
+import { isWithinEdits } from '../errors/spelling.js';
 import type { Image } from './contract.js';
 import { tryParseReference } from './reference.js';
 
@@ -11,7 +12,7 @@ export function similarNames(wanted: string, images: Pick<Image, 'tags'>[]): str
   const short = lastPart(reference.repository);
   return images
     .flatMap(({ tags }) => tags.flatMap((tag) => tryParseReference(tag) ?? []))
-    .filter(({ full, repository }) => full !== reference.full && withinOneSlip(lastPart(repository), short))
+    .filter(({ full, repository }) => full !== reference.full && isWithinEdits(1, lastPart(repository), short))
     .map(({ full, name, repository, tag }) => ({
       full,
       likeness:
@@ -27,15 +28,6 @@ export function similarNames(wanted: string, images: Pick<Image, 'tags'>[]): str
 /** A sentence that says an image is missing, with what is here instead. */
 export function describeMissing(wanted: string, images: Pick<Image, 'tags'>[]): string {
   const similar = similarNames(wanted, images);
-  const hint = similar.length > 0 ? `it has ${similar.join(', ')}` : '"agent image ls" shows those that are';
+  const hint = similar.length > 0 ? `it has ${similar.join(', ')}` : '"agent image ls" lists the images that it has';
   return `the image ${tryParseReference(wanted)?.full ?? wanted} is not on this node; ${hint}`;
-}
-
-/** Equal but for one letter that was added, dropped or changed, or two that were swapped. */
-function withinOneSlip(a: string, b: string): boolean {
-  let at = 0;
-  while (at < a.length && a[at] === b[at]) at++;
-  const [x, y] = [a.slice(at), b.slice(at)];
-  const swapped = `${x[1]}${x[0]}${x.slice(2)}`;
-  return x.slice(1) === y.slice(1) || x.slice(1) === y || x === y.slice(1) || swapped === y;
 }

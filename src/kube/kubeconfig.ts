@@ -118,7 +118,7 @@ function readPem(section: Section, key: string, folder: string): string | undefi
 function findEntry(config: Section, kind: 'cluster' | 'context' | 'user', name: string | undefined): Section {
   const listed = config[`${kind}s`];
   const entries = Array.isArray(listed) ? listed.map(asSection) : [];
-  if (entries.length === 0) throw new UserError(`it has no ${kind}s; is it a kubeconfig, and whole?`);
+  if (entries.length === 0) throw new UserError(`it has no ${kind}s; check that it is a complete kubeconfig`);
   const names = entries.map((entry) => getText(entry, 'name'));
   const entry = name === undefined && entries.length === 1 ? entries[0] : entries[names.indexOf(name)];
   if (entry) return asSection(entry[kind]);

@@ -41,7 +41,7 @@ export async function adoptStaticPods(
   if (unlisted.length > 0 && faults.length > 0) {
     throw new UserError(
       `${faults.join('; ')}. kubelet's static pods (${unlisted.map(({ pod }) => getKey(pod)).join(', ')}) ` +
-        'are left running until the file is mended or removed',
+        'are left running until the file is fixed or removed',
     );
   }
   const isCurrent = ({ pod, annotations }: Sandbox): boolean =>

@@ -90,7 +90,7 @@ export class Registration {
         ending.abort();
         return reporting;
       });
-      await this.#errors.attempt('take leave of the control plane', () =>
+      await this.#errors.attempt('deregister from the control plane', () =>
         this.#leave(AbortSignal.timeout(FAREWELL_MS)),
       );
     } finally {

@@ -68,7 +68,7 @@ const faults: [ConfigSources | string, RegExp][] = [
   ['devices:\n- paths: [/dev/sgx]', /:2:3: devices\[0\]\.resource is required/],
   ['devices: [{resource: a.io/gpu, exclusivePaths: [/a], count: 2}]', /devices\[0\]\.count differs/],
   ['- a', /:1:1: the file must be a mapping/],
-  ['node: {}\n---\nlog: {}', /:3:1: a second document/],
+  ['node: {}\n---\nlog: {}', /:3:1: a second YAML document/],
   ['node:\n\tname: a', /:2:1: a tab/],
   [{ file: '/nowhere/skiff.yaml' }, /cannot read the configuration \/nowhere\/skiff\.yaml/],
   [{ flags: { '--port': '70000' } }, /^--port must be a whole number from 0 to 65535$/],

@@ -63,13 +63,13 @@ test.after.always(() => Promise.all([plane?.close(), stranger?.close()]));
 
 test.serial('a start as another node, for another namespace or in another cluster is refused', async (t) => {
   const admin = plane.admin.kubeconfig;
-  await expectRefusal(t, flagsFor(stranger.node('n').kubeconfig), /\(default\/web\) of a cluster that/);
+  await expectRefusal(t, flagsFor(stranger.node('n').kubeconfig), /\(default\/web\) of another cluster/);
   forgetCluster();
   await expectRefusal(t, flagsFor(admin, 'other'), /of the node n, not other.*start with --node-name n/);
   await expectRefusal(t, [...flagsFor(admin), '--namespace', 'other'], /of another namespace than other/);
   t.is(await stranger.client.find(nodePath), undefined);
   await stranger.client.create(apiPath('v1', 'nodes'), { metadata: { name: 'n' } });
-  await expectRefusal(t, flagsFor(stranger.node('n').kubeconfig), /of a cluster that/);
+  await expectRefusal(t, flagsFor(stranger.node('n').kubeconfig), /of another cluster/);
   await expectAdoption(t, plane.node('n').kubeconfig);
 });
 

@@ -62,7 +62,9 @@ for (const [what, slow, hangsUp] of [
       return response.on('close', () => clearInterval(timer));
     });
     const store = await openTestStore({ stallMs: 1000 });
-    await t.throwsAsync(store.pull(registry.name), { message: /sent only \d+ bytes in \d+ s, and the least is 1 KiB/ });
+    await t.throwsAsync(store.pull(registry.name), {
+      message: /sent only \d+ bytes in \d+ s, below the minimum of 1 KiB/,
+    });
   });
 }
 

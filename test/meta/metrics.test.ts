@@ -46,7 +46,7 @@ test.serial('what is not known is an error, never zero', async (t) => {
   for (const query of [{ name: 'mem.dirty.system' }, { name: 'nonsense' }, { name: 'mem.free.numa', numa: 2 }]) {
     await t.throwsAsync(metrics.get(query), { message: /no value/ });
   }
-  await t.throwsAsync(metrics.get({ name: 'mem.free.numa' }), { message: /2 values fit/ });
+  await t.throwsAsync(metrics.get({ name: 'mem.free.numa' }), { message: /2 values match/ });
   await t.throwsAsync(metrics.aggregate('sum', { name: 'mem.usage.container' }), { message: /no value/ });
 });
 

@@ -65,7 +65,7 @@ function isolationFindings(
   const lacks = listLimitations(outcome).map(
     ({ lack, remedy }): Finding => ({ subject, verdict: 'limited', detail: lack, remedy }),
   );
-  return [{ subject, verdict: 'ok', detail: 'works, and is the one that pods get' }, ...lacks];
+  return [{ subject, verdict: 'ok', detail: 'works, and is used for pods' }, ...lacks];
 }
 
 function cgroupFinding(tree: CgroupTree | undefined): Finding {

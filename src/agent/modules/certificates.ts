@@ -102,11 +102,11 @@ async function readClientCertificate({ config }: Context, client: KubeClient): P
   return {
     certificate,
     async renew(onPending, signal) {
-      if (!isNode) throw new UserError(`it is not that of system:node:${nodeName}; put a new one in the kubeconfig`);
+      if (!isNode) throw new UserError(`it was not issued to system:node:${nodeName}; put a new one in the kubeconfig`);
       if (!mayRenew) throw new UserError('rotateCertificates is off; turn it on, or put a new one in the kubeconfig');
       if (hasExpired(certificate)) {
         throw new UserError(
-          'it is too late to ask; put a new one in the kubeconfig, or restart with a bootstrap token',
+          'it can no longer be used to request one; put a new one in the kubeconfig, or restart with a bootstrap token',
         );
       }
       await renewIn(certDir, { client, use: 'client', nodeName, onPending }, signal);

@@ -50,7 +50,7 @@ export async function containerdBackend(config: Config, store: ImageStore, log: 
   async function settle(name: string, id: string | undefined): Promise<void> {
     if (id) await ctr(['label', name, PINNED_LABEL]);
     for (let waited = 0; (await images.inspect(name))?.id !== id; waited += NOTICE_POLL_MS) {
-      if (waited > timeoutMs) throw new UserError(`containerd has not taken up the change to ${name}; see its log`);
+      if (waited > timeoutMs) throw new UserError(`containerd has not applied the change to ${name}; see its log`);
       await sleep(NOTICE_POLL_MS);
     }
   }

@@ -111,6 +111,7 @@ function sshSettings({ sshKeyFile, knownHostsFile, sshHost }: RemoteOptions, fol
 }
 
 function quoted(path: string): string {
-  if (/\n|\$\{/.test(path)) throw new UserError(`ssh cannot use ${JSON.stringify(path)}; move it to a plainer path`);
+  if (/\n|\$\{/.test(path))
+    throw new UserError(`ssh cannot use ${JSON.stringify(path)}; move it to a path with no special characters`);
   return `"${resolve(path).replace(/["\\]/g, '\\$&').replaceAll('%', '%%')}"`;
 }

@@ -63,7 +63,7 @@ export class ChartLogins {
     try {
       logins = JSON.parse(Buffer.from(secret?.data?.info ?? '', 'base64').toString() || '{}');
     } catch {
-      throw new UserError(`${place} is not JSON; mend or delete it`);
+      throw new UserError(`${place} is not JSON; fix or delete it`);
     }
     return checkShape(v.record(v.string(), ChartLogin), logins, () => place);
   }

@@ -64,7 +64,8 @@ export async function spoolFiles(source: AsyncIterable<Buffer>, folder: string):
       throw new UserError(cause, { cause: `${code}: ${errorMessage(message)}` });
     },
     onReadEntry(entry) {
-      if (++count > MAX_FILES) throw new UserError(`it has more than ${MAX_FILES} files, so it is no image archive`);
+      if (++count > MAX_FILES)
+        throw new UserError(`it has more than ${MAX_FILES} files, so it is not an image archive`);
       const { type, size, linkpath = '' } = entry;
       const name = cleaned(entry.path);
       if (type === 'Link') links.set(name, cleaned(linkpath));

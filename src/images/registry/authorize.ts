@@ -59,7 +59,7 @@ function parseRealm(realm: string, { registry, origin, login }: Endpoint): URL {
   const url = URL.canParse(realm, origin) && realm ? new URL(realm, origin) : undefined;
   if (url?.protocol === 'https:') return url;
   if (url?.protocol === 'http:' && (!login || origin.startsWith('http:'))) return url;
-  throw new RegistryError(`${registry} names a token service that is not an HTTPS address; mend its external URL`);
+  throw new RegistryError(`${registry} names a token service that is not an HTTPS address; correct its external URL`);
 }
 
 function basic({ login }: Endpoint): string | undefined {

@@ -41,7 +41,7 @@ function loadContext(settings: RegistrySettings | undefined): SecureContext {
     if (ca !== undefined && !ca.includes('-----BEGIN')) throw new Error('the caFile holds no PEM certificate');
     return trustMachine({ ca, cert, key });
   } catch (error) {
-    const remedy = 'mend its entry in images.registries';
+    const remedy = 'correct its entry in images.registries';
     throw new RegistryError(`cannot use the certificates for ${settings?.host}: ${errorMessage(error)}; ${remedy}`, {
       code: 'registry-tls',
     });

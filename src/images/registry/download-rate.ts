@@ -29,7 +29,7 @@ export class DownloadRate {
     if (this.#bytes < seconds * MIN_BYTES_PER_SECOND) {
       this.#isTooSlow = true;
       throw new RegistryError(
-        `${host} sent only ${this.#bytes} bytes in ${seconds.toFixed(0)} s, and the least is 1 KiB a second; ` +
+        `${host} sent only ${this.#bytes} bytes in ${seconds.toFixed(0)} s, below the minimum of 1 KiB a second; ` +
           'check the server and the network to it, or bring the image with "agent image load"',
       );
     }

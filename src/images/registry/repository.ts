@@ -64,7 +64,7 @@ export class Repository implements DocumentSource {
         let position = reply.status === 206 ? done : 0;
         for await (const chunk of reply.body) {
           position += chunk.length;
-          if (position > size) throw new RegistryError(`${reply.url.host} sends more of it than the manifest says`);
+          if (position > size) throw new RegistryError(`${reply.url.host} sent more bytes than the manifest lists`);
           if (position <= done) continue;
           yield chunk.subarray(chunk.length - (position - done));
           done = position;

@@ -59,11 +59,11 @@ export class Transport {
       const next = URL.canParse(location, url.href) ? new URL(location, url) : undefined;
       const mayBePlain = call.isVerified || url.protocol === 'http:';
       if (next?.protocol !== 'https:' && !(next?.protocol === 'http:' && mayBePlain)) {
-        throw new RegistryError(`${url.host} redirects to an address that is not HTTPS; mend its external URL`);
+        throw new RegistryError(`${url.host} redirects to an address that is not HTTPS; correct its external URL`);
       }
       url = next;
     }
-    throw new RegistryError(`${first.host} redirects more than ${MAX_REDIRECTS} times; mend its external URL`);
+    throw new RegistryError(`${first.host} redirects more than ${MAX_REDIRECTS} times; correct its external URL`);
   }
 
   close(): void {

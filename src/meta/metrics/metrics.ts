@@ -83,7 +83,7 @@ export class Metrics {
     const [metric, ...others] = await this.list(query);
     if (!metric) throw new UserError(`there is no value for ${JSON.stringify(query)}`);
     if (others.length > 0)
-      throw new UserError(`${others.length + 1} values fit ${JSON.stringify(query)}; name one subject`);
+      throw new UserError(`${others.length + 1} values match ${JSON.stringify(query)}; name one pod or container`);
     return metric;
   }
 

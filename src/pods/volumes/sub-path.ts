@@ -36,7 +36,7 @@ function resolveSubPath(volume: Location, subPath: string): Location {
 
   const way = join(volume.subPath ?? '', inVolume);
   const found = lstatSync(target, { throwIfNoEntry: false });
-  if (found?.isSymbolicLink()) throw new Error('it is a link to nothing');
+  if (found?.isSymbolicLink()) throw new Error('it is a dangling symbolic link');
   if (!found) closeSync(openFolderBeneath(hostPath, way, statSync(top).mode & 0o7777));
   return way === '.' ? { hostPath } : { hostPath, subPath: way };
 }

@@ -80,7 +80,7 @@ export async function tryIsolation(parts: DetectionDeps, name: IsolationName): P
     } catch (cause) {
       reason = errorMessage(cause);
       if (isResourceExhausted(cause)) {
-        throw new UserError(`cannot try the ${name} isolation: ${reason}; free what is short, or raise its limit`, {
+        throw new UserError(`cannot try the ${name} isolation: ${reason}; free that resource, or raise its limit`, {
           cause,
         });
       }
@@ -123,8 +123,8 @@ async function runToSuccess(container: ProcessContainer): Promise<void> {
   await container.start();
   await container.untilExited(PROOT_PATIENCE_MS);
   const { state } = container;
-  if (state.is !== 'exited') throw new Error('a program that ends at once did not end');
-  if (state.exitCode !== 0) throw new Error(`a program that cannot fail ended with code ${state.exitCode}`);
+  if (state.is !== 'exited') throw new Error('the test container did not exit');
+  if (state.exitCode !== 0) throw new Error(`the test container exited with code ${state.exitCode}`);
 }
 
 function emptyImage(runtimeFolder: string): RuntimeDeps['layers'] {

@@ -77,7 +77,7 @@ export function cgroupLimitation(cgroups: CgroupTree | undefined): Limitation | 
   const lacking = (['memory', 'cpu', 'pids'] as const).filter((controller) => !cgroups?.pods.folders[controller]);
   if (lacking.length === 0) return undefined;
   return {
-    lack: `No ${lacking.join(', ')} limits are enforced, since the agent has no cgroup of its own to divide.`,
+    lack: `No ${lacking.join(', ')} limits are enforced, since the agent has no delegated cgroup.`,
     remedy: "Start the agent alone in a delegated cgroup (systemd's Delegate=yes), or give --cgroup-parent.",
   };
 }

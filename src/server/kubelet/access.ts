@@ -65,7 +65,7 @@ export class Authorizer {
     try {
       for (const subresource of subresources) if (await this.#review(client, caller, verb, subresource)) return;
     } catch (error) {
-      const remedy = 'a node that may not ask can list its callers in kubeletApi.allowedClients';
+      const remedy = 'if this node may not ask the control plane, list the callers in kubeletApi.allowedClients';
       throw new HttpError(500, `Authorization error ${asked}: ${errorMessage(error)}; ${remedy}`);
     }
     throw new HttpError(403, `Forbidden ${asked}`);

@@ -137,7 +137,7 @@ export class SharedList {
       },
       failed: (error) => {
         this.#isWatched = false;
-        this.#log.debug(`changes do not arrive for now: ${errorMessage(error)}`);
+        this.#log.debug(`cannot watch for changes at present: ${errorMessage(error)}`);
       },
     };
     // A pod may be waiting for what is missing.

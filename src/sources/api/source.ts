@@ -126,7 +126,7 @@ export class ApiSource implements PodSource {
         listener.drop(uid);
       },
       connected: () => {
-        if (this.#problem) log.info('the API server is heard again');
+        if (this.#problem) log.info('the API server answers again');
         this.#problem = undefined;
         this.#onListed();
       },

@@ -83,8 +83,8 @@ export function upgradeCommands(link: Link, redial: () => void): Handlers {
       if (call.fields.chartName === CHOERODON_AGENT_CHART) {
         const { chartVersion } = call.read(VersionRequest);
         if (!link.address.useVersion(chartVersion))
-          throw new UserError(`the agent gave the version ${chartVersion} already`);
-        link.log.info(`the platform expects the agent version ${chartVersion}; dialling again with that`);
+          throw new UserError(`the agent already reports the version ${chartVersion}`);
+        link.log.info(`the platform expects the agent version ${chartVersion}; reconnecting with that version`);
         return redial();
       }
       requirePermission(link.allowed, 'helm');
