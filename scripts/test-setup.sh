@@ -6,6 +6,6 @@ else
   SKIFF_TEST_TOOLS=$(bash scripts/install-test-tools.sh)
   export SKIFF_TEST_TOOLS PATH=$SKIFF_TEST_TOOLS/bin:$PATH
 fi
-export PATH=$PATH:/usr/sbin:/sbin
+export PATH=${SKIFF_TEST_PATH:+$SKIFF_TEST_PATH:}$PATH:/usr/sbin:/sbin
 sh scripts/build.sh --no-types
 sh scripts/compile-tests.sh

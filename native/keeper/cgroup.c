@@ -95,25 +95,27 @@ struct pollfd watch_oom(const struct spec *spec) {
   return watch;
 }
 
-void acknowledge_oom(const struct pollfd *watch) {
-  char discarded[256];
+long long acknowledge_oom(const struct pollfd *watch) {
+  union { char text[256]; uint64_t events; } read_back;
   lseek(watch->fd, 0, SEEK_SET);
-  TRY(read(watch->fd, discarded, sizeof discarded));
+  bool is_eventfd = watch->events == POLLIN;
+  return read(watch->fd, &read_back, sizeof read_back) > 0 && is_eventfd ? read_back.events : 0;
 }
 
-/* The number after `label` in a file; "" reads a file that holds only a number. */
+/* The number after `label` in a file; "" reads a file that holds only a number. -1 if it has no such label. */
 static long long counter(int folder, const char *file, const char *label) {
   char text[256];
   read_setting(folder, file, text, sizeof text);
   const char *found = strstr(text, label);
-  return found ? strtoll(found + strlen(label), NULL, 10) : 0;
+  return found ? strtoll(found + strlen(label), NULL, 10) : -1;
 }
 
-struct oom_report count_oom_kills(const struct spec *spec) {
+struct oom_report count_oom_kills(const struct spec *spec, long long events) {
   struct oom_report report = {0};
   int folder = open_folder(value_of(spec, "memory-cgroup"));
   if (folder < 0) return report;
   report.kills = counter(folder, is_v2(spec) ? "memory.events" : "memory.oom_control", "\noom_kill ");
+  if (report.kills < 0) report.kills = events;
   if (report.kills > 0 && is_v2(spec)) {
     report.own_limit = counter(folder, "memory.events", "\noom ") > 0;
   } else if (report.kills > 0) {

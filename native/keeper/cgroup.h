@@ -32,5 +32,7 @@ struct oom_report {
 
 /* What to poll to hear of memory running out; its descriptor is -1 where that cannot be heard. */
 struct pollfd watch_oom(const struct spec *spec);
-void acknowledge_oom(const struct pollfd *watch);
-struct oom_report count_oom_kills(const struct spec *spec);
+/* Returns how many events cgroup v1 has signalled since the last call. */
+long long acknowledge_oom(const struct pollfd *watch);
+/* Linux counts kills only since 4.13. Before that, each of the `events` is taken for one, as containerd does. */
+struct oom_report count_oom_kills(const struct spec *spec, long long events);

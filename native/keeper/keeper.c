@@ -30,13 +30,13 @@ struct keeper {
   int creator; /* until it has asked for the start, or left */
   int lifeline[2]; /* closing the second tells sessions that the container has ended */
   struct pollfd oom;
-  long long oom_kills, count_oom_at;
+  long long oom_events, oom_kills, count_oom_at;
   size_t session_count;
   pid_t sessions[MAX_SESSIONS];
 };
 
 static void record_oom_kills(struct keeper *keeper) {
-  struct oom_report report = count_oom_kills(keeper->spec);
+  struct oom_report report = count_oom_kills(keeper->spec, keeper->oom_events);
   if (report.kills > keeper->oom_kills) record("oom", "%lld %d", report.kills, report.own_limit);
   keeper->oom_kills = report.kills;
   keeper->count_oom_at = 0;
@@ -55,6 +55,7 @@ static _Noreturn void finish(struct keeper *keeper, int exit_code, const char *f
   close_fd(&keeper->lifeline[1]);
   kill_the_rest(keeper);
   drain_output(&keeper->workload.output, &keeper->workload.errors);
+  keeper->oom_events += acknowledge_oom(&keeper->oom);
   record_oom_kills(keeper);
   if (failure) record("failed", "%s", failure);
   else record("exited", "%d", exit_code);
@@ -187,7 +188,7 @@ static _Noreturn void serve(struct keeper *keeper) {
     poll(events, COUNT(events), keeper->count_oom_at ? OOM_SETTLING_MS : -1);
     if (events[OUTPUT].revents) pump_output(&workload->output, STREAM_OUT);
     if (events[ERRORS].revents) pump_output(&workload->errors, STREAM_ERR);
-    if (events[OOM].revents) acknowledge_oom(&keeper->oom);
+    if (events[OOM].revents) keeper->oom_events += acknowledge_oom(&keeper->oom);
     if (events[OOM].revents && !keeper->count_oom_at) keeper->count_oom_at = monotonic_ms() + OOM_SETTLING_MS;
     if (keeper->count_oom_at && monotonic_ms() >= keeper->count_oom_at) record_oom_kills(keeper);
     if (events[SUPERVISOR].revents) finish(keeper, supervised_exit_code(workload), NULL);

@@ -76,6 +76,7 @@ export class NodeReporter {
   /** Learns what a report needs: how the runtime is and, unless that is known, what the stored Node says. */
   async prepare(signal: AbortSignal): Promise<void> {
     await Promise.all([this.#health.check(signal), this.#object.readIfOlder(READ_EVERY_MS, signal)]);
+    await this.#health.givePodCidrs(this.#object.stored?.spec?.podCIDRs ?? [], signal);
   }
 
   /** Reports after each change, while `mayWrite`, until `signal` aborts. */

@@ -6,6 +6,7 @@ import { sleep, untilAborted, withTimeout } from '../time/timers.js';
 export interface Checkable {
   name: string;
   info(): Promise<Pick<RuntimeInfo, 'version' | 'notReady' | 'networkNotReady'>>;
+  setPodCidrs?(cidrs: string[]): Promise<void>;
 }
 
 const TIMEOUT_MS = 10_000;
@@ -18,6 +19,7 @@ export class RuntimeHealth {
   problem: string | undefined;
   readonly #runtime: () => Checkable;
   readonly #patienceMs: number;
+  #givenCidrs = '';
 
   /** `runtime` throws while there is none. Silence becomes a problem after `patienceMs`. */
   constructor(runtime: () => Checkable, patienceMs = 5000) {
@@ -37,6 +39,21 @@ export class RuntimeHealth {
         }
         await sleep(RETRY_MS, signal);
       }
+    }
+  }
+
+  /** A runtime may need these before its network is ready. It is told once, and again only if they change. */
+  async givePodCidrs(cidrs: string[], signal: AbortSignal): Promise<void> {
+    if (cidrs.length === 0 || cidrs.join() === this.#givenCidrs) return;
+    try {
+      await withTimeout(TIMEOUT_MS, signal, async (timeout) => {
+        await Promise.race([this.#runtime().setPodCidrs?.(cidrs), untilAborted(timeout)]);
+        timeout.throwIfAborted();
+      });
+      this.#givenCidrs = cidrs.join();
+    } catch (error) {
+      // The next check tries again. A runtime that is ready has not missed them.
+      this.problem &&= `${this.problem}; it did not take the pod CIDR: ${errorMessage(error)}`;
     }
   }
 

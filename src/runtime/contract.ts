@@ -21,6 +21,8 @@ export interface Runtime {
 
   /** Asks the runtime afresh; fails if it does not answer. */
   info(): Promise<RuntimeInfo>;
+  /** Passes on the Node's `podCIDRs`, to a runtime that may make its network configuration from them. */
+  setPodCidrs?(cidrs: string[]): Promise<void>;
 
   /** Fails with `AlreadyExists` if the pod has a sandbox of this `attempt`. */
   runSandbox(config: SandboxConfig): Promise<Sandbox>;

@@ -260,3 +260,24 @@ test.serial(
     t.falsy((await stored()).spec?.unschedulable);
   },
 );
+
+test("the runtime is given the Node's pod CIDRs until it takes them, and the node is then ready", async (t) => {
+  const { path, start, condition } = await setUp(t);
+  const given = [];
+  let refusal = 'bad template';
+  const runtime = {
+    name: 'test',
+    info: async () => ({ version: '1', networkNotReady: given.length ? undefined : 'no CNI' }),
+    async setPodCidrs(cidrs) {
+      if (refusal) throw new Error(refusal);
+      given.push(cidrs);
+    },
+  };
+  await start({ runtime: () => runtime });
+  const podCIDRs = ['198.18.0.0/24', 'fd00::/64'];
+  await plane.client.patch(path, 'merge', { spec: { podCIDR: podCIDRs[0], podCIDRs } });
+  await waitFor('the cause', async () => (await condition('Ready')).message.endsWith('pod CIDR: bad template'));
+  refusal = '';
+  await waitForValue(async () => (await condition('Ready')).status, 'True');
+  t.deepEqual(given, [podCIDRs]);
+});

@@ -18,6 +18,7 @@ export function bridgeNetwork() {
   const config = { cniVersion: '1.0.0', name, plugins };
   return {
     config,
+    subnet,
     confDir: temporaryFolder({ '10-test.conflist': JSON.stringify(config) }),
     leases: `${dataDir}/${name}`,
   };

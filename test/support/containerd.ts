@@ -20,11 +20,17 @@ const timeoutMs = 60_000;
 export type Containerd = Awaited<ReturnType<typeof startContainerd>>;
 
 /** A real containerd of its own, with a pod network, a pause image, and a runtime handler `second` beside the default. */
-export async function startContainerd() {
+export async function startContainerd({ cniTemplate = false } = {}) {
+  const network = bridgeNetwork();
   const folder = temporaryFolder();
   const endpoint = join(folder, 'containerd.sock');
   const runc = 'runtime_type = "io.containerd.runc.v2"';
+  // With a template, it has no network until it is given the subnet.
+  const cni = cniTemplate
+    ? `conf_dir = "${folder}/cni", conf_template = "${folder}/template"`
+    : `conf_dir = "${network.confDir}"`;
   writeFiles(folder, {
+    template: JSON.stringify(network.config).replace(network.subnet, '{{.PodCIDR}}'),
     'config.toml': `
       version = 2
       root = "${folder}/root"
@@ -36,7 +42,7 @@ export async function startContainerd() {
       restrict_oom_score_adj = true
       disable_apparmor = true
       registry = { config_path = "${folder}/hosts" }
-      cni = { bin_dir = "${cniPlugins}", conf_dir = "${bridgeNetwork().confDir}" }
+      cni = { bin_dir = "${cniPlugins}", ${cni} }
       containerd = { runtimes = { runc = { ${runc} }, second = { ${runc} } } }`,
   });
   /** Speaks plain CRI, as any other client of this containerd would. */
@@ -61,6 +67,7 @@ export async function startContainerd() {
   await load({ [PAUSE_IMAGE]: busyboxImage({ Entrypoint: ['sleep', '1000000'], Cmd: null }) });
   return {
     endpoint,
+    subnet: network.subnet,
     hostsDir: join(folder, 'hosts'),
     client,
     ctr,

@@ -33,9 +33,11 @@ export class FakeCri {
   readonly subscribers = new Set<ServerWritableStream<unknown, Message>>();
   /** What the verbose status shows as containerd's configuration. */
   config: Message = {};
+  /** How often CRI's own events were asked for. */
+  eventRequests = 0;
   #server: Server | undefined;
 
-  async start({ withEvents = true } = {}): Promise<this> {
+  async start({ withEvents = true, asCriO = false } = {}): Promise<this> {
     const server = new Server(MESSAGE_LIMITS);
     const implementation = Object.entries(this.#handlers).map(([name, handle]) => [
       name,
@@ -46,8 +48,10 @@ export class FakeCri {
         answer().then((response) => respond(null, response), respond);
       },
     ]);
+    // Without enable_pod_events, CRI-O ends the stream at once, with no error.
+    if (asCriO) implementation.push(['GetContainerEvents', (stream) => this.#endEvents(stream)]);
     server.addService(methods, Object.fromEntries(implementation));
-    if (withEvents) {
+    if (withEvents && !asCriO) {
       server.addService(events['containerd.services.events.v1.Events'], {
         Subscribe: (stream: ServerWritableStream<unknown, Message>) =>
           this.subscribers.add(stream.on('close', () => this.subscribers.delete(stream))),
@@ -91,6 +95,11 @@ export class FakeCri {
   publish(topic: 'exit' | 'delete' | 'oom', containerId: string, id = containerId): void {
     const value = events['containerd.services.events.v1.TaskExit'].serialize({ containerId, id });
     for (const stream of this.subscribers) stream.write({ topic: `/tasks/${topic}`, event: { value } });
+  }
+
+  #endEvents(stream: Message): void {
+    this.eventRequests += 1;
+    stream.end();
   }
 
   readonly #handlers: Partial<Record<RpcName, (request: Message) => Message | void>> = {

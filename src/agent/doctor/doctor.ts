@@ -1,10 +1,11 @@
+import { release } from 'node:os';
 import type { Config } from '../../config/config.js';
 import { refuseKusciaContainerd } from '../../config/kuscia/containerd.js';
 import { errorMessage } from '../../errors/errors.js';
 import { createLayout } from '../../host/layout.js';
 import { prepareRoot } from '../root.js';
 import type { Finding } from './finding.js';
-import { examineLimits, examineRootFolder } from './machine.js';
+import { examineKernel, examineLimits, examineRootFolder } from './machine.js';
 import { examineProcessRuntime } from './processes.js';
 
 export interface Diagnosis {
@@ -31,6 +32,7 @@ export async function diagnose(config: Config): Promise<Diagnosis> {
     refuseKusciaContainerd(config);
     if (runtime === 'containerd') findings.push(...(await examineContainerd(config.runtime.containerd)));
     if (runtime === 'process') {
+      findings.push(...examineKernel(release()));
       const examined = await examineProcessRuntime(config, layout);
       isolation = examined.isolation;
       findings.push(...examined.findings);

@@ -5,6 +5,7 @@ import { readMounts } from '../../host/mounts.js';
 import type { ImageService } from '../../images/contract.js';
 import type { ContainerConfig, Mount, SandboxConfig } from '../config.js';
 import { RuntimeError } from '../contract.js';
+import type { Sent } from '../cri/wire.js';
 import { CONTAINER_NAME, IMAGE_NAME, podLabels, UNENFORCED } from './marks.js';
 import { LIMITATIONS, type Profile } from './profile.js';
 
@@ -57,6 +58,20 @@ export async function withImageUser(
   // CRI cannot name a group, so containerd is left to read that from the image.
   if (group && gid === undefined && !ignoreGroupName) return config;
   return { ...config, security: { ...config.security, user: parseId(user) ?? (user || 0), group: gid } };
+}
+
+/**
+ * Where SELinux enforces, a container can read only what bears its pod's label. As kubelet does, this has the runtime
+ * relabel what the agent made for the pod, and never a path of the machine. `mounts` are those of `request` before any
+ * sub-path was bound, since every bind lies under `state`.
+ */
+export function withRelabelling(
+  request: Sent<'ContainerConfig'>,
+  mounts: Mount[],
+  state: string,
+): Sent<'ContainerConfig'> {
+  const isOwn = (index: number): boolean => mounts[index]?.hostPath.startsWith(`${state}/`) ?? false;
+  return { ...request, mounts: request.mounts?.map((mount, index) => ({ ...mount, selinuxRelabel: isOwn(index) })) };
 }
 
 /** With nothing mounted beneath it, a plain read-only mount is as good as a recursive one. */

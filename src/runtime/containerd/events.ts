@@ -40,7 +40,14 @@ export function createEventFollower(client: CriClient): FollowEvents {
       },
       signal,
     );
-    if (outcome === 'ended') return outcome;
-    return client.follow(GetContainerEvents, {}, ({ containerId }) => listener(containerId, 'changed'), signal);
+    if (outcome !== 'unimplemented') return 'ended';
+    const last = await client.follow(
+      GetContainerEvents,
+      {},
+      ({ containerId }) => listener(containerId, 'changed'),
+      signal,
+    );
+    // CRI-O completes the stream at once unless enable_pod_events is set.
+    return last === 'broken' ? 'ended' : 'unimplemented';
   };
 }

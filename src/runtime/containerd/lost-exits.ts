@@ -5,6 +5,7 @@ import type { CriClient } from '../cri/client.js';
 import { unlessGone } from '../cri/errors.js';
 import type { Received } from '../cri/wire.js';
 import type { Listed } from './lists.js';
+import { despiteTornResult } from './network-cache.js';
 import { Tasks, UNSEEN_EXIT } from './tasks.js';
 import type { Timing } from './timing.js';
 
@@ -81,7 +82,9 @@ export class LostExits {
     const timeoutMs = this.#timing.actionMs;
     // With the task gone, stopping the sandbox no longer waits for the container.
     for (const containerId of lost) await this.#tasks.delete(containerId, timeoutMs);
-    if (!lost.includes(id)) await this.#client.call('StopPodSandbox', { podSandboxId: id }, { timeoutMs });
+    const stopSandbox = (): Promise<unknown> =>
+      this.#client.call('StopPodSandbox', { podSandboxId: id }, { timeoutMs });
+    if (!lost.includes(id)) await despiteTornResult(id, this.#log, stopSandbox);
     this.#hidden.add(id);
     return true;
   }

@@ -1,3 +1,4 @@
+import { isAtLeast } from '../../host/version.js';
 import { RuntimeError, type RuntimeInfo } from '../contract.js';
 import type { CriClient } from '../cri/client.js';
 import { parseInfo, SKIFF_INFO } from '../cri/messages/info.js';
@@ -41,7 +42,7 @@ export async function readProfile(client: CriClient, timeoutMs: number): Promise
   const { sandboxImage, containerd } = parseInfo<Settings>(response.info.config);
   const skiff = parseInfo<RuntimeInfo>(response.info[SKIFF_INFO]);
   const strictGroups = response.features?.supplementalGroupsPolicy ?? false;
-  const stopSignals = version.runtimeName !== 'containerd';
+  const stopSignals = honoursStopSignal(version);
   const handler: Profile['handler'] = (name = '') => ({
     recursiveReadOnly:
       response.runtimeHandlers.find((each) => each.name === name)?.features?.recursiveReadOnlyMounts ?? false,
@@ -63,6 +64,12 @@ export async function readProfile(client: CriClient, timeoutMs: number): Promise
     limitations,
   };
   return { name: version.runtimeName, info, sandboxImage, strictGroups, stopSignals, handler };
+}
+
+/** CRI does not say, and a runtime from before the field ignores it. */
+function honoursStopSignal({ runtimeName, runtimeVersion }: Received<'VersionResponse'>): boolean {
+  if (runtimeName === 'containerd') return isAtLeast(runtimeVersion, 2, 3);
+  return runtimeName !== 'cri-o' || isAtLeast(runtimeVersion, 1, 33);
 }
 
 function findConditionFault({ conditions }: Received<'RuntimeStatus'>, type: string): string | undefined {

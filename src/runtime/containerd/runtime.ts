@@ -28,7 +28,7 @@ import { toSandboxConfig } from '../cri/messages/sandbox.js';
 import { fromContainerStats } from '../cri/messages/stats.js';
 import type { Received, RpcName, Sent } from '../cri/wire.js';
 import { LogRotator } from '../log-rotator.js';
-import { adaptContainer, adaptSandbox, withImageUser } from './adapt.js';
+import { adaptContainer, adaptSandbox, withImageUser, withRelabelling } from './adapt.js';
 import { Commands } from './commands.js';
 import { ContainerdImages } from './images.js';
 import { Inventory } from './inventory.js';
@@ -36,7 +36,7 @@ import { LastExits } from './last-exits.js';
 import { type Listed, OwnLists } from './lists.js';
 import { LostExits } from './lost-exits.js';
 import { POD_UID } from './marks.js';
-import { discardTornResult } from './network-cache.js';
+import { despiteTornResult } from './network-cache.js';
 import { PodCgroups } from './pod-cgroups.js';
 import { ContainerProcesses } from './processes.js';
 import { type Profile, readProfile } from './profile.js';
@@ -74,6 +74,7 @@ class ContainerdRuntime implements Runtime {
   readonly name = 'containerd';
   readonly images: ImageService;
   readonly #owner: string;
+  readonly #state: string;
   readonly #log: Logger;
   readonly #timing: Timing;
   readonly #client: CriClient;
@@ -96,6 +97,7 @@ class ContainerdRuntime implements Runtime {
     const client = new CriClient(endpoint);
     const lists = new OwnLists(client, owner, timing.readMs, options.asKubelet);
     this.#owner = owner;
+    this.#state = layout.state;
     this.#log = log;
     this.#timing = timing;
     this.#client = client;
@@ -133,6 +135,11 @@ class ContainerdRuntime implements Runtime {
     this.#knownProfile = await readProfile(this.#client, this.#timing.readMs);
     this.#watcher.heardFromRuntime();
     return this.#knownProfile.info;
+  }
+
+  async setPodCidrs(cidrs: string[]): Promise<void> {
+    const runtimeConfig = { networkConfig: { podCidr: cidrs.join(',') } };
+    await this.#client.call('UpdateRuntimeConfig', { runtimeConfig }, { timeoutMs: this.#timing.readMs });
   }
 
   async runSandbox(config: SandboxConfig): Promise<Sandbox> {
@@ -189,7 +196,7 @@ class ContainerdRuntime implements Runtime {
     try {
       const { containerId } = await this.#act('CreateContainer', {
         podSandboxId,
-        config: toContainerConfig(config, sandbox),
+        config: withRelabelling(toContainerConfig(config, sandbox), adapted.mounts, this.#state),
         sandboxConfig: toSandboxConfig(
           adaptSandbox(sandbox, this.#owner, this.#podCgroups.getParent(sandbox, profile)),
         ),
@@ -310,14 +317,7 @@ class ContainerdRuntime implements Runtime {
   }
 
   async #tearDown(name: 'StopPodSandbox' | 'RemovePodSandbox', podSandboxId: string): Promise<void> {
-    const call = (): Promise<unknown> => this.#act(name, { podSandboxId }).catch(unlessGone);
-    try {
-      await call();
-    } catch (error) {
-      if (!discardTornResult(podSandboxId, error)) throw error;
-      this.#log.warn(`removed the CNI result that containerd could not read: ${errorMessage(error)}`);
-      await call();
-    }
+    await despiteTornResult(podSandboxId, this.#log, () => this.#act(name, { podSandboxId }).catch(unlessGone));
   }
 
   /** Makes a call that changes something. `extraMs` is added to the usual deadline. */

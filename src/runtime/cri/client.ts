@@ -84,15 +84,15 @@ export class CriClient {
     });
   }
 
-  /** Passes on a stream's messages until it ends, for whatever cause. `unimplemented`: the server has no such call. */
+  /** Passes on a stream's messages until the server has `completed` it, it is `broken`, or proves `unimplemented`. */
   follow<Request, Message>(
     { path, requestSerialize, responseDeserialize }: Method<Request, Message>,
     request: Request,
     listener: (message: Message) => void,
     signal: AbortSignal,
-  ): Promise<'ended' | 'unimplemented'> {
+  ): Promise<'completed' | 'broken' | 'unimplemented'> {
     return new Promise((resolve) => {
-      if (signal.aborted) return resolve('ended');
+      if (signal.aborted) return resolve('broken');
       const stream = this.#grpc.makeServerStreamRequest(path, requestSerialize, responseDeserialize, request);
       const cancel = (): void => stream.cancel();
       signal.addEventListener('abort', cancel);
@@ -100,7 +100,8 @@ export class CriClient {
       stream.on('error', () => {}); // The status that follows says the same.
       stream.on('status', ({ code }) => {
         signal.removeEventListener('abort', cancel);
-        resolve(code === status.UNIMPLEMENTED ? 'unimplemented' : 'ended');
+        if (code === status.OK) resolve('completed');
+        else resolve(code === status.UNIMPLEMENTED ? 'unimplemented' : 'broken');
       });
     });
   }

@@ -401,3 +401,38 @@ test('what an older containerd cannot do is refused, or recorded as unenforced',
   const id = await pod.create('', { mounts: recursive(temporaryFolder()), resources: { pidsLimit: 5 } });
   t.deepEqual((await pod.container(id)).unenforced, ['A limit on the number of processes cannot be set through CRI.']);
 });
+
+test('a runtime that ends its event stream at once, as CRI-O does, is polled and not asked again and again', async (t) => {
+  const cri = await new FakeCri().start({ asCriO: true });
+  const { startPod } = await connect(t, cri, { timing: { relistMs: HOUR, urgentRelistMs: 20 } });
+  const { id, announced, state } = await startPod();
+  await waitFor('many lists', () => cri.count('ListContainers') > 30);
+  t.like(await state(), { is: 'running' });
+  cri.exit(id, 1);
+  t.like(await announced(), { is: 'exited' });
+  t.is(cri.eventRequests, 1);
+});
+
+test('a stop signal counts as enforced only on a runtime that reads it', async (t) => {
+  const cri = await new FakeCri().start();
+  const { runtime } = await connect(t, cri);
+  const cases = { 'containerd 2.2.1': false, 'containerd v2.3.0': true, 'cri-o 1.32.4': false, 'cri-o 1.33.0': true };
+  for (const [version, isEnforced] of Object.entries(cases)) {
+    const [runtimeName, runtimeVersion] = version.split(' ');
+    cri.intercept.Version = () => ({ runtimeName, runtimeVersion });
+    t.is(!(await runtime.info()).limitations.some((text) => text.includes('stop signal')), isEnforced, version);
+  }
+});
+
+test("SELinux may relabel what the agent made, and never the machine's own folders", async (t) => {
+  const cri = await new FakeCri().start();
+  const state = temporaryFolder();
+  const pod = await TestPod.run((await connect(t, cri, { layout: { state } })).runtime, 'app');
+  const paths = [join(state, 'pods/1/volumes/a'), join(state, 'memory/1/secret'), '/home', `${state}-beside`];
+  await pod.create('', { mounts: paths.map((hostPath) => ({ hostPath, containerPath: hostPath, readOnly: true })) });
+  const { mounts } = cri.calls.find(({ name }) => name === 'CreateContainer').request.config;
+  t.deepEqual(
+    mounts.map(({ selinuxRelabel }) => selinuxRelabel),
+    [true, true, false, false],
+  );
+});

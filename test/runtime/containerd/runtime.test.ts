@@ -1,5 +1,15 @@
-import { existsSync, readdirSync, renameSync, symlinkSync, truncateSync, utimesSync } from 'node:fs';
+import {
+  existsSync,
+  mkdirSync,
+  readdirSync,
+  renameSync,
+  symlinkSync,
+  truncateSync,
+  utimesSync,
+  writeFileSync,
+} from 'node:fs';
 import { join } from 'node:path';
+import { status } from '@grpc/grpc-js';
 import type { ExecutionContext } from 'ava';
 import { Cgroup } from '../../../src/host/cgroups.js';
 import { readMounts } from '../../../src/host/mounts.js';
@@ -7,6 +17,7 @@ import type { ContainerdOptions } from '../../../src/runtime/containerd/runtime.
 import type { Exited } from '../../../src/runtime/contract.js';
 import { toSandboxConfig } from '../../../src/runtime/cri/messages/sandbox.js';
 import { type Containerd, connectTo, containerdNeeds, PAUSE_IMAGE, startContainerd } from '../../support/containerd.js';
+import { FakeCri, grpcError } from '../../support/fake-cri.js';
 import { temporaryFolder } from '../../support/folders.js';
 import { busyboxImage } from '../../support/images.js';
 import { startRegistry } from '../../support/registry.js';
@@ -207,4 +218,40 @@ test('binds that a crash left are swept once no container can still be on its wa
   utimesSync(join(state, 'sub-paths/old'), 0, 0);
   await connect(t, { layout: { state } });
   await t.notThrowsAsync(waitForValue(() => readdirSync(join(state, 'sub-paths')), ['young']));
+});
+
+test("a CNI template is filled in with the Node's pod CIDR, and pods get addresses from it", async (t) => {
+  const templated = await startContainerd({ cniTemplate: true });
+  const runtime = await connectTo(templated.endpoint);
+  t.teardown(() => runtime.close().then(() => templated.close()));
+  t.truthy((await runtime.info()).networkNotReady);
+  await runtime.setPodCidrs([templated.subnet]);
+  await waitForValue(async () => (await runtime.info()).networkNotReady, undefined);
+  const { ips } = await runtime.runSandbox(
+    sandboxConfig({ namespaces: { network: 'pod', ipc: 'pod', pid: 'container' } }),
+  );
+  t.is(ips[0].replace(/\d+$/, ''), templated.subnet.replace(/\d+\/\d+$/, ''));
+});
+
+// A real containerd does not drop an exit on request.
+test('a sandbox with both a dropped exit and a torn CNI result is released', async (t) => {
+  const cri = await new FakeCri().start();
+  const runtime = await connectTo(cri.endpoint, { timing: { relistMs: 20, urgentRelistMs: 20, lostExitMs: 50 } });
+  t.teardown(() => runtime.close().then(() => cri.stop()));
+  const pod = await TestPod.run(runtime, IMAGE);
+  const id = await pod.create('');
+  cri.tasks.set(id, { status: 'STOPPED', exitStatus: 7 });
+  await runtime.startContainer(id);
+  await waitFor('the exit', async () => (await pod.container(id)).state.is === 'exited');
+
+  const result = `/var/lib/cni/results/net-${pod.sandbox.id}-eth0`;
+  mkdirSync('/var/lib/cni/results', { recursive: true });
+  writeFileSync(result, '');
+  cri.intercept.StopPodSandbox = (_, proceed) => {
+    if (existsSync(result))
+      throw grpcError(status.UNKNOWN, 'failed to get network "net" cached result: decoding version');
+    return proceed();
+  };
+  await runtime.removeSandbox(pod.sandbox.id);
+  t.is(cri.sandboxes.get(pod.sandbox.id).state, 'SANDBOX_NOTREADY');
 });

@@ -1,5 +1,5 @@
 // What the process runtime does beyond the contract that all runtimes share.
-import { execFileSync } from 'node:child_process';
+import { execFileSync, spawnSync } from 'node:child_process';
 import { existsSync, readdirSync, readFileSync, readlinkSync, statSync, symlinkSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { PassThrough } from 'node:stream';
@@ -263,3 +263,22 @@ test.serial('a stop is not lost when the agent stalls for longer than a keeper w
   await stopping;
   t.is((await pod.exit(id)).exitCode, 137);
 });
+
+// Cgroup v2 never ran on such a kernel.
+if (existsSync('/sys/fs/cgroup/memory')) {
+  test('a kill for memory is known where the kernel does not count them, as before Linux 4.13', async (t) => {
+    const pod = await TestPod.run(runtime, 'busybox');
+    const resources = { memoryLimitBytes: 24 << 20, memorySwapLimitBytes: 24 << 20 };
+    const id = await pod.start('until [ -e /go ]; do sleep 0.05; done; exec dd if=/dev/zero of=/dev/null bs=64M', {
+      resources,
+    });
+    const [{ cgroup }] = await runtime.stats(pod.uid);
+    const control = join(cgroup.folders.memory, 'memory.oom_control');
+    const old = temporaryFolder({ control: 'oom_kill_disable 0\nunder_oom 0\n' });
+    execFileSync('mount', ['--bind', join(old, 'control'), control]);
+    t.teardown(() => void spawnSync('umount', [control]));
+    await runtime.run(id, ['touch', '/go'], 30).catch(() => {});
+    t.like(await pod.exit(id), { exitCode: 137, reason: 'OOMKilled' });
+    await runtime.removeSandbox(pod.sandbox.id);
+  });
+}
