@@ -16,7 +16,7 @@ const STATUSES: Record<RuntimeErrorCode, status> = {
 
 const CODES = Object.keys(STATUSES) as RuntimeErrorCode[];
 
-/** containerd sends these as UNKNOWN, so only their words tell them apart. */
+/** containerd sends these as UNKNOWN or, a reserved name in version 2, as FAILED_PRECONDITION. Only their words tell them apart. */
 const WORDINGS: [RegExp, RuntimeErrorCode][] = [
   [/^failed to reserve (container|sandbox) name/, 'AlreadyExists'],
   [
@@ -39,8 +39,9 @@ export function toStatus(error: unknown): { code: status; details: string } {
 
 export function fromStatus({ code, details }: Pick<ServiceError, 'code' | 'details'>): RuntimeErrorCode {
   if (CUT_OFF.includes(code)) return 'Unavailable';
-  if (code === status.UNKNOWN) return WORDINGS.find(([wording]) => wording.test(details))?.[1] ?? 'Failed';
-  return CODES.find((name) => STATUSES[name] === code) ?? 'Failed';
+  const isVague = code === status.UNKNOWN || code === status.FAILED_PRECONDITION;
+  const byWording = isVague ? WORDINGS.find(([wording]) => wording.test(details))?.[1] : undefined;
+  return byWording ?? CODES.find((name) => STATUSES[name] === code) ?? 'Failed';
 }
 
 /** Whether a call failed because the server has no such call. */

@@ -436,3 +436,14 @@ test("SELinux may relabel what the agent made, and never the machine's own folde
     [true, true, false, false],
   );
 });
+
+test("containerd 2's refusal of a reserved name means that the sandbox exists", async (t) => {
+  const cri = await new FakeCri().start();
+  const { runtime } = await connect(t, cri);
+  const refusal = grpcError(
+    status.FAILED_PRECONDITION,
+    'failed to reserve sandbox name "a": name "a" is reserved for "1"',
+  );
+  cri.intercept.RunPodSandbox = () => Promise.reject(refusal);
+  await t.throwsAsync(runtime.runSandbox(sandboxConfig()), { code: 'AlreadyExists' });
+});
