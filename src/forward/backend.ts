@@ -1,14 +1,18 @@
+import { text } from 'node:stream/consumers';
 import type { KubeClient } from '../kube/client.js';
-import { hasStatus } from '../kube/errors.js';
-import { apiPath } from '../kube/paths.js';
+import { hasStatus, KubeError } from '../kube/errors.js';
+import { apiPath, fieldIs } from '../kube/paths.js';
 import type { KubeObject, Pod } from '../kube/types.js';
 import { list } from '../kube/watch.js';
+import { withTimeout } from '../time/timers.js';
 import type { Bundle } from './draft.js';
 import { getPodUid, isPredecessor, toLabelSelector } from './marks.js';
 import type { Marks } from './options.js';
 
 export const COPIED = ['configmaps', 'secrets'] as const;
 export type Resource = 'pods' | (typeof COPIED)[number];
+
+const REPLAY_TIMEOUT_MS = 15_000;
 
 /** One namespace of the other cluster. Objects are matched by their pod's UID and deleted by their own, never by name. */
 export class Backend {
@@ -40,16 +44,41 @@ export class Backend {
     return found && getPodUid(found, this.marks) === podUid ? found : undefined;
   }
 
-  /** Can be repeated after any failure: what an earlier try made is adopted. */
-  async create(bundle: Bundle): Promise<Pod> {
-    const found = await this.#read<Pod>('pods', bundle.pod.metadata.name);
+  /**
+   * Can be repeated after any failure: what an earlier try made is adopted. `beforePod` is called just before the pod
+   * is sent, with a version from which {@link wasCreatedSince} can tell what became of that.
+   */
+  async create(bundle: Bundle, beforePod: (resourceVersion: string) => void): Promise<Pod> {
+    const named = { fieldSelector: fieldIs('metadata.name', bundle.pod.metadata.name), signal: this.#signal };
+    const { items, resourceVersion } = await list<Pod>(this.client, this.path('pods'), named);
+    const [found] = items;
     if (found && getPodUid(found, this.marks) === getPodUid(bundle.pod, this.marks)) return found;
     if (found) {
       await this.#displace('pods', found, bundle.pod);
       throw new Error(`an earlier pod named ${this.describe(found)} is still stopping`);
     }
     await Promise.all(COPIED.flatMap((resource) => bundle[resource].map((copy) => this.#createCopy(resource, copy))));
+    beforePod(resourceVersion);
     return this.client.create<Pod>(this.path('pods'), bundle.pod, { signal: this.#signal });
+  }
+
+  /** Replays the server's history, which shows a backing pod even if it is gone. That history lasts only minutes. */
+  async wasCreatedSince(name: string, podUid: string, resourceVersion: string): Promise<'yes' | 'no' | 'unknown'> {
+    const query = { watch: true, fieldSelector: fieldIs('metadata.name', name), resourceVersion, timeoutSeconds: 1 };
+    try {
+      const history = await withTimeout(REPLAY_TIMEOUT_MS, this.#signal, async (signal) =>
+        text(await this.client.stream(this.path('pods'), { query, signal })),
+      );
+      for (const line of history.split('\n').filter(Boolean)) {
+        const { type, object } = JSON.parse(line);
+        if (type === 'ERROR') throw new KubeError(`watch ${this.path('pods')}`, object);
+        if (getPodUid(object, this.marks) === podUid) return 'yes';
+      }
+      return 'no';
+    } catch (error) {
+      if (hasStatus(error, 410)) return 'unknown';
+      throw error;
+    }
   }
 
   async delete(

@@ -4,7 +4,7 @@ import type { KubeClient } from '../kube/client.js';
 import { hasStatus } from '../kube/errors.js';
 import { apiPath } from '../kube/paths.js';
 import type { KubeObject } from '../kube/types.js';
-import { sleep } from '../time/timers.js';
+import { sleep, withTimeout } from '../time/timers.js';
 
 export interface ElectionOptions {
   client: KubeClient;
@@ -33,11 +33,11 @@ export async function whileLeader(
 ): Promise<void> {
   const { client, namespace, name, identity, durationSeconds = 15, log } = options;
   const periodMs = (durationSeconds * 1000) / 5;
-  const request = { signal, timeoutMs: 2 * periodMs };
   const leases = apiPath('coordination.k8s.io/v1', 'leases', namespace);
   let seen = { version: '', at: 0 };
 
-  const hold = async (): Promise<boolean> => {
+  const hold = async (deadline: AbortSignal): Promise<boolean> => {
+    const request = { signal: deadline };
     const lease = await client.find<Lease>(`${leases}/${name}`, request);
     const { holderIdentity, leaseDurationSeconds = durationSeconds } = lease?.spec ?? {};
     const version = lease?.metadata.resourceVersion ?? '';
@@ -58,7 +58,7 @@ export async function whileLeader(
     term = undefined;
   };
   for (; !signal.aborted; await sleep(periodMs, signal)) {
-    const holds = await hold().catch((error: unknown) => {
+    const holds = await withTimeout(3 * periodMs, signal, hold).catch((error: unknown) => {
       if (!hasStatus(error, 409)) log.debug(`cannot take or renew lease ${namespace}/${name}: ${errorMessage(error)}`);
       return false;
     });

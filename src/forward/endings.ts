@@ -6,9 +6,9 @@ import { hasFinished } from '../pod-api/pod.js';
 const LINGER_MS = 10_000;
 
 /** How long a backing pod stays after its pod has finished. It is kept only for the sake of its logs. */
-export function keepFor({ status }: Pod, collector: { idle: boolean } | undefined): number {
+export function keepFor({ status }: Pod, collector: { isComplete: boolean } | undefined): number {
   if (!hasFinished(status)) return 0;
-  if (collector) return collector.idle ? 0 : Infinity;
+  if (collector) return collector.isComplete ? 0 : Infinity;
   return status?.phase === 'Failed' ? Infinity : LINGER_MS;
 }
 

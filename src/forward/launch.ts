@@ -1,20 +1,17 @@
 import { decide, requireAllowed } from '../admission/gate.js';
 import { KubeError } from '../kube/errors.js';
-import type { Pod } from '../kube/types.js';
 import type { CombinedHooks, StartRequest } from '../pod-api/hooks.js';
 import { type PluginContext, PodRefusal } from '../pod-api/plugin.js';
-import type { Backend } from './backend.js';
-import { bundleFor } from './draft.js';
+import { type Bundle, bundleFor } from './draft.js';
 import type { ForwardingOptions } from './options.js';
 import type { Failure } from './status.js';
 
-/** Admits a pod and creates its backing pod. Room and placement are for the other cluster to judge. */
-export async function launch(
+/** Admits a pod, and gives what is to be created for it. Room and placement are for the other cluster to judge. */
+export async function admitBundle(
   context: PluginContext,
   { source, hooks }: { source: string; hooks: CombinedHooks },
-  backend: Backend,
   options: ForwardingOptions,
-): Promise<Pod> {
+): Promise<Bundle> {
   const { pod, objects } = context;
   const gate = { ...context, policy: options.policy, plugins: options.plugins, hooks, isForwarded: true };
   // The other cluster pulls the images, so only their names are known here.
@@ -27,7 +24,7 @@ export async function launch(
   };
   const bundle = await bundleFor({ ...context, ...filtered }, source, options);
   requireAllowed(await decide({ ...request, stage: 'final', pod: { ...pod, spec: bundle.pod.spec } }, gate));
-  return backend.create(bundle);
+  return bundle;
 }
 
 /** What a failed launch means for the pod, if trying again cannot help. A full quota, for one, may pass. */

@@ -18,6 +18,8 @@ export interface CollectorOptions {
   signal: AbortSignal;
   record: (event: PodEvent) => void;
   onIdle: () => void;
+  /** Copies what has been written so far, and follows nothing. */
+  once?: boolean;
 }
 
 const RETRY: Backoff = { initialMs: 100, maxMs: 30_000 };
@@ -38,14 +40,20 @@ export class LogCollector {
   readonly #begun = new Set<string>();
   #active = 0;
   #backing: Pod | undefined;
+  #hasGivenUp = false;
 
   constructor(options: CollectorOptions) {
     this.#options = options;
   }
 
-  /** Whether all that has been written so far by containers that ended is here, and none is being followed. */
+  /** Whether no log is being copied or followed. */
   get idle(): boolean {
     return this.#active === 0;
+  }
+
+  /** Whether it is idle, and has given up on no log. */
+  get isComplete(): boolean {
+    return this.idle && !this.#hasGivenUp;
   }
 
   /** Takes the newest backing pod, or its absence. */
@@ -60,7 +68,7 @@ export class LogCollector {
   }
 
   async #collect(container: string, restartCount: number): Promise<void> {
-    const { folder, rotator, signal, record, onIdle } = this.#options;
+    const { folder, rotator, signal, record, onIdle, once } = this.#options;
     const path = getLogPath(folder, container, restartCount);
     const uid = this.#backing?.metadata.uid;
     this.#active++;
@@ -71,7 +79,7 @@ export class LogCollector {
       // Only the current run and the one before it can be asked for.
       if (!status || status.restartCount > restartCount + 1) break;
       const previous = status.restartCount > restartCount;
-      const hasEnded = previous || !status.state?.running;
+      const hasEnded = once || previous || !status.state?.running;
       const startedAt = Date.now();
       try {
         await this.#copy(backing, { container, previous, follow: !hasEnded }, path);
@@ -81,7 +89,9 @@ export class LogCollector {
         if (++failures < MOST_FAILURES || signal.aborted) continue;
         const message = `cannot copy the log from the other cluster: ${errorMessage(error)}`;
         record({ type: 'Warning', reason: 'FailedLogCollection', message, container });
-        if (hasEnded) break;
+        if (!hasEnded) continue;
+        this.#hasGivenUp = true;
+        break;
       }
     }
     rotator.forget(path);

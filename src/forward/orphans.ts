@@ -1,7 +1,11 @@
 import { errorMessage } from '../errors/errors.js';
+import type { Pod } from '../kube/types.js';
+import type { PodEvent } from '../pod-api/source.js';
+import { getLogDirectory } from '../pods/logs/folders.js';
 import { type Backoff, delayAfter } from '../time/backoff.js';
 import { sleep } from '../time/timers.js';
 import { COPIED } from './backend.js';
+import { LogCollector } from './log-collector.js';
 import { fitLabel, getOrigin, getPodUid } from './marks.js';
 import type { ForwarderDeps } from './worker.js';
 
@@ -23,7 +27,9 @@ export async function removeOrphans(
       for (const resource of ['pods', ...COPIED] as const) {
         for (const object of await backend.list(resource, ofThisNode)) {
           const isOrphan = getOrigin(object)?.source === source && !isKnown(getPodUid(object, backend.marks));
-          if (isOrphan) await backend.delete(resource, object);
+          if (!isOrphan) continue;
+          if (resource === 'pods') await collectLogs(object as Pod, deps);
+          await backend.delete(resource, object);
         }
       }
       for (const uid of records.uids()) if (!isKnown(uid) && records.read(uid)?.source === source) records.remove(uid);
@@ -33,4 +39,18 @@ export async function removeOrphans(
       await sleep(delayAfter(failures, RETRY), signal);
     }
   }
+}
+
+/** A finished pod is dropped at once, often before its log is here. The backing pod then holds the only copy. */
+function collectLogs(backing: Pod, { backend, rotator, options, signal }: ForwarderDeps): Promise<void> {
+  const { namespace = '', name = '' } = getOrigin(backing) ?? {};
+  const metadata = { namespace, name, uid: getPodUid(backing, backend.marks) };
+  const folder = getLogDirectory(options.layout, { ...backing, metadata });
+  return new Promise((onIdle) => {
+    if (!rotator) return onIdle();
+    const record = ({ message }: PodEvent): void => options.log.warn({ pod: name }, message);
+    const collector = new LogCollector({ backend, folder, rotator, signal, record, onIdle, once: true });
+    collector.update(backing);
+    if (collector.idle) onIdle();
+  });
 }

@@ -7,6 +7,8 @@ import type { PodStatus } from '../kube/types.js';
 export interface ForwardRecord {
   version: 1;
   source: string;
+  /** Set while it is unknown whether the backing pod was created: the other cluster's version from just before. */
+  creatingSince?: string;
   finalStatus?: PodStatus;
   /** What the node's hooks have saved, each under its own key. */
   hooks?: Record<string, unknown>;

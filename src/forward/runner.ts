@@ -20,6 +20,7 @@ import {
 import type { PodListener, PodSource } from '../pod-api/source.js';
 import { LogRotator } from '../runtime/log-rotator.js';
 import type { ProcessStreams } from '../streams/contract.js';
+import { Semaphore } from '../time/semaphore.js';
 import type { PodAccess } from './access.js';
 import { Backend } from './backend.js';
 import { fitLabel, getOrigin, getPodUid, toLabelSelector } from './marks.js';
@@ -40,6 +41,8 @@ export class ForwardingRunner implements PodRunner {
   readonly #dropped: PodView[] = [];
   /** `view` for a pod's change; `progress` when a backing pod changes or a worker ends. */
   readonly #events = new EventEmitter().setMaxListeners(0);
+  /** One at a time, so that no orphan's log is copied twice at once. */
+  readonly #orphanRemovals = new Semaphore(1);
   #watching: Promise<void> | undefined;
   #problem: string | undefined;
 
@@ -99,7 +102,7 @@ export class ForwardingRunner implements PodRunner {
           if (reporter.source.name === source.name && !listed.has(uid)) this.#drop(uid);
         }
         for (const pod of pods) put(pod);
-        void removeOrphans(source.name, (uid) => this.#workers.has(uid), this.#deps);
+        void this.#orphanRemovals.take(() => removeOrphans(source.name, (uid) => this.#workers.has(uid), this.#deps));
       },
     };
   }

@@ -1,6 +1,7 @@
 import { isReplacedOnFailure } from '../admission/gate.js';
 import { findCause } from '../errors/causes.js';
-import { errorMessage } from '../errors/errors.js';
+import { errorMessage, hasCode } from '../errors/errors.js';
+import { KubeError } from '../kube/errors.js';
 import type { Pod } from '../kube/types.js';
 import { attachHooks } from '../pod-api/hooks.js';
 import { ConfigError, WaitingError } from '../pod-api/plugin.js';
@@ -13,7 +14,7 @@ import { SyncLoop } from '../time/sync-loop.js';
 import type { Backend } from './backend.js';
 import { getBackingName } from './draft.js';
 import { describeLoss, graceToAsk, keepFor } from './endings.js';
-import { lastingFailure, launch } from './launch.js';
+import { admitBundle, lastingFailure } from './launch.js';
 import { LogCollector } from './log-collector.js';
 import type { ForwardingOptions } from './options.js';
 import type { Records } from './records.js';
@@ -44,6 +45,8 @@ export class Forwarder {
   readonly #collector: LogCollector | undefined;
   #objects: PodObjects | undefined;
   #wasForwarded: boolean;
+  /** As in the record. */
+  #creatingSince: string | undefined;
   #finishedAt: number | undefined;
   /** Whether copies of its ConfigMaps and Secrets may be in the other cluster. */
   #hasCopies = true;
@@ -68,7 +71,8 @@ export class Forwarder {
       stop: (failure) => this.fail(failure),
     });
     // The pod's status is the witness if this machine's disk is new.
-    this.#wasForwarded = record !== undefined || hasStarted(reporter.status);
+    this.#creatingSince = record?.creatingSince;
+    this.#wasForwarded = (record !== undefined && !this.#creatingSince) || hasStarted(reporter.status);
     reporter.report(({ previous }) => record?.finalStatus ?? previous);
     if (hasFinished(reporter.status)) this.#finishedAt = Date.now();
     const folder = getLogDirectory(options.layout, reporter.pod);
@@ -120,7 +124,9 @@ export class Forwarder {
     if (reporter.dropped || reporter.pod.metadata.deletionTimestamp) return this.#terminate(backing);
     if (this.#finishedAt !== undefined) return this.#tidy(backing, this.#finishedAt);
     if (backing && !backing.metadata.deletionTimestamp) return this.#mirror(backing);
-    if (!backing && !this.#wasForwarded) return this.#launch();
+    if (!backing && !this.#wasForwarded) {
+      return this.#creatingSince ? this.#resolveCreation(this.#creatingSince) : this.#launch();
+    }
     // The watch may only be behind.
     if (!backing && (await this.#findBacking())) return;
     return this.#handleLoss(backing);
@@ -133,7 +139,8 @@ export class Forwarder {
     const { record } = reporter.events;
     try {
       const context = { pod: reporter.pod, node: options.node(), objects, record };
-      const backing = await launch(context, { source: reporter.source.name, hooks: reporter.hooks }, backend, options);
+      const bundle = await admitBundle(context, { source: reporter.source.name, hooks: reporter.hooks }, options);
+      const backing = await backend.create(bundle, (resourceVersion) => this.#noteCreating(resourceVersion));
       this.#noteForwarded();
       record({
         type: 'Normal',
@@ -142,6 +149,7 @@ export class Forwarder {
       });
     } catch (error) {
       if (this.#deps.signal.aborted || this.#finishedAt !== undefined) throw error;
+      if (isRefusal(error)) this.#noteNotCreated();
       const message = errorMessage(error);
       if (error instanceof WaitingError) {
         reporter.events.warn(error.event, message);
@@ -154,6 +162,27 @@ export class Forwarder {
       reporter.report((input) => waitingStatus(input, message, reason));
       throw error;
     }
+  }
+
+  /** After a crash or a lost answer, the backing pod may have been created, have run, and have been deleted unseen. */
+  async #resolveCreation(since: string): Promise<void> {
+    const { backend, options } = this.#deps;
+    const name = getBackingName(this.reporter.pod, options);
+    const created = (await this.#findBacking()) ? 'yes' : await backend.wasCreatedSince(name, this.#uid, since);
+    if (this.#finishedAt !== undefined) return;
+    if (created === 'unknown') {
+      const doubt = `the other cluster can no longer tell whether pod ${backend.namespace}/${name} was created and has run`;
+      return this.fail({
+        reason: 'BackingPodLost',
+        message: `${doubt}; it is not tried again, since its restartPolicy is Never`,
+      });
+    }
+    if (created === 'no') {
+      this.#noteNotCreated();
+      return this.#launch();
+    }
+    this.#noteForwarded();
+    this.wake();
   }
 
   #mirror(backing: Pod): void {
@@ -229,8 +258,21 @@ export class Forwarder {
     this.#hasCopies = false;
   }
 
+  /** Only for a pod that must not run twice. Any other gets a new backing pod when one is lost. */
+  #noteCreating(creatingSince: string): void {
+    if (this.reporter.pod.spec.restartPolicy !== 'Never' || this.#finishedAt !== undefined) return;
+    this.#deps.records.write(this.#uid, { source: this.reporter.source.name, creatingSince, hooks: this.#hookStates });
+    this.#creatingSince = creatingSince;
+  }
+
+  #noteNotCreated(): void {
+    if (this.#creatingSince) this.#deps.records.remove(this.#uid);
+    this.#creatingSince = undefined;
+  }
+
   #noteForwarded(): void {
     this.#wasForwarded = true;
+    this.#creatingSince = undefined;
     this.#closeObjects();
     this.reporter.events.mark('forwarded');
     this.#deps.records.write(this.#uid, { source: this.reporter.source.name, hooks: this.#hookStates });
@@ -253,4 +295,10 @@ export class Forwarder {
   #wakeIn(ms: number): void {
     this.#wakeAt = Date.now() + ms;
   }
+}
+
+/** Whether a creation certainly had no effect. A conflict may be with an earlier try that arrived late. */
+function isRefusal(error: unknown): boolean {
+  if (!(error instanceof KubeError)) return false;
+  return (error.status >= 400 && error.status < 500 && error.status !== 409) || hasCode(error.cause, 'ECONNREFUSED');
 }

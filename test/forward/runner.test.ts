@@ -1,6 +1,11 @@
 // The other cluster is a real API server with no node, whose part the tests play.
+
+import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
+import { createServer } from 'node:https';
 import { join } from 'node:path';
+import { PassThrough, Readable } from 'node:stream';
+import { text } from 'node:stream/consumers';
 import { pino } from 'pino';
 import { defaultPolicy } from '../../src/admission/policy.js';
 import { whileLeader } from '../../src/forward/election.js';
@@ -9,7 +14,10 @@ import { sweep } from '../../src/forward/sweeper.js';
 import { createLayout } from '../../src/host/layout.js';
 import { KubeClient } from '../../src/kube/client.js';
 import { apiPath } from '../../src/kube/paths.js';
+import { serveRemoteCommand } from '../../src/streams/command-server.js';
+import { servePortForward } from '../../src/streams/forward-server.js';
 import { untilAborted } from '../../src/time/timers.js';
+import { collector } from '../streams/serve.js';
 import { type ControlPlane, startControlPlane } from '../support/control-plane.js';
 import { temporaryFolder } from '../support/folders.js';
 import { startGateway } from '../support/gateway.js';
@@ -86,6 +94,7 @@ async function setUp(t, options = {}) {
     path,
     backing,
     enter,
+    runners,
     pods: await start(),
     run: (uid) => enter(uid, 'Running', { running: { startedAt: '2030-01-01T00:00:00Z' } }),
     names: async (resource) => (await plane.client.get<any>(path(resource))).items.map(({ metadata }) => metadata.name),
@@ -320,4 +329,101 @@ test('one node leads, and another takes over when it falls silent', async (t) =>
   });
   await waitFor('the second to lead', () => leaders.includes('second'));
   await stopSecond();
+});
+
+/** The agent dies as it sends the backing pod. Answers what it sent. */
+async function dieWhileCreating({ pods, gateway, runners }) {
+  gateway.intercept = ({ method, path }) => method === 'POST' && path.endsWith('/pods');
+  pods.put(podOf('u1'));
+  const sent: any = await waitFor('the request', () => gateway.calls.find(({ method }) => method === 'POST'));
+  await runners[0].close();
+  gateway.intercept = undefined;
+  return sent;
+}
+
+test('a task that was created and deleted while the agent was dead is not run again', async (t) => {
+  const world = await setUp(t);
+  const { path, body } = await dieWhileCreating(world);
+  await plane.client.create(path, JSON.parse(body));
+  await plane.client.delete(`${path}/job`);
+  (await world.start()).replace([podOf('u1')]);
+  await waitForValue(() => world.heard.statuses.at(-1)?.reason, 'BackingPodLost');
+  t.is(world.creations(), 1);
+});
+
+test('a task whose creation never arrived runs after the restart', async (t) => {
+  const world = await setUp(t);
+  await dieWhileCreating(world);
+  (await world.start()).replace([podOf('u1')]);
+  await world.run('u1');
+  t.is(world.creations(), 2);
+});
+
+test('a task whose creation can no longer be looked up fails rather than risk a second run', async (t) => {
+  const world = await setUp(t);
+  await dieWhileCreating(world);
+  const expired = JSON.stringify({ type: 'ERROR', object: { kind: 'Status', code: 410, reason: 'Expired' } });
+  world.gateway.intercept = ({ query }, response) =>
+    query.has('watch') && query.has('fieldSelector') && Boolean(response.end(`${expired}\n`));
+  (await world.start()).replace([podOf('u1')]);
+  await waitForValue(() => world.heard.statuses.at(-1)?.reason, 'BackingPodLost');
+  t.regex(world.heard.statuses.at(-1).message, /can no longer tell/);
+  t.is(world.creations(), 1);
+});
+
+test('the log of a pod that was deleted while the agent was away is collected before its backing pod goes', async (t) => {
+  const { pods, gateway, enter, names, root, start } = await setUp(t, {
+    collectLogs: { maxBytes: 1 << 20, maxFiles: 2 },
+  });
+  gateway.intercept = ({ path }) => path.endsWith('/log');
+  pods.put(podOf('u1'));
+  await enter('u1', 'Succeeded', { terminated: { exitCode: 0 } });
+  const restarted = await start();
+  gateway.intercept = ({ path }, response) =>
+    path.endsWith('/log') && Boolean(response.end('2030-01-01T00:00:00.000000001Z done\n'));
+  restarted.replace([]);
+  await waitForValue(() => names('pods'), []);
+  const collected = join(createLayout(root).podLogs, 'alice_job_u1/main/0.log');
+  t.is(readFileSync(collected, 'utf8'), '2030-01-01T00:00:00.000000001Z stdout F done\n');
+});
+
+test("attach and port-forward reach the backing pod's node through the other API server", async (t) => {
+  const asked = [];
+  const { certFile, keyFile } = plane.ca.issue('kubelet');
+  const kubelet = createServer({ cert: readFileSync(certFile), key: readFileSync(keyFile) });
+  kubelet.on('upgrade', (request, socket, head) => {
+    asked.push(request.url.replace(/\?.*/, ''));
+    if (request.url.startsWith('/portForward')) {
+      const dial = async (port) => (asked.push(port), new PassThrough());
+      return void servePortForward(request, socket, head, dial);
+    }
+    void serveRemoteCommand(
+      request,
+      socket,
+      head,
+      { stdin: true, stdout: true, stderr: false, tty: false },
+      async (streams) => {
+        streams.stdout.write((await text(streams.stdin)).toUpperCase());
+        return 0;
+      },
+    );
+  });
+  await once(kubelet.listen(0, '127.0.0.1'), 'listening');
+  t.teardown(() => void kubelet.close());
+  const status = {
+    addresses: [{ type: 'InternalIP', address: '127.0.0.1' }],
+    daemonEndpoints: { kubeletEndpoint: { Port: (kubelet.address() as any).port } },
+  };
+  await plane.client.create(apiPath('v1', 'nodes'), { metadata: { name: 'far' }, status });
+  const { pods, run, runners, path, namespace, backing } = await setUp(t, { client: plane.client });
+  pods.put(podOf('u1'));
+  await backing('u1');
+  await plane.client.create(path('pods', 'job', 'binding'), { metadata: { name: 'job' }, target: { name: 'far' } });
+  await run('u1');
+
+  const streams = { stdin: Readable.from([Buffer.from('hello')]), stdout: collector(), tty: false };
+  await runners[0].attach({ podUid: 'u1', container: 'main' }, streams, new AbortController().signal);
+  t.is(streams.stdout.text(), 'HELLO');
+  t.is(await text((await runners[0].dial('u1', 8080)).end('ping')), 'ping');
+  t.deepEqual(asked, [`/attach/${namespace}/job/main`, `/portForward/${namespace}/job`, 8080]);
 });
