@@ -1,6 +1,7 @@
 // The files that people hand to `agent receipts`.
 import { createHash, createPublicKey, type KeyObject, X509Certificate } from 'node:crypto';
 import { createReadStream, readFileSync, statSync } from 'node:fs';
+import { legacyHookDecode } from '@exodus/bytes/encoding-lite.js';
 import { InvalidArgumentError } from 'commander';
 import { errorMessage, UserError } from '../../errors/errors.js';
 import { parseReceipt, type Receipt } from '../../seal/receipts/envelope.js';
@@ -13,8 +14,7 @@ export function readReceiptFile(path: string): Receipt {
   try {
     if (path !== '-' && statSync(path).size > MAX_RECEIPT_BYTES) throw new Error('it is larger than 500 MiB');
     const bytes = readFileSync(path === '-' ? 0 : path);
-    if (bytes[0] === 0xff && bytes[1] === 0xfe) throw new Error('it is in UTF-16; save it as UTF-8');
-    return parseReceipt(new TextDecoder().decode(bytes));
+    return parseReceipt(legacyHookDecode(bytes));
   } catch (cause) {
     throw new UserError(`${path} is not a receipt as "agent receipts export" writes one: ${errorMessage(cause)}`, {
       cause,

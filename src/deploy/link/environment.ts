@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import * as v from 'valibot';
 import { errorMessage, UserError } from '../../errors/errors.js';
 import { publishFile } from '../../host/files.js';
+import { createIfAbsent } from '../../kube/apply.js';
 import { hasStatus } from '../../kube/errors.js';
 import type { Semaphore } from '../../time/semaphore.js';
 import { timestamp } from '../../time/timestamp.js';
@@ -104,11 +105,13 @@ async function prepareCluster(link: Link, namespace: string): Promise<void> {
   const { deployer, controller, restricted } = getCluster(link);
   const namespaces = toCollection('Namespace');
   if (!restricted && !(await deployer.find(namespaces, namespace))) {
-    await deployer.apply({
-      apiVersion: 'v1',
-      kind: 'Namespace',
-      metadata: { name: namespace, annotations: { [CREATED_FOR]: link.clusterId } },
-    });
+    // Not applied: that would put the mark on a namespace that someone else has made meanwhile.
+    const metadata = { name: namespace, annotations: { [CREATED_FOR]: link.clusterId } };
+    await createIfAbsent(
+      deployer.client,
+      { apiVersion: 'v1', kind: 'Namespace', metadata },
+      { signal: deployer.signal },
+    );
   }
   await controller.install().catch((error) => link.log.warn(`no C7NHelmRelease CRD: ${errorMessage(error)}`));
 }
