@@ -15,6 +15,7 @@ const layers = [
   'explain',
   'forward',
   'pods',
+  'node-plugins',
   'admission',
   'pod-api',
   'meta',

@@ -12,6 +12,7 @@ esbuild agent=src/cli/main.ts index=src/agent/index.ts demo=src/cli/demo.ts \
   image-worker=src/images/install/worker-main.ts digest-thread=src/images/install/digest-thread.ts \
   yaml-main=src/kube/yaml-main.ts receipt-digests=src/seal/receipts/digest-thread.ts relay=src/seal/network/relay/main.ts \
   local-relay=src/local-network/relay/main.ts \
+  fs-group=src/pods/volumes/fs-group-main.ts \
   --outdir=dist --metafile=build/bundle.json --log-level=warning \
   --bundle --splitting --format=esm --platform=node --target=node20 --chunk-names='chunks/[name]-[hash]' \
   --minify-whitespace --minify-syntax --legal-comments=external \

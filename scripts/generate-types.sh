@@ -1,6 +1,6 @@
 #!/bin/sh
 # Writes the types of proto/ into dist/proto/, where the source finds them as `#proto/…`.
-# The options must be those that src/runtime/cri/wire.ts loads the definitions with.
+# The options must be those that src/net/protos.ts loads the definitions with.
 set -eu
 cd "$(dirname "$0")/.."
 [ -f dist/proto/done ] && [ -z "$(find proto scripts/generate-types.sh -newer dist/proto/done)" ] && exit

@@ -19,6 +19,7 @@ static const struct command {
     {"notify", 1, notify_command},
     {"mount-tmpfs", 2, mount_tmpfs_command},
     {"bind-beneath", 3, bind_beneath_command},
+    {"statfs", 1, statfs_command},
     {"remove", 1, remove_command},
     {"as-root", 3, as_root_command},
     {"succeed", 0, succeed_command},

@@ -12,6 +12,7 @@
 #include <sys/prctl.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -71,6 +72,12 @@ int bind_beneath_command(char **arguments) {
   int made = S_ISDIR(status.st_mode) ? mkdir(target, 0700) : mknod(target, S_IFREG | 0600, 0);
   if (made < 0 && errno != EEXIST) fail("make %s", target);
   MUST(mount(path_of(source).text, target, NULL, MS_BIND | MS_REC, NULL), "mount %s on %s", arguments[1], target);
+  return 0;
+}
+
+int statfs_command(char **arguments) {
+  struct statfs status;
+  MUST(statfs(arguments[0], &status), "reach %s", arguments[0]);
   return 0;
 }
 

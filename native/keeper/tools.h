@@ -13,6 +13,9 @@ int mount_tmpfs_command(char **arguments);
 /* ROOT SUBPATH TARGET: mounts ROOT/SUBPATH, which must not lead out of ROOT, on TARGET, which is made if need be. */
 int bind_beneath_command(char **arguments);
 
+/* PATH: exits 0 once the file system there has answered. */
+int statfs_command(char **arguments);
+
 /* PATH */
 int remove_command(char **arguments);
 

@@ -13,12 +13,18 @@ import type { Mount } from '../runtime/config.js';
 
 export type HostNamespace = 'network' | 'pid' | 'ipc';
 
+/** The types of volume that bring in what the node's other rules do not cover: a server, a driver or an image. */
+export const VOLUME_PLUGINS = ['csi', 'nfs', 'image'] as const;
+export type VolumePlugin = (typeof VOLUME_PLUGINS)[number];
+
 export interface AdmissionPolicy {
   allowPrivileged: boolean;
   /** If false, every container gets a seccomp filter and a masked /proc, and none may ask to go without. */
   allowUnconfined: boolean;
   /** The folders whose contents pods may mount, directly or through a claim. `/` allows all. */
   allowedHostPaths: string[];
+  /** Directly, or through a claim. */
+  allowedVolumePlugins: VolumePlugin[];
   allowedHostNamespaces: HostNamespace[];
   /** What containers may add to the default set. `ALL` allows any. */
   allowedCapabilities: string[];
@@ -30,6 +36,7 @@ export const defaultPolicy: AdmissionPolicy = {
   allowPrivileged: false,
   allowUnconfined: true,
   allowedHostPaths: ['/'],
+  allowedVolumePlugins: [...VOLUME_PLUGINS],
   allowedHostNamespaces: ['network', 'pid', 'ipc'],
   allowedCapabilities: ['ALL'],
   allowedUnsafeSysctls: [],
@@ -41,6 +48,7 @@ export function strictPolicy(allowedHostPaths: string[]): AdmissionPolicy {
     ...defaultPolicy,
     allowUnconfined: false,
     allowedHostPaths,
+    allowedVolumePlugins: [],
     allowedHostNamespaces: [],
     allowedCapabilities: [],
   };
@@ -61,6 +69,7 @@ export function checkPermissions(pod: Pod, policy: AdmissionPolicy): void {
     }
   }
 
+  for (const volume of volumes) checkVolumePlugin(`volume "${volume.name}"`, volume, policy);
   for (const { name, hostPath } of volumes) if (hostPath) requireHostPath(`volume "${name}"`, hostPath.path, policy);
 }
 
@@ -79,6 +88,16 @@ function requireHostPath(subject: string, path: string, policy: AdmissionPolicy)
   } catch (error) {
     throw new PodRefusal('Forbidden', `${subject}: ${errorMessage(error)}`);
   }
+}
+
+/** `source` is a pod's volume, or a PersistentVolume's spec. */
+export function checkVolumePlugin(
+  subject: string,
+  source: Partial<Record<VolumePlugin, unknown>>,
+  { allowedVolumePlugins }: Pick<AdmissionPolicy, 'allowedVolumePlugins'>,
+): void {
+  const type = VOLUME_PLUGINS.find((each) => source[each] && !allowedVolumePlugins.includes(each));
+  if (type) refuse(`${subject} has type ${type}`, 'allowedVolumePlugins');
 }
 
 function checkPrivileges(pod: Pod, container: Container, policy: AdmissionPolicy): void {

@@ -14,6 +14,10 @@ const VOLUME_TYPES = [
   'downwardAPI',
   'projected',
   'persistentVolumeClaim',
+  'ephemeral',
+  'csi',
+  'nfs',
+  'image',
 ];
 const PROJECTION_TYPES = ['configMap', 'secret', 'downwardAPI', 'serviceAccountToken'];
 

@@ -14,6 +14,7 @@ import type { Logs } from '../log/logs.js';
 import type { Usage } from '../meta/usage.js';
 import type { LocalNode } from '../node/local-node.js';
 import type { Checkable } from '../node/runtime-health.js';
+import type { NodePlugins } from '../node-plugins/node-plugins.js';
 import type { Plugin } from '../pod-api/plugin.js';
 import type { PodRunner } from '../pod-api/runner.js';
 import type { Resources } from '../runtime/config.js';
@@ -32,6 +33,7 @@ export interface Outputs extends Record<string, unknown> {
   runtime: Runtime & { limitPods?(resources: Resources): void };
   /** In place of `runtime`, where pods run in another cluster. */
   'backing-cluster': Checkable & Pick<ForwardingOptions, 'client' | 'namespace' | 'marks'>;
+  'node-plugins': NodePlugins;
   pods: PodRunner;
   play: PlaySource;
   'image-collection': ImageCollector;

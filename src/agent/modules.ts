@@ -19,6 +19,7 @@ import { manifestsModule } from './modules/manifests.js';
 import { mayWriteMirrorPods, mirrorPodsModule } from './modules/mirror-pods.js';
 import { modeModule } from './modules/mode.js';
 import { nodeModule } from './modules/node.js';
+import { nodePluginsModule } from './modules/node-plugins.js';
 import { ownershipModule } from './modules/ownership.js';
 import { playModule } from './modules/play.js';
 import { podLimitsModule } from './modules/pod-limits.js';
@@ -69,6 +70,7 @@ export function modulesFor(context: Context): AgentModule[] {
 function localModules(context: Context): AgentModule[] {
   return [
     runtimeModule(context),
+    nodePluginsModule(context, hasControlPlane(context.config)),
     podsModule(context),
     podLimitsModule(),
     imageCollectionModule(context),

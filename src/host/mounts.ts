@@ -1,6 +1,7 @@
 import { lstatSync, readFileSync } from 'node:fs';
 import { join, relative } from 'node:path';
 import { errorMessage } from '../errors/errors.js';
+import { runProgram } from './children.js';
 import { runNative } from './native.js';
 import { nativeProgram } from './package.js';
 import { asNamespaceRoot } from './user-namespace.js';
@@ -56,6 +57,22 @@ export function findAliases(path: string, mounts: MountEntry[]): string[] {
 /** Mounts a tmpfs on an existing folder, in the agent's own mount namespace. `options` are tmpfs's: `size=…,mode=…`. */
 export async function mountTmpfs(path: string, options: string): Promise<void> {
   await runNative([nativeProgram('keeper'), 'mount-tmpfs', path, options]);
+}
+
+/** Mounts on an existing folder with the machine's `mount`, which knows the helpers that some file systems need. */
+export async function mountFileSystem(
+  { type, source, options }: { type: string; source: string; options: string[] },
+  target: string,
+  signal?: AbortSignal,
+): Promise<void> {
+  const args = ['-t', type, ...(options.length > 0 ? ['-o', options.join(',')] : []), '--', source, target];
+  const { error, stderr } = await runProgram('mount', args, { ownSession: true, signal });
+  if (error) throw new Error(stderr.replace(/\s+/g, ' ').trim() || `mount ${error.message}`, { cause: error });
+}
+
+/** Resolves once the file system at `path` has answered. Another process asks, since a network's may never answer. */
+export async function checkFileSystem(path: string, signal: AbortSignal): Promise<void> {
+  await runNative([nativeProgram('keeper'), 'statfs', path], { signal });
 }
 
 /** Mounts `subPath` of `root` on `target`, which is made if need be. Fails if the path leads out of `root`. */

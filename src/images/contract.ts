@@ -71,6 +71,8 @@ export interface ImageService {
   /** Removing an absent image succeeds. Containers that run from it are not disturbed. */
   remove(reference: string): Promise<void>;
   usage(): Promise<DiskUsage>;
+  /** Writes the files of an image that is on the node into a new folder. */
+  copyImage(reference: string, target: string): Promise<void>;
 }
 
 export interface UnpackedImage {

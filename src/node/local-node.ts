@@ -36,9 +36,9 @@ export class LocalNode {
   readonly ip: string;
   readonly secondaryIp?: string;
   readonly profile: NodeProfile;
-  readonly devices: Amounts;
   readonly #options: LocalNodeOptions;
   readonly #listeners = new Set<(measurement: Measurement, hasChanged: boolean) => void>();
+  #pluginResources: Resources = { capacity: {}, allocatable: {} };
   #state: NodeState;
   #registered: Node | undefined;
   #facts: NodeFacts | undefined;
@@ -48,13 +48,17 @@ export class LocalNode {
     this.ip = options.ip;
     this.secondaryIp = options.secondaryIp;
     this.profile = options.profile;
-    this.devices = options.devices ?? {};
     this.#options = options;
     this.#state = this.#stateAt(options.measure());
   }
 
   get state(): NodeState {
     return this.#state;
+  }
+
+  /** The number of units of each extended resource that the configuration or a device plugin offers. */
+  get devices(): Amounts {
+    return { ...this.#options.devices, ...this.#pluginResources.capacity };
   }
 
   /** The Node as the API server last showed it. */
@@ -70,7 +74,8 @@ export class LocalNode {
       ip: this.ip,
       labels: registered ? (registered.metadata.labels ?? {}) : this.profile.labels,
       taints: registered ? (registered.spec?.taints ?? []) : this.profile.taints,
-      allocatable: { ...(registered && this.resourcesAddedTo(registered)), ...allocatable },
+      // A pod that is already bound here waits for a device that is unhealthy, or whose plugin is restarting.
+      allocatable: { ...(registered && this.resourcesAddedTo(registered)), ...allocatable, ...this.devices },
       pressures: conditions.filter(({ type, status }) => status && type.endsWith('Pressure')).map(({ type }) => type),
     };
     return this.#facts;
@@ -80,6 +85,12 @@ export class LocalNode {
   observe(registered: Node): void {
     this.#registered = registered;
     this.#facts = undefined;
+  }
+
+  /** Replaces the resources of all device plugins. `allocatable` counts the healthy devices. */
+  setPluginResources(resources: Resources): void {
+    this.#pluginResources = resources;
+    this.#tryRefresh();
   }
 
   /** The extended resources that an administrator has advertised by patching the Node. */
@@ -113,11 +124,15 @@ export class LocalNode {
   /** Measures every ten seconds, until `signal` aborts. */
   async follow(signal: AbortSignal): Promise<void> {
     for (await sleep(MEASURE_EVERY_MS, signal); !signal.aborted; await sleep(MEASURE_EVERY_MS, signal)) {
-      try {
-        this.refresh();
-      } catch (error) {
-        this.#options.log.warn(`cannot measure the node, so its last figures stand: ${errorMessage(error)}`);
-      }
+      this.#tryRefresh();
+    }
+  }
+
+  #tryRefresh(): void {
+    try {
+      this.refresh();
+    } catch (error) {
+      this.#options.log.warn(`cannot measure the node, so its last figures stand: ${errorMessage(error)}`);
     }
   }
 
@@ -125,7 +140,7 @@ export class LocalNode {
     const { capacity, allocatable } = this.profile.resources(measurement);
     return {
       capacity: { ...capacity, ...this.devices },
-      allocatable: { ...allocatable, ...this.devices },
+      allocatable: { ...allocatable, ...this.#options.devices, ...this.#pluginResources.allocatable },
       conditions: this.profile.conditions(measurement),
     };
   }

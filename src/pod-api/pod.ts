@@ -17,6 +17,11 @@ export function allStatuses(status: PodStatus): ContainerStatus[] {
   return [...initContainerStatuses, ...containerStatuses, ...ephemeralContainerStatuses];
 }
 
+/** The claim that the control plane makes for a generic ephemeral volume. */
+export function getEphemeralClaimName({ metadata }: Pod, volumeName: string): string {
+  return `${metadata.name}-${volumeName}`;
+}
+
 /** Whether a pod has reached a phase that it never leaves. */
 export function hasFinished(status: PodStatus | undefined): boolean {
   return status?.phase === 'Succeeded' || status?.phase === 'Failed';

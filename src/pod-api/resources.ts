@@ -57,6 +57,11 @@ export function getAmount(holder: Pick<Container, 'resources'>, side: Side, reso
   return quantity === undefined ? 0 : parseQuantity(quantity);
 }
 
+/** How many units of an extended resource a container asks for. */
+export function countUnits(container: Container, resource: string): number {
+  return Math.ceil(getAmount(container, 'limits', resource) || getAmount(container, 'requests', resource));
+}
+
 /** Thousandths, rounded up as Kubernetes does, after taking out the error of binary fractions. */
 export function toMillis(amount: number): number {
   return Math.ceil(Math.round(amount * 1e9) / 1e6);

@@ -3,6 +3,7 @@ import type { Logger } from 'pino';
 import { errorMessage } from '../errors/errors.js';
 import { listIfPresent } from '../host/files.js';
 import { removeTree } from '../host/mounts.js';
+import type { NodePlugins } from '../node-plugins/node-plugins.js';
 import type { Runtime } from '../runtime/contract.js';
 import { type Backoff, delayAfter } from '../time/backoff.js';
 
@@ -12,6 +13,7 @@ export interface CleanerOptions {
   /** Holds a folder for each pod, named by its UID. */
   parent: string;
   runtime: Pick<Runtime, 'listSandboxes' | 'removeSandbox'>;
+  nodePlugins: Pick<NodePlugins, 'listVolumeUsers' | 'releaseVolumes' | 'releaseUnusedVolumes'>;
   /** Asked anew before each retry, since a pod may come back under its UID. */
   isWanted(uid: string): boolean;
   log: Logger;
@@ -31,12 +33,12 @@ export class Cleaner {
 
   removeFolder(uid: string): Promise<void> {
     return this.#persist(
-      () => removeTree(join(this.#options.parent, uid)),
+      () => this.#remove(uid),
       () => !this.#options.isWanted(uid),
     );
   }
 
-  /** Removes the sandboxes and folders of all pods that are not wanted. */
+  /** Removes the sandboxes, mounts and folders of all pods that are not wanted. */
   sweep(): Promise<void> {
     return this.#persist(() =>
       this.#sweepOnce().catch((cause: unknown) => {
@@ -52,15 +54,27 @@ export class Cleaner {
 
   /** One failure does not keep the others. A folder stays for as long as a sandbox may use it. */
   async #sweepOnce(): Promise<void> {
-    const { runtime, parent } = this.#options;
+    const { runtime, parent, nodePlugins } = this.#options;
     const failures: unknown[] = [];
     const keep = (failure: unknown): void => void failures.push(failure);
     for (const { id, pod } of await runtime.listSandboxes())
       if (!this.#options.isWanted(pod.uid)) await runtime.removeSandbox(id).catch(keep);
     const inUse = new Set((await runtime.listSandboxes()).map(({ pod }) => pod.uid));
+    const isUnused = (uid: string): boolean => !this.#options.isWanted(uid) && !inUse.has(uid);
+    const withMounts = new Set(nodePlugins.listVolumeUsers());
     for (const uid of listIfPresent(parent))
-      if (!this.#options.isWanted(uid) && !inUse.has(uid)) await removeTree(join(parent, uid)).catch(keep);
+      if (!withMounts.has(uid) && isUnused(uid)) await this.#remove(uid).catch(keep);
+    // These wait for drivers, so they go last, and side by side.
+    await Promise.all([
+      ...[...withMounts].filter(isUnused).map((uid) => this.#remove(uid).catch(keep)),
+      nodePlugins.releaseUnusedVolumes().catch(keep),
+    ]);
     if (failures.length > 0) throw failures[0];
+  }
+
+  async #remove(uid: string): Promise<void> {
+    await this.#options.nodePlugins.releaseVolumes(uid);
+    await removeTree(join(this.#options.parent, uid));
   }
 
   async #persist(work: () => Promise<void>, isStillDue = (): boolean => true, attempt = 1): Promise<void> {

@@ -74,7 +74,13 @@ export class LocalRunner implements PodRunner {
     const node = (): NodeFacts => options.node();
     this.#options = options;
     const isWanted = (uid: string): boolean => this.#workers.has(uid) || this.#unclaimed.has(uid);
-    this.#cleaner = new Cleaner({ parent: layout.pods, runtime, isWanted, log });
+    this.#cleaner = new Cleaner({
+      parent: layout.pods,
+      runtime,
+      nodePlugins: options.setup.nodePlugins,
+      isWanted,
+      log,
+    });
     this.#deps = {
       runtime,
       node,

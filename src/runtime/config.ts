@@ -112,6 +112,8 @@ export interface ContainerConfig {
   /** In any order: outer mounts are made first. */
   mounts: Mount[];
   devices: Device[];
+  /** Devices by their names in the Container Device Interface, such as `example.com/gpu=0`. */
+  cdiDevices?: string[];
   labels: Record<string, string>;
   annotations: Record<string, string>;
   /** From the sandbox's `logDirectory`. Empty discards the output. */

@@ -37,3 +37,18 @@ export class Semaphore {
     }
   }
 }
+
+/** Lets one caller at a time work on each key. */
+export class KeyedLock {
+  readonly #locks = new Map<string, Semaphore>();
+
+  async hold<T>(key: string, work: () => Promise<T>): Promise<T> {
+    const lock = this.#locks.get(key) ?? new Semaphore(1);
+    this.#locks.set(key, lock);
+    try {
+      return await lock.take(work);
+    } finally {
+      if (lock.idle && this.#locks.get(key) === lock) this.#locks.delete(key);
+    }
+  }
+}

@@ -102,7 +102,7 @@ for (const [reason, message, pod, circumstances] of [
   ['InvalidSpec', /metadata.uid/, podOf({}, { metadata: { uid: '../x' } })],
   ['InvalidSpec', /volume name "\.\."/, withVolume({ name: '..' })],
   ['InvalidSpec', /two containers/, podOf({}, { initContainers: [{ name: 'c0' }] })],
-  ['UnsupportedVolume', /"v" has type nfs/, withVolume({ nfs: {} })],
+  ['UnsupportedVolume', /"v" has type iscsi/, withVolume({ iscsi: {} })],
   ['UnsupportedVolume', /clusterTrustBundle/, withVolume({ projected: { sources: [{ clusterTrustBundle: {} }] } })],
   ['UnsupportedVolume', /medium HugePages/, withVolume({ emptyDir: { medium: 'HugePages' } })],
   ['UnsupportedField', /hostUsers/, podOf({}, { hostUsers: false })],

@@ -22,7 +22,7 @@ export type StartNode = (cluster: ControlPlane, name: string) => Promise<Node>;
 const MAX_PODS = 1000;
 
 /** kubelet sets these for the whole machine unless it finds them so already. */
-const KERNEL_SETTINGS = {
+export const KERNEL_SETTINGS = {
   'vm/overcommit_memory': '1',
   'vm/panic_on_oom': '0',
   'kernel/panic': '10',

@@ -1,5 +1,7 @@
 import { readdirSync } from 'node:fs';
 import test from 'ava';
+import { createLayout } from '../../src/host/layout.js';
+import { NodePlugins } from '../../src/node-plugins/node-plugins.js';
 import { Cleaner } from '../../src/pods/cleaner.js';
 import { temporaryFolder } from '../support/folders.js';
 import { withFewDescriptors } from '../support/shortage.js';
@@ -13,7 +15,8 @@ test('a folder that a shortage kept is removed afterwards, unless its pod is bac
     import { Cleaner } from 'src/pods/cleaner.js';
     const asked = new Set();
     const isWanted = (uid) => asked.add(uid) && uid === 'back';
-    const cleaner = new Cleaner({ parent: '${parent}', isWanted, log: { warn: (line) => stdout.write(line + '\\n') } });
+    const nodePlugins = { releaseVolumes() {} };
+    const cleaner = new Cleaner({ parent: '${parent}', nodePlugins, isWanted, log: { warn: (line) => stdout.write(line + '\\n') } });
     exhaust();
     await Promise.all([cleaner.removeFolder('back'), cleaner.removeFolder('gone')]);
     release();
@@ -35,7 +38,8 @@ test('a sweep goes on past a sandbox that cannot be removed, and comes back for 
     },
   };
   const log: any = { warn: (line) => warnings.push(line) };
-  const cleaner = new Cleaner({ parent, runtime, isWanted: (uid) => uid === 'wanted', log });
+  const nodePlugins = new NodePlugins({ folders: createLayout(temporaryFolder()).kubelet } as any);
+  const cleaner = new Cleaner({ parent, runtime, nodePlugins, isWanted: (uid) => uid === 'wanted', log });
   t.teardown(() => cleaner.close());
 
   await cleaner.sweep();

@@ -1,13 +1,8 @@
 import { randomBytes } from 'node:crypto';
 import { join } from 'node:path';
 import { Server, ServerCredentials, type ServerWritableStream, status } from '@grpc/grpc-js';
-import {
-  loadDefinitions,
-  loadMethods,
-  MESSAGE_LIMITS,
-  type RpcName,
-  toNanoseconds,
-} from '../../src/runtime/cri/wire.js';
+import { loadDefinitions } from '../../src/net/protos.js';
+import { loadMethods, MESSAGE_LIMITS, type RpcName, toNanoseconds } from '../../src/runtime/cri/wire.js';
 import { temporaryFolder } from './folders.js';
 
 type Message = Record<string, any>;

@@ -13,7 +13,7 @@ export function podsModule(context: Context): AgentModule {
   const { clusterDns, clusterDomain, resolverFile, maxPids, restartBackoff } = config.pods;
   return {
     name: 'pods',
-    inputs: ['mode', 'node', 'runtime'],
+    inputs: ['mode', 'node', 'node-plugins', 'runtime'],
     essential: true,
     async start(inputs, signal) {
       const mode = inputs.get('mode');
@@ -38,6 +38,7 @@ export function podsModule(context: Context): AgentModule {
           resolverFile,
           maxPids,
           devices: config.devices,
+          nodePlugins: inputs.get('node-plugins'),
           findNodeLogins,
           ...mode.setup,
         },

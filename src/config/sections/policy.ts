@@ -1,4 +1,4 @@
-import { defaultPolicy } from '../../admission/policy.js';
+import { defaultPolicy, VOLUME_PLUGINS } from '../../admission/policy.js';
 import { list, oneOf, path, text, yesNo } from '../kinds.js';
 import { setting } from '../setting.js';
 
@@ -13,6 +13,9 @@ export const policy = {
   }),
   allowedHostPaths: setting(list(path), 'the folders whose contents pods may mount', {
     default: defaultPolicy.allowedHostPaths,
+  }),
+  allowedVolumePlugins: setting(list(oneOf([...VOLUME_PLUGINS])), 'which of these types of volume pods may use', {
+    default: defaultPolicy.allowedVolumePlugins,
   }),
   allowedHostNamespaces: setting(
     list(oneOf(['network', 'pid', 'ipc'])),

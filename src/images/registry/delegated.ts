@@ -29,6 +29,7 @@ export function withDelegatedPulls(images: ImageService, settings: DelegatedPull
     list: () => images.list(),
     remove: (reference) => images.remove(reference),
     usage: () => images.usage(),
+    copyImage: (reference, target) => images.copyImage(reference, target),
     async pull(text, options) {
       const reference = tryParseReference(text);
       if (!reference) return images.pull(text, options);

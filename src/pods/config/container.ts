@@ -13,7 +13,7 @@ import type { MemoryArea } from '../volumes/memory-area.js';
 import { makeMounts, makeNestedMountPoints, type NamedMount } from '../volumes/mounts.js';
 import type { PodVolumes } from '../volumes/volumes.js';
 import type { AmendedConfig, Launch } from './contract.js';
-import { allocateDevices } from './devices.js';
+import { allocateDevices, type PluginDevices } from './devices.js';
 import { resolveEnvironment } from './environment.js';
 import { hostsFileContent } from './hosts.js';
 import { containerAnnotations, containerLabels } from './labels.js';
@@ -32,6 +32,7 @@ export interface PodParts {
   hooks: Pick<CombinedHooks, 'listWithheldSecrets'>;
   files: PodFiles;
   volumes: PodVolumes;
+  devices: PluginDevices;
   memory: MemoryArea;
 }
 
@@ -50,7 +51,10 @@ export async function generateContainerConfig(
 
   const links = serviceVariables(pod, options.serviceLinks === false ? [] : await objects.services());
   const env = await resolveEnvironment(container, { pod, node, podIPs, objects, links });
-  const variable = (name: string): string | undefined => env.get(name) ?? links.get(name);
+  const granted = await parts.devices.prepare(pod, container);
+  const inherited = granted ? new Map([...granted.env, ...links]) : links;
+  const variable = (name: string): string | undefined => env.get(name) ?? inherited.get(name);
+  await volumes.prepare(container, launch.copyImage);
   const mountBase = (options.mountsFromWorkingDir && container.workingDir) || '/';
   const mounts = makeMounts(container, volumes, variable, mountBase);
   const pluginMounts = await runPlugins(
@@ -60,6 +64,7 @@ export async function generateContainerConfig(
     parts.memory,
   );
   mounts.push(...implicitMounts(pod, container, launch, parts).filter((mount) => isFree(mount, mounts)));
+  for (const mount of granted?.mounts ?? []) if (isFree(mount, mounts)) mounts.push(mount);
   makeNestedMountPoints(mounts, volumes);
   if (!launch.ownNetwork) reportUnmappedPorts(container, record);
 
@@ -72,11 +77,12 @@ export async function generateContainerConfig(
     command: container.command?.map(expand) ?? [],
     args: container.args?.map(expand) ?? [],
     workingDir: container.workingDir ?? '',
-    env: Array.from(new Map([...links, ...env]), ([name, value]) => ({ name, value })),
+    env: Array.from(new Map([...inherited, ...env]), ([name, value]) => ({ name, value })),
     mounts: mounts.map(({ volume: _volume, ...mount }) => mount),
-    devices: allocateDevices(pod, container, options.devices, options.layout.pods),
+    devices: [...allocateDevices(pod, container, options.devices, options.layout.pods), ...(granted?.devices ?? [])],
+    cdiDevices: granted?.cdiDevices,
     labels: containerLabels(pod, container),
-    annotations: containerAnnotations(pod, container, attempt),
+    annotations: { ...granted?.annotations, ...containerAnnotations(pod, container, attempt) },
     logPath: `${container.name}/${attempt}.log`,
     stdin: container.stdin ?? false,
     stdinOnce: container.stdinOnce ?? false,

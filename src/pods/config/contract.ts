@@ -3,6 +3,7 @@ import type { Container, Pod } from '../../kube/types.js';
 import type { PodObjects } from '../../pod-api/source.js';
 import type { ContainerConfig, Mount, SandboxConfig } from '../../runtime/config.js';
 import type { RuntimeContainer } from '../../runtime/contract.js';
+import type { CopyImage } from '../volumes/volume.js';
 
 /**
  * Turns one pod's spec into what a runtime needs, and owns the files made on the way: volumes, the hosts file and
@@ -40,4 +41,5 @@ export interface Launch {
   ownNetwork: boolean;
   /** The container whose processes an ephemeral container joins. */
   targetId?: string;
+  copyImage: CopyImage;
 }

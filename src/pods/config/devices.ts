@@ -1,8 +1,12 @@
 import { join } from 'node:path';
 import { listIfPresent, publishFile, readIfPresent } from '../../host/files.js';
 import type { Container, Pod } from '../../kube/types.js';
-import { getAmount, getPodRequests } from '../../pod-api/resources.js';
+import type { DeviceGrant } from '../../node-plugins/devices/grant.js';
+import type { NodePlugins } from '../../node-plugins/node-plugins.js';
+import { countUnits, getPodRequests } from '../../pod-api/resources.js';
 import type { Device } from '../../runtime/config.js';
+import { LongCall } from '../../time/long-call.js';
+import type { StateGuard } from '../volumes/state-guard.js';
 
 /** Devices that the operator offers as an extended resource. */
 export interface DeviceResource {
@@ -19,7 +23,33 @@ export interface DeviceResource {
 /** The file in a pod's folder that lists the exclusive devices it holds, one to a line. */
 export const HELD_DEVICES_FILE = 'devices';
 
-/** The devices that a container asks for. Its pod keeps the exclusive ones until its files are removed. */
+/** What one pod's containers get from device plugins. */
+export class PluginDevices {
+  readonly #plugins: Pick<NodePlugins, 'devices'>;
+  readonly #guard: StateGuard;
+  /** By container. */
+  readonly #calls = new Map<string, LongCall<DeviceGrant>>();
+
+  constructor(plugins: Pick<NodePlugins, 'devices'>, guard: StateGuard) {
+    this.#plugins = plugins;
+    this.#guard = guard;
+  }
+
+  /** Call it before each start. Undefined if the container asks for no plugin's resource. */
+  async prepare(pod: Pod, container: Container): Promise<DeviceGrant | undefined> {
+    const manager = this.#plugins.devices;
+    if (!manager?.isRequestedBy(container)) return undefined;
+    const call = this.#calls.get(container.name) ?? new LongCall();
+    this.#calls.set(container.name, call);
+    const grant = await call.join((onStep) => manager.prepare(pod, container, onStep));
+    const exposing = grant.mounts.find(({ hostPath }) => this.#guard.exposes(hostPath));
+    if (exposing)
+      throw new Error(`a device plugin asks to mount ${exposing.hostPath}, which holds the agent's own state`);
+    return grant;
+  }
+}
+
+/** The configured devices that a container asks for. Its pod keeps the exclusive ones until its files are removed. */
 export function allocateDevices(
   pod: Pod,
   container: Container,
@@ -34,10 +64,6 @@ export function allocateDevices(
     return [...shared, ...hold(pod, resource, exclusivePaths, podsFolder).slice(first, first + units)];
   });
   return [...new Set(paths)].map((path) => ({ hostPath: path, containerPath: path, permissions: 'rw' }));
-}
-
-function countUnits(container: Container, resource: string): number {
-  return getAmount(container, 'limits', resource) || getAmount(container, 'requests', resource);
 }
 
 /** Containers that run side by side take the pod's units in order; those of a finished init container are reused. */

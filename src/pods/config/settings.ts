@@ -3,6 +3,7 @@ import type { AdmissionPolicy } from '../../admission/policy.js';
 import type { Layout } from '../../host/layout.js';
 import type { RegistryLogin } from '../../images/contract.js';
 import type { Reference } from '../../images/reference.js';
+import type { NodePlugins } from '../../node-plugins/node-plugins.js';
 import type { Plugin } from '../../pod-api/plugin.js';
 import type { NodeFacts } from '../../pod-api/runner.js';
 import type { Mount } from '../../runtime/config.js';
@@ -12,6 +13,7 @@ import type { DnsSettings } from './dns.js';
 /** What the operator, or a mode of the agent, decides for all pods. */
 export interface SetupSettings extends DnsSettings {
   devices: DeviceResource[];
+  nodePlugins: NodePlugins;
   /** The most processes and threads that one pod may have. */
   maxPids?: number;
   /** Given to every container that mounts nothing of its own at the same place. */

@@ -10,6 +10,7 @@ import { StateGuard } from '../volumes/state-guard.js';
 import { PodVolumes } from '../volumes/volumes.js';
 import { generateContainerConfig, type PodParts } from './container.js';
 import type { PodSetup } from './contract.js';
+import { PluginDevices } from './devices.js';
 import { startsContainersLater, withObjectCache } from './object-cache.js';
 import { PodFiles } from './pod-files.js';
 import { readNodeLogins, readPullLogins } from './pull-secrets.js';
@@ -40,7 +41,7 @@ function createPodSetup(
   options: SetupOptions,
   memory: MemoryArea,
 ): PodSetup {
-  const { layout, policy, log } = options;
+  const { layout, policy, nodePlugins, log } = options;
   const { uid } = first.metadata;
   const onDisk = join(layout.pods, uid);
   const folders = { onDisk, inMemory: () => memory.ensureFolder(uid) };
@@ -54,14 +55,17 @@ function createPodSetup(
     folder: join(onDisk, 'volumes'),
     memory,
     allowedHostPaths: policy.allowedHostPaths,
+    allowedVolumePlugins: policy.allowedVolumePlugins,
     guard,
+    nodePlugins,
     // A projected volume's own files are what is left of its sources.
     objects: hooks.filterObjects(live),
     claimedVolume: (name) => objects.claimedVolume(name),
     record,
     log,
   });
-  const parts: PodParts = { options, objects, record, hooks, files, volumes, memory };
+  const devices = new PluginDevices(nodePlugins, guard);
+  const parts: PodParts = { options, objects, record, hooks, files, volumes, devices, memory };
   return {
     objects: cached,
     async syncVolumes(pod, podIPs) {
@@ -86,7 +90,7 @@ function createPodSetup(
     ],
     terminationMessage: (container) => files.terminationMessage(container),
     async remove() {
-      volumes.forget();
+      await volumes.release();
       const inMemory = memory.findFolder(uid);
       await Promise.all([new PodFiles(onDisk).remove(), inMemory && removeTree(inMemory)]);
       if (layout.asKubelet) await removeKubeletPodFolder(getPodFolder(layout, uid));

@@ -1,11 +1,11 @@
 // Where a pod's files are: in the agent's state or, on a node in kubelet's place, where kubelet looks for them.
-import { mkdirSync, rmdirSync, writeFileSync } from 'node:fs';
+import { mkdirSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { hasCode } from '../../errors/errors.js';
 import { listIfPresent } from '../../host/files.js';
 import type { Layout } from '../../host/layout.js';
 import { removeTree } from '../../host/mounts.js';
 import type { Volume } from '../../kube/types.js';
+import { removeIfEmpty } from '../../node-plugins/folders.js';
 
 /** kubelet's folder for each type of volume whose files belong to the node. */
 const PLUGINS = {
@@ -46,15 +46,4 @@ export async function removeKubeletPodFolder(folder: string): Promise<void> {
   if (others.length === 0 && listIfPresent(join(folder, 'volumeDevices')).length === 0) return removeTree(folder);
   await removeTree(join(folder, 'volume-subpaths'));
   for (const plugin of own) await removeTree(join(volumes, plugin));
-}
-
-function removeIfEmpty(folder: string): boolean {
-  try {
-    rmdirSync(folder);
-    return true;
-  } catch (error) {
-    if (hasCode(error, 'ENOTEMPTY', 'EBUSY', 'ENOTDIR')) return false;
-    if (hasCode(error, 'ENOENT')) return true;
-    throw error;
-  }
 }

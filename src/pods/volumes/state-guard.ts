@@ -34,6 +34,11 @@ export class StateGuard {
     return this.#locate(mounts).some(holds) && !this.#locateNamed(mounts).some(holds);
   }
 
+  /** Whether a host path leads into such a part of the state, or holds one. */
+  exposes(path: string): boolean {
+    return this.forbids(path) || this.findBelow(path).length > 0;
+  }
+
   /** Throws a {@link PodRefusal} for a path that it forbids. */
   check(volume: string, path: string): void {
     if (this.forbids(path)) refuse(`volume "${volume}": host path ${path} leads into the agent's own state`, path);
@@ -49,7 +54,11 @@ export class StateGuard {
 
   /** The mounts that a container needs on top of its own. `emptyFolder` is made if they are any. */
   cover({ spec }: Pod, mounts: Mount[], emptyFolder: string): Mount[] {
-    if (!spec.hostIPC && !spec.volumes?.some((volume) => volume.hostPath ?? volume.persistentVolumeClaim)) return [];
+    if (
+      !spec.hostIPC &&
+      !spec.volumes?.some((volume) => volume.hostPath ?? volume.persistentVolumeClaim ?? volume.ephemeral)
+    )
+      return [];
     const shown = spec.hostIPC ? [SHARED_MEMORY, ...mounts] : mounts;
 
     const covers = shown.flatMap((mount) => {

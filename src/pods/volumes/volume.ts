@@ -1,5 +1,8 @@
 import type { Logger } from 'pino';
+import type { VolumePlugin } from '../../admission/policy.js';
 import type { Layout } from '../../host/layout.js';
+import type { Container } from '../../kube/types.js';
+import type { NodePlugins } from '../../node-plugins/node-plugins.js';
 import type { PodFacts } from '../../pod-api/downward.js';
 import type { PodEvent, PodObjects } from '../../pod-api/source.js';
 import type { MemoryArea } from './memory-area.js';
@@ -21,10 +24,18 @@ export interface ReadyVolume extends Location {
   fromHost?: boolean;
   /** When it must be set up again even if nothing has changed. */
   renewAt?: number;
+  /** Runs before each container that mounts it is made. */
+  prepare?(copyImage: CopyImage): Promise<void>;
 }
 
-/** Makes one volume or brings it up to date, whatever an earlier agent or a reboot has left of it. */
-export type SetUpVolume = (facts: PodFacts) => Promise<ReadyVolume> | ReadyVolume;
+/** Gets an image by the pod's own rules and rights, and writes its files into a new folder. */
+export type CopyImage = (source: Pick<Container, 'image' | 'imagePullPolicy'>, target: string) => Promise<void>;
+
+/**
+ * Makes one volume or brings it up to date, whatever an earlier agent or a reboot has left of it. `signal` aborts when
+ * the pod's volumes are released.
+ */
+export type SetUpVolume = (facts: PodFacts, signal: AbortSignal) => Promise<ReadyVolume> | ReadyVolume;
 
 /** What one pod's volumes are made from. */
 export interface VolumeSources {
@@ -34,7 +45,9 @@ export interface VolumeSources {
   folder: string;
   memory: MemoryArea;
   allowedHostPaths: string[];
+  allowedVolumePlugins: VolumePlugin[];
   guard: StateGuard;
+  nodePlugins: NodePlugins;
   objects: PodObjects;
   claimedVolume: PodObjects['claimedVolume'];
   record: (event: PodEvent) => void;

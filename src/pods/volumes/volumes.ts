@@ -1,20 +1,24 @@
 import { join } from 'node:path';
 import { isRoot } from '../../host/user-namespace.js';
-import type { Volume } from '../../kube/types.js';
+import type { Container, Volume } from '../../kube/types.js';
 import type { PodFacts } from '../../pod-api/downward.js';
-import { allContainers } from '../../pod-api/pod.js';
+import { allContainers, getEphemeralClaimName } from '../../pod-api/pod.js';
+import { LongCall } from '../../time/long-call.js';
 import { earliest } from '../../time/timers.js';
-import { setUpClaim } from './claim.js';
+import { claimVolume } from './claim.js';
 import { setUpDiskEmptyDir, setUpMemoryEmptyDir } from './empty-dir.js';
 import { getPath, prepareHostPath } from './host-path.js';
+import { setUpImage } from './image.js';
 import { asProjected, mountFault, ProjectedVolume } from './projected.js';
-import type { ReadyVolume, SetUpVolume, VolumeSources } from './volume.js';
+import type { CopyImage, ReadyVolume, SetUpVolume, VolumeSources } from './volume.js';
 
 /** One pod's volumes. As with kubelet, one that no container mounts is not made, and holds nothing up. */
 export class PodVolumes {
   readonly #sources: VolumeSources;
   readonly #setUps = new Map<string, SetUpVolume>();
   readonly #ready = new Map<string, ReadyVolume>();
+  readonly #releasing = new LongCall<void>();
+  #ending: AbortController | undefined;
 
   constructor(sources: VolumeSources) {
     this.#sources = sources;
@@ -34,6 +38,12 @@ export class PodVolumes {
     return earliest([...this.#ready.values()].map(({ renewAt }) => renewAt));
   }
 
+  /** Call it before a container is made. */
+  async prepare({ volumeMounts = [] }: Container, copyImage: CopyImage): Promise<void> {
+    for (const name of new Set(volumeMounts.map((mount) => mount.name)))
+      await this.#ready.get(name)?.prepare?.(copyImage);
+  }
+
   find(name: string): ReadyVolume | undefined {
     return this.#ready.get(name);
   }
@@ -44,10 +54,14 @@ export class PodVolumes {
     if (volume?.fromHost) this.#sources.guard.check(name, join(getPath(volume), subPath));
   }
 
-  /** For when their files are being removed. */
-  forget(): void {
+  /** Unmounts the CSI and NFS volumes, and forgets all. Call it before the pod's files are removed. */
+  async release(): Promise<void> {
+    const { nodePlugins, uid } = this.#sources;
+    this.#ending?.abort();
+    this.#ending = undefined;
     this.#setUps.clear();
     this.#ready.clear();
+    if (nodePlugins.hasVolumes(uid)) await this.#releasing.join((onStep) => nodePlugins.releaseVolumes(uid, onStep));
   }
 
   #reportFsGroup(): void {
@@ -58,15 +72,16 @@ export class PodVolumes {
 
   #mayChange(name: string): boolean {
     const ready = this.#ready.get(name);
-    return !ready || ready.projected === true;
+    return !ready || ready.projected === true || ready.renewAt !== undefined;
   }
 
   /** Resolves with the fault, if there is one. */
   async #setUp(volume: Volume, facts: PodFacts): Promise<Error | undefined> {
     try {
-      const setUp = this.#setUps.get(volume.name) ?? selectSetUp(volume, this.#sources);
+      const setUp = this.#setUps.get(volume.name) ?? (await selectSetUp(volume, facts, this.#sources));
       this.#setUps.set(volume.name, setUp);
-      this.#ready.set(volume.name, await setUp(facts));
+      this.#ending ??= new AbortController();
+      this.#ready.set(volume.name, await setUp(facts, this.#ending.signal));
       return undefined;
     } catch (error) {
       return new Error(mountFault(volume.name, error), { cause: error });
@@ -75,15 +90,19 @@ export class PodVolumes {
 }
 
 /** Admission has refused the other types, and a volume with none is an emptyDir. */
-function selectSetUp(volume: Volume, sources: VolumeSources): SetUpVolume {
-  const { name, emptyDir, hostPath, persistentVolumeClaim } = volume;
+async function selectSetUp(volume: Volume, { pod }: PodFacts, sources: VolumeSources): Promise<SetUpVolume> {
+  const { name, emptyDir, hostPath, persistentVolumeClaim, ephemeral, csi, nfs, image } = volume;
   const projection = asProjected(volume);
   if (projection) {
     const projected = new ProjectedVolume(volume, projection, sources);
     return (facts) => projected.setUp(facts);
   }
   if (hostPath) return () => ({ ...prepareHostPath(hostPath, sources), readOnly: false, fromHost: true });
-  if (persistentVolumeClaim) return (facts) => setUpClaim(name, persistentVolumeClaim, facts, sources);
+  if (persistentVolumeClaim) return claimVolume(name, persistentVolumeClaim, sources);
+  if (ephemeral) return claimVolume(name, { claimName: getEphemeralClaimName(pod, name) }, sources);
+  if (csi) return (await import('./csi.js')).inlineCsiVolume(name, csi, pod, sources);
+  if (nfs) return (await import('./nfs.js')).nfsVolume(name, { ...nfs, name }, sources);
+  if (image) return () => setUpImage(name, image, sources);
   if (emptyDir?.medium === 'Memory') return (facts) => setUpMemoryEmptyDir(name, emptyDir.sizeLimit, facts, sources);
   return (facts) => setUpDiskEmptyDir(name, facts, sources);
 }

@@ -143,7 +143,7 @@ export function createProbeTarget(context: PodContext, container: Container, con
 
 async function createContainer(
   context: PodContext,
-  { passGate, signal }: StartChecks,
+  { ensureImage, passGate, signal }: StartChecks,
   { member: { container }, sandbox, attempt }: Start,
   image: Image,
 ): Promise<string> {
@@ -156,6 +156,8 @@ async function createContainer(
     podIPs: getPodIps(record, deps.node().ip),
     ownNetwork: record.ips.length > 0,
     targetId: findTargetContainerId(context, container),
+    copyImage: async (source: Pick<Container, 'image' | 'imagePullPolicy'>, target: string): Promise<void> =>
+      deps.runtime.images.copyImage((await ensureImage({ name, ...source })).id, target),
   };
   const sandboxConfig = await setup.sandboxConfig(record.pod, sandbox.attempt);
   const [{ pluginMounts, ...config }] = await settleAll(

@@ -1,6 +1,6 @@
 import type { ProtoGrpcType } from '#proto/containerd-events.js';
+import { loadDefinitions } from '../../net/protos.js';
 import type { CriClient } from '../cri/client.js';
-import { loadDefinitions } from '../cri/wire.js';
 
 type Package = ProtoGrpcType['containerd']['services']['events']['v1'];
 

@@ -98,6 +98,14 @@ export class ContainerdImages implements ImageService {
     return fromFilesystemUsage(imageFilesystems[0]);
   }
 
+  async copyImage(reference: string, target: string): Promise<void> {
+    const { name, snapshotter } = await this.#profile();
+    if (!snapshotter)
+      throw new RuntimeError('Invalid', `an image's files can be read from containerd, but not from ${name}`);
+    const { copySnapshot } = await import('./snapshots.js');
+    await copySnapshot(this.#client, { reference, snapshotter, timeoutMs: this.#timing.actionMs }, target);
+  }
+
   async #status(reference: string): Promise<Image | undefined> {
     const request = { image: { image: reference }, verbose: true };
     const { image, info } = await this.#client.call('ImageStatus', request, { timeoutMs: this.#timing.readMs });

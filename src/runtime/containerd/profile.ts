@@ -12,6 +12,10 @@ export interface Profile {
   sandboxImage?: string;
   strictGroups: boolean;
   stopSignals: boolean;
+  /** Whether it applies CDI devices. One that does not ignores them without a word. */
+  cdi: boolean;
+  /** containerd's store of unpacked images; undefined for another runtime. */
+  snapshotter?: string;
   /** What a runtime handler can do; the default one unless named. */
   handler(name?: string): { recursiveReadOnly: boolean; systemdCgroups: boolean };
 }
@@ -19,7 +23,9 @@ export interface Profile {
 /** The part of containerd's configuration, as its verbose status shows it, that matters here. */
 interface Settings {
   sandboxImage: string;
+  enableCDI: boolean | null;
   containerd: {
+    snapshotter?: string;
     defaultRuntimeName?: string;
     runtimes?: Record<string, { options?: { SystemdCgroup?: boolean } | null }>;
   };
@@ -39,7 +45,7 @@ export async function readProfile(client: CriClient, timeoutMs: number): Promise
     client.call('Status', { verbose: true }, { timeoutMs }),
   ]);
   if (!response.status) throw new RuntimeError('Failed', `the container runtime at ${client.path} sent no status`);
-  const { sandboxImage, containerd } = parseInfo<Settings>(response.info.config);
+  const { sandboxImage, enableCDI, containerd } = parseInfo<Settings>(response.info.config);
   const skiff = parseInfo<RuntimeInfo>(response.info[SKIFF_INFO]);
   const strictGroups = response.features?.supplementalGroupsPolicy ?? false;
   const stopSignals = honoursStopSignal(version);
@@ -63,7 +69,10 @@ export async function readProfile(client: CriClient, timeoutMs: number): Promise
     isolation: skiff.isolation,
     limitations,
   };
-  return { name: version.runtimeName, info, sandboxImage, strictGroups, stopSignals, handler };
+  const isContainerd = version.runtimeName === 'containerd';
+  const cdi = !isContainerd || (enableCDI ?? !/^v?1\./.test(version.runtimeVersion));
+  const snapshotter = isContainerd ? containerd?.snapshotter || 'overlayfs' : undefined;
+  return { name: version.runtimeName, info, sandboxImage, strictGroups, stopSignals, cdi, snapshotter, handler };
 }
 
 /** CRI does not say, and a runtime from before the field ignores it. */

@@ -190,8 +190,10 @@ class ContainerdRuntime implements Runtime {
   async #create(podSandboxId: string, wanted: ContainerConfig, sandbox: SandboxConfig): Promise<string> {
     const profile = await this.#profile();
     if (wanted.logPath) mkdirSync(dirname(join(sandbox.logDirectory, wanted.logPath)), { recursive: true });
+    const injectsCdi = wanted.cdiDevices?.length && !profile.cdi;
+    const whole = injectsCdi ? await (await import('../cdi.js')).injectCdiDevices(wanted) : wanted;
     const hasPodCgroup = this.#podCgroups.holds(podSandboxId, sandbox, profile);
-    const adapted = adaptContainer(wanted, sandbox, this.#owner, profile, hasPodCgroup);
+    const adapted = adaptContainer(whole, sandbox, this.#owner, profile, hasPodCgroup);
     const config = await this.#subPaths.bind(adapted);
     try {
       const { containerId } = await this.#act('CreateContainer', {

@@ -1,9 +1,9 @@
 import type { ProtoGrpcType } from '#proto/containerd-tasks.js';
 import { hasCode } from '../../errors/errors.js';
+import { loadDefinitions } from '../../net/protos.js';
 import { type Exited, RuntimeError, UNKNOWN_OUTCOME } from '../contract.js';
 import type { CriClient } from '../cri/client.js';
 import { isUnimplemented, unlessGone } from '../cri/errors.js';
-import { loadDefinitions } from '../cri/wire.js';
 
 type Service = ProtoGrpcType['containerd']['services']['tasks']['v1']['Tasks']['service'];
 

@@ -1,7 +1,7 @@
 import type { MethodDefinition } from '@grpc/grpc-js';
-import { loadSync, type MessageTypeDefinition, type PackageDefinition } from '@grpc/proto-loader';
+import type { MessageTypeDefinition } from '@grpc/proto-loader';
 import type { ProtoGrpcType } from '#proto/cri.js';
-import { packageFile } from '../../host/package.js';
+import { loadDefinitions } from '../../net/protos.js';
 
 type Package = ProtoGrpcType['runtime']['v1'];
 
@@ -22,14 +22,6 @@ export const MESSAGE_LIMITS = {
   'grpc.max_receive_message_length': 16 * 2 ** 20,
   'grpc.max_send_message_length': 16 * 2 ** 20,
 };
-
-/**
- * Reads a file of proto/, with the options that its types were generated for.
- * Never call it while a module loads: Node.js would remember a failed read for the life of the process.
- */
-export function loadDefinitions(file: string): PackageDefinition {
-  return loadSync(packageFile(`proto/${file}`), { longs: Number, enums: String, defaults: true });
-}
 
 /** The methods of the runtime service and the image service, which share no name. */
 export type Methods = Record<RpcName, MethodDefinition<object, object>> &

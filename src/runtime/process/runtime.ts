@@ -95,7 +95,8 @@ export class ProcessRuntime implements Runtime {
     return this.#sandboxes.list(podUid).map((sandbox) => sandbox.describe());
   }
 
-  async createContainer(sandboxId: string, config: ContainerConfig): Promise<string> {
+  async createContainer(sandboxId: string, wanted: ContainerConfig): Promise<string> {
+    const config = wanted.cdiDevices?.length ? await (await import('../cdi.js')).injectCdiDevices(wanted) : wanted;
     const sandbox = this.#sandboxes.get(sandboxId);
     const podUid = sandbox.record.pod.uid;
     const stopped = (): RuntimeError =>

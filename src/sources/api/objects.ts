@@ -2,6 +2,7 @@ import type { KubeClient } from '../../kube/client.js';
 import { hasStatus } from '../../kube/errors.js';
 import { apiPath, fieldIs } from '../../kube/paths.js';
 import type { ConfigMap, KubeObject, PersistentVolume, Pod, Secret, Service } from '../../kube/types.js';
+import { getEphemeralClaimName } from '../../pod-api/pod.js';
 import type { PodObjects } from '../../pod-api/source.js';
 import { onceAuthorized } from './authorizer.js';
 import type { ListSpec, Reader, SharedList, SharedLists } from './shared-list.js';
@@ -59,6 +60,7 @@ export class ApiPodObjects implements PodObjects {
     const claim = await this.#find<Claim>(
       apiPath('v1', 'persistentvolumeclaims', this.#pod.metadata.namespace, claimName),
     );
+    if (claim) this.#checkOwner(claim);
     if (claim?.status?.phase !== 'Bound' || !claim.spec.volumeName) return undefined;
     const volume = await this.#find<PersistentVolume>(
       apiPath('v1', 'persistentvolumes', undefined, claim.spec.volumeName),
@@ -105,6 +107,19 @@ export class ApiPodObjects implements PodObjects {
       shared.leave(this.#onlooker);
     }
     this.#joined.clear();
+  }
+
+  /** Anyone may have made a claim of an ephemeral volume's name first, and its data is not this pod's. */
+  #checkOwner({ metadata }: Claim): void {
+    const pod = this.#pod;
+    const isEphemeral = pod.spec.volumes?.some(
+      ({ name, ephemeral }) => ephemeral && getEphemeralClaimName(pod, name) === metadata.name,
+    );
+    if (!isEphemeral || metadata.ownerReferences?.some(({ controller, uid }) => controller && uid === pod.metadata.uid))
+      return;
+    throw new Error(
+      `persistentvolumeclaim "${metadata.name}" was not created for this pod; delete it, or rename the pod`,
+    );
   }
 
   async #apiService(): Promise<Service[]> {

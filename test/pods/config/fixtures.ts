@@ -2,6 +2,7 @@ import { join } from 'node:path';
 import pino from 'pino';
 import { defaultPolicy } from '../../../src/admission/policy.js';
 import { createLayout } from '../../../src/host/layout.js';
+import { NodePlugins } from '../../../src/node-plugins/node-plugins.js';
 import { createPodSetups } from '../../../src/pods/config/setups.js';
 import { temporaryFolder } from '../../support/folders.js';
 
@@ -64,6 +65,7 @@ export function benchOf(t, pod, held = {}, { root = join(temporaryFolder(), 'a r
     clusterDns: [],
     clusterDomain: 'cluster.local',
     devices: [],
+    nodePlugins: new NodePlugins({ folders: layout.kubelet }),
     log: pino({ enabled: false }),
     ...options,
   });

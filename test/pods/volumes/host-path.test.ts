@@ -88,7 +88,7 @@ test('a claim is a host path, under the same policy', async (t) => {
 
 for (const [held, message] of [
   [{}, /"c" is missing or not bound/],
-  [boundTo({ csi: { driver: 'd' } }), /"pv" has type csi/],
+  [boundTo({ iscsi: { lun: 0 } }), /"pv" has type iscsi/],
   [boundTo({ local: { path: '/' }, volumeMode: 'Block' }), /volumeMode Block/],
   [boundTo({ local: { path: '/' }, mountOptions: ['noexec'] }), /mountOptions/],
   [boundTo({ local: { path: '/' }, nodeAffinity: { required: { nodeSelectorTerms: [] } } }), /node affinity/],

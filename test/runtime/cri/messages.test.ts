@@ -1,9 +1,10 @@
 import test from 'ava';
 import fc from 'fast-check';
+import { loadDefinitions } from '../../../src/net/protos.js';
 import { fromContainerConfig, toContainerConfig } from '../../../src/runtime/cri/messages/container-config.js';
 import { fromAuth } from '../../../src/runtime/cri/messages/image.js';
 import { fromSandboxConfig, toSandboxConfig } from '../../../src/runtime/cri/messages/sandbox.js';
-import { fromNanoseconds, loadDefinitions, toNanoseconds } from '../../../src/runtime/cri/wire.js';
+import { fromNanoseconds, toNanoseconds } from '../../../src/runtime/cri/wire.js';
 import { containerConfig, sandboxConfig } from '../../support/runtime-configs.js';
 
 const definitions: Record<string, any> = loadDefinitions('cri.proto');
@@ -140,7 +141,6 @@ const secured = (securityContext: object) => ({ linux: { securityContext } });
 test('what cannot be honoured is refused, not dropped', (t) => {
   const refusals: [object, RegExp][] = [
     [{ metadata: null }, /metadata/],
-    [{ cdiDevices: [{ name: 'gpu' }] }, /CDI/],
     [{ mounts: [{ containerPath: '/m', image: { image: 'x' } }] }, /\/m is an image volume/],
     [{ mounts: [{ uidMappings: [{ length: 1 }] }] }, /user IDs/],
     [{ mounts: [{ recursiveReadOnly: true }] }, /recursively/],

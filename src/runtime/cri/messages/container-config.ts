@@ -15,6 +15,7 @@ export function toContainerConfig(config: ContainerConfig, sandbox: SandboxConfi
     ...unchanged(config),
     envs: config.env.map(({ name, value }) => ({ key: name, value })),
     mounts: config.mounts.map(toMount),
+    cdiDevices: config.cdiDevices?.map((name) => ({ name })),
     stopSignal: config.stopSignal?.replace('+', 'PLUS').replace('-', 'MINUS') as Signal | undefined,
     linux: {
       resources: toResources(config.resources),
@@ -30,7 +31,6 @@ export function fromContainerConfig(config: Received<'ContainerConfig'> | null):
   if (!config?.metadata?.name || !config.image?.image) {
     throw new RuntimeError('Invalid', "a container's config must have metadata with a name, and an image");
   }
-  if (config.cdiDevices.length > 0) throw new RuntimeError('Invalid', 'CDI devices are not supported');
   const security = config.linux?.securityContext;
   refuseUserNamespace(security?.namespaceOptions);
   config.mounts.forEach(refuseUnsupportedMount);
@@ -41,6 +41,7 @@ export function fromContainerConfig(config: Received<'ContainerConfig'> | null):
     ...unchanged(config),
     env: config.envs.map(({ key, value }) => ({ name: key, value })),
     mounts: config.mounts.map(fromMount),
+    ...(config.cdiDevices.length > 0 && { cdiDevices: config.cdiDevices.map(({ name }) => name) }),
     ...whereSet({ stopSignal: fromSignal(config.stopSignal) }),
     pidNamespace: fromPidNamespace(security?.namespaceOptions),
     resources: fromResources(config.linux?.resources),

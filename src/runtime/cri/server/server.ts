@@ -7,6 +7,8 @@ import {
   type UntypedServiceImplementation,
 } from '@grpc/grpc-js';
 import type { Logger } from 'pino';
+import { errorMessage, UserError } from '../../../errors/errors.js';
+import { listenPrivately } from '../../../net/private-socket.js';
 import { untilAborted, withTimeout } from '../../../time/timers.js';
 import type { Runtime } from '../../contract.js';
 import { parseSocketPath } from '../endpoint.js';
@@ -18,7 +20,6 @@ import { EventFeed } from './events.js';
 import type { Handlers } from './handlers.js';
 import { imageHandlers } from './images.js';
 import { sandboxHandlers } from './sandboxes.js';
-import { listenPrivately } from './socket.js';
 import { statsHandlers } from './stats.js';
 import { statusHandlers } from './status.js';
 import { StreamingServer } from './streaming.js';
@@ -72,7 +73,9 @@ export async function serveCri({ runtime, endpoint, nodeIP, log }: CriServerOpti
   await streaming.listen();
   const listener = await listenPrivately(path, (socket) => connections.injectConnection(socket)).catch((error) => {
     streaming.close();
-    throw error;
+    throw new UserError(`cannot listen on ${path}: ${errorMessage(error)}; choose another path with --listen`, {
+      cause: error,
+    });
   });
   const unwatch = runtime.onChange(() => events.refresh());
 

@@ -2,28 +2,23 @@ import { once } from 'node:events';
 import { lstatSync, mkdirSync, rmSync } from 'node:fs';
 import { connect, createServer, type Server, type Socket } from 'node:net';
 import { dirname } from 'node:path';
-import { errorMessage, hasCode, UserError } from '../../../errors/errors.js';
+import { hasCode } from '../errors/errors.js';
 
 /** Listens on a socket that only its owner can open, from its first instant. It takes the place of a dead one. */
 export async function listenPrivately(path: string, accept: (socket: Socket) => void): Promise<Server> {
-  try {
-    mkdirSync(dirname(path), { recursive: true });
-    await clearStale(path);
-    const server = createServer(accept);
-    const umask = process.umask(0o177);
-    // The socket is made before `listen` returns, so nothing else runs under this mask.
-    server.listen(path);
-    process.umask(umask);
-    await once(server, 'listening');
-    return server;
-  } catch (error) {
-    throw new UserError(`cannot listen on ${path}: ${errorMessage(error)}; choose another path with --listen`, {
-      cause: error,
-    });
-  }
+  mkdirSync(dirname(path), { recursive: true });
+  await clearStaleSocket(path);
+  const server = createServer(accept);
+  const umask = process.umask(0o177);
+  // The socket is made before `listen` returns, so nothing else runs under this mask.
+  server.listen(path);
+  process.umask(umask);
+  await once(server, 'listening');
+  return server;
 }
 
-async function clearStale(path: string): Promise<void> {
+/** Removes a socket that nothing listens on. Fails if something does, or if the path is not a socket. */
+export async function clearStaleSocket(path: string): Promise<void> {
   const found = lstatSync(path, { throwIfNoEntry: false });
   if (!found) return;
   if (!found.isSocket()) throw new Error('it exists and is not a socket');
