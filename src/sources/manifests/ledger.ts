@@ -4,6 +4,7 @@ import { refuseNewerFormat, UserError } from '../../errors/errors.js';
 import { publishFile, readIfPresent } from '../../host/files.js';
 import type { Pod, PodStatus } from '../../kube/types.js';
 import { listPods, type WorkloadRecords } from '../workloads/record.js';
+import type { Declared } from './declared.js';
 
 /** Version 1 has no workloads. A ledger with none is still written as that, so that an older release can read it. */
 const VERSION = 2;
@@ -33,6 +34,8 @@ export interface Ledger {
   /** By key, the oldest first. */
   tombstones: Record<string, Tombstone>;
   workloads: WorkloadRecords;
+  /** By key: the Services and Endpoints, which are served even if their file is broken when the agent starts. */
+  services: Record<string, Declared>;
   /** The name of each object's file, by key. */
   origins: Record<string, string>;
 }
@@ -40,17 +43,17 @@ export interface Ledger {
 /** A ledger that cannot be read is never started afresh, since every finished job would then run again. */
 export function readLedger(path: string): Ledger {
   const text = readIfPresent(path);
-  if (text === undefined) return { pods: {}, tombstones: {}, workloads: {}, origins: {} };
+  if (text === undefined) return { pods: {}, tombstones: {}, workloads: {}, services: {}, origins: {} };
   let stored: Partial<Ledger> & { version?: number };
   try {
     stored = JSON.parse(text) ?? {};
   } catch {
     stored = {};
   }
-  const { version = 0, pods, tombstones = {}, workloads = {}, origins } = stored;
+  const { version = 0, pods, tombstones = {}, workloads = {}, services = {}, origins } = stored;
   refuseNewerFormat(path, version, VERSION);
   if (!pods || !origins) throw new UserError(`${path} is damaged; remove it to run all its pods anew`);
-  return { pods, tombstones, workloads, origins };
+  return { pods, tombstones, workloads, services, origins };
 }
 
 export function writeLedger(path: string, ledger: Ledger): void {

@@ -47,10 +47,17 @@ export class LocalObjects {
     for (const { keys, onChange } of this.#readers) if ([...keys].some(hasChanged)) onChange();
   }
 
+  /** With their Endpoints. */
+  listServices(): Declared[] {
+    return [...this.#list('Service'), ...this.#list('Endpoints')];
+  }
+
   /** Has the Services served, unless they already are. Call it before their pods start. */
   async serve(): Promise<void> {
     const [services, endpoints] = [this.#list('Service'), this.#list('Endpoints')];
-    const digests = [...services, ...endpoints].map(({ digest }) => digest).join();
+    const digests = this.listServices()
+      .map(({ digest }) => digest)
+      .join();
     if (digests === this.#servedDigests && this.serviceFaults.length === 0) return;
     const served = await this.#network?.setServices(
       this.#name,

@@ -110,7 +110,8 @@ function identify(item: Item): { kind: string; schema?: v.GenericSchema } {
   if (typeof apiVersion !== 'string' || !/^(?:[-a-z\d.]+\/)?[a-z\d]+$/.test(apiVersion)) {
     throw item.fault(['apiVersion'], `is required, as in "apiVersion: ${used?.apiVersion ?? 'v1'}"`);
   }
-  if (kind === 'Kustomization') throw item.fault([], 'is a kustomization; give its folder in place of the file');
+  if (apiVersion.startsWith('kustomize.config.k8s.io/'))
+    throw item.fault([], 'is a kustomization; give its folder in place of the file');
   const group = apiVersion.split('/').at(-2) ?? '';
   // Groups that Kubernetes does not define have a dot. A misspelt kind must not pass for the removal of a pod.
   if (OWN_GROUPS.includes(group) || (used && !group.includes('.'))) {

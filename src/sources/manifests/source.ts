@@ -82,7 +82,7 @@ export class ManifestSource implements PodSource {
     this.#tracker = new Tracker(options.nodeName);
     // Pods of an earlier run ask for their objects as soon as the source is connected.
     const unread = (key: string): [string, Error] => [key, new Error(`${key}: ${options.folder} cannot be read`)];
-    this.#objects.replace(new Map(Object.keys(this.#ledger.origins).map(unread)));
+    this.#offer(new Map(Object.keys(this.#ledger.origins).map(unread)));
   }
 
   /** Everything that is wrong with the files at this moment, each with its place. */
@@ -98,6 +98,7 @@ export class ManifestSource implements PodSource {
     } catch {
       // `follow` tries again, and reports the fault.
     }
+    await this.#objects.serve();
   }
 
   /** Gives `listener` the pods that were preloaded before it first yields, and then every change until `signal` aborts. */
@@ -214,8 +215,14 @@ export class ManifestSource implements PodSource {
     this.#contents = await this.#catalog.update(versions, this.#ledger.origins);
     if (this.#options.onlyPods) refuseWorkloads(this.#contents);
     this.#versions = versions;
-    this.#objects.replace(this.#contents.objects);
+    this.#offer(this.#contents.objects);
     await this.#objects.serve();
+  }
+
+  /** A Service that cannot be read stays as the ledger has it. */
+  #offer(objects: Contents['objects']): void {
+    const stored = Object.entries(this.#ledger.services).filter(([key]) => objects.get(key) instanceof Error);
+    this.#objects.replace(new Map([...objects, ...stored]));
   }
 
   /** Brings the ledger up to date, on disk before anyone acts on it. Answers whether it changed. */
@@ -249,8 +256,15 @@ export class ManifestSource implements PodSource {
       pods[key] = { digest, pod, defaultNamespace: this.#namespace };
       delete tombstones[key];
     }
+    const services = Object.fromEntries(this.#objects.listServices().map((it) => [it.key, it]));
     const origins = this.#contents?.origins ?? this.#ledger.origins;
-    const ledger = { pods, tombstones: keepNewest(tombstones), workloads: this.#reconcileWorkloads(), origins };
+    const ledger = {
+      pods,
+      tombstones: keepNewest(tombstones),
+      workloads: this.#reconcileWorkloads(),
+      services,
+      origins,
+    };
     const hasChanged = !isDeepStrictEqual(ledger, this.#ledger);
     if (hasChanged) writeLedger(this.#ledgerPath, ledger);
     if (hasChanged) this.#logResults(ledger.workloads);

@@ -15,7 +15,13 @@ async function follow(t, folder, layout = createLayout(temporaryFolder()), names
   const controller = new AbortController();
   const node = { folder, layout, pods: [], warnings: [] };
   const log = { info() {}, warn: (message) => node.warnings.push(message) };
-  node.source = new ManifestSource({ folder, layout, namespace, nodeName: 'n', log });
+  const network = {
+    async setServices(_, services) {
+      node.services = services;
+      return { services, faults: [] };
+    },
+  };
+  node.source = new ManifestSource({ folder, layout, namespace, nodeName: 'n', log, network });
   await node.source.preload();
   const done = node.source.follow({ replace: (pods) => (node.pods = pods) }, controller.signal);
   const stop = () => {
@@ -254,4 +260,13 @@ test('a kustomization that cannot be built leaves the pods of its folder alone',
   const next = await node.restart(() => writeFiles(node.folder, { 'kustomization.yaml': 'resources: [absent.yaml]' }));
   t.regex(next.warnings.join(), /kustomize|kubectl/);
   t.is(JSON.stringify(next.pods), JSON.stringify(node.pods));
+});
+
+test('a Service is served while its file is broken, also across a restart, and until it is removed', async (t) => {
+  const service = '{apiVersion: v1, kind: Service, metadata: {name: s}, spec: {ports: [{port: 80}]}}';
+  const node = await follow(t, temporaryFolder({ 'a.yaml': pod('a'), 's.yaml': service }));
+  const next = await node.restart(() => writeFiles(node.folder, { 's.yaml': '{' }));
+  t.like(next.services, [{ metadata: { name: 's' }, spec: { ports: [{ targetPort: 80 }] } }]);
+  const last = await next.restart(() => rmSync(join(node.folder, 's.yaml')));
+  t.deepEqual(await last.source.objectsFor(last.pods[0], () => {}).services(), []);
 });
