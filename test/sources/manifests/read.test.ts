@@ -146,6 +146,11 @@ test('takes what the API server takes', (t) => {
   );
 });
 
+test('an ephemeral claim is a folder that ends with its pod', (t) => {
+  const [{ object }] = read(`${pod}  volumes: [{name: v, ephemeral: {volumeClaimTemplate: {spec: {}}}}]`).objects;
+  t.deepEqual(object.spec.volumes, [{ name: 'v', emptyDir: {} }]);
+});
+
 test('warns of what is allowed but hardly meant, and leaves prose alone', (t) => {
   const text = `${pod}      resources: {requests: {memory: 64m}}\n      args: [“a”, it’s “fine”\u00A0here]`;
   const { warnings } = read(`${text}\n---\n${config('ConfigMap', 'data: {k: “a”}')}`);

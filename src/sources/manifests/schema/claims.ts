@@ -14,7 +14,11 @@ import {
   quantity,
   text,
 } from './values.js';
-import { hostPath, OTHER_VOLUME_TYPES } from './volume.js';
+import { csiFields, hostPath, nfs, OTHER_VOLUME_TYPES } from './volume.js';
+
+const CSI_SECRETS = ['controllerPublish', 'controllerExpand', 'nodeStage', 'nodePublish', 'nodeExpand'].map(
+  (step) => `${step}SecretRef`,
+);
 
 const accessModes = v.pipe(
   listOf(oneOf('ReadWriteOnce', 'ReadOnlyMany', 'ReadWriteMany', 'ReadWriteOncePod')),
@@ -43,9 +47,17 @@ export const persistentVolume = withSpec(
       { accessModes, capacity: storage },
       {
         ...classes,
-        ...each(OTHER_VOLUME_TYPES, v.never('needs a storage driver; use hostPath or local, or leave the volume out')),
+        ...each(
+          OTHER_VOLUME_TYPES,
+          v.never('needs a storage driver; use hostPath, local or nfs, or leave the volume out'),
+        ),
         volumeMode,
         hostPath,
+        nfs,
+        csi: fields(
+          { driver: text, volumeHandle: text },
+          { ...csiFields, ...each(CSI_SECRETS, fields({ name: dnsName }, { namespace: text })) },
+        ),
         local: fields({ path: text }, { fsType: text }),
         claimRef: anyMapping,
         mountOptions: listOf(text),
@@ -53,6 +65,9 @@ export const persistentVolume = withSpec(
         persistentVolumeReclaimPolicy: oneOf('Retain', 'Delete', 'Recycle'),
       },
     ),
-    v.check(({ hostPath, local }) => !hostPath !== !local, 'must have one of hostPath, local'),
+    v.check(
+      ({ hostPath, local, nfs, csi }) => [hostPath, local, nfs, csi].filter(Boolean).length === 1,
+      'must have one of hostPath, local, nfs, csi',
+    ),
   ),
 );

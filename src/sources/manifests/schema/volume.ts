@@ -11,18 +11,20 @@ import {
   flag,
   integer,
   listOf,
+  mapOf,
   matching,
   oneOf,
   quantity,
   relativePath,
   text,
   withDefault,
+  word,
 } from './values.js';
 
 /** Valid in a manifest. Admission refuses them by name, as it does for a pod from any source. */
 export const OTHER_VOLUME_TYPES = (
-  'awsElasticBlockStore azureDisk azureFile cephfs cinder csi ephemeral fc flexVolume flocker gcePersistentDisk ' +
-  'gitRepo glusterfs image iscsi nfs photonPersistentDisk portworxVolume quobyte rbd scaleIO storageos vsphereVolume'
+  'awsElasticBlockStore azureDisk azureFile cephfs cinder fc flexVolume flocker gcePersistentDisk ' +
+  'gitRepo glusterfs iscsi photonPersistentDisk portworxVolume quobyte rbd scaleIO storageos vsphereVolume'
 ).split(' ');
 
 const mode = integer(0, 0o777, '; write an octal mode with a leading zero, as in 0644');
@@ -63,6 +65,11 @@ export const hostPath = fields(
   {},
 );
 
+export const nfs = fields({ server: word, path: matching(/^\//, 'must be an absolute path') }, { readOnly: flag });
+
+/** What a pod's CSI volume and a persistent one have in common. */
+export const csiFields = { readOnly: flag, fsType: text, volumeAttributes: mapOf(text, text) };
+
 export const volume = v.pipe(
   fields(
     { name: dnsLabel },
@@ -74,9 +81,16 @@ export const volume = v.pipe(
       downwardAPI: fields({ defaultMode }, podFields),
       projected: fields({ defaultMode }, { sources: listOf(projection) }),
       persistentVolumeClaim: fields({ claimName: dnsName }, { readOnly: flag }),
+      nfs,
+      csi: fields({ driver: word }, { ...csiFields, nodePublishSecretRef: fields({ name: dnsName }, {}) }),
+      image: fields({ reference: word }, { pullPolicy: oneOf('Always', 'IfNotPresent', 'Never') }),
+      ephemeral: fields({ volumeClaimTemplate: anyMapping }, {}),
       ...each(OTHER_VOLUME_TYPES, anyMapping),
     },
   ),
   v.check((given) => Object.keys(given).length <= 2, 'must have only one type'),
-  v.transform((given) => (Object.keys(given).length === 1 ? { ...given, emptyDir: {} } : given)),
+  // A claim is a folder here, so one that ends with its pod is an emptyDir.
+  v.transform((given) =>
+    Object.keys(given).length === 1 || given.ephemeral ? { name: given.name, emptyDir: {} } : given,
+  ),
 );
