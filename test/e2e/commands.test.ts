@@ -62,7 +62,7 @@ test.after.always(() => agent?.stop());
 test('pods are listed wide, by name and by label', async (t) => {
   const wide = await agent.cli('get', 'pods', '-A', '-o', 'wide', '-l', 'app=web');
   t.regex(wide.stdout, new RegExp(`IP +PORTS +IMAGES\\ndefault +web +1/1 +Running .* [\\d.]+ +${port} +box:1$`));
-  t.is((await agent.cli('ps', '-a', '-o', 'name', '-l', 'app,app!=web')).stdout, 'pod/pair');
+  t.is((await agent.cli('ps', '-a', '-o', 'name', '-l', 'app,app!=web,app!=twins')).stdout, 'pod/pair');
   t.like(await agent.cli('pods', '-l', 'app in (a)'), { exitCode: 2 });
 });
 
@@ -155,4 +155,16 @@ test('a pod is stopped, which ends its port-forward, and restarted', async (t) =
 
 test('version names the running agent too', async (t) => {
   t.regex((await agent.cli('version')).stdout, /^Skiff (\S+) \(Node.js .*\)\nThe running agent is \1\.$/);
+});
+
+test("a workload's name means all its pods", async (t) => {
+  const template = {
+    metadata: { labels: { app: 'twins' } },
+    spec: { containers: [container('c', 'echo up; sleep 999')] },
+  };
+  const spec = { replicas: 2, selector: { matchLabels: { app: 'twins' } }, template };
+  const deployment = { apiVersion: 'apps/v1', kind: 'Deployment', metadata: { name: 'twins' }, spec };
+  writeFiles(folder, { 'twins.json': JSON.stringify(deployment) });
+  await waitFor('both', async () => (await agent.cli('pods', 'deploy/twins')).stdout.match(/Running/g)?.length === 2);
+  t.truthy(await launch(t, 'logs', '-f', 'deployment/twins').shows(/^(?:\[pod\/twins-\S+\/c\] up\n){2}$/));
 });

@@ -105,7 +105,7 @@ test('content that is not what its digest says is refused', async (t) => {
     [imageOf([{ ...hugeForged, digest: huge.digest }]), /layer sha256:\w+: it is damaged/],
     [imageOf([{ ...hugeForged, tar: huge.tar }]), /its content is damaged/],
     [{ ...small, layers: [{ ...forged, digest: small.layers[0].digest }] }, /layer sha256:\w+: it is damaged/],
-    [{ ...small, layers: [{ ...large, digest: small.layers[0].digest }] }, /more of it than the manifest says/],
+    [{ ...small, layers: [{ ...large, digest: small.layers[0].digest }] }, /more bytes than the manifest lists/],
     [{ ...small, config: { ...image.config, digest: small.id } }, /configuration is damaged/],
     [imageOf([{ ...forged, tar: small.layers[0].tar }]), /its content is damaged/],
   ];

@@ -67,7 +67,7 @@ export function examineRootFolder(root: string): Finding {
     subject,
     verdict: 'limited',
     detail,
-    remedy: 'Free some space, with "agent image prune" for one, or choose another --root-dir.',
+    remedy: 'Free some space, for example with "agent image prune", or choose another --root-dir.',
   };
 }
 
