@@ -30,6 +30,7 @@ import { registrationModule } from './modules/registration.js';
 import { reloadModule } from './modules/reload.js';
 import { remoteLogModules } from './modules/remote-log.js';
 import { runtimeModule } from './modules/runtime.js';
+import { shutdownModule } from './modules/shutdown.js';
 import { topologyModule } from './modules/topology.js';
 
 /** The modules that a configuration calls for. An optional one imports its code in `start`. */
@@ -74,6 +75,7 @@ function localModules(context: Context): AgentModule[] {
     podsModule(context),
     podLimitsModule(),
     imageCollectionModule(context),
+    ...(context.config.node.shutdownGracePeriods.length > 0 ? [shutdownModule(context)] : []),
     ...(context.config.domain ? [] : [evictionModule(context)]),
   ];
 }

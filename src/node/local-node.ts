@@ -40,6 +40,7 @@ export class LocalNode {
   readonly #listeners = new Set<(measurement: Measurement, hasChanged: boolean) => void>();
   #pluginResources: Resources = { capacity: {}, allocatable: {} };
   #state: NodeState;
+  #isShuttingDown = false;
   #registered: Node | undefined;
   #facts: NodeFacts | undefined;
 
@@ -66,12 +67,23 @@ export class LocalNode {
     return this.#registered;
   }
 
+  /** While the machine shuts down, the node is not ready and takes no pod. */
+  get isShuttingDown(): boolean {
+    return this.#isShuttingDown;
+  }
+
+  setShuttingDown(isShuttingDown: boolean): void {
+    this.#isShuttingDown = isShuttingDown;
+    this.refresh();
+  }
+
   facts(): NodeFacts {
     const registered = this.#registered;
     const { allocatable, conditions } = this.#state;
     this.#facts ??= {
       name: this.name,
       ip: this.ip,
+      ...(this.secondaryIp && { secondaryIp: this.secondaryIp }),
       labels: registered ? (registered.metadata.labels ?? {}) : this.profile.labels,
       taints: registered ? (registered.spec?.taints ?? []) : this.profile.taints,
       // A pod that is already bound here waits for a device that is unhealthy, or whose plugin is restarting.

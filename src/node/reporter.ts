@@ -5,6 +5,7 @@ import { ARCHITECTURE } from '../images/oci/platform.js';
 import type { KubeClient } from '../kube/client.js';
 import { EventRecorder } from '../kube/events.js';
 import type { Node } from '../kube/types.js';
+import { listNodeIps } from '../pod-api/runner.js';
 import { type Backoff, delayAfter } from '../time/backoff.js';
 import { sleep } from '../time/timers.js';
 import { ErrorTracker } from './error-tracker.js';
@@ -103,15 +104,15 @@ export class NodeReporter {
 
   /** With `ready`, that condition stands in for what the runtime says. */
   async report(signal: AbortSignal, ready?: Condition): Promise<void> {
-    const { name, ip, secondaryIp, profile, state } = this.#options.node;
-    const { problem, version } = this.#health;
+    const { name, profile, state } = this.#options.node;
+    const { version } = this.#health;
+    const problem = this.#options.node.isShuttingDown ? 'node is shutting down' : this.#health.problem;
     const report: Report = {
       ...state,
       conditions: [...state.conditions, ready ?? { type: 'Ready', status: !problem, ...profile.ready(problem) }],
       keepsAddresses: profile.keepsAddresses,
       addresses: [
-        { type: 'InternalIP', address: ip },
-        ...(secondaryIp ? [{ type: 'InternalIP', address: secondaryIp }] : []),
+        ...listNodeIps(this.#options.node).map((address) => ({ type: 'InternalIP', address })),
         ...(profile.listsHostname ? [{ type: 'Hostname', address: name }] : []),
       ],
       nodeInfo: { ...this.#nodeInfo, ...(version && { containerRuntimeVersion: version }), ...profile.nodeInfo },

@@ -4,7 +4,7 @@ import type { Container, Pod } from '../kube/types.js';
 import { ConfigError } from './plugin.js';
 import { allContainers } from './pod.js';
 import { getAmount, getContainerLimit, toMillis } from './resources.js';
-import type { NodeFacts } from './runner.js';
+import { listNodeIps, type NodeFacts } from './runner.js';
 
 export interface PodFacts {
   pod: Pod;
@@ -27,7 +27,7 @@ const FIELDS = new Map<string, (facts: PodFacts) => string | undefined>([
   ['spec.nodeName', ({ node }) => node.name],
   ['spec.serviceAccountName', ({ pod }) => pod.spec.serviceAccountName],
   ['status.hostIP', ({ node }) => node.ip],
-  ['status.hostIPs', ({ node }) => node.ip],
+  ['status.hostIPs', ({ node }) => listNodeIps(node).join(',')],
   ['status.podIP', ({ podIPs }) => podIPs[0]],
   ['status.podIPs', ({ podIPs }) => podIPs.join(',')],
 ]);

@@ -38,7 +38,7 @@ export interface PodRunner {
   /** Stops a pod at once and fails it with reason `Evicted`. Resolves when it has stopped. */
   evict(podUid: string, message: string): Promise<void>;
   /** Stops a pod within its grace period and fails it with {@link STOPPED}. Resolves when it has stopped. */
-  stop(podUid: string): Promise<void>;
+  stop(podUid: string, options?: StopOptions): Promise<void>;
   /** Stops every pod of a connected source within its grace period and forgets it, as if that had dropped it. */
   drain(): Promise<void>;
   /** Stops working. Pods go on running. */
@@ -46,6 +46,18 @@ export interface PodRunner {
 }
 
 export const STOPPED: PodFailure = { reason: 'Stopped', message: 'The pod was stopped by "agent stop".' };
+
+export const SHUT_DOWN: PodFailure = {
+  reason: 'Terminated',
+  message: 'Pod was terminated in response to imminent node shutdown.',
+};
+
+/** For pods on this machine. */
+export interface StopOptions {
+  /** In place of {@link STOPPED}. */
+  verdict: PodFailure;
+  maxGraceMs: number;
+}
 
 export interface RunningPod {
   uid: string;
@@ -86,10 +98,19 @@ export interface LogOptions {
   stream?: 'stdout' | 'stderr';
 }
 
-/** What pods need to know of their node. Read it anew each time: labels and capacity change. */
-export interface NodeFacts {
-  name: string;
+export interface NodeAddresses {
   ip: string;
+  /** Of the other IP family, on a dual-stack node. */
+  secondaryIp?: string;
+}
+
+export function listNodeIps({ ip, secondaryIp }: NodeAddresses): string[] {
+  return secondaryIp ? [ip, secondaryIp] : [ip];
+}
+
+/** What pods need to know of their node. Read it anew each time: labels and capacity change. */
+export interface NodeFacts extends NodeAddresses {
+  name: string;
   labels: Record<string, string>;
   taints: Taint[];
   /** In base units: cores, bytes, pods, devices. */

@@ -20,6 +20,7 @@ import {
   type PodView,
   type RunningPod,
   STOPPED,
+  type StopOptions,
   type Target,
 } from '../pod-api/runner.js';
 import { absentSource, type PodListener, type PodSource } from '../pod-api/source.js';
@@ -227,8 +228,8 @@ export class LocalRunner implements PodRunner {
     await this.#workers.get(podUid)?.evict(message);
   }
 
-  async stop(podUid: string): Promise<void> {
-    await this.#worker(podUid).stop(STOPPED);
+  async stop(podUid: string, options?: StopOptions): Promise<void> {
+    await this.#worker(podUid).stop(options?.verdict ?? STOPPED, options?.maxGraceMs);
   }
 
   async drain(): Promise<void> {

@@ -1,15 +1,13 @@
 // The nodes that are measured. Each starts fresh, is the only one running, and leaves nothing behind.
-import { execFileSync } from 'node:child_process';
-import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { apiPath } from '../../src/kube/paths.js';
 import { startAgent } from '../support/agent.js';
 import { startContainerd } from '../support/containerd.js';
 import type { ControlPlane } from '../support/control-plane.js';
 import { temporaryFolder } from '../support/folders.js';
+import { startKubelet } from '../support/kubelet.js';
 import { newKeyData } from '../support/kuscia.js';
 import { startLiteDomain } from '../support/lite-domain.js';
-import { startProgram } from '../support/programs.js';
 import { nodeIp } from '../support/sandbox.js';
 
 export interface Node {
@@ -20,16 +18,6 @@ export interface Node {
 export type StartNode = (cluster: ControlPlane, name: string) => Promise<Node>;
 
 const MAX_PODS = 1000;
-
-/** kubelet sets these for the whole machine unless it finds them so already. */
-export const KERNEL_SETTINGS = {
-  'vm/overcommit_memory': '1',
-  'vm/panic_on_oom': '0',
-  'kernel/panic': '10',
-  'kernel/panic_on_oops': '1',
-  'kernel/keys/root_maxkeys': '1000000',
-  'kernel/keys/root_maxbytes': '25000000',
-};
 
 const configFile = (settings: object) => join(temporaryFolder({ config: JSON.stringify(settings) }), 'config');
 
@@ -62,7 +50,6 @@ export const domainAgent: StartNode = async (cluster, name) => {
 
 /** On containerd, and at its best: no rate limit is within reach, and pulls are not serial. */
 export const kubelet: StartNode = async (cluster, name) => {
-  coverKernelSettings();
   const containerd = await startContainerd();
   const folder = temporaryFolder();
   const config = configFile({
@@ -83,7 +70,7 @@ export const kubelet: StartNode = async (cluster, name) => {
     imageGCHighThresholdPercent: 100,
     evictionHard: { 'memory.available': '100Mi' },
   });
-  const program = startProgram('kubelet', [
+  const program = startKubelet([
     `--config=${config}`,
     `--kubeconfig=${cluster.node(name).kubeconfig}`,
     `--hostname-override=${name}`,
@@ -94,12 +81,3 @@ export const kubelet: StartNode = async (cluster, name) => {
   await program.waitUntil('to register', () => cluster.client.get(apiPath('v1', 'nodes', undefined, name)));
   return { namespace: await cluster.namespace(), stop: () => program.stop().then(() => containerd.close()) };
 };
-
-/** Shows kubelet what it wants, in the sandbox's mount namespace alone. */
-function coverKernelSettings(): void {
-  const folder = temporaryFolder(KERNEL_SETTINGS);
-  for (const setting of Object.keys(KERNEL_SETTINGS)) {
-    const path = join('/proc/sys', setting);
-    if (existsSync(path)) execFileSync('mount', ['--bind', join(folder, setting), path]);
-  }
-}

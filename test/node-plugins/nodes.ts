@@ -2,7 +2,7 @@
 import { chmodSync, mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { apiPath } from '../../src/kube/paths.js';
-import { KERNEL_SETTINGS } from '../bench/nodes.js';
+import { KERNEL_SETTINGS } from '../support/kubelet.js';
 import { TestAgent } from '../support/agent.js';
 import { type Containerd, startContainerd } from '../support/containerd.js';
 import type { ControlPlane } from '../support/control-plane.js';

@@ -23,6 +23,8 @@ export interface AgentOptions extends CommandOptions {
   launcher?: string[];
   /** Another release's command, in place of the built one. */
   program?: string;
+  /** Runs `agent kubelet`, so the flags are kubelet's. */
+  asKubelet?: boolean;
 }
 
 /**
@@ -39,12 +41,27 @@ export class TestAgent {
 
   constructor(
     flags: string[] = [],
-    { root = join(temporaryFolder(), 'root'), launcher = [], program = agentProgram, ...options }: AgentOptions = {},
+    {
+      root = join(temporaryFolder(), 'root'),
+      launcher = [],
+      program = agentProgram,
+      asKubelet,
+      ...options
+    }: AgentOptions = {},
   ) {
     this.root = root;
     this.control = new ControlClient(root);
-    this.#command = [...launcher, process.execPath, program, 'run', '--root-dir', root, ...flags];
-    this.#options = { ...options, env: { SKIFF_HEALTH_LISTEN: 'off', ...options.env } };
+    this.#command = [
+      ...launcher,
+      process.execPath,
+      program,
+      ...(asKubelet ? ['kubelet'] : ['run', '--root-dir', root]),
+      ...flags,
+    ];
+    this.#options = {
+      ...options,
+      env: { SKIFF_HEALTH_LISTEN: 'off', ...(asKubelet && { SKIFF_ROOT_DIR: root }), ...options.env },
+    };
   }
 
   get pid(): number | undefined {

@@ -3,6 +3,7 @@ import { errorMessage } from '../../errors/errors.js';
 import { LocalRunner } from '../../pods/local-runner.js';
 import { sleep } from '../../time/timers.js';
 import type { AgentModule, Context } from '../context.js';
+import { refuseInShutdown } from './shutdown.js';
 
 /** The configured sources have connected by then. One that comes later still gets its pods. */
 const SOURCES_DUE_MS = 3000;
@@ -28,7 +29,11 @@ export function podsModule(context: Context): AgentModule {
         runtime: inputs.get('runtime'),
         layout,
         node: () => node.facts(),
-        plugins: [...mode.plugins, ...context.plugins],
+        plugins: [
+          ...(config.node.shutdownGracePeriods.length > 0 ? [refuseInShutdown(node)] : []),
+          ...mode.plugins,
+          ...context.plugins,
+        ],
         policy: config.policy,
         checksFit: mode.checksFit,
         imagePolicy: mode.imagePolicy,

@@ -152,6 +152,7 @@ export const HONOURED = {
   shutdownGracePeriodByPodPriority: field(periodsByPriority),
 
   maxPods: field(integer(0), 'max-pods'),
+  nodeStatusMaxImages: field(count, 'node-status-max-images'),
   podsPerCore: field(integer(0), 'pods-per-core'),
   podPidsLimit: field(count, 'pod-max-pids'),
   kubeReserved: field(node.reserved.kind, 'kube-reserved'),
@@ -243,7 +244,6 @@ const WITHOUT_EFFECT: Record<string, OtherField> = {
     staticPodURLHeader: 'manifest-url-header',
     streamingConnectionIdleTimeout: 'streaming-connection-idle-timeout',
     nodeStatusUpdateFrequency: 'node-status-update-frequency',
-    nodeStatusMaxImages: 'node-status-max-images',
     volumeStatsAggPeriod: 'volume-stats-agg-period',
     kubeletCgroups: 'kubelet-cgroups',
     systemCgroups: 'system-cgroups',

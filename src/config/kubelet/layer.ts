@@ -48,6 +48,7 @@ export function buildLayer(values: KubeletValues, [ip, secondaryIp]: string[]): 
           : []),
       ],
       maxPods: values.podsPerCore ? Math.min(maxPods, values.podsPerCore * processorCount()) : maxPods,
+      maxImages: values.nodeStatusMaxImages === -1 ? Number.MAX_SAFE_INTEGER : values.nodeStatusMaxImages,
       reserved: sumReserved(values),
       pressure: buildThresholds(values),
       shutdownGracePeriods: buildShutdownPeriods(values),

@@ -1,6 +1,7 @@
 import type { Pod, PodCondition, PodStatus } from '../../kube/types.js';
 import { allStatuses, hasFinished } from '../../pod-api/pod.js';
 import type { PodRecord } from '../../pod-api/record.js';
+import { SHUT_DOWN } from '../../pod-api/runner.js';
 import { timestamp } from '../../time/timestamp.js';
 import { findHiddenCause } from './messages.js';
 import { isInit, letsNextStart, type PodContainer } from './progress.js';
@@ -25,7 +26,7 @@ export function generateConditions(status: PodStatus, members: PodContainer[], f
     ContainersReady: containersReady,
     PodScheduled: { holds: true },
   };
-  if (verdict?.reason === 'Evicted')
+  if (verdict?.reason === 'Evicted' || verdict?.reason === SHUT_DOWN.reason)
     findings.DisruptionTarget = { holds: true, reason: 'TerminationByKubelet', message: verdict.message };
 
   return Object.entries(findings).map(([type, { holds, reason, message }]) => {

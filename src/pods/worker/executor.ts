@@ -122,8 +122,10 @@ export class ActionExecutor {
     const { deps, checkpoint, events } = this.#context;
     await this.#passGate({ stage: 'admission' }, signal);
     signal.throwIfAborted();
+    // A pod that the runtime already runs, as kubelet's do, has its room: pressure or a late device plugin must not end it.
+    const isRunning = Object.values(checkpoint.record.runs).some((run) => isLive(run) && run.sandboxId !== '');
     // With no await between these two, no other pod can be given the same room.
-    deps.checkFit(checkpoint.record.pod);
+    if (!isRunning) deps.checkFit(checkpoint.record.pod);
     checkpoint.update({ admitted: true });
     events.mark('admitted');
   }
@@ -181,7 +183,7 @@ export class ActionExecutor {
     const { deps, checkpoint, setup, events } = this.#context;
     const { record } = checkpoint;
     this.#inputsChanged = false;
-    const dueAt = await setup.syncVolumes(record.pod, getPodIps(record, deps.node().ip));
+    const dueAt = await setup.syncVolumes(record.pod, getPodIps(record, deps.node()));
     this.volumes = { dueAt: this.#inputsChanged ? 0 : dueAt };
     events.mark('volumes ready');
   }

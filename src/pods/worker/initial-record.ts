@@ -1,3 +1,4 @@
+import { parseContainerId } from '../../kube/container-id.js';
 import type { ContainerState, ContainerStatus, Pod, PodSpec, PodStatus } from '../../kube/types.js';
 import { allContainers, allStatuses, hasFinished } from '../../pod-api/pod.js';
 import type { PodRecord, Run } from '../../pod-api/record.js';
@@ -23,6 +24,7 @@ function parseRun(status: ContainerStatus, spec: PodSpec): Run {
   const { state, lastState, name } = status;
   const id = (status.containerID ?? '').replace(/^.*:\/\//, '');
   const container = allContainers(spec).find((each) => each.name === name);
+  const previousEnd = state?.waiting ? undefined : endIn(lastState);
   return {
     id,
     sandboxId: '',
@@ -34,6 +36,7 @@ function parseRun(status: ContainerStatus, spec: PodSpec): Run {
     started: status.started,
     ready: status.ready,
     end: endIn(state?.waiting ? lastState : state),
+    ...(previousEnd && { previous: { id: parseContainerId(lastState?.terminated ?? {}), end: previousEnd } }),
   };
 }
 

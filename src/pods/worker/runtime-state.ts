@@ -1,6 +1,7 @@
 // Brings a pod's record up to date with what the runtime has.
 
 import type { Container } from '../../kube/types.js';
+import { CONTAINER_HASH, hashContainer } from '../../pod-api/container-hash.js';
 import { isLive, type Run, type Termination } from '../../pod-api/record.js';
 import type { Exited, RuntimeContainer } from '../../runtime/contract.js';
 import { UNKNOWN_OUTCOME } from '../../runtime/contract.js';
@@ -24,8 +25,11 @@ export async function updateFromRuntime(context: PodContext, observed: RuntimeSt
 
   for (const { container, run: recorded } of listContainers(record)) {
     const run = adoptUnrecorded(context, container, recorded, observed) ?? recorded;
+    const actual = observed.containers.find(({ id }) => id === run?.id);
+    // A status does not say in which sandbox an init container ran, and without that it would run again.
+    if (actual && run?.end && !run.sandboxId)
+      updateRun(context, container.name, run.id, { sandboxId: actual.sandboxId });
     if (!isLive(run)) continue;
-    const actual = observed.containers.find(({ id }) => id === run.id);
     const change = actual ? await computeRunUpdate(context, container, run, actual) : { end: vanished(run) };
     if (change) updateRun(context, container.name, run.id, change);
   }
@@ -45,8 +49,10 @@ function adoptUnrecorded(
     )
     .sort((a, b) => b.attempt - a.attempt)[0];
   if (!newest) return undefined;
-  const { id, sandboxId, attempt, imageName, imageRef } = newest;
-  const run = { id, sandboxId, attempt, imageRef, image: imageName, streak: 0 };
+  const { id, sandboxId, attempt, imageName, imageRef, annotations } = newest;
+  // Of a container that kubelet made, the runtime may know the image only by another of its names.
+  const image = (annotations[CONTAINER_HASH] === hashContainer(container) && container.image) || imageName;
+  const run = { id, sandboxId, attempt, imageRef, image, streak: 0 };
   checkpoint.update({ runs: { [container.name]: run } });
   return run;
 }

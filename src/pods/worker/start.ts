@@ -134,7 +134,7 @@ export async function runPostStart(
 
 export function createProbeTarget(context: PodContext, container: Container, containerId: string): Target {
   const { deps, checkpoint, hooks } = context;
-  const [host = ''] = getPodIps(checkpoint.record, deps.node().ip);
+  const [host = ''] = getPodIps(checkpoint.record, deps.node());
   const { pod, ips } = checkpoint.record;
   const dialer = hooks.getDialer();
   const onNode = ips.length === 0 ? deps.nodePorts.for(pod, host) : undefined;
@@ -153,7 +153,7 @@ async function createContainer(
   const launch = {
     attempt,
     image,
-    podIPs: getPodIps(record, deps.node().ip),
+    podIPs: getPodIps(record, deps.node()),
     ownNetwork: record.ips.length > 0,
     targetId: findTargetContainerId(context, container),
     copyImage: async (source: Pick<Container, 'image' | 'imagePullPolicy'>, target: string): Promise<void> =>

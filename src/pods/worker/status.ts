@@ -9,6 +9,7 @@ import {
   type Termination,
 } from '../../pod-api/record.js';
 import { getQosClass } from '../../pod-api/resources.js';
+import { listNodeIps, type NodeAddresses } from '../../pod-api/runner.js';
 import { UNKNOWN_OUTCOME } from '../../runtime/contract.js';
 import type { Backoff } from '../../time/backoff.js';
 import { formatDuration } from '../../time/duration.js';
@@ -35,6 +36,7 @@ export interface StatusInput {
   /** Whether the node has got back what the pod held, and its hooks are done. A final phase waits for that. */
   isReleased: boolean;
   nodeIp: string;
+  secondaryNodeIp?: string;
   /** The scheme of container IDs. */
   runtimeName: string;
   backoff: Backoff;
@@ -65,14 +67,15 @@ export function generatePodStatus(input: StatusInput): PodStatus {
     const wanted = members.filter(isWanted);
     return wanted.length > 0 ? wanted.map((member) => generateContainerStatus(member, summary)) : undefined;
   };
-  const ips = getPodIps(record, nodeIp);
+  const node = { ip: nodeIp, secondaryIp: input.secondaryNodeIp };
+  const ips = getPodIps(record, node);
   const hasAddress = input.hasSandbox || pod.spec.hostNetwork || members.some(({ run }) => run);
   const status: PodStatus = {
     ...common,
     ...verdict,
     phase: summary.phase,
     hostIP: nodeIp,
-    hostIPs: [{ ip: nodeIp }],
+    hostIPs: listNodeIps(node).map((ip) => ({ ip })),
     podIP: hasAddress ? ips[0] : undefined,
     podIPs: hasAddress ? ips.map((ip) => ({ ip })) : undefined,
     initContainerStatuses: statuses(isInit),
@@ -83,8 +86,8 @@ export function generatePodStatus(input: StatusInput): PodStatus {
   return status;
 }
 
-export function getPodIps({ ips }: PodRecord, nodeIp: string): string[] {
-  return ips.length > 0 ? ips : [nodeIp];
+export function getPodIps({ ips }: PodRecord, node: NodeAddresses): string[] {
+  return ips.length > 0 ? ips : listNodeIps(node);
 }
 
 function summarise(input: StatusInput, members: PodContainer[]): Summary {

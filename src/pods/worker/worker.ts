@@ -140,8 +140,8 @@ export class PodWorker {
   }
 
   /** Fails the pod, and stops it within its grace period. */
-  stop(verdict: PodFailure): Promise<void> {
-    return this.#failWithin(getGraceMs(this.record), verdict);
+  stop(verdict: PodFailure, maxGraceMs = Number.POSITIVE_INFINITY): Promise<void> {
+    return this.#failWithin(Math.min(getGraceMs(this.record), maxGraceMs), verdict);
   }
 
   /** Ignored while the pod's first sandbox or container is being made: that operation wakes the worker when it ends. */
@@ -282,6 +282,7 @@ export class PodWorker {
       isStopping: this.#stopBy !== undefined,
       isReleased: holdsNothing && !this.#needsFinalizing,
       nodeIp: deps.node().ip,
+      secondaryNodeIp: deps.node().secondaryIp,
       runtimeName: deps.runtime.name,
       backoff: deps.backoff,
       now,
