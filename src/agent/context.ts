@@ -17,20 +17,19 @@ import type { Checkable } from '../node/runtime-health.js';
 import type { NodePlugins } from '../node-plugins/node-plugins.js';
 import type { Plugin } from '../pod-api/plugin.js';
 import type { PodRunner } from '../pod-api/runner.js';
-import type { Resources } from '../runtime/config.js';
-import type { Runtime } from '../runtime/contract.js';
 import type { MetricFamily } from '../server/prometheus.js';
 import type { ApiSource } from '../sources/api/source.js';
 import type { PlaySource } from '../sources/manifests/play.js';
 import type { Mode } from './mode.js';
 import type { Readiness } from './readiness.js';
 import type { Reloaded } from './reloader.js';
+import type { NodeRuntime } from './runtimes.js';
 
 /** What the agent's modules offer to each other, by name. A module that offers nothing needs no entry. */
 export interface Outputs extends Record<string, unknown> {
   mode: Mode;
   node: { node: LocalNode; usage: Usage };
-  runtime: Runtime & { limitPods?(resources: Resources): void };
+  runtime: NodeRuntime;
   /** In place of `runtime`, where pods run in another cluster. */
   'backing-cluster': Checkable & Pick<ForwardingOptions, 'client' | 'namespace' | 'marks'>;
   'node-plugins': NodePlugins;

@@ -1,5 +1,7 @@
 import { dirname, join } from 'node:path';
 import type { KubeletSettings } from '../config/kubelet/settings.js';
+import { UsageError } from '../errors/errors.js';
+import { getQosCgroups } from '../kubelet/qos-cgroups.js';
 import { takeOver } from '../kubelet/takeover.js';
 import type { NodeProfile } from '../node/profile.js';
 import type { Context } from './context.js';
@@ -13,6 +15,11 @@ export async function kubeletMode(
   kubelet: KubeletSettings,
   plain: Mode,
 ): Promise<Mode> {
+  if (config.runtime.kind !== 'containerd') {
+    throw new UsageError(
+      `agent kubelet needs a CRI runtime, not ${config.runtime.kind}; use "agent run", or serve one with "agent cri"`,
+    );
+  }
   const log = logs.for('kubelet');
   for (const warning of kubelet.warnings) log.warn(warning);
   await takeOver({ ...kubelet, layout, manifests: config.pods.manifests, log });
@@ -20,7 +27,11 @@ export async function kubeletMode(
   return {
     ...plain,
     profile: amendProfile(plain.profile, kubelet),
-    setup: { seccompFolder: join(kubeletDir, 'seccomp'), seccompDefault: kubelet.seccompDefault },
+    setup: {
+      seccompFolder: join(kubeletDir, 'seccomp'),
+      seccompDefault: kubelet.seccompDefault,
+      cgroupParents: getQosCgroups(kubelet.cgroups.root),
+    },
   };
 }
 

@@ -17,6 +17,7 @@ export interface Mode {
     | 'init'
     | 'seccompFolder'
     | 'seccompDefault'
+    | 'cgroupParents'
   >;
   /** False takes a pod that the policy allows, whether or not the node has room for it. */
   checksFit?: boolean;

@@ -26,6 +26,7 @@ import { podLimitsModule } from './modules/pod-limits.js';
 import { podLogModule } from './modules/pod-log.js';
 import { podMetricsModule } from './modules/pod-metrics.js';
 import { podsModule } from './modules/pods.js';
+import { qosCgroupsModule } from './modules/qos-cgroups.js';
 import { registrationModule } from './modules/registration.js';
 import { reloadModule } from './modules/reload.js';
 import { remoteLogModules } from './modules/remote-log.js';
@@ -62,7 +63,7 @@ export function modulesFor(context: Context): AgentModule[] {
     ...(mayWriteMirrorPods(config) ? [mirrorPodsModule(context)] : []),
     ...(clientCaFile ? [kubeletApiModule(context, clientCaFile)] : []),
     ...certificateModules(context),
-    ...(config.kubelet ? [housekeepingModule(context)] : []),
+    ...(config.kubelet ? [housekeepingModule(context), qosCgroupsModule(context, config.kubelet)] : []),
     ...deployModules(context),
   ];
 }

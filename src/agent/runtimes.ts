@@ -1,15 +1,23 @@
 import { join } from 'node:path';
 import type { Config } from '../config/config.js';
 import { createLayout } from '../host/layout.js';
+import { getQosCgroups } from '../kubelet/qos-cgroups.js';
 import type { Logs } from '../log/logs.js';
 import type { Resources } from '../runtime/config.js';
+import type { CgroupDriver } from '../runtime/containerd/cgroup-driver.js';
 import type { LogRotation, Runtime } from '../runtime/contract.js';
 import type { PodNetwork } from '../runtime/process/network.js';
 import { trackGivenFiles } from './given-files.js';
 import { delegatedPulls, openStoreFor } from './image-store.js';
 
+/** With what only one runtime or the other has. */
+export interface NodeRuntime extends Runtime {
+  limitPods?(resources: Resources): void;
+  findCgroupDriver?(): Promise<CgroupDriver>;
+}
+
 export interface OpenedRuntime {
-  runtime: Runtime & { limitPods?(resources: Resources): void };
+  runtime: NodeRuntime;
   /** Lets go of the runtime and of what was opened for it. */
   close(): Promise<void>;
 }
@@ -25,6 +33,7 @@ async function openContainerd(config: Config, logs: Logs, logRotation: LogRotati
     endpoint: config.runtime.containerd,
     imageEndpoint: config.runtime.containerdImages,
     owner: config.node.name,
+    podCgroupParents: config.kubelet && Object.values(getQosCgroups(config.kubelet.cgroups.root)),
     asKubelet: config.kubelet !== undefined,
     pulls: delegatedPulls(config),
     layout: createLayout(config.rootDir),

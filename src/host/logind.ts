@@ -55,8 +55,9 @@ function supervise(child: ChildProcess, end: () => void): Helper {
   let lastWords = '';
   child.stderr?.on('data', (chunk: Buffer) => (lastWords = chunk.toString().trim()));
   const failed = new Promise<never>((_, reject) => {
-    const fail = (cause: string): void =>
-      void (isStopped || reject(new Error(`${child.spawnfile} has ended: ${cause}`)));
+    const fail = (cause: string): void => {
+      if (!isStopped) reject(new Error(`${child.spawnfile} has ended: ${cause}`));
+    };
     child.on('error', ({ message }) => fail(message)).on('close', () => fail(lastWords));
   });
   failed.catch(() => {});

@@ -2,12 +2,12 @@
 import { chmodSync, mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { apiPath } from '../../src/kube/paths.js';
-import { KERNEL_SETTINGS } from '../support/kubelet.js';
 import { TestAgent } from '../support/agent.js';
 import { type Containerd, startContainerd } from '../support/containerd.js';
 import type { ControlPlane } from '../support/control-plane.js';
 import { temporaryFolder } from '../support/folders.js';
 import { archiveFile, busyboxImage } from '../support/images.js';
+import { KERNEL_SETTINGS } from '../support/kubelet.js';
 import { freePort } from '../support/ports.js';
 import { findProgram, type Program, startProgram } from '../support/programs.js';
 import { nodeIp } from '../support/sandbox.js';

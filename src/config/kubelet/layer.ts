@@ -61,6 +61,8 @@ export function buildLayer(values: KubeletValues, [ip, secondaryIp]: string[]): 
     },
     runtime: {
       kind: 'containerd',
+      // The node is the whole machine, whatever limits the agent's own service has.
+      cgroupParent: '/',
       containerd: values.containerRuntimeEndpoint,
       containerdImages: values.imageServiceEndpoint,
     },
@@ -80,6 +82,7 @@ export function buildLayer(values: KubeletValues, [ip, secondaryIp]: string[]): 
       manifests: values.staticPodPath,
       clusterDns: values.clusterDNS,
       clusterDomain: values.clusterDomain ?? '',
+      maxPids: (values.podPidsLimit ?? 0) > 0 ? values.podPidsLimit : undefined,
       resolverFile: values.resolvConf,
       logs: {
         folder: values.podLogsDir ?? '/var/log/pods',

@@ -10,7 +10,7 @@ export interface KubeletSettings {
   cgroups: {
     /** The cgroup that holds `kubepods`. */
     root: string;
-    driver: 'cgroupfs' | 'systemd';
+    driver?: 'cgroupfs' | 'systemd';
     /** Whether all pods together are held within the capacity less what is reserved. */
     enforcesAllocatable: boolean;
   };
@@ -28,7 +28,7 @@ export function buildKubeletSettings(values: KubeletValues, warnings: string[]):
     externalCloud: values['--cloud-provider'] && { providedIps },
     cgroups: {
       root: values.cgroupRoot ?? '/',
-      driver: values.cgroupDriver ?? 'cgroupfs',
+      driver: values.cgroupDriver,
       enforcesAllocatable: values.enforceNodeAllocatable?.includes('pods') ?? true,
     },
     seccompDefault: values.seccompDefault ?? false,

@@ -34,9 +34,12 @@ export function containerResources(pod: Pod, container: Container, machineMemory
   };
 }
 
+export function toCpuShares(cores: number): number {
+  return clamp(Math.floor((toMillis(cores) * SHARES.perCore) / 1000), SHARES.min, SHARES.max);
+}
+
 function kernelTerms(cpuRequest: number, cpuLimit?: number, memoryLimit?: number): Resources {
-  const shares = Math.floor((toMillis(cpuRequest) * SHARES.perCore) / 1000);
-  const resources: Resources = { cpuShares: clamp(shares, SHARES.min, SHARES.max) };
+  const resources: Resources = { cpuShares: toCpuShares(cpuRequest) };
   if (cpuLimit) {
     resources.cpuPeriodUs = CPU_PERIOD_US;
     resources.cpuQuotaUs = Math.max((toMillis(cpuLimit) * CPU_PERIOD_US) / 1000, MIN_CPU_QUOTA_US);

@@ -2,6 +2,7 @@ import { sysctlName } from '../../admission/sysctls.js';
 import type { Layout } from '../../host/layout.js';
 import type { Pod } from '../../kube/types.js';
 import { allContainers, listHostPorts } from '../../pod-api/pod.js';
+import { getQosClass } from '../../pod-api/resources.js';
 import type { PodEvent, PodObjects } from '../../pod-api/source.js';
 import type { SandboxConfig } from '../../runtime/config.js';
 import { getLogDirectory } from '../logs/folders.js';
@@ -14,6 +15,7 @@ export interface SandboxSources {
   layout: Layout;
   dns: DnsSettings;
   maxPids?: number;
+  cgroupParents?: Record<string, string>;
   objects: Pick<PodObjects, 'runtimeHandler'>;
   record: (event: PodEvent) => void;
 }
@@ -43,6 +45,7 @@ export async function generateSandboxConfig(
     sysctls: Object.fromEntries(sysctls.map((sysctl) => [sysctlName(sysctl.name), sysctl.value])),
     privileged: allContainers(spec).some((container) => container.securityContext?.privileged),
     resources: { ...sandboxResources(pod), ...(sources.maxPids && { pidsLimit: sources.maxPids }) },
+    ...(sources.cgroupParents && { cgroupParent: sources.cgroupParents[getQosClass(pod)] }),
     runtimeHandler: spec.runtimeClassName ? await resolveRuntimeHandler(spec.runtimeClassName, sources) : undefined,
   };
 }

@@ -26,6 +26,8 @@ export interface SetupSettings extends DnsSettings {
   serviceLinks?: boolean;
   /** A relative `mountPath` starts from the container's `workingDir`, as in Kuscia, and not from `/`. */
   mountsFromWorkingDir?: boolean;
+  /** By QoS class, the cgroup beneath which a pod gets its own. */
+  cgroupParents?: Record<string, string>;
   /** Where `Localhost` seccomp profiles are; `etc/seccomp` under the root folder unless given. */
   seccompFolder?: string;
   /** Gives the runtime's default profile to a container that names none, even where it could go without. */

@@ -12,6 +12,7 @@ import { RuntimeError } from '../contract.js';
 
 /** Paths are from the top of the hierarchy and in cgroupfs's form, such as `/kubepods/burstable`. */
 export interface CgroupDriver {
+  name: 'cgroupfs' | 'systemd';
   /** Where the cgroup is, if it exists. Undefined if no hierarchy is mounted. */
   locate(path: string): Cgroup | undefined;
   /** The path as CRI's `cgroup_parent` takes it. */
@@ -32,6 +33,7 @@ export function createCgroupDriver(isSystemd: boolean): CgroupDriver {
 
 function createCgroupfsDriver(top: Cgroup | undefined): CgroupDriver {
   return {
+    name: 'cgroupfs',
     locate: (path) => top?.child(path),
     toCriParent: (path) => path,
     async apply(path, resources) {
@@ -45,6 +47,7 @@ function createCgroupfsDriver(top: Cgroup | undefined): CgroupDriver {
 /** systemd puts a slice's files back as it has recorded them, so limits must go through it. */
 function createSystemdDriver(top: Cgroup | undefined): CgroupDriver {
   return {
+    name: 'systemd',
     locate: (path) => top?.child(toSlices(path).join('/')),
     toCriParent: toSliceName,
     async apply(path, resources) {

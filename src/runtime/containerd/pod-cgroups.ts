@@ -70,6 +70,11 @@ export class PodCgroups {
     return folder !== undefined && listIfPresent(folder).some((name) => name.includes(sandboxId));
   }
 
+  /** That of the default runtime handler. */
+  getDriver(profile: Profile): CgroupDriver {
+    return this.#choose({}, profile).driver;
+  }
+
   /** Does nothing for a pod that has no cgroup. */
   async update(sandbox: PodSandbox, resources: Resources, profile: Profile): Promise<void> {
     const cgroup = this.#find(sandbox, profile);
@@ -100,7 +105,7 @@ export class PodCgroups {
   }
 
   #choose(
-    { runtimeHandler }: PodSandbox,
+    { runtimeHandler }: Partial<PodSandbox>,
     profile: Profile,
   ): { driver: CgroupDriver; defaultParent: string; isSystemd: boolean } {
     const isSystemd = profile.handler(runtimeHandler).systemdCgroups;

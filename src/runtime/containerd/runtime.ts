@@ -29,6 +29,7 @@ import { fromContainerStats } from '../cri/messages/stats.js';
 import type { Received, RpcName, Sent } from '../cri/wire.js';
 import { LogRotator } from '../log-rotator.js';
 import { adaptContainer, adaptSandbox, withImageUser, withRelabelling } from './adapt.js';
+import type { CgroupDriver } from './cgroup-driver.js';
 import { Commands } from './commands.js';
 import { ContainerdImages } from './images.js';
 import { Inventory } from './inventory.js';
@@ -294,6 +295,10 @@ class ContainerdRuntime implements Runtime {
     // One container whose status cannot be had must not cost the others their figures.
     const cgroups = await Promise.all(measured.map(({ id }) => this.#processes.findCgroup(id).catch(() => undefined)));
     return measured.map((each, index) => ({ ...each, ...(cgroups[index] && { cgroup: cgroups[index] }) }));
+  }
+
+  async findCgroupDriver(): Promise<CgroupDriver> {
+    return this.#podCgroups.getDriver(await this.#profile());
   }
 
   onChange(listener: (change: Change) => void): () => void {
