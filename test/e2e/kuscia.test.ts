@@ -166,11 +166,19 @@ for (const runtime of RUNTIMES) {
     const port = await freePort();
     const tls = (role) =>
       `-cert $${role}_CERT_FILE -key $${role}_PRIVATE_KEY_FILE -CAfile $TRUSTED_CA_FILE -verify_return_error`;
-    const server = await submit(runtime, deployment, {
-      name: 'serving',
-      template: '{{{.INPUT_CONFIG.model}}} on {{{.ALLOCATED_PORTS.ports[name=spu].port}}}\n',
-      script: `exec openssl s_server -accept ${port} -Verify 1 -WWW ${tls('SERVER')}`,
-    });
+    const server = await submit(
+      runtime,
+      deployment,
+      {
+        name: 'serving',
+        template: '{{{.INPUT_CONFIG.model}}} on {{{.ALLOCATED_PORTS.ports[name=spu].port}}}\n',
+        script: `exec openssl s_server -accept ${port} -Verify 1 -WWW ${tls('SERVER')}`,
+      },
+      ({ spec }) => {
+        // runk passes a relative path on, and the other cluster's node starts it from /, as kubelet does.
+        if (runtime === 'runk') spec.containers[0].volumeMounts[0].mountPath = '/app/kuscia/serving.conf';
+      },
+    );
     const { podIP } = await server.reaches('Running');
     const connect = `openssl s_client -quiet -connect ${podIP}:${port} -verify_hostname serving.${runtime}.svc ${tls('CLIENT')}`;
     const script = `for try in $(seq 100); do echo 'GET /kuscia/serving.conf HTTP/1.0' | ${connect} | grep m1 && exit; sleep 0.2; done; exit 1`;
