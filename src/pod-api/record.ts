@@ -1,5 +1,5 @@
 import type { CauseCode } from '../errors/causes.js';
-import type { Pod, PodCondition } from '../kube/types.js';
+import type { Container, Pod, PodCondition } from '../kube/types.js';
 import type { Exited } from '../runtime/contract.js';
 
 /**
@@ -21,8 +21,18 @@ export interface PodRecord {
   verdict?: PodFailure;
   /** As last published, for their transition times. */
   conditions: PodCondition[];
+  /**
+   * `desired` are the sizes that the source asks for and `pod` does not have yet. `allocatedGeneration` is set from
+   * when `pod` gets new sizes until its containers run with them.
+   */
+  resize?: { desired?: ContainerSize[]; allocatedGeneration?: number };
   /** What the node's hooks have saved, each under its own key. */
   hooks?: Record<string, unknown>;
+}
+
+export interface ContainerSize {
+  name: string;
+  resources: NonNullable<Container['resources']>;
 }
 
 export interface PodFailure {
@@ -41,6 +51,8 @@ export interface Run {
   imageRef: string;
   /** How many restarts in a row, of runs that did not last, came before this one. */
   streak: number;
+  /** The requests and limits that it runs with. Absent from an adopted run, which has those of its spec. */
+  resources?: Container['resources'];
   startedAt?: number;
   /** Its postStart hook has not finished. */
   awaitsHook?: boolean;

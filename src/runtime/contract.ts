@@ -26,6 +26,8 @@ export interface Runtime {
 
   /** Fails with `AlreadyExists` if the pod has a sandbox of this `attempt`. */
   runSandbox(config: SandboxConfig): Promise<Sandbox>;
+  /** Changes the limits on all its containers together. A sandbox that was made without any gets none. */
+  updateSandboxResources(id: string, resources: Resources): Promise<void>;
   /** Kills the containers that still run in it, and gives back its addresses. */
   stopSandbox(id: string): Promise<void>;
   /** Stops it if need be, and removes its containers too. */

@@ -1,4 +1,4 @@
-// What the rest of a cluster expects of a node: metrics, mirror pods, a list of images.
+// What the rest of a cluster expects of a node: metrics, mirror pods, a list of images, resizing.
 import { mkdirSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { execa } from 'execa';
@@ -184,11 +184,11 @@ test.serial("Prometheus scrapes the node with a service account's token, and das
   await waitForValue(async () => Object.fromEntries(await ask()), expected, { everyMs: 500 });
 });
 
-test.serial('promtool finds fault only with a name that kubelet has too', async (t) => {
+test.serial('promtool finds fault only with names that kubelet has too', async (t) => {
   for (const path of METRIC_PATHS) {
     const { stderr } = await execa('promtool', ['check', 'metrics'], { input: await get(path), reject: false });
     t.deepEqual(
-      stderr.split('\n').filter((line) => line && !line.startsWith('kubelet_evictions ')),
+      stderr.split('\n').filter((line) => line && !/^kubelet_\w+ counter .* "_total" suffix/.test(line)),
       [],
     );
   }
@@ -214,6 +214,17 @@ test.serial('the summary has network, volume and log figures, unless only usage 
 test.serial('the Node lists its images', async (t) => {
   const [image] = await waitFor('the images', async () => (await plane.client.get(nodePath)).status.images);
   t.true(image.names.includes('docker.io/library/box:1') && image.sizeBytes > 0);
+});
+
+test.serial('a pod is resized in place, beyond the limits that it had as a whole', async (t) => {
+  const patch = { spec: { containers: [{ name: 'main', resources: fixed('128Mi', '300m') }] } };
+  await plane.client.patch(podPath('web', 'resize'), 'strategic', patch);
+  const isResized = ({ status }) => status.containerStatuses[0].resources.limits.memory === '128Mi';
+  const { status } = await waitForPod('web', (pod) => isResized(pod) && !/PodResize/.test(JSON.stringify(pod.status)));
+  t.like(status.containerStatuses, [{ restartCount: 0, allocatedResources: { cpu: '300m' } }]);
+  t.regex(await get('/metrics/cadvisor'), /^container_spec_cpu_quota\{.*pod="web".* 30000$/m);
+  const fill = ['dd', 'if=/dev/zero', 'of=/dev/null', 'bs=96M', 'count=1'];
+  await t.notThrowsAsync(plane.kubectl(['exec', 'web', '--', ...fill]));
 });
 
 test.serial('a mirror pod shows a static pod without its Secret, and one that has no file is removed', async (t) => {

@@ -66,6 +66,19 @@ export class FakeRuntime {
       this.#find(id).state = { is: 'running', startedAt: Date.now() };
     });
 
+  updateResources = (id, resources) =>
+    this.#call(`resize ${this.#find(id).name}`, () => Object.assign(this.#find(id), { resources }));
+
+  updateSandboxResources = (id, resources) =>
+    this.#call(`limit sandbox to ${resources.memoryLimitBytes}`, () =>
+      Object.assign(
+        this.sandboxes.find((each) => each.id === id),
+        { resources },
+      ),
+    );
+
+  stats = async () => this.containers.map(({ id, usedBytes = 0 }) => ({ id, memory: { workingSetBytes: usedBytes } }));
+
   stopContainer = (id) => this.#call(`stop ${this.#find(id).name}`, () => this.#end(this.#find(id), 143));
 
   async removeContainer(id) {

@@ -22,6 +22,7 @@ import {
   type PodContainer,
   restarts,
 } from './progress.js';
+import { planResize } from './resize.js';
 
 /** What the runtime has of one pod. */
 export interface RuntimeState {
@@ -48,6 +49,9 @@ export type Action =
   | { do: 'admit' }
   | { do: 'fail'; verdict: PodFailure }
   | { do: 'syncVolumes' }
+  /** The two steps of an in-place resize. */
+  | { do: 'allocate' }
+  | { do: 'actuate'; sandboxId: string }
   | { do: 'runSandbox'; attempt: number }
   | { do: 'removeSandbox'; id: string }
   /** `created` is a container that was made for this start, by a call whose answer was lost. */
@@ -91,6 +95,7 @@ export function computePodActions(podState: PodState): PodActions {
   return merge(
     { actions: [], wakeAt: deadline },
     planVolumes(podState),
+    { actions: planResize(record, podState.observed.sandboxes.find(({ ready }) => ready)?.id, podState.holds) },
     planRunning(podState, members),
     planStarting(podState, members),
   );

@@ -5,6 +5,7 @@ import { allContainers } from '../../pod-api/pod.js';
 /**
  * A newer version of a pod, with only those changes to its spec that Kubernetes allows. An API server refuses
  * any other, but this one may be another party's, and must not get past admission by changing a pod afterwards.
+ * New requests and limits must find room first: see `resize.ts`.
  */
 export function applyMutableFields(before: Pod, newer: Pod): Pod {
   const { spec } = before;

@@ -6,12 +6,13 @@ import { timestamp } from '../../time/timestamp.js';
 import { findHiddenCause } from './messages.js';
 import { isInit, letsNextStart, type PodContainer } from './progress.js';
 
-type Finding = Pick<PodCondition, 'reason' | 'message'> & { holds: boolean };
+export type Finding = Pick<PodCondition, 'reason' | 'message' | 'observedGeneration'> & { holds: boolean };
 
 interface Facts {
   record: PodRecord;
   hasSandbox: boolean;
   isInitialized: boolean;
+  resizing: Record<string, Finding>;
   now: number;
 }
 
@@ -25,18 +26,21 @@ export function generateConditions(status: PodStatus, members: PodContainer[], f
     Ready: containersReady.holds ? gateReadiness(pod) : withCauses(containersReady, members),
     ContainersReady: containersReady,
     PodScheduled: { holds: true },
+    ...facts.resizing,
   };
   if (verdict?.reason === 'Evicted' || verdict?.reason === SHUT_DOWN.reason)
     findings.DisruptionTarget = { holds: true, reason: 'TerminationByKubelet', message: verdict.message };
 
-  return Object.entries(findings).map(([type, { holds, reason, message }]) => {
-    const value = holds ? 'True' : 'False';
-    const earlier =
-      before.find((condition) => condition.type === type) ??
-      pod.status?.conditions?.find((condition) => condition.type === type);
-    const lastTransitionTime = (earlier?.status === value && earlier.lastTransitionTime) || timestamp(facts.now);
-    return { type, status: value, reason, message, lastTransitionTime, observedGeneration: pod.metadata.generation };
-  });
+  return Object.entries(findings).map(
+    ([type, { holds, reason, message, observedGeneration = pod.metadata.generation }]) => {
+      const value = holds ? 'True' : 'False';
+      const earlier =
+        before.find((condition) => condition.type === type) ??
+        pod.status?.conditions?.find((condition) => condition.type === type);
+      const lastTransitionTime = (earlier?.status === value && earlier.lastTransitionTime) || timestamp(facts.now);
+      return { type, status: value, reason, message, lastTransitionTime, observedGeneration };
+    },
+  );
 }
 
 function initialization({ phase }: PodStatus, members: PodContainer[], { record, isInitialized }: Facts): Finding {

@@ -9,6 +9,8 @@ import { type PodContext, updateRun } from './context.js';
 import { PodImages } from './images.js';
 import type { Operation } from './operations.js';
 import { computeTerminalPhase, hasReportedFinalPhase } from './progress.js';
+import { ACTUATE, ALLOCATE } from './resize.js';
+import { actuate, allocate } from './resizer.js';
 import { type GateQuestion, resumeContainer, runPostStart, type StartChecks, startContainer } from './start.js';
 import { getPodIps } from './status.js';
 import { ContainerStop } from './stop.js';
@@ -66,6 +68,18 @@ export class ActionExecutor {
           isOptional: this.volumes === 'unmade',
           perform: (signal) => this.#refusable(() => this.#syncVolumes(signal)),
         };
+      case 'allocate':
+        return {
+          name: ALLOCATE,
+          failureEvent: 'ResizeError',
+          perform: () => {
+            allocate(context);
+            // Volumes can show a container's requests and limits.
+            this.inputsChanged();
+          },
+        };
+      case 'actuate':
+        return { name: ACTUATE, failureEvent: 'ResizeError', perform: () => actuate(context, action.sandboxId) };
       case 'runSandbox':
         return {
           name: 'sandbox',

@@ -3,6 +3,7 @@ import type { ContainerState, ContainerStatus, Pod, PodSpec, PodStatus } from '.
 import { allContainers, allStatuses, hasFinished } from '../../pod-api/pod.js';
 import type { PodRecord, Run } from '../../pod-api/record.js';
 import type { Exited } from '../../runtime/contract.js';
+import { restoreSizes } from './resize.js';
 
 /**
  * The record of a pod that this node has no checkpoint for. Its status may still show containers that another agent,
@@ -11,7 +12,7 @@ import type { Exited } from '../../runtime/contract.js';
 export function createInitialRecord(pod: Pod, source: string, now: number): PodRecord {
   const runs = pod.status && !hasFinished(pod.status) ? parseRuns(pod.status, pod.spec) : {};
   const startTime = Date.parse(pod.status?.startTime ?? '') || now;
-  return { source, pod, startTime, admitted: false, runs, ips: [], conditions: [] };
+  return { source, ...restoreSizes(pod), startTime, admitted: false, runs, ips: [], conditions: [] };
 }
 
 /** The newest run of each container that a status shows to have started. */

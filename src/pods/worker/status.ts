@@ -26,6 +26,7 @@ import {
   type PodContainer,
   restarts,
 } from './progress.js';
+import { findResizeConditions, generateSizeStatus } from './resize.js';
 
 export interface StatusInput {
   record: PodRecord;
@@ -82,7 +83,8 @@ export function generatePodStatus(input: StatusInput): PodStatus {
     containerStatuses: statuses(({ role }) => role === 'regular'),
     ephemeralContainerStatuses: statuses(({ role }) => role === 'ephemeral'),
   };
-  status.conditions = generateConditions(status, members, summary);
+  const resizing = summary.isEnding ? {} : findResizeConditions(record, input.holds);
+  status.conditions = generateConditions(status, members, { ...summary, resizing });
   return status;
 }
 
@@ -135,6 +137,7 @@ function generateContainerStatus(member: PodContainer, summary: Summary): Contai
     ready: role === 'init' ? run?.end?.exitCode === 0 : role !== 'ephemeral' && isUp && run.ready === true,
     state,
     lastState: last ? terminated(last.end, formatContainerId(last.id)) : {},
+    ...generateSizeStatus(member),
     ...(container.volumeMounts?.length && { volumeMounts: generateMountStatuses(container) }),
   };
 }

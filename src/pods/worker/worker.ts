@@ -15,6 +15,7 @@ import { ActionExecutor } from './executor.js';
 import { type Operation, Operations } from './operations.js';
 import { ProbeManager } from './probe-manager.js';
 import { hasReportedFinalPhase, isTerminating } from './progress.js';
+import { takeDesiredSizes } from './resize.js';
 import { updateFromRuntime } from './runtime-state.js';
 import { generatePodStatus } from './status.js';
 import { StatusManager } from './status-manager.js';
@@ -123,9 +124,11 @@ export class PodWorker {
     const hasChanged = hasRelevantChange(pod, before);
     if (hasChanged) checkpoint.update({ pod });
     else checkpoint.refresh(pod);
+    const resize = takeDesiredSizes(checkpoint.record, newer);
+    if (resize) checkpoint.update(resize);
     this.#takeDeletion(pod);
     // Most updates are echoes of this worker's own status, and call for nothing.
-    if (hasChanged) this.#inputsChanged();
+    if (hasChanged || resize) this.#inputsChanged();
     else if (pod.status?.phase !== this.#statusManager.status.phase || pod.spec.readinessGates) this.wake();
   }
 

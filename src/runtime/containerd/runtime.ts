@@ -159,6 +159,12 @@ class ContainerdRuntime implements Runtime {
     return sandbox;
   }
 
+  async updateSandboxResources(id: string, resources: Resources): Promise<void> {
+    const sandbox = await this.#findSandbox(id);
+    if (!sandbox) throw new RuntimeError('NotFound', `there is no sandbox ${id}`);
+    await this.#podCgroups.update(sandbox, resources, await this.#profile());
+  }
+
   async stopSandbox(podSandboxId: string): Promise<void> {
     await this.#tearDown('StopPodSandbox', podSandboxId);
     this.#inventory.forget(podSandboxId);

@@ -23,6 +23,7 @@ import type { RuntimeDeps } from './deps.js';
 import { Inventory } from './inventory.js';
 import { collectResult, pipeSession } from './keeper/sessions.js';
 import { processDirectives } from './plan/command.js';
+import { getCgroup } from './records.js';
 import { recover } from './recovery.js';
 import { ProcessSandbox, sandboxName } from './sandbox.js';
 import { collectStats } from './stats.js';
@@ -74,6 +75,12 @@ export class ProcessRuntime implements Runtime {
     );
     this.#announce({ podUid: config.pod.uid, id: sandbox.id });
     return sandbox.describe();
+  }
+
+  async updateSandboxResources(id: string, resources: Resources): Promise<void> {
+    const { record } = this.#sandboxes.get(id);
+    const cgroup = getCgroup(record);
+    if (cgroup && record.ownCgroup) applyResources(cgroup, resources);
   }
 
   async stopSandbox(id: string): Promise<void> {

@@ -245,3 +245,109 @@ test('a sandbox that a hook finds outdated is replaced at the next start, and no
   t.deepEqual(runtime.calls.slice(3), ['remove sandbox', 'run sandbox', 'create main', 'start main']);
   t.deepEqual(ended, [['main', 3]]);
 });
+
+const size = (memory, request = 10) => ({ requests: { memory: `${request}` }, limits: { memory: `${memory}` } });
+
+/** A running pod of the containers `a` and `b`, each with a limit of 100 bytes. `resize` is what its source does. */
+async function runResizable(t, more = {}, spec = {}) {
+  const pod = podOf(
+    ['a', 'b'].map((name) => ({ name, resources: size(100), ...more })),
+    spec,
+  );
+  const bench = await run(t, pod);
+  await bench.phase('Running');
+  // From here on the node has a copy, and `pod` is the source's.
+  bench.listener.put(structuredClone(pod));
+  bench.runtime.calls.length = 0;
+  const last = () => bench.reports.at(-1);
+  const listConditions = () => last().conditions.filter(({ type }) => type.startsWith('PodResize'));
+  return Object.assign(bench, {
+    pod,
+    resize: (...sizes) => {
+      const containers = pod.spec.containers.map((each, index) => ({
+        ...each,
+        resources: sizes[index] ?? each.resources,
+      }));
+      pod.spec = { ...pod.spec, containers };
+      bench.listener.put(structuredClone(pod));
+    },
+    /** Waits for the limits that the status shows, and its conditions about resizing. */
+    shows: (limits, ...conditions) =>
+      waitForValue(
+        () => [
+          last().containerStatuses.map(({ resources }) => Number(resources.limits.memory)),
+          ...listConditions().map(({ type, reason }) => `${type} ${reason}`),
+        ],
+        [limits, ...conditions],
+      ),
+  });
+}
+
+test("a resize keeps the pod's limit above both sizes until its containers have changed", async (t) => {
+  const { runtime, resize, shows, events } = await runResizable(t);
+  resize({ ...size(300), limits: { memory: '300', 'example.com/gpu': '1' } }, size(50));
+  await shows([300, 50]);
+  t.deepEqual(runtime.calls, ['limit sandbox to 400', 'resize a', 'resize b', 'limit sandbox to 350']);
+  t.is(events.at(-1).reason, 'ResizeCompleted');
+  t.notRegex(events.at(-1).message, /gpu/);
+});
+
+test('a resize policy restarts only the container that changed, at once, and never one that may run only once', async (t) => {
+  const resizePolicy = [{ resourceName: 'memory', restartPolicy: 'RestartContainer' }];
+  const { runtime, resize, shows, reports, called } = await runResizable(t, { resizePolicy });
+  resize(size(200));
+  await called('start a');
+  await shows([200, 100]);
+  t.like(reports.at(-1).containerStatuses, [{ restartCount: 1 }, { restartCount: 0 }]);
+  t.is(runtime.containers.at(-1).resources.memoryLimitBytes, 200);
+
+  const once = await runResizable(t, { resizePolicy }, { restartPolicy: 'Never' });
+  once.resize(size(200));
+  await once.shows([200, 100]);
+  t.is(once.count('stop a'), 0);
+});
+
+test('a resize waits for room, and one that never fits or lifts a limit is infeasible until it is taken back', async (t) => {
+  const { pod, resize, shows, listener, runtime, reports } = await runResizable(t);
+  const half = 2 ** 29;
+  for (const impossible of [size(4 * half, 4 * half), { requests: { memory: '10' } }]) {
+    resize(impossible);
+    await shows([100, 100], 'PodResizePending Infeasible');
+    resize(size(100));
+    await shows([100, 100]);
+  }
+  t.deepEqual(runtime.calls, []);
+
+  const other = podOf({ name: 'other', resources: size(half, half) });
+  listener.put(other);
+  await waitFor('the other pod', () => reports.at(-1).containerStatuses[0].name === 'other');
+  resize(size(half, half));
+  await shows([100, 100], 'PodResizePending Deferred');
+  listener.replace([pod]);
+  await shows([half, 100]);
+});
+
+test('a memory limit is not lowered below what is in use, and a new agent finishes the resize', async (t) => {
+  const bench = await runResizable(t);
+  bench.runtime.containers[0].usedBytes = 80;
+  bench.resize(size(50, 20));
+  await bench.shows([100, 100], 'PodResizeInProgress Error');
+  t.deepEqual(bench.reports.at(-1).containerStatuses[0].allocatedResources, { memory: '20' });
+  t.deepEqual(bench.runtime.calls, []);
+  bench.runtime.containers[0].usedBytes = 40;
+  await bench.restart();
+  await bench.shows([50, 100]);
+  t.is(bench.runtime.containers[0].resources.memoryLimitBytes, 50);
+});
+
+test('a pod that is taken over during an infeasible resize goes on running with the sizes that it has', async (t) => {
+  const first = await runResizable(t);
+  first.resize(size(2 ** 40, 2 ** 40));
+  await first.shows([100, 100], 'PodResizePending Infeasible');
+  await first.runner.close();
+  const { reports, runtime } = await run(t, { ...first.pod, status: first.reports.at(-1) }, {}, first.runtime);
+  await waitFor('the refusal', () => reports.at(-1)?.conditions.some(({ reason }) => reason === 'Infeasible'));
+  t.like(reports.at(-1), { phase: 'Running', containerStatuses: [{ resources: size(100) }, { name: 'b' }] });
+  t.deepEqual(runtime.calls, []);
+  first.runner.drain = async () => {};
+});

@@ -158,6 +158,8 @@ suite(...containerdNeeds, 'memory limits')(
     t.is((await pod.container(idle)).unenforced, undefined);
     const [{ cgroup }] = await runtime.stats(pod.uid);
     t.like(new Cgroup(cgroup.version, cgroup.folders).limits(), { memoryBytes: 48 * 2 ** 20, pids: 30 });
+    await runtime.updateSandboxResources(pod.sandbox.id, { memoryLimitBytes: 96 * 2 ** 20 });
+    t.like(new Cgroup(cgroup.version, cgroup.folders).limits(), { memoryBytes: 96 * 2 ** 20, pids: 30 });
     t.regex((await pod.output('for i in $(seq 40); do sleep 100 & done')).join(), /can't fork/);
 
     await (await connect(t)).removeSandbox(pod.sandbox.id);
