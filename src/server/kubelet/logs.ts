@@ -1,6 +1,6 @@
 import type { ServerResponse } from 'node:http';
 import { allContainers } from '../../pod-api/pod.js';
-import type { LogOptions } from '../../pod-api/runner.js';
+import { type LogOptions, PodAccessError } from '../../pod-api/runner.js';
 import { findNewest, keptLog, listLogFolders } from '../../pods/logs/folders.js';
 import { LogQueryError, logOptionsIn } from '../../pods/logs/query.js';
 import { readLog } from '../../pods/logs/read.js';
@@ -26,12 +26,28 @@ export async function containerLogs(
     }
     return served.pods().logs({ podUid: pod.metadata.uid, container }, options, response, gone.signal);
   }
-  const folders = listLogFolders(served.layout.podLogs);
-  const folder = findNewest(folders.filter((each) => each.namespace === namespace && each.name === name));
+  const folders = listLogFolders(served.layout.podLogs).filter(
+    (each) => each.namespace === namespace && each.name === name,
+  );
+  const folder = findNewest(folders.filter(({ uid }) => !isHidden(uid, served)));
   const path = folder && keptLog(folder, container, options.previous);
   if (!folder || !path) throw new HttpError(404, `pod "${name}" does not exist`);
   served.pods().checkAccess(folder.uid, 'logs');
   return readLog(path, options, response, gone.signal);
+}
+
+/** A pod that is gone may have been the owner's own, so a refusal must not show that it existed. */
+function isHidden(uid: string, { hidesOwnPods, preferredSource, pods }: ServedNode): boolean {
+  if (!hidesOwnPods) return false;
+  const view = [...pods().list(), ...pods().recentlyDropped()].find(({ pod }) => pod.metadata.uid === uid);
+  if (view) return view.source !== preferredSource;
+  try {
+    pods().checkAccess(uid, 'logs');
+    return false;
+  } catch (error) {
+    if (error instanceof PodAccessError) return true;
+    throw error;
+  }
 }
 
 function optionsIn(query: URLSearchParams): LogOptions {

@@ -6,8 +6,8 @@ import type { AccessOptions, Caller, Reviewer } from './access.js';
 import { HttpError } from './errors.js';
 import { REVIEW_TIMEOUT_MS, ReviewCache } from './review-cache.js';
 
-/** Anyone who reaches the port can send tokens, and each new one is a request to the control plane. */
-const MAX_PENDING_REVIEWS = 16;
+/** Anyone who reaches the port can send tokens, and each new one takes one of the client's 16 connections. */
+const MAX_PENDING_REVIEWS = 8;
 
 interface TokenReview {
   status?: {

@@ -6,6 +6,8 @@ import { connect } from 'node:tls';
 import { pino } from 'pino';
 import { UserError } from '../../../src/errors/errors.js';
 import { createLayout } from '../../../src/host/layout.js';
+import { publishActivity } from '../../../src/log/activity.js';
+import { PodAccessError } from '../../../src/pod-api/runner.js';
 import { serveKubeletApi } from '../../../src/server/kubelet/server.js';
 import { createAuthority } from '../../support/certificates.js';
 import { temporaryFolder, writeFiles } from '../../support/folders.js';
@@ -35,7 +37,7 @@ async function serve(t, options = {}) {
     cacheTtl: { tokens: 600_000, allowed: 600_000, denied: 600_000 },
     node: { name: 'n1', ip: '127.0.0.1' },
     layout,
-    pods: () => ({ list: () => [] }),
+    pods: () => ({ list: () => [], checkAccess: () => {} }),
     getPublicName: ({ pod }) => pod.metadata.name,
     problem: () => undefined,
     settings: {},
@@ -190,12 +192,12 @@ test('many unknown tokens at once keep out neither a known one nor a certificate
   const hold = ({ token }) => token?.startsWith('bad') && held;
   const call = await serve(t, { allowedClients: [], reviewer: fakeReviewer(asked, hold) });
   await call('/healthz', bearer('good'));
-  const unknown = Array.from({ length: 17 }, (_, index) => call('/healthz', bearer(`bad${index}`)));
+  const unknown = Array.from({ length: 9 }, (_, index) => call('/healthz', bearer(`bad${index}`)));
   t.like(await Promise.race(unknown), { status: 429 });
   t.like(await call('/healthz', bearer('good')), { status: 200 });
   t.like(await call('/healthz', alice), { status: 200 });
   release();
-  t.is((await Promise.all(unknown)).filter(({ status }) => status === 401).length, 16);
+  t.is((await Promise.all(unknown)).filter(({ status }) => status === 401).length, 8);
 });
 
 test('its own certificate verifies, is kept, and is made anew for another address or when damaged', async (t) => {
@@ -240,5 +242,65 @@ test('serves the kept logs of a pod that is gone, and checks their options', asy
   for (const query of ['tailLines=x', 'sinceTime=today']) t.like(await logs(`c?${query}`), { status: 400 });
   for (const query of ['tailLines=-1', 'limitBytes=0', 'stream=x', 'sinceSeconds=1&sinceTime=2025-01-02T03:04:05Z']) {
     t.like(await logs(`c?${query}`), { status: 422 });
+  }
+});
+
+test("no path shows the owner's own pods where they are hidden", async (t) => {
+  const view = (name, source) => ({
+    source,
+    pod: { metadata: { namespace: 'ns', name, uid: `uid-${name}` }, spec: { containers: [{ name: 'c' }] } },
+    status: { containerStatuses: [{ name: 'c', image: 'app', containerID: `x://${name}`, state: { running: {} } }] },
+  });
+  const views = [view('theirs', 'api'), view('own-static', 'manifests'), view('own-played', 'play')];
+  const sample = (id?) => ({ id, sampledAt: 1, bootedAt: 1, cpuUsageNs: 1, memory: {}, disk: {} });
+  const checkAccess = (uid) => {
+    if (uid === 'uid-own-gone') throw new PodAccessError('Forbidden', 'not granted');
+  };
+  const call = await serve(t, {
+    hidesOwnPods: true,
+    preferredSource: 'api',
+    pods: () => ({ list: () => views, recentlyDropped: () => [], checkAccess }),
+    usage: {
+      node: sample,
+      containers: () =>
+        new Map(
+          views.map(
+            ({
+              pod: {
+                metadata: { name },
+              },
+            }) => [name, sample(name)],
+          ),
+        ),
+    },
+    collectMetrics: (pods) => [{ name: pods.map(({ pod }) => pod.metadata.name).join(), samples: [] }],
+  });
+  for (const { pod } of views) {
+    publishActivity({
+      kind: 'probe',
+      podUid: pod.metadata.uid,
+      container: 'c',
+      type: 'Liveness',
+      passed: true,
+      seconds: 0,
+    });
+  }
+  for (const path of [
+    '/pods',
+    '/stats/summary',
+    '/metrics',
+    '/metrics/cadvisor',
+    '/metrics/probes',
+    '/metrics/resource',
+  ]) {
+    const { body } = await call(path, alice);
+    t.regex(body, /theirs/, path);
+    t.notRegex(body, /own-|kubelet_runtime_operations/, path);
+  }
+  const upgrade = { ...alice, headers: { connection: 'Upgrade', upgrade: 'SPDY/3.1' } };
+  for (const name of ['own-static', 'own-gone', 'never']) {
+    if (name !== 'never') writeFiles(call.layout.podLogs, { [`ns_${name}_uid-${name}/c/0.log`]: '' });
+    t.like(await call(`/containerLogs/ns/${name}/c`, alice), { status: 404, body: `pod "${name}" does not exist` });
+    t.like(await call(`/exec/ns/${name}/c?command=id`, upgrade), { status: 404, body: 'pod does not exist' });
   }
 });
