@@ -1,4 +1,4 @@
-# Each folder here is one program: NAME/*.c becomes dist/native/skiff-NAME.
+# Each folder here is one program: the C files in and below NAME/ become dist/native/skiff-NAME.
 OUT      ?= ../dist/native
 CFLAGS   ?= -O2
 REQUIRED := -std=gnu11 -D_GNU_SOURCE -D_FORTIFY_SOURCE=2 -fstack-protector-strong -ffunction-sections -fdata-sections \
@@ -14,9 +14,9 @@ all: $(PROGRAMS) $(OUT)/syscalls.txt $(OUT)/syscalls-x86.txt
 
 # The rename lets a build replace a program that is running.
 .SECONDEXPANSION:
-$(OUT)/skiff-%: $$(wildcard %/*.c %/*.h) Makefile
+$(OUT)/skiff-%: $$(wildcard %/*.[ch]) $$(wildcard %/*/*.[ch]) Makefile
 	mkdir -p $(OUT)
-	$(CC) $(REQUIRED) $(CFLAGS) -o $@.new $(filter %.c,$^) $(LDFLAGS)
+	$(CC) $(REQUIRED) $(CFLAGS) -iquote $* -o $@.new $(filter %.c,$^) $(LDFLAGS)
 	mv $@.new $@
 
 # Lines of "name" number, for compiling seccomp profiles.

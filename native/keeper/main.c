@@ -2,10 +2,10 @@
 #include <errno.h>
 #include <string.h>
 
-#include "fail.h"
-#include "io.h"
-#include "spawner.h"
-#include "supervisor.h"
+#include "base/fail.h"
+#include "base/io.h"
+#include "processes/spawner.h"
+#include "processes/supervisor.h"
 #include "tools.h"
 
 static const struct command {
@@ -24,6 +24,9 @@ static const struct command {
     {"as-root", 3, as_root_command},
     {"succeed", 0, succeed_command},
     {"try-mounting", 0, try_mounting_command},
+    {"mount-overlay", 6, mount_overlay_command},
+    {"isolate-network", 1, isolate_network_command},
+    {"landlock-abi", 0, landlock_abi_command},
 };
 
 int main(int argc, char **argv) {

@@ -2,12 +2,15 @@
 
 #include <errno.h>
 #include <fcntl.h>
+#include <net/if.h>
 #include <sched.h>
 #include <signal.h>
 #include <stddef.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
+#include <sys/ioctl.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
 #include <sys/socket.h>
@@ -16,11 +19,13 @@
 #include <sys/un.h>
 #include <unistd.h>
 
-#include "fail.h"
-#include "io.h"
-#include "paths.h"
-#include "remove.h"
-#include "userns.h"
+#include "base/fail.h"
+#include "base/io.h"
+#include "base/paths.h"
+#include "container/landlock.h"
+#include "container/overlay.h"
+#include "container/remove.h"
+#include "container/userns.h"
 
 #define LOCKED_FD 3
 
@@ -66,7 +71,7 @@ int mount_tmpfs_command(char **arguments) {
 
 int bind_beneath_command(char **arguments) {
   const char *target = arguments[2];
-  int source = open_beneath(arguments[0], arguments[1]);
+  int source = (arguments[3] ? open_without_links : open_beneath)(arguments[0], arguments[1]);
   struct stat status;
   MUST(fstat(source, &status), "examine %s", arguments[1]);
   int made = S_ISDIR(status.st_mode) ? mkdir(target, 0700) : mknod(target, S_IFREG | 0600, 0);
@@ -102,4 +107,35 @@ int try_mounting_command(char **arguments) {
   MUST(unshare(CLONE_NEWNS), "make a mount namespace");
   MUST(mount(NULL, "/", NULL, MS_REC | MS_PRIVATE, NULL), "make its mounts private");
   return 0;
+}
+
+int mount_overlay_command(char **arguments) {
+  mount_overlay_on_folder(arguments[0], arguments[1], arguments[2], arguments[3], arguments[4], arguments + 5);
+  return 0;
+}
+
+int isolate_network_command(char **arguments) {
+  struct stat own, target;
+  int namespace = MUST(open(arguments[0], O_RDONLY), "open %s", arguments[0]);
+  if (fstat(namespace, &target) < 0 || stat("/proc/self/ns/net", &own) < 0) fail("examine %s", arguments[0]);
+  if (own.st_dev == target.st_dev && own.st_ino == target.st_ino) REFUSE("%s is the node's own network", arguments[0]);
+  MUST(setns(namespace, CLONE_NEWNET), "enter %s", arguments[0]);
+
+  int fd = MUST(socket(AF_INET, SOCK_DGRAM, 0), "make a socket");
+  struct if_nameindex *interfaces = if_nameindex();
+  if (!interfaces) fail("list the interfaces of %s", arguments[0]);
+  for (struct if_nameindex *each = interfaces; each->if_index; each++) {
+    struct ifreq state = {0};
+    snprintf(state.ifr_name, sizeof state.ifr_name, "%s", each->if_name);
+    MUST(ioctl(fd, SIOCGIFFLAGS, &state), "examine the interface %s", each->if_name);
+    if (state.ifr_flags & IFF_LOOPBACK) continue;
+    state.ifr_flags &= ~IFF_UP;
+    MUST(ioctl(fd, SIOCSIFFLAGS, &state), "take down the interface %s", each->if_name);
+  }
+  return 0;
+}
+
+int landlock_abi_command(char **arguments) {
+  (void)arguments;
+  return get_landlock_abi();
 }

@@ -10,7 +10,7 @@ int notify_command(char **arguments);
 /* PATH OPTIONS */
 int mount_tmpfs_command(char **arguments);
 
-/* ROOT SUBPATH TARGET: mounts ROOT/SUBPATH, which must not lead out of ROOT, on TARGET, which is made if need be. */
+/* ROOT SUBPATH TARGET [nolinks]: mounts ROOT/SUBPATH, which must not lead out of ROOT, on TARGET, made if need be. */
 int bind_beneath_command(char **arguments);
 
 /* PATH: exits 0 once the file system there has answered. */
@@ -27,3 +27,12 @@ int succeed_command(char **arguments);
 
 /* Exits 0 if this process can have a mount namespace of its own and mount in it. */
 int try_mounting_command(char **arguments);
+
+/* BASE SUBPATH UPPER WORK TARGET OPTIONS...: see mount_overlay_on_folder. */
+int mount_overlay_command(char **arguments);
+
+/* PATH: takes down every interface of that network namespace but loopback. */
+int isolate_network_command(char **arguments);
+
+/* Exits with the version of the kernel's Landlock, or 0. */
+int landlock_abi_command(char **arguments);

@@ -5,9 +5,9 @@ import { withCause } from '../errors/causes.js';
 import type { ConfigMap, Metadata, Pod, PodSpec, Secret } from '../kube/types.js';
 import type { ForwardedDraft, PluginContext } from '../pod-api/plugin.js';
 import { allContainers } from '../pod-api/pod.js';
+import { referencesIn } from '../pod-api/references.js';
 import { fitLabel, fitName, NODE, ORIGIN } from './marks.js';
 import type { ForwardingOptions, Shape } from './options.js';
-import { referencesIn } from './references.js';
 
 export interface Bundle {
   pod: { metadata: Metadata; spec: PodSpec };

@@ -1,5 +1,5 @@
 import { lstatSync, readFileSync } from 'node:fs';
-import { join, relative } from 'node:path';
+import { dirname, join, relative } from 'node:path';
 import { errorMessage } from '../errors/errors.js';
 import { runProgram } from './children.js';
 import { runNative } from './native.js';
@@ -54,6 +54,11 @@ export function findAliases(path: string, mounts: MountEntry[]): string[] {
   return [...new Set([path, ...aliases])];
 }
 
+/** Whether a folder is the top of another file system than its parent's. A bind within one is not seen. */
+export function isMountPoint(folder: string): boolean {
+  return lstatSync(folder).dev !== lstatSync(dirname(folder)).dev;
+}
+
 /** Mounts a tmpfs on an existing folder, in the agent's own mount namespace. `options` are tmpfs's: `size=…,mode=…`. */
 export async function mountTmpfs(path: string, options: string): Promise<void> {
   await runNative([nativeProgram('keeper'), 'mount-tmpfs', path, options]);
@@ -76,8 +81,8 @@ export async function checkFileSystem(path: string, signal: AbortSignal): Promis
 }
 
 /** Mounts `subPath` of `root` on `target`, which is made if need be. Fails if the path leads out of `root`. */
-export async function bindBeneath(root: string, subPath: string, target: string): Promise<void> {
-  await runNative([nativeProgram('keeper'), 'bind-beneath', root, subPath, target]);
+export async function bindBeneath(root: string, subPath: string, target: string, noLinks = false): Promise<void> {
+  await runNative([nativeProgram('keeper'), 'bind-beneath', root, subPath, target, ...(noLinks ? ['nolinks'] : [])]);
 }
 
 /**

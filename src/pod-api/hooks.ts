@@ -77,7 +77,7 @@ export interface PodHooks {
   amendContainer?(config: ContainerConfig): Promise<void> | void;
   /** How probes and lifecycle hooks reach the pod's ports, if its address does not lead there. */
   getDialer?(): ((port: number) => Promise<Socket>) | undefined;
-  /** Before a run that has ended is replaced in the pod's record. */
+  /** Before anything is done to start a container again. `run` has ended. */
   beforeRestart?(container: string, run: Run): Promise<void>;
   /** The final phase waits for this. If it throws a `PodRefusal`, the pod fails with that, and it is called again. */
   beforeFinalStatus?(outcome: PodOutcome): Promise<void>;

@@ -52,6 +52,24 @@ export interface SandboxConfig {
   /** A cgroup path, such as `/kubepods/pod1`, taken from the cgroup that the runtime was given. */
   cgroupParent?: string;
   runtimeHandler?: string;
+  /**
+   * Gives it a network namespace with no way out, whatever CNI there is: see `Runtime.isolateNetwork`. It is reported
+   * to have these addresses, which are the caller's to serve.
+   */
+  isolatedNetwork?: { ips: string[] };
+  overlays?: Overlays;
+}
+
+/** Mounted once for all of a sandbox's containers, which bind the one at index N from `FOLDER/N`. */
+export interface Overlays {
+  /** The caller removes it after the sandbox, with `removeTree`, since the overlays may be mounted there on the node. */
+  folder: string;
+  list: {
+    lower: Pick<Mount, 'hostPath' | 'subPath'>;
+    upper: string;
+    /** An existing folder on the mount that `upper` is on, in which overlayfs gets its work folders. */
+    scratch: string;
+  }[];
 }
 
 export interface Mount {
@@ -61,6 +79,8 @@ export interface Mount {
    * a path that leads out of `hostPath` at the instant of mounting.
    */
   subPath?: string;
+  /** Refuses a `subPath` that leads through any link, even one that stays within `hostPath`. */
+  noLinks?: boolean;
   containerPath: string;
   readOnly: boolean;
   /** Makes the mounts beneath it read-only too. */
@@ -90,6 +110,8 @@ export interface SecurityConfig {
   seccomp: 'unconfined' | 'runtimeDefault' | { file: string };
   /** Absent leaves it to the runtime: containerd applies its default profile, the process runtime none. */
   appArmor?: 'unconfined' | 'runtimeDefault' | { profile: string };
+  /** Uses Landlock for what the runtime's namespaces cannot confine. */
+  landlock?: boolean;
   maskedPaths: string[];
   readOnlyPaths: string[];
 }

@@ -63,6 +63,8 @@ export interface Runtime {
   /** Connects to a TCP port on the sandbox's loopback. */
   dial(sandboxId: string, port: number): Promise<Duplex>;
 
+  /** Leaves a sandbox with an `isolatedNetwork` only its loopback, and returns the path of that namespace. */
+  isolateNetwork(sandboxId: string): Promise<string>;
   /** Processes of this machine from which all of a pod's descend, and no other pod's. None if they cannot be seen. */
   listRootPids(podUid: string): Promise<number[]>;
   /** Of one pod's running containers, or of all. */
@@ -86,6 +88,18 @@ export interface RuntimeInfo {
   isolation?: string;
   /** What this runtime cannot enforce on this machine, each as a sentence. */
   limitations: string[];
+  gaps?: IsolationGaps;
+}
+
+/** What a runtime cannot do on this machine, each with the cause as a clause. */
+export interface IsolationGaps {
+  /** Keep a hostile workload from the node's files and processes, even with `landlock`. */
+  confinement?: string;
+  /** Give a sandbox an `isolatedNetwork`. */
+  network?: string;
+  overlays?: string;
+  /** What a workload can still do where Landlock stands in for namespaces. */
+  underLandlock?: string;
 }
 
 export interface Sandbox
@@ -133,6 +147,9 @@ export interface Exited {
   causeCode?: CauseCode;
   /** The start was called off before the program could run, as when its caller died. Any restart policy allows another. */
   wasCalledOff?: true;
+  /** Of the whole run, where the runtime knows. */
+  cpuSeconds?: number;
+  peakMemoryBytes?: number;
 }
 
 /** How a container is said to have ended when nobody saw it end. The values are kubelet's. */

@@ -8,17 +8,17 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "log.h"
-#include "namespaces.h"
-#include "paths.h"
-#include "spec.h"
-#include "wire.h"
+#include "base/paths.h"
+#include "base/spec.h"
+#include "base/wire.h"
+#include "container/namespaces.h"
+#include "stdio/log.h"
 
 static void walk(int root, const struct spec *spec) {
   FOR_EACH(each, spec, NULL) {
-    struct place place;
+    struct target place;
     number_field(each, 255);
-    if (find_in_root(root, field(each, 1), strlen(field(each, 0)) % 3, &place)) leave_place(&place);
+    if (find_in_root(root, field(each, 1), strlen(field(each, 0)) % 3, &place)) close_target(&place);
     free(values_of(spec, field(each, 0)));
   }
 }

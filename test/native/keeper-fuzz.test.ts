@@ -15,7 +15,10 @@ let program: string;
 test.before(() => {
   program = join(temporaryFolder(), 'keeper-fuzz');
   const flags = '-std=gnu11 -D_GNU_SOURCE -g -fsanitize=address,undefined -fno-sanitize-recover=all -I.'.split(' ');
-  const sources = ['fail', 'io', 'log', 'namespaces', 'paths', 'rotation', 'spec', 'wire'].map((name) => `${name}.c`);
+  const sources =
+    'base/fail base/io base/paths base/sockets base/spec base/wire container/namespaces stdio/log stdio/rotation'
+      .split(' ')
+      .map((name) => `${name}.c`);
   execFileSync('cc', [...flags, '-o', program, packageFile('test/native/keeper-fuzz.c'), ...sources], {
     cwd: packageFile('native/keeper'),
   });

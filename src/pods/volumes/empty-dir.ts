@@ -2,11 +2,12 @@
 
 import { existsSync, mkdirSync, renameSync } from 'node:fs';
 import { basename, dirname, join } from 'node:path';
+import { isMountPoint } from '../../host/mounts.js';
 import { formatBytes, type Quantity, wholeValue } from '../../kube/quantity.js';
 import type { PodFacts } from '../../pod-api/downward.js';
 import { getPodLimit } from '../../pod-api/resources.js';
 import { getVolumeParent, markEmptyDirReady } from './folders.js';
-import { isMountPoint, tryMountTmpfs } from './memory-area.js';
+import { tryMountTmpfs } from './memory-area.js';
 import { SET_GROUP_ID, shareFolder } from './ownership.js';
 import type { ReadyVolume, VolumeSources } from './volume.js';
 

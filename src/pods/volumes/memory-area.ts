@@ -8,7 +8,7 @@ import {
   symlinkSync,
   unlinkSync,
 } from 'node:fs';
-import { dirname, join } from 'node:path';
+import { join } from 'node:path';
 import type { Logger } from 'pino';
 import { errorMessage, hasCode } from '../../errors/errors.js';
 import { listIfPresent } from '../../host/files.js';
@@ -89,10 +89,6 @@ export class MemoryArea {
     const target = readlinkSync(this.#path);
     return isPrivateFolder(target) ? target : undefined;
   }
-}
-
-export function isMountPoint(folder: string): boolean {
-  return lstatSync(folder).dev !== lstatSync(dirname(folder)).dev;
 }
 
 /** Whether it could be mounted: that takes root with `CAP_SYS_ADMIN`. */

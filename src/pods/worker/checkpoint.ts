@@ -2,7 +2,7 @@ import { appendFileSync, closeSync, fdatasync, mkdirSync, openSync, writeFileSyn
 import { dirname, join } from 'node:path';
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { promisify } from 'node:util';
-import { UserError } from '../../errors/errors.js';
+import { refuseNewerFormat } from '../../errors/errors.js';
 import { publishFile, readIfPresent } from '../../host/files.js';
 import type { PodRecord } from '../../pod-api/record.js';
 
@@ -28,11 +28,7 @@ export class Checkpoint {
     const [whole, ...changes] = (readIfPresent(fileIn(folder)) ?? '').split('\n').map(parseLine);
     if (!whole?.pod) return undefined;
     const { version, ...record } = whole;
-    if (version !== VERSION) {
-      throw new UserError(
-        `${fileIn(folder)} was written by a newer Skiff (format ${version}). Run that version or a later one.`,
-      );
-    }
+    refuseNewerFormat(fileIn(folder), version ?? VERSION, VERSION);
     const checkpoint = new Checkpoint(folder, changes.reduce(applyChange, record as PodRecord));
     checkpoint.#changes = changes.length;
     return checkpoint;

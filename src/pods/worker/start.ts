@@ -42,6 +42,7 @@ const KEPT_LOGS = 5;
 export async function startContainer(context: PodContext, checks: StartChecks, start: Start): Promise<void> {
   const { member, sandbox, attempt, streak, created } = start;
   const { container, run: last } = member;
+  if (last?.end) await context.hooks.beforeRestart(container.name, last);
   const id = await translateErrors(member.role, async () => {
     if (created) return (await mayStartIn(context, checks, sandbox, container, created.imageId)) && created.id;
     const image = await checks.ensureImage(container);
@@ -50,7 +51,6 @@ export async function startContainer(context: PodContext, checks: StartChecks, s
     return mayStart && createContainer(context, checks, start, image);
   });
   if (!id) return;
-  if (last?.end) await context.hooks.beforeRestart(container.name, last);
   checks.signal.throwIfAborted();
   const run: Run = {
     id,

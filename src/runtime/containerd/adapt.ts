@@ -6,11 +6,18 @@ import type { ImageService } from '../../images/contract.js';
 import type { ContainerConfig, Mount, SandboxConfig } from '../config.js';
 import { RuntimeError } from '../contract.js';
 import type { Sent } from '../cri/wire.js';
-import { CONTAINER_NAME, IMAGE_NAME, podLabels, UNENFORCED } from './marks.js';
+import { CONTAINER_NAME, IMAGE_NAME, ISOLATED_NETWORK, podLabels, UNENFORCED } from './marks.js';
 import { LIMITATIONS, type Profile } from './profile.js';
 
 export function adaptSandbox(config: SandboxConfig, owner: string, cgroupParent: string | undefined): SandboxConfig {
-  return { ...config, labels: { ...config.labels, ...podLabels(config.pod, owner) }, cgroupParent };
+  const labels = { ...config.labels, ...podLabels(config.pod, owner) };
+  return { ...config, labels, annotations: markIsolatedNetwork(config), cgroupParent };
+}
+
+/** The pod's author wrote the annotations, so one of this name is never kept. */
+function markIsolatedNetwork({ annotations, isolatedNetwork }: SandboxConfig): Record<string, string> {
+  const { [ISOLATED_NETWORK]: _forged, ...others } = annotations;
+  return isolatedNetwork ? { ...others, [ISOLATED_NETWORK]: isolatedNetwork.ips.join() } : others;
 }
 
 export function adaptContainer(

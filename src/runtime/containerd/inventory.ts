@@ -8,7 +8,7 @@ import { fromContainer } from '../cri/messages/container.js';
 import { fromSandboxStatus } from '../cri/messages/sandbox.js';
 import { fromNanoseconds, type Received } from '../cri/wire.js';
 import type { OwnLists } from './lists.js';
-import { IMAGE_NAME, POD_UID, UNENFORCED } from './marks.js';
+import { IMAGE_NAME, ISOLATED_NETWORK, POD_UID, UNENFORCED } from './marks.js';
 import { StatusCache } from './status-cache.js';
 import { UNSEEN_EXIT } from './tasks.js';
 import type { Timing } from './timing.js';
@@ -39,13 +39,13 @@ export class Inventory {
     return mapPresent(await this.#lists.sandboxes({ podUid }), async (listed) => {
       const status = await this.#patiently(podUid, this.#sandboxes.get(listed));
       if (status === 'late') return fromSandboxStatus({ ...listed, network: null, linux: null });
-      return status && fromSandboxStatus(status);
+      return status && describeSandbox(status);
     });
   }
 
   async newSandbox(id: string): Promise<Sandbox | undefined> {
     const status = await this.#sandboxes.get({ id, state: 'SANDBOX_READY' });
-    return status && fromSandboxStatus(status);
+    return status && describeSandbox(status);
   }
 
   async containers(podUid?: string): Promise<RuntimeContainer[]> {
@@ -89,6 +89,12 @@ export class Inventory {
     await sleep(Math.max(0, LATE_REASON.awaitedMs - ageOfExit(status)));
     return read();
   }
+}
+
+function describeSandbox(status: Received<'PodSandboxStatus'>): Sandbox {
+  const sandbox = fromSandboxStatus(status);
+  const isolated = sandbox.annotations[ISOLATED_NETWORK];
+  return isolated === undefined ? sandbox : { ...sandbox, ips: isolated.split(',').filter(Boolean) };
 }
 
 function describe(listed: Received<'Container'>, status: Received<'ContainerStatus'> | undefined): RuntimeContainer {

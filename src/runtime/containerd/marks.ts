@@ -12,6 +12,8 @@ export const CONTAINER_NAME = 'io.kubernetes.container.name';
 export const IMAGE_NAME = 'skiff/image';
 /** An annotation: the name of the folder in which the container's sub-paths are bound. */
 export const SUB_PATHS = 'skiff/sub-paths';
+/** An annotation: the sandbox's network is isolated, and has these addresses, separated by commas. */
+export const ISOLATED_NETWORK = 'skiff/isolated-network';
 /** An annotation: what was asked for and is not enforced, a sentence per line. */
 export const UNENFORCED = 'skiff/unenforced';
 

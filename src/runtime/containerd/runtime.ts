@@ -4,6 +4,8 @@ import type { Duplex } from 'node:stream';
 import type { Logger } from 'pino';
 import { errorMessage, hasCode } from '../../errors/errors.js';
 import type { Layout } from '../../host/layout.js';
+import { runNative } from '../../host/native.js';
+import { nativeProgram } from '../../host/package.js';
 import { listWithParent } from '../../host/processes.js';
 import type { ImageService } from '../../images/contract.js';
 import { type DelegatedPulls, withDelegatedPulls } from '../../images/registry/delegated.js';
@@ -23,11 +25,13 @@ import {
 import { CriClient } from '../cri/client.js';
 import { unlessGone } from '../cri/errors.js';
 import { toContainerConfig } from '../cri/messages/container-config.js';
+import { parseInfo } from '../cri/messages/info.js';
 import { toResources } from '../cri/messages/resources.js';
 import { toSandboxConfig } from '../cri/messages/sandbox.js';
 import { fromContainerStats } from '../cri/messages/stats.js';
 import type { Received, RpcName, Sent } from '../cri/wire.js';
 import { LogRotator } from '../log-rotator.js';
+import { mountOverlays } from '../overlays.js';
 import { adaptContainer, adaptSandbox, withImageUser, withRelabelling } from './adapt.js';
 import type { CgroupDriver } from './cgroup-driver.js';
 import { Commands } from './commands.js';
@@ -45,6 +49,12 @@ import { PullRecords } from './pull-records.js';
 import { SubPaths } from './sub-paths.js';
 import { DEFAULT_TIMING, type Timing } from './timing.js';
 import { Watcher } from './watcher.js';
+
+/** As an OCI runtime spec lists one. */
+interface Namespace {
+  type: string;
+  path?: string;
+}
 
 export interface ContainerdOptions {
   /** The runtime service's socket, as a path or as `unix://PATH`. */
@@ -144,6 +154,7 @@ class ContainerdRuntime implements Runtime {
   }
 
   async runSandbox(config: SandboxConfig): Promise<Sandbox> {
+    if (config.overlays) await mountOverlays(config.overlays);
     const profile = await this.#profile();
     const adapted = adaptSandbox(config, this.#owner, await this.#podCgroups.make(config, profile));
     const request = { config: toSandboxConfig(adapted), runtimeHandler: config.runtimeHandler };
@@ -283,6 +294,17 @@ class ContainerdRuntime implements Runtime {
 
   dial(sandboxId: string, port: number): Promise<Duplex> {
     return this.#commands.dial(sandboxId, port);
+  }
+
+  /** CRI cannot ask for a namespace without CNI, so the interface that CNI gave it is taken down. */
+  async isolateNetwork(podSandboxId: string): Promise<string> {
+    const request = { podSandboxId, verbose: true };
+    const { info } = await this.#client.call('PodSandboxStatus', request, { timeoutMs: this.#timing.readMs });
+    const { runtimeSpec } = parseInfo<{ runtimeSpec: { linux?: { namespaces?: Namespace[] } } }>(info.info);
+    const path = runtimeSpec?.linux?.namespaces?.find(({ type }) => type === 'network')?.path;
+    if (!path) throw new RuntimeError('Failed', `the runtime names no network namespace for sandbox ${podSandboxId}`);
+    await runNative([nativeProgram('keeper'), 'isolate-network', path]);
+    return path;
   }
 
   async listRootPids(podUid: string): Promise<number[]> {

@@ -38,7 +38,7 @@ export class SubPaths {
     for (const [index, { subPath, ...mount }] of config.mounts.entries()) {
       const hostPath = subPath ? join(this.#root, name, String(index)) : mount.hostPath;
       try {
-        if (subPath) await bindBeneath(mount.hostPath, subPath, hostPath);
+        if (subPath) await bindBeneath(mount.hostPath, subPath, hostPath, mount.noLinks);
       } catch (error) {
         await this.release([bound]);
         throw new RuntimeError(

@@ -78,7 +78,7 @@ export class CgroupTree {
       ...Object.entries(folders).flatMap(([controller, folder]): Directive[] =>
         folder ? [['bind', `${VIEW}/${controller}`, folder, flags]] : [],
       ),
-      ['seal', VIEW],
+      ['remount-ro', VIEW],
     ];
   }
 

@@ -10,6 +10,7 @@ import { MOUNT_POINT, makeOpenFolder, SCAFFOLD } from './folders.js';
 import type { Directive } from './keeper/wire.js';
 import { commandDirectives } from './plan/command.js';
 import { pidDirectives, privilegeDirectives } from './plan/confinement.js';
+import { landlockDirectives } from './plan/landlock.js';
 import { listMounts } from './plan/mounts.js';
 import { prootDirectives } from './plan/proot.js';
 import { ROOT_FOLDER, type RootPlan, rootDirectives, usesOverlay } from './plan/root.js';
@@ -63,11 +64,13 @@ export function keeperDirectives(deps: RuntimeDeps, plan: ContainerPlan): Direct
   return [
     ['folder', folder],
     ['sandbox', `../../sandboxes/${sandbox.record.id}/socket`],
+    ...(sandbox.record.overlayFolder ? [['overlays', sandbox.record.overlayFolder] as const] : []),
     ...(logPath ? [['log', logPath, logRotation.maxBytes, logRotation.maxFiles] as const] : []),
     ...(cgroup ? cgroupDirectives(cgroup, config) : []),
     ...pidDirectives(config, isolation, target),
     ...privilegeDirectives(config, isolation, cgroup?.folders.devices !== undefined),
     ...(isolation.name === 'proot' ? prootDirectives(root, isolation, folder) : rootDirectives(root, isolation)),
+    ...(config.security.landlock ? landlockDirectives(root, isolation, folder) : []),
     ...commandDirectives(config, unpacked.image.config, sandbox.record.hostname),
   ];
 }

@@ -1,5 +1,8 @@
+import { runNative } from '../../host/native.js';
+import { nativeProgram } from '../../host/package.js';
 import { findProgram } from '../../host/programs.js';
 import { type IdMapping, idMapping, isRoot } from '../../host/user-namespace.js';
+import type { IsolationGaps } from '../contract.js';
 
 /** The best first. */
 export const ISOLATIONS = ['namespaces', 'userns', 'proot'] as const;
@@ -40,6 +43,31 @@ export function listIsolationForms(name: IsolationName): Isolation[] | string {
       return program ? [true, false].map((accelerated) => ({ name, program, accelerated })) : 'proot is not installed';
     }
   }
+}
+
+/** The versions of Landlock that confine signals (Linux 6.12), and Unix sockets such as the agent's own. */
+const LANDLOCK_ABI = { signals: 6, sockets: 9 };
+
+export async function findGaps(isolation: Isolation): Promise<IsolationGaps> {
+  const overlays = isolation.overlay ? undefined : 'overlayfs cannot be mounted here';
+  if (isolation.name !== 'proot' && isolation.freshProc) return { overlays };
+  const abi = await runNative([nativeProgram('keeper'), 'landlock-abi']);
+  const seesProcesses = "see the names and arguments of the node's processes";
+  if (isolation.name !== 'proot') {
+    if (abi >= LANDLOCK_ABI.signals) return { overlays, underLandlock: seesProcesses };
+    return {
+      overlays,
+      confinement: '/proc is partly covered, and this kernel has no Landlock for signals (Linux 6.12)',
+    };
+  }
+  const network = 'containers run under proot, which has no network namespaces';
+  if (abi >= LANDLOCK_ABI.sockets)
+    return { overlays, network, underLandlock: `${seesProcesses}, and list or change the modes of this user's files` };
+  return {
+    overlays,
+    network,
+    confinement: "containers run under proot, and this kernel's Landlock is too old to help",
+  };
 }
 
 /** Something that cannot be done on this machine, and what would allow it, each as a sentence. */

@@ -23,11 +23,12 @@ export function computeRunState(journal: Journal, explainOom: (ownLimit: boolean
     case 'lost':
       return { ...exited, ...UNKNOWN_OUTCOME, startedAt: startedAt ?? startingAt, message: end.message };
     case 'exited': {
-      const { exitCode } = end;
-      if (exitCode === 0) return { ...exited, startedAt, exitCode, reason: 'Completed' };
-      if (!oom) return { ...exited, startedAt, exitCode, reason: 'Error' };
+      const { exitCode, cpuSeconds, peakMemoryBytes } = end;
+      const ran = { ...exited, startedAt, exitCode, cpuSeconds, peakMemoryBytes };
+      if (exitCode === 0) return { ...ran, reason: 'Completed' };
+      if (!oom) return { ...ran, reason: 'Error' };
       const causeCode = oom.ownLimit ? undefined : 'node-out-of-memory';
-      return { ...exited, startedAt, exitCode, reason: 'OOMKilled', message: explainOom(oom.ownLimit), causeCode };
+      return { ...ran, reason: 'OOMKilled', message: explainOom(oom.ownLimit), causeCode };
     }
   }
 }

@@ -7,6 +7,7 @@ import type { LayerStore } from '../../images/contract.js';
 import type { ProcessStreams } from '../../streams/contract.js';
 import { applyResources } from '../cgroup-limits.js';
 import type { ContainerConfig, Resources, SandboxConfig } from '../config.js';
+import type { IsolationGaps } from '../contract.js';
 import {
   type Change,
   type CommandResult,
@@ -21,6 +22,7 @@ import {
 import { containerName, ProcessContainer } from './container.js';
 import type { RuntimeDeps } from './deps.js';
 import { Inventory } from './inventory.js';
+import { findGaps } from './isolation.js';
 import { collectResult, pipeSession } from './keeper/sessions.js';
 import { processDirectives } from './plan/command.js';
 import { getCgroup } from './records.js';
@@ -37,6 +39,7 @@ export class ProcessRuntime implements Runtime {
   readonly #sandboxes = new Inventory<ProcessSandbox>('sandbox');
   readonly #containers = new Inventory<ProcessContainer>('container');
   readonly #listeners = new Set<(change: Change) => void>();
+  #gaps: IsolationGaps | undefined;
 
   constructor(parts: Omit<RuntimeDeps, 'layers' | 'changed'>, images: LayerStore, limitations: string[]) {
     this.images = images;
@@ -61,6 +64,7 @@ export class ProcessRuntime implements Runtime {
       podNetworks: network !== undefined,
       isolation: isolation.name,
       limitations: this.#limitations,
+      gaps: (this.#gaps ??= await findGaps(isolation)),
     };
   }
 
@@ -181,6 +185,12 @@ export class ProcessRuntime implements Runtime {
 
   async dial(sandboxId: string, port: number): Promise<Duplex> {
     return this.#sandboxes.get(sandboxId).dial(port);
+  }
+
+  async isolateNetwork(sandboxId: string): Promise<string> {
+    const { networkPath, record } = this.#sandboxes.get(sandboxId);
+    if (!networkPath) throw new RuntimeError('WrongState', `the sandbox of pod ${record.pod.name} has stopped`);
+    return networkPath;
   }
 
   async listRootPids(podUid: string): Promise<number[]> {

@@ -1,4 +1,5 @@
 import { mkdirSync } from 'node:fs';
+import { mkdir } from 'node:fs/promises';
 import { hostname } from 'node:os';
 import { join } from 'node:path';
 import type { Duplex } from 'node:stream';
@@ -7,19 +8,23 @@ import { removeTree } from '../../host/mounts.js';
 import { bootId } from '../../host/processes.js';
 import type { SandboxConfig } from '../config.js';
 import { RuntimeError, type Sandbox } from '../contract.js';
+import { mountOverlays } from '../overlays.js';
 import { destroyCgroup } from './cgroups.js';
 import { newId, type RuntimeDeps, undo } from './deps.js';
 import { KeeperLink } from './keeper/link.js';
 import { awaitDialled } from './keeper/sessions.js';
 import { Frame } from './keeper/wire.js';
-import { holderDirectives } from './plan/holder.js';
+import { holderDirectives, holdsOverlays } from './plan/holder.js';
 import { writeEtcFiles } from './plan/mounts.js';
 import { getCgroup, recordFile, type Stored, writeRecord } from './records.js';
 
 export interface SandboxRecord extends Stored, Omit<Sandbox, 'ready'> {
   hostname: string;
   logDirectory: string;
+  /** Whether CNI gives it its network. */
   ownNetwork: boolean;
+  /** Where keepers attach the overlays that its holder has mounted. */
+  overlayFolder?: string;
   /** Whether `cgroup`, in which its containers' are made, is its alone. */
   ownCgroup: boolean;
 }
@@ -34,8 +39,9 @@ export class ProcessSandbox {
 
   static async run(deps: RuntimeDeps, config: SandboxConfig): Promise<ProcessSandbox> {
     const { pod, attempt, labels, annotations, namespaces, runtimeHandler, logDirectory } = config;
-    const ownNetwork = deps.network !== undefined && namespaces.network === 'pod';
-    const directives = holderDirectives(config, deps.isolation, ownNetwork);
+    const { isolatedNetwork, overlays } = config;
+    const ownNetwork = deps.network !== undefined && namespaces.network === 'pod' && !isolatedNetwork;
+    const directives = holderDirectives(config, deps.isolation, ownNetwork || isolatedNetwork !== undefined);
     const id = newId();
     const parent = deps.cgroups?.parentFor(id, config);
     const sandbox = new ProcessSandbox(deps, {
@@ -51,7 +57,8 @@ export class ProcessSandbox {
       logDirectory,
       ownNetwork,
       createdAt: Date.now(),
-      ips: [],
+      ips: isolatedNetwork?.ips ?? [],
+      overlayFolder: holdsOverlays() ? overlays?.folder : undefined,
       hostname: config.hostname || hostname(),
       cgroup: parent?.cgroup,
       ownCgroup: parent?.isOwn ?? false,
@@ -59,6 +66,7 @@ export class ProcessSandbox {
     try {
       sandbox.#makeFolder(config);
       parent?.make();
+      if (overlays) await (holdsOverlays() ? mkdir(overlays.folder, { recursive: true }) : mountOverlays(overlays));
       await sandbox.#link.launch(
         await deps.spawner.request(Frame.sandbox, [['folder', sandbox.folder], ...directives]),
       );
@@ -115,7 +123,7 @@ export class ProcessSandbox {
   stop(stopContainers: () => Promise<unknown> = () => Promise.resolve()): Promise<void> {
     const work = async (): Promise<void> => {
       await stopContainers();
-      if (this.record.ownNetwork) await this.#deps.network?.detach(this.record.id, this.#networkPath());
+      if (this.record.ownNetwork) await this.#deps.network?.detach(this.record.id, this.networkPath);
       if (!this.#link.isFollowed) return;
       await this.#link.tell(Frame.stop);
       await this.#link.untilGone();
@@ -143,7 +151,7 @@ export class ProcessSandbox {
   }
 
   async #attachNetwork(config: SandboxConfig): Promise<void> {
-    this.record.ips = (await this.#deps.network?.attach(this.record.id, this.#networkPath() ?? '', config)) ?? [];
+    this.record.ips = (await this.#deps.network?.attach(this.record.id, this.networkPath ?? '', config)) ?? [];
     publishFile(recordFile(this.folder), JSON.stringify(this.record));
   }
 
@@ -153,7 +161,7 @@ export class ProcessSandbox {
     return end ? undefined : created?.pid;
   }
 
-  #networkPath(): string | undefined {
+  get networkPath(): string | undefined {
     return this.pid === undefined ? undefined : `/proc/${this.pid}/ns/net`;
   }
 }

@@ -9,7 +9,7 @@ import { type Failure, parseFailure } from './wire.js';
  *     starting  written before the workload can run
  *     started
  *     oom       kills so far, and 1 if the limit was the container's own
- *     exited    the exit code
+ *     exited    the exit code, the processor time in microseconds, and the peak memory in bytes or 0
  *     failed    why the program could not be started
  *     lost      written by the agent: why the keeper is gone with none of the last two
  */
@@ -22,7 +22,7 @@ export interface Journal {
 }
 
 export type End = { at: number } & (
-  | { how: 'exited'; exitCode: number }
+  | { how: 'exited'; exitCode: number; cpuSeconds?: number; peakMemoryBytes?: number }
   | { how: 'failed'; message: string; causeCode?: CauseCode }
   | { how: 'lost'; message: string }
 );
@@ -51,9 +51,15 @@ export function readEntries(journal: Journal, text: string): void {
           journal.oom = { kills: Number(details[0]), ownLimit: details[1] === '1' };
         }
         break;
-      case 'exited':
-        if (/^\d+$/.test(details[0] ?? '')) journal.end ??= { at, how: 'exited', exitCode: Number(details[0]) };
+      case 'exited': {
+        const [exitCode = 0, microseconds, bytes] = details.map(Number);
+        const usage = {
+          ...(microseconds && { cpuSeconds: microseconds / 1e6 }),
+          ...(bytes && { peakMemoryBytes: bytes }),
+        };
+        if (/^\d+$/.test(details[0] ?? '')) journal.end ??= { at, how: 'exited', exitCode, ...usage };
         break;
+      }
       case 'failed': {
         const { message, causeCode } = parseFailure(details.join(' '));
         journal.end ??= { at, how: 'failed', message, ...(causeCode && { causeCode }) };

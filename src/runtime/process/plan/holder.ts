@@ -1,5 +1,8 @@
+import { release } from 'node:os';
+import { isAtLeast } from '../../../host/version.js';
 import type { SandboxConfig } from '../../config.js';
 import { RuntimeError } from '../../contract.js';
+import { listOverlayOptions, prepareOverlay } from '../../overlays.js';
 import { MOUNT_POINT } from '../folders.js';
 import type { Isolation } from '../isolation.js';
 import type { Directive } from '../keeper/wire.js';
@@ -17,6 +20,8 @@ export function holderDirectives(config: SandboxConfig, isolation: Isolation, ow
     );
   }
   const hasNamespaces = isolation.name !== 'proot';
+  if (!hasNamespaces && (config.isolatedNetwork || config.overlays))
+    throw new RuntimeError('Invalid', 'proot gives a pod neither a network nor overlays of its own');
   const ownIpc = hasNamespaces && config.namespaces.ipc === 'pod';
   const sysctls = Object.entries(config.sysctls).map(([name, value]): Directive => {
     const file = sysctlFile(name);
@@ -31,6 +36,7 @@ export function holderDirectives(config: SandboxConfig, isolation: Isolation, ow
     );
   });
   if (!hasNamespaces) return [];
+  const overlays = holdsOverlays() ? (config.overlays?.list ?? []) : [];
   return [
     ...(isolation.name === 'userns'
       ? [['user-namespace', isolation.mapping.uids, isolation.mapping.gids] as const]
@@ -41,7 +47,14 @@ export function holderDirectives(config: SandboxConfig, isolation: Isolation, ow
     ...flag('own-network', ownNetwork),
     ...flag('own-pids', config.namespaces.pid === 'pod' && isolation.freshProc),
     ...sysctls,
+    ...overlays.map((overlay): Directive => ['overlay', ...prepareOverlay(overlay)]),
+    ...listOverlayOptions(isolation.name === 'userns').map((options): Directive => ['overlay-options', options]),
   ];
+}
+
+/** Before Linux 5.2 a holder cannot pass a mount to a keeper, so a sandbox's overlays are mounted on the node. */
+export function holdsOverlays(): boolean {
+  return isAtLeast(release(), 5, 2);
 }
 
 /** The first separator tells which is meant; in a dotted name, a slash stands for a dot within one part. */

@@ -5,7 +5,7 @@ import { findAliases, readMounts } from '../../../host/mounts.js';
 import type { Directive } from '../keeper/wire.js';
 
 /** A container has its own of these. The machine's hold other processes' sockets and secrets. */
-const PRIVATE_FOLDERS = ['/proc', '/sys', '/dev', '/tmp', '/run'];
+export const PRIVATE_FOLDERS = ['/proc', '/sys', '/dev', '/tmp', '/run'];
 
 /** What a builtin image must not show. */
 export interface HiddenPaths {
@@ -53,7 +53,7 @@ export function machineRoot(hidden: HiddenPaths, targets: string[], keepsOwners:
     directives.push(['mount', folder, 'tmpfs', 'nosuid nodev', access], ...mountEntries(folder, isOmitted));
   }
   for (const { path } of roots) directives.push(['mount', path, 'tmpfs', 'nosuid nodev', 'mode=755']);
-  for (const folder of folders) if (!writable.includes(folder)) directives.push(['seal', folder]);
+  for (const folder of folders) if (!writable.includes(folder)) directives.push(['remount-ro', folder]);
   return directives;
 }
 

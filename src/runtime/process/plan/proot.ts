@@ -76,10 +76,10 @@ function standardBindings({ unpacked, sandbox, hidden }: RootPlan, folder: strin
 }
 
 /** Checked here, since no keeper resolves it. proot is no barrier to a workload that races with this check. */
-function getSourcePath({ hostPath, subPath }: Mount): string {
+function getSourcePath({ hostPath, subPath, noLinks }: Mount): string {
   if (!subPath) return hostPath;
   const base = realpathSync(hostPath);
   const source = realpathSync(join(base, subPath));
-  if (isWithin(source, base)) return source;
+  if (noLinks ? source === join(base, subPath) : isWithin(source, base)) return source;
   throw new RuntimeError('Invalid', `the sub-path ${subPath} leads out of ${hostPath}`);
 }

@@ -104,12 +104,14 @@ function kernelFolders({ config, sandbox, cgroupView }: RootPlan, isolation: Nam
 function toBindDirective({
   hostPath,
   subPath = '',
+  noLinks,
   containerPath,
   readOnly,
   recursiveReadOnly,
   propagation,
 }: Mount): Directive {
   const flags = [
+    noLinks && 'nolinks',
     readOnly && 'ro',
     readOnly && recursiveReadOnly && 'rro',
     propagation === 'hostToContainer' && 'slave',
