@@ -12,9 +12,6 @@ agent:
           - envs:
               - name: SITE
                 value: east
-    - name: config-render
-      config:
-        allowDomainKey: false
 
 # Skiff's own settings. This image has no layers and runs the machine's own programs, so nothing is downloaded.
 skiff:

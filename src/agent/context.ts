@@ -17,6 +17,7 @@ import type { Checkable } from '../node/runtime-health.js';
 import type { NodePlugins } from '../node-plugins/node-plugins.js';
 import type { Plugin } from '../pod-api/plugin.js';
 import type { PodRunner } from '../pod-api/runner.js';
+import type { Seal } from '../seal/seal.js';
 import type { MetricFamily } from '../server/prometheus.js';
 import type { ApiSource } from '../sources/api/source.js';
 import type { PlaySource } from '../sources/manifests/play.js';
@@ -33,6 +34,8 @@ export interface Outputs extends Record<string, unknown> {
   /** In place of `runtime`, where pods run in another cluster. */
   'backing-cluster': Checkable & Pick<ForwardingOptions, 'client' | 'namespace' | 'marks'>;
   'node-plugins': NodePlugins;
+  /** Only on a sealed node. */
+  seal: Seal;
   pods: PodRunner;
   play: PlaySource;
   'image-collection': ImageCollector;

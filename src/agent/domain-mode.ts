@@ -8,6 +8,7 @@ import { domainProfile } from '../kuscia/node/profile.js';
 import { domainPlugins } from '../kuscia/plugins/plugins.js';
 import { preDetectCgroups } from '../kuscia/pre-detect.js';
 import type { DomainSettings } from '../kuscia/settings.js';
+import { createTaskConventions } from '../kuscia/tasks.js';
 import type { Context } from './context.js';
 import type { Mode } from './mode.js';
 
@@ -32,6 +33,7 @@ export async function domainMode(
   return {
     profile: domainProfile(domain, { name: node.name, labels: node.labels, taints: node.taints, runtime }),
     plugins,
+    seal: { conventions: createTaskConventions(domain), authority: identity.authority },
     imagePolicy: domainImagePolicy({ ...domain.images, defaultEndpoint: config.images.defaultRegistry }),
     setup: {
       sharedMounts: [{ hostPath: storageFolder, containerPath: storageFolder, readOnly: false }],

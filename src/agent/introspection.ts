@@ -1,6 +1,7 @@
 import type { ModuleReport } from '../engine/report.js';
 import { packageVersion } from '../host/package.js';
 import { parseLevels } from '../log/levels.js';
+import type { SealSummary } from '../seal/seal.js';
 import type { Route } from '../server/control/route.js';
 import { heapSnapshotRoute, profileRoutes } from '../server/health/profiles.js';
 import { timestamp } from '../time/timestamp.js';
@@ -28,6 +29,8 @@ export interface AgentStatus {
   /** What is wrong with the manifests of a folder, of git and of detached plays, each with its file and line. */
   manifestFaults: string[];
   modules: ModuleReport[];
+  /** Only on a sealed node. */
+  seal?: SealSummary;
 }
 
 /** The control socket's routes about the agent itself. */
@@ -69,5 +72,6 @@ function getAgentStatus(context: Context): AgentStatus {
       ({ name, report }) => (report?.[FAULT_LISTS[name] ?? ''] as string[] | undefined) ?? [],
     ),
     modules,
+    seal: context.peek('seal')?.summarize(),
   };
 }

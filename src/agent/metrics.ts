@@ -12,6 +12,7 @@ export function collectMetrics(context: Context, onlyPods?: PodView[]): MetricFa
     ...agentMetrics(context),
     ...podMetrics(onlyPods ?? context.peek('pods')?.list() ?? []),
     ...((!onlyPods && context.peek('pod-metrics')?.()) || []),
+    ...sealMetrics(context),
     ...(context.peek('log-buffer')?.metrics() ?? []),
     ...(context.peek('client-certificate')?.() ?? []),
     ...(context.peek('serving-certificate')?.() ?? []),
@@ -59,6 +60,16 @@ function podMetrics(pods: PodView[]): MetricFamily[] {
       'Pods by phase.',
       ['Pending', 'Running', 'Succeeded', 'Failed'].map((phase) => ({ value: inPhase(phase), labels: { phase } })),
     ),
+  ];
+}
+
+function sealMetrics(context: Context): MetricFamily[] {
+  const seal = context.peek('seal')?.summarize();
+  if (!seal) return [];
+  return [
+    gauge('skiff_pods_awaiting_approval', "Pods that wait for the owner's approval.", seal.waitingPods),
+    gauge('skiff_approvals_damaged', 'Files of approvals that cannot be read.', seal.damagedApprovals.length),
+    gauge('skiff_receipts_pending', 'Runs that have ended and have no receipt yet.', seal.pendingReceipts),
   ];
 }
 

@@ -1,6 +1,7 @@
 import type { NodeProfile } from '../node/profile.js';
 import type { ImagePolicy, Plugin } from '../pod-api/plugin.js';
 import type { SetupSettings } from '../pods/config/settings.js';
+import type { SealOptions } from '../seal/seal.js';
 
 /** All that differs, beyond settings, between a plain Kubernetes node and one of another kind. */
 export interface Mode {
@@ -8,6 +9,8 @@ export interface Mode {
   /** They run before those of an embedding program. */
   plugins: Plugin[];
   imagePolicy?: ImagePolicy;
+  /** For a sealed node: how its control plane hands it tasks, and who certifies its receipts. */
+  seal?: Pick<SealOptions, 'conventions' | 'authority'>;
   setup?: Pick<
     SetupSettings,
     | 'sharedMounts'

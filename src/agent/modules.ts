@@ -31,6 +31,7 @@ import { registrationModule } from './modules/registration.js';
 import { reloadModule } from './modules/reload.js';
 import { remoteLogModules } from './modules/remote-log.js';
 import { runtimeModule } from './modules/runtime.js';
+import { receiptsHeadModule, sealModule } from './modules/seal.js';
 import { shutdownModule } from './modules/shutdown.js';
 import { topologyModule } from './modules/topology.js';
 
@@ -50,6 +51,8 @@ export function modulesFor(context: Context): AgentModule[] {
     playModule(context),
     podMetricsModule(),
     departuresModule(context),
+    ...(config.policy.sealed ? [sealModule(context)] : []),
+    ...(config.policy.sealed && hasControlPlane(config) ? [receiptsHeadModule(context)] : []),
     ...(config.runtime.kind === 'kubernetes' ? forwardingModules(context) : localModules(context)),
     logRetentionModule(context),
     ...(config.joined ? [joinModule(context, config.joined)] : []),

@@ -14,6 +14,11 @@ export function controlRoutes(context: Context): Route[] {
       path: '/meta',
       handle: async ({ query }) => (await import('./meta-facts.js')).answerFact(context, query),
     },
+    {
+      method: 'POST',
+      path: '/seal/refresh',
+      handle: ({ query }) => context.peek('seal')?.refresh(query.get('uid') ?? ''),
+    },
     { method: 'GET', path: '/top', handle: async () => (await import('./snapshot.js')).takeSnapshot(context) },
     ...whyRoutes(context),
     ...streamRoutes(() => context.use('pods'), context.layout),

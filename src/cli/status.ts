@@ -1,6 +1,7 @@
 import type { Command } from 'commander';
 import type { AgentStatus } from '../agent/introspection.js';
 import { printable } from '../log/printable.js';
+import type { SealSummary } from '../seal/seal.js';
 import { connectToAgent, withExamples } from './command.js';
 import { describeManifestFaults } from './manifest-faults.js';
 import { printData, table, withJson } from './output.js';
@@ -26,7 +27,16 @@ function describe(status: AgentStatus): string {
     `Skiff ${version}, process ${pid}, started at ${startedAt}.`,
     ...(featureFlags.length > 0 ? [`Feature flags: ${featureFlags.join(', ')}`] : []),
     ...describeManifestFaults(status),
+    ...(status.seal ? describeSeal(status.seal) : []),
     '',
     table([['MODULE', 'STATE', 'STARTS', 'INPUTS', 'ERROR'], ...rows]),
   ].join('\n');
+}
+
+function describeSeal({ waitingPods, approvals, damagedApprovals, pendingReceipts }: SealSummary): string[] {
+  return [
+    `The node is sealed. Approvals: ${approvals}. Pods that wait for one: ${waitingPods}${waitingPods > 0 ? '; see "agent approvals"' : ''}.`,
+    ...(pendingReceipts > 0 ? [`Receipts that are not written yet: ${pendingReceipts}.`] : []),
+    ...damagedApprovals.map((fault) => printable(`A damaged approval: ${fault}`)),
+  ];
 }

@@ -5,25 +5,25 @@ import { painterFor, printData, withJson } from './output.js';
 import { podNameIn, withPod } from './select-pod.js';
 import { describe } from './why/describe.js';
 import { explainPod } from './why/inquire.js';
+import { addSealFindings } from './why/seal.js';
+
+interface Options {
+  namespace?: string;
+  events?: true;
+  kubeconfig?: string;
+}
 
 export function define(command: Command): void {
   withJson(withPod(command))
     .option('--events', "also list the pod's last events on this node")
     .option('--kubeconfig <file>', "for asking where a pod is that is not on this node; kubectl's own unless given")
-    .action(
-      async (
-        name: string,
-        { namespace, events, kubeconfig }: { namespace?: string; events?: true; kubeconfig?: string },
-      ) => {
-        const { rootDir, pods } = await loadCommandConfig(command);
-        const explanation = await explainPod(
-          createLayout(rootDir, pods.logs.folder),
-          podNameIn(name, namespace),
-          kubeconfig,
-        );
-        const style = { paint: painterFor(process.stdout), width: process.stdout.columns, events };
-        printData(command, explanation, () => describe(explanation, style).join('\n'));
-      },
-    );
+    .action(async (name: string, { namespace, events, kubeconfig }: Options) => {
+      const { rootDir, pods } = await loadCommandConfig(command);
+      const layout = createLayout(rootDir, pods.logs.folder);
+      const explanation = await explainPod(layout, podNameIn(name, namespace), kubeconfig);
+      await addSealFindings(layout, explanation);
+      const style = { paint: painterFor(process.stdout), width: process.stdout.columns, events };
+      printData(command, explanation, () => describe(explanation, style).join('\n'));
+    });
   withExamples(command, 'agent why task-0', 'agent why alice/task-0 --json');
 }

@@ -1,5 +1,5 @@
 /** The one of `names` that `word` is probably meant to be. */
-export function findClosestMatch(word: string, names: string[]): string | undefined {
+export function findClosestMatch(word: string, names: readonly string[]): string | undefined {
   const bare = (name: string): string => name.toLowerCase().replace(/[-_]/g, '');
   const close = (edits: number): string | undefined =>
     names.find((name) => isWithinEdits(edits, bare(word), bare(name)));

@@ -10,6 +10,7 @@ const FIX = 'Fix what the message names.';
 
 /** For a failure with no cause code, by the reason of its waiting state or its event. */
 const BY_REASON: Partial<Record<string, [cause: string, summary: string, advice: string]>> = {
+  AwaitingApproval: ['awaiting-approval', "It waits for the approval of the node's owner.", 'See "agent approvals".'],
   CreateContainerConfigError: ['container-config', "The container's configuration is not valid.", `${FIX} ${RESUMES}`],
   CreateContainerError: ['container-create', 'The runtime cannot create the container.', FIX],
   FailedMount: ['volume', 'A volume cannot be set up.', `${FIX} ${RESUMES}`],

@@ -10,6 +10,7 @@ export const LABEL = {
 };
 
 export const ANNOTATION = {
+  initiator: 'kuscia.secretflow/initiator',
   imageId: 'kuscia.secretflow/image-id',
   templateVolume: 'kuscia.secretflow/config-template-volumes',
   templateValues: 'kuscia.secretflow/config-template-value-cm-name',

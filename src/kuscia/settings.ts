@@ -28,6 +28,5 @@ export interface DomainSettings {
 export interface PluginSettings {
   'env-import': EnvImportSettings;
   'cert-issuance': { spareKeys: number; validityDays?: number };
-  'config-render': { allowDomainKey: boolean };
   'bandwidth-filter': { stripOnRunk: boolean };
 }

@@ -44,7 +44,8 @@ const SIGNS_AND_CERTIFIES = element(TAG.bitString, Buffer.of(2, 0x84));
 export class Authority {
   /** What peers must trust, in PEM. */
   readonly pem: string;
-  readonly #key: KeyObject;
+  readonly certificate: X509Certificate;
+  readonly key: KeyObject;
   readonly #name: Buffer;
   readonly #keyId: Buffer[];
 
@@ -53,7 +54,8 @@ export class Authority {
     const hasVersion = fields[0]?.[0] === TAG.explicit;
     const keyId = subjectKeyIdIn(fields);
     this.pem = pem;
-    this.#key = key;
+    this.certificate = certificate;
+    this.key = key;
     // Copied byte for byte, since some verifiers compare names that way.
     this.#name = fields[hasVersion ? 5 : 4] as Buffer;
     this.#keyId = keyId ? [extension(ID.authorityKey, sequence(element(TAG.implicit, keyId)))] : [];
@@ -61,7 +63,7 @@ export class Authority {
 
   /** Returns the certificate in PEM. */
   issue(subject: Subject): string {
-    return certify(this.#key, {
+    return certify(this.key, {
       // The leading byte keeps it positive and in its shortest form.
       serial: Buffer.concat([Buffer.of(1), randomBytes(15)]),
       issuer: this.#name,

@@ -7,6 +7,7 @@ export interface Reference {
   name: string;
   /** If it is missing here, the pod waits for it, goes without it, or finds one of that name in the other cluster. */
   ifMissing: 'wait' | 'omit' | 'theirs';
+  isOptional: boolean;
   rename: (name: string) => void;
 }
 
@@ -21,7 +22,13 @@ export function referencesIn(spec: PodSpec): Reference[] {
     if (!holder?.name) return;
     const forVolume = holder.optional ? 'omit' : 'wait';
     const rename = (name: string): unknown => Object.assign(holder, { name });
-    references.push({ kind, name: holder.name, ifMissing: inVolume ? forVolume : 'theirs', rename });
+    references.push({
+      kind,
+      name: holder.name,
+      ifMissing: inVolume ? forVolume : 'theirs',
+      isOptional: holder.optional === true,
+      rename,
+    });
   };
 
   for (const { configMap, secret, projected } of spec.volumes ?? []) {
@@ -32,6 +39,7 @@ export function referencesIn(spec: PodSpec): Reference[] {
         kind: 'secrets',
         name: secret.secretName,
         ifMissing: secret.optional ? 'omit' : 'wait',
+        isOptional: secret.optional === true,
         rename,
       });
     }

@@ -55,6 +55,11 @@ export interface PodObjects {
   close(): void;
 }
 
+/** Whether pods of this source are started by the machine's owner, on the machine. Any other may be a stranger's. */
+export function isOwnersSource(name: string): boolean {
+  return name === 'play' || name === 'manifests';
+}
+
 /** Stands in for a source that the agent does not follow. Nobody hears its news, and none of its objects can be read. */
 export function absentSource(name: string): PodSource {
   const fail = (): Promise<never> => Promise.reject(new Error(`the agent does not follow the pod's source (${name})`));

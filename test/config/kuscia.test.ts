@@ -125,7 +125,7 @@ capactiy: {}
 image: {registries: [{endpiont: x}]}
 agent:
   framework: {syncFrequency: 1m}
-  plugins: [{name: env_import}, {name: config-render, config: {allowDomainkey: false}}]`);
+  plugins: [{name: env_import}, {name: cert-issuance, config: {sparekeys: 1}}]`);
   t.deepEqual(
     domain.warnings.map((warning) => warning.replace(/^.*kuscia\.yaml:(\d+):\d+/, '$1')),
     [
@@ -134,7 +134,7 @@ agent:
       '6: image.registries[0].endpiont is ignored; did you mean endpoint?',
       '8: agent.framework has no effect on this node',
       '9: agent.plugins[0] is ignored; did you mean env-import?',
-      '9: agent.plugins[1].config.allowDomainkey is ignored; did you mean allowDomainKey?',
+      '9: agent.plugins[1].config.sparekeys is ignored; did you mean spareKeys?',
     ],
   );
 });

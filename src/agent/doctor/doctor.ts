@@ -7,6 +7,7 @@ import { prepareRoot } from '../root.js';
 import type { Finding } from './finding.js';
 import { examineKernel, examineLimits, examineRootFolder } from './machine.js';
 import { examineProcessRuntime } from './processes.js';
+import { examineSeal } from './seal.js';
 
 export interface Diagnosis {
   canRunPods: boolean;
@@ -31,6 +32,8 @@ export async function diagnose(config: Config): Promise<Diagnosis> {
     subject = `${runtime} runtime`;
     refuseKusciaContainerd(config);
     if (runtime === 'containerd') findings.push(...(await examineContainerd(config.runtime.containerd)));
+    if (runtime === 'containerd') findings.push(...examineSeal({}));
+    if (runtime === 'kubernetes') findings.push(...examineSeal({ confinement: 'pods run in another cluster' }));
     if (runtime === 'process') {
       findings.push(...examineKernel(release()));
       const examined = await examineProcessRuntime(config, layout);

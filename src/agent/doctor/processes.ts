@@ -7,9 +7,16 @@ import { createLayout, type Layout } from '../../host/layout.js';
 import { removeTree } from '../../host/mounts.js';
 import type { CgroupTree } from '../../runtime/process/cgroups.js';
 import { tryIsolation } from '../../runtime/process/detect-isolation.js';
-import { ISOLATIONS, type Isolation, type IsolationName, listLimitations } from '../../runtime/process/isolation.js';
+import {
+  findGaps,
+  ISOLATIONS,
+  type Isolation,
+  type IsolationName,
+  listLimitations,
+} from '../../runtime/process/isolation.js';
 import { assembleParts, cgroupLimitation, releaseParts } from '../../runtime/process/open.js';
 import type { Finding } from './finding.js';
+import { examineSeal } from './seal.js';
 
 const REMEDIES: Record<IsolationName, string> = {
   namespaces:
@@ -42,7 +49,9 @@ export async function examineProcessRuntime(
       (name) => [name, 'auto'].includes(wanted) && typeof outcomes.get(name) === 'object',
     );
     const findings = [...outcomes].flatMap(([name, outcome]) => isolationFindings(name, outcome, isolation));
-    return { isolation, findings: [...findings, cgroupFinding(parts.cgroups)] };
+    const taken = isolation && outcomes.get(isolation);
+    const seal = typeof taken === 'object' ? examineSeal(await findGaps(taken)) : [];
+    return { isolation, findings: [...findings, cgroupFinding(parts.cgroups), ...seal] };
   } finally {
     await removeTree(scratch);
   }

@@ -62,7 +62,7 @@ function forwardedPodsModule(context: Context): AgentModule {
   const { maxSize: maxBytes, maxFiles } = config.pods.logs;
   return {
     name: 'pods',
-    inputs: ['backing-cluster', 'mode', 'node'],
+    inputs: ['backing-cluster', 'mode', 'node', ...(config.policy.sealed ? ['seal' as const] : [])],
     essential: true,
     async start(inputs) {
       const mode = inputs.get('mode');
@@ -83,6 +83,7 @@ function forwardedPodsModule(context: Context): AgentModule {
         layout,
         node: () => node.facts(),
         plugins: [...mode.plugins, ...context.plugins],
+        hooks: config.policy.sealed ? [inputs.get('seal')] : [],
         policy: config.policy,
         imagePolicy: mode.imagePolicy,
         log: logs.for('pods'),

@@ -19,7 +19,7 @@ export function kubeletApiModule(context: Context, clientCaFile: string): AgentM
         import('../../server/kubelet/server.js'),
         import('../metrics.js'),
       ]);
-      const hidesOwnPods = false;
+      const hidesOwnPods = config.policy.sealed;
       const server = await serveKubeletApi({
         ...config.kubeletApi,
         clientCaFile,

@@ -11,7 +11,9 @@ export function mayWriteMirrorPods(config: Config): boolean {
 /** Whether a static pod is to have a mirror pod. A node that serves one namespace would not see it in another. */
 export function isMirrored(config: Config, { metadata }: Pod): boolean {
   const { namespace = metadata.namespace } = config.cluster;
-  return mayWriteMirrorPods(config) && config.pods.mirrorPods && namespace === metadata.namespace;
+  return (
+    mayWriteMirrorPods(config) && config.pods.mirrorPods && !config.policy.sealed && namespace === metadata.namespace
+  );
 }
 
 /** Loads nothing on a node that has neither static pods nor mirror pods left from before. */

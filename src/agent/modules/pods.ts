@@ -14,7 +14,7 @@ export function podsModule(context: Context): AgentModule {
   const { clusterDns, clusterDomain, resolverFile, maxPids, restartBackoff } = config.pods;
   return {
     name: 'pods',
-    inputs: ['mode', 'node', 'node-plugins', 'runtime'],
+    inputs: ['mode', 'node', 'node-plugins', 'runtime', ...(config.policy.sealed ? ['seal' as const] : [])],
     essential: true,
     async start(inputs, signal) {
       const mode = inputs.get('mode');
@@ -34,6 +34,7 @@ export function podsModule(context: Context): AgentModule {
           ...mode.plugins,
           ...context.plugins,
         ],
+        hooks: config.policy.sealed ? [inputs.get('seal')] : [],
         policy: config.policy,
         checksFit: mode.checksFit,
         imagePolicy: mode.imagePolicy,

@@ -27,8 +27,8 @@ export function registrationModule({ config, layout, logs, readiness }: Context)
     start(inputs, signal) {
       const { namespaceRightsOnly, ownNodeRights, eventComponent } = inputs.get('mode');
       const runtime = inputs.get(runsPods);
-      // Like Kuscia's own node, a domain's lists no images.
-      const maxImages = config.domain ? 0 : config.node.maxImages;
+      // Like Kuscia's own node, a domain's lists no images. A sealed node's would tell of the owner's own pods.
+      const maxImages = config.domain || config.policy.sealed ? 0 : config.node.maxImages;
       const images = 'images' in runtime && maxImages > 0 ? new NodeImages(runtime.images, maxImages, log) : undefined;
       const registration = new Registration({
         client: inputs.get('api'),

@@ -3,15 +3,22 @@ import { statSync } from 'node:fs';
 import { join } from 'node:path';
 import { type Command, InvalidArgumentError } from 'commander';
 import { UsageError, UserError } from '../../errors/errors.js';
+import { readIfPresent } from '../../host/files.js';
 import { createLayout } from '../../host/layout.js';
 import { printable } from '../../log/printable.js';
+import { locateSeal } from '../../seal/layout.js';
 import type { Receipt } from '../../seal/receipts/envelope.js';
 import { readCertifiedName } from '../../seal/receipts/keys.js';
 import { locateReceipts, type ReceiptPaths } from '../../seal/receipts/layout.js';
 import { ReceiptLog } from '../../seal/receipts/log.js';
+import { listPendingRuns } from '../../seal/receipts/queue.js';
 import { ReceiptReader } from '../../seal/receipts/reader.js';
+import { ControlClient } from '../../server/control/client.js';
 import { parseDuration } from '../../time/duration.js';
+import { sleep } from '../../time/timers.js';
 import { loadCommandConfig } from '../command.js';
+
+const PENDING_WAIT_MS = 10_000;
 
 export interface Node {
   name: string;
@@ -27,13 +34,32 @@ export async function findNode(command: Command): Promise<Node> {
   const paths = locateReceipts(createLayout(rootDir).state);
   const stats = statSync(paths.folder, { throwIfNoEntry: false });
   if (!stats) throw new UserError(`${rootDir} holds no receipts; if the node is elsewhere, name it with --root-dir`);
+  await awaitPendingRuns(rootDir, paths);
   // The agent may have been given its name by a flag, which this command does not see.
   return {
     name: readCertifiedName(paths) ?? node.name,
     paths,
     uid: stats.uid,
-    dataFolder: join(rootDir, 'var/storage'),
+    dataFolder: readIfPresent(locateSeal(createLayout(rootDir)).dataDirFile) ?? join(rootDir, 'var/storage'),
   };
+}
+
+/** A receipt follows its pod's last status by the time that its inputs take to hash. */
+async function awaitPendingRuns(rootDir: string, paths: ReceiptPaths): Promise<void> {
+  const first = new Set(listPendingRuns(paths));
+  if (first.size === 0) return;
+  const countLeft = (): number => listPendingRuns(paths).filter((run) => first.has(run)).length;
+  const hasAgent = await new ControlClient(rootDir).json('/status').then(
+    () => true,
+    () => false,
+  );
+  for (const deadline = Date.now() + PENDING_WAIT_MS; hasAgent && countLeft() > 0 && Date.now() < deadline; )
+    await sleep(20);
+  const left = countLeft();
+  if (left > 0)
+    warn(
+      `${left} of the runs that have ended have no receipt yet; ${hasAgent ? 'the agent is making them' : 'the next agent makes them'}`,
+    );
 }
 
 /** Damage does not hide what can still be read, but the command then exits 1. */

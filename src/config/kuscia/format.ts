@@ -150,7 +150,7 @@ export const pluginFormats = {
     }),
   },
   'cert-issuance': { spareKeys: keyOr(integer(0, 1000), 64), validityDays: key(integer(1, 36_500)) },
-  'config-render': { allowDomainKey: keyOr(yesNo, true) },
+  'config-render': {},
   'bandwidth-filter': { stripOnRunk: keyOr(yesNo, true) },
 };
 

@@ -45,7 +45,7 @@ export function buildLayer(kuscia: KusciaFile, domain: DomainSettings, root: str
         maxAge: (firstAbove(0, logrotate.maxAgeDays) ?? 30) * DAY_MS,
       },
     },
-    policy: { ...strictPolicy([domain.storageFolder]), allowPrivileged: agent.allowPrivileged },
+    policy: { ...strictPolicy([domain.storageFolder]), allowPrivileged: agent.allowPrivileged, sealed: true },
     images: {
       defaultRegistry: domain.images.defaultEndpoint,
       proxy: kuscia.image.httpProxy,

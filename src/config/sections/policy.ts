@@ -4,6 +4,13 @@ import { setting } from '../setting.js';
 
 /** What the machine's owner lets pods do, whatever the control plane says. */
 export const policy = {
+  sealed: setting(yesNo, "run only what this machine's owner has approved, on granted data, with granted peers", {
+    default: false,
+    flag: '--sealed',
+  }),
+  dataDir: setting(path, "the folder of data on a sealed node; the root folder's var/storage unless given", {
+    flag: '--data-dir <dir>',
+  }),
   allowPrivileged: setting(yesNo, 'let pods be privileged', {
     default: defaultPolicy.allowPrivileged,
     flag: '--allow-privileged',

@@ -17,12 +17,10 @@ import { createRenderer, leadingNames, MOST_DOUBTS } from '../template/render.js
 import { TemplateError } from '../template/syntax.js';
 import { Fault, shorten, type Variables } from '../template/values.js';
 import { readTemplates, writeEntries } from './template-files.js';
-import { DOMAIN_KEY_VARIABLE, templateValues } from './template-values.js';
+import { SECRET_VARIABLES, templateValues } from './template-values.js';
 
 export interface ConfigRenderOptions {
   identity: Identity;
-  /** Whether a template may read the domain's private key. */
-  allowDomainKey: boolean;
 }
 
 /** Takes a file's name, for messages, and its template. */
@@ -123,7 +121,7 @@ function findTemplateVolume({ metadata, spec }: Pod): Volume | undefined {
 async function rendererFor(
   templates: Buffer[],
   env: Iterable<[string, string]>,
-  { identity, allowDomainKey }: ConfigRenderOptions,
+  { identity }: ConfigRenderOptions,
   context: PluginContext,
   spend: Spend,
 ): Promise<Render> {
@@ -132,11 +130,8 @@ async function rendererFor(
   let currentFile = '';
   let warnings = 0;
   const get: Variables['get'] = (name) => {
-    if (name === DOMAIN_KEY_VARIABLE && identity.keyData && values.get(name) === identity.keyData) {
-      const fact = `${shorten(currentFile)} reads ${name}, the domain's private key`;
-      if (!allowDomainKey) throw new ConfigError(`${fact}, which this node forbids (config-render's allowDomainKey)`);
-      warn('DomainKeyRead', `${fact}; to forbid that, set config-render's allowDomainKey to false`);
-    }
+    if (name === SECRET_VARIABLES['domain-key'] && identity.keyData && values.get(name) === identity.keyData)
+      warn('DomainKeyRead', `${shorten(currentFile)} reads ${name}, the domain's private key`);
     return values.get(name);
   };
   const render = createRenderer({ get, keys: () => values.keys() }, spend);

@@ -2,6 +2,7 @@ import { inflateSync } from 'node:zlib';
 import { withCause } from '../../errors/causes.js';
 import { hasCode } from '../../errors/errors.js';
 import type { ConfigMap } from '../../kube/types.js';
+import type { NodeSecret } from '../../pod-api/hooks.js';
 import { ConfigError, type PluginContext } from '../../pod-api/plugin.js';
 import type { PodObjects } from '../../pod-api/source.js';
 import { DOMAIN_CONFIG, decryptSetting } from '../domain-config.js';
@@ -10,7 +11,10 @@ import { ANNOTATION } from '../names.js';
 import type { Spend } from '../template/budget.js';
 import { countSteps, shorten } from '../template/values.js';
 
-export const DOMAIN_KEY_VARIABLE = 'KUSCIA_DOMAIN_KEY_DATA';
+export const SECRET_VARIABLES: Record<NodeSecret, string> = {
+  'domain-key': 'KUSCIA_DOMAIN_KEY_DATA',
+  'api-token': 'KUSCIA_API_TOKEN',
+};
 
 const MOST_INFLATED_BYTES = 16 << 20;
 /** What it takes to set zlib up. */
@@ -19,7 +23,7 @@ const INFLATE_STEPS = 50;
 const PATIENCE_MS = 10_000;
 
 /** When each pod, known by its view of the objects, first missed a ConfigMap. */
-const firstMisses = new WeakMap<PodObjects, number>();
+const firstMisses = new WeakMap<object, number>();
 
 /**
  * The variables of a pod's templates, each source over the one before: `env` in capitals, the domain's own, and the
@@ -29,21 +33,22 @@ export async function templateValues(
   env: Iterable<[string, string]>,
   wanted: string[],
   identity: Identity,
-  { pod, objects }: PluginContext,
+  { pod, objects, withheldSecrets = [] }: PluginContext,
   spend: Spend,
 ): Promise<Map<string, string>> {
   const values = new Map(Array.from(env, ([name, value]) => [name.toUpperCase(), value]));
   values.set('KUSCIA_API_PROTOCOL', identity.protocol);
-  values.set('KUSCIA_API_TOKEN', identity.token);
-  values.set(DOMAIN_KEY_VARIABLE, identity.keyData);
+  values.set(SECRET_VARIABLES['api-token'], withheldSecrets.includes('api-token') ? '' : identity.token);
+  values.set(SECRET_VARIABLES['domain-key'], withheldSecrets.includes('domain-key') ? '' : identity.keyData);
 
   const valuesName = pod.metadata.annotations?.[ANNOTATION.templateValues];
-  if (valuesName) addTaskValues(values, await required(objects, valuesName, "the template's values"), spend);
+  const configMap = valuesName ? await requireConfigMap(objects, valuesName, "the template's values") : undefined;
+  for (const [name, value] of configMap ? readTaskValues(configMap, spend) : []) values.set(name, value);
 
   const missing = [...new Set(wanted)].filter((name) => !values.has(name));
   if (missing.length === 0) return values;
   const purpose = `${shorten(missing.slice(0, 5).join(', '))}, which the pod does not define`;
-  const { data = {} } = await required(objects, DOMAIN_CONFIG, purpose);
+  const { data = {} } = await requireConfigMap(objects, DOMAIN_CONFIG, purpose);
   for (const name of missing.filter((each) => Object.hasOwn(data, each))) {
     const stored = data[name] ?? '';
     // Decrypting takes about a step's time for every two characters.
@@ -59,9 +64,13 @@ export async function templateValues(
   return values;
 }
 
-function addTaskValues(values: Map<string, string>, { metadata, data, binaryData }: ConfigMap, spend: Spend): void {
+/** The values in a task's ConfigMap, with those that are compressed inflated. */
+export function readTaskValues(
+  { metadata, data, binaryData }: ConfigMap,
+  spend: Spend = () => {},
+): Map<string, string> {
   spend('steps', Object.keys({ ...data, ...binaryData }).length);
-  for (const [name, value] of Object.entries(data ?? {})) values.set(name, value);
+  const values = new Map(Object.entries(data ?? {}));
   const compressed = new Set(
     metadata.annotations?.[ANNOTATION.compressedValues]?.split(',').map((name) => name.trim()),
   );
@@ -82,9 +91,14 @@ function addTaskValues(values: Map<string, string>, { metadata, data, binaryData
     }
     spend('steps', countSteps(values.get(name) ?? ''));
   }
+  return values;
 }
 
-async function required(objects: PodObjects, name: string, purpose: string): Promise<ConfigMap> {
+export async function requireConfigMap(
+  objects: Pick<PodObjects, 'configMap'>,
+  name: string,
+  purpose: string,
+): Promise<ConfigMap> {
   const found = await objects.configMap(name);
   if (found) return found;
   const since = firstMisses.get(objects) ?? Date.now();

@@ -1,7 +1,7 @@
 import { decide, isReplacedOnFailure, requireAllowed } from '../../admission/gate.js';
 import { errorMessage, hasCode } from '../../errors/errors.js';
 import type { Container } from '../../kube/types.js';
-import { PodRefusal, WaitingError } from '../../pod-api/plugin.js';
+import { ConfigError, PodRefusal, WaitingError } from '../../pod-api/plugin.js';
 import { isLive, type PodFailure, startOperationKey } from '../../pod-api/record.js';
 import type { PodObjects } from '../../pod-api/source.js';
 import type { Action, PodState } from './actions.js';
@@ -179,6 +179,8 @@ export class ActionExecutor {
     try {
       await work();
     } catch (error) {
+      if (error instanceof ConfigError)
+        throw new WaitingError('CreateContainerConfigError', 'Failed', error.message, { cause: error });
       if (!(error instanceof PodRefusal)) throw error;
       if (isReplacedOnFailure(this.#context.checkpoint.record.pod))
         throw new WaitingError(error.reason, error.reason, error.message);

@@ -6,7 +6,7 @@ import { listIfPresent } from '../../host/files.js';
 import type { Image } from '../../images/contract.js';
 import type { Container } from '../../kube/types.js';
 import type { StartRequest } from '../../pod-api/hooks.js';
-import { ConfigError, PodRefusal, WaitingError } from '../../pod-api/plugin.js';
+import { PodRefusal, WaitingError } from '../../pod-api/plugin.js';
 import { getRun, isLive, type Run } from '../../pod-api/record.js';
 import type { Sandbox } from '../../runtime/contract.js';
 import { isVerbatim } from '../../runtime/verbatim-log.js';
@@ -186,7 +186,7 @@ async function translateErrors<T>(role: Role, work: () => Promise<T>): Promise<T
     return await work();
   } catch (error) {
     // A container that may not be added must not take down the pod that it was meant to debug.
-    if (error instanceof ConfigError || (error instanceof PodRefusal && role === 'ephemeral'))
+    if (error instanceof PodRefusal && role === 'ephemeral')
       throw new WaitingError('CreateContainerConfigError', 'Failed', error.message, { cause: error });
     if (hasCode(error, 'Invalid', 'Failed'))
       throw new WaitingError('CreateContainerError', 'Failed', errorMessage(error), { cause: error });

@@ -12,6 +12,8 @@ export interface ReceiptPaths {
   privateKey: string;
   certificate: string;
   publicKeys: string;
+  /** A file for each run that has ended and has no receipt yet. */
+  pending: string;
   /** This and `digests` can be made again from the rest. */
   index: string;
   digests: string;
@@ -28,6 +30,7 @@ export function locateReceipts(state: string): ReceiptPaths {
     privateKey: join(folder, 'key.pem'),
     certificate: join(folder, 'certificate.pem'),
     publicKeys: join(folder, 'public-keys.jsonl'),
+    pending: join(folder, 'pending'),
     index: join(folder, 'index'),
     digests: join(folder, 'digests'),
   };

@@ -13,7 +13,7 @@ import { draftsOf, newIdentity } from './drafts.js';
 const identity = await newIdentity();
 const LONG_SETTING = '值'.repeat(200);
 
-function setUp(template, allowDomainKey = true) {
+function setUp(template, isGranted = true) {
   const { pod, configMaps } = task({ name: 'psi-7f3a', template });
   const values: any = configMaps[1];
   Object.assign(values.data, {
@@ -34,7 +34,8 @@ function setUp(template, allowDomainKey = true) {
   const drafts = draftsOf(pod, all);
   const hostPath = temporaryFolder({ 'task.conf': template });
   drafts.draft.mounts.push({ volume: 'config-template', hostPath, subPath: 'task.conf', containerPath: '/c' });
-  const plugin = configRender({ identity, allowDomainKey });
+  const plugin = configRender({ identity });
+  drafts.context.withheldSecrets = isGranted ? [] : ['domain-key', 'api-token'];
   const render = async () => {
     await plugin.amendContainer(drafts.draft, drafts.context);
     return readFileSync(drafts.draft.mounts[0].hostPath, 'utf8');
@@ -92,12 +93,12 @@ for (const template of [
   '{{range .}}{{.}}{{end}}',
   '{{printf "%v" $}}',
 ]) {
-  test(`reading the domain's key by ${template} is reported, and can be forbidden`, async (t) => {
+  test(`reading the domain's key by ${template} is reported, and gives nothing without a grant`, async (t) => {
     const { render, events } = setUp(template);
     t.true((await render()).includes(identity.keyData));
     t.like(events, [{ type: 'Warning', reason: 'DomainKeyRead' }]);
     t.false(JSON.stringify(events).includes(identity.keyData));
-    await t.throwsAsync(setUp(template, false).render, { instanceOf: ConfigError, message: /allowDomainKey/ });
+    t.false((await setUp(template, false).render()).includes(identity.keyData));
   });
 }
 

@@ -1,0 +1,94 @@
+// What a sealed pod was allowed. It is kept in the pod's checkpoint, so fields are only ever added.
+import { randomUUID } from 'node:crypto';
+import { bootId } from '../host/processes.js';
+import { sameContent } from '../kube/compare.js';
+import { type Approval, type Grants, pickGrants } from './approval/approval.js';
+import type { Shortfall } from './approval/decision.js';
+import type { Reading, Request, Task } from './approval/request.js';
+import type { MountedView } from './data/data-folder.js';
+import { type DataGrants, needsOverlay } from './data/views.js';
+import type { Isolation, SealDeps } from './deps.js';
+import type { RunFacts } from './receipts/statement.js';
+
+export interface Admission extends Pick<Request, 'fingerprint' | 'images'>, Pick<Reading, 'metadata'> {
+  approval: Pick<Approval, 'name' | 'digest'>;
+  grants: Grants;
+  /** See `ObjectSnapshot.listDigests`. */
+  objects: Record<string, string>;
+  task: Omit<Task, 'inputs'>;
+  views: MountedView[];
+  isNetworkSealed: boolean;
+  usesLandlock: boolean;
+  /** Marks the sandbox that was made for these views and this network. It is random, so no pod can bring it along. */
+  sandboxToken: string;
+  /** Of the boot in which the pod last started a container. */
+  bootId: string;
+  isolation: RunFacts['isolation'];
+}
+
+/** Also makes the pod's private folders. */
+export function admit(
+  reading: Reading,
+  approval: Approval,
+  before: Admission | undefined,
+  isolation: Isolation,
+  deps: SealDeps,
+): Admission {
+  const {
+    fingerprint,
+    images,
+    podUid,
+    task: { inputs: _, ...task },
+  } = reading.request;
+  const grants = pickGrants(approval);
+  const { gaps } = isolation;
+  const writesInPlace = gaps.overlays !== undefined && needsOverlay(grants);
+  const views = deps.runtime ? deps.data.prepareViews(podUid, writesInPlace ? toInPlace(grants) : grants) : [];
+  const isNetworkSealed = !gaps.network && !grants.allow.includes('node-network');
+  const usesLandlock = gaps.underLandlock !== undefined && !grants.allow.includes('unconfined');
+  const listOverlays = (all: MountedView[]): MountedView[] => all.filter(({ access }) => access === 'overlay');
+  const keepsSandbox =
+    before?.isNetworkSealed === isNetworkSealed && sameContent(listOverlays(before.views), listOverlays(views));
+  const notEnforced = [
+    gaps.confinement && `confinement: ${gaps.confinement}`,
+    gaps.underLandlock &&
+      (usesLandlock ? `the task could ${gaps.underLandlock}` : 'confinement: it has no namespaces of its own'),
+    !isNetworkSealed && 'network: it could reach any address, and its traffic was not counted',
+    writesInPlace && `private outputs: it wrote in place, since ${gaps.overlays}`,
+    ...reading.request.needs.flatMap(({ rights, cause }) =>
+      rights[0] === 'unconfined' && !gaps.confinement ? `confinement: ${cause}` : [],
+    ),
+  ];
+  const mechanisms = [isolation.name, isNetworkSealed && 'sealed network', usesLandlock && 'landlock'];
+  return {
+    approval: { name: approval.name, digest: approval.digest },
+    fingerprint,
+    grants,
+    images,
+    metadata: reading.metadata,
+    objects: reading.snapshot.listDigests(),
+    task,
+    views,
+    isNetworkSealed,
+    usesLandlock,
+    sandboxToken: keepsSandbox ? before.sandboxToken : randomUUID(),
+    bootId: bootId(),
+    isolation: { runtime: isolation.runtime, mechanisms: keepTexts(mechanisms), notEnforced: keepTexts(notEnforced) },
+  };
+}
+
+/** What keeps this node from honouring an approval's grants of data. */
+export function checkDataGrants(approval: Approval, { gaps }: Isolation): Shortfall[] {
+  if (!gaps.overlays || !needsOverlay(approval) || approval.allow.includes('unconfined')) return [];
+  const cause = `it may read and create in one folder, and ${gaps.overlays}; grant two folders, or let it write in place`;
+  return [{ cause, flag: '--allow unconfined' }];
+}
+
+function toInPlace({ read, create, write }: DataGrants): DataGrants {
+  const overlaid = create.filter((folder) => needsOverlay({ read, create: [folder], write }));
+  return { read, create, write: [...write, ...overlaid] };
+}
+
+function keepTexts(values: (string | false | undefined)[]): string[] {
+  return values.flatMap((value) => value || []);
+}

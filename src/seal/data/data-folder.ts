@@ -1,0 +1,103 @@
+import { chmodSync, closeSync, existsSync, fchownSync, mkdirSync, realpathSync, statSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import { hasCode } from '../../errors/errors.js';
+import { openFolderBeneath, pathWithin } from '../../host/beneath.js';
+import { type MountEntry, readMounts } from '../../host/mounts.js';
+import { sha256 } from '../../host/sha256.js';
+import { isRoot } from '../../host/user-namespace.js';
+import { isWithin, STAGING_FOLDER, statDataPath } from './paths.js';
+import { type DataGrants, type DataView, isStaged, planViews } from './views.js';
+
+/** A view, with the folder that holds what the pod writes there if it is staged. */
+export interface MountedView extends DataView {
+  /** It holds the files in {@link FILES}, beside overlayfs's work folders. */
+  staging?: string;
+}
+
+export const FILES = 'files';
+
+/** The owner's data, and the places where tasks' outputs wait to join it. */
+export class DataFolder {
+  /** As pods see it. */
+  readonly path: string;
+  /** Free of links. */
+  readonly realPath: string;
+  readonly #staging: string;
+
+  /** `staging` is in the agent's state. Both folders exist. */
+  constructor(path: string, staging: string) {
+    this.path = path;
+    this.realPath = realpathSync(path);
+    this.#staging = realpathSync(staging);
+  }
+
+  /** Makes the folders that the grants let a pod create in, and its private ones. Safe to repeat. */
+  prepareViews(podUid: string, grants: DataGrants): MountedView[] {
+    if (grants.read.length + grants.create.length + grants.write.length === 0) return [];
+    for (const folder of grants.create) if (!statDataPath(this.realPath, folder)) this.#makeFolder(folder);
+    const mounts = readMounts();
+    const mountPoints = this.#listMountPoints(mounts);
+    // Made before any pod can see the place, so that every pod has it covered.
+    const stagingParents = this.#listStagingParents(mounts).filter((parent) => this.#tryMakeStaging(parent));
+    const findKind = (path: string): 'file' | 'folder' | undefined => {
+      const stats = statDataPath(this.realPath, path);
+      return stats && (stats.isDirectory() ? 'folder' : 'file');
+    };
+    return planViews(grants, { findKind, mountPoints, stagingParents }).map((view) => {
+      if (!isStaged(view)) return view;
+      const parent = this.#listStagingParents(mounts).findLast((each) => isWithin(view.path, each));
+      const root = parent === undefined ? this.#staging : join(this.realPath, parent, STAGING_FOLDER);
+      const staging = join(root, podUid, sha256(view.path).slice(0, 16));
+      // The folders above it keep the machine's users out, so it can be open to whichever user the container has.
+      if (mkdirSync(join(staging, FILES), { recursive: true, mode: 0o700 })) chmodSync(join(staging, FILES), 0o777);
+      return { ...view, staging };
+    });
+  }
+
+  /** The folders that hold pods' private outputs, each under the pod's UID. */
+  listStagingRoots(): string[] {
+    const inData = this.#listStagingParents(readMounts()).map((parent) => join(this.realPath, parent, STAGING_FOLDER));
+    return [this.#staging, ...inData];
+  }
+
+  #listMountPoints(mounts: MountEntry[]): string[] {
+    const inData = mounts.flatMap(({ mountPoint }) => pathWithin(this.realPath, mountPoint) || []);
+    return [...new Set(inData)].filter((path) => !path.split('/').includes(STAGING_FOLDER)).sort();
+  }
+
+  /** The top of each part of the data that is on another mount than the agent's state, outer ones first. */
+  #listStagingParents(mounts: MountEntry[]): string[] {
+    const findMountPoint = (path: string): string =>
+      mounts.reduce(
+        (deepest, { mountPoint }) =>
+          mountPoint.length > deepest.length && pathWithin(mountPoint, path) !== undefined ? mountPoint : deepest,
+        '/',
+      );
+    const isApart = findMountPoint(this.realPath) !== findMountPoint(this.#staging);
+    return [...(isApart ? ['.'] : []), ...this.#listMountPoints(mounts)];
+  }
+
+  /** False where there is none and the agent cannot make one, as on a read-only mount or a mounted file. */
+  #tryMakeStaging(parent: string): boolean {
+    const folder = join(this.realPath, parent, STAGING_FOLDER);
+    try {
+      mkdirSync(folder, 0o700);
+    } catch (error) {
+      if (!hasCode(error, 'EEXIST', 'EROFS', 'EACCES', 'EPERM', 'ENOTDIR', 'ENOENT')) throw error;
+    }
+    return existsSync(folder);
+  }
+
+  /** Each new folder is owned as the one above it is. */
+  #makeFolder(path: string): void {
+    const parent = dirname(path);
+    if (!statDataPath(this.realPath, parent)) this.#makeFolder(parent);
+    const { uid, gid, mode } = statSync(join(this.realPath, parent));
+    const folder = openFolderBeneath(this.realPath, path, mode & 0o777);
+    try {
+      if (isRoot()) fchownSync(folder, uid, gid);
+    } finally {
+      closeSync(folder);
+    }
+  }
+}

@@ -1,0 +1,97 @@
+// Replaces every mount that would show a container the data folder, or a part of it, with the pod's views.
+import { chmodSync, closeSync, existsSync, mkdtempSync, renameSync, writeFileSync } from 'node:fs';
+import { dirname, join, relative } from 'node:path';
+import { openFolderBeneath, pathWithin, tryResolveLinks } from '../../host/beneath.js';
+import { findAliases, readMounts } from '../../host/mounts.js';
+import { sha256 } from '../../host/sha256.js';
+import type { Mount, Overlays } from '../../runtime/config.js';
+import { type DataFolder, FILES, type MountedView } from './data-folder.js';
+import { isWithin } from './paths.js';
+
+export interface PodData {
+  data: DataFolder;
+  views: MountedView[];
+  overlayFolder: string;
+  /** Where trees of empty mount points are kept. */
+  mountPoints: string;
+}
+
+export function describeOverlays({ data, views, overlayFolder }: PodData): Overlays | undefined {
+  const list = listOverlayViews(views).map(({ path, staging = '' }) => ({
+    lower: { hostPath: data.realPath, subPath: path },
+    upper: join(staging, FILES),
+    scratch: staging,
+  }));
+  return list.length > 0 ? { folder: overlayFolder, list } : undefined;
+}
+
+/** The data folder is at its own path in every container, unless the pod mounts something else there. */
+export function restrictMounts(asked: Mount[], pod: PodData): Mount[] {
+  const { path, realPath } = pod.data;
+  const isTaken = asked.some(({ containerPath }) => containerPath === path);
+  const mounts = isTaken ? asked : [...asked, { hostPath: path, containerPath: path, readOnly: false }];
+  const table = readMounts();
+  const dataAliases = findAliases(realPath, table);
+  return mounts.flatMap((mount) => {
+    const source = join(tryResolveLinks(mount.hostPath), mount.subPath ?? '');
+    const inData = findAliases(source, table)
+      .map((alias) => pathWithin(realPath, alias))
+      .find((way) => way !== undefined);
+    if (inData !== undefined) return mountViews(pod, inData || '.', mount);
+    const covers = dataAliases
+      .flatMap((alias) => pathWithin(source, alias) ?? [])
+      .map((way) => join(mount.containerPath, way))
+      .filter((containerPath) => !mounts.some((other) => other.containerPath === containerPath))
+      .flatMap((containerPath) => mountViews(pod, '.', { containerPath, readOnly: mount.readOnly }));
+    return [mount, ...covers];
+  });
+}
+
+/** The mounts that show what the pod may see of `part` of the data, at one place. */
+function mountViews(pod: PodData, part: string, at: Pick<Mount, 'containerPath' | 'readOnly'>): Mount[] {
+  const outer = pod.views.findLast((view) => isWithin(part, view.path));
+  const inner = pod.views.filter((view) => view.path !== part && isWithin(view.path, part));
+  const toMount = (view: MountedView | undefined, path: string): Mount => {
+    const containerPath = join(at.containerPath, relative(part, path));
+    if (!view || view.access === 'hidden') {
+      const points = view ? [] : inner.map((each) => ({ ...each, path: relative(part, each.path) }));
+      return { hostPath: makeMountPoints(pod.mountPoints, points), containerPath, readOnly: true };
+    }
+    const { hostPath, subPath } = locate(pod, view, path);
+    const readOnly = at.readOnly || view.access === 'read';
+    return { hostPath, ...(subPath && { subPath, noLinks: true }), containerPath, readOnly };
+  };
+  return [toMount(outer, part), ...inner.map((view) => toMount(view, view.path))];
+}
+
+function locate(
+  { data, views, overlayFolder }: PodData,
+  view: MountedView,
+  path: string,
+): Pick<Mount, 'hostPath' | 'subPath'> {
+  if (!view.staging) return { hostPath: data.realPath, subPath: relative('.', path) };
+  const subPath = relative(view.path, path);
+  if (view.access === 'overlay')
+    return { hostPath: join(overlayFolder, String(listOverlayViews(views).indexOf(view))), subPath };
+  const hostPath = join(view.staging, FILES);
+  if (subPath) closeSync(openFolderBeneath(hostPath, subPath, 0o777));
+  return { hostPath, subPath };
+}
+
+function listOverlayViews(views: MountedView[]): MountedView[] {
+  return views.filter(({ access }) => access === 'overlay');
+}
+
+/** A folder with nothing in it but these mount points. It is mounted read-only, so pods with the same grants share it. */
+function makeMountPoints(parent: string, points: MountedView[]): string {
+  const folder = join(parent, sha256(JSON.stringify(points.map(({ path, isFolder }) => [path, isFolder]))));
+  if (existsSync(folder)) return folder;
+  const draft = mkdtempSync(`${folder}.`);
+  chmodSync(draft, 0o755);
+  for (const { path, isFolder } of points) {
+    closeSync(openFolderBeneath(draft, isFolder ? path : dirname(path), 0o755));
+    if (!isFolder) writeFileSync(join(draft, path), '');
+  }
+  renameSync(draft, folder);
+  return folder;
+}
