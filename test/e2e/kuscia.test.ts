@@ -59,6 +59,7 @@ domainKeyData: ${await newKeyData()}
 runtime: ${runtime}
 runk: {namespace: tasks, kubeconfigFile: ${backing.admin.kubeconfig}, enableLogging: true}
 capacity: {cpu: 8, memory: 8Gi, storage: 10Gi}
+skiff: {policy: {sealed: false}}
 agent:
   node: {nodeName: ${runtime}-node}
   provider: {cri: {remoteRuntimeEndpoint: "unix://${containerd.endpoint}"}}

@@ -1,5 +1,5 @@
 import { mkdirSync, statSync, writeFileSync } from 'node:fs';
-import { basename, dirname, join, relative } from 'node:path';
+import { basename, dirname, join, relative, resolve } from 'node:path';
 import type { Pod, Volume } from '../../kube/types.js';
 import {
   ConfigError,
@@ -8,6 +8,7 @@ import {
   type Plugin,
   type PluginContext,
 } from '../../pod-api/plugin.js';
+import { allContainers } from '../../pod-api/pod.js';
 import type { PodObjects } from '../../pod-api/source.js';
 import type { Mount } from '../../runtime/config.js';
 import type { Identity } from '../identity.js';
@@ -46,6 +47,9 @@ export function configRender(options: ConfigRenderOptions): Plugin {
     },
 
     async amendForwardedPod(draft, context) {
+      // Kuscia starts a relative path from the working folder, and the other cluster would start it from /.
+      for (const { volumeMounts = [], workingDir = '' } of allContainers(draft.pod.spec))
+        for (const mount of volumeMounts) mount.mountPath = resolve('/', workingDir, mount.mountPath);
       await renderConfigMap(draft, context, options, new Budget().open('')).catch(blameAuthor);
     },
   };

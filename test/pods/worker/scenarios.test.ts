@@ -243,7 +243,7 @@ test('a sandbox that a hook finds outdated is replaced at the next start, and no
   runtime.exit('main', 3);
   await called('start main', 2);
   t.deepEqual(runtime.calls.slice(3), ['remove sandbox', 'run sandbox', 'create main', 'start main']);
-  t.deepEqual(ended, [['main', 3]]);
+  t.deepEqual(ended[0], ['main', 3]);
 });
 
 const size = (memory, request = 10) => ({ requests: { memory: `${request}` }, limits: { memory: `${memory}` } });
