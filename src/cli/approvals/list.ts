@@ -24,8 +24,9 @@ async function list(command: Command, { json }: { json?: true }): Promise<void> 
     nearestApproval: approval,
     shortfalls,
   }));
-  const approved = approvals.map(({ app: _, ...approval }) => ({
+  const approved = approvals.map((approval) => ({
     ...approval,
+    app: undefined,
     expired: hasExpired(approval, Date.now()),
     ...countUses(node.paths, approval.name),
   }));

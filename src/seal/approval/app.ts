@@ -35,9 +35,21 @@ export interface AppSource {
 }
 
 export const OMITTED_POD_FIELDS = [
-  ...['nodeName', 'nodeSelector', 'affinity', 'tolerations', 'schedulerName', 'schedulingGates'],
-  ...['topologySpreadConstraints', 'priority', 'priorityClassName', 'preemptionPolicy'],
-  ...['resources', 'overhead', 'terminationGracePeriodSeconds', 'activeDeadlineSeconds', 'restartPolicy'],
+  'nodeName',
+  'nodeSelector',
+  'affinity',
+  'tolerations',
+  'schedulerName',
+  'schedulingGates',
+  'topologySpreadConstraints',
+  'priority',
+  'priorityClassName',
+  'preemptionPolicy',
+  'resources',
+  'overhead',
+  'terminationGracePeriodSeconds',
+  'activeDeadlineSeconds',
+  'restartPolicy',
   'imagePullSecrets',
 ];
 export const OMITTED_CONTAINER_FIELDS = ['resources', 'resizePolicy', 'imagePullPolicy'];

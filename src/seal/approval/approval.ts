@@ -106,7 +106,8 @@ function validate(value: unknown, locate: (path: (string | number)[]) => string)
   const result = v.safeParse(ApprovalFile, value, { abortEarly: true });
   if (!result.success) {
     const [{ path = [], message, expected, input }] = result.issues;
-    const cause = expected === 'never' ? 'an approval has no such field' : input === undefined ? 'is missing' : message;
+    const flaw = input === undefined ? 'is missing' : message;
+    const cause = expected === 'never' ? 'an approval has no such field' : flaw;
     return fail(
       path.map(({ key }) => key as string | number),
       cause,

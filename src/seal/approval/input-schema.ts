@@ -8,12 +8,16 @@ import { isMapping, valueAt } from '../../kube/plain-data.js';
 /** Says, as a clause, why an input does not satisfy the schema. */
 export type InputCheck = (input: string) => string | undefined;
 
+const OLDER_DRAFTS = [
+  ['draft-07', Ajv],
+  ['2019-09', Ajv2019],
+] as const;
 const STRINGS = /"[^"\\]*(?:\\.[^"\\]*)*"/g;
 
 /** Refuses a keyword that it does not know, since a mistyped one would allow everything. */
 export function compileInputSchema(schema: unknown): InputCheck {
   const draft = String(valueAt(schema, ['$schema']));
-  const Validator = draft.includes('draft-07') ? Ajv : draft.includes('2019-09') ? Ajv2019 : Ajv2020;
+  const Validator = OLDER_DRAFTS.find(([name]) => draft.includes(name))?.[1] ?? Ajv2020;
   const ajv = new Validator({ strictTypes: false, strictTuples: false, ownProperties: true, logger: false });
   try {
     if (!isMapping(schema) && typeof schema !== 'boolean') throw new Error('it must be a JSON object');

@@ -132,7 +132,7 @@ export class ReceiptQueue {
     return files.map((file) => ({ ...file, access: 'granted' }));
   }
 
-  async #digest(set: FileSet, keeps = (_: string): boolean => true, sinceMs?: number): Promise<FileDigest[]> {
+  async #digest(set: FileSet, keeps: (name: string) => boolean = () => true, sinceMs?: number): Promise<FileDigest[]> {
     const { root, prefix = '' } = set;
     const { names, faults } = await listFiles(set);
     this.#closing.signal.throwIfAborted();
