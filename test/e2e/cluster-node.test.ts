@@ -19,6 +19,7 @@ let plane;
 let agent;
 let port;
 let manifests;
+let flags;
 
 const podPath = (...names) => apiPath('v1', 'pods', 'default', ...names);
 const nodePath = apiPath('v1', 'nodes', undefined, 'n1');
@@ -84,7 +85,8 @@ test.before(async () => {
   const identity = ['--kubeconfig', plane.node('n1').kubeconfig, '--node-name', 'n1'];
   const api = ['--port', `${port}`, '--client-ca-file', plane.ca.certFile];
   const network = ['--cni-conf-dir', bridgeNetwork().confDir, '--cni-bin-dir', cniPlugins];
-  agent = new TestAgent([...identity, ...api, ...network, '--manifests', manifests]);
+  flags = [...identity, ...api, '--manifests', manifests];
+  agent = new TestAgent([...flags, ...network]);
   await agent.cli('image', 'load', '-i', archiveFile({ 'box:1': busyboxImage() }));
   await Promise.all([agent.start(), createClaim('data')]);
   await runPod('web', {
@@ -123,12 +125,12 @@ async function startPrometheus(t, token) {
   }));
   const folder = temporaryFolder({ config: JSON.stringify({ global: { scrape_interval: '2s' }, scrape_configs }) });
   const address = `127.0.0.1:${await freePort()}`;
-  const flags = [
+  const options = [
     `--config.file=${folder}/config`,
     `--storage.tsdb.path=${folder}/data`,
     `--web.listen-address=${address}`,
   ];
-  const prometheus = startProgram('prometheus', flags);
+  const prometheus = startProgram('prometheus', options);
   t.teardown(() => prometheus.stop());
   return async (query) => {
     const { data } = await (
@@ -257,3 +259,18 @@ test.serial('a mirror pod follows its file through a change, and goes with it', 
   await waitForValue(() => plane.client.find(podPath('own-n1')), undefined);
   t.notRegex(agent.output(), /cannot \w+ the mirror pod|was refused/);
 });
+
+test.serial(
+  "once sealed, the node takes back its mirror pods and images, and lists none of its owner's pods",
+  async (t) => {
+    await plane.client.delete(podPath('web'), { gracePeriodSeconds: 0 });
+    writeStaticPod('third');
+    await waitForPod('own-n1');
+    await agent.stop();
+    agent = await new TestAgent([...flags, '--sealed'], { root: agent.root }).start();
+    await waitForValue(() => plane.client.find(podPath('own-n1')), undefined);
+    t.is((await plane.client.get(nodePath)).status.images, undefined);
+    t.regex((await agent.cli('pods')).stdout, /\bown\b/);
+    t.notRegex(await get('/pods'), /"own/);
+  },
+);
