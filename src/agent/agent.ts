@@ -5,7 +5,7 @@ import type { NameIn } from '../engine/module.js';
 import { Fatal, findOutcome } from '../engine/outcomes.js';
 import type { ModuleReport } from '../engine/report.js';
 import { UserError } from '../errors/errors.js';
-import { createLayout, type Layout } from '../host/layout.js';
+import { arrangeAsKubelet, createLayout, type Layout } from '../host/layout.js';
 import { MachineLock } from '../host/machine-lock.js';
 import { consoleSink } from '../log/console.js';
 import { logToFile } from '../log/file.js';
@@ -41,10 +41,8 @@ export class Agent implements Context {
   constructor(config: Config, { plugins = [], logSink, modules = modulesFor }: AgentParts = {}) {
     refuseKusciaContainerd(config);
     this.config = config;
-    this.layout = {
-      ...createLayout(config.rootDir, config.pods.logs.folder, config.node.kubeletDir),
-      asKubelet: config.kubelet !== undefined,
-    };
+    const layout = createLayout(config.rootDir, config.pods.logs.folder, config.node.kubeletDir);
+    this.layout = config.kubelet ? arrangeAsKubelet(layout) : layout;
     this.machineLock = new MachineLock(this.layout);
     this.plugins = plugins;
     this.logs = new Logs(config.log.level);

@@ -56,3 +56,12 @@ export function createLayout(
     },
   };
 }
+
+/** The layout of a node in kubelet's place. kubelet's device plugins are where they are whatever its root folder. */
+export function arrangeAsKubelet(layout: Layout): Layout {
+  return {
+    ...layout,
+    asKubelet: true,
+    kubelet: { ...layout.kubelet, devicePlugins: '/var/lib/kubelet/device-plugins' },
+  };
+}

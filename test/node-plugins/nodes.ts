@@ -2,7 +2,7 @@
 import { chmodSync, mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { apiPath } from '../../src/kube/paths.js';
-import { TestAgent } from '../support/agent.js';
+import { agentProgram, TestAgent } from '../support/agent.js';
 import { type Containerd, startContainerd } from '../support/containerd.js';
 import type { ControlPlane } from '../support/control-plane.js';
 import { temporaryFolder } from '../support/folders.js';
@@ -29,7 +29,8 @@ export interface TestNode {
   kubeletDir: string;
   /** Stands for every NFS server's `/`. Its file `mounts` has the arguments of each mount. */
   exports: string;
-  start(): Promise<unknown>;
+  /** A kubelet's node can be started with `agent kubelet` in its place. */
+  start(program?: 'kubelet' | 'agent'): Promise<unknown>;
   kill(): Promise<unknown>;
   close(): Promise<unknown>;
   output(): string;
@@ -74,8 +75,7 @@ export async function startAgentNode(cluster: ControlPlane, runtime: 'process' |
   };
 }
 
-export async function startKubeletNode(cluster: ControlPlane): Promise<TestNode> {
-  const name = 'kubelet';
+export async function startKubeletNode(cluster: ControlPlane, name = 'kubelet'): Promise<TestNode> {
   const { exports, env } = fakeNfs();
   const containerd = await startLoadedContainerd();
   const kubeletDir = temporaryFolder();
@@ -124,10 +124,11 @@ export async function startKubeletNode(cluster: ControlPlane): Promise<TestNode>
   ].join('\n');
 
   let program: Program;
-  const start = async () => {
+  const start = async (which = 'kubelet') => {
+    const command = which === 'agent' ? [process.execPath, agentProgram, 'kubelet'] : ['kubelet'];
     program = startProgram(
       'unshare',
-      ['--mount', '--propagation=unchanged', 'sh', '-c', prelude, 'sh', 'kubelet', ...flags],
+      ['--mount', '--propagation=unchanged', 'sh', '-c', prelude, 'sh', ...command, ...flags],
       env,
     );
     await program.waitUntil('to be ready', async () => {

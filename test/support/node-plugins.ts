@@ -116,6 +116,8 @@ export class FakeDevicePlugin extends FakePlugin {
     const Client = makeGenericClientConstructor(kubeletService, 'Registration');
     const client = new Client(`unix:${this.kubeletDir}/device-plugins/kubelet.sock`, credentials.createInsecure(), {
       'grpc.use_local_subchannel_pool': 1,
+      // As plugins that were built with an older grpc-go do.
+      'grpc.default_authority': '/var/lib/kubelet/device-plugins/kubelet.sock',
     });
     const request = { version: 'v1beta1', endpoint, resourceName: this.resource, ...registration };
     await promisify(client.Register)

@@ -14,6 +14,8 @@ export interface Violation {
 }
 
 export function completeDefaults(spec: PodSpec): void {
+  for (const { image } of spec.volumes ?? [])
+    if (image) image.pullPolicy ??= meansLatest(image.reference ?? '') ? 'Always' : 'IfNotPresent';
   for (const container of allContainers(spec)) {
     container.imagePullPolicy ??= meansLatest(container.image ?? '') ? 'Always' : 'IfNotPresent';
     const { resources, ports = [] } = container;

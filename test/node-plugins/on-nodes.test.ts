@@ -350,8 +350,13 @@ for (const name of NODES) {
     const spec = await bench.volume({ csi: { driver: driver.name, volumeHandle: 'h' } });
     const volumes = [{ name: 'v', ephemeral: { volumeClaimTemplate: { spec } } }];
 
-    await bench.start('p', telling('cat /v/file', mounting()), { volumes, securityContext: { fsGroup: 7 } });
+    await bench.start('p', telling('cat /v/file', mounting()), {
+      volumes,
+      securityContext: { fsGroup: 7 },
+      nodeName: '',
+    });
     await bench.bind('p-v');
+    await cluster.client.create(bench.path('pods', 'p', 'binding'), { metadata: { name: 'p' }, target: { name } });
 
     t.is(await bench.messageOf('p'), 'scratch');
     t.like(driver.requests('NodePublishVolume')[0].volumeCapability, {
@@ -383,6 +388,46 @@ for (const name of NODES) {
     t.deepEqual([readdirSync(join(exports, 'in')), readdirSync(join(exports, 'out'))], [['file'], ['file', 'old']]);
   });
 }
+
+test('devices and mounts pass from kubelet to the agent, and back', async (t) => {
+  nodes.swapped = await startKubeletNode(cluster, 'swapped');
+  const bench = await benchOn(t, 'swapped');
+  const plugin = await bench.devicePlugin(healthy('a', 'b', 'c')).start();
+  const driver = await bench.csiDriver({ attachRequired: false });
+  const volumes = await bench.claim(await bench.volume({ csi: { driver: driver.name, volumeHandle: 'h' } }));
+  const holder = serve('echo $DEVICES >>/v/held', { ...asking(plugin, 1), ...mounting({ subPath: 'sub' }) });
+  const untilHeld = (ids: string) => waitForValue(() => readFileSync(join(driver.data, 'h/sub/held'), 'utf8'), ids);
+  const swapTo = async (program: 'kubelet' | 'agent') => {
+    await bench.node.kill();
+    plugin.stop();
+    const registrations = driver.requests('NotifyRegistrationStatus').length;
+    await bench.node.start(program);
+    // kubelet fails a pod that comes before the plugin, and the Node cannot show when that is back unless it differs.
+    plugin.setHealth({ [program]: 'Unhealthy' });
+    await waitFor('the plugin to register again', () => plugin.start(), SLOWLY);
+    await bench.untilOffered(plugin, program === 'agent' ? 4 : 5, 3);
+    await waitFor('the driver', () => driver.requests('NotifyRegistrationStatus').length > registrations);
+  };
+  await bench.untilOffered(plugin, 3, 3);
+
+  await bench.start('first', holder, { volumes });
+  await untilHeld('c\n');
+  await swapTo('agent');
+  await bench.start('second', holder, { volumes });
+  await untilHeld('c\nb\n');
+  await bench.remove('first');
+  t.is(driver.requests('NodeUnpublishVolume').length, 1);
+  await bench.start('third', holder, { volumes });
+  await untilHeld('c\nb\nc\n');
+  await bench.until('third', isReady);
+
+  await swapTo('kubelet');
+  t.is(await bench.run('fourth', telling('echo $DEVICES', asking(plugin, 1))), 'a');
+  await Promise.all([bench.remove('second'), bench.remove('third')]);
+  await waitForValue(() => driver.steps().at(-1), 'Unstage');
+  t.is(driver.requests('NodeUnpublishVolume').length, 3);
+  await untilHeld('c\nb\nc\n');
+});
 
 // kubelet leaves these two to a newer containerd than the tests have.
 for (const name of AGENTS) {
