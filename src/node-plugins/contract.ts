@@ -13,6 +13,8 @@ export interface NodePluginsOptions {
   configuredResources: string[];
   /** Resolves once the Node is registered. Absent if there is no control plane. */
   connect?: (signal: AbortSignal) => Promise<KubeClient>;
+  /** Whether the agent is ending and takes its pods with it, the drivers' own among them. */
+  isDraining: () => boolean;
   log: Logger;
 }
 

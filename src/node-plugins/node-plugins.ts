@@ -102,7 +102,13 @@ export class NodePlugins {
     // kubelet binds sub-paths here, and they would keep a volume's device busy.
     await removeTree(join(this.folders.pods, podUid, 'volume-subpaths'));
     if (this.#has(podUid, 'nfs')) await (await this.loadNfs()).release(podUid, onStep);
-    if (this.#has(podUid, 'csi')) await (await this.loadCsi()).release(podUid, onStep);
+    try {
+      if (this.#has(podUid, 'csi')) await (await this.loadCsi()).release(podUid, onStep);
+    } catch (error) {
+      // The driver may have stopped first, and waiting for it would keep the agent from ending.
+      if (!this.#options.isDraining()) throw error;
+      this.#options.log.warn(`the volumes of pod ${podUid} are left for the next agent: ${errorMessage(error)}`);
+    }
     const folder = getVolumesFolder(this.folders, podUid, 'csi');
     for (const each of [folder, dirname(folder), join(this.folders.pods, podUid)]) removeIfEmpty(each);
   }

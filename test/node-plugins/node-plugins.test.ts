@@ -1,25 +1,28 @@
 import { existsSync, lstatSync, readFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import { join } from 'node:path';
+import { Readable } from 'node:stream';
 import test, { type ExecutionContext } from 'ava';
 import fc from 'fast-check';
 import pino from 'pino';
 import { checkPermissions, defaultPolicy, strictPolicy } from '../../src/admission/policy.js';
 import { createLayout } from '../../src/host/layout.js';
 import { readCheckpoint, writeCheckpoint } from '../../src/node-plugins/devices/checkpoint.js';
+import { replaceHeaders } from '../../src/node-plugins/devices/fixed-headers.js';
 import { NfsVolumes } from '../../src/node-plugins/nfs.js';
 import { NodePlugins } from '../../src/node-plugins/node-plugins.js';
 import { benchOf } from '../pods/config/fixtures.js';
 import { podWith } from '../pods/volumes/fixtures.js';
 import { temporaryFolder, writeFiles } from '../support/folders.js';
 
-async function open(t: ExecutionContext, root = temporaryFolder()) {
+async function open(t: ExecutionContext, root = temporaryFolder(), more = {}) {
   const offered: object[] = [];
   const plugins = new NodePlugins({
     folders: createLayout(root).kubelet,
-    node: { setPluginResources: (resources) => offered.push(resources) },
+    node: { name: 'n', setPluginResources: (resources) => offered.push(resources), onMeasured: () => () => {} },
     configuredResources: [],
     log: pino({ enabled: false }),
+    ...more,
   } as any);
   t.teardown(() => plugins.close());
   await plugins.open();
@@ -30,7 +33,7 @@ const checkpointOf = (Data: object) => ({
   'var/kubelet/device-plugins/kubelet_internal_checkpoint': JSON.stringify({ Data }),
 });
 
-test('a node without plugins listens, under a root of any length, and loads no gRPC', async (t) => {
+test.serial('a node without plugins listens, under a root of any length, and loads no gRPC', async (t) => {
   const { plugins } = await open(t, join(temporaryFolder(), 'long, odd '.repeat(12)));
   t.is(plugins.problem, undefined);
   t.is(lstatSync(join(plugins.folders.devicePlugins, 'kubelet.sock')).mode, 0o140600);
@@ -129,4 +132,37 @@ test("a PersistentVolume's name cannot lead out of its pod's folder", async (t) 
   const claims = { c: { metadata: { name: '../../x' }, spec: { csi: { driver: 'd', volumeHandle: 'h' } } } };
   const bench = benchOf(t, podWith({ persistentVolumeClaim: { claimName: 'c' } }), { claims });
   await t.throwsAsync(bench.sync(), { message: /is not a volume's name/ });
+});
+
+test('a volume whose driver is gone holds its pod, unless the agent is stopping all pods', async (t) => {
+  const record = 'var/kubelet/pods/uid/volumes/kubernetes.io~csi/v/vol_data.json';
+  const root = temporaryFolder({ [record]: '{"driverName":"d","volumeHandle":"h"}' });
+  let isDraining = false;
+  const { plugins } = await open(t, root, { isDraining: () => isDraining });
+  await t.throwsAsync(plugins.releaseVolumes('uid'), { message: /driver name d not found/ });
+  isDraining = true;
+  await plugins.releaseVolumes('uid');
+  t.true(existsSync(join(root, record)));
+});
+
+test("a caller's headers are replaced and its other frames kept, however its bytes arrive", async (t) => {
+  const frame = (type: number, flags: number, payload: Buffer) =>
+    Buffer.concat([Buffer.from([0, 0, payload.length, type, flags, 0, 0, 0, 1]), payload]);
+  const preface = Buffer.from('PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n');
+  const [settings, data] = [frame(4, 0, Buffer.alloc(0)), frame(0, 1, Buffer.from('message'))];
+  const sent = Buffer.concat([
+    preface,
+    settings,
+    frame(1, 0x28, Buffer.from('some')),
+    frame(9, 4, Buffer.from('more')),
+    data,
+  ]);
+  const pass = async (chunks: Buffer[]) => Readable.from(replaceHeaders(Readable.from(chunks), '/a/B')).toArray();
+
+  const whole = await pass([sent]);
+  t.deepEqual(whole.toSpliced(2, 1), [preface, settings, data]);
+  t.deepEqual(whole[2], frame(1, 4, whole[2].subarray(9)));
+  t.true(whole[2].includes('\x05:path\x04/a/B'));
+  t.deepEqual(await pass([...sent].map((byte) => Buffer.from([byte]))), whole);
+  await t.throwsAsync(pass([preface, Buffer.alloc(9, 255)]), { message: /too large/ });
 });

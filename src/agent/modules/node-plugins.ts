@@ -28,6 +28,7 @@ export function nodePluginsModule(context: Context, hasControlPlane: boolean): A
         runtime: inputs.get('runtime'),
         configuredResources: config.devices.map(({ resource }) => resource),
         connect: hasControlPlane ? connect : undefined,
+        isDraining: () => context.stopsPods,
         log: logs.for('node-plugins'),
       });
       await plugins.open().catch((error: unknown) => {

@@ -1,5 +1,5 @@
 import type { Logger } from 'pino';
-import { untilAborted } from '../../time/timers.js';
+import { sleep, untilAborted } from '../../time/timers.js';
 import type { PluginHandler, PluginInfo } from '../contract.js';
 import { CsiDriver } from './driver.js';
 import type { DriverInfo, NodeStorage } from './node-storage.js';
@@ -7,6 +7,9 @@ import type { DriverInfo, NodeStorage } from './node-storage.js';
 const DRIVER_NAME = /^[a-z\d](?:[-\w.]{0,61}[a-z\d])?$/i;
 const MAX_NODE_ID_LENGTH = 256;
 const MAX_VOLUME_COUNT = 2 ** 31 - 1;
+/** The drivers that ran before the agent have this long to register again, before a pod is told that one is missing. */
+const STARTUP_MS = 3000;
+const LOOK_AGAIN_MS = 50;
 
 /** The CSI drivers that have registered. */
 export class CsiDrivers implements PluginHandler {
@@ -15,6 +18,7 @@ export class CsiDrivers implements PluginHandler {
   readonly #closing: AbortSignal;
   /** During an upgrade two may have one name. The last is the newest. */
   readonly #drivers: CsiDriver[] = [];
+  readonly #dueAt = performance.now() + STARTUP_MS;
 
   constructor(storage: NodeStorage, log: Logger, closing: AbortSignal) {
     this.#storage = storage;
@@ -22,8 +26,10 @@ export class CsiDrivers implements PluginHandler {
     this.#closing = closing;
   }
 
-  require(name: string): CsiDriver {
-    const driver = this.#drivers.findLast((each) => each.name === name);
+  async require(name: string): Promise<CsiDriver> {
+    const find = (): CsiDriver | undefined => this.#drivers.findLast((each) => each.name === name);
+    while (!find() && performance.now() < this.#dueAt) await sleep(LOOK_AGAIN_MS);
+    const driver = find();
     if (driver) return driver;
     throw new Error(
       `driver name ${name} not found in the list of registered CSI drivers; check that it runs on this node`,

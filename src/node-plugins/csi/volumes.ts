@@ -88,7 +88,7 @@ export class CsiVolumes {
     const uniqueName = getUniqueName(volume);
     onStep('the API server');
     const client = await this.#storage.connect();
-    const driver = this.drivers.require(driverName);
+    const driver = await this.drivers.require(driverName);
     const spec = await readDriverSpec(client, request);
     const capabilities = await driver.getCapabilities(onStep);
     signal.throwIfAborted();
@@ -203,7 +203,8 @@ export class CsiVolumes {
         (each) => each.volume && getUniqueName(each.volume) === uniqueName,
       );
       for (const { path } of published) {
-        await this.drivers.require(volume.driverName).unpublish(volume.volumeHandle, path, onStep);
+        const driver = await this.drivers.require(volume.driverName);
+        await driver.unpublish(volume.volumeHandle, path, onStep);
         removeMountPoint(path);
       }
       await this.#unstageIfUnused(volume, onStep, podUid);
@@ -220,7 +221,7 @@ export class CsiVolumes {
     const others = this.#listPods().filter((uid) => uid !== leavingPod);
     if (this.#listPodVolumes(others).some((used) => getUniqueName(used) === uniqueName)) return;
 
-    const driver = this.drivers.require(volume.driverName);
+    const driver = await this.drivers.require(volume.driverName);
     this.#staged.delete(uniqueName);
     // kubelet leaves a record even for a driver that does not stage.
     if ((await driver.getCapabilities(onStep)).has('STAGE_UNSTAGE_VOLUME'))

@@ -10,6 +10,7 @@ import type { RegistrationDefinition, RegistrationHandlers } from '#proto/v1beta
 import { errorMessage } from '../../errors/errors.js';
 import { loadDefinitions } from '../../net/protos.js';
 import { PluginClient } from '../client.js';
+import { withFixedHeaders } from './fixed-headers.js';
 
 export type { ContainerAllocation };
 
@@ -133,5 +134,5 @@ export function serveRegistration(
   server.addService(loadApi().registration, handlers);
   const connections = server.createConnectionInjector(ServerCredentials.createInsecure());
   signal.addEventListener('abort', () => server.forceShutdown());
-  return (socket) => connections.injectConnection(socket);
+  return (socket) => connections.injectConnection(withFixedHeaders(socket, loadApi().registration.Register.path));
 }

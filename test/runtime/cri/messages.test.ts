@@ -111,7 +111,7 @@ test("a container's configuration crosses the wire unchanged", (t) => {
         { ...limits, memoryLimitBytes: size, memorySwapLimitBytes: size, oomScoreAdj: oneOf(-997, 1000) },
       ),
     },
-    { stopSignal: oneOf('SIGQUIT', 'SIGRTMIN+3', 'SIGRTMAX-1') },
+    { stopSignal: oneOf('SIGQUIT', 'SIGRTMIN+3', 'SIGRTMAX-1'), cdiDevices: fc.array(fc.string(), { minLength: 1 }) },
   );
   fc.assert(
     fc.property(changes, (change) => {

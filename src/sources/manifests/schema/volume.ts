@@ -21,7 +21,7 @@ import {
   word,
 } from './values.js';
 
-/** Valid in a manifest. Admission refuses by name those that the node lacks, as it does for a pod from any source. */
+/** Valid in a manifest. Admission refuses them by name, as it does for a pod from any source. */
 export const OTHER_VOLUME_TYPES = (
   'awsElasticBlockStore azureDisk azureFile cephfs cinder fc flexVolume flocker gcePersistentDisk ' +
   'gitRepo glusterfs iscsi photonPersistentDisk portworxVolume quobyte rbd scaleIO storageos vsphereVolume'
@@ -86,17 +86,6 @@ export const volume = v.pipe(
       image: fields({ reference: word }, { pullPolicy: oneOf('Always', 'IfNotPresent', 'Never') }),
       ephemeral: fields({ volumeClaimTemplate: anyMapping }, {}),
       ...each(OTHER_VOLUME_TYPES, anyMapping),
-      csi: fields(
-        { driver: word },
-        {
-          fsType: text,
-          readOnly: flag,
-          volumeAttributes: mapOf(text, text),
-          nodePublishSecretRef: fields({ name: dnsName }, {}),
-        },
-      ),
-      nfs: fields({ server: word, path: matching(/^\//, 'must be an absolute path') }, { readOnly: flag }),
-      image: fields({ reference: word }, { pullPolicy: oneOf('Always', 'IfNotPresent', 'Never') }),
     },
   ),
   v.check((given) => Object.keys(given).length <= 2, 'must have only one type'),
