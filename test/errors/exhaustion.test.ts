@@ -21,7 +21,7 @@ for (const [what, module, call] of [
   ['a seccomp profile', 'runtime/process/seccomp/profiles', `seccompFilter({ file: ${FILE} })`],
   [
     "a container's limits",
-    'runtime/process/cgroups',
+    'runtime/cgroup-limits',
     `applyResources({ version: 2, folders: { memory: ${FOLDER} } }, { memoryLimitBytes: 2 ** 30 })`,
   ],
   [
@@ -33,7 +33,7 @@ for (const [what, module, call] of [
   ['a kubeconfig', 'kube/kubeconfig', `loadKubeconfig(${FILE})`],
   ['a credential', 'kube/credentials', `readCredentialFile(${FILE}, 'the token')`],
   ['an audit configuration', 'deploy/audit/policy', `readPolicy(${FILE})`],
-  ['the CRI socket', 'runtime/cri/server/socket', `listenPrivately(${FOLDER} + '/cri.sock')`],
+  ['the CRI socket', 'net/private-socket', `listenPrivately(${FOLDER} + '/cri.sock')`],
 ]) {
   test(`a shortage is known as one when it keeps away ${what}`, async (t) => {
     const printed = await withFewDescriptors(`

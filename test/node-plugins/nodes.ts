@@ -1,5 +1,5 @@
 // The nodes that the plugins are tried on, and what the tests do with them.
-import { chmodSync, mkdirSync } from 'node:fs';
+import { chmodSync } from 'node:fs';
 import { join } from 'node:path';
 import { apiPath } from '../../src/kube/paths.js';
 import { agentProgram, TestAgent } from '../support/agent.js';
@@ -7,9 +7,9 @@ import { type Containerd, startContainerd } from '../support/containerd.js';
 import type { ControlPlane } from '../support/control-plane.js';
 import { temporaryFolder } from '../support/folders.js';
 import { archiveFile, busyboxImage } from '../support/images.js';
-import { KERNEL_SETTINGS } from '../support/kubelet.js';
+import { startKubelet } from '../support/kubelet.js';
 import { freePort } from '../support/ports.js';
-import { findProgram, type Program, startProgram } from '../support/programs.js';
+import { findProgram, type Program } from '../support/programs.js';
 import { nodeIp } from '../support/sandbox.js';
 
 export const IMAGE = 'localhost/busybox:1';
@@ -80,7 +80,7 @@ export async function startKubeletNode(cluster: ControlPlane, name = 'kubelet'):
   const containerd = await startLoadedContainerd();
   const kubeletDir = temporaryFolder();
   const healthzPort = await freePort();
-  const folder = temporaryFolder(KERNEL_SETTINGS);
+  const folder = temporaryFolder();
   const config = temporaryFolder({
     config: JSON.stringify({
       apiVersion: 'kubelet.config.k8s.io/v1beta1',
@@ -110,27 +110,11 @@ export async function startKubeletNode(cluster: ControlPlane, name = 'kubelet'):
     `--root-dir=${kubeletDir}`,
     `--cert-dir=${folder}/pki`,
   ];
-  // kubelet has its device plugins in /var/lib/kubelet whatever its root, and would change the machine's settings.
-  mkdirSync(join(kubeletDir, 'device-plugins'));
-  const prelude = [
-    'set -e',
-    'mount --make-private /var/lib/kubelet',
-    'mount --make-rprivate /proc',
-    `mount --bind ${kubeletDir} /var/lib/kubelet`,
-    ...Object.keys(KERNEL_SETTINGS).map(
-      (it) => `[ ! -e /proc/sys/${it} ] || mount --bind ${folder}/${it} /proc/sys/${it}`,
-    ),
-    'exec "$@"',
-  ].join('\n');
 
   let program: Program;
   const start = async (which = 'kubelet') => {
     const command = which === 'agent' ? [process.execPath, agentProgram, 'kubelet'] : ['kubelet'];
-    program = startProgram(
-      'unshare',
-      ['--mount', '--propagation=unchanged', 'sh', '-c', prelude, 'sh', ...command, ...flags],
-      env,
-    );
+    program = startKubelet(flags, { command, ownFolder: kubeletDir, env });
     await program.waitUntil('to be ready', async () => {
       const { status } = await cluster.client.get<any>(apiPath('v1', 'nodes', undefined, name));
       return status.conditions.at(-1).status === 'True' && (await fetch(`http://127.0.0.1:${healthzPort}/healthz`)).ok;

@@ -6,7 +6,7 @@ import { temporaryFolder } from './folders.js';
 import { type Program, startProgram } from './programs.js';
 
 /** kubelet sets these for the whole machine unless it finds them so already. */
-export const KERNEL_SETTINGS = {
+const KERNEL_SETTINGS = {
   'vm/overcommit_memory': '1',
   'vm/panic_on_oom': '0',
   'kernel/panic': '10',
@@ -17,9 +17,12 @@ export const KERNEL_SETTINGS = {
 
 /**
  * It gets a mount namespace with its own copies of those settings, and its own /var/lib/kubelet, which it uses whatever
- * its `--root-dir`. What it mounts elsewhere is seen outside.
+ * its `--root-dir`. What it mounts elsewhere is seen outside. `ownFolder` is what it sees there.
  */
-export function startKubelet(args: string[]): Program {
+export function startKubelet(
+  args: string[],
+  { command = ['kubelet'], ownFolder = temporaryFolder(), env = {} } = {},
+): Program {
   const copies = temporaryFolder(KERNEL_SETTINGS);
   const covers = Object.keys(KERNEL_SETTINGS)
     .filter((setting) => existsSync(join('/proc/sys', setting)))
@@ -27,19 +30,25 @@ export function startKubelet(args: string[]): Program {
   const script = [
     'mount --make-private /proc',
     'mount --make-private /var/lib/kubelet',
-    'mount -t tmpfs kubelet /var/lib/kubelet',
+    `mount --bind ${ownFolder} /var/lib/kubelet`,
     ...covers,
-    'exec kubelet --protect-kernel-defaults "$@"',
+    'exec "$@"',
   ];
-  return startProgram('unshare', [
-    '--mount',
-    '--propagation=unchanged',
-    'sh',
-    '-c',
-    script.join(' && '),
-    copies,
-    ...args,
-  ]);
+  return startProgram(
+    'unshare',
+    [
+      '--mount',
+      '--propagation=unchanged',
+      'sh',
+      '-c',
+      script.join(' && '),
+      copies,
+      ...command,
+      '--protect-kernel-defaults',
+      ...args,
+    ],
+    env,
+  );
 }
 
 /** A `cgroupRoot` in every hierarchy of the sandbox. A kubelet kills whatever it does not know beneath its own. */

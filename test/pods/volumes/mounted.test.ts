@@ -10,11 +10,10 @@ test('a volume is renewed when due, outlasts a failed renewal, and is adopted wi
   const [folder, target] = [temporaryFolder(), temporaryFolder()];
   const calls: boolean[] = [];
   const events: string[] = [];
-  let fault: Error | undefined;
   const mount = async (_, { isRenewal }) => {
     calls.push(isRenewal);
-    if (fault) throw fault;
-    if (!isRenewal) execFileSync('mount', ['-t', 'tmpfs', 'volume', target]);
+    if (isRenewal) throw new Error('the driver is away');
+    execFileSync('mount', ['-t', 'tmpfs', 'volume', target]);
     return true;
   };
   const open = () => {
@@ -33,7 +32,6 @@ test('a volume is renewed when due, outlasts a failed renewal, and is adopted wi
   t.deepEqual(calls, [false]);
 
   now = 60_000;
-  fault = new Error('the driver is away');
   t.like(await setUp(), { hostPath: target, renewAt: 70_000 });
   t.deepEqual(events, ['MountVolume.SetUp failed for volume "v" : the driver is away']);
   t.like(await open()(), { hostPath: target, renewAt: 70_000 });
