@@ -10,22 +10,28 @@ export const TASK_TEMPLATE = `{"task_id": "{{.TASK_ID}}", "task_input_config": "
  "task_cluster_def": "{{.TASK_CLUSTER_DEFINE}}", "allocated_ports": "{{.ALLOCATED_PORTS}}"}
 `;
 
-export const ALLOCATED_PORTS = JSON.stringify({
-  ports: [
-    { name: 'spu', port: 20001, scope: 'Cluster', protocol: 'GRPC' },
-    { name: 'node-manager', port: 20002, scope: 'Local', protocol: 'GRPC' },
-  ],
-});
+const allocatePorts = (port = 20001) =>
+  JSON.stringify({
+    ports: [
+      { name: 'spu', port, scope: 'Cluster', protocol: 'GRPC' },
+      { name: 'node-manager', port: port + 1, scope: 'Local', protocol: 'GRPC' },
+    ],
+  });
 
-export const CLUSTER_DEFINE = JSON.stringify({
-  parties: ['bob', 'alice'].map((name) => ({
-    name,
-    role: '',
-    services: [{ portName: 'spu', endpoints: [`psi-7f3a-0-spu.${name}.svc`] }],
-  })),
-  selfPartyIdx: 1,
-  selfEndpointIdx: 0,
-});
+/** The last party is the node's own domain. */
+const defineCluster = (parties = ['bob', 'alice']) =>
+  JSON.stringify({
+    parties: parties.map((name) => ({
+      name,
+      role: '',
+      services: [{ portName: 'spu', endpoints: [`psi-7f3a-0-spu.${name}.svc`] }],
+    })),
+    selfPartyIdx: parties.length - 1,
+    selfEndpointIdx: 0,
+  });
+
+export const ALLOCATED_PORTS = allocatePorts();
+export const CLUSTER_DEFINE = defineCluster();
 
 const ROLES = {
   'kuscia.secretflow/communication-role-server': 'true',
@@ -39,10 +45,14 @@ export interface Workload {
   image?: string;
   script?: string;
   template?: string;
+  input?: string;
+  parties?: string[];
+  /** That of the port `spu`. */
+  port?: number;
 }
 
-export function task(workload: Workload) {
-  const { name, namespace = 'alice' } = workload;
+export function task(workload: Workload): { pod: any; configMaps: any[] } {
+  const { name, namespace = 'alice', input = '{"op":"psi"}', parties, port } = workload;
   const { pod, template } = templated(workload, `${name}-0`, '/app/kuscia/task-config.conf');
   pod.metadata.labels['kuscia.secretflow/controller'] = 'kusciatask';
   pod.metadata.annotations['kuscia.secretflow/config-template-value-cm-name'] = `${name}-kuscia-gen-conf`;
@@ -54,8 +64,13 @@ export function task(workload: Workload) {
       namespace,
       annotations: { 'kuscia.secretflow/config-value-compress-fields-name': 'TASK_INPUT_CONFIG' },
     },
-    data: { KUSCIA_DOMAIN_ID: namespace, TASK_ID: name, ALLOCATED_PORTS, TASK_CLUSTER_DEFINE: CLUSTER_DEFINE },
-    binaryData: { TASK_INPUT_CONFIG: deflateSync('{"op":"psi"}').toString('base64') },
+    data: {
+      KUSCIA_DOMAIN_ID: namespace,
+      TASK_ID: name,
+      ALLOCATED_PORTS: allocatePorts(port),
+      TASK_CLUSTER_DEFINE: defineCluster(parties),
+    },
+    binaryData: { TASK_INPUT_CONFIG: deflateSync(input).toString('base64') },
   };
   return { pod, configMaps: [template, values] };
 }
@@ -65,7 +80,13 @@ export function deployment(workload: Workload) {
   const { pod, template } = templated(workload, `${workload.name}-5d8f7-x2x9k`, './kuscia/serving.conf');
   pod.metadata.labels['kuscia.secretflow/controller'] = 'KusciaDeployment';
   pod.spec.restartPolicy = 'Always';
-  const values = { KUSCIA_DOMAIN_ID: 'alice', CLUSTER_DEFINE, ALLOCATED_PORTS, INPUT_CONFIG: '{"model":"m1"}' };
+  const { input = '{"model":"m1"}', parties, port } = workload;
+  const values = {
+    KUSCIA_DOMAIN_ID: 'alice',
+    CLUSTER_DEFINE: defineCluster(parties),
+    ALLOCATED_PORTS: allocatePorts(port),
+    INPUT_CONFIG: input,
+  };
   pod.spec.containers[0].env.push(...Object.entries(values).map(([name, value]) => ({ name, value })));
   return { pod, configMaps: [template] };
 }
@@ -78,6 +99,7 @@ function templated(workload: Workload, podName: string, mountPath: string) {
     image = 'engine:1',
     script = 'true',
     template = TASK_TEMPLATE,
+    port = 20001,
   } = workload;
   const subPath = mountPath.replace(/.*\//, '');
   const container = {
@@ -87,8 +109,8 @@ function templated(workload: Workload, podName: string, mountPath: string) {
     command: ['sh'],
     args: ['-c', script],
     workingDir: '/app',
-    env: [{ name: 'KUSCIA_PORT_SPU_NUMBER', value: '20001' }],
-    ports: [{ name: 'spu', containerPort: 20001, protocol: 'TCP' }],
+    env: [{ name: 'KUSCIA_PORT_SPU_NUMBER', value: String(port) }],
+    ports: [{ name: 'spu', containerPort: port, protocol: 'TCP' }],
     resources: { requests: { cpu: '10m', memory: '16Mi' }, limits: { cpu: '1500m', memory: '256Mi' } },
     terminationMessagePolicy: 'FallbackToLogsOnError',
     volumeMounts: [{ name: 'config-template', mountPath, subPath }],
