@@ -144,7 +144,7 @@ export class LocalNode {
     try {
       this.refresh();
     } catch (error) {
-      this.#options.log.warn(`cannot measure the node, so its last figures stand: ${errorMessage(error)}`);
+      this.#options.log.warn(`cannot measure the node, so its last figures are kept: ${errorMessage(error)}`);
     }
   }
 

@@ -73,7 +73,7 @@ export class MemoryArea {
 
     const userFolder = makeUserFolder();
     if (!userFolder) {
-      this.#log.warn(`no tmpfs can be had, so pods' secrets are kept on disk, in ${this.#path}`);
+      this.#log.warn(`no tmpfs is available, so pods' secrets are kept on disk, in ${this.#path}`);
       return this.#path;
     }
     const borrowed = mkdtempSync(join(userFolder, 'pods-'));

@@ -128,7 +128,7 @@ export async function destroyCgroup(cgroup: Cgroup): Promise<void> {
     if (tries === EMPTYING_TRIES)
       throw new RuntimeError(
         'Unavailable',
-        `the cgroup ${basename(listFolders(cgroup)[0] ?? '')} has processes that do not die`,
+        `the cgroup ${basename(listFolders(cgroup)[0] ?? '')} has processes that survive SIGKILL`,
       );
     await sleep(EMPTYING_PAUSE_MS);
   }
