@@ -1,6 +1,5 @@
 import { dirname, join } from 'node:path';
 import type { KubeletSettings } from '../config/kubelet/settings.js';
-import { UsageError } from '../errors/errors.js';
 import { getQosCgroups } from '../kubelet/qos-cgroups.js';
 import { takeOver } from '../kubelet/takeover.js';
 import type { NodeProfile } from '../node/profile.js';
@@ -15,14 +14,12 @@ export async function kubeletMode(
   kubelet: KubeletSettings,
   plain: Mode,
 ): Promise<Mode> {
-  if (config.runtime.kind !== 'containerd') {
-    throw new UsageError(
-      `agent kubelet needs a CRI runtime, not ${config.runtime.kind}; use "agent run", or serve one with "agent cri"`,
-    );
-  }
-  const log = logs.for('kubelet');
-  for (const warning of kubelet.warnings) log.warn(warning);
-  await takeOver({ ...kubelet, layout, manifests: config.pods.manifests, log });
+  await takeOver({
+    layout,
+    manifests: config.pods.manifests,
+    oomScoreAdj: kubelet.oomScoreAdj,
+    log: logs.for('kubelet'),
+  });
   const kubeletDir = dirname(layout.kubelet.pods);
   return {
     ...plain,

@@ -7,12 +7,17 @@ import { sections } from './sections.js';
 import { settingsIn } from './setting.js';
 
 /** The agent makes these if they are missing. Every other setting that holds a path names something that it reads. */
-const CREATED = ['rootDir', 'log.file', 'pods.logs.folder', 'images.containerdHostsDir'];
+const CREATED = ['rootDir', 'log.file', 'pods.logs.folder', 'images.containerdHostsDir', 'cluster.certDir'];
 
 /** What is wrong with each file or folder that the configuration names and the agent must read. */
 export function findUnusablePaths(config: Config): string[] {
+  // A bootstrap writes the kubeconfig, and its own may be removed after that.
+  const created = [
+    ...CREATED,
+    ...(config.cluster.bootstrapKubeconfig ? ['cluster.kubeconfig', 'cluster.bootstrapKubeconfig'] : []),
+  ];
   const named = settingsIn(sections)
-    .filter(({ path, setting }) => setting.kind === pathKind && !CREATED.includes(path.join('.')))
+    .filter(({ path, setting }) => setting.kind === pathKind && !created.includes(path.join('.')))
     .map(({ path, setting: { options } }) => {
       const [flag, kind] = options.flag?.split(' ') ?? [];
       const value = valueAt(config, path);

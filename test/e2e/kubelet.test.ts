@@ -140,7 +140,7 @@ test.serial('pods pass from kubelet to the agent and back, and none runs again',
   };
   const staticPodPath = temporaryFolder({ 'static.manifest': JSON.stringify(staticPod) });
   const node = await prepareNode(t, 'swap', { staticPodPath }, [`--kubeconfig=${cluster.node('swap').kubeconfig}`]);
-  const [old, young, deleted] = await Promise.all([node.scene(), node.scene(), node.scene()]);
+  const [old, young, deleted, foreign] = await Promise.all([node.scene(), node.scene(), node.scene(), node.scene()]);
   const volumes = [
     { name: 'disk', emptyDir: {} },
     { name: 'memory', emptyDir: { medium: 'Memory' } },
@@ -158,6 +158,9 @@ test.serial('pods pass from kubelet to the agent and back, and none runs again',
   const initContainers = [sh(note('init'), { volumeMounts })];
   await old.start(serve(failsOnce, { volumeMounts }), { volumes, initContainers, restartPolicy: 'Always' });
   await deleted.start(serve(':', { volumeMounts: [volumeMounts[1]] }), { volumes: [volumes[1]] });
+  // No container mounts it, so kubelet runs the pod. Skiff refuses the type.
+  await foreign.start(serve(':'), { volumes: [{ name: 'v', flexVolume: { driver: 'example.com/v' } }] });
+  await foreign.until(isReady);
   const before = await old.until((pod) => isReady(pod) && firstStatus(pod).restartCount === 1);
   const deletedFolder = join(node.folder, 'kubelet/pods', (await deleted.until(isReady)).metadata.uid);
   const mirror = await waitFor('the mirror pod', async () => {
@@ -167,11 +170,15 @@ test.serial('pods pass from kubelet to the agent and back, and none runs again',
   const running = await listRunning();
 
   t.is(await node.agent.launch().exited(), 1, 'it does not start beside kubelet');
+  t.regex(node.agent.output(), /a kubelet is running on/);
   await kubelet.stop();
   await node.agent.start();
   await old.change('secrets', 's', { stringData: { k: 'two' } });
   await waitForValue(() => exec(old, 'cat /disk/runs /memory/f /secret/k'), 'init\nmain\nmain\nkept\ntwo');
   t.is(await cluster.kubectl(['logs', '-n', old.namespace, 'p', '-c', 'c0', '--previous']), 'first');
+  await waitFor('a warning', async () =>
+    /flexVolume/.test(JSON.stringify(await cluster.client.get(foreign.path('events')))),
+  );
   t.deepEqual(await listRunning(), running);
   const { containerID, lastState } = firstStatus(before);
   const adopted = await old.pod();

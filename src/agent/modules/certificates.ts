@@ -3,9 +3,9 @@
 import { X509Certificate } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { isIP } from 'node:net';
-import { hasControlPlane } from '../../config/config.js';
+import { type Config, hasControlPlane } from '../../config/config.js';
 import { Fatal } from '../../engine/outcomes.js';
-import { UsageError, UserError } from '../../errors/errors.js';
+import { UsageError } from '../../errors/errors.js';
 import { rethrowIfExhausted } from '../../errors/exhaustion.js';
 import { getCommonName, hasExpired, readCurrent, saveCurrent } from '../../kube/certificate-store.js';
 import type { KubeClient } from '../../kube/client.js';
@@ -95,24 +95,25 @@ async function readClientCertificate({ config }: Context, client: KubeClient): P
   if (!cert || !certDir) return undefined;
   const certificate = new X509Certificate(cert);
   const nodeName = config.node.name;
-  const isNode = getCommonName(certificate) === `system:node:${nodeName}`;
-  const mayRenew = isNode && config.cluster.rotateCertificates;
+  const obstacle = findObstacle(certificate, config);
   // kubeadm points the first node's kubeconfig to this file, if it finds it.
-  if (mayRenew && config.kubelet && !readCurrent(certDir, 'client')) saveCurrent(certDir, 'client', `${cert}\n${key}`);
+  if (!obstacle && config.kubelet && !readCurrent(certDir, 'client')) saveCurrent(certDir, 'client', `${cert}\n${key}`);
   return {
     certificate,
+    obstacle,
     async renew(onPending, signal) {
-      if (!isNode) throw new UserError(`it was not issued to system:node:${nodeName}; put a new one in the kubeconfig`);
-      if (!mayRenew) throw new UserError('rotateCertificates is off; turn it on, or put a new one in the kubeconfig');
-      if (hasExpired(certificate)) {
-        throw new UserError(
-          'it can no longer be used to request one; put a new one in the kubeconfig, or restart with a bootstrap token',
-        );
-      }
       await renewIn(certDir, { client, use: 'client', nodeName, onPending }, signal);
       client.endpoint.credentials?.refused?.();
     },
   };
+}
+
+function findObstacle(certificate: X509Certificate, { node, cluster }: Config): string | undefined {
+  const remedy = 'put a new one in the kubeconfig';
+  const user = `system:node:${node.name}`;
+  if (getCommonName(certificate) !== user) return `only ${user} may renew its own; ${remedy}`;
+  if (hasExpired(certificate)) return `it is too late to ask; ${remedy}, or restart with a bootstrap token`;
+  return cluster.rotateCertificates ? undefined : `rotateCertificates is off; turn it on, or ${remedy}`;
 }
 
 /** It must hold the addresses that the Node shows, which a cloud's controller may change. */

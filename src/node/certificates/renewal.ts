@@ -10,6 +10,8 @@ import { timestamp } from '../../time/timestamp.js';
 export interface CertificateState {
   /** Absent if there is none yet, or none that fits. */
   certificate?: X509Certificate;
+  /** Why the node cannot ask for the next one, with the remedy. */
+  obstacle?: string;
   /** Gets and stores the next one. Fails with the cause and the remedy. `onPending` is told why it has to wait. */
   renew(onPending: (sentence: string) => void, signal: AbortSignal): Promise<void>;
 }
@@ -24,6 +26,8 @@ export interface RenewalOptions {
 
 /** Timers stand still while a machine sleeps, and others may replace the certificate. */
 const LOOK_EVERY_MS = 60_000;
+/** For a certificate that only its operator can replace. */
+const WARN_AHEAD_MS = 30 * 86_400_000;
 const RETRY = { initialMs: 2000, maxMs: 300_000, jitter: 0.1 };
 
 /** Renews a certificate when 70% to 90% of its life has passed, as kubelet does, and says when it cannot. */
@@ -46,7 +50,7 @@ export class Renewal {
       const state = await this.#options.read();
       const { certificate } = state ?? {};
       this.expiresAt = certificate && Date.parse(certificate.validTo);
-      const waitMs = state ? this.#findDueTime(certificate) - Date.now() : LOOK_EVERY_MS;
+      const waitMs = state ? this.#findDueTime(state) - Date.now() : LOOK_EVERY_MS;
       if (state && waitMs <= 0) {
         await this.#renew(state, signal);
         tries++;
@@ -59,10 +63,10 @@ export class Renewal {
     }
   }
 
-  #findDueTime(certificate: X509Certificate | undefined): number {
+  #findDueTime({ certificate, obstacle }: CertificateState): number {
     if (!certificate) return 0;
     const [from, to] = [Date.parse(certificate.validFrom), Date.parse(certificate.validTo)];
-    return from + (to - from) * this.#share;
+    return Math.max(from + (to - from) * this.#share, obstacle ? to - WARN_AHEAD_MS : 0);
   }
 
   async #renew(state: CertificateState, signal: AbortSignal): Promise<void> {
@@ -74,6 +78,7 @@ export class Renewal {
       if (problem !== this.problem) log.warn(problem);
       this.problem = problem;
     };
+    if (state.obstacle) return complain(state.obstacle);
     try {
       await state.renew(complain, signal);
       this.problem = undefined;

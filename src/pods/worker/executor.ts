@@ -2,7 +2,7 @@ import { decide, isReplacedOnFailure, requireAllowed } from '../../admission/gat
 import { errorMessage, hasCode } from '../../errors/errors.js';
 import type { Container } from '../../kube/types.js';
 import { ConfigError, PodRefusal, WaitingError } from '../../pod-api/plugin.js';
-import { isLive, type PodFailure, startOperationKey } from '../../pod-api/record.js';
+import { isLive, type PodFailure, type PodRecord, startOperationKey } from '../../pod-api/record.js';
 import type { PodObjects } from '../../pod-api/source.js';
 import type { Action, PodState } from './actions.js';
 import { type PodContext, updateRun } from './context.js';
@@ -137,9 +137,8 @@ export class ActionExecutor {
     await this.#passGate({ stage: 'admission' }, signal);
     signal.throwIfAborted();
     // A pod that the runtime already runs, as kubelet's do, has its room: pressure or a late device plugin must not end it.
-    const isRunning = Object.values(checkpoint.record.runs).some((run) => isLive(run) && run.sandboxId !== '');
     // With no await between these two, no other pod can be given the same room.
-    if (!isRunning) deps.checkFit(checkpoint.record.pod);
+    if (!isRunning(checkpoint.record)) deps.checkFit(checkpoint.record.pod);
     checkpoint.update({ admitted: true });
     events.mark('admitted');
   }
@@ -182,7 +181,10 @@ export class ActionExecutor {
       if (error instanceof ConfigError)
         throw new WaitingError('CreateContainerConfigError', 'Failed', error.message, { cause: error });
       if (!(error instanceof PodRefusal)) throw error;
-      if (isReplacedOnFailure(this.#context.checkpoint.record.pod))
+      const { record } = this.#context.checkpoint;
+      // What kubelet could start and this node cannot is left running, so that kubelet can have it back.
+      const isInherited = !record.admitted && isRunning(record) && error.reason.startsWith('Unsupported');
+      if (isInherited || isReplacedOnFailure(record.pod))
         throw new WaitingError(error.reason, error.reason, error.message);
       this.fail({ reason: error.reason, message: `Pod was rejected: ${error.message}` });
     }
@@ -247,6 +249,11 @@ export class ActionExecutor {
       perform: (signal) => stop.perform(signal),
     };
   }
+}
+
+/** Whether the runtime, and not only a status, has shown one of the pod's containers to be live. */
+function isRunning({ runs }: PodRecord): boolean {
+  return Object.values(runs).some((run) => isLive(run) && run.sandboxId !== '');
 }
 
 function starting(container: string, perform: Operation['perform']): Operation {
