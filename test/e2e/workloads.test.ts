@@ -177,7 +177,7 @@ test('status, pods and why give the line of a manifest that was refused', async 
   });
   const node = await new TestAgent(['--manifests', own]).start();
   t.teardown(() => node.stop());
-  for (const args of [['status'], ['pods']]) {
+  for (const args of [['status'], ['pods'], ['why', 'job/typo']]) {
     const { stdout, stderr } = await node.cli(...args);
     t.regex(stdout + stderr, /typo\.yaml:3:\d+: .*memroy is not a known resource; did you mean memory\?/);
   }

@@ -8,6 +8,7 @@ import type { Layout } from '../../host/layout.js';
 import type { PodView } from '../../pod-api/runner.js';
 import { findNewest, listLogFolders } from '../../pods/logs/folders.js';
 import { AgentNotRunning, ControlClient } from '../../server/control/client.js';
+import { describeManifestFaults } from '../manifest-faults.js';
 import { findPod, noSuchPod, type PodName, withName } from '../select-pod.js';
 
 interface Knowledge {
@@ -27,21 +28,26 @@ export async function explainPod(layout: Layout, wanted: PodName, kubeconfig?: s
   let network: Promise<NodeNetwork | undefined> | undefined;
   const inspectNetwork = (): Promise<NodeNetwork | undefined> =>
     (network ??= agent.json<NodeNetwork>('/why/network').catch(() => undefined));
+  // The manifest that was refused may be this pod's, or an edit of it.
+  const refused = describeManifestFaults(status ?? {});
   const view = findPod(wanted, present);
   if (view) {
     const explanation = await explainWithOutput(layout, view, inspectNetwork);
     if (trouble) explanation.notes.push(trouble);
+    if (!['api', 'play'].includes(view.source)) explanation.notes.push(...refused);
     return explanation;
   }
   const departed = findPod(wanted, [...readDeletedPods(layout), ...dropped]);
-  if (departed) return explainWithOutput(layout, departed, inspectNetwork);
-  const folder = findNewest(withName(wanted, listLogFolders(layout.podLogs), (each) => each));
-  if (folder) return explainFromLogs(folder);
+  const folder = departed ? undefined : findNewest(withName(wanted, listLogFolders(layout.podLogs), (each) => each));
+  const past = await (departed
+    ? explainWithOutput(layout, departed, inspectNetwork)
+    : folder && explainFromLogs(folder));
+  if (past) return { ...past, notes: [...past.notes, ...refused] };
 
   if (absence && present.length === 0) throw absence;
   const hasCluster = kubeconfig !== undefined || status?.modules.some(({ name }) => name === 'api');
   const hint = trouble ?? (hasCluster && (await askControlPlane(agent, wanted, status?.node, kubeconfig)));
-  throw new UserError([noSuchPod(wanted, present).message, hint].filter(Boolean).join('\n'));
+  throw new UserError([noSuchPod(wanted, present).message, ...refused, hint].filter(Boolean).join('\n'));
 }
 
 /** A node's own credential often may see only its own pods, so the user's is tried next. */
