@@ -98,7 +98,7 @@ test("a cloud image's flags are honoured, or named", async (t) => {
     --node-labels=a=1 --node_labels b=2 --register-with-taints=gpu=yes:NoSchedule --rotate-certificates --fail-swap-on=false
     --eviction-hard=memory.available<750Mi,imagefs.available<15%,pid.available<100% --resolv-conf= --healthz-port=0
     -v 4 --read-only-port=0 --anonymous-auth=true --event-qps=0 --cpu-manager-policy=none --runtime-cgroups=/runtime
-    --root-dir=/data/kubelet --reserved-cpus=0-2,5`.split(/\s+/),
+    --root-dir=/data/kubelet --reserved-cpus=0-2,5 --topology-manager-policy=best-effort`.split(/\s+/),
   );
   t.like(config, {
     rootDir: '/data/kubelet-skiff',
@@ -115,8 +115,8 @@ test("a cloud image's flags are honoured, or named", async (t) => {
     kubelet: { providerId: 'cloud:///a', failSwapOn: false },
   });
   t.deepEqual(
-    config.kubelet?.warnings.map((warning) => warning.replace(/ has no effect.*/, '')),
-    ['--anonymous-auth', '--runtime-cgroups', 'evictionHard.imagefs.available'],
+    config.kubelet?.warnings.map((warning) => warning.replace(/ ha(s|ve) no effect.*/, '')),
+    ['--anonymous-auth', '--runtime-cgroups, --topology-manager-policy', 'evictionHard.imagefs.available'],
   );
 });
 

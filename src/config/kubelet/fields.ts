@@ -39,6 +39,8 @@ export interface OtherField extends Field {
   instead?: string;
   /** It guards or limits something, so the start stops with this reason. */
   refusal?: string;
+  /** The values, in lower case, that guard nothing after all. They only have no effect. */
+  tolerated?: string[];
 }
 
 function field<T>(kind: Kind<T>, flag?: string): HonouredField<T> {
@@ -188,7 +190,12 @@ const NO_RATE_LIMIT = 'Skiff bounds its connections, not its rate';
 const REFUSED: Record<string, OtherField> = {
   cpuManagerPolicy: { flag: 'cpu-manager-policy', harmless: ['none'], refusal: NO_PINNING },
   memoryManagerPolicy: { flag: 'memory-manager-policy', harmless: ['none'], refusal: NO_PINNING },
-  topologyManagerPolicy: { flag: 'topology-manager-policy', harmless: ['none', 'best-effort'], refusal: NO_PINNING },
+  topologyManagerPolicy: {
+    flag: 'topology-manager-policy',
+    harmless: ['none'],
+    tolerated: ['best-effort'],
+    refusal: NO_PINNING,
+  },
   qosReserved: { flag: 'qos-reserved', refusal: 'Skiff keeps no memory from the lower QoS classes' },
   evictionSoft: { flag: 'eviction-soft', refusal: 'Skiff evicts only at the thresholds of evictionHard' },
   enableDebuggingHandlers: { flag: 'enable-debugging-handlers', ...ON, refusal: 'Skiff always serves logs and exec' },
@@ -198,7 +205,8 @@ const REFUSED: Record<string, OtherField> = {
   runOnce: { flag: 'runonce', isSwitch: true, refusal: '"agent play" runs manifests once' },
   defaultPodSysctls: { refusal: 'Skiff sets only the sysctls that a pod names' },
   imagePullCredentialsVerificationPolicy: {
-    harmless: ['neververify', 'neververifypreloadedimages'],
+    harmless: ['neververifypreloadedimages'],
+    tolerated: ['neververify'],
     refusal: 'Skiff lets any pod use an image that it did not pull itself',
   },
   '--lock-file': { refusal: 'Skiff locks its own root folder instead' },

@@ -61,7 +61,8 @@ function listUnmet(given: Map<string, Given>): (Given & OtherField & { name: str
     const isHarmless = field.harmless
       ? ['', '0s', ...field.harmless].includes(String(value).toLowerCase())
       : isZero(value);
-    return isHarmless ? [] : { ...entry, ...field, name };
+    const refusal = field.tolerated?.includes(String(value).toLowerCase()) ? undefined : field.refusal;
+    return isHarmless ? [] : { ...entry, ...field, refusal, name };
   });
 }
 
