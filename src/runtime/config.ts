@@ -86,6 +86,8 @@ export interface Mount {
   /** Makes the mounts beneath it read-only too. */
   recursiveReadOnly?: boolean;
   propagation?: 'hostToContainer' | 'bidirectional';
+  /** Files that are opened through it go into the container's `opensFile`, as if the mount had this path. */
+  watchAs?: string;
 }
 
 export interface Device {
@@ -140,6 +142,11 @@ export interface ContainerConfig {
   annotations: Record<string, string>;
   /** From the sandbox's `logDirectory`. Empty discards the output. */
   logPath: string;
+  /**
+   * Where the runtime lists what was opened through mounts with `watchAs`, if it can tell. Each path ends in NUL, and
+   * one more NUL follows once the container has exited and none is missing.
+   */
+  opensFile?: string;
   stdin: boolean;
   stdinOnce: boolean;
   tty: boolean;

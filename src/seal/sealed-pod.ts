@@ -14,6 +14,7 @@ import type { Sandbox } from '../runtime/contract.js';
 import type { Admission } from './admission.js';
 import { restrictObjects } from './approval/objects.js';
 import { FILES } from './data/data-folder.js';
+import { findInputs } from './data/inputs.js';
 import { describeOverlays, type PodData, restrictMounts } from './data/mounts.js';
 import { OutputClash, publishOutputs } from './data/publish.js';
 import type { Isolation, SealDeps } from './deps.js';
@@ -105,6 +106,9 @@ export class SealedPod implements PodHooks {
     // Without a filter, a workload could make a user namespace and try its luck with mounts there.
     if (config.security.seccomp === 'unconfined' && !grants.allow.includes('unconfined'))
       config.security.seccomp = 'runtimeDefault';
+    // A workload that can mount can reach its data through a mount that nobody watches.
+    if (config.security.seccomp === 'runtimeDefault' && !grants.allow.includes('unconfined'))
+      config.opensFile = this.#locateOpensFile(config.name, config.attempt);
   }
 
   getDialer(): ((port: number) => Promise<Socket>) | undefined {
@@ -112,14 +116,14 @@ export class SealedPod implements PodHooks {
   }
 
   beforeRestart(container: string, run: Run): Promise<void> {
-    return this.#recorder.recordRestart(container, run, () => this.#gatherFacts());
+    return this.#recorder.recordRestart(container, run, () => this.#gatherFacts({ [container]: run }));
   }
 
   async beforeFinalStatus(outcome: PodOutcome): Promise<void> {
     const { data, paths, relay } = this.#deps;
     const { views = [], bootId: boot } = this.approval.admission ?? {};
     const { namespace, name } = this.#pod.getPod().metadata;
-    const facts = await this.#gatherFacts();
+    const facts = await this.#gatherFacts(outcome.runs);
     const staged = views.flatMap(({ path, staging }) =>
       staging ? { root: join(staging, FILES), paths: ['.'], prefix: path } : [],
     );
@@ -197,10 +201,18 @@ export class SealedPod implements PodHooks {
     return { data, views, overlayFolder, mountPoints: paths.mountPoints };
   }
 
-  async #gatherFacts(): Promise<SealFacts> {
+  #locateOpensFile(container: string, attempt: number): string {
+    return join(this.#deps.layout.pods, this.#uid, `opened-${container}-${attempt}`);
+  }
+
+  async #gatherFacts(runs: PodOutcome['runs']): Promise<SealFacts> {
     const { admission } = this.approval;
     if (!admission) return describeUnsealedRun(await this.#deps.getIsolation(), 'it began before the node was sealed');
-    const { task, fingerprint, approval, grants, isolation } = admission;
+    const { task, fingerprint, approval, grants, views, isolation } = admission;
+    const root = this.#deps.data.realPath;
+    const opensFiles = Object.entries(runs).map(([container, { attempt }]) =>
+      this.#locateOpensFile(container, attempt),
+    );
     const usage = await this.readUsage();
     const isUncounted = admission.isNetworkSealed && (usage?.incomplete ?? true);
     const notEnforced = [
@@ -218,7 +230,7 @@ export class SealedPod implements PodHooks {
             },
       fingerprint,
       approval: { name: approval.name, digest: { sha256: approval.digest } },
-      granted: this.#deps.runtime && { root: this.#deps.data.realPath, paths: [...grants.read, ...grants.write] },
+      inputs: this.#deps.runtime && { root, ...findInputs(root, grants, views, opensFiles) },
       outputs: [],
       unpublished: [],
       ...describeTraffic(usage),

@@ -13,6 +13,7 @@
 #include "base/reap.h"
 #include "base/sockets.h"
 #include "container/cgroup.h"
+#include "container/opens.h"
 #include "processes/journal.h"
 #include "processes/session.h"
 #include "processes/workload.h"
@@ -28,7 +29,7 @@ struct keeper {
   const struct spec *spec;
   struct workload workload;
   bool is_prepared, is_started;
-  int listener, exits;
+  int listener, exits, opens;
   int creator; /* until it has asked for the start, or left */
   int lifeline[2]; /* closing the second tells sessions that the container has ended */
   struct pollfd oom;
@@ -64,6 +65,7 @@ static _Noreturn void finish(struct keeper *keeper, int exit_code, const char *f
   close_fd(&keeper->lifeline[1]);
   kill_remaining_processes(keeper);
   drain_output(&keeper->workload.output, &keeper->workload.errors);
+  finish_opens();
   keeper->oom_events += acknowledge_oom(&keeper->oom);
   record_oom_kills(keeper);
   if (failure) record("failed", "%s", failure);
@@ -184,10 +186,11 @@ static void reap(struct keeper *keeper) {
 static _Noreturn void serve(struct keeper *keeper) {
   struct workload *workload = &keeper->workload;
   for (;;) {
-    enum { OUTPUT, ERRORS, OOM, SUPERVISOR, EXITS, CREATOR, REQUESTS };
+    enum { OUTPUT, ERRORS, OPENS, OOM, SUPERVISOR, EXITS, CREATOR, REQUESTS };
     struct pollfd events[] = {
         [OUTPUT] = {workload->output, POLLIN, 0},
         [ERRORS] = {workload->errors, POLLIN, 0},
+        [OPENS] = {keeper->opens, POLLIN, 0},
         [OOM] = keeper->oom,
         [SUPERVISOR] = {keeper->is_started ? workload->control : -1, POLLIN, 0},
         [EXITS] = {keeper->exits, POLLIN, 0},
@@ -197,6 +200,7 @@ static _Noreturn void serve(struct keeper *keeper) {
     poll(events, COUNT(events), keeper->count_oom_at ? OOM_SETTLING_MS : -1);
     if (events[OUTPUT].revents) pump_output(&workload->output, STREAM_OUT);
     if (events[ERRORS].revents) pump_output(&workload->errors, STREAM_ERR);
+    if (events[OPENS].revents) record_opens();
     if (events[OOM].revents) keeper->oom_events += acknowledge_oom(&keeper->oom);
     if (events[OOM].revents && !keeper->count_oom_at) keeper->count_oom_at = monotonic_ms() + OOM_SETTLING_MS;
     if (keeper->count_oom_at && monotonic_ms() >= keeper->count_oom_at) record_oom_kills(keeper);
@@ -235,5 +239,6 @@ void keep_container(int creator, const struct spec *spec) {
   if (!record_creation(keeper.workload.child, keeper.is_prepared ? "" : keeper.workload.failure.payload))
     finish(&keeper, KILLED_EXIT_CODE, NULL);
   keeper.oom = watch_oom(spec);
+  keeper.opens = keeper.is_prepared ? watch_opens(spec, keeper.workload.child) : -1;
   serve(&keeper);
 }

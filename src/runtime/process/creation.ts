@@ -11,7 +11,7 @@ import type { Directive } from './keeper/wire.js';
 import { commandDirectives } from './plan/command.js';
 import { pidDirectives, privilegeDirectives } from './plan/confinement.js';
 import { landlockDirectives } from './plan/landlock.js';
-import { listMounts } from './plan/mounts.js';
+import { listMounts, watchDirectives } from './plan/mounts.js';
 import { prootDirectives } from './plan/proot.js';
 import { ROOT_FOLDER, type RootPlan, rootDirectives, usesOverlay } from './plan/root.js';
 import type { ProcessSandbox } from './sandbox.js';
@@ -71,6 +71,7 @@ export function keeperDirectives(deps: RuntimeDeps, plan: ContainerPlan): Direct
     ...privilegeDirectives(config, isolation, cgroup?.folders.devices !== undefined),
     ...(isolation.name === 'proot' ? prootDirectives(root, isolation, folder) : rootDirectives(root, isolation)),
     ...(config.security.landlock ? landlockDirectives(root, isolation, folder) : []),
+    ...(isolation.name === 'namespaces' ? watchDirectives(config.opensFile, root.mounts) : []),
     ...commandDirectives(config, unpacked.image.config, sandbox.record.hostname),
   ];
 }

@@ -6,6 +6,7 @@ import { findAliases, readMounts } from '../../host/mounts.js';
 import { sha256 } from '../../host/sha256.js';
 import type { Mount, Overlays } from '../../runtime/config.js';
 import { type DataFolder, FILES, type MountedView } from './data-folder.js';
+import { isWatched } from './inputs.js';
 import { isWithin } from './paths.js';
 
 export interface PodData {
@@ -59,7 +60,8 @@ function mountViews(pod: PodData, part: string, at: Pick<Mount, 'containerPath' 
     }
     const { hostPath, subPath } = locate(pod, view, path);
     const readOnly = at.readOnly || view.access === 'read';
-    return { hostPath, ...(subPath && { subPath, noLinks: true }), containerPath, readOnly };
+    const watchAs = isWatched(view) ? path : undefined;
+    return { hostPath, ...(subPath && { subPath, noLinks: true }), containerPath, readOnly, watchAs };
   };
   return [toMount(outer, part), ...inner.map((view) => toMount(view, view.path))];
 }

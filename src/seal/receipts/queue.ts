@@ -10,6 +10,7 @@ import { sha256 } from '../../host/sha256.js';
 import { delayAfter } from '../../time/backoff.js';
 import { Semaphore } from '../../time/semaphore.js';
 import { sleep } from '../../time/timers.js';
+import type { Inputs } from '../data/inputs.js';
 import { STAGING_FOLDER } from '../data/paths.js';
 import { FileDigests } from './digests.js';
 import type { ReceiptPaths } from './layout.js';
@@ -27,7 +28,7 @@ export interface FileSet {
 export interface PendingRun {
   run: string;
   facts: Omit<RunFacts, 'inputs' | 'logs' | 'unpublished'>;
-  granted?: FileSet;
+  inputs?: Inputs & { root: string };
   logs: FileSet;
   unpublished: FileSet[];
 }
@@ -114,10 +115,10 @@ export class ReceiptQueue {
     this.#closing.signal.throwIfAborted();
     const text = readIfPresent(file);
     if (text === undefined) return;
-    const { run, facts, granted, logs, unpublished } = JSON.parse(text) as PendingRun;
+    const { run, facts, inputs, logs, unpublished } = JSON.parse(text) as PendingRun;
     await this.#receipts.append(run, {
       ...facts,
-      inputs: granted ? await this.#digestInputs(granted, facts) : [],
+      inputs: inputs ? await this.#digestInputs(inputs, facts) : [],
       logs: await this.#digest(logs),
       unpublished: (await Promise.all(unpublished.map((set) => this.#digest(set)))).flat(),
     });
@@ -126,10 +127,19 @@ export class ReceiptQueue {
   }
 
   /** The task's own outputs are among the data by now. */
-  async #digestInputs(granted: FileSet, { outputs, startedAt }: PendingRun['facts']): Promise<Input[]> {
+  async #digestInputs(
+    { root, opened, granted }: NonNullable<PendingRun['inputs']>,
+    { outputs, startedAt }: PendingRun['facts'],
+  ): Promise<Input[]> {
+    const sinceMs = startedAt ? Date.parse(startedAt) : undefined;
     const made = new Set(outputs.map(({ name }) => name));
-    const files = await this.#digest(granted, (name) => !made.has(name), startedAt ? Date.parse(startedAt) : undefined);
-    return files.map((file) => ({ ...file, access: 'granted' }));
+    const known = new Set([...made, ...opened]);
+    const certain = await this.#digests.digest(root, opened.filter((name) => !made.has(name)), sinceMs);
+    const possible = await this.#digest({ root, paths: granted }, (name) => !known.has(name), sinceMs);
+    return [
+      ...certain.map((file): Input => ({ ...file, access: 'opened' })),
+      ...possible.map((file): Input => ({ ...file, access: 'granted' })),
+    ];
   }
 
   async #digest(set: FileSet, keeps: (name: string) => boolean = () => true, sinceMs?: number): Promise<FileDigest[]> {

@@ -9,7 +9,7 @@ import type { PendingRun, ReceiptQueue } from './queue.js';
 import type { RunFacts } from './statement.js';
 
 /** What the seal knows of a run, beyond what the pod's record says. */
-export type SealFacts = Pick<PendingRun, 'granted' | 'unpublished'> &
+export type SealFacts = Pick<PendingRun, 'inputs' | 'unpublished'> &
   Pick<
     RunFacts,
     'task' | 'fingerprint' | 'approval' | 'outputs' | 'peers' | 'refused' | 'refusedOmitted' | 'isolation'
@@ -57,7 +57,7 @@ export class RunRecorder {
   #add(key: string, outcome: RunFacts['outcome'], runs: [string, Run][], known: SealFacts): Promise<void> {
     const pod = this.#pod.getPod();
     const { namespace, name, uid } = pod.metadata;
-    const { granted, unpublished, ...sealFacts } = known;
+    const { inputs, unpublished, ...sealFacts } = known;
     const containers = runs.map(([container, run]) => describeRun(container, run));
     const listTimes = (field: 'startedAt' | 'finishedAt'): string[] =>
       containers.flatMap((each) => each[field] ?? []).sort();
@@ -71,7 +71,7 @@ export class RunRecorder {
     return this.#queue.add({
       run: key,
       facts: { pod: { namespace, name, uid }, outcome, ...times, containers, ...sealFacts },
-      granted,
+      inputs,
       unpublished,
       logs: { root: logFolder, paths: logs, prefix: basename(logFolder) },
     });

@@ -2,6 +2,7 @@ import { existsSync, mkdirSync, writeFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { readIfPresent } from '../../../host/files.js';
 import type { ContainerConfig, DnsConfig, Mount } from '../../config.js';
+import type { Directive } from '../keeper/wire.js';
 
 /** Writes the files of /etc that a sandbox's containers share, unless they mount their own. */
 export function writeEtcFiles(sandboxFolder: string, hostname: string, dns: DnsConfig | undefined): void {
@@ -25,6 +26,14 @@ export function listMounts(config: ContainerConfig, sandboxFolder: string): Moun
   }
   const countDepth = (mount: Mount): number => mount.containerPath.split('/').length;
   return mounts.sort((a, b) => countDepth(a) - countDepth(b));
+}
+
+export function watchDirectives(opensFile: string | undefined, mounts: Mount[]): Directive[] {
+  if (!opensFile) return [];
+  const watches = mounts.flatMap(({ containerPath, watchAs }): Directive[] =>
+    watchAs === undefined ? [] : [['watch-opens', containerPath, watchAs]],
+  );
+  return [['opens-file', opensFile], ...watches];
 }
 
 function resolverFile({ searches, servers, options }: DnsConfig): string {
