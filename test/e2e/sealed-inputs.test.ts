@@ -10,7 +10,16 @@ let node;
 test.before(async () => {
   plane = await startControlPlane();
   node = await startSealedNode(plane);
-  const names = ['data/a.csv', 'data/b.csv', 'data/deep/c d.csv', 'data/deep/e.csv', 'keys/k', 'keys/l', 'db/f', 'db/g'];
+  const names = [
+    'data/a.csv',
+    'data/b.csv',
+    'data/deep/c d.csv',
+    'data/deep/e.csv',
+    'keys/k',
+    'keys/l',
+    'db/f',
+    'db/g',
+  ];
   node.own(Object.fromEntries(names.map((name) => [name, name])));
 });
 
@@ -30,7 +39,8 @@ async function listInputs(script, grants) {
 const PAIR = ['--read', 'data', '--create', 'data'];
 
 test('only the files that were opened are inputs, each once', async (t) => {
-  const script = 'cd $S; ls -lR data; cat data/a.csv data/a.csv "data/deep/c d.csv" keys/k >data/tmp; mv data/tmp data/out';
+  const script =
+    'cd $S; ls -lR data; cat data/a.csv data/a.csv "data/deep/c d.csv" keys/k >data/tmp; mv data/tmp data/out';
   t.deepEqual(await listInputs(script, [...PAIR, '--read', 'keys/k', '--read', 'keys/l']), [
     'opened data/a.csv',
     'opened data/deep/c d.csv',

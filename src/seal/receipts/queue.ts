@@ -134,7 +134,11 @@ export class ReceiptQueue {
     const sinceMs = startedAt ? Date.parse(startedAt) : undefined;
     const made = new Set(outputs.map(({ name }) => name));
     const known = new Set([...made, ...opened]);
-    const certain = await this.#digests.digest(root, opened.filter((name) => !made.has(name)), sinceMs);
+    const certain = await this.#digests.digest(
+      root,
+      opened.filter((name) => !made.has(name)),
+      sinceMs,
+    );
     const possible = await this.#digest({ root, paths: granted }, (name) => !known.has(name), sinceMs);
     return [
       ...certain.map((file): Input => ({ ...file, access: 'opened' })),
