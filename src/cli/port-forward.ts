@@ -7,7 +7,7 @@ import { errorMessage, UsageError, UserError } from '../errors/errors.js';
 import { printable } from '../log/printable.js';
 import { hostAndPort } from '../net/address.js';
 import { allContainers, hasFinished } from '../pod-api/pod.js';
-import type { PodView } from '../pod-api/runner.js';
+import { isOnNodeNetwork, type PodView } from '../pod-api/runner.js';
 import type { ControlClient } from '../server/control/client.js';
 import { untilAborted } from '../time/timers.js';
 import { abortOnInterrupt, connectToAgent, parsedAs, withExamples } from './command.js';
@@ -48,14 +48,15 @@ function parseMapping(word: string, { pod }: PodView): Mapping {
   throw new UsageError(`${word} is not a port; write 8080:80, or the name of one of the pod's ports after the colon`);
 }
 
-function checkPod({ pod, status }: PodView, mappings: Mapping[]): void {
+function checkPod(view: PodView, mappings: Mapping[]): void {
+  const { pod, status } = view;
   const { name } = pod.metadata;
   if (status.phase !== 'Running') {
     throw new UserError(`pod ${name} is ${status.phase}, not Running; "agent why ${name}" says why`);
   }
   // The listener would take the pod's port, and forward each connection to itself without end.
   const same = mappings.find(({ remote }) => mappings.some(({ local }) => local === remote));
-  if (same && status.podIP === status.hostIP) {
+  if (same && isOnNodeNetwork(view)) {
     throw new UsageError(
       `pod ${name} has this machine's address, so local port ${same.remote} is the pod's own; ` +
         `connect to it directly, or forward from a free port with :${same.remote}`,

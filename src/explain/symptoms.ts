@@ -3,7 +3,7 @@ import { statSync } from 'node:fs';
 import { dirname, join, relative } from 'node:path';
 import { readIfPresent } from '../host/files.js';
 import type { Container, Volume } from '../kube/types.js';
-import type { PodView } from '../pod-api/runner.js';
+import { isOnNodeNetwork, type PodView } from '../pod-api/runner.js';
 import { describeCause } from './causes.js';
 import type { Diagnosis } from './finding.js';
 import type { NodeNetwork } from './node-network.js';
@@ -74,7 +74,7 @@ export function adviseOnExit({ view, container, output }: Case): string {
 async function checkPortHolder(line: string, subject: Case): Promise<Symptom> {
   const { view, container } = subject;
   const taken = describeCause({ code: 'port-taken' });
-  if (view.status.podIP !== view.status.hostIP) {
+  if (!isOnNodeNetwork(view)) {
     return { ...taken, advice: "A pod's containers share its ports. Give each its own.", evidence: [] };
   }
   const { listeners = [] } = (await subject.inspectNetwork()) ?? {};
@@ -114,7 +114,7 @@ function checkReadOnly(line: string, { view, container }: Case): Symptom | undef
 function checkLowPort(line: string, { view, container, output }: Case): Symptom | undefined {
   // A traceback names the call a few lines before the error.
   const context = output.slice(0, output.lastIndexOf(line) + 1).slice(-4);
-  if (!/bind|listen/i.test(context.join()) || view.status.podIP !== view.status.hostIP) return undefined;
+  if (!/bind|listen/i.test(context.join()) || !isOnNodeNetwork(view)) return undefined;
   const first = Number(readIfPresent('/proc/sys/net/ipv4/ip_unprivileged_port_start') ?? 1024);
   const port = listPorts(line, container).find((each) => each < first);
   if (!port) return undefined;

@@ -80,6 +80,12 @@ export interface PodView {
   dropped: boolean;
   /** The agent does not follow the pod's source, so it only watches the pod: it starts none of its containers. */
   orphaned?: boolean;
+  /** It has a network namespace of its own, though its address may be the node's. */
+  hasIsolatedNetwork?: boolean;
+}
+
+export function isOnNodeNetwork({ status, hasIsolatedNetwork }: PodView): boolean {
+  return status.podIP === status.hostIP && !hasIsolatedNetwork;
 }
 
 export interface Target {

@@ -57,7 +57,7 @@ export interface PodObjects {
 
 /** Whether pods of this source are started by the machine's owner, on the machine. Any other may be a stranger's. */
 export function isOwnersSource(name: string): boolean {
-  return name === 'play' || name === 'manifests';
+  return ['play', 'detached', 'manifests'].includes(name);
 }
 
 /** Stands in for a source that the agent does not follow. Nobody hears its news, and none of its objects can be read. */

@@ -1,4 +1,4 @@
-import { chmodSync, cpSync, readdirSync } from 'node:fs';
+import { chmodSync, cpSync, readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { execa } from 'execa';
 import { packageFile } from '../../src/host/package.js';
@@ -44,4 +44,25 @@ test("the embedding example's plugin amends one pod and refuses the other", asyn
     /^Ahoy from node example and from pod hello/,
   );
   await program.stop('SIGINT');
+});
+
+test('the sealed example waits for approval, and then sees only what was granted', async (t) => {
+  const folder = temporaryFolder();
+  cpSync(packageFile('examples/sealed'), folder, { recursive: true });
+  for (const file of ['skiff.yaml', 'tasks/count.yaml'].map((name) => join(folder, name)))
+    writeFileSync(file, readFileSync(file, 'utf8').replaceAll('/tmp/sealed', folder));
+  const commit = 'git init -q && git add . && git -c user.name=test -c user.email=test@example.com commit -qm task';
+  await execa('sh', ['-c', commit], { cwd: join(folder, 'tasks') });
+  const config = ['--config', join(folder, 'skiff.yaml')];
+  const agent = startProgram(process.execPath, [packageFile('dist/agent.js'), 'run', ...config]);
+  t.teardown(() => agent.stop('SIGINT'));
+  const ask = async (...words) => (await runCommand([...words, ...config])).stdout;
+
+  await agent.waitUntil('to hold the pod', () => agent.output().includes('AwaitingApproval'));
+  await ask('approve', 'count', '--yes', '--read', 'customers.csv', '--create', 'results');
+  await agent.waitUntil('to sign a receipt', async () =>
+    (await ask('receipts', 'verify')).includes('whole: 1 receipt'),
+  );
+  t.regex(readFileSync(join(folder, 'data/results/cities.txt'), 'utf8'), /2 Hangzhou/);
+  t.regex(await ask('logs', 'count'), /salaries.csv is out of reach/);
 });

@@ -187,7 +187,7 @@ test('a fault that a restart may mend exits 1, and one that it cannot exits 2', 
     [['--health-listen', address], 1, /^agent: cannot serve health checks: .*EADDRINUSE/m],
     [['--kubeconfig', '/nowhere'], 1, /^agent: cannot read the kubeconfig/m],
     [['--config-template', '/nowhere'], 2, /^agent: cannot read the configuration \/nowhere/m],
-    [['--manifests', '/nowhere'], 2, /^agent: --manifests needs a folder/m],
+    [['--manifests', '/nowhere'], 2, /^agent: --manifests: \/nowhere is not a folder/m],
   ];
   for (const [flags, code, message] of cases) {
     const failing = new TestAgent(flags).launch();

@@ -25,7 +25,7 @@ test.before(async () => {
 
 test.after.always(async () => {
   await node?.close();
-  await plane?.stop();
+  await plane?.close();
 });
 
 async function listInputs(script, grants) {

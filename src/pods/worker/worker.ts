@@ -101,6 +101,7 @@ export class PodWorker {
       status: this.#statusManager.status,
       dropped: this.#isDropped,
       orphaned: this.isOrphaned,
+      hasIsolatedNetwork: this.#context.hooks.getDialer() !== undefined,
     };
   }
 
