@@ -43,7 +43,7 @@ async function runPod(name, spec) {
 /** A static pod that uses a Secret of its folder, which no mirror pod may name. */
 function writeStaticPod(word) {
   const secretKeyRef = { name: 'key', key: 'word' };
-  const main = container(`echo ${word} $WORD; exec sleep 1000`, {
+  const main = container(`echo ${word} $WORD; trap exit TERM; sleep 1000 & wait`, {
     env: [{ name: 'WORD', valueFrom: { secretKeyRef } }],
     volumeMounts: [{ name: 'key', mountPath: '/key' }],
     resources: fixed('32Mi'),
