@@ -36,6 +36,8 @@ interface Answer {
 
 const TIMEOUT_MS = 30_000;
 const ATTEMPTS = 5;
+/** Otherwise the buffers that each collection frees go back to the kernel, and are faulted in again at once. */
+const MALLOC_TUNING = `glibc.malloc.trim_threshold=${48 << 20}:glibc.malloc.top_pad=${4 << 20}`;
 const RESTART_BACKOFF = { initialMs: 20, maxMs: 10_000 };
 
 /** Starts or adopts the relay on first use, and starts it again if it dies while it has pods. */
@@ -171,7 +173,7 @@ export class RelaySupervisor<Rules, Query> {
     try {
       const child = spawn(program, [...args, this.#folder], {
         cwd: '/',
-        env: { PATH: process.env.PATH },
+        env: { PATH: process.env.PATH, GLIBC_TUNABLES: MALLOC_TUNING },
         detached: true,
         stdio: ['ignore', 'pipe', log],
       });
