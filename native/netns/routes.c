@@ -1,15 +1,16 @@
 #include "routes.h"
 
+#include <fcntl.h>
 #include <linux/fib_rules.h>
 #include <linux/veth.h>
 #include <net/if.h>
+#include <string.h>
 #include <unistd.h>
 
 #include "fail.h"
 #include "netlink.h"
 
 #define LOOPBACK_INDEX 1
-#define POD_INTERFACE "eth0"
 #define TCP_TABLE 100
 #define RULE_IP_PROTOCOL 22 /* FRA_IP_PROTO, which headers before Linux 4.17 lack */
 
@@ -62,11 +63,11 @@ void make_addresses_local(const union address *pod_ip) {
 }
 
 /* The largest MTU and no offload keep each datagram in one packet, and each packet to one datagram. */
-static bool add_veth_pair(int netlink) {
+static bool add_veth_pair(int netlink, const char *name) {
   const unsigned mtu = 65535, segments = 1;
   struct ifinfomsg link = {.ifi_flags = IFF_NOARP, .ifi_change = IFF_NOARP};
   struct request request = begin_request(RTM_NEWLINK, NLM_F_CREATE | NLM_F_EXCL, &link, sizeof link);
-  append_attribute(&request, IFLA_IFNAME, POD_INTERFACE, sizeof POD_INTERFACE);
+  append_attribute(&request, IFLA_IFNAME, name, strlen(name) + 1);
   append_attribute(&request, IFLA_MTU, &mtu, sizeof mtu);
   append_attribute(&request, IFLA_GSO_MAX_SEGS, &segments, sizeof segments);
   struct rtattr *info = begin_nested(&request, IFLA_LINKINFO);
@@ -90,6 +91,16 @@ static bool add_tcp_rule(int netlink) {
   return submit(netlink, &request);
 }
 
+/* As Docker and containerd 2 do, unless the pod has set the sysctl itself or /proc/sys is read-only. */
+static void open_low_ports(void) {
+  char first[8] = "";
+  int fd = open("/proc/sys/net/ipv4/ip_unprivileged_port_start", O_RDWR);
+  if (fd < 0) return;
+  if (read(fd, first, sizeof first - 1) > 0 && strcmp(first, "1024\n") == 0 && pwrite(fd, "0", 1, 0) < 0)
+    FAIL("cannot let the pod's users listen on low ports");
+  close(fd);
+}
+
 /*
  * TCP goes to loopback instead, by a route that is not a local one. A segment that comes that way reaches a socket
  * that is bound to its address with IP_TRANSPARENT. Any other is dropped without a reset, even if the pod listens on
@@ -97,8 +108,11 @@ static bool add_tcp_rule(int netlink) {
  */
 void add_dead_end(const union address *pod_ip) {
   int netlink = open_netlink();
-  if (!add_veth_pair(netlink)) FAIL("cannot make the pod's " POD_INTERFACE ", which needs the kernel's veth module");
-  int index = if_nametoindex(POD_INTERFACE);
+  /* Under containerd, CNI has made an eth0, which is down. */
+  const char *name = if_nametoindex(if_nametoindex(DEAD_END) ? "eth1" : "eth0") ? "eth1" : "eth0";
+  if (!add_veth_pair(netlink, name))
+    FAIL("cannot make the pod's %s (load the kernel's veth module, or set hostNetwork: true)", name);
+  int index = if_nametoindex(name);
   if (!raise_link(netlink, LOOPBACK_INDEX) || !raise_link(netlink, if_nametoindex(DEAD_END)) ||
       !raise_link(netlink, index))
     FAIL("cannot bring up the pod's interfaces");
@@ -106,5 +120,6 @@ void add_dead_end(const union address *pod_ip) {
   if (!add_default_route(netlink, AF_INET, RT_TABLE_MAIN, index, pod_ip) ||
       !add_default_route(netlink, AF_INET, TCP_TABLE, LOOPBACK_INDEX, pod_ip) || !add_tcp_rule(netlink))
     FAIL("cannot give the pod its routes");
+  open_low_ports();
   close(netlink);
 }

@@ -9,6 +9,7 @@ import type { MachineLock } from '../host/machine-lock.js';
 import type { ImageCollector } from '../images/collection.js';
 import type { KubeClient } from '../kube/client.js';
 import type { Endpoint } from '../kube/endpoint.js';
+import type { LocalNetworkHooks } from '../local-network/hooks.js';
 import type { LogBuffer } from '../log/buffer.js';
 import type { Logs } from '../log/logs.js';
 import type { Usage } from '../meta/usage.js';
@@ -36,6 +37,7 @@ export interface Outputs extends Record<string, unknown> {
   'node-plugins': NodePlugins;
   /** Only on a sealed node. */
   seal: Seal;
+  'local-network': LocalNetworkHooks;
   pods: PodRunner;
   play: PlaySource;
   'image-collection': ImageCollector;

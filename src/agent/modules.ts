@@ -14,6 +14,7 @@ import { housekeepingModule } from './modules/housekeeping.js';
 import { imageCollectionModule } from './modules/image-collection.js';
 import { joinModule } from './modules/join.js';
 import { kubeletApiModule } from './modules/kubelet-api.js';
+import { localNetworkModule } from './modules/local-network.js';
 import { logRetentionModule } from './modules/log-retention.js';
 import { manifestsModule } from './modules/manifests.js';
 import { mayWriteMirrorPods, mirrorPodsModule } from './modules/mirror-pods.js';
@@ -76,6 +77,7 @@ function localModules(context: Context): AgentModule[] {
   return [
     runtimeModule(context),
     nodePluginsModule(context, hasControlPlane(context.config)),
+    localNetworkModule(context),
     podsModule(context),
     podLimitsModule(),
     imageCollectionModule(context),

@@ -47,7 +47,7 @@ test.before(async () => {
   port = await freePort();
   const ports = [{ name: 'count', containerPort: port }];
   folder = temporaryFolder({
-    ...pod('web', [container('main', `nc -ll -p ${port} -e wc -c`, { ports })], {}, { app: 'web' }),
+    ...pod('web', [container('main', `nc -ll -p ${port} -e wc -c`, { ports })], { hostNetwork: true }, { app: 'web' }),
     ...pod('pair', [container('a', 'printf one'), container('b', 'echo two')], {}, { app: 'pair' }),
   });
   const config = join(temporaryFolder({ config: 'pods: {restartBackoff: {initial: 10ms}}' }), 'config');
@@ -61,7 +61,10 @@ test.after.always(() => agent?.stop());
 
 test('pods are listed wide, by name and by label', async (t) => {
   const wide = await agent.cli('get', 'pods', '-A', '-o', 'wide', '-l', 'app=web');
-  t.regex(wide.stdout, new RegExp(`IP +PORTS +IMAGES\\ndefault +web +1/1 +Running .* [\\d.]+ +${port} +box:1$`));
+  t.regex(
+    wide.stdout,
+    new RegExp(`IP +PORTS +IMAGES\\ndefault +web +1/1 +Running .* [\\d.]+ +${port}->${port} +box:1$`),
+  );
   t.is((await agent.cli('ps', '-a', '-o', 'name', '-l', 'app,app!=web,app!=twins')).stdout, 'pod/pair');
   t.like(await agent.cli('pods', '-l', 'app in (a)'), { exitCode: 2 });
 });

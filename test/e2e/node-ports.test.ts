@@ -61,7 +61,8 @@ test("the machine's own service counts only for a pod that asked for its network
   t.teardown(() => server.close());
   const { port } = server.address();
   const readinessProbe = { tcpSocket: { port }, periodSeconds: 1, timeoutSeconds: 30 };
-  const { add, until } = await startNode(t);
+  // With a cluster's DNS, pods stay off the local network and share the node's.
+  const { add, until } = await startNode(t, ['--cluster-dns', '127.0.0.1']);
   add({
     ...manifest('asked', 'true', { readinessProbe }),
     ...manifest('plain', 'true', { readinessProbe }, {}),

@@ -137,6 +137,7 @@ const BREAKAGES: [string, string, RegExp, RegExp, object, object?][] = [
     /port 81: .* below 1024/,
     /"exitCode":1/,
     { command: ['httpd', '-f', '-p', '81'], securityContext: { runAsUser: 1000 } },
+    { hostNetwork: true },
   ],
   [
     'second',
@@ -144,6 +145,7 @@ const BREAKAGES: [string, string, RegExp, RegExp, object, object?][] = [
     /Port \d+ is held by pod default\/first/,
     /"exitCode":1/,
     sh('until nc 127.0.0.1 SERVED </dev/null 2>&-; do sleep 0.2; done; httpd -f -p SERVED'),
+    { hostNetwork: true },
   ],
   [
     'wrong-port',
@@ -260,8 +262,8 @@ test.before(async () => {
       metadata: { name: 'settings' },
       data: { a: 'b' },
     }),
-    'first.json': manifest('first', sh('httpd -f -p SERVED')),
-    'fine.json': manifest('fine', serve()),
+    'first.json': manifest('first', sh('httpd -f -p SERVED'), { hostNetwork: true }),
+    'fine.json': manifest('fine', serve(), { hostNetwork: true }),
     'own-words.json': manifest(
       'own-words',
       sh('echo mine > /dev/termination-log; trap "exit 1" TERM; sleep 999 & wait', {

@@ -73,7 +73,8 @@ function clusterGitOps({ config }: Context, options: GitOpsOptions): AgentModule
 }
 
 /** Two modules, so that the last revision's pods are looked after even if git cannot run. */
-function standaloneGitOps({ config, layout }: Context, options: GitOpsOptions): AgentModule[] {
+function standaloneGitOps(context: Context, options: GitOpsOptions): AgentModule[] {
+  const { config, layout } = context;
   const { namespace, log } = options;
   const folder = join(options.folder, 'manifests');
   const makeFolder = (): unknown => mkdirSync(folder, { recursive: true, mode: 0o700 });
@@ -95,7 +96,16 @@ function standaloneGitOps({ config, layout }: Context, options: GitOpsOptions): 
         const pods = inputs.get('pods');
         makeFolder();
         const { ManifestSource } = await import('../../sources/manifests/source.js');
-        const source = new ManifestSource({ name: 'git', folder, namespace, nodeName: config.node.name, layout, log });
+        const network = context.peek('local-network');
+        const source = new ManifestSource({
+          name: 'git',
+          folder,
+          namespace,
+          nodeName: config.node.name,
+          layout,
+          network,
+          log,
+        });
         await source.preload();
         return {
           done: source.follow(pods.connect(source), signal),

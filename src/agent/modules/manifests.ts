@@ -4,7 +4,8 @@ import { UsageError } from '../../errors/errors.js';
 import type { AgentModule, Context } from '../context.js';
 
 /** A broken file leaves the node ready, so its faults are facts in the report and no problem of the module. */
-export function manifestsModule({ config, layout, logs }: Context, folder: string): AgentModule {
+export function manifestsModule(context: Context, folder: string): AgentModule {
+  const { config, layout, logs } = context;
   return {
     name: 'manifests',
     inputs: config.kubelet ? ['pods', 'runtime'] : ['pods'],
@@ -21,7 +22,7 @@ export function manifestsModule({ config, layout, logs }: Context, folder: strin
       const { ManifestSource } = await import('../../sources/manifests/source.js');
       const { node, cluster } = config;
       const log = logs.for('manifests');
-      const options = { folder, nodeName: node.name, layout };
+      const options = { folder, nodeName: node.name, layout, network: context.peek('local-network') };
       const rules =
         config.kubelet &&
         (await (

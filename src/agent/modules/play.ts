@@ -2,7 +2,8 @@ import { type PlayHost, PlaySource } from '../../sources/manifests/play.js';
 import type { AgentModule, Context } from '../context.js';
 
 /** Takes the pods of `agent play`. Without a `host`, it also takes up the detached plays of earlier nodes. */
-export function playModule({ config, layout, logs }: Context, host?: PlayHost): AgentModule {
+export function playModule(context: Context, host?: PlayHost): AgentModule {
+  const { config, layout, logs } = context;
   return {
     name: 'play',
     inputs: ['pods'],
@@ -11,6 +12,7 @@ export function playModule({ config, layout, logs }: Context, host?: PlayHost): 
       const source = new PlaySource(inputs.get('pods'), {
         nodeName: config.node.name,
         layout,
+        network: context.peek('local-network'),
         log: logs.for('play'),
         host,
       });

@@ -14,11 +14,19 @@ export function podsModule(context: Context): AgentModule {
   const { clusterDns, clusterDomain, resolverFile, maxPids, restartBackoff } = config.pods;
   return {
     name: 'pods',
-    inputs: ['mode', 'node', 'node-plugins', 'runtime', ...(config.policy.sealed ? ['seal' as const] : [])],
+    inputs: [
+      'mode',
+      'node',
+      'node-plugins',
+      'runtime',
+      'local-network',
+      ...(config.policy.sealed ? ['seal' as const] : []),
+    ],
     essential: true,
     async start(inputs, signal) {
       const mode = inputs.get('mode');
       const { node } = inputs.get('node');
+      const network = inputs.get('local-network');
       const findNodeLogins =
         config.kubelet || config.images.credentialProviders.config
           ? await (await import('../node-logins.js')).openNodeLogins(context).catch((error: unknown) => {
@@ -34,7 +42,7 @@ export function podsModule(context: Context): AgentModule {
           ...mode.plugins,
           ...context.plugins,
         ],
-        hooks: config.policy.sealed ? [inputs.get('seal')] : [],
+        hooks: config.policy.sealed ? [inputs.get('seal'), network] : [network],
         policy: config.policy,
         checksFit: mode.checksFit,
         imagePolicy: mode.imagePolicy,
@@ -53,9 +61,10 @@ export function podsModule(context: Context): AgentModule {
       });
       await runner.open();
       context.readiness.ready.then(() => (signal.aborted ? undefined : runner.sweepOrphans())).catch(() => {});
-      void Promise.race([context.readiness.ready, sleep(SOURCES_DUE_MS, signal)])
+      const listed = Promise.race([context.readiness.ready, sleep(SOURCES_DUE_MS, signal)])
         .then(() => (signal.aborted ? undefined : runner.watchOrphans()))
         .catch((error: unknown) => signal.aborted || logs.for('pods').debug(errorMessage(error)));
+      network.follow(runner, listed);
       return {
         output: runner,
         report: () => ({ pods: runner.list().length }),

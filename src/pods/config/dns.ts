@@ -45,7 +45,7 @@ function clusterConfig(namespace: string, { clusterDns, clusterDomain }: DnsSett
   return { servers: clusterDns, searches: [...searches, ...node.searches], options: ['ndots:5'] };
 }
 
-function parseResolverFile(text: string): DnsConfig {
+export function parseResolverFile(text: string): DnsConfig {
   const config: DnsConfig = { servers: [], searches: [], options: [] };
   for (const line of text.split('\n')) {
     const [keyword, ...values] = line
