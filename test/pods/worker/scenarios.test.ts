@@ -3,6 +3,7 @@ import test from 'ava';
 import pino from 'pino';
 import { defaultPolicy, strictPolicy } from '../../../src/admission/policy.js';
 import { createLayout } from '../../../src/host/layout.js';
+import { NodePlugins } from '../../../src/node-plugins/node-plugins.js';
 import { PodRefusal } from '../../../src/pod-api/plugin.js';
 import { LocalRunner } from '../../../src/pods/local-runner.js';
 import { RuntimeError } from '../../../src/runtime/contract.js';
@@ -44,7 +45,12 @@ async function run(t, pod, options = {}, runtime = new FakeRuntime()) {
         node: () => node,
         plugins: [],
         policy: defaultPolicy,
-        setup: { clusterDns: [], clusterDomain: '', devices: [] },
+        setup: {
+          clusterDns: [],
+          clusterDomain: '',
+          devices: [],
+          nodePlugins: new NodePlugins({ folders: layout.kubelet }),
+        },
         restartBackoff: { initialMs: 1, maxMs: 1 },
         log: pino({ enabled: false }),
         ...options,
