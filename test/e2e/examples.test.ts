@@ -4,10 +4,11 @@ import { execa } from 'execa';
 import { packageFile } from '../../src/host/package.js';
 import { runCommand } from '../support/agent.js';
 import { temporaryFolder } from '../support/folders.js';
+import { archiveFile, busyboxImage } from '../support/images.js';
 import { startProgram } from '../support/programs.js';
 import { suite } from '../support/suite.js';
 
-const test = suite('root');
+const test = suite('root', 'busybox');
 
 /** The built package, where any user can read it. */
 function installedPackage() {
@@ -30,6 +31,24 @@ for (const [who, uid] of Object.entries({ root: 0, 'another user': 1000 })) {
     t.regex(stdout, /pod default\/clock is Running/);
     t.regex(stdout, /^Hello from pod hello, as process \d$/m);
     t.deepEqual(readdirSync(TMPDIR), []);
+  });
+
+  test(`the example with a Service, two replicas, a claim and a Job plays to its end for ${who}`, async (t) => {
+    const [cwd, home] = [installedPackage(), temporaryFolder()];
+    chmodSync(home, 0o777);
+    const options = {
+      cwd,
+      env: { HOME: home },
+      uid,
+      gid: uid,
+      input: readFileSync(archiveFile({ 'busybox:1.37': busyboxImage() })),
+    };
+    const agent = (...args) => execa('./node', ['dist/agent.js', '--root-dir', join(home, 'root'), ...args], options);
+    await agent('image', 'load');
+    const { stdout, stderr } = await agent('play', 'examples/app');
+    t.deepEqual(stdout.match(/index \d(?= has reached web-\S+ web-\S+$)/gm)?.sort(), ['index 0', 'index 1', 'index 2']);
+    t.regex(stderr, /Job default\/fetch: Complete/);
+    t.deepEqual(readdirSync(join(home, 'root/var/claims/default/results')), ['0', '1', '2']);
   });
 }
 

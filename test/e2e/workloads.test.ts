@@ -1,5 +1,6 @@
 import { existsSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
+import { execa } from 'execa';
 import { runCommand, TestAgent } from '../support/agent.js';
 import { temporaryFolder, writeFiles } from '../support/folders.js';
 import { createRepository } from '../support/git.js';
@@ -7,7 +8,7 @@ import { archiveFile, busyboxImage } from '../support/images.js';
 import { suite } from '../support/suite.js';
 import { waitFor, waitForValue } from '../support/wait.js';
 
-const test = suite('root', 'busybox', 'git', 'kubectl');
+const test = suite('root', 'busybox', 'git', 'kubectl', 'helm');
 
 let archive;
 /** It follows `folder`, and takes the plays of the tests that need no node of their own. */
@@ -166,6 +167,24 @@ test('a finished Job of a folder runs again, once, when it is restarted', async 
   t.is((await agent.cli('restart', 'job/again')).exitCode, 0);
   await waitForValue(countEnds, 2);
   t.is(readClaim(agent, 'again/runs').length, 6);
+});
+
+test('the chart that helm create makes plays until it is stopped, without its test hook', async (t) => {
+  const cwd = temporaryFolder();
+  await execa('helm', ['create', 'site'], { cwd });
+  const { stdout: manifests } = await execa('helm', ['template', 'my', 'site', '--set=image.tag=1'], { cwd });
+  const Cmd = ['sh', '-c', 'trap exit TERM; echo served > /tmp/index.html; httpd -f -h /tmp & wait'];
+  await agent.cli('image', 'load', '-i', archiveFile({ 'nginx:1': busyboxImage({ Cmd }) }));
+
+  const playing = play(agent, manifests);
+  t.teardown(() => playing.kill());
+  const fetch = () => agent.cli('exec', 'deployment/my-site', '--', 'wget', '-qO-', 'http://my-site');
+  await waitFor('a ready pod', async () => (await listPods(agent, 'my-site'))[0].status.containerStatuses[0].ready);
+  await waitForValue(async () => (await fetch()).stdout, 'served');
+  playing.kill('SIGINT');
+  const { exitCode, stderr } = await playing;
+  t.is(exitCode, 130);
+  t.regex(stderr, /Pod my-site-test-connection is left out: it is Helm's test hook/);
 });
 
 test('status, pods and why give the line of a manifest that was refused', async (t) => {
