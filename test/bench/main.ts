@@ -32,6 +32,8 @@ try {
 } finally {
   await Promise.all([cluster.close(), registry.close()]);
 }
+// The stand-ins for a task's peers still listen.
+process.exit();
 
 async function run({ node, measure }: Side, image: string): Promise<Figures> {
   const trial = await startTrial(cluster, node, image);

@@ -1,7 +1,7 @@
 // The nodes that are measured. Each starts fresh, is the only one running, and leaves nothing behind.
 import { join } from 'node:path';
 import { apiPath } from '../../src/kube/paths.js';
-import { startAgent } from '../support/agent.js';
+import { runCommand, startAgent } from '../support/agent.js';
 import { startContainerd } from '../support/containerd.js';
 import type { ControlPlane } from '../support/control-plane.js';
 import { temporaryFolder } from '../support/folders.js';
@@ -12,41 +12,78 @@ import { nodeIp } from '../support/sandbox.js';
 
 export interface Node {
   namespace: string;
+  root?: string;
   stop(): Promise<unknown>;
 }
 
 export type StartNode = (cluster: ControlPlane, name: string) => Promise<Node>;
 
+export const MACHINE_IMAGE = 'machine:1';
+/** The port of the one service that a domain's tasks may reach. */
+export const SERVICE_PORT = 8071;
 const MAX_PODS = 1000;
+const DATA_FILES = 2000;
 
 const configFile = (settings: object) => join(temporaryFolder({ config: JSON.stringify(settings) }), 'config');
 
 /** Like kubelet, it serves the kubelet API and a health port. */
-export const agent: StartNode = async (cluster, name) => {
+export async function agent(cluster: ControlPlane, name: string, runtime?: object): Promise<Node> {
   const config = configFile({
     node: { name, ip: nodeIp, maxPods: MAX_PODS },
     cluster: { kubeconfig: cluster.node(name).kubeconfig },
     kubeletApi: { clientCaFile: cluster.ca.certFile },
+    runtime,
   });
   const started = await startAgent(['--config', config, '--health-listen', '10248']);
   return { namespace: await cluster.namespace(), stop: () => started.stop() };
+}
+
+export const agentOnContainerd: StartNode = async (cluster, name) => {
+  const containerd = await startContainerd();
+  const node = await agent(cluster, name, { kind: 'containerd', containerd: containerd.endpoint });
+  return { ...node, stop: () => node.stop().then(() => containerd.close()) };
 };
 
-/** The agent as the node of a Kuscia lite domain. */
-export const domainAgent: StartNode = async (cluster, name) => {
-  const { gateway } = await startLiteDomain(cluster, name);
-  gateway.intercept = undefined;
-  const config = configFile({
-    mode: 'lite',
-    domainID: name,
-    domainKeyData: await newKeyData(),
-    runtime: 'runp',
-    capacity: { cpu: 8, memory: '8Gi', storage: '10Gi' },
-    agent: { node: { nodeName: name } },
-  });
-  const started = await startAgent(['--config', config, '--gateway', gateway.address]);
-  return { namespace: name, stop: () => started.stop().then(() => gateway.close()) };
-};
+/** The agent as the node of a Kuscia lite domain. If it is sealed, every app has SecretFlow's usual grants. */
+export function domainAgent(sealed: boolean): StartNode {
+  return async (cluster, name) => {
+    const { gateway } = await startLiteDomain(cluster, name);
+    gateway.intercept = undefined;
+    const config = configFile({
+      mode: 'lite',
+      domainID: name,
+      domainKeyData: await newKeyData(),
+      runtime: 'runp',
+      capacity: { cpu: 8, memory: '8Gi', storage: '10Gi' },
+      agent: { node: { nodeName: name } },
+      skiff: {
+        node: { ip: nodeIp },
+        pods: { clusterDns: [nodeIp] },
+        policy: { sealed },
+        images: { builtin: [{ name: MACHINE_IMAGE }] },
+      },
+    });
+    const tables = Array.from({ length: DATA_FILES }, (_, index) => [`var/storage/data/${index}.csv`, `${index}\n`]);
+    const root = temporaryFolder(Object.fromEntries(tables));
+    const started = await startAgent(['--config', config, '--gateway', gateway.address], { root });
+    if (sealed) {
+      const grants = ['--peer', '*', '--read', 'data', '--create', 'data', '--reach', `datamesh:${SERVICE_PORT}`];
+      const result = await runCommand([
+        'approve',
+        '--root-dir',
+        root,
+        '--config',
+        config,
+        '--images',
+        '*',
+        '--yes',
+        ...grants,
+      ]);
+      if (result.failed) throw new Error(String(result.stderr));
+    }
+    return { namespace: name, root, stop: () => started.stop().then(() => gateway.close()) };
+  };
+}
 
 /** On containerd, and at its best: no rate limit is within reach, and pulls are not serial. */
 export const kubelet: StartNode = async (cluster, name) => {

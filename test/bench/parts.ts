@@ -2,12 +2,11 @@
 import { apiPath } from '../../src/kube/paths.js';
 import { listAndWatch } from '../../src/kube/watch.js';
 import { sleep } from '../../src/time/timers.js';
-import { task } from '../support/kuscia.js';
 import type { Registry } from '../support/registry.js';
 import { engineSizedImage } from './engine.js';
-import { agent, domainAgent, kubelet, type StartNode } from './nodes.js';
-import { WORKLOAD } from './overhead.js';
-import type { Trial } from './trial.js';
+import { agent, agentOnContainerd, domainAgent, kubelet, type StartNode } from './nodes.js';
+import { measureKeys, measureTaskBurst, measureTasks } from './tasks.js';
+import { median, type Trial, takeSamples } from './trial.js';
 
 export interface Sizes {
   samples: number;
@@ -31,25 +30,39 @@ const SCALE = 5;
 
 export const PARTS: Record<string, Part> = {
   start: ({ samples }) =>
-    againstKubelet(async (trial) => ({
-      start_p50_ms: await medianOf(samples, () => trial.timeStart()),
-      job_p50_ms: await medianOf(samples, () => trial.timeJob()),
-    })),
+    againstKubelet(async (trial) => {
+      const starts = await takeSamples(samples, () => trial.timeStart());
+      const jobs = await takeSamples(samples, () => trial.timeJob());
+      return { start_p50_ms: median(starts), start_max_ms: Math.max(...starts), job_p50_ms: median(jobs) };
+    }),
 
   async engine({ engineMb, samples }, registry) {
     const image = await registry.push('bench/engine:1', engineSizedImage(engineMb));
     return againstKubelet(async (trial) => {
       const start = () => trial.timeStart(trial.podOf({ image }));
       await trial.timeJob();
-      return { engine_cold_ms: await start(), engine_warm_ms: await medianOf(samples, start) };
+      return { engine_cold_ms: await start(), engine_warm_ms: median(await takeSamples(samples, start)) };
     });
   },
 
   burst: (sizes) => againstKubelet((trial) => fill(trial, sizes.pods, sizes)),
 
-  kuscia: ({ samples }) => [
-    onDomainNode('task pod', samples, taskPod),
-    onDomainNode('plain pod', samples, (trial) => trial.podOf({}, { hostNetwork: false })),
+  containerd: ({ samples }) =>
+    againstKubelet(
+      async (trial) => ({ start_p50_ms: median(await takeSamples(samples, () => trial.timeStart())) }),
+      agentOnContainerd,
+    ),
+
+  seal: (sizes) =>
+    [true, false].map((sealed) => ({
+      title: sealed ? 'sealed' : 'open',
+      node: domainAgent(sealed),
+      measure: (trial) => measureTasks(trial, sizes),
+    })),
+
+  keys: ({ pods }) => [
+    { title: 'task pods', node: domainAgent(true), measure: (trial) => measureTaskBurst(trial, 2 * pods) },
+    { title: 'their keys', node: agent, measure: () => measureKeys(2 * pods) },
   ],
 
   scale: (sizes) =>
@@ -69,24 +82,11 @@ export const PARTS: Record<string, Part> = {
     })),
 };
 
-function againstKubelet(measure: Measure): Side[] {
+function againstKubelet(measure: Measure, node = agent): Side[] {
   return [
     { title: 'kubelet', node: kubelet, measure },
-    { title: 'agent', node: agent, measure },
+    { title: 'agent', node, measure },
   ];
-}
-
-/** Takes samples one after another. One more comes first and is not counted, since it may have to pull. */
-async function medianOf(count: number, sample: () => Promise<number>): Promise<number> {
-  await sample();
-  const samples: number[] = [];
-  while (samples.length < count) {
-    samples.push(await sample());
-    // What a node does after reporting one pod must not be charged to the next.
-    await sleep(200);
-  }
-  samples.sort((a, b) => a - b);
-  return (samples[(count - 1) >> 1] + samples[count >> 1]) / 2;
 }
 
 /** Starts `count` pods at once, between two rests. */
@@ -101,28 +101,6 @@ async function fill(trial: Trial, count: number, { restSeconds }: Sizes): Promis
   await sleep(restSeconds * 1000);
   const full_cpu_ms_per_s = await overhead.cpuMsPerSecond(restSeconds);
   return { burst_ms, empty_mb, full_mb: overhead.memoryMb(), full_cpu_ms_per_s };
-}
-
-function onDomainNode(title: string, samples: number, podFor: (trial: Trial) => object | Promise<object>): Side {
-  return {
-    title,
-    node: domainAgent,
-    async measure(trial) {
-      // A new node first makes its spare keys.
-      await trial.overhead.untilQuiet();
-      return { start_p50_ms: await medianOf(samples, async () => trial.timeStart(await podFor(trial))) };
-    },
-  };
-}
-
-let tasks = 0;
-
-/** With certificates and a template. Its ConfigMaps come first, as they do from Kuscia's controller. */
-async function taskPod({ cluster, namespace, nodeName, image }: Trial) {
-  const script = `exec ${WORKLOAD.join(' ')}`;
-  const { pod, configMaps } = task({ name: `task-${tasks++}`, namespace, nodeName, image, script });
-  for (const configMap of configMaps) await cluster.client.create(apiPath('v1', 'configmaps', namespace), configMap);
-  return pod;
 }
 
 /** Times the lease's renewals as they reach a watcher. The start and the end of the watch bound gaps too. */

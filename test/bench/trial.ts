@@ -1,4 +1,5 @@
 import { apiPath } from '../../src/kube/paths.js';
+import { sleep } from '../../src/time/timers.js';
 import type { ControlPlane } from '../support/control-plane.js';
 import { watchPods } from '../support/pod-watch.js';
 import { isFinished, isReady } from '../support/pods.js';
@@ -52,11 +53,12 @@ export async function startTrial(cluster: ControlPlane, startNode: StartNode, im
     cluster,
     nodeName,
     namespace: node.namespace,
+    root: node.root,
     image,
     overhead,
     podOf,
     timeStart: (pod: object = podOf()) => time(pod, isReady),
-    timeJob: () => time(podOf({ command: ['true'] }), ({ status }) => status.phase === 'Succeeded'),
+    timeJob: (pod: object = podOf({ command: ['true'] })) => time(pod, ({ status }) => status.phase === 'Succeeded'),
     async close() {
       await client.delete(pods.path(), undefined, { timeoutMs: 300_000 });
       await Promise.all(pods.names().map((name) => pods.untilGone(name, 600)));
@@ -64,4 +66,21 @@ export async function startTrial(cluster: ControlPlane, startNode: StartNode, im
       await node.stop();
     },
   };
+}
+
+/** Takes samples one after another. One more comes first and is not counted, since it may have to pull. */
+export async function takeSamples<Sample>(count: number, sample: () => Promise<Sample>): Promise<Sample[]> {
+  await sample();
+  const samples: Sample[] = [];
+  while (samples.length < count) {
+    // What a node does after reporting one pod must not be charged to the next.
+    await sleep(200);
+    samples.push(await sample());
+  }
+  return samples;
+}
+
+export function median(samples: number[]): number {
+  const sorted = samples.toSorted((a, b) => a - b);
+  return (sorted[(sorted.length - 1) >> 1] + sorted[sorted.length >> 1]) / 2;
 }

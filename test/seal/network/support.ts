@@ -11,7 +11,7 @@ import { RelayClient } from '../../../src/seal/network/client.js';
 import { type NetworkFacts, planNetwork } from '../../../src/seal/network/rules.js';
 import { temporaryFolder } from '../../support/folders.js';
 import { become, listen, makeNamespace, startDns } from '../../support/namespaces.js';
-import { nodeIp } from '../../support/suite.js';
+import { nodeIp } from '../../support/sandbox.js';
 
 export const relayProgram = fileURLToPath(new URL('../../../src/seal/network/relay/main.js', import.meta.url));
 export const PEER = 'job-0-spu.alice.svc';
