@@ -17,16 +17,22 @@ const SAFE = [
   'net.ipv4.tcp_wmem',
 ];
 
-export function checkSysctls({ spec }: Pod, allowedUnsafe: string[]): void {
-  for (const sysctl of spec.securityContext?.sysctls ?? []) {
+export function checkSysctls(pod: Pod, allowedUnsafe: string[]): void {
+  for (const sysctl of pod.spec.securityContext?.sysctls ?? []) {
     const name = sysctlName(sysctl.name);
     const namespace = findSysctlNamespace(name);
     const refuse = (cause: string): never => {
       throw new PodRefusal('SysctlForbidden', `forbidden sysctl: "${name}" ${cause}`);
     };
     if (!namespace || ![...SAFE, ...allowedUnsafe].some((pattern) => matches(pattern, name))) refuse('not allowlisted');
-    if (namespace === 'net' ? spec.hostNetwork : spec.hostIPC) refuse(`not allowed with host ${namespace} enabled`);
+    if (!hasOwnSysctl(pod, name)) refuse(`not allowed with host ${namespace} enabled`);
   }
+}
+
+/** Whether setting it in the pod leaves the machine's own value alone. */
+export function hasOwnSysctl({ spec }: Pod, name: string): boolean {
+  const namespace = findSysctlNamespace(sysctlName(name));
+  return namespace !== undefined && !(namespace === 'net' ? spec.hostNetwork : spec.hostIPC);
 }
 
 /** The dotted form. In the other one, slashes separate and dots belong to a name, as in `net/ipv4/conf/eth0.1/…`. */
@@ -36,7 +42,7 @@ export function sysctlName(written: string): string {
 }
 
 /** Any other sysctl is the whole machine's, so no setting allows it. */
-function findSysctlNamespace(name: string): 'net' | 'ipc' | undefined {
+export function findSysctlNamespace(name: string): 'net' | 'ipc' | undefined {
   if (!/^[\w-]+([./][\w-]+)*$/.test(name)) return undefined;
   if (name.startsWith('net.')) return 'net';
   return /^(kernel\.(shm|msg|sem)|fs\.mqueue\.)/.test(name) ? 'ipc' : undefined;

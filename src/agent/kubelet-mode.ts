@@ -27,6 +27,7 @@ export async function kubeletMode(
     setup: {
       seccompFolder: join(kubeletDir, 'seccomp'),
       seccompDefault: kubelet.seccompDefault,
+      defaultSysctls: kubelet.defaultPodSysctls,
       cgroupParents: getQosCgroups(kubelet.cgroups.root),
     },
   };

@@ -20,6 +20,7 @@ export interface Mode {
     | 'init'
     | 'seccompFolder'
     | 'seccompDefault'
+    | 'defaultSysctls'
     | 'cgroupParents'
   >;
   /** False takes a pod that the policy allows, whether or not the node has room for it. */

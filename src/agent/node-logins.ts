@@ -10,7 +10,7 @@ import type { SetupSettings } from '../pods/config/settings.js';
 import type { Context } from './context.js';
 
 /** The logins that any pod may pull with: those of kubelet's `config.json`, then those of credential providers. */
-export async function openNodeLogins({ config, layout }: Context): Promise<SetupSettings['findNodeLogins']> {
+export async function openNodeLogins({ config, layout, logs }: Context): Promise<SetupSettings['findNodeLogins']> {
   const { config: file, binDir } = config.images.credentialProviders;
   if (file && !binDir) throw new UsageError(`${file} needs the folder of its programs too; set the providers' bin dir`);
   const parse = async (content: Buffer, name: string): Promise<unknown> => (await parseYamlApart(content, name))[0];
@@ -23,7 +23,11 @@ export async function openNodeLogins({ config, layout }: Context): Promise<Setup
 
   return async (image, onFault) => {
     const results = await Promise.allSettled(sources.map((source) => source.findLogins(image)));
-    for (const result of results) if (result.status === 'rejected') onFault(errorMessage(result.reason));
+    for (const { reason } of results.filter((result) => result.status === 'rejected')) {
+      const message = errorMessage(reason);
+      logs.for('images').warn(reason.cause ? `${message}: ${errorMessage(reason.cause)}` : message);
+      onFault(`${message}; see the node's log`);
+    }
     return results.flatMap((result) => (result.status === 'fulfilled' ? result.value : []));
   };
 }
@@ -32,6 +36,6 @@ async function readLogins(file: string, image: Reference): Promise<RegistryLogin
   try {
     return matchLogins(image, parseLogins(Buffer.from(readIfPresent(file) ?? '{}'))).map(({ login }) => login);
   } catch (cause) {
-    throw new Error(`${file}: ${errorMessage(cause)}`, { cause });
+    throw new Error(`cannot read the logins in ${file}`, { cause });
   }
 }

@@ -13,7 +13,7 @@ export function define(command: Command): void {
     .argument('[flags...]', "kubelet's own flags, --config and --root-dir among them")
     .action(async (flags: string[]) => {
       // kubeadm reads this line before it sets a node up.
-      if (flags.some((flag) => /^--version(?:=true)?$/.test(flag))) {
+      if (flags.some((flag) => /^--version(?:=true|=raw)?$/.test(flag))) {
         return void process.stdout.write(`Kubernetes ${kubeletVersion()}\n`);
       }
       const interrupted = abortOnInterrupt();

@@ -120,6 +120,46 @@ test("a cloud image's flags are honoured, or named", async (t) => {
   );
 });
 
+test("GKE's default sysctls are honoured, and the flags that GKE and RKE2 add are named", async (t) => {
+  const { kubelet } = await load(
+    '--pod-sysctls=net.core.somaxconn=1024,net.ipv4.tcp_rmem=4096 87380 6291456',
+    ...'--version=v1.33.1-gke.1 --alsologtostderr=false --log-file=/k.log --enable-server=false'.split(' '),
+  );
+  t.deepEqual(kubelet?.defaultPodSysctls, { 'net.core.somaxconn': '1024', 'net.ipv4.tcp_rmem': '4096 87380 6291456' });
+  t.deepEqual(kubelet?.warnings, ['--version, --log-file have no effect']);
+});
+
+test("EKS's file and k3s's drop-in start", async (t) => {
+  const eks = json({
+    address: '0.0.0.0',
+    authentication: { webhook: { enabled: true, cacheTTL: '2m0s' }, x509: { clientCAFile: '/ca.crt' } },
+    cgroupRoot: '/',
+    featureGates: { RotateKubeletServerCertificate: true },
+    kubeReserved: { cpu: '70m', 'ephemeral-storage': '1Gi', memory: '574Mi' },
+    kubeReservedCgroup: '/runtime',
+    protectKernelDefaults: true,
+    serverTLSBootstrap: true,
+    tlsCipherSuites: ['TLS_ECDHE_ECDSA_WITH_CHACHA20_POLY1305', 'TLS_RSA_WITH_AES_128_GCM_SHA256'],
+  });
+  t.like(await loadFile(eks, '--cloud-provider=external'), { kubeletApi: { requestCertificate: true } });
+  const k3s = json({
+    containerRuntimeEndpoint: 'unix:///run/k3s/containerd/containerd.sock',
+    evictionHard: { 'imagefs.available': '5%', 'nodefs.available': '5%' },
+    evictionMinimumReclaim: { 'nodefs.available': '10%' },
+    logging: { flushFrequency: '5s', format: 'text' },
+  });
+  const folder = temporaryFolder({ '00-k3s-defaults.conf': k3s });
+  t.like(await load(`--config-dir=${folder}`, '--node-labels=', '--read-only-port=0', '--containerd=/c.sock'), {
+    node: { pressure: { disk: { share: 0.05 }, memory: { amount: 0 } } },
+    kubeletApi: { bearerTokens: false },
+  });
+});
+
+test('a flag of 0s turns a cache of rights off', async (t) => {
+  const { kubeletApi } = await loadFile(KUBEADM, '--authorization-webhook-cache-authorized-ttl=0s');
+  t.like(kubeletApi.cacheTtl, { allowed: 0, tokens: 120_000 });
+});
+
 test('the shutdown period is shared between ordinary and critical pods', async (t) => {
   const { node } = await loadFile(json({ shutdownGracePeriod: '30s', shutdownGracePeriodCriticalPods: '10s' }));
   t.deepEqual(node.shutdownGracePeriods, [
@@ -140,6 +180,8 @@ for (const [fields, flags, message] of [
   [{ enforceNodeAllocatable: ['pods', 'system-reserved'] }, [], /enforceNodeAllocatable cannot be honoured/],
   [{ evictionHard: { 'memory.available': 'lots' } }, [], /config: evictionHard\[memory.available\] must be an amount/],
   [{ registerWithTaints: [{ key: 'a' }] }, [], /registerWithTaints\[0\] must be KEY/],
+  [{ defaultPodSysctls: { 'vm.swappiness': '1' } }, [], /defaultPodSysctls\[vm.swappiness\] cannot be honoured/],
+  [{}, ['--register-schedulable=false'], /^--register-schedulable cannot be honoured/],
   [{ kind: 'KubeProxyConfiguration' }, [], /must start with/],
   [{}, ['--node-ip=192.0.2.1,192.0.2.2'], /^--node-ip must be one address, or an IPv4 and an IPv6/],
   [{}, ['--max-pod=3'], /^--max-pod is not a flag of kubelet; did you mean --max-pods\?/],

@@ -54,7 +54,8 @@ for (const [response, expected] of [
 
 test("a plugin's failure is named, and its output is not repeated", async (t) => {
   const [failing, babbling] = await Promise.all([providerOf('echo no role >&2; exit 3'), providerOf('echo hunter2')]);
-  await t.throwsAsync(failing.find('a.example.com/x'), { message: /plugin failed \(exit code 3\)\. no role$/ });
+  const error = await t.throwsAsync(failing.find('a.example.com/x'), { message: /plugin failed \(exit code 3\)$/ });
+  t.regex(String(error?.cause), /no role/);
   await t.throwsAsync(babbling.find('a.example.com/x'), {
     message: /^(?!.*hunter2).*printed no CredentialProviderResponse/,
   });

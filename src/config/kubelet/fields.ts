@@ -1,4 +1,4 @@
-// Every setting of kubelet 1.34, by its path in a KubeletConfiguration or, if it has none, by its flag.
+// Every setting of kubelet 1.34, and those that GKE and RKE2 add, by its path in a KubeletConfiguration or else its flag.
 import { isIP } from 'node:net';
 import { isMapping } from '../../kube/plain-data.js';
 import {
@@ -147,6 +147,8 @@ export const HONOURED = {
     'resolv-conf',
   ),
   allowedUnsafeSysctls: field(list(text), 'allowed-unsafe-sysctls'),
+  // The flag is that of GKE's kubelet.
+  defaultPodSysctls: field(map(text), 'pod-sysctls'),
   seccompDefault: field(yesNo, 'seccomp-default'),
   'crashLoopBackOff.maxContainerRestartPeriod': field(duration),
   shutdownGracePeriod: field(duration),
@@ -203,12 +205,12 @@ const REFUSED: Record<string, OtherField> = {
   registerNode: { flag: 'register-node', ...ON, refusal: 'Skiff creates its Node if there is none' },
   staticPodURL: { flag: 'manifest-url', refusal: 'Skiff takes static pods only from staticPodPath' },
   runOnce: { flag: 'runonce', isSwitch: true, refusal: '"agent play" runs manifests once' },
-  defaultPodSysctls: { refusal: 'Skiff sets only the sysctls that a pod names' },
   imagePullCredentialsVerificationPolicy: {
     harmless: ['neververifypreloadedimages'],
     tolerated: ['neververify'],
     refusal: 'Skiff lets any pod use an image that it did not pull itself',
   },
+  '--register-schedulable': { ...ON, refusal: 'Skiff keeps pods off a new Node only by registerWithTaints' },
   '--lock-file': { refusal: 'Skiff locks its own root folder instead' },
   '--exit-on-lock-contention': { isSwitch: true, refusal: 'Skiff never yields to another kubelet' },
 };
@@ -290,10 +292,12 @@ const WITHOUT_EFFECT: Record<string, OtherField> = {
     --pod-infra-container-image --runtime-cgroups --storage-driver-buffer-duration --storage-driver-db
     --storage-driver-host --storage-driver-password --storage-driver-table --storage-driver-user
 
-    --azure-container-registry-config --cloud-config --container-runtime`),
+    --azure-container-registry-config --cloud-config --container-runtime
+    --log-file --log-file-max-size --stderrthreshold`),
   ...listNamed(
     `--enable-load-reader --experimental-allocatable-ignore-eviction --log-cadvisor-usage --log-json-split-stream
-     --log-text-split-stream --storage-driver-secure --keep-terminated-pod-volumes --register-schedulable`,
+     --log-text-split-stream --storage-driver-secure --keep-terminated-pod-volumes --version
+     --alsologtostderr --logtostderr`,
     { isSwitch: true },
   ),
 };

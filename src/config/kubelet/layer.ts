@@ -32,8 +32,8 @@ export function buildLayer(values: KubeletValues, [ip, secondaryIp]: string[]): 
   const { healthzPort = 10_248, healthzBindAddress = '127.0.0.1' } = values;
   const isCloudNode = values['--cloud-provider'] !== undefined;
   return {
-    // Two kubelets on one machine have different folders, so their stand-ins must too. It lies beside
-    // kubelet's, which drivers mount whole.
+    // Two kubelets on one machine have different folders, so two agents must too. The root folder is beside
+    // kubelet's and not in it, since drivers mount that whole.
     rootDir: kubeletDir === KUBELET_DIR ? undefined : `${kubeletDir}-skiff`,
     node: {
       name: values['--hostname-override'],
@@ -136,7 +136,6 @@ function buildApiSettings(values: KubeletValues, certDir: string): Layer['kubele
   // Callers may have pinned the certificate that kubelet made for itself.
   const selfSigned = { certFile: join(certDir, 'kubelet.crt'), keyFile: join(certDir, 'kubelet.key') };
   const hasSelfSigned = Object.values(selfSigned).every((file) => existsSync(file));
-  const hasFile = (values['--config'] ?? values['--config-dir']) !== undefined;
   return {
     clientCaFile: values.enableServer === false ? undefined : values['authentication.x509.clientCAFile'],
     port: values.port || undefined,
@@ -146,7 +145,8 @@ function buildApiSettings(values: KubeletValues, certDir: string): Layer['kubele
     requestCertificate: serverTLSBootstrap && featureGates?.RotateKubeletServerCertificate !== false,
     cipherSuites: values.tlsCipherSuites,
     minTlsVersion: values.tlsMinVersion === 'VersionTLS13' ? '1.3' : undefined,
-    bearerTokens: values['authentication.webhook.enabled'] ?? hasFile,
+    // kubelet's default is on only with --config; drop-ins are merged over the defaults of its flags.
+    bearerTokens: values['authentication.webhook.enabled'] ?? values['--config'] !== undefined,
     cacheTtl: {
       tokens: values['authentication.webhook.cacheTTL'],
       allowed: values['authorization.webhook.cacheAuthorizedTTL'],

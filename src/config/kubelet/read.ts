@@ -1,6 +1,7 @@
 import { lookup } from 'node:dns/promises';
 import { isIP } from 'node:net';
 import { hostname, networkInterfaces } from 'node:os';
+import { findSysctlNamespace, sysctlName } from '../../admission/sysctls.js';
 import { UsageError } from '../../errors/errors.js';
 import { findClosestMatch } from '../../errors/spelling.js';
 import { isMapping } from '../../kube/plain-data.js';
@@ -40,8 +41,10 @@ function readValues(given: Map<string, Given>, names: Iterable<string> = given.k
   for (const name of names) {
     const [field, entry] = [FIELDS.get(name), given.get(name)];
     if (!entry || !field || !('kind' in field)) continue;
-    // Go writes these for a field that was never set. An empty list, or an empty resolvConf, means none.
-    if (entry.value === '0s' || (entry.value === '' && !field.isList && name !== 'resolvConf')) continue;
+    // Go writes this into a file for a duration that was never set. As a flag it means zero.
+    if (entry.value === '0s' && !entry.origin.startsWith('--')) continue;
+    // Empty text is unset too, but an empty list or resolvConf means none.
+    if (entry.value === '' && !field.isList && name !== 'resolvConf') continue;
     try {
       values[name] = field.kind.read(entry.value, { path: [], folder: entry.folder });
     } catch (error) {
@@ -76,6 +79,13 @@ function listRefusals(given: Map<string, Given>, values: KubeletValues): string[
   const reasons = refused.map(({ origin, refusal }) => `${origin} cannot be honoured: ${refusal}`);
   if (values.enforceNodeAllocatable?.some((what) => what !== 'pods' && what !== 'none')) {
     reasons.push(`${given.get('enforceNodeAllocatable')?.origin} cannot be honoured: Skiff limits only pods`);
+  }
+  for (const name of Object.keys(values.defaultPodSysctls ?? {})) {
+    if (findSysctlNamespace(sysctlName(name))) continue;
+    const { origin } = given.get('defaultPodSysctls') ?? {};
+    reasons.push(
+      `${origin}[${name}] cannot be honoured: Skiff sets only sysctls of a pod's network and IPC namespaces`,
+    );
   }
   return reasons.map((reason) => `${reason}; remove the setting, or keep kubelet on this node`);
 }

@@ -15,6 +15,7 @@ export interface KubeletSettings {
     enforcesAllocatable: boolean;
   };
   seccompDefault: boolean;
+  defaultPodSysctls?: Record<string, string>;
   failSwapOn: boolean;
   failCgroupV1: boolean;
   oomScoreAdj: number;
@@ -32,6 +33,7 @@ export function buildKubeletSettings(values: KubeletValues, warnings: string[]):
       enforcesAllocatable: values.enforceNodeAllocatable?.includes('pods') ?? true,
     },
     seccompDefault: values.seccompDefault ?? false,
+    defaultPodSysctls: values.defaultPodSysctls,
     failSwapOn: values.failSwapOn ?? true,
     failCgroupV1: values.failCgroupV1 ?? false,
     oomScoreAdj: values.oomScoreAdj ?? -999,

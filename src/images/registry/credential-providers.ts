@@ -61,7 +61,8 @@ export class CredentialProvider {
       env: { ...process.env, ...Object.fromEntries((env ?? []).map((variable) => [variable.name, variable.value])) },
       timeoutMs: TIMEOUT_MS,
     });
-    if (error) throw new UserError(`the credential provider ${name} ${error.message}. ${stderr.slice(-500)}`.trim());
+    // The message goes into a pod's events. The plugin's own output may hold the node's secrets, so it is the cause.
+    if (error) throw new UserError(`the credential provider ${name} ${error.message}`, { cause: stderr.slice(-500) });
     const response = parseResponse(stdout);
     const keys = new Map([
       ['Image', image.name],

@@ -1,4 +1,4 @@
-import { sysctlName } from '../../admission/sysctls.js';
+import { hasOwnSysctl, sysctlName } from '../../admission/sysctls.js';
 import type { Layout } from '../../host/layout.js';
 import type { Pod } from '../../kube/types.js';
 import { allContainers, listHostPorts } from '../../pod-api/pod.js';
@@ -16,6 +16,7 @@ export interface SandboxSources {
   dns: DnsSettings;
   maxPids?: number;
   cgroupParents?: Record<string, string>;
+  defaultSysctls?: Record<string, string>;
   objects: Pick<PodObjects, 'runtimeHandler'>;
   record: (event: PodEvent) => void;
 }
@@ -27,7 +28,11 @@ export async function generateSandboxConfig(
 ): Promise<SandboxConfig> {
   const { spec } = pod;
   const { name, namespace, uid, annotations } = pod.metadata;
-  const sysctls = spec.securityContext?.sysctls ?? [];
+  const defaults = Object.entries(sources.defaultSysctls ?? {}).map(([key, value]) => ({ name: key, value }));
+  const sysctls = [
+    ...defaults.filter((each) => hasOwnSysctl(pod, each.name)),
+    ...(spec.securityContext?.sysctls ?? []),
+  ];
   return {
     pod: { name, namespace, uid },
     attempt,

@@ -28,6 +28,8 @@ export interface SetupSettings extends DnsSettings {
   mountsFromWorkingDir?: boolean;
   /** By QoS class, the cgroup beneath which a pod gets its own. */
   cgroupParents?: Record<string, string>;
+  /** Set in each pod's own namespaces, unless the pod gives another value. */
+  defaultSysctls?: Record<string, string>;
   /** Where `Localhost` seccomp profiles are; `etc/seccomp` under the root folder unless given. */
   seccompFolder?: string;
   /** Gives the runtime's default profile to a container that names none, even where it could go without. */

@@ -73,14 +73,7 @@ function createPodSetup(
       return volumes.sync({ pod: hooks.filterPod(pod), podIPs, node: options.node() });
     },
     async sandboxConfig(pod, attempt) {
-      const sources = {
-        layout,
-        dns: options,
-        maxPids: options.maxPids,
-        cgroupParents: options.cgroupParents,
-        objects,
-        record,
-      };
+      const sources = { ...options, dns: options, objects, record };
       const config = await generateSandboxConfig(hooks.filterPod(pod), attempt, sources);
       await hooks.amendSandbox(config);
       return config;

@@ -3,7 +3,7 @@ import { join, resolve } from 'node:path';
 import { errorMessage } from '../../errors/errors.js';
 import { throttledDiskUsage } from '../../host/disk-usage.js';
 import type { Pod, Volume } from '../../kube/types.js';
-import { allContainers } from '../../pod-api/pod.js';
+import { allContainers, getEphemeralClaimName } from '../../pod-api/pod.js';
 import { getVolumeParent } from '../../pods/volumes/folders.js';
 import type { RuntimeContainer } from '../../runtime/contract.js';
 import { untilAborted, withTimeout } from '../../time/timers.js';
@@ -121,9 +121,11 @@ function locateVolume(
   return isNodeMade(volume) ? join(getVolumeParent(layout, pod.metadata.uid, volume), volume.name) : undefined;
 }
 
-function getClaim({ metadata: { name, namespace } }: Pod, volume: Volume): ClaimReference | undefined {
-  const claimName = volume.ephemeral ? `${name}-${volume.name}` : volume.persistentVolumeClaim?.claimName;
-  return claimName === undefined ? undefined : { name: claimName, namespace };
+function getClaim(pod: Pod, volume: Volume): ClaimReference | undefined {
+  const claimName = volume.ephemeral
+    ? getEphemeralClaimName(pod, volume.name)
+    : volume.persistentVolumeClaim?.claimName;
+  return claimName === undefined ? undefined : { name: claimName, namespace: pod.metadata.namespace };
 }
 
 async function measureFileSystem(path: string): Promise<FsStats | undefined> {

@@ -58,6 +58,15 @@ test('namespaces, sysctls, ports and the runtime class are passed on', async (t)
   await t.throwsAsync(sandboxOf(t, { runtimeClassName: 'none' }), { message: /"none" not found/ });
 });
 
+test("default sysctls yield to the pod's, and never reach the machine's namespaces", async (t) => {
+  const defaultSysctls = { 'net.core.somaxconn': '1024', 'kernel.msgmax': '1' };
+  const generate = async (spec: object) => (await sandboxOf(t, spec, { ...permissive, defaultSysctls })).sysctls;
+  const securityContext = { sysctls: [{ name: 'net/core/somaxconn', value: '2' }] };
+  t.deepEqual(await generate({ securityContext }), { 'net.core.somaxconn': '2', 'kernel.msgmax': '1' });
+  t.deepEqual(await generate({ hostNetwork: true }), { 'kernel.msgmax': '1' });
+  t.deepEqual(await generate({ hostIPC: true }), { 'net.core.somaxconn': '1024' });
+});
+
 for (const [spec, hostname] of [
   [{}, 'p'],
   [{ metadata: { name: `${'a'.repeat(61)}.-b` } }, 'a'.repeat(61)],
