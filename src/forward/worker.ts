@@ -65,6 +65,7 @@ export class Forwarder {
     reporter.hooks = attachHooks(options.hooks ?? [], {
       source: reporter.source.name,
       getPod: () => reporter.pod,
+      isDeleted: () => reporter.dropped || reporter.pod.metadata.deletionTimestamp !== undefined,
       loadState: (key) => this.#hookStates[key],
       saveState: (key, value) => Object.assign(this.#hookStates, { [key]: value }),
       retry: () => this.wake(),

@@ -21,6 +21,8 @@ export type PodUse = 'logs' | 'exec';
 export interface PodHandle {
   readonly source: string;
   getPod(): Pod;
+  /** Whether its source has asked for it to go, or no longer has it. */
+  isDeleted(): boolean;
   /** What was saved under `key`, by this agent or an earlier one. */
   loadState(key: string): unknown;
   /** Takes plain JSON, which is durable before the pod's next container starts. */

@@ -49,6 +49,8 @@ export interface Run {
   /** As the spec named it. */
   image: string;
   imageRef: string;
+  /** Nothing of it ran before this, whereas a runtime may note `startedAt` late. Absent if it was adopted. */
+  createdAt?: number;
   /** How many restarts in a row, of runs that did not last, came before this one. */
   streak: number;
   /** The requests and limits that it runs with. Absent from an adopted run, which has those of its spec. */

@@ -75,7 +75,7 @@ export class Seal implements NodeHooks {
       ...options,
       paths,
       approvals: new ApprovalStore(approvals, log, (fingerprints) => this.#takeChanges(fingerprints)),
-      data: new DataFolder(dataDir, paths.staging),
+      data: new DataFolder(dataDir, paths.staging, nodeName),
       relay: new RelayClient({ folder: relay, log }),
       receipts: new ReceiptQueue(receiptPaths, this.#receiptLog, log, () => this.#onReceipt?.()),
       waiting: new PodIndex(paths.waiting),

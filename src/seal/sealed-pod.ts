@@ -16,7 +16,7 @@ import { restrictObjects } from './approval/objects.js';
 import { FILES } from './data/data-folder.js';
 import { findInputs } from './data/inputs.js';
 import { describeOverlays, type PodData, restrictMounts } from './data/mounts.js';
-import { OutputClash, publishOutputs } from './data/publish.js';
+import { hasPublished, OutputClash, publishOutputs, withdrawOutputs } from './data/publish.js';
 import type { Isolation, SealDeps } from './deps.js';
 import { redactEvent, redactStatus } from './messages.js';
 import { describeTraffic, explainRefusals, planPodNetwork } from './network/pod-rules.js';
@@ -120,27 +120,31 @@ export class SealedPod implements PodHooks {
   }
 
   async beforeFinalStatus(outcome: PodOutcome): Promise<void> {
-    const { data, paths, relay } = this.#deps;
+    const { data, layout, paths, relay } = this.#deps;
     const { views = [], bootId: boot } = this.approval.admission ?? {};
     const { namespace, name } = this.#pod.getPod().metadata;
     const facts = await this.#gatherFacts(outcome.runs);
-    const staged = views.flatMap(({ path, staging }) =>
-      staging ? { root: join(staging, FILES), paths: ['.'], prefix: path } : [],
-    );
+    const staged = views.flatMap(({ path, staging }) => {
+      const mountPoints = views.map((view) => view.path).filter((other) => other !== path);
+      return staging ? { root: join(staging, FILES), paths: ['.'], prefix: path, except: mountPoints } : [];
+    });
+    const manifest = join(layout.pods, this.#uid, 'published.json');
+    const publishes = outcome.phase === 'Succeeded' || hasPublished(manifest);
     let skipped: string[] = [];
-    if (outcome.phase === 'Succeeded') {
+    if (publishes) {
       skipped = await publishOutputs({
         dataDir: data.realPath,
         views,
         ledger: join(paths.published, sha256(`${namespace}/${name}`)),
+        manifest,
         hasRebooted: boot !== bootId(),
         record: (outputs) => this.#recorder.recordEnd(outcome, { ...facts, outputs }),
       }).catch((error: unknown) => this.#refuseOutputs(error));
     } else {
+      await withdrawOutputs({ dataDir: data.realPath, views });
       await this.#recorder.recordEnd(outcome, { ...facts, unpublished: staged });
     }
-    const kept =
-      outcome.phase === 'Succeeded' && skipped.length === 0 ? [] : staged.filter(({ root }) => holdsAnything(root));
+    const kept = publishes && skipped.length === 0 ? [] : staged.filter(({ root }) => holdsAnything(root));
     this.#isStagingSpent = kept.length === 0;
     if (kept.length > 0)
       this.#updateEntry({

@@ -59,6 +59,7 @@ export async function startContainer(context: PodContext, checks: StartChecks, s
     streak,
     image: container.image ?? '',
     imageRef: '',
+    createdAt: Date.now(),
     resources: container.resources ?? {},
     awaitsHook: container.lifecycle?.postStart && true,
     previous: last?.end && { id: last.id, end: last.end },

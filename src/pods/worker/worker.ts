@@ -171,6 +171,7 @@ export class PodWorker {
     return {
       source: checkpoint.record.source,
       getPod: () => checkpoint.record.pod,
+      isDeleted: () => this.#isDropped || checkpoint.record.pod.metadata.deletionTimestamp !== undefined,
       loadState: (key) => checkpoint.record.hooks?.[key],
       saveState: (key, value) => checkpoint.update({ hooks: { ...checkpoint.record.hooks, [key]: value } }),
       retry: () => {

@@ -1,3 +1,4 @@
+import { readFile } from 'node:fs/promises';
 import { runNative } from '../../host/native.js';
 import { nativeProgram } from '../../host/package.js';
 import { findProgram } from '../../host/programs.js';
@@ -61,13 +62,16 @@ export async function findGaps(isolation: Isolation): Promise<IsolationGaps> {
     };
   }
   const network = 'containers run under proot, which has no network namespaces';
-  if (abi >= LANDLOCK_ABI.sockets)
-    return { overlays, network, underLandlock: `${seesProcesses}, and list or change the modes of this user's files` };
-  return {
+  const unconfined = (cause: string): IsolationGaps => ({
     overlays,
     network,
-    confinement: "containers run under proot, and this kernel's Landlock is too old to help",
-  };
+    confinement: `containers run under proot, and ${cause}`,
+  });
+  if (abi < LANDLOCK_ABI.sockets) return unconfined("this kernel's Landlock is too old to help");
+  // proot 5.1.0 keeps its files in the machine's /tmp, which Landlock must close.
+  if (!(await readFile(isolation.program)).includes('PROOT_TMP_DIR'))
+    return unconfined('this proot is too old for Landlock; install one that takes PROOT_TMP_DIR');
+  return { overlays, network, underLandlock: `${seesProcesses}, and list or change the modes of this user's files` };
 }
 
 /** Something that cannot be done on this machine, and what would allow it, each as a sentence. */

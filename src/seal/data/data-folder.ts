@@ -1,4 +1,4 @@
-import { chmodSync, closeSync, existsSync, fchownSync, mkdirSync, realpathSync, statSync } from 'node:fs';
+import { chmodSync, closeSync, fchownSync, lstatSync, mkdirSync, realpathSync, statSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { hasCode } from '../../errors/errors.js';
 import { openFolderBeneath, pathWithin } from '../../host/beneath.js';
@@ -23,12 +23,15 @@ export class DataFolder {
   /** Free of links. */
   readonly realPath: string;
   readonly #staging: string;
+  /** This node's folder in each {@link STAGING_FOLDER}. Others may share the data, and each removes only its own. */
+  readonly #nodeKey: string;
 
   /** `staging` is in the agent's state. Both folders exist. */
-  constructor(path: string, staging: string) {
+  constructor(path: string, staging: string, nodeName: string) {
     this.path = path;
     this.realPath = realpathSync(path);
     this.#staging = realpathSync(staging);
+    this.#nodeKey = sha256(`${nodeName} ${this.#staging}`).slice(0, 16);
   }
 
   /** Makes the folders that the grants let a pod create in, and its private ones. Safe to repeat. */
@@ -36,7 +39,7 @@ export class DataFolder {
     if (grants.read.length + grants.create.length + grants.write.length === 0) return [];
     for (const folder of grants.create) if (!statDataPath(this.realPath, folder)) this.#makeFolder(folder);
     const mounts = readMounts();
-    const mountPoints = this.#listMountPoints(mounts);
+    const mountPoints = this.listMountPoints(mounts);
     // Made before any pod can see the place, so that every pod has it covered.
     const stagingParents = this.#listStagingParents(mounts).filter((parent) => this.#tryMakeStaging(parent));
     const findKind = (path: string): 'file' | 'folder' | undefined => {
@@ -46,7 +49,12 @@ export class DataFolder {
     return planViews(grants, { findKind, mountPoints, stagingParents }).map((view) => {
       if (!isStaged(view)) return view;
       const parent = this.#listStagingParents(mounts).findLast((each) => isWithin(view.path, each));
-      const root = parent === undefined ? this.#staging : join(this.realPath, parent, STAGING_FOLDER);
+      if (parent !== undefined && !stagingParents.includes(parent))
+        throw new Error(
+          `its outputs must wait on the mount that holds ${view.path}, and the agent cannot make the folder ` +
+            `${join(this.realPath, parent, STAGING_FOLDER)}; make it for the agent's user, or grant another folder`,
+        );
+      const root = parent === undefined ? this.#staging : this.#locateStaging(parent);
       const staging = join(root, podUid, sha256(view.path).slice(0, 16));
       // The folders above it keep the machine's users out, so it can be open to whichever user the container has.
       if (mkdirSync(join(staging, FILES), { recursive: true, mode: 0o700 })) chmodSync(join(staging, FILES), 0o777);
@@ -56,11 +64,26 @@ export class DataFolder {
 
   /** The folders that hold pods' private outputs, each under the pod's UID. */
   listStagingRoots(): string[] {
-    const inData = this.#listStagingParents(readMounts()).map((parent) => join(this.realPath, parent, STAGING_FOLDER));
-    return [this.#staging, ...inData];
+    const parents = this.#listStagingParents(readMounts()).filter((parent) => this.#hasStaging(parent));
+    return [this.#staging, ...parents.map((parent) => this.#locateStaging(parent))];
   }
 
-  #listMountPoints(mounts: MountEntry[]): string[] {
+  #locateStaging(parent: string): string {
+    return join(this.realPath, parent, STAGING_FOLDER, this.#nodeKey);
+  }
+
+  /** A link of that name does not count. */
+  #hasStaging(parent: string): boolean {
+    try {
+      return lstatSync(join(this.realPath, parent, STAGING_FOLDER)).isDirectory();
+    } catch (error) {
+      if (!hasCode(error, 'ENOENT', 'ENOTDIR', 'EACCES')) throw error;
+      return false;
+    }
+  }
+
+  /** Those within the data, by their paths there. */
+  listMountPoints(mounts: MountEntry[]): string[] {
     const inData = mounts.flatMap(({ mountPoint }) => pathWithin(this.realPath, mountPoint) || []);
     return [...new Set(inData)].filter((path) => !path.split('/').includes(STAGING_FOLDER)).sort();
   }
@@ -74,18 +97,17 @@ export class DataFolder {
         '/',
       );
     const isApart = findMountPoint(this.realPath) !== findMountPoint(this.#staging);
-    return [...(isApart ? ['.'] : []), ...this.#listMountPoints(mounts)];
+    return [...(isApart ? ['.'] : []), ...this.listMountPoints(mounts)];
   }
 
   /** False where there is none and the agent cannot make one, as on a read-only mount or a mounted file. */
   #tryMakeStaging(parent: string): boolean {
-    const folder = join(this.realPath, parent, STAGING_FOLDER);
     try {
-      mkdirSync(folder, 0o700);
+      mkdirSync(join(this.realPath, parent, STAGING_FOLDER), 0o700);
     } catch (error) {
       if (!hasCode(error, 'EEXIST', 'EROFS', 'EACCES', 'EPERM', 'ENOTDIR', 'ENOENT')) throw error;
     }
-    return existsSync(folder);
+    return this.#hasStaging(parent);
   }
 
   /** Each new folder is owned as the one above it is. */

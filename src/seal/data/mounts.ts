@@ -32,18 +32,32 @@ export function restrictMounts(asked: Mount[], pod: PodData): Mount[] {
   const isTaken = asked.some(({ containerPath }) => containerPath === path);
   const mounts = isTaken ? asked : [...asked, { hostPath: path, containerPath: path, readOnly: false }];
   const table = readMounts();
-  const dataAliases = findAliases(realPath, table);
+  // Each place on the machine that shows the data, or a mount within it.
+  const tops = findAliases(realPath, table).map((alias) => ({ part: '.', alias }));
+  const parts = pod.data
+    .listMountPoints(table)
+    .flatMap((part) => findAliases(join(realPath, part), table).map((alias) => ({ part, alias })));
+  const places = [...tops, ...parts].filter(({ alias }, _, all) =>
+    all.every((outer) => !pathWithin(outer.alias, alias)),
+  );
   return mounts.flatMap((mount) => {
-    const source = join(tryResolveLinks(mount.hostPath), mount.subPath ?? '');
-    const inData = findAliases(source, table)
-      .map((alias) => pathWithin(realPath, alias))
-      .find((way) => way !== undefined);
+    const written = join(mount.hostPath, mount.subPath ?? '');
+    const source = tryResolveLinks(written);
+    // The path as written comes first, since a task with the right to write may have put a link in the data.
+    const inData = [
+      pathWithin(path, written),
+      pathWithin(realPath, written),
+      pathWithin(realPath, join(tryResolveLinks(mount.hostPath), mount.subPath ?? '')),
+      ...findAliases(source, table).map((alias) => pathWithin(realPath, alias)),
+    ].find((way) => way !== undefined);
     if (inData !== undefined) return mountViews(pod, inData || '.', mount);
-    const covers = dataAliases
-      .flatMap((alias) => pathWithin(source, alias) ?? [])
-      .map((way) => join(mount.containerPath, way))
-      .filter((containerPath) => !mounts.some((other) => other.containerPath === containerPath))
-      .flatMap((containerPath) => mountViews(pod, '.', { containerPath, readOnly: mount.readOnly }));
+    const covers = places.flatMap(({ part, alias }) => {
+      const way = pathWithin(source, alias);
+      if (way === undefined) return [];
+      const containerPath = join(mount.containerPath, way);
+      const isCovered = mounts.some((other) => other.containerPath === containerPath);
+      return isCovered ? [] : mountViews(pod, part, { containerPath, readOnly: mount.readOnly });
+    });
     return [mount, ...covers];
   });
 }

@@ -9,7 +9,6 @@ import { hasCode } from '../../errors/errors.js';
 import { runNative } from '../../host/native.js';
 import { nativeProgram } from '../../host/package.js';
 import { asNamespaceRoot, idMapping, isRoot } from '../../host/user-namespace.js';
-import { Semaphore } from '../../time/semaphore.js';
 import { FILES, type MountedView } from './data-folder.js';
 import { STAGING_FOLDER } from './paths.js';
 
@@ -34,10 +33,18 @@ export interface StagedOutputs {
 
 export type Owner = Pick<Stats, 'uid' | 'gid'>;
 
-/** With more files than this, one flush of the whole file system is quicker than one of each. */
-const MAX_SINGLE_FLUSHES = 64;
+/** With more files or folders than this, one flush of the whole file system is quicker than one of each. */
+export const MAX_SINGLE_FLUSHES = 64;
 const FILES_AT_ONCE = 4;
 const CHUNK_BYTES = 1 << 20;
+const STEPS_PER_TURN = 500;
+
+let steps = 0;
+
+/** Call it after each step of a long loop of blocking calls. */
+export async function shareEventLoop(): Promise<void> {
+  if (++steps % STEPS_PER_TURN === 0) await setImmediate();
+}
 
 export function joinBytes(folder: Buffer | string, name: Buffer): Buffer {
   return Buffer.concat([Buffer.from(folder), Buffer.from('/'), name]);
@@ -54,13 +61,13 @@ export async function findOutputs(view: MountedView, views: MountedView[]): Prom
     chmodSync(folder, (lstatSync(folder).mode & 0o777) | 0o700);
     const found: Output[] = [];
     for (const name of readdirSync(folder, 'buffer')) {
+      await shareEventLoop();
       const [source, path] = [joinBytes(folder, name), join(folderPath, name.toString())];
       const stats = lstatSync(source);
       // overlayfs records a removal as device 0.
       if (mountPoints.has(path) || (stats.isCharacterDevice() && stats.rdev === 0)) continue;
       if (name.toString() === STAGING_FOLDER || !(stats.isFile() || stats.isDirectory())) skipped.push(path);
       else found.push({ name, path, source, stats, children: stats.isFile() ? undefined : await scan(source, path) });
-      if (found.length % 1000 === 999) await setImmediate();
     }
     return found;
   }
@@ -71,10 +78,13 @@ export function listFiles(outputs: Output[]): Output[] {
   return outputs.flatMap((output) => (output.children ? listFiles(output.children) : output));
 }
 
+export function countFolders(outputs: Output[]): number {
+  return outputs.reduce((sum, { children }) => sum + (children ? 1 + countFolders(children) : 0), 0);
+}
+
 /** Gives each file to `owner`, takes away its privileges, hashes it, and resolves once it is on the disk. */
 export async function prepareFiles(files: Output[], owner: Owner, staging: string): Promise<void> {
   const flushesEach = files.length <= MAX_SINGLE_FLUSHES;
-  const limit = new Semaphore(FILES_AT_ONCE);
   const prepare = async (file: Output): Promise<void> => {
     claim(file.source, file.stats, owner);
     const handle = await open(file.source);
@@ -84,9 +94,17 @@ export async function prepareFiles(files: Output[], owner: Owner, staging: strin
       await handle.close();
     }
   };
-  const results = await Promise.allSettled(files.map((file) => limit.take(() => prepare(file))));
+  const remaining = files.values();
+  const prepareRemaining = async (): Promise<void> => {
+    for (const file of remaining) await prepare(file);
+  };
+  const results = await Promise.allSettled(Array.from({ length: FILES_AT_ONCE }, prepareRemaining));
   for (const result of results) if (result.status === 'rejected') throw result.reason;
-  if (!flushesEach) await runNative([nativeProgram('unpack'), 'sync', staging]);
+  if (!flushesEach) await flushFileSystem(staging);
+}
+
+export async function flushFileSystem(path: string): Promise<void> {
+  await runNative([nativeProgram('unpack'), 'sync', path]);
 }
 
 /** Any change of owner, even to the same one, also removes a file's capabilities. */

@@ -29,7 +29,9 @@ export function planViews(grants: DataGrants, { findKind, mountPoints, stagingPa
   const paths = [...new Set([...grants.read, ...grants.create, ...grants.write, ...mountPoints])];
   for (const path of paths.sort((a, b) => countSteps(a) - countSteps(b))) {
     const kind = findKind(path);
-    const access = kind && chooseAccess(grants, path, kind === 'folder');
+    // A mount with no room for outputs, such as a read-only one, is still shown if it may be read.
+    const takesOutputs = stagingParents.includes(path) || grants.create.includes(path) || !mountPoints.includes(path);
+    const access = kind && chooseAccess(grants, path, kind === 'folder' && takesOutputs);
     if (access && (mountPoints.includes(path) || !isShownBy(findOuter(path), access)))
       views.push({ path, isFolder: kind === 'folder', access });
   }
@@ -50,10 +52,10 @@ export function needsOverlay({ read, create, write }: DataGrants): boolean {
   return create.some((folder) => !isWritable(folder) && read.some((path) => isWithin(folder, path)));
 }
 
-function chooseAccess(grants: DataGrants, path: string, isFolder: boolean): DataView['access'] | undefined {
+function chooseAccess(grants: DataGrants, path: string, takesOutputs: boolean): DataView['access'] | undefined {
   const has = (kind: keyof DataGrants): boolean => grants[kind].some((granted) => isWithin(path, granted));
   if (has('write')) return 'write';
-  if (isFolder && has('create')) return has('read') ? 'overlay' : 'create';
+  if (takesOutputs && has('create')) return has('read') ? 'overlay' : 'create';
   return has('read') ? 'read' : undefined;
 }
 

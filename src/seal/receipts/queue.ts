@@ -1,40 +1,30 @@
 // Runs that have ended and have no receipt yet. A run is durable here before its pod's status says that it ended, so
 // the receipt is certain, and hashing its inputs holds up nothing.
 import { existsSync, mkdirSync, rmSync, statSync } from 'node:fs';
-import { type FileHandle, open, readdir, rename } from 'node:fs/promises';
+import { type FileHandle, open, rename } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Logger } from 'pino';
-import { errorMessage, hasCode } from '../../errors/errors.js';
+import { errorMessage } from '../../errors/errors.js';
 import { listIfPresent, readIfPresent } from '../../host/files.js';
 import { sha256 } from '../../host/sha256.js';
 import { delayAfter } from '../../time/backoff.js';
 import { Semaphore } from '../../time/semaphore.js';
 import { sleep } from '../../time/timers.js';
-import type { Inputs } from '../data/inputs.js';
-import { STAGING_FOLDER } from '../data/paths.js';
 import { FileDigests } from './digests.js';
+import { type FileList, type FileSet, listFileSet } from './file-sets.js';
 import type { ReceiptPaths } from './layout.js';
 import type { ReceiptLog } from './log.js';
 import type { FileDigest, Input, RunFacts } from './statement.js';
 
-/** Files or folders beneath `root`. */
-export interface FileSet {
-  root: string;
-  paths: string[];
-  /** Goes before each file's name in the receipt. */
-  prefix?: string;
-}
-
-export interface PendingRun {
+export interface PendingRun<Files = FileSet> {
   run: string;
   facts: Omit<RunFacts, 'inputs' | 'logs' | 'unpublished'>;
-  inputs?: Inputs & { root: string };
-  logs: FileSet;
-  unpublished: FileSet[];
+  /** The names in `opened` have the root of `granted`. A file that changed at `sinceMs` or later is marked so. */
+  inputs?: { opened: string[]; granted: Files; sinceMs: number };
+  logs: Files;
+  unpublished: Files[];
 }
 
-/** Of each set. A receipt says so if there were more. */
-const MAX_FILES = 100_000;
 /** Lets the pod's final status go out first. */
 const DELAY_MS = 30;
 const RUNS_AT_ONCE = 8;
@@ -71,8 +61,15 @@ export class ReceiptQueue {
     const name = `${sha256(pending.run)}.json`;
     const file = join(this.#folder, name);
     if (!existsSync(file)) {
+      // Listed now, so that a receipt that is delayed neither misses a file that has gone nor names a later one.
+      const listed: PendingRun<FileList> = {
+        ...pending,
+        inputs: pending.inputs && { ...pending.inputs, granted: await listFileSet(pending.inputs.granted) },
+        logs: await listFileSet(pending.logs),
+        unpublished: await Promise.all(pending.unpublished.map(listFileSet)),
+      };
       await withFile(`${file}.draft`, 'w', async (handle) => {
-        await handle.writeFile(JSON.stringify(pending));
+        await handle.writeFile(JSON.stringify(listed));
         await handle.datasync();
       });
       await rename(`${file}.draft`, file);
@@ -115,68 +112,38 @@ export class ReceiptQueue {
     this.#closing.signal.throwIfAborted();
     const text = readIfPresent(file);
     if (text === undefined) return;
-    const { run, facts, inputs, logs, unpublished } = JSON.parse(text) as PendingRun;
-    await this.#receipts.append(run, {
-      ...facts,
-      inputs: inputs ? await this.#digestInputs(inputs, facts) : [],
-      logs: await this.#digest(logs),
-      unpublished: (await Promise.all(unpublished.map((set) => this.#digest(set)))).flat(),
-    });
+    const pending = JSON.parse(text) as PendingRun<FileList>;
+    if ((await this.#receipts.findRun(pending.run)) === undefined)
+      await this.#receipts.append(pending.run, await this.#completeFacts(pending));
     rmSync(file);
     this.#onAppended();
   }
 
-  /** The task's own outputs are among the data by now. */
-  async #digestInputs(
-    { root, opened, granted }: NonNullable<PendingRun['inputs']>,
-    { outputs, startedAt }: PendingRun['facts'],
-  ): Promise<Input[]> {
-    const sinceMs = startedAt ? Date.parse(startedAt) : undefined;
-    const made = new Set(outputs.map(({ name }) => name));
-    const known = new Set([...made, ...opened]);
-    const certain = await this.#digests.digest(
-      root,
-      opened.filter((name) => !made.has(name)),
-      sinceMs,
-    );
-    const possible = await this.#digest({ root, paths: granted }, (name) => !known.has(name), sinceMs);
-    return [
-      ...certain.map((file): Input => ({ ...file, access: 'opened' })),
-      ...possible.map((file): Input => ({ ...file, access: 'granted' })),
-    ];
+  async #completeFacts({ facts, inputs, logs, unpublished }: PendingRun<FileList>): Promise<RunFacts> {
+    const opened = inputs
+      ? await this.#digest({ ...inputs.granted, names: inputs.opened, faults: [] }, inputs.sinceMs)
+      : [];
+    const granted = inputs ? await this.#digest(inputs.granted, inputs.sinceMs) : [];
+    return {
+      ...facts,
+      inputs: [
+        ...opened.map((file): Input => ({ ...file, access: 'opened' })),
+        ...granted.map((file): Input => ({ ...file, access: 'granted' })),
+      ],
+      logs: await this.#digest(logs),
+      unpublished: (await Promise.all(unpublished.map((list) => this.#digest(list)))).flat(),
+    };
   }
 
-  async #digest(set: FileSet, keeps: (name: string) => boolean = () => true, sinceMs?: number): Promise<FileDigest[]> {
-    const { root, prefix = '' } = set;
-    const { names, faults } = await listFiles(set);
+  async #digest({ root, prefix, names, faults }: FileList, sinceMs?: number): Promise<FileDigest[]> {
     this.#closing.signal.throwIfAborted();
-    const files = await this.#digests.digest(root, names.filter(keeps), sinceMs);
+    const files = await this.#digests.digest(root, names, sinceMs);
     return [...files, ...faults].map((file) => ({ ...file, name: join(prefix, file.name) }));
   }
 }
 
 export function listPendingRuns({ pending }: ReceiptPaths): string[] {
   return listIfPresent(pending).filter((name) => name.endsWith('.json'));
-}
-
-async function listFiles({ root, paths }: FileSet): Promise<{ names: string[]; faults: FileDigest[] }> {
-  const names = new Set<string>();
-  const faults: FileDigest[] = [];
-  async function visit(path: string): Promise<void> {
-    try {
-      for (const entry of await readdir(join(root, path), { withFileTypes: true })) {
-        if (names.size >= MAX_FILES) return void faults.push({ name: path, error: 'holds more files than are listed' });
-        if (entry.isFile()) names.add(join(path, entry.name));
-        else if (entry.isDirectory() && entry.name !== STAGING_FOLDER) await visit(join(path, entry.name));
-      }
-    } catch (error) {
-      if (hasCode(error, 'ENOTDIR')) names.add(path);
-      else if (!hasCode(error, 'ENOENT', 'EACCES', 'ENAMETOOLONG', 'ELOOP')) throw error;
-      else faults.push({ name: path, error: (error as NodeJS.ErrnoException).code });
-    }
-  }
-  for (const path of paths) await visit(path);
-  return { names: [...names].sort(), faults };
 }
 
 async function withFile(path: string, flags: string, work: (handle: FileHandle) => Promise<void>): Promise<void> {

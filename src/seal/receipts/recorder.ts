@@ -5,18 +5,26 @@ import type { PodHandle, PodOutcome } from '../../pod-api/hooks.js';
 import type { Run } from '../../pod-api/record.js';
 import { getLogDirectory } from '../../pods/logs/folders.js';
 import { UNKNOWN_OUTCOME } from '../../runtime/contract.js';
+import type { Inputs } from '../data/inputs.js';
+import type { FileSet } from './file-sets.js';
 import type { PendingRun, ReceiptQueue } from './queue.js';
 import type { RunFacts } from './statement.js';
+import { subtractTraffic, type Traffic } from './traffic.js';
 
-/** What the seal knows of a run, beyond what the pod's record says. */
-export type SealFacts = Pick<PendingRun, 'inputs' | 'unpublished'> &
+/** What the seal knows of a run, beyond what the pod's record says. Traffic is counted from the pod's start. */
+export type SealFacts = { inputs?: Inputs & { root: string } } & Pick<PendingRun, 'unpublished'> &
   Pick<
     RunFacts,
     'task' | 'fingerprint' | 'approval' | 'outputs' | 'peers' | 'refused' | 'refusedOmitted' | 'isolation'
   >;
 
-/** By container, the ID of its last run that has a receipt of its own. */
-type Recorded = Record<string, string>;
+/** Saved before the receipt is asked for, so that no crash can get a run or a byte into two receipts. */
+interface Restarts {
+  /** By container, its last run that has or is due a receipt of its own, and that receipt's traffic. */
+  runs: Record<string, { id: string; traffic: Traffic }>;
+  /** The traffic in all such receipts. */
+  counted?: Traffic;
+}
 
 const STATE_KEY = 'receipts';
 
@@ -25,6 +33,8 @@ export class RunRecorder {
   readonly #pod: PodHandle;
   readonly #queue: ReceiptQueue;
   readonly #layout: Layout;
+  /** By container, the ID of its last run that this agent has queued. */
+  readonly #queued = new Map<string, string>();
 
   constructor(pod: PodHandle, queue: ReceiptQueue, layout: Layout) {
     this.#pod = pod;
@@ -33,25 +43,40 @@ export class RunRecorder {
   }
 
   async recordRestart(container: string, run: Run, gatherFacts: () => Promise<SealFacts>): Promise<void> {
-    if (this.#recorded[container] === run.id) return;
+    if (this.#queued.get(container) === run.id) return;
+    const facts = await gatherFacts();
+    const { runs, counted } = this.#restarts;
+    const earlier = runs[container]?.id === run.id ? runs[container].traffic : undefined;
+    const traffic = earlier ?? subtractTraffic(facts, counted);
+    if (!earlier) {
+      const restarts: Restarts = {
+        runs: { ...runs, [container]: { id: run.id, traffic } },
+        counted: subtractTraffic(facts),
+      };
+      this.#pod.saveState(STATE_KEY, restarts);
+    }
     const key = `${this.#pod.getPod().metadata.uid}/${container}/${run.attempt}`;
-    await this.#add(key, 'Restarted', [[container, run]], await gatherFacts());
-    this.#pod.saveState(STATE_KEY, { ...this.#recorded, [container]: run.id });
+    await this.#add(key, 'Restarted', [[container, run]], { ...facts, ...traffic });
+    this.#queued.set(container, run.id);
   }
 
   /** A pod in which nothing ran gets none. */
   async recordEnd({ phase, runs }: PodOutcome, facts: SealFacts): Promise<void> {
-    const { uid, deletionTimestamp } = this.#pod.getPod().metadata;
-    const unrecorded = Object.entries(runs).filter(([container, { id }]) => this.#recorded[container] !== id);
+    const { uid } = this.#pod.getPod().metadata;
+    const unrecorded: [string, Run][] = [];
+    for (const [container, run] of Object.entries(runs)) {
+      if (this.#restarts.runs[container]?.id !== run.id) unrecorded.push([container, run]);
+      else await this.recordRestart(container, run, () => Promise.resolve({ ...facts, outputs: [] }));
+    }
     if (unrecorded.length === 0 && facts.outputs.length === 0) return;
     let outcome: RunFacts['outcome'] = phase;
-    if (phase === 'Failed' && deletionTimestamp) outcome = 'Deleted';
+    if (phase === 'Failed' && this.#pod.isDeleted()) outcome = 'Deleted';
     else if (unrecorded.some(([, { end }]) => end?.reason === UNKNOWN_OUTCOME.reason)) outcome = 'Unknown';
-    await this.#add(uid, outcome, unrecorded, facts);
+    await this.#add(uid, outcome, unrecorded, { ...facts, ...subtractTraffic(facts, this.#restarts.counted) });
   }
 
-  get #recorded(): Recorded {
-    return (this.#pod.loadState(STATE_KEY) as Recorded | undefined) ?? {};
+  get #restarts(): Restarts {
+    return (this.#pod.loadState(STATE_KEY) as Restarts | undefined) ?? { runs: {} };
   }
 
   #add(key: string, outcome: RunFacts['outcome'], runs: [string, Run][], known: SealFacts): Promise<void> {
@@ -62,6 +87,7 @@ export class RunRecorder {
     const listTimes = (field: 'startedAt' | 'finishedAt'): string[] =>
       containers.flatMap((each) => each[field] ?? []).sort();
     const times = { startedAt: listTimes('startedAt').at(0), finishedAt: listTimes('finishedAt').at(-1) };
+    const sinceMs = Math.min(Date.now(), ...runs.map(([, run]) => run.createdAt ?? run.startedAt ?? 0));
     const logFolder = getLogDirectory(this.#layout, pod);
     const logs = runs.flatMap(([container, { attempt }]) =>
       listIfPresent(join(logFolder, container))
@@ -71,11 +97,23 @@ export class RunRecorder {
     return this.#queue.add({
       run: key,
       facts: { pod: { namespace, name, uid }, outcome, ...times, containers, ...sealFacts },
-      inputs,
+      inputs: inputs && { ...excludeOutputs(inputs, known.outputs), sinceMs },
       unpublished,
       logs: { root: logFolder, paths: logs, prefix: basename(logFolder) },
     });
   }
+}
+
+/** The task's own outputs are among the data by now. */
+function excludeOutputs(
+  inputs: NonNullable<SealFacts['inputs']>,
+  outputs: RunFacts['outputs'],
+): { opened: string[]; granted: FileSet } {
+  const made = new Set(outputs.map(({ name }) => name));
+  return {
+    opened: inputs.opened.filter((name) => !made.has(name)),
+    granted: { root: inputs.root, paths: inputs.granted, except: [...made, ...inputs.opened] },
+  };
 }
 
 function describeRun(name: string, { image, imageRef, attempt, startedAt, end }: Run): RunFacts['containers'][number] {
