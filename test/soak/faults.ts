@@ -22,9 +22,9 @@ export interface Fault {
 const KEEPERS_AT_ONCE = 3;
 
 export function faultsOf(rig: Rig): Record<string, Fault> {
-  const { cluster, registry, containerd, agents, supervisor, pidsCgroup } = rig;
+  const { cluster, registry, containerd, agents, sealed, supervisor, pidsCgroup } = rig;
   const agentPids = () => agents.map(({ pid }) => pid);
-  const someKeepers = () => keepersOf(agents[0].root).slice(-KEEPERS_AT_ONCE);
+  const someKeepers = () => [agents[0], sealed].flatMap(({ root }) => keepersOf(root).slice(-KEEPERS_AT_ONCE));
   const stopAgents = (signal: NodeJS.Signals): Fault => ({
     target: 'agents',
     endsAgents: true,

@@ -23,11 +23,12 @@ function printCounts(title: string, counts: Record<string, number>) {
 }
 
 progress(`seed ${seed}, ${pods} pods`);
-const { injected, findings, leaks, memory, problems, logs } = await soak({ seed, pods, progress });
+const { injected, findings, receiptCount, leaks, memory, problems, logs } = await soak({ seed, pods, progress });
 
 printCounts('Faults injected', injected);
 printCounts('Pods', findings);
-console.log(`\nLeaks: ${leaks.length}`);
+console.log(`\nReceipts: ${receiptCount}`);
+console.log(`Leaks: ${leaks.length}`);
 for (const { agent, before, after } of memory) {
   const change = (measure: string, show: (value: number) => unknown) =>
     [before, after].map((it) => show(it[measure])).join(' to ');

@@ -3,7 +3,8 @@ import fc from 'fast-check';
 
 export interface Task {
   name: string;
-  runtime: 'process' | 'containerd';
+  /** The sealed node runs processes too. */
+  node: 'process' | 'containerd' | 'sealed';
   exitCode: number;
   lastsMs: number;
   pulls: boolean;
@@ -27,6 +28,7 @@ export interface Episode {
 const TASKS_PER_EPISODE = 50;
 const STRIKES_PER_EPISODE = 2;
 const ONE_ON_CONTAINERD_IN = 25;
+const ONE_SEALED_IN = 3;
 
 /**
  * Three rounds. The storm has every fault at least once. Memory is compared across the last round, so that one and the
@@ -39,7 +41,7 @@ export function planSoak(seed: number, pods: number, faults: { all: string[]; ge
 
   const task = (index: number): Task => ({
     name: `task-${made++}`,
-    runtime: index % ONE_ON_CONTAINERD_IN === 0 ? 'containerd' : 'process',
+    node: index % ONE_ON_CONTAINERD_IN === 0 ? 'containerd' : index % ONE_SEALED_IN === 1 ? 'sealed' : 'process',
     exitCode: below(2) * (3 + below(100)),
     lastsMs: below(1000),
     pulls: below(10) === 0,

@@ -1,4 +1,4 @@
-// What a soak runs on: a control plane, a registry, containerd, and an agent for each runtime.
+// What a soak runs on: a control plane, a registry, containerd, an agent for each runtime, and a sealed one.
 import { execFileSync } from 'node:child_process';
 import { existsSync, mkdirSync } from 'node:fs';
 import { basename, join } from 'node:path';
@@ -7,18 +7,19 @@ import { sleep } from '../../src/time/timers.js';
 import { TestAgent } from '../support/agent.js';
 import { startContainerd } from '../support/containerd.js';
 import { startControlPlane } from '../support/control-plane.js';
-import { temporaryFolder } from '../support/folders.js';
+import { temporaryFolder, writeFiles } from '../support/folders.js';
 import { busyboxImage } from '../support/images.js';
 import { watchPods } from '../support/pod-watch.js';
 import { startRegistry } from '../support/registry.js';
 import { nodeIp } from '../support/sandbox.js';
 import { waitFor } from '../support/wait.js';
+import { INPUT } from './verdict.js';
 
 export type Rig = Awaited<ReturnType<typeof startRig>>;
 
 const DISK_KIB = 64 * 1024;
-/** A pod's logs outlive it. */
-const DISK_KIB_PER_POD = 16;
+/** A pod's logs and receipt outlive it. */
+const DISK_KIB_PER_POD = 24;
 
 export async function startRig(podCount: number, progress: (line: string) => void) {
   const [cluster, registry, containerd] = await Promise.all([startControlPlane(), startRegistry(), startContainerd()]);
@@ -28,19 +29,25 @@ export async function startRig(podCount: number, progress: (line: string) => voi
   execFileSync('mount', ['-t', 'tmpfs', '-o', `size=${DISK_KIB + podCount * DISK_KIB_PER_POD}k`, 'soak', disk]);
   const pidsCgroup = makePidsCgroup(basename(disk));
 
+  const dataDir = join(disk, 'data');
+  writeFiles(dataDir, { input: INPUT });
   const agentFor = (kind: string) => {
     const settings = JSON.stringify({
       // With no thresholds, pods meet the shortages instead of being refused.
       node: { name: kind, ip: nodeIp, pressure: { disk: '0%', inodes: '0%', pids: '0%' } },
       cluster: { kubeconfig: cluster.node(kind).kubeconfig },
-      runtime: { kind, containerd: containerd.endpoint },
+      runtime: { kind: kind === 'sealed' ? 'process' : kind, containerd: containerd.endpoint },
+      policy: kind === 'sealed' ? { sealed: true, dataDir } : undefined,
     });
     return new TestAgent(['--config', join(temporaryFolder({ settings }), 'settings')], {
       root: join(disk, kind),
       launcher: pidsCgroup ? ['sh', '-c', 'echo $$ >"$0/cgroup.procs" && exec "$@"', pidsCgroup] : [],
     });
   };
-  const agents = await Promise.all(['process', 'containerd'].map((kind) => agentFor(kind).start()));
+  const agents = await Promise.all(['process', 'containerd', 'sealed'].map((kind) => agentFor(kind).start()));
+  const sealed = agents[2];
+  const approval = await sealed.cli('approve', '--yes', '--images', image, '--read', '.', '--create', '.');
+  if (approval.failed) throw new Error(String(approval.stderr));
   const supervisor = supervise(agents, progress);
 
   return {
@@ -54,6 +61,9 @@ export async function startRig(podCount: number, progress: (line: string) => voi
     /** Holds the agents, their keepers and their workloads. */
     pidsCgroup,
     agents,
+    sealed,
+    /** The sealed node's. */
+    dataDir,
     supervisor,
     async close() {
       pods.close();

@@ -6,7 +6,7 @@ const test = suite(...controlPlane, ...containerdNeeds, 'docker-registry', 'prli
 
 test('a short soak loses no pod, repeats none and leaks nothing', async (t) => {
   const [seed, pods] = [Number(process.env.SKIFF_TEST_SEED ?? 1), 120];
-  const { problems, findings, injected, logs } = await soak({
+  const { problems, findings, receiptCount, injected, logs } = await soak({
     seed,
     pods,
     restMs: 0,
@@ -16,4 +16,5 @@ test('a short soak loses no pod, repeats none and leaks nothing', async (t) => {
   if (problems.length > 0) for (const [agent, log] of Object.entries(logs)) t.log(`${agent}: ${log.slice(-3000)}`);
   t.deepEqual(problems, []);
   t.true(findings['true outcome'] > pods / 2);
+  t.true(receiptCount > pods / 5);
 });

@@ -1,12 +1,16 @@
 import { basename } from 'node:path';
 import { errorMessage } from '../../src/errors/errors.js';
+import { createLayout } from '../../src/host/layout.js';
+import { locateReceipts } from '../../src/seal/receipts/layout.js';
+import { listPendingRuns } from '../../src/seal/receipts/queue.js';
 import { sleep } from '../../src/time/timers.js';
+import { waitForValue } from '../support/wait.js';
 import { type Fault, faultsOf } from './faults.js';
 import { footprintOf, leaksOf, rest } from './footprint.js';
 import { type Episode, planSoak, type Strike, type Task } from './plan.js';
 import { type Rig, startRig } from './rig.js';
 import { createLedger, runTask } from './tasks.js';
-import { FINDINGS, growthBetween, isSound, judgeTask, type Result } from './verdict.js';
+import { FINDINGS, growthBetween, isSound, judgeReceipts, judgeTask, type Result } from './verdict.js';
 
 export interface SoakOptions {
   seed: number;
@@ -39,6 +43,7 @@ export async function soak({ seed, pods, restMs = 12_000, progress = () => {} }:
     await churn.play(plan.measured);
     progress('waiting for what the pods left to go');
     const leaks = await leaksOf(rig);
+    const { receipts, chainProblems } = await readReceipts(rig);
     const after = await footprints();
 
     const truthOf = ledger.read();
@@ -49,12 +54,19 @@ export async function soak({ seed, pods, restMs = 12_000, progress = () => {} }:
     const memory = rig.agents.map(({ root }, at) => ({ agent: basename(root), before: before[at], after: after[at] }));
     return {
       injected: churn.injected,
+      receiptCount: receipts.length,
       findings: Object.fromEntries(FINDINGS.map((kind) => [kind, judged.filter((it) => it.finding === kind).length])),
       leaks,
       memory,
       problems: [
         ...rig.supervisor.crashes,
         ...judged.filter(({ finding }) => !isSound(finding)).map((task) => JSON.stringify(task)),
+        ...chainProblems,
+        ...judged.flatMap((task) => {
+          const own = receipts.filter(({ predicate }) => predicate.pod.name === task.name);
+          const fault = task.isSealed && judgeReceipts(task, task.truth, own);
+          return fault ? `${fault}: ${JSON.stringify({ ...task, receipts: own })}` : [];
+        }),
         ...leaks.map((leak) => `left among the ${leak}`),
         ...memory.flatMap((it) => growthBetween(it.before, it.after).map((what) => `${it.agent} agent: ${what} grew`)),
       ],
@@ -66,6 +78,15 @@ export async function soak({ seed, pods, restMs = 12_000, progress = () => {} }:
   } finally {
     await rig.close();
   }
+}
+
+/** The sealed node's, once none is pending, and what is wrong with their chain. */
+async function readReceipts({ sealed }: Rig) {
+  const paths = locateReceipts(createLayout(sealed.root).state);
+  await waitForValue(() => listPendingRuns(paths), [], { seconds: 90, everyMs: 500 });
+  const [listed, verified] = await Promise.all([sealed.cli('receipts', '--json'), sealed.cli('receipts', 'verify')]);
+  const chainProblems = [listed, verified].flatMap(({ failed, stderr }) => (failed ? String(stderr) : []));
+  return { receipts: JSON.parse(String(listed.stdout)), chainProblems };
 }
 
 /** Plays episodes, and keeps what became of each task. */
@@ -112,14 +133,16 @@ class Churn {
 
   async #follow(task: Task): Promise<void> {
     const createdAt = performance.now();
-    const ending = await runTask(this.rig, this.ledgerFolder, task).then(
-      (status) => ({ status }),
-      (error) => ({ stuck: errorMessage(error) }),
-    );
+    const ending = await runTask(this.rig, this.ledgerFolder, task).catch((error) => ({ stuck: errorMessage(error) }));
     if ('stuck' in ending) this.progress(ending.stuck);
     // containerd kills a container whose start loses its caller, and cannot say whether the command ran.
-    const excusedUntil = Math.max(this.#destructiveUntil, task.runtime === 'containerd' ? this.#agentsEndedAt : 0);
-    this.results.push({ name: task.name, metDestructiveFault: createdAt < excusedUntil, ...ending });
+    const excusedUntil = Math.max(this.#destructiveUntil, task.node === 'containerd' ? this.#agentsEndedAt : 0);
+    this.results.push({
+      name: task.name,
+      isSealed: task.node === 'sealed',
+      metDestructiveFault: createdAt < excusedUntil,
+      ...ending,
+    });
   }
 
   async #strike({ fault: name, afterMs, lastsMs }: Strike, turn?: Promise<void>): Promise<void> {

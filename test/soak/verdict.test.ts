@@ -1,8 +1,9 @@
 // The soak is only as good as its judge.
 import test from 'ava';
 import fc from 'fast-check';
+import { sha256 } from '../../src/host/sha256.js';
 import { planSoak } from './plan.js';
-import { growthBetween, judgeTask } from './verdict.js';
+import { growthBetween, INPUT, judgeReceipts, judgeTask } from './verdict.js';
 
 const ended = (exitCode, reason = 'Error', phase = exitCode === 0 ? 'Succeeded' : 'Failed') => ({
   status: { phase, containerStatuses: [{ state: { terminated: { exitCode, reason } } }] },
@@ -25,6 +26,23 @@ for (const [title, result, truth, finding] of [
 ] as any) {
   test(`${title} counts as "${finding}"`, (t) => t.is(judgeTask(result, truth), finding));
 }
+
+test('a sealed run needs one receipt, which agrees with its status and its output', (t) => {
+  const subject = [{ name: 'a', digest: { sha256: sha256(INPUT) }, annotations: { kind: 'output' } }];
+  const good = { subject, predicate: { outcome: 'Succeeded', containers: [{ exitCode: 0 }] } };
+  const judge = (receipts, more = {}) =>
+    judgeReceipts(
+      { name: 'a', metDestructiveFault: false, output: INPUT, ...ended(0), ...more },
+      { starts: 1 },
+      receipts,
+    );
+  t.is(judge([good]), undefined);
+  t.is(judge([]), 'no receipt');
+  t.is(judge([good, good]), 'more than one receipt');
+  t.regex(judge([good], ended(7)), /at odds/);
+  t.regex(judge([good], { output: '' }), /partial/);
+  t.regex(judge([{ ...good, subject: [] }]), /other outputs/);
+});
 
 test('a heap that keeps 2 kB of each pod is not flat', (t) => {
   const before = { heapBytes: 9e6, residentBytes: 8e7, descriptors: 30 };
