@@ -27,7 +27,7 @@ export function describeRun({ statement: { predicate }, digest }: Receipt): stri
     Approval: approval?.name ?? 'none',
     Fingerprint: predicate.fingerprint,
     Isolation: `${isolation.runtime}: ${isolation.mechanisms.join(', ') || 'none'}`,
-    'Not enforced': isolation.notEnforced.join(', '),
+    'Not enforced': isolation.notEnforced.join('; '),
     Recorded: `${formatTime(predicate.recordedAt)} by ${node.name}, Skiff ${node.version}`,
     Digest: `sha256:${digest}`,
   };

@@ -7,6 +7,8 @@ import { type Html, html } from './html.js';
 /** The files drawn on each side of a run; the rest become one box. Those that link two runs are always drawn. */
 const FILES_PER_SIDE = 4;
 const BOX = { width: 184, height: 42, gapX: 16, gapY: 34 };
+/** How far beside the boxes a line may run. The page leaves that much room round a drawing. */
+const MAX_DETOUR = 32;
 const LABEL_CHARACTERS = 25;
 
 interface Box {
@@ -75,7 +77,12 @@ function connectRuns(reader: ReceiptReader, receipts: Iterable<Receipt>): Box[] 
     }
     const hidden = inputs.length - sources.length;
     if (hidden > 0) sources.push({ box: add('more', `${hidden} more`, 'inputs'), isCertain: false });
-    const run = add(outcome === 'Succeeded' ? 'run' : 'run failed', pod.name, `${number}: ${outcome}`, sources);
+    const run = add(
+      ['Succeeded', 'Restarted'].includes(outcome) ? 'run' : 'run failed',
+      pod.name,
+      `${number}: ${outcome}`,
+      sources,
+    );
     run.number = number;
     runs.set(number, run);
     for (const { name, digest } of outputs.slice(0, FILES_PER_SIDE)) addFile(name, digest.sha256, run);
@@ -107,15 +114,25 @@ function drawGroup(boxes: Box[]): Html {
   });
   const height = findTop({ row: rows.length }) - BOX.gapY + 2;
   return html`<svg width="${width}" height="${height}" viewBox="0 0 ${width} ${height}" role="img" aria-label="Files and the runs that made them">
-${boxes.map((box) => box.sources.map((source) => drawEdge(source.box, box, source.isCertain)))}${boxes.map(drawBox)}</svg>`;
+${boxes.map((box) => box.sources.map((source) => drawEdge(rows, source.box, box, source.isCertain)))}${boxes.map(drawBox)}</svg>`;
 }
 
-function drawEdge(from: Box, to: Box, isCertain: boolean): Html {
+function drawEdge(rows: Box[][], from: Box, to: Box, isCertain: boolean): Html {
   const [x1, y1] = [from.x + BOX.width / 2, findTop(from) + BOX.height];
   const [x2, y2] = [to.x + BOX.width / 2, findTop(to) - 6];
-  // A line that skips rows swings wide, or it would seem to end at a box that it passes behind.
-  const swing = to.row - from.row > 1 ? BOX.width * (x1 < x2 ? -1 : 1) : 0;
-  const curve = `M${x1} ${y1}C${x1 + swing} ${y1 + 20} ${x2 + swing} ${y2 - 20} ${x2} ${y2}`;
+  const bend = (fromX: number, fromY: number, x: number, y: number): string =>
+    `C${fromX} ${fromY + 20} ${x} ${y - 20} ${x} ${y}`;
+  const passed = rows.slice(from.row + 1, to.row).flat();
+  let curve = `M${x1} ${y1}${bend(x1, y1, x2, y2)}`;
+  // A line that skips rows goes round them, or it would seem to end at a box that it passes behind.
+  if (passed.length > 0) {
+    const margin = Math.min(MAX_DETOUR, 4 * (to.row - from.row));
+    const left = Math.min(...passed.map(({ x }) => x)) - margin;
+    const right = Math.max(...passed.map(({ x }) => x)) + BOX.width + margin;
+    const lane = x1 + x2 < left + right ? left : right;
+    const [top, bottom] = [y1 + BOX.gapY, findTop(to) - BOX.gapY];
+    curve = `M${x1} ${y1}${bend(x1, y1, lane, top)}V${bottom}${bend(lane, bottom, x2, y2)}`;
+  }
   return html`<path class="edge${!isCertain && ' granted'}" d="${curve}"/><path class="arrow" d="M${x2 - 4} ${y2}h8l-4 6z"/>`;
 }
 

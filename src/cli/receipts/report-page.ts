@@ -219,12 +219,12 @@ p { margin: 4px 0 } a { color: var(--link) } code { font: 12px ui-monospace, mon
 .figures { display: flex; flex-wrap: wrap; gap: 12px } .figures div { flex: 1 0 130px; padding: 10px 14px; background: var(--wash); color: var(--faint) }
 .figures b { display: block; font-size: 22px; color: var(--ink) }
 table { border-collapse: collapse; width: 100% } td, th, .columns { padding: 6px 8px; border-bottom: 1px solid var(--line); text-align: left; vertical-align: top }
-td { min-width: 5em } td code { display: block; max-width: 32.5ch } .head { color: var(--faint); font-size: 12px; font-weight: 600 }
-.columns { display: grid; grid-template-columns: 70px 170px 3fr 2fr 3fr; gap: 8px }
+td { min-width: 5em; max-width: 30em; overflow: hidden } td code { display: block; width: 32.5ch } .head { color: var(--faint); font-size: 12px; font-weight: 600 }
+.columns { display: grid; grid-template-columns: 70px 180px 3fr 2fr 3fr; gap: 8px }
 summary { cursor: pointer } summary:hover, details[open] { background: var(--wash) } summary > :first-child::before { content: "▸ "; color: var(--faint) }
-[open] > summary > :first-child::before { content: "▾ " } details > div { padding: 4px 8px 16px 24px; font-size: 13px; scroll-margin-top: 48px } details table { width: auto } details td { border: 0; padding: 1px 20px 1px 8px }
+[open] > summary > :first-child::before { content: "▾ " } details > div { padding: 4px 8px 16px 24px; font-size: 13px; scroll-margin-top: 48px } details table { width: auto } details td { border: 0; min-width: 7em; max-width: 38em; padding: 1px 20px 1px 8px }
 .Succeeded { color: var(--good) } .tag { padding: 1px 6px; border-radius: 8px; background: #fdf0d5; color: #714b00; font-size: 12px; white-space: nowrap }
-.drawings { display: flex; flex-wrap: wrap; align-items: flex-start; gap: 32px; padding: 16px 0; overflow-x: auto } .drawings > svg { flex: none; overflow: visible }
+.drawings { display: flex; flex-wrap: wrap; align-items: flex-start; gap: 64px; padding: 16px 32px; overflow-x: auto } .drawings > svg { flex: none; overflow: visible }
 text { text-anchor: middle; font-size: 12px; fill: var(--ink) } text.note { font-size: 10px; fill: var(--faint) }
 rect { fill: #fff; stroke: #8c97a6 } .more rect { stroke-dasharray: 2 3 } .run rect { fill: #e8f0fd; stroke: var(--link) } .failed rect { fill: #fdf0ef; stroke: var(--bad) }
 .edge { fill: none; stroke: #6b7686 } .granted { stroke-dasharray: 5 4 } .arrow { fill: #6b7686 }
