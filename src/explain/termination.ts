@@ -40,9 +40,11 @@ const SIGNAL_ADVICE: Partial<Record<string, string>> = {
 };
 
 /** `attempt` is the restart count of the run that ended. */
-export function diagnoseTermination(subject: Subject, ended: Termination, attempt: number): Finding {
+export function diagnoseTermination(subject: Subject, reported: Termination, attempt: number): Finding {
   const end = findEnd(subject, attempt);
   const cause = end?.cause;
+  // A sealed node keeps the container's own words out of its status.
+  const ended = end ? { ...reported, message: end.message ?? cause } : reported;
   const reading = interpretExit(subject, ended, end);
   const isOwnWords = ended.message !== cause && !reading.summary.startsWith(ended.message ?? '');
   const finding = {

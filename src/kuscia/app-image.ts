@@ -18,6 +18,7 @@ const COPIED_FIELDS =
   'command args workingDir env envFrom resources livenessProbe readinessProbe startupProbe securityContext'.split(' ');
 
 const optionalText = v.nullish(v.string(), '');
+const optionalTexts = v.nullish(v.array(v.string()));
 const AppImage = v.object({
   metadata: v.object({ name: v.string() }),
   spec: v.object({
@@ -31,6 +32,9 @@ const AppImage = v.object({
           containers: v.array(
             v.looseObject({
               name: v.string(),
+              command: optionalTexts,
+              args: optionalTexts,
+              env: v.nullish(v.array(v.looseObject({ name: v.string(), value: v.nullish(v.string()) }))),
               ports: v.nullish(v.array(v.object({ name: v.string() })), []),
               configVolumeMounts: v.nullish(v.array(v.object({ mountPath: v.string(), subPath: optionalText })), []),
             }),
@@ -49,8 +53,12 @@ export function listAppImagePods(
 ): AppImagePod[] {
   const result = v.safeParse(AppImage, value, { abortEarly: true });
   if (!result.success) {
-    const path = result.issues[0].path?.map(({ key }) => key as string | number) ?? [];
-    throw new UserError(`${locate(path)}: the AppImage's ${path.join('.')} is missing, or is not as Kuscia defines it`);
+    const [{ path: steps = [], input, expected }] = result.issues;
+    const path = steps.map(({ key }) => key as string | number);
+    const flaw = expected === 'string' ? 'must be text; put it in quotes' : 'is not as Kuscia defines it';
+    throw new UserError(
+      `${locate(path)}: the AppImage's ${path.join('.')} ${input === undefined ? 'is missing' : flaw}`,
+    );
   }
   const { metadata, spec } = result.output;
   const configMap = { metadata: { name: `${metadata.name}-configtemplate` }, data: spec.configTemplates };

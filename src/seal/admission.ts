@@ -12,6 +12,8 @@ import type { RunFacts } from './receipts/statement.js';
 
 export interface Admission extends Pick<Request, 'fingerprint' | 'images'>, Pick<Reading, 'metadata'> {
   approval: Pick<Approval, 'name' | 'digest'>;
+  /** When the pod came under that approval, in milliseconds. */
+  admittedAt: number;
   grants: Grants;
   /** See `ObjectSnapshot.listDigests`. */
   objects: Record<string, string>;
@@ -62,6 +64,7 @@ export function admit(
   const mechanisms = [isolation.name, isNetworkSealed && 'sealed network', usesLandlock && 'landlock'];
   return {
     approval: { name: approval.name, digest: approval.digest },
+    admittedAt: before?.approval.name === approval.name ? before.admittedAt : Date.now(),
     fingerprint,
     grants,
     images,
@@ -82,6 +85,19 @@ export function checkDataGrants(approval: Approval, { gaps }: Isolation): Shortf
   if (!gaps.overlays || !needsOverlay(approval) || approval.allow.includes('unconfined')) return [];
   const cause = `it may read and create in one folder, and ${gaps.overlays}; grant two folders, or let it write in place`;
   return [{ cause, flag: '--allow unconfined' }];
+}
+
+/**
+ * A pod keeps what it was given, in its volumes, its logs and its other containers. So when its control plane makes it
+ * another app, an approval that grants less takes it over only if the owner gave that for this app since the pod began.
+ */
+export function checkTakeover(approval: Approval, before: Admission | undefined): Shortfall[] {
+  if (!before || approval.name === before.approval.name || approval.fingerprint === before.fingerprint) return [];
+  if (approval.fingerprint !== undefined && Date.parse(approval.approvedAt) > before.admittedAt) return [];
+  const grantsAsMuch = Object.entries<string[]>(before.grants).every(([kind, held]) =>
+    held.every((each) => (approval[kind as keyof Grants] as string[]).includes(each)),
+  );
+  return grantsAsMuch ? [] : [{ cause: `the pod has run under ${before.approval.name}, which grants more` }];
 }
 
 function toInPlace({ read, create, write }: DataGrants): DataGrants {

@@ -6,6 +6,12 @@ const WITHHELD = `the node's owner can read the rest with "agent why"`;
 
 /** After their first colon, these quote a probe's or a hook's output, or a file that could not be executed. */
 const QUOTING_EVENTS = new Set(['Unhealthy', 'ProbeWarning', 'FailedPostStartHook', 'FailedPreStopHook']);
+/** These may name a file that the workload made, anywhere in their text. */
+const FILE_EVENTS = new Map([
+  ['FailedFinalize', 'Its outputs or its receipt cannot be stored yet'],
+  ['FailedUnmount', 'Its volumes cannot be removed yet'],
+  ['FailedKillPod', 'Its containers cannot be stopped or removed yet'],
+]);
 
 export function redactStatus(status: PodStatus): PodStatus {
   const redactAll = (all?: ContainerStatus[]): ContainerStatus[] | undefined =>
@@ -26,8 +32,10 @@ export function redactStatus(status: PodStatus): PodStatus {
 }
 
 export function redactEvent(event: PodEvent): PodEvent {
-  if (!QUOTING_EVENTS.has(event.reason) && !event.message.startsWith('Error: ')) return event;
-  return { ...event, message: `${event.message.split(':')[0]}; ${WITHHELD}` };
+  const { reason, message } = event;
+  const isQuoting = QUOTING_EVENTS.has(reason) || message.startsWith('Error: ');
+  const kept = FILE_EVENTS.get(reason) ?? (isQuoting ? message.split(':')[0] : undefined);
+  return kept === undefined ? event : { ...event, message: `${kept}; ${WITHHELD}` };
 }
 
 function redactState(state: ContainerState | undefined): ContainerState | undefined {

@@ -4,9 +4,9 @@ import { errorMessage } from '../errors/errors.js';
 import { sameContent } from '../kube/compare.js';
 import type { Container } from '../kube/types.js';
 import type { Decision, PodHandle, StartRequest } from '../pod-api/hooks.js';
-import { type Admission, admit, checkDataGrants } from './admission.js';
+import { type Admission, admit, checkDataGrants, checkTakeover } from './admission.js';
 import { type Approval, hasExpired, pickGrants, type Right } from './approval/approval.js';
-import type { Selection } from './approval/decision.js';
+import { formatRemedy, type Selection } from './approval/decision.js';
 import type { ObjectSnapshot } from './approval/objects.js';
 import { type Reading, readRequest } from './approval/request.js';
 import { ANY_APP } from './approval/store.js';
@@ -72,7 +72,10 @@ export class PodApproval {
       conventions,
       limits: { gaps: isolation.gaps, approvalsFolder: paths.approvals },
     });
-    const selection = await approvals.select(reading.request, (approval) => checkDataGrants(approval, isolation));
+    const selection = await approvals.select(reading.request, (approval) => [
+      ...checkDataGrants(approval, isolation),
+      ...checkTakeover(approval, this.admission),
+    ]);
     if (!selection.approval) return this.#wait(subject, reading, selection);
 
     const before = this.admission;
@@ -138,12 +141,11 @@ export class PodApproval {
     const entry: PodEntry = { ...createEntry(metadata, request), approval: nearest?.name, shortfalls };
     waiting.write({ ...entry, since: waiting.read(metadata)?.since ?? entry.since });
     this.#waits.set(subject, request.fingerprint);
-    // The control plane reads this, so it learns nothing of the approvals but that one falls short.
-    const flags = [...new Set(shortfalls.flatMap(({ flag }) => flag ?? []))];
-    const causes = shortfalls.map(({ flag, cause }) => (flag ? cause : 'its input or its time is not covered'));
+    // The control plane reads this. It may learn what its own pod asks for, but no approval's name, schema or expiry.
+    const causes = new Set(shortfalls.flatMap(({ flag, cause }) => (flag ? cause : [])));
     const state = nearest ? 'its approval does not cover this pod' : "the node's owner has not approved this app";
-    const detail = causes.length > 0 ? ` (${[...new Set(causes)].join('; ')})` : '';
-    const message = `${state}${detail}; on the node, run: ${['agent approve', metadata.name, ...flags].join(' ')}`;
+    const detail = causes.size > 0 ? ` (${[...causes].join('; ')})` : '';
+    const message = `${state}${detail}; on the node, run: ${formatRemedy(metadata.name, shortfalls)}`;
     return { is: 'wait', reason: AWAITING_APPROVAL, message };
   }
 

@@ -42,7 +42,8 @@ export interface SealSummary {
 
 const RIGHT_FOR: Record<PodUse, Right> = { logs: 'messages', exec: 'exec' };
 const REVOKED = { reason: 'ApprovalRevoked', message: "The node's owner revoked the pod's approval." };
-const SWEEP_MS = 600_000;
+/** The first comes soon, since pods may have been deleted while no agent ran. */
+const SWEEP_MS = { first: 30_000, later: 600_000 };
 const CLOSING_MS = 5000;
 const FORWARDED: Isolation = {
   runtime: 'kubernetes',
@@ -98,7 +99,7 @@ export class Seal implements NodeHooks {
   /** Follows the approvals, and removes what is left of old pods, until `signal` aborts. */
   async run(signal: AbortSignal): Promise<void> {
     const following = this.#deps.approvals.follow(signal);
-    for (await sleep(SWEEP_MS, signal); !signal.aborted; await sleep(SWEEP_MS, signal)) await this.sweep();
+    for (await sleep(SWEEP_MS.first, signal); !signal.aborted; await sleep(SWEEP_MS.later, signal)) await this.sweep();
     await following;
   }
 

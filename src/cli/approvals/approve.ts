@@ -15,7 +15,6 @@ import {
 } from '../../seal/approval/approval.js';
 import { listShortfalls } from '../../seal/approval/decision.js';
 import { getApprovalFile, readApprovals } from '../../seal/approval/folder.js';
-import type { InputCheck } from '../../seal/approval/input-schema.js';
 import type { Request } from '../../seal/approval/request.js';
 import { syncFolder } from '../../seal/receipts/layout.js';
 import { parsedAs, withExamples } from '../command.js';
@@ -47,11 +46,14 @@ interface Subject {
   /** Absent for a pattern of images. */
   request?: Request;
   isInputCut?: boolean;
+  /** The approval that admitted its pod or, if that waits, the one that comes nearest. */
+  approval?: string;
+  isAdmitted?: boolean;
 }
 
 interface Terms {
   grants: Grants;
-  schema?: { value: unknown; check: InputCheck };
+  inputSchema: unknown;
 }
 
 interface Proposal {
@@ -63,6 +65,7 @@ interface Proposal {
 }
 
 const UNKNOWN_WIDTH = 1000;
+const LONGEST_TERM_MS = 36_500 * 86_400_000;
 
 export function define(command: Command): void {
   command
@@ -91,19 +94,21 @@ async function approve(command: Command, pod: string | undefined, options: Optio
     throw new UsageError('name either a pod, a file with -f, or a pattern with --images');
   if (options.once && pod === undefined) throw new UsageError('--once approves one pod, so name it');
   if (options.images === '') throw new UsageError("--images needs a pattern, such as 'registry.example/team/*'");
+  if (options.for !== undefined && (options.for <= 0 || options.for > LONGEST_TERM_MS))
+    throw new UsageError('--for must be more than 0s and at most 36500d; without it, the approval never expires');
   if (options.name !== undefined && !APPROVAL_NAME.test(options.name))
     throw new UserError(
       `--name "${options.name}" cannot name a file; use letters, digits, dots, hyphens and underscores`,
     );
   const node = await findSealedNode(command);
-  const terms = { grants: readGrants(options, node.dataDir), schema: await readSchema(options.inputSchema) };
+  const terms = { grants: readGrants(options, node.dataDir), inputSchema: await readSchema(options.inputSchema) };
   const subjects = await listSubjects(command, node, pod, options);
   const { approvals, faults } = await readApprovals(node.paths.approvals);
   for (const fault of faults) warn(fault);
 
   const proposals = subjects.map((subject) => propose(subject, terms, options, approvals));
   const style = { width: process.stdout.columns ?? UNKNOWN_WIDTH, isFull: options.full === true };
-  for (const proposal of proposals) print(`${formatSections(describeProposal(proposal, terms, approvals), style)}\n`);
+  for (const proposal of proposals) print(`${formatSections(await describeProposal(proposal, approvals), style)}\n`);
   if (!options.yes && !(await confirm(proposals.length)))
     throw new UserError('nothing was approved; answer y, or add --yes');
   for (const proposal of proposals) store(node, proposal);
@@ -119,42 +124,44 @@ async function listSubjects(
   if (images !== undefined)
     return [{ title: `any app whose images all match ${images}`, name: `images-${toName(images)}` }];
   if (file !== undefined) {
-    const apps = await (await import('./from-file.js')).readApps(file, command, node);
+    const { apps, faults } = await (await import('./from-file.js')).readApps(file, command, node);
+    // A cluster lists AppImages whose images this node never had. Those must not hold up the rest.
+    if (apps.length === 0) throw new UserError(faults.join('\n'));
+    for (const fault of faults) warn(`left out: ${fault}`);
+    if (faults.length > 0) process.exitCode = 1;
     return apps.map(({ name, template, request }) => ({
-      title: `${name}${template ? `, template ${template},` : ''} of ${file}`,
+      title: `${name}${template ? `, template ${template},` : ''} of ${file === '-' ? 'standard input' : file}`,
       name: `${toName(name)}-${shorten(request.fingerprint)}`,
       suffix: apps.length > 1 ? `-${toName(name)}-${shorten(request.fingerprint)}` : undefined,
       request,
     }));
   }
   const wanted = podNameIn(pod ?? '', options.namespace);
-  const entry = withName(
-    wanted,
-    [...node.admitted.list(wanted.name), ...node.waiting.list(wanted.name)],
-    (each) => each.pod,
-  ).at(-1);
+  const [admitted, waiting] = [node.admitted.list(wanted.name), node.waiting.list(wanted.name)];
+  const entry = withName(wanted, [...admitted, ...waiting], (each) => each.pod).at(-1);
   if (!entry)
     throw new UserError(
-      `no pod ${pod} waits for approval or has run on ${node.config.rootDir}; "agent approvals" lists those that wait, and "agent why" says what else holds one up`,
+      `no pod ${pod} waits for approval or was approved on ${node.config.rootDir}; "agent approvals" lists those that wait, and "agent why" says what else holds one up`,
     );
-  const { request, isInputCut } = entry;
+  const { request, isInputCut, approval } = entry;
   const image = Object.values(request.images)[0]?.name.replace(/^.*\/|[:@].*$/g, '') ?? '';
   const title = `${entry.pod.namespace}/${entry.pod.name}${request.task.initiator ? `, which ${request.task.initiator} started` : ''}`;
   const name = options.once
     ? `${toName(entry.pod.name)}-once-${request.podUid.slice(0, 8)}`
     : `${toName(image)}-${shorten(request.fingerprint)}`;
-  return [{ title, name, request, isInputCut }];
+  return [{ title, name, request, isInputCut, approval, isAdmitted: admitted.includes(entry) }];
 }
 
 /** With no `--name`, an app that has an approval keeps it, and gains the new grants. That is how a refusal is mended. */
-function propose(subject: Subject, { grants, schema }: Terms, options: Options, approvals: Approval[]): Proposal {
+function propose(subject: Subject, { grants, inputSchema }: Terms, options: Options, approvals: Approval[]): Proposal {
   const { request } = subject;
   const isForApp = (each: Approval): boolean =>
     each.fingerprint === request?.fingerprint && each.images === options.images;
-  const [extended] = approvals
+  const extensible = approvals
     .filter((each) => options.name === undefined && !options.once && isForApp(each) && !hasExpired(each, Date.now()))
     .filter(({ once }) => !once || once.podUid === request?.podUid)
     .sort((a, b) => Date.parse(b.approvedAt) - Date.parse(a.approvedAt));
+  const extended = extensible.find((each) => each.name === subject.approval) ?? extensible[0];
   const name = options.name === undefined ? (extended?.name ?? subject.name) : `${options.name}${subject.suffix ?? ''}`;
   const replaced = approvals.find((each) => each.name === name);
   if (replaced && !isForApp(replaced))
@@ -168,7 +175,7 @@ function propose(subject: Subject, { grants, schema }: Terms, options: Options, 
     images: options.images,
     once: options.once && request ? { podUid: request.podUid, inputDigest: request.task.inputDigest } : extended?.once,
     ...addGrants(...(extended ? [extended] : []), grants),
-    inputSchema: schema ? schema.value : extended?.inputSchema,
+    inputSchema: inputSchema ?? extended?.inputSchema,
     imageNames: request && [...new Set(Object.values(request.images).map((image) => image.name))],
     app: request?.app,
   };
@@ -179,30 +186,45 @@ function propose(subject: Subject, { grants, schema }: Terms, options: Options, 
   return { subject, name, fields, replaced };
 }
 
-function describeProposal(
-  { subject, name, fields, replaced }: Proposal,
-  { schema }: Terms,
-  approvals: Approval[],
-): Section[] {
-  const { title, request, isInputCut } = subject;
-  const inputFaults = isInputCut ? [] : (request?.task.inputs.flatMap((input) => schema?.check(input) ?? []) ?? []);
-  const obstacles = [
-    ...(request ? listShortfalls(request, fields) : []).map(
-      ({ cause, flag }) => `it will still wait, since ${cause}; that takes ${flag}`,
-    ),
-    ...inputFaults.map((fault) => `it will still wait, since its input does not satisfy the schema: ${fault}`),
-    ...(isInputCut ? ['only the start of its input is known here'] : []),
-  ];
+async function describeProposal(proposal: Proposal, approvals: Approval[]): Promise<Section[]> {
+  const { subject, name, fields, replaced } = proposal;
+  const { title, request } = subject;
   return [
     ['App', [title]],
     ...(request ? [...describeRequest(request), ...describeDifferences(request.app, approvals)] : []),
     ...describeGrants(fields),
     ['Name', [replaced ? `${name}, in place of its present approval` : name]],
-    ['Note', obstacles],
+    ['Note', await listNotes(proposal)],
   ];
 }
 
-async function readSchema(file: string | undefined): Promise<Terms['schema']> {
+/** What the owner might expect of the approval, and will not get. */
+async function listNotes({ subject, name, fields }: Proposal): Promise<string[]> {
+  const { request, isInputCut, approval, isAdmitted } = subject;
+  if (!request) return [];
+  const waits = isAdmitted ? 'its next tasks will wait' : 'it will still wait';
+  const inputFaults = await checkInputs(isInputCut ? [] : request.task.inputs, fields.inputSchema);
+  return [
+    ...listShortfalls(request, fields).map(
+      ({ cause, flag }) => `${waits}, since ${cause}${flag ? `; that takes ${flag}` : ''}`,
+    ),
+    ...inputFaults.map(
+      (fault) => `${waits}, since the input does not satisfy the schema: ${fault}; --once approves this input alone`,
+    ),
+    ...(isInputCut ? ['only the start of its input is known here'] : []),
+    ...(isAdmitted && approval !== name
+      ? [`this pod was admitted by ${approval}, and has only the rights of that`]
+      : []),
+  ];
+}
+
+async function checkInputs(inputs: string[], schema: unknown): Promise<string[]> {
+  if (schema === undefined) return [];
+  const check = (await import('../../seal/approval/input-schema.js')).compileInputSchema(schema);
+  return inputs.flatMap((input) => check(input) ?? []);
+}
+
+async function readSchema(file: string | undefined): Promise<unknown> {
   if (file === undefined) return undefined;
   const [{ readYamlFile }, { compileInputSchema }] = await Promise.all([
     import('./from-file.js'),
@@ -211,7 +233,8 @@ async function readSchema(file: string | undefined): Promise<Terms['schema']> {
   const [document, another] = await readYamlFile(file);
   try {
     if (!document || another) throw new Error('it must hold exactly one schema');
-    return { value: document.value, check: compileInputSchema(document.value) };
+    compileInputSchema(document.value);
+    return document.value;
   } catch (cause) {
     throw new UserError(`--input-schema ${file}: ${errorMessage(cause)}`, { cause });
   }

@@ -93,11 +93,11 @@ export function formatGrants({ read, create, write, peers, reach, allow }: Grant
 
 /** Folds long lines itself, since a terminal would continue them at the margin. */
 export function formatSections(sections: Section[], { width, isFull }: { width: number; isFull: boolean }): string {
-  const fold = new RegExp(`.{1,${Math.max(width - LABEL_WIDTH, 20)}}`, 'gu');
+  const columns = Math.max(width - LABEL_WIDTH, 20);
   const lines = sections.flatMap(([label, texts]) => {
     const all = texts
       .flatMap((text) => text.split('\n'))
-      .flatMap((line) => printable(line.replaceAll('\t', '  ')).match(fold) ?? ['']);
+      .flatMap((line) => fold(printable(line.replaceAll('\t', '  ')), columns));
     const shown = isFull || all.length <= MAX_LINES + 1 ? all : all.slice(0, MAX_LINES);
     const cut =
       shown.length < all.length
@@ -106,6 +106,22 @@ export function formatSections(sections: Section[], { width, isFull }: { width: 
     return [...shown.map((line, index) => (index === 0 ? label : '').padEnd(LABEL_WIDTH) + line), ...cut];
   });
   return lines.join('\n');
+}
+
+/** Any character from U+1100 on is taken to fill two columns, as Chinese ones and emoji do. */
+function fold(line: string, columns: number): string[] {
+  const rows: string[] = [];
+  let [row, used] = ['', 0];
+  for (const character of line) {
+    const width = character < '\u1100' ? 1 : 2;
+    if (used + width > columns) {
+      rows.push(row);
+      [row, used] = ['', 0];
+    }
+    row += character;
+    used += width;
+  }
+  return [...rows, row];
 }
 
 function describeContainer(container: Container, imageName: string): Section[] {

@@ -2,6 +2,7 @@
 import { createReadStream } from 'node:fs';
 import { buffer } from 'node:stream/consumers';
 import type { Command } from 'commander';
+import { findCause } from '../../errors/causes.js';
 import { errorMessage, UserError } from '../../errors/errors.js';
 import { isMapping, type Mapping, valueAt } from '../../kube/plain-data.js';
 import type { ConfigMap, Container, Pod, Secret } from '../../kube/types.js';
@@ -37,8 +38,15 @@ export async function readYamlFile(file: string): Promise<ReturnType<typeof pars
   return parseYaml(content, file === '-' ? 'standard input' : file);
 }
 
-/** An app that stands in it several times is listed once. Images that are not on the node are pulled. */
-export async function readApps(file: string, command: Command, node: SealedNode): Promise<FileApp[]> {
+/**
+ * An app that stands in it several times is listed once. Images that are not on the node are pulled. There is a fault
+ * for each app that lacks an image or an object.
+ */
+export async function readApps(
+  file: string,
+  command: Command,
+  node: SealedNode,
+): Promise<{ apps: FileApp[]; faults: string[] }> {
   const items = (await readYamlFile(file)).flatMap((document): Item[] => {
     const list = valueAt(document.value, ['items']);
     const found = Array.isArray(list)
@@ -55,22 +63,28 @@ export async function readApps(file: string, command: Command, node: SealedNode)
   if (pods.length === 0) throw new UserError(`${file} holds neither an AppImage nor a pod`);
 
   const apps = new Map<string, FileApp>();
+  const faults = new Set<string>();
   await withImageBackend(command, async (backend) => {
     const resolveImage = ({ image = '' }: Container): Promise<string> => resolveImageId(backend, image, node);
     for (const { pod, template, configMap, place } of pods) {
       const objects = createReader(items, configMap);
-      const { request } = await readRequest(pod, { objects, resolveImage, conventions, limits }).catch(
-        (cause: unknown) => {
+      try {
+        const { request } = await readRequest(pod, { objects, resolveImage, conventions, limits });
+        if (!apps.has(request.fingerprint))
+          apps.set(request.fingerprint, { name: pod.metadata.name, template, request });
+      } catch (cause) {
+        // Unlike a pod from an API server, this one may have text where a list belongs.
+        if (cause instanceof TypeError)
           throw new UserError(
-            `${place}: ${errorMessage(cause)}; an app is approved with all that it uses, so put that in the file or on the node`,
+            `${place}: a field of ${pod.metadata.name} has the wrong type; "kubectl apply --dry-run=server" says which`,
             { cause },
           );
-        },
-      );
-      if (!apps.has(request.fingerprint)) apps.set(request.fingerprint, { name: pod.metadata.name, template, request });
+        const remedy = findCause(cause)?.code === 'missing-object' ? '; add it to the file' : '';
+        faults.add(`${place}: ${pod.metadata.name}: ${errorMessage(cause)}${remedy}`);
+      }
     }
   });
-  return [...apps.values()];
+  return { apps: [...apps.values()], faults: [...faults] };
 }
 
 function listPods(

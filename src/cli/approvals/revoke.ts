@@ -4,11 +4,12 @@ import type { Command } from 'commander';
 import { UserError } from '../../errors/errors.js';
 import { findClosestMatch } from '../../errors/spelling.js';
 import { createLayout } from '../../host/layout.js';
-import { getApprovalFile, listApprovalNames } from '../../seal/approval/folder.js';
+import { hasExpired } from '../../seal/approval/approval.js';
+import { getApprovalFile, listApprovalNames, readApprovals } from '../../seal/approval/folder.js';
 import { syncFolder } from '../../seal/receipts/layout.js';
 import { withExamples } from '../command.js';
 import { print } from '../output.js';
-import { findSealedNode } from './node.js';
+import { findSealedNode, warn } from './node.js';
 
 export function define(command: Command): void {
   command
@@ -32,10 +33,21 @@ async function revoke(command: Command, name: string, { stop }: { stop?: true })
   // The agent looks for these when it sees the approval go.
   for (const { uid } of present.filter((key) => admitted.read(key)?.approval === name))
     writeFileSync(join(paths.stops, uid), '');
+  const twins = await listTwins(paths.approvals, name);
   rmSync(getApprovalFile(paths.approvals, name));
   syncFolder(paths.approvals);
   rmSync(join(paths.uses, name), { force: true });
   print(
     `${name} is revoked. ${stop ? 'The agent stops its pods now, or as soon as it runs again.' : 'Pods that run under it go on until they end.'}`,
   );
+  if (twins.length > 0) warn(`its app is still approved by ${twins.join(', ')}`);
+}
+
+/** The other approvals under which later tasks of its app would run. */
+async function listTwins(folder: string, name: string): Promise<string[]> {
+  const { approvals } = await readApprovals(folder);
+  const { fingerprint } = approvals.find((each) => each.name === name) ?? {};
+  return approvals
+    .filter((each) => each.name !== name && fingerprint !== undefined && each.fingerprint === fingerprint)
+    .flatMap((each) => (each.once || hasExpired(each, Date.now()) ? [] : each.name));
 }

@@ -1,6 +1,7 @@
 import type { Explanation } from '../../explain/explain.js';
 import type { Finding } from '../../explain/finding.js';
 import type { Layout } from '../../host/layout.js';
+import { formatRemedy } from '../../seal/approval/decision.js';
 import { locateSeal } from '../../seal/layout.js';
 import { type PodEntry, PodIndex } from '../../seal/pod-index.js';
 import { ControlClient } from '../../server/control/client.js';
@@ -26,14 +27,13 @@ export async function addSealFindings(layout: Layout, explanation: Explanation):
 }
 
 function describeWait({ pod, approval, shortfalls = [] }: PodEntry): Finding {
-  const flags = new Set(shortfalls.flatMap(({ flag }) => flag ?? []));
   return {
     cause: 'awaiting-approval',
     summary: approval
-      ? `It asks for more than the approval ${approval} grants.`
+      ? `The approval ${approval} does not cover it.`
       : 'The node is sealed, and this app has not been approved.',
     evidence: shortfalls.map(({ cause }) => cause),
-    advice: `Look at it, and decide: ${['agent approve', pod.name, ...flags].join(' ')}`,
+    advice: `Look at it, and decide: ${formatRemedy(pod.name, shortfalls)}`,
   };
 }
 

@@ -1,6 +1,6 @@
 // Whether an approval covers what a pod asks for. Pure.
 import { tryParseReference } from '../../images/reference.js';
-import { ANY_PEER, type Approval, hasExpired } from './approval.js';
+import { ANY_PEER, type Approval, hasExpired, PEER } from './approval.js';
 import type { Request } from './request.js';
 
 /** Why an approval of the right app does not cover a request. */
@@ -24,6 +24,8 @@ export interface Circumstances {
   checkGrants?: (approval: Approval) => Shortfall[];
 }
 
+const NO_GRANTS = { peers: [], allow: [] };
+
 /** Of those that cover the request: one for this pod before one for its app, that before one for images, then the newest. */
 export function selectApproval(request: Request, approvals: Approval[], circumstances: Circumstances): Selection {
   const rank = ({ once, fingerprint }: Approval): number =>
@@ -34,12 +36,14 @@ export function selectApproval(request: Request, approvals: Approval[], circumst
       (a, b) => rank(b) - rank(a) || Date.parse(b.approvedAt) - Date.parse(a.approvedAt) || (a.name < b.name ? -1 : 1),
     );
   let nearest: { nearest?: Approval; shortfalls: Shortfall[] } = {
-    shortfalls: listShortfalls(request, { peers: [], allow: [] }),
+    shortfalls: listShortfalls(request, NO_GRANTS),
   };
   for (const approval of candidates) {
     const shortfalls = [
-      ...(hasExpired(approval, circumstances.now) ? [{ cause: `it expired at ${approval.expiresAt}` }] : []),
-      ...listShortfalls(request, approval),
+      // The grants of an approval that has expired must all be given again.
+      ...(hasExpired(approval, circumstances.now)
+        ? [{ cause: `it expired at ${approval.expiresAt}` }, ...listShortfalls(request, NO_GRANTS)]
+        : listShortfalls(request, approval)),
       ...checkInputs(request, approval, circumstances),
       ...(circumstances.checkGrants?.(approval) ?? []),
     ];
@@ -56,11 +60,23 @@ export function listShortfalls(
 ): Shortfall[] {
   const strangers = peers.includes(ANY_PEER) ? [] : task.parties.filter((party) => !peers.includes(party));
   return [
-    ...strangers.map((party) => ({ cause: `${party} takes part`, flag: `--peer ${party}` })),
+    ...strangers.map(describeStranger),
     ...needs
       .filter(({ rights }) => !rights.some((right) => allow.includes(right)))
       .map(({ rights: [right], cause }) => ({ cause, flag: `--allow ${right}` })),
   ];
+}
+
+/** The command that would let a pod run, for the owner to paste. */
+export function formatRemedy(podName: string, shortfalls: Shortfall[]): string {
+  return ['agent approve', podName, ...new Set(shortfalls.flatMap(({ flag }) => flag ?? []))].join(' ');
+}
+
+/** The control plane chose the name, so only a domain's ID may become a part of a command. */
+function describeStranger(party: string): Shortfall {
+  return PEER.test(party) && party !== ANY_PEER
+    ? { cause: `${party} takes part`, flag: `--peer ${party}` }
+    : { cause: `${JSON.stringify(party)} takes part, and is not a domain's ID` };
 }
 
 function isForApp({ fingerprint, images, once }: Approval, request: Request): boolean {

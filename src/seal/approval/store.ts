@@ -28,7 +28,7 @@ export class ApprovalStore {
   readonly #scanning = new Semaphore(1);
   #folderVersion = '';
 
-  /** `onChange` gets the fingerprints whose approvals have come, gone or changed. */
+  /** `onChange` gets the fingerprints whose approvals have come, gone or changed: none if a damaged file went. */
   constructor(folder: string, log: Logger, onChange: (fingerprints: Set<string>) => void) {
     this.#folder = folder;
     this.#log = log;
@@ -71,12 +71,13 @@ export class ApprovalStore {
 
   /** Scans whenever the folder changes, until `signal` aborts. */
   async follow(signal: AbortSignal): Promise<void> {
-    const watch = new FolderWatch(this.#folder);
     while (!signal.aborted) {
+      // A new one each time, since the owner may replace the folder itself, as with a fresh clone.
+      const watch = new FolderWatch(this.#folder);
       await this.scan().catch((error: unknown) => this.#log.warn(`cannot read the approvals: ${errorMessage(error)}`));
       await watch.wait(watch.isNotified ? RESCAN_MS.notified : RESCAN_MS.unnotified, signal);
+      watch.close();
     }
-    watch.close();
   }
 
   scan(): Promise<void> {
@@ -84,8 +85,9 @@ export class ApprovalStore {
       const folderVersion = readFileVersion(this.#folder);
       const names = new Set(listApprovalNames(this.#folder));
       const changed = new Set<string>();
+      const gone = [...this.#files.keys()].filter((name) => !names.has(name));
       try {
-        for (const name of this.#files.keys()) if (!names.has(name)) this.#replace(name, undefined, changed);
+        for (const name of gone) this.#replace(name, undefined, changed);
         let count = 0;
         for (const name of names) {
           if (++count % FILES_PER_TURN === 0) await setImmediate();
@@ -95,7 +97,7 @@ export class ApprovalStore {
         }
         this.#folderVersion = folderVersion;
       } finally {
-        if (changed.size > 0) this.#onChange(changed);
+        if (changed.size > 0 || gone.length > 0) this.#onChange(changed);
       }
     });
   }
