@@ -28,6 +28,7 @@ export class PodApproval {
   #snapshot: ObjectSnapshot | undefined;
   /** What allowed the last start. */
   #last: { approval: Approval; subject: string } | undefined;
+  #isReleased = false;
 
   constructor(pod: PodHandle, deps: SealDeps) {
     this.#pod = pod;
@@ -103,7 +104,7 @@ export class PodApproval {
       this.#pod.retry();
     const { admission } = this;
     const standing = admission && findStanding(this.#deps, admission.approval.name, admission.fingerprint);
-    if (!admission || !standing) return false;
+    if (!admission || !standing || this.#isReleased) return false;
     const { peers, reach } = pickGrants(standing);
     if (sameContent([peers, reach], [admission.grants.peers, admission.grants.reach])) return false;
     const approval = { name: standing.name, digest: standing.digest };
@@ -113,6 +114,7 @@ export class PodApproval {
 
   /** The pod will start nothing more. */
   release(): void {
+    this.#isReleased = true;
     this.#waits.clear();
     this.#endWait();
   }

@@ -91,6 +91,29 @@ export function deployment(workload: Workload) {
   return { pod, configMaps: [template] };
 }
 
+/** The AppImage of which `task` makes a task. */
+export function appImage({ name, image = 'engine:1', script = 'true', template = TASK_TEMPLATE }: Workload): any {
+  const container = {
+    name: 'secretflow',
+    command: ['sh'],
+    args: ['-c', script],
+    workingDir: '/app',
+    ports: [{ name: 'spu', protocol: 'GRPC', scope: 'Cluster' }],
+    configVolumeMounts: [{ mountPath: '/app/kuscia/task-config.conf', subPath: 'task-config.conf' }],
+  };
+  const [, repository, tag] = /(.*):(.*)/.exec(image);
+  return {
+    apiVersion: 'kuscia.secretflow/v1alpha1',
+    kind: 'AppImage',
+    metadata: { name },
+    spec: {
+      image: { name: repository, tag },
+      configTemplates: { 'task-config.conf': template },
+      deployTemplates: [{ name: 'secretflow', replicas: 1, spec: { restartPolicy: 'Never', containers: [container] } }],
+    },
+  };
+}
+
 function templated(workload: Workload, podName: string, mountPath: string) {
   const {
     name,

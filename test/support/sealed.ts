@@ -26,6 +26,7 @@ export interface SealedOptions extends Pick<AgentOptions, 'root' | 'launcher' | 
   containerd?: Containerd;
   /** The `skiff` section of kuscia.yaml. */
   settings?: object;
+  flags?: string[];
 }
 
 export interface TaskOptions {
@@ -51,7 +52,7 @@ export const isAwaitingApproval = ({ status }) =>
 
 /** Several may share a control plane, each as a domain of its own. With `uid`, the agent and its owner are that user. */
 export async function startSealedNode(plane: ControlPlane, options: SealedOptions = {}) {
-  const { domain = 'alice', containerd, settings, root = temporaryFolder(), ...agentOptions } = options;
+  const { domain = 'alice', containerd, settings, flags = [], root = temporaryFolder(), ...agentOptions } = options;
   const [{ gateway }, domainKey] = await Promise.all([startLiteDomain(plane, domain), newKeyData()]);
   const nodeName = `${domain}-node`;
   const storage = join(root, 'var/storage');
@@ -76,7 +77,7 @@ export async function startSealedNode(plane: ControlPlane, options: SealedOption
   });
   mkdirSync(join(storage, 'data'), { recursive: true });
   give(root);
-  const agent = new TestAgent(['--config', config, '--gateway', gateway.address], { ...agentOptions, root });
+  const agent = new TestAgent(['--config', config, '--gateway', gateway.address, ...flags], { ...agentOptions, root });
   const path = (resource: string, ...rest: string[]) => apiPath('v1', resource, domain, ...rest);
   let tasks = 0;
 
