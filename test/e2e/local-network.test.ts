@@ -1,11 +1,11 @@
-import { chownSync, readFileSync } from 'node:fs';
+import { chownSync } from 'node:fs';
 import { join } from 'node:path';
-import { killIfAlive, listProcesses } from '../../src/host/processes.js';
+import { killIfAlive } from '../../src/host/processes.js';
 import { runCommand, TestAgent } from '../support/agent.js';
 import { containerdNeeds, startContainerd } from '../support/containerd.js';
 import { temporaryFolder, writeFiles } from '../support/folders.js';
 import { archiveFile, busyboxImage } from '../support/images.js';
-import { exchange } from '../support/namespaces.js';
+import { exchange, findRelay } from '../support/namespaces.js';
 import { freePort } from '../support/ports.js';
 import { nodeIp, suite } from '../support/suite.js';
 import { waitFor, waitForValue } from '../support/wait.js';
@@ -57,16 +57,6 @@ const APP = toManifest(
     },
   },
 );
-
-const findRelay = (root) =>
-  listProcesses().find(({ pid }) => readCommand(pid).includes(`local-relay.js\0${root}`))?.pid;
-function readCommand(pid) {
-  try {
-    return readFileSync(`/proc/${pid}/cmdline`, 'utf8');
-  } catch {
-    return '';
-  }
-}
 
 for (const [who, uid] of Object.entries({ root: 0, 'another user': 1000, containerd: 0 })) {
   test(`${who}: a Job reaches both replicas of a Service, and nothing of the network outlasts the play`, async (t) => {

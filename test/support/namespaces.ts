@@ -2,10 +2,12 @@
 import { execFile } from 'node:child_process';
 import { createSocket } from 'node:dgram';
 import { once } from 'node:events';
+import { readFileSync } from 'node:fs';
 import { createRequire } from 'node:module';
 import net from 'node:net';
 import { promisify } from 'node:util';
 import type { ExecutionContext } from 'ava';
+import { listProcesses } from '../../src/host/processes.js';
 import { temporaryFolder } from './folders.js';
 import { startProgram } from './programs.js';
 
@@ -101,4 +103,16 @@ export function exchange(host: string, port: number, text: string): Promise<stri
     socket.on('data', (chunk) => (answer += chunk.toString('latin1')));
     socket.on('error', (error: NodeJS.ErrnoException) => (answer += error.code)).on('close', () => resolve(answer));
   });
+}
+
+/** The PID of the relay that runs for an agent's root folder. */
+export function findRelay(root: string): number | undefined {
+  const isRelay = (pid: number) => {
+    try {
+      return readFileSync(`/proc/${pid}/cmdline`, 'utf8').includes(`relay.js\0${root}/`);
+    } catch {
+      return false;
+    }
+  };
+  return listProcesses().find(({ pid }) => isRelay(pid))?.pid;
 }
