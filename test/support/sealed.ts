@@ -71,7 +71,7 @@ export async function startSealedNode(plane: ControlPlane, options: SealedOption
       domainKeyData: domainKey,
       runtime: containerd ? 'runc' : 'runp',
       capacity: { cpu: 8, memory: '8Gi', storage: '10Gi' },
-      agent: { node: { nodeName }, provider },
+      agent: { node: { nodeName }, provider, plugins: [{ name: 'cert-issuance', config: { spareKeys: 2 } }] },
       skiff: settings,
     }),
   });
