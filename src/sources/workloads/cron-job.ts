@@ -32,11 +32,12 @@ export function planCronJob(record: WorkloadRecord, wanted: DeclaredWorkload<Cro
 function takeDueTime(record: WorkloadRecord, spec: CronJobSpec, round: Round): number | undefined {
   const { now } = round.facts;
   record.scheduledAt ??= now;
-  if (spec.suspend) return undefined;
+  if (spec.suspend || spec.schedule === record.emptySchedule) return undefined;
   const schedule = parseSchedule(spec.schedule, spec.timeZone);
   const missed = schedule.findLast(record.scheduledAt, now);
   const next = schedule.findNext(missed ?? record.scheduledAt);
-  if (next !== undefined) round.hasReached(next);
+  if (next === undefined) record.emptySchedule = spec.schedule;
+  else round.hasReached(next);
 
   if (missed === undefined || (spec.concurrencyPolicy === 'Forbid' && record.jobs.some(isActive))) return undefined;
   record.scheduledAt = missed;

@@ -16,8 +16,12 @@ export interface WorkloadRecord {
   jobs: JobRecord[];
   /** How many replicas were replaced after a failure since all were last available. */
   failures: number;
+  /** The last template that was meant for all its replicas. */
+  released?: { revision: string; template: PodTemplate };
   /** A CronJob's times up to this one are dealt with. */
   scheduledAt?: number;
+  /** A CronJob's schedule that has no next time, such as 30 February. Finding that out is slow, so it is done once. */
+  emptySchedule?: string;
   /** The agent's namespace when the manifest last declared it. */
   defaultNamespace?: string;
   /** Its manifest has gone. */

@@ -39,37 +39,55 @@ export function planReplicas(record: WorkloadRecord, wanted: DeclaredWorkload<Re
     // With no surge, a pod that is stopping still holds what its successor needs.
     room = Math.min(room, replicas + maxSurge - (maxSurge === 0 ? record.pods : listLive()).length);
   }
-  for (; room > 0; room--) record.pods.push(createReplica(record, wanted, round.facts));
+  const released = noteReleased(record, wanted, spec.paused === true);
+  for (; room > 0; room--) record.pods.push(createReplica(record, released, round.facts));
 }
 
 export function planStatefulSet(record: WorkloadRecord, wanted: DeclaredWorkload<StatefulSet>, round: Round): void {
   const { spec } = wanted.object;
   const { replicas = 1, minReadySeconds, updateStrategy } = spec;
   const first = spec.ordinals?.start ?? 0;
+  const partition = updateStrategy?.rollingUpdate?.partition ?? 0;
+  const released = noteReleased(record, wanted, partition > 0);
   const isOrdered = spec.podManagementPolicy !== 'Parallel';
   const isAvailable = (owned: OwnedPod): boolean => round.isAvailable(owned, minReadySeconds);
   const isSurplus = ({ index = 0 }: OwnedPod): boolean => index < first || index >= first + replicas;
   const isOld = ({ revision, index = 0 }: OwnedPod): boolean =>
-    revision !== wanted.revision &&
-    updateStrategy?.type !== 'OnDelete' &&
-    index >= first + (updateStrategy?.rollingUpdate?.partition ?? 0);
+    revision !== wanted.revision && updateStrategy?.type !== 'OnDelete' && index >= first + partition;
   deleteFailed(record, spec, round);
 
   const highestFirst = record.pods.toSorted((a, b) => (b.index ?? 0) - (a.index ?? 0));
-  // Unlike in a cluster, mending a template also replaces the pod that the broken one has left unready.
-  const stuck = highestFirst.findLast((owned) => !round.isAvailable(owned));
-  if (stuck && isOld(stuck) && round.getStatus(stuck) && !record.pods.some(isTerminating)) round.delete([stuck]);
+  // Unlike in a cluster, mending a template also replaces the pod that the broken one has left unready. While a pod of
+  // the new template is unready too, that may be the broken one, and it must not spread.
+  const unready = highestFirst.filter((owned) => !round.isAvailable(owned));
+  const stuck = unready.at(-1);
+  const isUpdating = unready.some((owned) => isTerminating(owned) || owned.revision === wanted.revision);
+  if (stuck && isOld(stuck) && round.getStatus(stuck) && !isUpdating) round.delete([stuck]);
 
   const byOrdinal = new Map(record.pods.map((owned) => [owned.index, owned]));
   for (let ordinal = first; ordinal < first + replicas; ordinal++) {
     const owned = byOrdinal.get(ordinal);
-    if (!owned) record.pods.push(createStatefulPod(record, wanted, ordinal, round.facts));
+    const declared = ordinal < first + partition ? released : wanted;
+    if (!owned) record.pods.push(createStatefulPod(record, declared, ordinal, round.facts));
     if (isOrdered && !(owned && isAvailable(owned))) return;
   }
 
   const surplus = highestFirst.filter(isSurplus);
   round.delete(isOrdered ? surplus.slice(0, 1) : surplus);
   if (record.pods.every(isAvailable)) round.delete(highestFirst.filter(isOld).slice(0, 1));
+}
+
+/** Answers the workload with the last template that was not held back by `paused` or a partition. */
+function noteReleased<Type extends Replicated | StatefulSet>(
+  record: WorkloadRecord,
+  { object, revision }: DeclaredWorkload<Type>,
+  isHeld: boolean,
+): DeclaredWorkload<Type> {
+  if (!record.released || (!isHeld && record.released.revision !== revision)) {
+    record.released = { revision, template: object.spec.template };
+  }
+  const spec = { ...object.spec, template: record.released.template };
+  return { object: { ...object, spec }, revision: record.released.revision };
 }
 
 /** A replica that has failed stays to be seen until its back-off is over. One that `agent stop` has stopped stays so. */

@@ -184,6 +184,33 @@ test("mending a StatefulSet's template replaces the pod that never got ready", (
   t.deepEqual([world.edit({ image: 'v2' }), world.reap()], ['v1-', 'v2']);
 });
 
+test("a StatefulSet's broken template does not spread to an old pod that is unready for a moment", (t) => {
+  const world = new World('StatefulSet', { replicas: 2 });
+  world.ready();
+  world.ready();
+  world.edit({ image: 'v2' });
+  t.deepEqual([world.reap(), world.report(world.live, { phase: 'Running' })], ['v1+ v2', 'v1 v2']);
+});
+
+for (const [kind, hold, release, image] of [
+  ['Deployment', { paused: true }, { paused: false }, 'v1'],
+  ['StatefulSet', { updateStrategy: { rollingUpdate: { partition: 1 } } }, { updateStrategy: null }, 'v1'],
+  ['StatefulSet', { updateStrategy: { type: 'OnDelete' } }, { updateStrategy: null }, 'v2'],
+] as const) {
+  test(`a ${kind} with ${JSON.stringify(hold)} replaces a pod of v1 with ${image}`, (t) => {
+    const world = new World(kind);
+    world.ready();
+    world.edit({ image: 'v2', ...hold });
+    world.step([world.pods[0].metadata.uid]);
+    t.is(world.reap(), image);
+    world.ready();
+    world.edit(release);
+    world.reap();
+    world.ready();
+    t.is(world.reap(), 'v2+');
+  });
+}
+
 const indexed = { completionMode: 'Indexed', completions: 3, parallelism: 3 };
 const onExit = (action) => ({
   podFailurePolicy: { rules: [{ action, onExitCodes: { operator: 'In', values: [7] } }] },
@@ -274,6 +301,11 @@ for (const [spec, seconds, pods] of [
     );
   });
 }
+
+test('a CronJob whose time never comes runs once its schedule is mended', (t) => {
+  const world = new World('CronJob', { schedule: '0 0 30 2 *' });
+  t.deepEqual([world.wait(3600), world.wakeAt, world.edit({ schedule: '* * * * *' })], ['', undefined, 'v1']);
+});
 
 test('a CronJob wakes for its next time, and keeps a history of three successes and one failure', (t) => {
   const world = new World('CronJob', { schedule: '* * * * *' });
