@@ -45,15 +45,16 @@ export class ClaimStore {
   }
 
   /**
-   * The claim's volume. On first use it gets the first of `volumes` that suits it, or else a new folder. Undefined if
+   * The claim's volume. On first use it gets the best of `volumes` that suit it, or else a new folder. Undefined if
    * it was never used and no manifest gives its `spec`.
    */
   bind(claim: ClaimName, spec: ClaimSpec | undefined, volumes: PersistentVolume[]): PersistentVolume | undefined {
     const key = `${claim.namespace}/${claim.name}`;
     const path = this.#getPath(claim);
     const bindings = this.#readBindings();
+    const holders = new Map(Object.entries(bindings).map(([holder, name]) => [name, holder]));
     const findFree = (wanted: ClaimSpec): string | undefined =>
-      volumes.find((it) => !Object.values(bindings).includes(it.metadata.name) && suits(it, claim, wanted))?.metadata
+      volumes.filter((it) => !holders.has(it.metadata.name) && suits(it, claim, wanted)).sort(compareFit)[0]?.metadata
         .name;
     const bound = spec?.volumeName ?? bindings[key] ?? (spec && !existsSync(path) ? findFree(spec) : undefined);
 
@@ -69,7 +70,15 @@ export class ClaimStore {
         `claim ${key} is bound to the PersistentVolume ${bound}; add that to the manifests, or ${remedy}`,
       );
     }
-    if (bindings[key] !== bound) this.#writeBindings({ ...bindings, [key]: bound });
+    if (bindings[key] === bound) return volume;
+    const holder = holders.get(bound);
+    if (holder) {
+      throw new Error(
+        `claim ${key} names the PersistentVolume ${bound}, which is bound to claim ${holder}; ` +
+          `use that claim, or free the volume with "agent claims rm ${holder}"`,
+      );
+    }
+    this.#writeBindings({ ...bindings, [key]: bound });
     return volume;
   }
 
@@ -94,13 +103,22 @@ export class ClaimStore {
   }
 }
 
-function suits({ metadata, spec = {} }: PersistentVolume, claim: ClaimName, wanted: ClaimSpec): boolean {
-  const { claimRef, storageClassName = '', capacity, accessModes = [] } = spec;
+/** As in a cluster, a volume that is reserved for the claim comes first, and then the smallest. */
+function compareFit(a: PersistentVolume, b: PersistentVolume): number {
+  return Number(!a.spec?.claimRef) - Number(!b.spec?.claimRef) || getCapacity(a) - getCapacity(b);
+}
+
+function getCapacity({ spec }: PersistentVolume): number {
+  return parseQuantity(spec?.capacity?.storage ?? 0);
+}
+
+function suits(volume: PersistentVolume, claim: ClaimName, wanted: ClaimSpec): boolean {
+  const { claimRef, storageClassName = '', accessModes = [] } = volume.spec ?? {};
   if (claimRef) return claimRef.name === claim.name && claimRef.namespace === claim.namespace;
   return (
     storageClassName === (wanted.storageClassName ?? '') &&
-    parseQuantity(capacity?.storage ?? 0) >= parseQuantity(wanted.resources?.requests?.storage ?? 0) &&
+    getCapacity(volume) >= parseQuantity(wanted.resources?.requests?.storage ?? 0) &&
     (wanted.accessModes ?? []).every((mode) => accessModes.includes(mode)) &&
-    selectsLabels(wanted.selector ?? {}, metadata.labels)
+    selectsLabels(wanted.selector ?? {}, volume.metadata.labels)
   );
 }

@@ -33,3 +33,16 @@ test('a claim takes a volume that suits it, and keeps it', (t) => {
     message: /bound to the PersistentVolume v.*agent claims rm default\/b/,
   });
 });
+
+test('a claim takes the volume that is reserved for it, or else the smallest, and never that of another', (t) => {
+  const store = new ClaimStore(temporaryFolder());
+  const large = { capacity: { storage: '9Gi' } };
+  const volumes = [volume('large', large), volume('small'), volume('reserved', { ...large, claimRef: claim('a') })];
+  t.deepEqual(
+    ['a', 'b', 'c'].map((name) => store.bind(claim(name), spec, volumes).metadata.name),
+    ['reserved', 'small', 'large'],
+  );
+  t.throws(() => store.bind(claim('d'), { ...spec, volumeName: 'small' }, volumes), {
+    message: /bound to claim default\/b/,
+  });
+});
