@@ -7,6 +7,8 @@ import type { ManifestFile } from './read.js';
 
 /** A file that has gone or lost its end may be in the middle of being copied, so it keeps its meaning this long. */
 const REWRITE_MS = 5000;
+/** A kustomization can fail with no fault in its files, as when a remote base is out of reach. */
+const REBUILD_MS = 60_000;
 const GONE = 'gone';
 
 interface KnownFile {
@@ -15,7 +17,7 @@ interface KnownFile {
   content?: ManifestFile;
   bytes?: Buffer;
   fault?: string;
-  /** When `content` stops standing in for this version. */
+  /** When it is read again though its version is the same. */
   staleAt?: number;
 }
 
@@ -104,7 +106,8 @@ export class Catalog {
       return { version, content, bytes };
     } catch (error) {
       rethrowIfExhausted(error);
-      return { version, content: known?.content, bytes: known?.bytes, fault: errorMessage(error) };
+      const staleAt = isKustomization(name) ? performance.now() + REBUILD_MS : undefined;
+      return { version, content: known?.content, bytes: known?.bytes, fault: errorMessage(error), staleAt };
     }
   }
 }

@@ -2,6 +2,7 @@
 import { existsSync, readdirSync, statSync } from 'node:fs';
 import { basename, dirname, join, resolve } from 'node:path';
 import { UserError } from '../../errors/errors.js';
+import { rethrowIfExhausted } from '../../errors/exhaustion.js';
 import { runProgram } from '../../host/children.js';
 import { readFileVersion, readIfPresent } from '../../host/files.js';
 import { findProgram } from '../../host/programs.js';
@@ -44,8 +45,9 @@ export function readKustomizationVersion(folder: string): string {
   const versions = [String(findBuilder())];
   for (const path of paths) {
     if (versions.length > MAX_WATCHED_PATHS) break;
-    if (statSync(path, { throwIfNoEntry: false })?.isDirectory()) {
-      for (const name of readdirSync(path)) if (name !== '.git') paths.add(join(path, name));
+    const names = tryList(path);
+    if (names) {
+      for (const name of names) if (name !== '.git') paths.add(join(path, name));
       versions.push(path);
       continue;
     }
@@ -55,6 +57,16 @@ export function readKustomizationVersion(folder: string): string {
     for (const [outside] of text.matchAll(OUTSIDE_PATH)) paths.add(resolve(dirname(path), outside));
   }
   return sha256(versions.join('\n'));
+}
+
+/** Undefined for a file, and for what cannot be listed, such as `lost+found`: the build may not need it. */
+function tryList(path: string): string[] | undefined {
+  try {
+    return statSync(path).isDirectory() ? readdirSync(path) : undefined;
+  } catch (error) {
+    rethrowIfExhausted(error);
+    return undefined;
+  }
 }
 
 function findBuilder(): [program: string, verb: string] | undefined {
