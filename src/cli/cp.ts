@@ -54,7 +54,8 @@ export function define(command: Command): void {
 
 function parseLocation(word: string): { pod?: string; path: string } {
   const [, pod, path = word] = /^([^:./][^:]*):(.*)$/s.exec(word) ?? [];
-  return { pod, path };
+  // As with cp(1), the copy of `..` is not named `..`, which would put it outside the destination.
+  return { pod, path: basename(path) === '..' ? `${path}/.` : path };
 }
 
 async function upload(exec: Exec, source: string, destination: string): Promise<void> {

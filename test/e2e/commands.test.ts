@@ -120,6 +120,11 @@ test('cp renames, or copies into a folder, both ways', async (t) => {
   t.like(await agent.cli('cp', 'default/web:/tmp/renamed/sub/-b', join(here, 'c')), { exitCode: 0 });
   t.is(readFileSync(join(here, 'renamed/@a'), 'utf8'), 'A');
   t.is(statSync(join(here, 'c')).size, 3_000_000);
+
+  const into = temporaryFolder();
+  t.like(await agent.cli('cp', `${here}/in put/sub/..`, 'web:/tmp/renamed/sub'), { exitCode: 0, stderr: '' });
+  t.like(await agent.cli('cp', 'web:/tmp/renamed/sub/sub/..', into), { exitCode: 0, stderr: '' });
+  t.deepEqual(readdirSync(into), ['-b', '@a', 'sub']);
 });
 
 test('cp takes no link and no set-ID bit from a pod, and replaces nothing when it fails', async (t) => {

@@ -132,6 +132,14 @@ test('-d needs no agent, --replace replaces, and --down leaves nothing but the c
   t.regex((await node.cli('claims')).stdout, /data-db-0.*\n.*data-db-1/);
 });
 
+test('-d does not call a pod ready that has failed', async (t) => {
+  const { spec } = workload('Job', 'lost', 'exit 3', { container: { readinessProbe: { tcpSocket: { port: 1 } } } }).spec
+    .template;
+  const pod = json({ apiVersion: 'v1', kind: 'Pod', metadata: { name: 'lost' }, spec });
+  t.teardown(() => play(agent, pod, '--down'));
+  t.is((await play(agent, pod, '-d')).stderr, '==> Pod default/lost: Failed');
+});
+
 test("an edit of a folder's Deployment waits for the new pod's readiness", async (t) => {
   const container = {
     readinessProbe: { exec: { command: ['sh', '-c', 'test -e /data/$(cat /word)'] }, periodSeconds: 1 },

@@ -56,7 +56,8 @@ export async function playDetached(
         throw new UserError('the play is left as it is; "agent why POD" says more, and "agent play --down" removes it');
       }
       if (!isUp(declared, own)) continue;
-      screen.say('success', `${declared.key}: ${declared.kind === 'Job' ? 'started' : 'ready'}`);
+      const state = describeUp(declared, own);
+      screen.say(state === 'Failed' ? 'warning' : 'success', `${declared.key}: ${state}`);
       pending.delete(declared);
     }
     if (pending.size === 0 || (!timeout && waited > READY_WAIT_MS)) break;
@@ -101,6 +102,11 @@ function isUp(declared: Declared, views: PodView[]): boolean {
   return (
     views.filter(isReady).length >= (isWorkload(declared) && declared.kind !== 'Job' ? countPods(declared.object) : 1)
   );
+}
+
+function describeUp({ kind }: Declared, [first]: PodView[]): string | undefined {
+  if (kind === 'Job') return 'started';
+  return kind === 'Pod' && hasFinished(first?.status) ? first?.status.phase : 'ready';
 }
 
 /** What keeps a pod from starting, unless it may yet pass. A Job's pod may wait for room for as long as it takes. */
