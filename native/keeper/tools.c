@@ -76,7 +76,7 @@ int bind_beneath_command(char **arguments) {
   MUST(fstat(source, &status), "examine %s", arguments[1]);
   int made = S_ISDIR(status.st_mode) ? mkdir(target, 0700) : mknod(target, S_IFREG | 0600, 0);
   if (made < 0 && errno != EEXIST) fail("make %s", target);
-  MUST(mount(path_of(source).text, target, NULL, MS_BIND | MS_REC, NULL), "mount %s on %s", arguments[1], target);
+  MUST(mount(fd_path(source).text, target, NULL, MS_BIND | MS_REC, NULL), "mount %s on %s", arguments[1], target);
   return 0;
 }
 

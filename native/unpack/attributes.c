@@ -22,7 +22,7 @@ void attributes_add_xattr(struct attributes *attributes, const char *name, const
   attributes->xattrs = xattr;
 }
 
-struct attributes attributes_of(const struct stat *status, int fd) {
+struct attributes attributes_read(const struct stat *status, int fd) {
   static char names[XATTR_LIST_MAX], value[XATTR_SIZE_MAX];
   struct attributes attributes = {status->st_mode, status->st_uid, status->st_gid, status->st_mtim, NULL};
   ssize_t length = fd < 0 ? 0 : flistxattr(fd, names, sizeof names);
@@ -42,7 +42,7 @@ void attributes_free(struct attributes *attributes) {
   }
 }
 
-// Whether the call failed only for want of privilege, an ID mapping or the file system's support.
+// Whether the call failed only for lack of privilege, an ID mapping or the file system's support.
 static bool was_refused(void) { return errno == EPERM || errno == EACCES || errno == EINVAL || errno == ENOTSUP; }
 
 // The permissions to set, given how the change of owner went.

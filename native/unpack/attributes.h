@@ -22,7 +22,7 @@ struct attributes {
 // Ignores the attributes that steer overlayfs or belong to the machine's security policy.
 void attributes_add_xattr(struct attributes *attributes, const char *name, const void *value, size_t size);
 // `fd` is the open file or folder that `status` describes, or -1 for any other type.
-struct attributes attributes_of(const struct stat *status, int fd);
+struct attributes attributes_read(const struct stat *status, int fd);
 void attributes_free(struct attributes *attributes);
 
 // Both skip an owner or an extended attribute that the kernel refuses. `path` is for the message.

@@ -61,7 +61,7 @@ static void copy_content(int from, int to, off_t size, const char *path) {
 }
 
 static void copy_attributes(const struct stat *status, int from, int to, const char *path) {
-  struct attributes attributes = attributes_of(status, from);
+  struct attributes attributes = attributes_read(status, from);
   attributes_apply(&attributes, to, path);
   attributes_free(&attributes);
   close(from);
@@ -88,11 +88,11 @@ static void copy_special(int layer, const struct stat *status, const char *path)
     if (errno == EPERM) return;
     fail_on("copy", path);
   }
-  struct attributes attributes = attributes_of(status, -1);
+  struct attributes attributes = attributes_read(status, -1);
   attributes_apply_at(&attributes, target, path, path);
 }
 
-static void copy_content_of(struct stack stack, char *path);
+static void copy_entries(struct stack stack, char *path);
 
 // `stack` starts with the layer whose folder is shown. Those below it add their files until one hides the rest.
 static void copy_folder(struct stack stack, const struct stat *status, char *path) {
@@ -109,7 +109,7 @@ static void copy_folder(struct stack stack, const struct stat *status, char *pat
     close(folder);
   }
   if (mkdirat(target, path, 0700) < 0) fail_on("copy", path);
-  copy_content_of(merged, path);
+  copy_entries(merged, path);
   free(merged.layers);
   copy_attributes(status, open_folder(stack.layers[0], path), open_folder(target, path), path);
 }
@@ -130,7 +130,7 @@ static bool add_name(void **names, const char *name) {
 }
 
 // In every layer of `stack`, `path` is a folder with no link on the way to it.
-static void copy_content_of(struct stack stack, char *path) {
+static void copy_entries(struct stack stack, char *path) {
   void *decided = NULL;
   for (size_t i = 0; i < stack.count; i++) {
     DIR *list = list_folder(stack.layers[i], path);
@@ -153,6 +153,6 @@ void merge_layers(const char *folder, char **layers, size_t count) {
   if (mkdir(folder, 0755) < 0 && errno != EEXIST) fail_on("create", folder);
   if ((target = open_folder(AT_FDCWD, folder)) < 0) fail_on("open", folder);
   struct stack stack = stack_open(layers, count);
-  copy_content_of(stack, path);
+  copy_entries(stack, path);
   free(stack.layers);
 }

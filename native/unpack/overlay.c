@@ -30,14 +30,14 @@ static bool exists(int folder, const char *path) {
   return fstatat(folder, path, &status, AT_SYMLINK_NOFOLLOW) == 0;
 }
 
-static const char *whiteout_file_of(const char *path) {
+static const char *get_whiteout_path(const char *path) {
   static char marker[PATH_MAX + sizeof WHITEOUT_PREFIX];
   const char *slash = strrchr(path, '/'), *name = slash ? slash + 1 : path;
   snprintf(marker, sizeof marker, "%.*s" WHITEOUT_PREFIX "%s", (int)(name - path), path, name);
   return marker;
 }
 
-bool has_whiteout_file(int folder, const char *path) { return exists(folder, whiteout_file_of(path)); }
+bool has_whiteout_file(int folder, const char *path) { return exists(folder, get_whiteout_path(path)); }
 
 bool is_opaque(int folder) {
   for (size_t i = 0; i < 2; i++) {
@@ -57,7 +57,7 @@ static bool was_refused(void) { return errno == EPERM || errno == ENOTSUP; }
 void make_whiteout(int folder, const char *name, const char *path) {
   if (mknodat(folder, name, S_IFCHR, 0) == 0) return;
   if (!was_refused()) fail_on("mark the removal of", path);
-  make_marker(folder, whiteout_file_of(name), path);
+  make_marker(folder, get_whiteout_path(name), path);
 }
 
 void make_opaque(int folder, const char *path) {

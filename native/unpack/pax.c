@@ -16,7 +16,7 @@ static uint64_t number(const char *text) {
   return value;
 }
 
-static struct timespec time_of(const char *text) {
+static struct timespec parse_time(const char *text) {
   // File systems differ on times before 1970, and no image depends on one.
   if (*text == '-') return (struct timespec){0};
   struct timespec time = {.tv_sec = (time_t)read_decimal(&text)};
@@ -54,7 +54,7 @@ static void apply_record(struct tar_entry *entry, const char *key, const char *v
   if (!strcmp(key, "size")) entry->unread = number(value);
   if (!strcmp(key, "uid")) entry->attributes.uid = (uid_t)number(value);
   if (!strcmp(key, "gid")) entry->attributes.gid = (gid_t)number(value);
-  if (!strcmp(key, "mtime")) entry->attributes.mtime = time_of(value);
+  if (!strcmp(key, "mtime")) entry->attributes.mtime = parse_time(value);
 }
 
 // A record is "LENGTH KEY=VALUE\n". Its length covers all of it, and its value may hold any byte.

@@ -85,7 +85,7 @@ static struct attributes inherited(struct stack lowers, const char *path) {
   int folder = open_folder(parent, path_split(path, parent_path));
   close(parent);
   if (folder < 0) return attributes;
-  attributes = attributes_of(&status, folder);
+  attributes = attributes_read(&status, folder);
   close(folder);
   return attributes;
 }

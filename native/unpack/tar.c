@@ -87,7 +87,7 @@ static char *path_in(const struct header *header) {
   return path;
 }
 
-static mode_t type_of(char flag, const char *path) {
+static mode_t parse_type(char flag, const char *path) {
   switch (flag) {
     case '2': return S_IFLNK;
     case '3': return S_IFCHR;
@@ -132,7 +132,7 @@ static void describe(struct tar_entry *entry, const struct header *header, char 
   entry->attributes.mtime.tv_sec = (time_t)NUMBER(header->mtime);
   pax_apply(entry, records, records_size);
 
-  mode_t type = type_of(header->type, entry->path);
+  mode_t type = parse_type(header->type, entry->path);
   entry->attributes.mode = type | (NUMBER(header->mode) & 07777);
   entry->is_hard_link = header->type == '1';
   if (type == S_IFCHR || type == S_IFBLK) entry->device = makedev(NUMBER(header->major), NUMBER(header->minor));

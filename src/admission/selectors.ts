@@ -1,6 +1,6 @@
 import type { INodeSelector, IToleration } from 'kubernetes-models/v1';
 import type { Taint } from '../kube/types.js';
-import { ownValue } from '../pod-api/downward.js';
+import { getOwnValue } from '../pod-api/downward.js';
 import type { NodeFacts } from '../pod-api/runner.js';
 
 /** Whether the node meets every requirement of any one term. An empty term matches no node. */
@@ -29,7 +29,7 @@ export interface LabelSelector {
 export function selectsLabels(selector: LabelSelector, labels: Record<string, string> = {}): boolean {
   const { matchLabels = {}, matchExpressions = [] } = selector;
   return (
-    Object.entries(matchLabels).every(([key, value]) => ownValue(labels, key) === value) &&
+    Object.entries(matchLabels).every(([key, value]) => getOwnValue(labels, key) === value) &&
     matchExpressions.every((requirement) => meets(labels, requirement))
   );
 }
@@ -44,7 +44,7 @@ export function tolerates(tolerations: IToleration[] | undefined, taint: Taint):
 }
 
 function meets(labels: Record<string, string>, { key, operator, values = [] }: Requirement): boolean {
-  const value = ownValue(labels, key);
+  const value = getOwnValue(labels, key);
   switch (operator) {
     case 'In':
       return value !== undefined && values.includes(value);

@@ -12,7 +12,7 @@ import { logToFile } from '../log/file.js';
 import { type LogSink, Logs } from '../log/logs.js';
 import type { Plugin } from '../pod-api/plugin.js';
 import type { AgentModule, Context, Outputs } from './context.js';
-import { modulesFor } from './modules.js';
+import { selectModules } from './modules.js';
 import { Readiness, type WaitOptions } from './readiness.js';
 import { claimRoot } from './root.js';
 
@@ -38,7 +38,7 @@ export class Agent implements Context {
   #installed = false;
   #running?: Promise<void>;
 
-  constructor(config: Config, { plugins = [], logSink, modules = modulesFor }: AgentParts = {}) {
+  constructor(config: Config, { plugins = [], logSink, modules = selectModules }: AgentParts = {}) {
     refuseKusciaContainerd(config);
     this.config = config;
     const layout = createLayout(config.rootDir, config.pods.logs.folder, config.node.kubeletDir);

@@ -10,7 +10,7 @@ import { inClusterEndpoint } from '../kube/in-cluster.js';
 import { type AmendCredential, loadKubeconfig } from '../kube/kubeconfig.js';
 
 /** Reads where the configured API server is, and the node's credentials for it. */
-export async function endpointFor(
+export async function loadEndpoint(
   {
     kubeconfig,
     apiServer,
@@ -41,7 +41,7 @@ export async function endpointFor(
 
 /** The node's own endpoint. A certificate that the node has renewed stands in for the kubeconfig's, which stays as it is. */
 export function loadNodeEndpoint(config: Config): Promise<Endpoint> {
-  return endpointFor(config.cluster, (credential) => preferRenewed(credential, config));
+  return loadEndpoint(config.cluster, (credential) => preferRenewed(credential, config));
 }
 
 export function getCertDir({ cluster, rootDir }: Config): string {

@@ -5,7 +5,7 @@ import { dirname, isAbsolute, join, resolve } from 'node:path';
 import { type Config, loadConfig } from '../config/config.js';
 import { path as pathKind } from '../config/kinds.js';
 import { sections } from '../config/sections.js';
-import { settingsIn } from '../config/setting.js';
+import { listSettings } from '../config/setting.js';
 import { rethrowIfExhausted } from '../errors/exhaustion.js';
 import { readFileVersion } from '../host/files.js';
 import { createLayout } from '../host/layout.js';
@@ -69,7 +69,7 @@ function listConfigured(config: Config): string[] {
   return [
     file,
     ...(sources.inputs ?? []),
-    ...settingsIn(sections)
+    ...listSettings(sections)
       .filter(({ path, setting }) => setting.kind === pathKind && !VISIBLE_SETTINGS.includes(path.join('.')))
       .map(({ path }) => valueAt(config, path)),
     ...images.registries.flatMap(({ caFile, certFile, keyFile }) => [caFile, certFile, keyFile]),

@@ -17,7 +17,7 @@ interface Remembered {
   containerd: string;
 }
 
-export function openStoreFor(
+export function openConfiguredStore(
   { rootDir, images }: Config,
   log: Logger,
   folders: Partial<Pick<ImageStoreOptions, 'folder' | 'kusciaFolder'>> = {},
@@ -45,7 +45,7 @@ export function openStoreFor(
 }
 
 /** The policy of a node that is in no domain. Its logins are applied where the pull is made. */
-export function imagePolicyFor({ images }: Config): ImagePolicy {
+export function createImagePolicy({ images }: Config): ImagePolicy {
   return {
     resolve: (name) => inDefaultRegistry(name, images.defaultRegistry),
     loginFor: () => undefined,

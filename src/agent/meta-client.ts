@@ -16,7 +16,7 @@ interface Facts {
 export type Fact = keyof Facts;
 
 /** The node has the credentials, and keeps the last answer of the API server. */
-export function askNode<Name extends Fact>(
+export function fetchFact<Name extends Fact>(
   node: ControlClient,
   fact: Name,
   bypassCache?: boolean,
@@ -29,7 +29,7 @@ export function createRemoteMetaAgent(node: ControlClient, options?: MetaOptions
   const source =
     <Name extends Fact>(fact: Name) =>
     async (): Promise<Facts[Name]> => {
-      const { value, stale } = await askNode(node, fact, true);
+      const { value, stale } = await fetchFact(node, fact, true);
       if (stale) throw new Outdated(stale, value);
       return value;
     };

@@ -37,7 +37,7 @@ import { shutdownModule } from './modules/shutdown.js';
 import { topologyModule } from './modules/topology.js';
 
 /** The modules that a configuration calls for. An optional one imports its code in `start`. */
-export function modulesFor(context: Context): AgentModule[] {
+export function selectModules(context: Context): AgentModule[] {
   const { config } = context;
   const { manifests } = config.pods;
   const { clientCaFile } = config.kubeletApi;

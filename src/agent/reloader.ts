@@ -2,7 +2,7 @@ import { statSync } from 'node:fs';
 import { isDeepStrictEqual } from 'node:util';
 import { type Config, hasControlPlane, loadConfig } from '../config/config.js';
 import { sections } from '../config/sections.js';
-import { settingsIn } from '../config/setting.js';
+import { listSettings } from '../config/setting.js';
 import { readIfPresent } from '../host/files.js';
 import type { Layout } from '../host/layout.js';
 import type { MachineLock } from '../host/machine-lock.js';
@@ -14,7 +14,7 @@ import { loadNodeEndpoint } from './endpoint.js';
 import { checkTarget, recordedNodeUid } from './move.js';
 
 export interface Reloaded {
-  /** What was taken up, each as a phrase. */
+  /** What was applied, each as a phrase. */
   applied: string[];
   /** The settings that differ from those in force, and take effect only at the next start. */
   needRestart: string[];
@@ -54,7 +54,7 @@ export class Reloader {
       this.files = listConfigFiles(next);
       const applied = [this.#setLevels(next), await this.#move(next, signal)].filter((phrase) => phrase !== undefined);
       const live = ['log.level', ...(canMove(config) && canMove(next) ? CONNECTION_SETTINGS : [])];
-      const needRestart = settingsIn(sections)
+      const needRestart = listSettings(sections)
         .filter(({ path }) => !isDeepStrictEqual(valueAt(config, path), valueAt(next, path)))
         .map(({ path }) => path.join('.'))
         .filter((name) => !live.includes(name));

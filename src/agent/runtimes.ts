@@ -8,7 +8,7 @@ import type { CgroupDriver } from '../runtime/containerd/cgroup-driver.js';
 import type { LogRotation, Runtime } from '../runtime/contract.js';
 import type { PodNetwork } from '../runtime/process/network.js';
 import { trackGivenFiles } from './given-files.js';
-import { delegatedPulls, openStoreFor } from './image-store.js';
+import { delegatedPulls, openConfiguredStore } from './image-store.js';
 
 /** With what only one runtime or the other has. */
 export interface NodeRuntime extends Runtime {
@@ -49,7 +49,7 @@ async function openProcesses(config: Config, logs: Logs, logRotation: LogRotatio
     networkFor(config, logs),
   ]);
   const { isolation, cgroupParent } = config.runtime;
-  const images = await openStoreFor(config, logs.for('images'));
+  const images = await openConfiguredStore(config, logs.for('images'));
   try {
     const layout = createLayout(config.rootDir);
     const log = logs.for('runtime');

@@ -25,13 +25,13 @@ export interface LocalNodeOptions {
  * source but plays: those that an earlier agent left there are neither stopped nor restarted.
  */
 export async function withLocalNode<T>(config: Config, options: LocalNodeOptions, use: () => Promise<T>): Promise<T> {
-  const [{ Agent }, { modulesFor }, { playModule }] = await Promise.all([
+  const [{ Agent }, { selectModules }, { playModule }] = await Promise.all([
     import('../agent/agent.js'),
     import('../agent/modules.js'),
     import('../agent/modules/play.js'),
   ]);
   const modules = (context: Context): AgentModule[] => {
-    const others = modulesFor(context).filter(({ name }) => name !== 'play' && name !== 'api');
+    const others = selectModules(context).filter(({ name }) => name !== 'play' && name !== 'api');
     return neededFor(
       ['control', 'play', 'pod-limits', 'departures'],
       [...others, playModule(context, options.host ?? { pid: process.pid })],

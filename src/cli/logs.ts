@@ -7,8 +7,8 @@ import { createLayout, type Layout } from '../host/layout.js';
 import { printable } from '../log/printable.js';
 import { allContainers, allStatuses } from '../pod-api/pod.js';
 import type { LogOptions, PodView } from '../pod-api/runner.js';
-import { containersIn, findNewest, keptLog, listLogFolders } from '../pods/logs/folders.js';
-import { logOptionsIn } from '../pods/logs/query.js';
+import { findNewest, findRetainedLog, listLogFolders, listLoggedContainers } from '../pods/logs/folders.js';
+import { parseLogOptions } from '../pods/logs/query.js';
 import { readLog } from '../pods/logs/read.js';
 import { AgentNotRunning, ControlClient } from '../server/control/client.js';
 import { loadCommandConfig, parsedAs, withExamples } from './command.js';
@@ -96,11 +96,12 @@ async function printLogs({ root, podLogs }: Layout, name: string | undefined, op
   if (view || name === undefined) return streamGroup(agent, name === undefined ? [] : [name], options, query);
 
   const folder = findNewest(withName(wanted, listLogFolders(podLogs), (each) => each));
-  if (!folder || containersIn(folder).length === 0) throw views instanceof Error ? views : noSuchPod(wanted, views);
-  const kept = containersIn(folder);
+  if (!folder || listLoggedContainers(folder).length === 0)
+    throw views instanceof Error ? views : noSuchPod(wanted, views);
+  const kept = listLoggedContainers(folder);
   const containers = options.allContainers ? kept : [selectAmong(folder.name, kept, options.container)];
   for (const container of containers) {
-    const path = keptLog(folder, container, options.previous);
+    const path = findRetainedLog(folder, container, options.previous);
     if (!path)
       throw new UserError(`no log is kept of ${options.previous ? 'an earlier run of ' : ''}container ${container}`);
     await printFrom(folder.name, container, options.prefix ?? containers.length > 1, (out) =>
@@ -206,7 +207,7 @@ function buildLogQuery({ follow, previous, timestamps, tail, limitBytes, since, 
 
 function checked(query: Query): LogOptions {
   try {
-    return logOptionsIn(new URLSearchParams(query));
+    return parseLogOptions(new URLSearchParams(query));
   } catch (error) {
     throw new UsageError(errorMessage(error).replace('sinceTime', '--since-time'));
   }

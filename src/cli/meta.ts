@@ -1,5 +1,5 @@
 import { type Command, Option } from 'commander';
-import { askNode, createRemoteMetaAgent, type Fact } from '../agent/meta-client.js';
+import { createRemoteMetaAgent, type Fact, fetchFact } from '../agent/meta-client.js';
 import { integer } from '../config/kinds.js';
 import { UserError } from '../errors/errors.js';
 import type { Pod } from '../kube/types.js';
@@ -33,13 +33,13 @@ export function define(meta: Command): void {
   );
   subcommand('pods', 'list the pods; with --json, whole', 'agent meta pods --json').action(
     async (_, command: Command) =>
-      printData(command, (await askNode(await connectToAgent(command), 'pods')).value, podTable),
+      printData(command, (await fetchFact(await connectToAgent(command), 'pods')).value, podTable),
   );
   for (const [fact, summary] of OBJECTS) {
     subcommand(fact, summary, `agent meta ${fact}`)
       .option('--bypass-cache', 'ask the API server, even if the cached copy is fresh')
       .action(async ({ bypassCache }: { bypassCache?: true }, command: Command) => {
-        const { value, stale } = await askNode(await connectToAgent(command), fact, bypassCache);
+        const { value, stale } = await fetchFact(await connectToAgent(command), fact, bypassCache);
         if (stale) process.stderr.write(`agent: this is the last known copy: ${printable(stale)}\n`);
         printJson(value);
       });

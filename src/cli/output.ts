@@ -30,7 +30,7 @@ export type Colour = Parameters<typeof styleText>[0];
 export type Painter = (colour: Colour, text: string) => string;
 
 /** It colours text only for a terminal that takes colours. */
-export function painterFor(stream: NodeJS.WriteStream): Painter {
+export function createPainter(stream: NodeJS.WriteStream): Painter {
   const hasColours = stream.isTTY && stream.hasColors();
   return (colour, text) => {
     if (!hasColours || !text) return text;

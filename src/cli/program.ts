@@ -4,7 +4,7 @@ import { printableLines } from '../log/printable.js';
 import { withExamples } from './command.js';
 import { exitAfter } from './exit.js';
 import { translateSpelling } from './spellings.js';
-import { argumentsInName } from './tool-links.js';
+import { getImpliedArguments } from './tool-links.js';
 
 /** A command's file exports `define`, which gives the command its arguments, flags, examples and action. */
 type Loader = () => Promise<{ define(command: Command, wholeProgram: () => Promise<Command>): void }>;
@@ -55,7 +55,7 @@ const COMMANDS: [name: string, summary: string, load: Loader, options?: CommandO
 
 export function main([, path = '', ...args]: string[]): Promise<never> {
   // Commander's own help command would describe a command before its file is loaded.
-  const words = [...argumentsInName(path), ...(args[0] === 'help' ? [...args.slice(1), '--help'] : args)];
+  const words = [...getImpliedArguments(path), ...(args[0] === 'help' ? [...args.slice(1), '--help'] : args)];
   return exitAfter(() =>
     createProgram().parseAsync(shieldKubeletFlags(words) ?? translateSpelling(words), { from: 'user' }),
   );
@@ -68,7 +68,7 @@ function shieldKubeletFlags(words: string[]): string[] | undefined {
 }
 
 /** The program with every command loaded, for those that describe it. */
-export async function wholeProgram(): Promise<Command> {
+export async function loadAllCommands(): Promise<Command> {
   const program = createProgram();
   await Promise.all(program.commands.map(defineCommand));
   return program;
@@ -98,5 +98,5 @@ function createProgram(): Command {
 /** Loads the file of one of the program's commands, which until then has only a name and a summary. */
 async function defineCommand(command: Command): Promise<void> {
   const [, , load] = COMMANDS.find(([name]) => name === command.name()) ?? [];
-  (await load?.())?.define(command, wholeProgram);
+  (await load?.())?.define(command, loadAllCommands);
 }

@@ -11,7 +11,7 @@ import { appendEnv } from './append-env.js';
 import { abortOnInterrupt, getConfigSources, withExamples, withSettings } from './command.js';
 import { linkTools } from './tool-links.js';
 
-/** Supervisors are promised an exit within 2 s. What is cut short here is taken up again, as after a crash. */
+/** Supervisors are promised an exit within 2 s. What is cut short here is resumed, as after a crash. */
 const STOP_DEADLINE_MS = 1500;
 const SLOW_START_MS = 60_000;
 

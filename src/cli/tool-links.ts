@@ -24,7 +24,7 @@ export function linkTools(layout: Layout, log: Logger): void {
 }
 
 /** The arguments that the path of the program stands for. They go before the caller's own, which win. */
-export function argumentsInName(program: string): string[] {
+export function getImpliedArguments(program: string): string[] {
   const root = resolve(program, '../../../..');
   const command = basename(program) === 'kubelet' ? 'kubelet' : /^agent-(.+)$/.exec(basename(program))?.[1];
   return [

@@ -5,8 +5,8 @@ import { createLayout } from '../host/layout.js';
 import { ControlClient } from '../server/control/client.js';
 import { sleep } from '../time/timers.js';
 import { loadCommandConfig, parsedAs, withExamples } from './command.js';
-import { painterFor, printData, withJson } from './output.js';
-import { FIRST_RATE_MS, loadBetween, ORDERS, type Order, selectPods } from './top/load.js';
+import { createPainter, printData, withJson } from './output.js';
+import { computeLoad, FIRST_RATE_MS, ORDERS, type Order, selectPods } from './top/load.js';
 import { headerLines, podLines } from './top/render.js';
 
 interface Options {
@@ -43,9 +43,9 @@ export function define(command: Command): void {
         });
       }
       await sleep(FIRST_RATE_MS);
-      const whole = loadBetween(first, await take());
+      const whole = computeLoad(first, await take());
       const load = { ...whole, pods: selectPods(whole.pods, { namespace, order }) };
-      const style = { paint: painterFor(process.stdout) };
+      const style = { paint: createPainter(process.stdout) };
       printData(command, load, () => [...headerLines(load, style), '', ...podLines(load.pods, style)].join('\n'));
     });
   withExamples(command, 'agent top', 'agent top --sort memory | head');

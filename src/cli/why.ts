@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
 import { createLayout } from '../host/layout.js';
 import { loadCommandConfig, withExamples } from './command.js';
-import { painterFor, printData, withJson } from './output.js';
+import { createPainter, printData, withJson } from './output.js';
 import { podNameIn, withPod } from './select-pod.js';
 import { describe } from './why/describe.js';
 import { explainPod } from './why/inquire.js';
@@ -22,7 +22,7 @@ export function define(command: Command): void {
       const layout = createLayout(rootDir, pods.logs.folder);
       const explanation = await explainPod(layout, podNameIn(name, namespace), kubeconfig);
       await addSealFindings(layout, explanation);
-      const style = { paint: painterFor(process.stdout), width: process.stdout.columns, events };
+      const style = { paint: createPainter(process.stdout), width: process.stdout.columns, events };
       printData(command, explanation, () => describe(explanation, style).join('\n'));
     });
   withExamples(command, 'agent why task-0', 'agent why alice/task-0 --json');

@@ -1,7 +1,7 @@
 import { hostname } from 'node:os';
 import { resolve } from 'node:path';
 import { UsageError } from '../errors/errors.js';
-import { defaultRoot, usedRoot } from './default-root.js';
+import { defaultRoot, findUsedRoot } from './default-root.js';
 import type { ConfigFile } from './file.js';
 import { layerFromWords, layersFromEnvironment } from './flags.js';
 import { type Joined, joinedSettings } from './joined.js';
@@ -55,7 +55,7 @@ export async function loadConfig(sources: ConfigSources): Promise<Config> {
     ? await (await import('./kubelet/read.js')).readKubeletSettings(sources.kubeletFlags)
     : {};
   const values = combine(sections, [...given, ...layers, layer], { path: [], folder: '.' });
-  const rootDir = values.rootDir ?? (sources.findsNode && !path ? usedRoot(defaultRoot(env)) : defaultRoot(env));
+  const rootDir = values.rootDir ?? (sources.findsNode && !path ? findUsedRoot(defaultRoot(env)) : defaultRoot(env));
   const joined = await joinedSettings(values, rootDir);
   const { node } = joined ?? values;
   return {

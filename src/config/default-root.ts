@@ -23,6 +23,6 @@ export function defaultDomainRoot(env: NodeJS.ProcessEnv): string {
 }
 
 /** For a command that is told nothing: the default that a node has really used, the ordinary one first. */
-export function usedRoot(ordinary: string, domain = KUSCIA_HOME): string {
+export function findUsedRoot(ordinary: string, domain = KUSCIA_HOME): string {
   return [ordinary, domain].find((root) => existsSync(createLayout(root).state)) ?? ordinary;
 }

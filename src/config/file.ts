@@ -27,7 +27,7 @@ export async function readConfigFile(file: string, around: Pick<KusciaSource, 'g
       throw new UserError(`${file} is empty; a domain's configuration needs at least mode and domainID`);
     }
     if (!document) return { layers: [] };
-    if (!isKusciaFile(document)) return { layers: [settingsIn(document, file)] };
+    if (!isKusciaFile(document)) return { layers: [readSettings(document, file)] };
     const [spelled = document] = parseYaml(content, file, { keepText: true });
     return (await import('./kuscia/read.js')).readKusciaFile({ ...around, file, typed: document, spelled });
   } catch (cause) {
@@ -45,7 +45,7 @@ function listKeys(document: YamlDocument | undefined): string[] {
   return Object.keys(document?.value ?? {});
 }
 
-function settingsIn(document: YamlDocument, file: string): Layer {
+function readSettings(document: YamlDocument, file: string): Layer {
   try {
     return readLayer(sections, document.value, { path: [], folder: dirname(file) });
   } catch (error) {

@@ -1,7 +1,7 @@
 import { UsageError } from '../errors/errors.js';
 import { InvalidValueError, type Kind, port } from './kinds.js';
 import { type Layer, sections } from './sections.js';
-import { type Setting, settingsIn } from './setting.js';
+import { listSettings, type Setting } from './setting.js';
 
 export interface Flag {
   /** As in `--node-name`. */
@@ -14,7 +14,7 @@ export interface Flag {
 }
 
 /** The settings that can also be given on the command line and in the environment. */
-export const flags: Flag[] = settingsIn(sections).flatMap(({ path, setting }) => {
+export const flags: Flag[] = listSettings(sections).flatMap(({ path, setting }) => {
   const usage = setting.options.flag;
   if (!usage) return [];
   const name = usage.replace(/ .*/, '');

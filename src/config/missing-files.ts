@@ -4,7 +4,7 @@ import { valueAt } from '../kube/plain-data.js';
 import type { Config } from './config.js';
 import { path as pathKind } from './kinds.js';
 import { sections } from './sections.js';
-import { settingsIn } from './setting.js';
+import { listSettings } from './setting.js';
 
 /** The agent makes these if they are missing. Every other setting that holds a path names something that it reads. */
 const CREATED = ['rootDir', 'log.file', 'pods.logs.folder', 'images.containerdHostsDir', 'cluster.certDir'];
@@ -16,7 +16,7 @@ export function findUnusablePaths(config: Config): string[] {
     ...CREATED,
     ...(config.cluster.bootstrapKubeconfig ? ['cluster.kubeconfig', 'cluster.bootstrapKubeconfig'] : []),
   ];
-  const named = settingsIn(sections)
+  const named = listSettings(sections)
     .filter(({ path, setting }) => setting.kind === pathKind && !created.includes(path.join('.')))
     .map(({ path, setting: { options } }) => {
       const [flag, kind] = options.flag?.split(' ') ?? [];

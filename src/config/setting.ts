@@ -102,9 +102,9 @@ export function toJsonSchema(section: Section): JsonSchema {
 }
 
 /** Every setting of a section and of those inside it, with its path. */
-export function settingsIn(section: Section, path: string[] = []): { path: string[]; setting: Setting<unknown> }[] {
+export function listSettings(section: Section, path: string[] = []): { path: string[]; setting: Setting<unknown> }[] {
   return Object.entries(section).flatMap(([name, entry]) =>
-    entry instanceof Setting ? [{ path: [...path, name], setting: entry }] : settingsIn(entry, [...path, name]),
+    entry instanceof Setting ? [{ path: [...path, name], setting: entry }] : listSettings(entry, [...path, name]),
   );
 }
 

@@ -42,14 +42,14 @@ const WORKLOAD_GROUPS = new Map([
 ]);
 
 /** The objects in a document, with lists opened. Fails with a {@link UserError} that names the place. */
-export function manifestsIn(document: YamlDocument, value = document.value, path: FieldPath = []): Manifest[] {
+export function listManifests(document: YamlDocument, value = document.value, path: FieldPath = []): Manifest[] {
   const { apiVersion, kind, metadata, items } = (isMapping(value) ? value : {}) as Record<string, unknown>;
   const refuse = (cause: string, ...field: string[]): never => {
     throw new UserError(`${document.locate([...path, ...field])}: ${cause}`);
   };
   if (typeof kind !== 'string' || !kind) return refuse('this is not a Kubernetes object; give it a kind', 'kind');
   if (kind.endsWith('List') && Array.isArray(items)) {
-    return items.flatMap((item, index) => manifestsIn(document, item, [...path, 'items', index]));
+    return items.flatMap((item, index) => listManifests(document, item, [...path, 'items', index]));
   }
   if (typeof apiVersion !== 'string' || !/^(?:[a-z\d][a-z\d.-]*\/)?[a-z\d]+$/.test(apiVersion)) {
     return refuse('give this object an apiVersion, such as v1 or apps/v1', 'apiVersion');

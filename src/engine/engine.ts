@@ -3,7 +3,7 @@ import { errorMessage } from '../errors/errors.js';
 import { delayAfter } from '../time/backoff.js';
 import type { Module, NameIn } from './module.js';
 import { Fatal, findOutcome, MissingInput, Terminate, Uninstall } from './outcomes.js';
-import { type ModuleReport, reportOn, type Slot } from './report.js';
+import { buildModuleReport, type ModuleReport, type Slot } from './report.js';
 import { type AnyModule, listInputs, Run } from './run.js';
 
 /** After the engine itself has stopped a module, because one of its inputs changed. */
@@ -63,7 +63,7 @@ export class Engine<Outputs> {
   }
 
   report(): ModuleReport[] {
-    return [...this.#slots.values()].map(reportOn);
+    return [...this.#slots.values()].map(buildModuleReport);
   }
 
   #explainNotStarted(module: AnyModule): string | undefined {

@@ -26,7 +26,7 @@ export class Fatal extends Error {
   }
 }
 
-/** For a module whose failures no retry can mend. A shortage is the exception: it passes, and must be outlived. */
+/** Makes a module's failure fatal, unless a resource was exhausted: that is temporary, so the module is retried. */
 export function fatalUnlessExhausted(error: unknown): unknown {
   return isResourceExhausted(error) ? error : new Fatal(error);
 }

@@ -27,7 +27,7 @@ export interface ModuleReport {
   report?: Record<string, unknown>;
 }
 
-export function reportOn(slot: Slot): ModuleReport {
+export function buildModuleReport(slot: Slot): ModuleReport {
   const { module, run, startCount } = slot;
   return {
     name: module.name,

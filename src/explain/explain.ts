@@ -5,7 +5,7 @@ import { diagnoseContainer } from './container.js';
 import { type Finding, isOrderlyStop, listEvidence } from './finding.js';
 import { diagnosePodFailure } from './pod-failure.js';
 import { diagnoseResources } from './spec.js';
-import { buildTimeline, type Step } from './timeline.js';
+import { buildTimeline, type TimelineEntry } from './timeline.js';
 
 export interface Explanation {
   namespace: string;
@@ -20,7 +20,7 @@ export interface Explanation {
   findings: Finding[];
   /** What else the reader should know, such as a limit that is not enforced. */
   notes: string[];
-  timeline: Step[];
+  timeline: TimelineEntry[];
   events: { type: string; reason: string; message: string; container?: string; at: string }[];
 }
 

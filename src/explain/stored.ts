@@ -5,7 +5,7 @@ import { listIfPresent } from '../host/files.js';
 import type { Layout } from '../host/layout.js';
 import { allContainers } from '../pod-api/pod.js';
 import type { PodView } from '../pod-api/runner.js';
-import { containersIn, getLogDirectory, keptLog, type LogFolder } from '../pods/logs/folders.js';
+import { findRetainedLog, getLogDirectory, type LogFolder, listLoggedContainers } from '../pods/logs/folders.js';
 import { logTail } from '../pods/logs/read.js';
 import { Checkpoint } from '../pods/worker/checkpoint.js';
 import { generatePodStatus } from '../pods/worker/status.js';
@@ -77,8 +77,8 @@ async function refine(finding: Finding, subject: Case, output: string[]): Promis
 export async function explainFromLogs(folder: LogFolder): Promise<Explanation> {
   const { namespace, name, uid } = folder;
   const findings: Finding[] = [];
-  for (const container of containersIn(folder)) {
-    const log = keptLog(folder, container);
+  for (const container of listLoggedContainers(folder)) {
+    const log = findRetainedLog(folder, container);
     const output = log ? await lastLines(log) : [];
     const advice = '"agent logs" prints all its output.';
     findings.push({

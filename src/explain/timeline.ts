@@ -1,7 +1,7 @@
 import { allStatuses } from '../pod-api/pod.js';
 import type { PodView } from '../pod-api/runner.js';
 
-export interface Step {
+export interface TimelineEntry {
   step: string;
   /** RFC 3339. */
   at: string;
@@ -15,7 +15,7 @@ type Moment = PodView['timeline'][number];
 const ROUNDING_MS = 1000;
 
 /** Where the time of a pod's start went. Of a start under an earlier agent, only what was stored is known. */
-export function buildTimeline(view: PodView): Step[] {
+export function buildTimeline(view: PodView): TimelineEntry[] {
   const reached = sawTheStart(view) ? view.timeline : storedMoments(view);
   const isWaiting = view.status.phase === 'Pending' && !view.dropped;
   const moments = isWaiting ? [...reached, { step: 'waiting, until now', at: Date.now() }] : reached;

@@ -8,11 +8,11 @@ import { type LogOptions, PodAccessError } from '../pod-api/runner.js';
 import { getLogDirectory } from '../pods/logs/folders.js';
 import { readLog } from '../pods/logs/read.js';
 import { dialPortForward, remoteCommand, type Upgrader } from '../streams/client.js';
-import { wantedBy } from '../streams/command-protocol.js';
+import { toWantedStreams } from '../streams/command-protocol.js';
 import type { ProcessStreams } from '../streams/contract.js';
 import { writeAndDrain } from '../streams/write.js';
 import { timestamp } from '../time/timestamp.js';
-import { getLogPath, statusOfContainer } from './log-collector.js';
+import { findContainerStatus, getLogPath } from './log-collector.js';
 import type { Forwarder, ForwarderDeps } from './worker.js';
 
 export class PodAccess {
@@ -26,9 +26,9 @@ export class PodAccess {
 
   async logs(container: string, options: LogOptions, out: Writable, signal: AbortSignal): Promise<void> {
     const { reporter, backing } = this.#worker;
-    const restartCount = (statusOfContainer(reporter, container)?.restartCount ?? 0) - (options.previous ? 1 : 0);
+    const restartCount = (findContainerStatus(reporter, container)?.restartCount ?? 0) - (options.previous ? 1 : 0);
     const collected = getLogPath(getLogDirectory(this.#deps.options.layout, reporter.pod), container, restartCount);
-    const isCollected = (): boolean => statusOfContainer(reporter, container) !== undefined && existsSync(collected);
+    const isCollected = (): boolean => findContainerStatus(reporter, container) !== undefined && existsSync(collected);
     if (!backing && isCollected()) return readLog(collected, options, out, signal);
 
     const { since, stream: _, ...rest } = options;
@@ -49,7 +49,7 @@ export class PodAccess {
     streams: ProcessStreams,
     signal: AbortSignal,
   ): Promise<number> {
-    const query = { container, command, ...wantedBy(streams) };
+    const query = { container, command, ...toWantedStreams(streams) };
     return remoteCommand(this.#upgrader(command ? 'exec' : 'attach', query), streams, signal);
   }
 

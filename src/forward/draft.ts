@@ -33,7 +33,7 @@ export function getBackingName({ metadata: { name, namespace } }: Pod, { servedN
 }
 
 /** Runs the plugins too, and fails as they do. */
-export async function bundleFor(context: PluginContext, source: string, options: ForwardingOptions): Promise<Bundle> {
+export async function buildBundle(context: PluginContext, source: string, options: ForwardingOptions): Promise<Bundle> {
   const draft: ForwardedDraft = { pod: structuredClone(context.pod), configMaps: new Map(), secrets: new Map() };
   const { spec } = draft.pod;
   detach(spec);

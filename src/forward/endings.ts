@@ -14,7 +14,7 @@ export function keepFor({ status }: Pod, collector: { isComplete: boolean } | un
 
 /** The grace period to delete a backing pod with, or undefined if it has already been given as little. */
 export function graceToAsk({ metadata, spec }: Pod, backing: Pod): number | undefined {
-  // With none, the other cluster would forget the pod before it has stopped.
+  // At least 1 s: with 0, the other cluster would delete the pod before it has stopped.
   const seconds = Math.max(metadata.deletionGracePeriodSeconds ?? spec.terminationGracePeriodSeconds ?? 30, 1);
   return seconds < (backing.metadata.deletionGracePeriodSeconds ?? Infinity) ? seconds : undefined;
 }

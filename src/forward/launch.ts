@@ -2,7 +2,7 @@ import { decide, requireAllowed } from '../admission/gate.js';
 import { KubeError } from '../kube/errors.js';
 import type { CombinedHooks, StartRequest } from '../pod-api/hooks.js';
 import { type PluginContext, PodRefusal } from '../pod-api/plugin.js';
-import { type Bundle, bundleFor } from './draft.js';
+import { type Bundle, buildBundle } from './draft.js';
 import type { ForwardingOptions } from './options.js';
 import type { Failure } from './status.js';
 
@@ -22,7 +22,7 @@ export async function admitBundle(
     objects: hooks.filterObjects(objects),
     withheldSecrets: hooks.listWithheldSecrets(),
   };
-  const bundle = await bundleFor({ ...context, ...filtered }, source, options);
+  const bundle = await buildBundle({ ...context, ...filtered }, source, options);
   requireAllowed(await decide({ ...request, stage: 'final', pod: { ...pod, spec: bundle.pod.spec } }, gate));
   return bundle;
 }

@@ -30,7 +30,7 @@ export function getLogPath(folder: string, container: string, restartCount: numb
   return join(folder, container, `${restartCount}.log`);
 }
 
-export function statusOfContainer({ status = {} }: Pick<Pod, 'status'>, name: string): ContainerStatus | undefined {
+export function findContainerStatus({ status = {} }: Pick<Pod, 'status'>, name: string): ContainerStatus | undefined {
   return allStatuses(status).find((container) => container.name === name);
 }
 
@@ -75,7 +75,7 @@ export class LogCollector {
     rotator.track({ id: path, logPath: path, state: { is: 'running', startedAt: Date.now() } });
     for (let failures = 0; !signal.aborted; await sleep(delayAfter(failures + 1, RETRY), signal)) {
       const backing = this.#backing;
-      const status = backing && backing.metadata.uid === uid && statusOfContainer(backing, container);
+      const status = backing && backing.metadata.uid === uid && findContainerStatus(backing, container);
       // Only the current run and the one before it can be asked for.
       if (!status || status.restartCount > restartCount + 1) break;
       const previous = status.restartCount > restartCount;

@@ -43,7 +43,7 @@ export function processorCount(): number {
   const allowed = /^Cpus_allowed_list:\s*(.*)$/m.exec(readFact('/proc/self/status'))?.[1] ?? '';
   const counts = [allowed, readFact('/sys/devices/system/cpu/online')]
     .filter(Boolean)
-    .map((list) => numbersIn(list).length);
+    .map((list) => parseRangeList(list).length);
   return counts.length > 0 ? Math.min(...counts) : 1;
 }
 
@@ -61,7 +61,7 @@ export function processIds(
 }
 
 /** The members of a list such as `0-3,8`. */
-export function numbersIn(list: string): number[] {
+export function parseRangeList(list: string): number[] {
   return (list.match(/\d+(?:-\d+)?/g) ?? []).flatMap((range) => {
     const [first = 0, last = first] = range.split('-').map(Number);
     return Array.from({ length: last - first + 1 }, (_, offset) => first + offset);

@@ -73,7 +73,7 @@ export class ImageCollector {
   /** Notes which images are in use, and returns those that may go. */
   async #unused(): Promise<Image[]> {
     const all = await this.#options.images.list();
-    const unused = new Set(unusedAmong(all, await this.#options.inUse()));
+    const unused = new Set(filterUnused(all, await this.#options.inUse()));
     const now = Date.now();
     const earlier = this.#seen;
     const ages = all.map((image) => {
@@ -99,7 +99,7 @@ export class ImageCollector {
 }
 
 /** `used` holds IDs, and names as users write them. */
-export function unusedAmong(images: Image[], used: string[]): Image[] {
+export function filterUnused(images: Image[], used: string[]): Image[] {
   const keys = new Set(used.map((text) => imageIdIn(text) ?? tryParseReference(text)?.full));
   return images.filter(({ id, tags, digests }) => ![id, ...tags, ...digests].some((key) => keys.has(key)));
 }

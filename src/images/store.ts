@@ -87,7 +87,7 @@ export class ImageStore implements LayerStore {
       const { pullImage } = await import('./install/pull.js');
       const network = { registries, proxy, stallMs };
       const request = { catalog: this.#catalog, reference, network, maxLayerBytes, log, ...caller, ...shared };
-      // Whoever shows a pull's failure names the image.
+      // The error leaves the image's name out, since every caller adds it.
       return this.#explained(this.#background.syncAfter(() => pullImage(request)));
     });
     return this.#catalog.require(id).image;

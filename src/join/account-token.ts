@@ -40,6 +40,6 @@ export function parseClaims(token: string): Claims | undefined {
 }
 
 /** A third of the way through its life, which leaves time for a long outage. */
-export function renewalTime({ issuedAt, expiresAt }: Claims): number {
+export function getRenewalTime({ issuedAt, expiresAt }: Claims): number {
   return issuedAt + (expiresAt - issuedAt) / 3;
 }

@@ -61,12 +61,12 @@ export function agentImage(): string {
   return `skiff-agent:${packageVersion()}`;
 }
 
-export function clusterNameFor(clientId: string): string {
+export function getClusterName(clientId: string): string {
   return `cluster-${sha256(Buffer.from(clientId).subarray(0, 100)).slice(0, 12)}`;
 }
 
 /** A token may get Secrets in the registration namespace but not list them, so only who drew `random` can read this one. */
-export function answerNameFor(clientId: string, random: string): string {
+export function getAnswerName(clientId: string, random: string): string {
   return `c-${sha256(clientId + random)}`.slice(0, 63);
 }
 

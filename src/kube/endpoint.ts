@@ -1,5 +1,5 @@
 import { UserError } from '../errors/errors.js';
-import { parseProxy, proxyFor, splitHostPort } from '../net/proxy.js';
+import { findProxy, parseProxy, splitHostPort } from '../net/proxy.js';
 
 /** Where an API server is, and how to prove each side to the other. A bare `{ server }` is enough for a gateway. */
 export interface Endpoint {
@@ -68,7 +68,7 @@ export function getAddress({ server, gateway }: Endpoint): Address {
 
 /** As in client-go: the kubeconfig's proxy for every address, or else the one that the environment names for this one. */
 export function chooseProxy(endpoint: Endpoint): URL | undefined {
-  return endpoint.proxyUrl ? parseProxy(endpoint.proxyUrl, 'proxy-url') : proxyFor(getAddress(endpoint).url);
+  return endpoint.proxyUrl ? parseProxy(endpoint.proxyUrl, 'proxy-url') : findProxy(getAddress(endpoint).url);
 }
 
 /** Fails with a {@link UserError} if the endpoint's address or proxy is malformed. */

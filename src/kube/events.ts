@@ -23,7 +23,7 @@ const MOST_WAITING = 4000;
 const BACKOFF: Backoff = { initialMs: 500, maxMs: 10_000, jitter: 0.25 };
 
 /** How long routine events wait for a lull: longer in a larger burst of pods, and not at all if some might be dropped. */
-export function longestHoldFor(waiting: number): number {
+export function computeMaxEventDelay(waiting: number): number {
   return waiting > MOST_WAITING / 2 ? 0 : Math.min(Math.max(3000, 10 * waiting), 10_000);
 }
 
@@ -98,7 +98,7 @@ export class EventRecorder {
   #sendNext(): void {
     clearTimeout(this.#timer);
     this.#timer = undefined;
-    const longestHoldMs = longestHoldFor(this.#waiting.Normal.size);
+    const longestHoldMs = computeMaxEventDelay(this.#waiting.Normal.size);
     for (const waiting of [this.#waiting.Warning, this.#waiting.Normal]) {
       for (const [series, since] of waiting) {
         if (this.#sending.size >= (this.#failures > 0 ? 1 : AT_ONCE)) return;

@@ -23,7 +23,7 @@ const FIRST_SWEEP_MS = 10_000;
 const SWEEP_EVERY_MS = 5 * 60_000;
 
 /** Keeps the links to containers' logs, and removes the folders of pods that are gone, until `signal` aborts. */
-export async function keepHouse(options: HousekeepingOptions, signal: AbortSignal): Promise<void> {
+export async function runHousekeeping(options: HousekeepingOptions, signal: AbortSignal): Promise<void> {
   const { layout, runner, listed, log } = options;
   const links = new LogLinks(layout);
   const link = (view: PodView): void => {

@@ -11,7 +11,7 @@ import type { Layout } from '../host/layout.js';
 import { removeTree } from '../host/mounts.js';
 import { shortSocketPath } from '../host/socket-path.js';
 
-export interface MachineDemands {
+export interface MachineRequirements {
   failSwapOn: boolean;
   failCgroupV1: boolean;
 }
@@ -25,7 +25,7 @@ export interface TakeoverOptions {
 }
 
 /** Fails if kubelet still runs, or if the machine is not as the settings demand. It changes nothing. */
-export async function checkTakeover(layout: Layout, { failSwapOn, failCgroupV1 }: MachineDemands): Promise<void> {
+export async function checkTakeover(layout: Layout, { failSwapOn, failCgroupV1 }: MachineRequirements): Promise<void> {
   if (failSwapOn && readIfPresent('/proc/swaps')?.trim().includes('\n')) {
     throw new UsageError('this machine has swap on; run "swapoff -a", or set failSwapOn to false');
   }
@@ -38,7 +38,7 @@ export async function checkTakeover(layout: Layout, { failSwapOn, failCgroupV1 }
   }
 }
 
-/** Readies the folders and this process. Call it with the lock on the root folder. */
+/** Prepares the folders and this process. Call it with the lock on the root folder. */
 export async function takeOver({ layout, manifests, oomScoreAdj, log }: TakeoverOptions): Promise<void> {
   for (const folder of [layout.kubelet.pods, layout.podLogs]) mkdirSync(folder, { recursive: true, mode: 0o750 });
   await discardOutdatedState(layout);

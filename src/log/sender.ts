@@ -1,6 +1,6 @@
 import { errorMessage } from '../errors/errors.js';
 import { RouteAgent } from '../net/http.js';
-import { proxyFor } from '../net/proxy.js';
+import { findProxy } from '../net/proxy.js';
 import { withTimeout } from '../time/timers.js';
 import type { LogBuffer } from './buffer.js';
 
@@ -13,7 +13,7 @@ const IDLE_MS = 4000;
 
 /** Posts the buffer's records to `url` as lines of JSON until `signal` aborts. Fails at the first refusal. */
 export async function sendLogs(buffer: LogBuffer, url: URL, signal: AbortSignal): Promise<void> {
-  const sink = new RouteAgent({ url, proxy: proxyFor(url) }, { keepAlive: true, timeout: IDLE_MS });
+  const sink = new RouteAgent({ url, proxy: findProxy(url) }, { keepAlive: true, timeout: IDLE_MS });
   const sendBatch = (limit: AbortSignal): Promise<void> =>
     buffer.send(BATCH_BYTES, (text) => sink.post('application/x-ndjson', text, limit));
   try {

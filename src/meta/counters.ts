@@ -4,13 +4,13 @@
 export const TICKS_PER_SECOND = 100;
 
 /** The number on the line `name NUMBER`, as in /proc/vmstat. In /proc/meminfo a name ends with a colon. */
-export function counterIn(text: string, name: string): number | undefined {
+export function parseCounter(text: string, name: string): number | undefined {
   const line = text.split('\n').find((candidate) => candidate.startsWith(`${name} `));
   return line ? Number.parseInt(line.slice(name.length), 10) : undefined;
 }
 
 /** In ticks, from a `cpu` line of /proc/stat. */
-export function processorTimesIn(line: string): { busy: number; ioWait: number } {
+export function parseCpuTimes(line: string): { busy: number; ioWait: number } {
   const [user = 0, nice = 0, system = 0, , ioWait = 0, irq = 0, softIrq = 0] = line
     .split(/\s+/, 8)
     .slice(1)

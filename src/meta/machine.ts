@@ -4,7 +4,7 @@ import { networkInterfaces } from 'node:os';
 import { listIfPresent } from '../host/files.js';
 import { type MachineIdentity, machineIdentity, readFact } from '../host/machine.js';
 import { ARCHITECTURE } from '../images/oci/platform.js';
-import { counterIn } from './counters.js';
+import { parseCounter } from './counters.js';
 import { readTopology, type Topology } from './topology.js';
 
 /** Where the kernel's file systems are mounted. */
@@ -68,7 +68,7 @@ export function describeMachine(folders = KERNEL_FOLDERS, addresses = networkInt
   const { proc, sys } = folders;
   const cpuInfo = readFact(`${proc}/cpuinfo`);
   const field = (names: string): string => new RegExp(`^(?:${names})\\s*: (.*)$`, 'm').exec(cpuInfo)?.[1] ?? '';
-  const memoryBytes = (counterIn(readFact(`${proc}/meminfo`), 'MemTotal:') ?? 0) * 1024;
+  const memoryBytes = (parseCounter(readFact(`${proc}/meminfo`), 'MemTotal:') ?? 0) * 1024;
   return {
     ...machineIdentity(),
     architecture: ARCHITECTURE,

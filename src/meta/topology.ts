@@ -1,7 +1,7 @@
 import { UserError } from '../errors/errors.js';
 import { listIfPresent } from '../host/files.js';
-import { numbersIn, readFact } from '../host/machine.js';
-import { counterIn } from './counters.js';
+import { parseRangeList, readFact } from '../host/machine.js';
+import { parseCounter } from './counters.js';
 
 /** Of the whole machine's online processors, whether or not the agent may use them all. */
 export interface Topology {
@@ -22,15 +22,15 @@ export function readTopology(sys: string, cpuInfo: string, memoryBytes: number):
   const ids = onlineCpus(sys, cpuInfo);
   const found = numaMemory(sys).map(({ id, meminfo }) => ({
     id,
-    cpus: numbersIn(readFact(`${sys}/devices/system/node/node${id}/cpulist`)).filter((cpu) => ids.includes(cpu)),
-    memoryBytes: (counterIn(meminfo, 'MemTotal:') ?? 0) * 1024,
+    cpus: parseRangeList(readFact(`${sys}/devices/system/node/node${id}/cpulist`)).filter((cpu) => ids.includes(cpu)),
+    memoryBytes: (parseCounter(meminfo, 'MemTotal:') ?? 0) * 1024,
   }));
   const numaNodes = found.length > 0 ? found : [{ id: 0, cpus: ids, memoryBytes }];
   const cpus = ids.map((id) => {
     const folder = `${sys}/devices/system/cpu/cpu${id}/topology`;
     return {
       id,
-      core: numbersIn(readFact(`${folder}/thread_siblings_list`))[0] ?? id,
+      core: parseRangeList(readFact(`${folder}/thread_siblings_list`))[0] ?? id,
       // Some hypervisors say -1.
       socket: Math.max(0, Number(readFact(`${folder}/physical_package_id`))),
       numaNode: numaNodes.find((node) => node.cpus.includes(id))?.id ?? 0,
@@ -61,7 +61,7 @@ function onlineCpus(sys: string, cpuInfo: string): number[] {
   const list = readFact(`${sys}/devices/system/cpu/online`) || String(cpuInfo.match(/^processor\s*: \d+/gm) ?? '');
   if (!list)
     throw new UserError('cannot describe this machine: neither /sys nor /proc lists its processors; mount them');
-  return numbersIn(list);
+  return parseRangeList(list);
 }
 
 function readCaches(sys: string, cpus: number[]): Topology['caches'] {
@@ -69,7 +69,7 @@ function readCaches(sys: string, cpus: number[]): Topology['caches'] {
     const folder = `${sys}/devices/system/cpu/cpu${cpu}/cache`;
     return listIfPresent(folder).flatMap((index) => {
       const read = (file: string): string => readFact(`${folder}/${index}/${file}`);
-      const sharers = numbersIn(read('shared_cpu_list'));
+      const sharers = parseRangeList(read('shared_cpu_list'));
       if (sharers[0] !== cpu) return [];
       return {
         level: Number(read('level')),

@@ -3,7 +3,7 @@ import { uptime } from 'node:os';
 import type { Cgroup, CgroupUsage } from '../host/cgroups.js';
 import { readIfPresent } from '../host/files.js';
 import type { ContainerStats, Runtime, RuntimeContainer, StatsOptions } from '../runtime/contract.js';
-import { counterIn, processorTimesIn, TICKS_PER_SECOND } from './counters.js';
+import { parseCounter, parseCpuTimes, TICKS_PER_SECOND } from './counters.js';
 
 /** What this node and its containers use. Nothing is measured until someone asks. */
 export interface Usage {
@@ -103,18 +103,18 @@ function machineUsage(proc: string): { usage: CgroupUsage; memoryBytes: number }
   const [stat = '', meminfo = '', vmstat = ''] = ['stat', 'meminfo', 'vmstat'].map((name) =>
     readIfPresent(`${proc}/${name}`),
   );
-  const bytes = (name: string): number => (counterIn(meminfo, `${name}:`) ?? 0) * 1024;
+  const bytes = (name: string): number => (parseCounter(meminfo, `${name}:`) ?? 0) * 1024;
   const usageBytes = bytes('MemTotal') - bytes('MemFree');
   return {
     memoryBytes: bytes('MemTotal'),
     usage: {
-      cpuUsageNs: processorTimesIn(stat).busy * (1e9 / TICKS_PER_SECOND),
+      cpuUsageNs: parseCpuTimes(stat).busy * (1e9 / TICKS_PER_SECOND),
       memory: {
         usageBytes,
         workingSetBytes: Math.max(0, usageBytes - bytes('Inactive(file)')),
         rssBytes: bytes('AnonPages'),
-        pageFaults: counterIn(vmstat, 'pgfault') ?? 0,
-        majorPageFaults: counterIn(vmstat, 'pgmajfault') ?? 0,
+        pageFaults: parseCounter(vmstat, 'pgfault') ?? 0,
+        majorPageFaults: parseCounter(vmstat, 'pgmajfault') ?? 0,
       },
     },
   };

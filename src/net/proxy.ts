@@ -14,7 +14,7 @@ const LOOPBACK = ['127.0.0.0/8', '::1'];
  * The proxy that `configured`, or else `HTTPS_PROXY` or `HTTP_PROXY`, names for `url`.
  * There is none for loopback, nor for what `NO_PROXY` lists.
  */
-export function proxyFor(url: URL, configured?: string, env = process.env): URL | undefined {
+export function findProxy(url: URL, configured?: string, env = process.env): URL | undefined {
   const readVariable = (name: string): string | undefined => env[name] || env[name.toLowerCase()];
   const variable = url.protocol === 'https:' ? 'HTTPS_PROXY' : 'HTTP_PROXY';
   const address = configured || readVariable(variable);

@@ -59,7 +59,7 @@ function selectImages(images: Image[], max: number): NodeImage[] {
     .slice(0, max);
 }
 
-/** Digests come first, but tags are kept first: pods mostly name those. */
+/** Lists digests before tags, as kubelet does. Past the limit, digests are dropped first, since pods mostly name tags. */
 function selectNames(digests: string[], tags: string[]): string[] {
   return [...digests.slice(0, Math.max(0, MAX_NAMES - tags.length)), ...tags.slice(0, MAX_NAMES)];
 }

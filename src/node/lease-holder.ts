@@ -24,9 +24,9 @@ export interface Holder {
 
 const ANNOTATION = 'skiff/holder';
 /** An agent that has missed four renewals is taken for dead, as the control plane would, whatever it claimed. */
-const LONGEST_STILLNESS_MS = 40_000;
+const MAX_RENEWAL_WAIT_MS = 40_000;
 /** Time for one renewal, which tells a copy of this machine from this machine before its reboot. */
-const STILLNESS_AFTER_REBOOT_MS = 15_000;
+const WAIT_AFTER_REBOOT_MS = 15_000;
 
 export function newHolder(stateFolder: string): Holder {
   const path = join(stateFolder, 'node-id');
@@ -40,8 +40,8 @@ export function newHolder(stateFolder: string): Holder {
   return { who, root, boot: bootID, run: randomUUID() };
 }
 
-/** Signs one renewal. Another kind of agent may keep the annotation when it renews, but not with its own time. */
-export function signature(holder: Holder, renewTime: string): Record<string, string> {
+/** Names the holder of one renewal. It includes the time, so that one which another agent left in place is seen as stale. */
+export function buildHolderAnnotation(holder: Holder, renewTime: string): Record<string, string> {
   return { [ANNOTATION]: JSON.stringify({ ...holder, renewTime }) };
 }
 
@@ -58,13 +58,13 @@ export function getHolder({ metadata, spec }: Lease): Holder | undefined {
  * How much longer `lease` must go without a renewal before `self` may take it; 0 or less for at once.
  * `watchedMs` is how long it has been seen not to move, which holds even if the holder's clock is ahead.
  */
-export function waitBeforeTaking(lease: Lease, self: Holder, hasHeld: boolean, watchedMs: number): number {
+export function computeTakeoverDelay(lease: Lease, self: Holder, hasHeld: boolean, watchedMs: number): number {
   const holder = getHolder(lease);
   const { renewTime, leaseDurationSeconds = 0 } = lease.spec;
   if (!renewTime || holder?.released || holder?.run === self.run) return 0;
-  // Once this agent has held the lease, another from the same root folder is no forerunner, but a copy.
-  const isForerunner = holder?.root === self.root && !hasHeld;
-  if (isForerunner && holder.boot === self.boot) return 0;
-  const lastsMs = isForerunner ? STILLNESS_AFTER_REBOOT_MS : leaseDurationSeconds * 1000;
-  return Math.min(Date.parse(renewTime) + lastsMs - Date.now(), Math.min(lastsMs, LONGEST_STILLNESS_MS) - watchedMs);
+  // Once this agent has held the lease, another from the same root folder is a clone, not its predecessor.
+  const isPredecessor = holder?.root === self.root && !hasHeld;
+  if (isPredecessor && holder.boot === self.boot) return 0;
+  const lastsMs = isPredecessor ? WAIT_AFTER_REBOOT_MS : leaseDurationSeconds * 1000;
+  return Math.min(Date.parse(renewTime) + lastsMs - Date.now(), Math.min(lastsMs, MAX_RENEWAL_WAIT_MS) - watchedMs);
 }

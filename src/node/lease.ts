@@ -6,7 +6,7 @@ import { apiPath } from '../kube/paths.js';
 import { delayAfter } from '../time/backoff.js';
 import { sleep } from '../time/timers.js';
 import { ErrorTracker } from './error-tracker.js';
-import { getHolder, type Holder, type Lease, signature, waitBeforeTaking } from './lease-holder.js';
+import { buildHolderAnnotation, computeTakeoverDelay, getHolder, type Holder, type Lease } from './lease-holder.js';
 import { NodeNameRefusedError } from './name-refused.js';
 import type { NodeProfile } from './profile.js';
 
@@ -58,7 +58,7 @@ export class NodeLease {
     for (;;) {
       const lease = await this.#client.find<Lease>(this.#path, { signal });
       const waitMs = lease
-        ? waitBeforeTaking(lease, holder, this.#hasHeld, first ? performance.now() - first.at : 0)
+        ? computeTakeoverDelay(lease, holder, this.#hasHeld, first ? performance.now() - first.at : 0)
         : 0;
       const isKubelets = lease && settings.succeedsKubelet && !this.#hasHeld && !getHolder(lease);
       if (!lease || waitMs <= 0 || isKubelets) return this.#write(lease, holder, signal);
@@ -123,7 +123,7 @@ export class NodeLease {
         ...previous?.metadata,
         namespace: NAMESPACE,
         name,
-        annotations: { ...previous?.metadata.annotations, ...signature(holder, renewTime) },
+        annotations: { ...previous?.metadata.annotations, ...buildHolderAnnotation(holder, renewTime) },
         ownerReferences: uid ? [{ apiVersion: 'v1', kind: 'Node', name, uid }] : undefined,
         managedFields: undefined,
       },

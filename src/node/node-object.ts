@@ -9,7 +9,7 @@ import { listAndWatch, type WatchListener } from '../kube/watch.js';
 import { DEVICES_ANNOTATION, type LocalNode } from './local-node.js';
 import { NodeNameRefusedError } from './name-refused.js';
 import type { Condition } from './profile.js';
-import { generateNodeStatus, isReported, type Report, transitions } from './status.js';
+import { generateNodeStatus, isReported, listChangedConditions, type Report } from './status.js';
 
 /** An unchanged status is still sent this often, as kubelet does, for tools that read its heartbeat times. */
 const HEARTBEAT_MS = 5 * 60_000;
@@ -116,7 +116,7 @@ export class NodeObject {
       this.#observe(await createNamed<Node>(this.#client, created, { signal }));
     }
     this.#reportedAt = performance.now();
-    return transitions(before, report);
+    return listChangedConditions(before, report);
   }
 
   async delete(signal: AbortSignal): Promise<void> {

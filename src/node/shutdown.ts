@@ -21,7 +21,7 @@ export interface ShutdownOptions {
 }
 
 /** Time for the last statuses to reach the API server. */
-const LAST_WORDS_MS = 1000;
+const STATUS_FLUSH_MS = 1000;
 const RELOAD = { tries: 10, everyMs: 200 };
 
 /** Delays each shutdown of the machine until the pods have stopped. Runs until `signal` aborts, or logind is lost. */
@@ -101,5 +101,5 @@ async function stopInOrder(
       .map(({ pod }) => runner.stop(pod.metadata.uid, { verdict: SHUT_DOWN, maxGraceMs: group.period }));
     await withTimeout(group.period, signal, (over) => Promise.race([Promise.allSettled(stops), untilAborted(over)]));
   }
-  await sleep(LAST_WORDS_MS, signal);
+  await sleep(STATUS_FLUSH_MS, signal);
 }

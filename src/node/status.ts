@@ -63,7 +63,7 @@ export function generateNodeStatus(stored: NodeStatus, report: Report): object {
 }
 
 /** The conditions whose status `report` changes. */
-export function transitions(stored: NodeStatus, report: Report): Condition[] {
+export function listChangedConditions(stored: NodeStatus, report: Report): Condition[] {
   return report.conditions.filter(
     (condition) => storedCondition(stored, condition)?.status !== getConditionStatus(condition),
   );

@@ -37,7 +37,7 @@ export function fieldValue(fieldPath: string, facts: PodFacts): string {
   if (read) return read(facts) ?? '';
   const [, map, key = ''] = /^metadata\.(labels|annotations)\['(.+)'\]$/.exec(fieldPath) ?? [];
   if (map !== 'labels' && map !== 'annotations') throw new ConfigError(`unsupported fieldPath: ${fieldPath}`);
-  return ownValue(facts.pod.metadata[map], key) ?? '';
+  return getOwnValue(facts.pod.metadata[map], key) ?? '';
 }
 
 /** A request or limit in units of the divisor, rounded up. Without a limit, a container may use the whole node. */
@@ -59,7 +59,7 @@ export function resourceValue(selector: ResourceSelector, { pod, node }: PodFact
 }
 
 /** Looks up a key that a user chose, which may be one that every object inherits, such as `constructor`. */
-export function ownValue(map: Record<string, string> | undefined, key: string): string | undefined {
+export function getOwnValue(map: Record<string, string> | undefined, key: string): string | undefined {
   return map && Object.hasOwn(map, key) ? map[key] : undefined;
 }
 

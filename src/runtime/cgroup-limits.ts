@@ -34,7 +34,7 @@ export function applyResources(cgroup: Cgroup, resources: Resources): void {
     }
   };
   // Version 1 wants memory never above memory with swap, so one of the two may be taken only after the other.
-  for (const setting of settingsIn(cgroup, resources).filter(write)) {
+  for (const setting of planCappedWrites(cgroup, resources).filter(write)) {
     const error = write(setting);
     rethrowIfExhausted(error);
     if (error && !setting.optional)
@@ -43,15 +43,15 @@ export function applyResources(cgroup: Cgroup, resources: Resources): void {
 }
 
 /** Version 1 refuses a processor quota above that of a cgroup around it, where version 2 lets the lower one win. */
-export function settingsIn(cgroup: Cgroup, resources: Resources): CgroupSetting[] {
+export function planCappedWrites(cgroup: Cgroup, resources: Resources): CgroupSetting[] {
   const { cpuQuotaUs = 0, cpuPeriodUs } = resources;
   const cores = cgroup.version === 1 && cpuQuotaUs > 0 ? cgroup.child('..').cpuLimit() : undefined;
   const most = cores ? Math.floor(cores * (cpuPeriodUs || DEFAULT_PERIOD_US)) : cpuQuotaUs;
-  return settingsFor({ ...resources, cpuQuotaUs: Math.min(cpuQuotaUs, most) }, cgroup.version);
+  return planCgroupWrites({ ...resources, cpuQuotaUs: Math.min(cpuQuotaUs, most) }, cgroup.version);
 }
 
 /** The writes that apply `resources`, in the order in which a new cgroup takes them. Zero means "not given". */
-export function settingsFor(resources: Resources, version: 1 | 2): CgroupSetting[] {
+export function planCgroupWrites(resources: Resources, version: 1 | 2): CgroupSetting[] {
   const { cpuShares, cpuQuotaUs, memoryLimitBytes: memory, pidsLimit, cpusetCpus, cpusetMems } = resources;
   const period = resources.cpuPeriodUs || DEFAULT_PERIOD_US;
   // As under kubelet, a container with a memory limit gets no swap unless it is given some.

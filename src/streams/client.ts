@@ -4,7 +4,14 @@ import { request as httpRequest, type OutgoingHttpHeaders, type RequestOptions }
 import type { Duplex, Readable, Writable } from 'node:stream';
 import { withTimeout } from '../time/timers.js';
 import type { Channel } from './channel.js';
-import { decodeOutcome, encodeSize, listStreamTypes, type StreamType, V4, wantedBy } from './command-protocol.js';
+import {
+  decodeOutcome,
+  encodeSize,
+  listStreamTypes,
+  type StreamType,
+  toWantedStreams,
+  V4,
+} from './command-protocol.js';
 import type { ProcessStreams, TerminalSize } from './contract.js';
 import { RemoteError } from './errors.js';
 import { PORT_FORWARD, PROTOCOL_HEADER, SPDY } from './handshake.js';
@@ -18,7 +25,7 @@ const MAX_MESSAGE_CHARACTERS = 64 * 1024;
 export type Upgrader = (headers: OutgoingHttpHeaders, signal: AbortSignal) => Promise<{ socket: Duplex; head: Buffer }>;
 
 /** For a plain HTTP address, such as a runtime's streaming URL, or with `socketPath` for a Unix socket. */
-export function upgraderFor(url: string, options: RequestOptions = {}): Upgrader {
+export function createUpgrader(url: string, options: RequestOptions = {}): Upgrader {
   return (headers, signal) =>
     new Promise((resolve, reject) => {
       httpRequest(url, { method: 'POST', agent: false, ...options, headers, signal })
@@ -34,12 +41,12 @@ export function upgraderFor(url: string, options: RequestOptions = {}): Upgrader
 
 /**
  * Joins `streams` to a remote command, and resolves with its exit code after the last of its output. The request must
- * have asked for `wantedBy(streams)`. Fails with a {@link RemoteError}, or with the reason of `signal`.
+ * have asked for `toWantedStreams(streams)`. Fails with a {@link RemoteError}, or with the reason of `signal`.
  */
 export async function remoteCommand(upgrade: Upgrader, streams: ProcessStreams, signal: AbortSignal): Promise<number> {
   const channels: Partial<Record<StreamType, Channel>> = {};
   const session = await connect(upgrade, V4, signal, async (opening) => {
-    const types = listStreamTypes(wantedBy(streams));
+    const types = listStreamTypes(toWantedStreams(streams));
     await Promise.all(types.map(async (type) => (channels[type] = await opening.open({ streamtype: type }))));
   });
   const { stdin, stdout, stderr, error, resize } = channels;

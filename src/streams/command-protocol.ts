@@ -20,13 +20,13 @@ export interface WantedStreams {
 }
 
 /** What to ask a server for, in order to run a command on these streams. It insists on at least one. */
-export function wantedBy({ stdin, stdout, stderr, tty }: ProcessStreams): WantedStreams {
+export function toWantedStreams({ stdin, stdout, stderr, tty }: ProcessStreams): WantedStreams {
   const wanted = { stdin: stdin !== undefined, stderr: stderr !== undefined && !tty, tty };
   return { ...wanted, stdout: stdout !== undefined || !(wanted.stdin || wanted.stderr) };
 }
 
 /** Reads the parameters by which kubelet is asked for streams. */
-export function wantedIn(query: URLSearchParams): WantedStreams {
+export function parseWantedStreams(query: URLSearchParams): WantedStreams {
   const isSet = (name: string): boolean => query.get(name) === '1';
   return { stdin: isSet('input'), stdout: isSet('output'), stderr: isSet('error') && !isSet('tty'), tty: isSet('tty') };
 }

@@ -4,7 +4,7 @@ import { errorMessage } from '../errors/errors.js';
 import { untilAborted } from '../time/timers.js';
 import { type Channel, flush } from './channel.js';
 import { V4 } from './command-protocol.js';
-import { acceptSpdy, offeredIn, PORT_FORWARD, refuseUpgrade, SPDY, wantsWebSocket } from './handshake.js';
+import { acceptSpdy, listHeaderValues, PORT_FORWARD, refuseUpgrade, SPDY, wantsWebSocket } from './handshake.js';
 import { STREAM_CREATION_MS } from './limits.js';
 import { type Acceptor, SpdySession } from './spdy/session.js';
 
@@ -33,7 +33,7 @@ export async function servePortForward(
     return;
   }
   const { acceptWebSocket, toTunnel: tunnelOf, WebSocketChannels } = await import('./websocket.js');
-  if (offeredIn(request, 'sec-websocket-protocol').includes(TUNNEL)) {
+  if (listHeaderValues(request, 'sec-websocket-protocol').includes(TUNNEL)) {
     const accepted = await acceptWebSocket(request, socket, head, [TUNNEL]);
     if (accepted) await overSpdy(tunnelOf(accepted), dial);
     return;

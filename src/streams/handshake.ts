@@ -11,7 +11,7 @@ export function wantsWebSocket(request: IncomingMessage): boolean {
 }
 
 /** The values of a header that may be repeated or hold a list. */
-export function offeredIn(request: IncomingMessage, header: string): string[] {
+export function listHeaderValues(request: IncomingMessage, header: string): string[] {
   return String(request.headers[header] ?? '')
     .split(',')
     .map((value) => value.trim())
@@ -25,7 +25,7 @@ export function acceptSpdy(
   head: Buffer,
   supported: readonly string[],
 ): string | undefined {
-  const offered = offeredIn(request, PROTOCOL_HEADER);
+  const offered = listHeaderValues(request, PROTOCOL_HEADER);
   const protocol = offered.find((name) => supported.includes(name));
   if (request.headers.upgrade?.toUpperCase() !== SPDY || offered.length === 0) {
     refuseUpgrade(socket, 400, `unable to upgrade: ask for websocket, or for ${SPDY} with X-Stream-Protocol-Version`);

@@ -4,7 +4,7 @@ import type { Duplex } from 'node:stream';
 import { createWebSocketStream, type WebSocket, WebSocketServer } from 'ws';
 import { Channel, FlowControl } from './channel.js';
 import { RemoteError } from './errors.js';
-import { offeredIn, refuseUpgrade } from './handshake.js';
+import { listHeaderValues, refuseUpgrade } from './handshake.js';
 import { MAX_WEBSOCKET_MESSAGE_BYTES, PING_INTERVAL_MS } from './limits.js';
 
 /** In protocol v5, a message on this channel names another whose input has ended. */
@@ -23,7 +23,7 @@ export function acceptWebSocket(
   head: Buffer,
   supported: readonly string[],
 ): Promise<Accepted | undefined> {
-  const offered = offeredIn(request, 'sec-websocket-protocol');
+  const offered = listHeaderValues(request, 'sec-websocket-protocol');
   const protocol = offered.find((name) => supported.includes(name));
   return new Promise((resolve) => {
     if (socket.destroyed) return resolve(undefined);

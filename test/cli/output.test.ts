@@ -21,7 +21,7 @@ test('JSON holds no control character, and means the same', async (t) => {
 });
 
 test("text keeps the command's own colours, and no other sequence", async (t) => {
-  const paint = 'output.painterFor({ isTTY: true, hasColors: () => true })';
+  const paint = 'output.createPainter({ isTTY: true, hasColors: () => true })';
   t.is(
     await printed(`output.print(${paint}(['bold', 'red'], 'own') + text)`),
     '\x1b[1m\x1b[31mown\x1b[39m\x1b[22ma\\u001b]0;title\\u0007\\u001b[8m\\u009b2J\\u000d\\u007f\\u202e\\u200fz',

@@ -5,14 +5,14 @@ import test from 'ava';
 import type { Command } from 'commander';
 import { execa } from 'execa';
 import { appendEnv } from '../../src/cli/append-env.js';
-import { wholeProgram } from '../../src/cli/program.js';
+import { loadAllCommands } from '../../src/cli/program.js';
 import { agentProgram, runCommand } from '../support/agent.js';
 import { temporaryFolder } from '../support/folders.js';
 
 const everyCommand = (command: Command): Command[] => [command, ...command.commands.flatMap(everyCommand)];
 
 test("every command's help has an example", async (t) => {
-  for (const command of everyCommand(await wholeProgram())) {
+  for (const command of everyCommand(await loadAllCommands())) {
     let help = '';
     command.configureOutput({ writeOut: (text) => (help += text) }).outputHelp();
     t.regex(help, /\nExamples?:\n {2}.*agent /, command.name());

@@ -2,11 +2,11 @@ import { join, resolve } from 'node:path';
 import test from 'ava';
 import fc from 'fast-check';
 import { type ConfigSources, loadConfig } from '../../src/config/config.js';
-import { usedRoot } from '../../src/config/default-root.js';
+import { findUsedRoot } from '../../src/config/default-root.js';
 import { flags } from '../../src/config/flags.js';
 import { duration, listenAddress } from '../../src/config/kinds.js';
 import { sections } from '../../src/config/sections.js';
-import { settingsIn } from '../../src/config/setting.js';
+import { listSettings } from '../../src/config/setting.js';
 import { UsageError } from '../../src/errors/errors.js';
 import { temporaryFolder } from '../support/folders.js';
 
@@ -43,9 +43,9 @@ test('an empty --config is refused, and an empty variable counts as unset', asyn
 test("a command that is told nothing finds a domain's node, unless there is an ordinary one", (t) => {
   const [used, domain] = [1, 2].map(() => temporaryFolder({ 'var/agent/format': '1' }));
   const [unused, kusciaAlone] = [temporaryFolder(), temporaryFolder({ 'var/storage/data': '' })];
-  t.is(usedRoot(unused, domain), domain);
-  t.is(usedRoot(used, domain), used);
-  t.is(usedRoot(unused, kusciaAlone), unused);
+  t.is(findUsedRoot(unused, domain), domain);
+  t.is(findUsedRoot(used, domain), used);
+  t.is(findUsedRoot(unused, kusciaAlone), unused);
 });
 
 const CLEAN = 'node:\n  name: a\npolicy:\n  allowPrivileged: yes\n';
@@ -109,7 +109,7 @@ test('no two settings share a flag', (t) => {
 
 test('any value in any setting is either taken or refused by name', async (t) => {
   // A good value in `join` goes on to read the file that it names.
-  const paths = settingsIn(sections)
+  const paths = listSettings(sections)
     .map(({ path }) => path)
     .filter(([section]) => section !== 'join');
   const property = fc.asyncProperty(fc.constantFrom(...paths), fc.jsonValue({ maxDepth: 2 }), async (path, value) => {

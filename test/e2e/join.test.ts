@@ -1,6 +1,6 @@
 import { readdirSync, readFileSync, rmSync, statSync } from 'node:fs';
 import { join } from 'node:path';
-import { clusterNameFor, fleetPath } from '../../src/join/fleet.js';
+import { fleetPath, getClusterName } from '../../src/join/fleet.js';
 import { fileStore } from '../../src/join/member/file-store.js';
 import { KubeClient } from '../../src/kube/client.js';
 import { loadKubeconfig } from '../../src/kube/kubeconfig.js';
@@ -55,7 +55,7 @@ test('a machine joins, runs a pod, restarts without the token, and keeps its pod
   await waitForValue(async () => (await task())?.phase, 'Running');
   const { containerID } = (await task())?.containerStatuses?.[0] ?? {};
   t.like((await plane.client.get<Node>(apiPath('v1', 'nodes', undefined, 'joined'))).metadata.labels, { site: 'east' });
-  const cluster = fleetPath('clusters', namespace, clusterNameFor('one'));
+  const cluster = fleetPath('clusters', namespace, getClusterName('one'));
   await waitForValue(async () => (await plane.client.get<any>(cluster)).status.agent.readyNodeNames, ['joined']);
 
   const state = join(agent.root, 'var/agent');

@@ -5,7 +5,7 @@ import { bootId } from '../../src/host/processes.js';
 import { Background } from '../../src/images/catalog/background.js';
 import { Catalog } from '../../src/images/catalog/catalog.js';
 import { StoreFolders } from '../../src/images/catalog/folders.js';
-import { unsyncedIn } from '../../src/images/catalog/upkeep.js';
+import { listUnsynced } from '../../src/images/catalog/upkeep.js';
 import { temporaryFolder } from '../support/folders.js';
 import { waitForValue } from '../support/wait.js';
 
@@ -28,7 +28,7 @@ async function afterOnePull(t: ExecutionContext) {
       t.is(clock.countTimers(), 1);
       const second = clock.next() / 1000;
       clock.uninstall();
-      await waitForValue(() => unsyncedIn(catalog.read().records), []);
+      await waitForValue(() => listUnsynced(catalog.read().records), []);
       return second;
     },
   };

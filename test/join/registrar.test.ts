@@ -4,7 +4,7 @@ import { pino } from 'pino';
 import { parseAllDocuments } from 'yaml';
 import { parseClaims } from '../../src/join/account-token.js';
 import { installDefinitions } from '../../src/join/crds.js';
-import { clusterNameFor, DEFAULT_SYSTEM_NAMESPACE, decodeData, fleetPath } from '../../src/join/fleet.js';
+import { DEFAULT_SYSTEM_NAMESPACE, decodeData, fleetPath, getClusterName } from '../../src/join/fleet.js';
 import { generateManifest } from '../../src/join/manifest/generate.js';
 import type { ManifestOptions } from '../../src/join/manifest/options.js';
 import { enrol } from '../../src/join/member/enrol.js';
@@ -17,7 +17,7 @@ import { createNamed } from '../../src/kube/apply.js';
 import { KubeClient } from '../../src/kube/client.js';
 import { tokenCredentials } from '../../src/kube/credentials.js';
 import { apiPath } from '../../src/kube/paths.js';
-import { signature } from '../../src/node/lease-holder.js';
+import { buildHolderAnnotation } from '../../src/node/lease-holder.js';
 import { type ControlPlane, startControlPlane } from '../support/control-plane.js';
 import { temporaryFolder } from '../support/folders.js';
 import { controlPlane, suite } from '../support/suite.js';
@@ -90,7 +90,7 @@ test.serial('a token can do nothing but register, and a node nothing outside its
   t.deepEqual(await rightsOf(t, token, 'default'), overNode);
   t.deepEqual(await rightsOf(t, token, 'kube-node-lease'), ['leases create,get,update,patch narrow', ...overNode]);
   t.deepEqual(await rightsOf(t, token, namespace), [
-    `clusters/status patch ${clusterNameFor('narrow')}`,
+    `clusters/status patch ${getClusterName('narrow')}`,
     'configmaps get,list,watch',
     'events create,patch',
     ...overNode,
@@ -183,7 +183,7 @@ test.serial('a clone is refused while its original runs, and takes over once tha
   const renew = (released = false) => {
     // The machine's clock is far behind.
     const renewTime = new Date(Date.now() - 3_600_000).toISOString().replace('Z', '000Z');
-    const annotations = signature({ who: '', root: '', boot: '', run: '', released }, renewTime);
+    const annotations = buildHolderAnnotation({ who: '', root: '', boot: '', run: '', released }, renewTime);
     const metadata = { namespace: 'kube-node-lease', name: 'cloned', annotations };
     return createNamed(original, {
       apiVersion: 'coordination.k8s.io/v1',
@@ -275,7 +275,7 @@ test.serial('a token that ended while the registrar was away admits no one, and 
   );
   startRegistrar(t);
   t.like(await attempts, [{ reason: { name: 'JoinRefused' } }, { value: { nodeName: 'in-time' } }]);
-  t.is(await plane.client.find(fleetPath('clusters', namespace, clusterNameFor('too-late'))), undefined);
+  t.is(await plane.client.find(fleetPath('clusters', namespace, getClusterName('too-late'))), undefined);
 });
 
 test.serial('a credential is renewed and stored once a third of its life has passed', async (t) => {

@@ -1,5 +1,5 @@
 import test from 'ava';
-import { endpointFor } from '../../src/agent/endpoint.js';
+import { loadEndpoint } from '../../src/agent/endpoint.js';
 import { noAnswer } from '../../src/kube/errors.js';
 
 for (const [server, code, remedy] of [
@@ -13,6 +13,6 @@ for (const [server, code, remedy] of [
 }
 
 test('a missing kubeconfig names the remedy', async (t) => {
-  await t.throwsAsync(endpointFor({ kubeconfig: '/nosuch/etc/kubeconfig' } as any), { message: /start Kuscia first/ });
-  await t.throwsAsync(endpointFor({ kubeconfig: '/nosuch/k' } as any), { message: /--kubeconfig .* --join FILE/ });
+  await t.throwsAsync(loadEndpoint({ kubeconfig: '/nosuch/etc/kubeconfig' } as any), { message: /start Kuscia first/ });
+  await t.throwsAsync(loadEndpoint({ kubeconfig: '/nosuch/k' } as any), { message: /--kubeconfig .* --join FILE/ });
 });

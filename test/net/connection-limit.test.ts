@@ -6,7 +6,7 @@ import { pino } from 'pino';
 import { ConnectionLimit } from '../../src/net/connection-limit.js';
 import { StreamingServer } from '../../src/runtime/cri/server/streaming.js';
 import { serveRoutes } from '../../src/server/control/router.js';
-import { upgraderFor } from '../../src/streams/client.js';
+import { createUpgrader } from '../../src/streams/client.js';
 import { temporaryFolder } from '../support/folders.js';
 import { crowd } from '../support/idle-connections.js';
 import { listen } from '../support/proxies.js';
@@ -14,7 +14,7 @@ import { listen } from '../support/proxies.js';
 const SWITCHED = 'HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: test\r\n\r\n';
 const log = pino({ enabled: false });
 const upgrade = (url: string, options = {}) =>
-  upgraderFor(url, options)({ connection: 'Upgrade', upgrade: 'test' }, new AbortController().signal);
+  createUpgrader(url, options)({ connection: 'Upgrade', upgrade: 'test' }, new AbortController().signal);
 
 test('the address with the most connections loses its oldest', async (t) => {
   const [limit, server] = [new ConnectionLimit(3), createServer()];

@@ -1,9 +1,9 @@
 import test from 'ava';
 import fc from 'fast-check';
-import { proxyFor } from '../../src/net/proxy.js';
+import { findProxy } from '../../src/net/proxy.js';
 
 const isProxied = (host: string, no_proxy: string) =>
-  proxyFor(new URL(`https://${host}`), undefined, { HTTPS_PROXY: 'proxy.example:3128', no_proxy }) !== undefined;
+  findProxy(new URL(`https://${host}`), undefined, { HTTPS_PROXY: 'proxy.example:3128', no_proxy }) !== undefined;
 
 test('NO_PROXY exempts domains, addresses, ports and networks', (t) => {
   const cases: [entry: string, exempt: string[], proxied: string[]][] = [
@@ -34,10 +34,10 @@ test('a malformed entry of NO_PROXY spoils no other', (t) => {
 
 test("the URL's scheme chooses the variable, and upper case wins", (t) => {
   const env = { HTTPS_PROXY: 'socks5://upper', https_proxy: 'lower', http_proxy: 'plain:8080' };
-  t.is(proxyFor(new URL('https://a.example'), undefined, env)?.href, 'socks5://upper');
-  t.is(proxyFor(new URL('http://a.example'), undefined, env)?.href, 'http://plain:8080/');
-  t.is(proxyFor(new URL('https://a.example'), undefined, { HTTP_PROXY: 'plain' }), undefined);
-  t.throws(() => proxyFor(new URL('https://a.example'), undefined, { HTTPS_PROXY: 'ftp://me:hunter2@a' }), {
+  t.is(findProxy(new URL('https://a.example'), undefined, env)?.href, 'socks5://upper');
+  t.is(findProxy(new URL('http://a.example'), undefined, env)?.href, 'http://plain:8080/');
+  t.is(findProxy(new URL('https://a.example'), undefined, { HTTP_PROXY: 'plain' }), undefined);
+  t.throws(() => findProxy(new URL('https://a.example'), undefined, { HTTPS_PROXY: 'ftp://me:hunter2@a' }), {
     message: /^HTTPS_PROXY is not an http:(?!.*hunter2)/,
   });
 });

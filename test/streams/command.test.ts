@@ -4,7 +4,7 @@ import { PassThrough, Readable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import test from 'ava';
 import { WebSocket } from 'ws';
-import { remoteCommand, upgraderFor } from '../../src/streams/client.js';
+import { createUpgrader, remoteCommand } from '../../src/streams/client.js';
 import { serveRemoteCommand } from '../../src/streams/command-server.js';
 import { RemoteError } from '../../src/streams/errors.js';
 import { writeAndDrain } from '../../src/streams/write.js';
@@ -14,7 +14,7 @@ import { collector, serveUpgrades } from './serve.js';
 const never = () => new AbortController().signal;
 const serve = (t, wanted, run) =>
   serveUpgrades(t, (request, socket, head) => serveRemoteCommand(request, socket, head, wanted, run));
-const call = (url, streams, signal = never()) => remoteCommand(upgraderFor(url), { tty: false, ...streams }, signal);
+const call = (url, streams, signal = never()) => remoteCommand(createUpgrader(url), { tty: false, ...streams }, signal);
 
 async function cat({ stdin, stdout, stderr }) {
   await pipeline(stdin, stdout, { end: false });
@@ -105,7 +105,7 @@ test('a lost connection is never taken for success', async (t) => {
 });
 
 test('refuses a protocol that it does not speak', async (t) => {
-  const upgrade = upgraderFor(await serve(t, { stdout: true }, cat));
+  const upgrade = createUpgrader(await serve(t, { stdout: true }, cat));
   const headers = { connection: 'Upgrade', upgrade: 'SPDY/3.1', 'x-stream-protocol-version': 'v9.channel.k8s.io' };
   await t.throwsAsync(upgrade(headers, never()), { message: /speaks only v4.channel.k8s.io/ });
 });

@@ -3,7 +3,7 @@ import { once } from 'node:events';
 import { buffer, text } from 'node:stream/consumers';
 import test from 'ava';
 import { createWebSocketStream, WebSocket } from 'ws';
-import { dialPortForward, upgraderFor } from '../../src/streams/client.js';
+import { createUpgrader, dialPortForward } from '../../src/streams/client.js';
 import { servePortForward } from '../../src/streams/forward-server.js';
 import { MAX_OPEN_STREAMS } from '../../src/streams/limits.js';
 import { SpdySession } from '../../src/streams/spdy/session.js';
@@ -26,14 +26,14 @@ async function tunnel(t) {
 }
 
 test('forwards both ways, each ending on its own', async (t) => {
-  const connection = await dialPortForward(upgraderFor(await serve(t)), await serveTcp(t, echo));
+  const connection = await dialPortForward(createUpgrader(await serve(t)), await serveTcp(t, echo));
   const input = randomBytes(4 << 20);
   t.true((await buffer(connection.end(input))).equals(input));
 });
 
 test('says why a port did not answer', async (t) => {
   const url = await serve(t, () => Promise.reject(new Error('connection refused')));
-  const connection = await dialPortForward(upgraderFor(url), 80);
+  const connection = await dialPortForward(createUpgrader(url), 80);
   await t.throwsAsync(text(connection), { message: 'error forwarding port 80: connection refused' });
 });
 
@@ -43,7 +43,7 @@ test('a client that leaves closes its connection to the port', async (t) => {
     ended = once(socket.resume(), 'end');
     socket.write('hello');
   });
-  const connection = await dialPortForward(upgraderFor(await serve(t)), port);
+  const connection = await dialPortForward(createUpgrader(await serve(t)), port);
   await once(connection, 'data');
   connection.destroy();
   await t.notThrowsAsync(ended);

@@ -65,7 +65,7 @@ void close_all_but(const int *kept, size_t count) {
   }
 }
 
-struct fd_path path_of(int fd) {
+struct fd_path fd_path(int fd) {
   struct fd_path path;
   snprintf(path.text, sizeof path.text, "/proc/self/fd/%d", fd);
   return path;

@@ -25,6 +25,6 @@ void close_all_but(const int *kept, size_t count);
 struct fd_path {
   char text[32];
 };
-struct fd_path path_of(int fd);
+struct fd_path fd_path(int fd);
 
 long long monotonic_ms(void);

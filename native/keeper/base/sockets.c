@@ -8,7 +8,7 @@
 
 #define PEER_TIMEOUT_SECONDS 5
 
-static struct sockaddr_un address_of(const char *name) {
+static struct sockaddr_un make_address(const char *name) {
   struct sockaddr_un address = {.sun_family = AF_UNIX};
   if (strlen(name) >= sizeof address.sun_path) REFUSE("the socket name %s is too long", name);
   strcpy(address.sun_path, name);
@@ -16,7 +16,7 @@ static struct sockaddr_un address_of(const char *name) {
 }
 
 int listen_on(const char *name) {
-  struct sockaddr_un address = address_of(name);
+  struct sockaddr_un address = make_address(name);
   int fd = MUST(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), "make a socket");
   MUST(bind(fd, (struct sockaddr *)&address, sizeof address), "make the socket %s", name);
   MUST(listen(fd, SOMAXCONN), "listen on %s", name);
@@ -24,7 +24,7 @@ int listen_on(const char *name) {
 }
 
 int connect_to(const char *name) {
-  struct sockaddr_un address = address_of(name);
+  struct sockaddr_un address = make_address(name);
   int fd = MUST(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0), "make a socket");
   MUST(connect(fd, (struct sockaddr *)&address, sizeof address), "reach %s", name);
   return fd;

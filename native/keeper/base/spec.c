@@ -8,7 +8,7 @@
 static int field_count(directive of) { return (unsigned char)*of; }
 
 /* NULL if the directive is cut short. */
-static const char *end_of(directive of, const char *limit) {
+static const char *find_end(directive of, const char *limit) {
   const char *at = of + 1;
   for (int i = field_count(of); i > 0; i--) {
     if (!(at = memchr(at, '\0', limit - at))) return NULL;
@@ -20,12 +20,13 @@ static const char *end_of(directive of, const char *limit) {
 bool parse_spec(const char *bytes, size_t length, struct spec *spec) {
   *spec = (struct spec){bytes, bytes + length};
   for (directive at = bytes; at < spec->end;)
-    if (field_count(at) == 0 || !(at = end_of(at, spec->end))) return false;
+    if (field_count(at) == 0 || !(at = find_end(at, spec->end))) return false;
   return true;
 }
 
 directive next_directive(const struct spec *spec, const char *name, directive previous) {
-  for (directive at = previous ? end_of(previous, spec->end) : spec->start; at < spec->end; at = end_of(at, spec->end))
+  for (directive at = previous ? find_end(previous, spec->end) : spec->start; at < spec->end;
+       at = find_end(at, spec->end))
     if (!name || strcmp(at + 1, name) == 0) return at;
   return NULL;
 }
@@ -41,9 +42,9 @@ long long number_field(directive of, int index) { return strtoll(field(of, index
 
 directive find(const struct spec *spec, const char *name) { return next_directive(spec, name, NULL); }
 
-const char *value_of(const struct spec *spec, const char *name) { return field(find(spec, name), 1); }
+const char *find_value(const struct spec *spec, const char *name) { return field(find(spec, name), 1); }
 
-char **values_of(const struct spec *spec, const char *name) {
+char **list_values(const struct spec *spec, const char *name) {
   size_t count = 0;
   FOR_EACH(each, spec, name) count++;
   char **values = calloc(count + 3, sizeof *values), **next = values;

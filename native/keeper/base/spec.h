@@ -28,7 +28,7 @@ const char *field(directive of, int index);
 long long number_field(directive of, int index);
 
 directive find(const struct spec *spec, const char *name);
-const char *value_of(const struct spec *spec, const char *name);
+const char *find_value(const struct spec *spec, const char *name);
 
 /* The first fields of all directives called `name`, ending in NULL, with room for two more. */
-char **values_of(const struct spec *spec, const char *name);
+char **list_values(const struct spec *spec, const char *name);

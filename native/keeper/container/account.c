@@ -57,7 +57,7 @@ static const char *look_up_user(const char *user, struct account *account) {
 
 void look_up_account(const struct spec *spec, struct account *account) {
   const char *group = field(find(spec, "user"), 2);
-  const char *name = look_up_user(value_of(spec, "user"), account);
+  const char *name = look_up_user(find_value(spec, "user"), account);
   bool group_known = !*group || parse_id(group, &account->gid);
   bool with_memberships = *name && !find(spec, "strict-groups");
 

@@ -27,7 +27,7 @@ void make_cgroup(const struct spec *spec) {
     if (write_setting(AT_FDCWD, field(setting, 1), field(setting, 2)) < 0 && !*field(setting, 3))
       fail("set %s to %s", field(setting, 1), field(setting, 2));
   }
-  const char *filtered = value_of(spec, "filter-devices");
+  const char *filtered = find_value(spec, "filter-devices");
   if (!*filtered) return;
   int folder = MUST(open_folder(filtered), "open the cgroup %s", filtered);
   (is_v2(spec) ? filter_devices_v2 : filter_devices_v1)(spec, folder);
@@ -40,7 +40,7 @@ void make_cgroup(const struct spec *spec) {
  */
 pid_t fork_into_cgroup(const struct spec *spec, unsigned long flags) {
   if (is_v2(spec)) {
-    int folder = MUST(open_folder(value_of(spec, "cgroup")), "open the cgroup %s", value_of(spec, "cgroup"));
+    int folder = MUST(open_folder(find_value(spec, "cgroup")), "open the cgroup %s", find_value(spec, "cgroup"));
     struct clone_arguments arguments = {
         .flags = flags | CLONE_TO_CGROUP, .exit_signal = flags & CLONE_PARENT ? 0 : SIGCHLD, .cgroup = folder};
     pid_t child = syscall(SYS_clone3, &arguments, sizeof arguments);
@@ -60,7 +60,7 @@ pid_t fork_into_cgroup(const struct spec *spec, unsigned long flags) {
 int kill_cgroup(const struct spec *spec) {
   if (!find(spec, "cgroup")) return 0;
   char path[PATH_MAX];
-  snprintf(path, sizeof path, "%s/cgroup.procs", value_of(spec, "cgroup"));
+  snprintf(path, sizeof path, "%s/cgroup.procs", find_value(spec, "cgroup"));
   FILE *members = fopen(path, "re");
   if (!members) return 0;
   int killed = 0;
@@ -77,7 +77,7 @@ void remove_cgroup(const struct spec *spec) {
 }
 
 struct pollfd watch_oom(const struct spec *spec) {
-  int folder = open_folder(value_of(spec, "memory-cgroup"));
+  int folder = open_folder(find_value(spec, "memory-cgroup"));
   if (folder < 0) return (struct pollfd){.fd = -1};
   struct pollfd watch;
   if (is_v2(spec)) {
@@ -112,7 +112,7 @@ static long long counter(int folder, const char *file, const char *label) {
 
 struct oom_report count_oom_kills(const struct spec *spec, long long events) {
   struct oom_report report = {0};
-  int folder = open_folder(value_of(spec, "memory-cgroup"));
+  int folder = open_folder(find_value(spec, "memory-cgroup"));
   if (folder < 0) return report;
   report.kills = counter(folder, is_v2(spec) ? "memory.events" : "memory.oom_control", "\noom_kill ");
   if (report.kills < 0) report.kills = events;
@@ -128,7 +128,7 @@ struct oom_report count_oom_kills(const struct spec *spec, long long events) {
 }
 
 long long read_peak_memory(const struct spec *spec) {
-  int folder = open_folder(value_of(spec, "memory-cgroup"));
+  int folder = open_folder(find_value(spec, "memory-cgroup"));
   if (folder < 0) return 0;
   long long bytes = counter(folder, is_v2(spec) ? "memory.peak" : "memory.max_usage_in_bytes", "");
   close(folder);

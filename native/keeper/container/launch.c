@@ -36,7 +36,7 @@ void switch_to_user(const struct spec *container, struct account *account) {
     if (account->uid != 0 && fstat(fd, &stream) == 0 && (S_ISFIFO(stream.st_mode) || isatty(fd)))
       TRY(fchown(fd, account->uid, -1));
   }
-  const char *cwd = value_of(container, "cwd");
+  const char *cwd = find_value(container, "cwd");
   if (find(container, "make-cwd")) make_folders(cwd);
   FOR_EACH(folder, container, "make-folder") make_folders(field(folder, 1));
   set_cause_code("working-directory");
@@ -59,7 +59,7 @@ static const char *variable(char **environment, const char *prefix) {
 }
 
 void execute(const struct spec *container, const struct spec *command, const struct account *account) {
-  char **arguments = values_of(command, "arg"), **environment = values_of(container, "env");
+  char **arguments = list_values(command, "arg"), **environment = list_values(container, "env");
   const char *program = arguments[0];
   if (!program) REFUSE("there is no command to run");
 

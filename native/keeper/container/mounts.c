@@ -29,7 +29,7 @@ static bool reopen(struct target *place) {
 }
 
 bool bind_on(struct target *place, int source) {
-  return mount(path_of(source).text, path_of(place->fd).text, NULL, MS_BIND | MS_REC, NULL) == 0 && reopen(place);
+  return mount(fd_path(source).text, fd_path(place->fd).text, NULL, MS_BIND | MS_REC, NULL) == 0 && reopen(place);
 }
 
 bool attach_on(struct target *place, int detached_mount) {
@@ -44,11 +44,11 @@ static bool restrict_path(const char *path, unsigned long flags) {
   return mount(NULL, path, NULL, MS_REMOUNT | MS_BIND | flags, NULL) == 0;
 }
 
-bool restrict_mount(int fd, unsigned long flags) { return restrict_path(path_of(fd).text, flags); }
+bool restrict_mount(int fd, unsigned long flags) { return restrict_path(fd_path(fd).text, flags); }
 
 static bool make_each_read_only(int fd) {
   char top[PATH_MAX];
-  ssize_t length = readlink(path_of(fd).text, top, sizeof top);
+  ssize_t length = readlink(fd_path(fd).text, top, sizeof top);
   FILE *table = length < 0 ? NULL : setmntent("/proc/self/mounts", "re");
   if (!table) return false;
   bool done = restrict_mount(fd, MS_RDONLY);

@@ -40,7 +40,7 @@ static int read_mount_id(int fd) {
 }
 
 static bool read_path(int fd, char path[PATH_MAX]) {
-  ssize_t length = readlink(path_of(fd).text, path, PATH_MAX - 1);
+  ssize_t length = readlink(fd_path(fd).text, path, PATH_MAX - 1);
   if (length < 0) return false;
   path[length] = '\0';
   struct stat status;
@@ -54,7 +54,7 @@ static bool watch_mount(int root, directive step) {
   char path[PATH_MAX];
   if (mount_count == MAX_MOUNTS || !find_in_root(root, field(step, 1), MISSING_FAILS, &place)) return false;
   bool done = read_path(place.fd, path) &&
-              fanotify_mark(events, FAN_MARK_ADD | FAN_MARK_MOUNT, FAN_OPEN, AT_FDCWD, path_of(place.fd).text) == 0;
+              fanotify_mark(events, FAN_MARK_ADD | FAN_MARK_MOUNT, FAN_OPEN, AT_FDCWD, fd_path(place.fd).text) == 0;
   if (done) mounts[mount_count++] = (struct watched_mount){read_mount_id(place.fd), strdup(path), field(step, 2)};
   close_target(&place);
   return done;
@@ -68,7 +68,7 @@ int watch_opens(const struct spec *spec, pid_t process) {
   snprintf(path, sizeof path, "/proc/%d/root", process);
   int root = open(path, O_PATH | O_DIRECTORY | O_CLOEXEC);
   mounts = calloc(MAX_MOUNTS, sizeof *mounts);
-  list = fopen(value_of(spec, "opens-file"), "we");
+  list = fopen(find_value(spec, "opens-file"), "we");
   is_whole = root >= 0 && mounts && list;
   FOR_EACH(step, spec, "watch-opens") is_whole = is_whole && watch_mount(root, step);
   close_fd(&root);

@@ -25,7 +25,7 @@ bool mount_overlay(const struct overlay *overlay, int target, unsigned long flag
   MUST(chdir("/proc/self/fd"), "enter /proc");
   for (errno = EINVAL; *choices && mounted < 0 && errno == EINVAL; choices++) {
     snprintf(options, sizeof options, "%s%s", folders, *choices);
-    mounted = mount("overlay", path_of(target).text, "overlay", flags, options);
+    mounted = mount("overlay", fd_path(target).text, "overlay", flags, options);
   }
   int cause = errno;
   MUST(fchdir(home), "leave /proc");

@@ -29,7 +29,7 @@ static bool remove_entry(const char *name) {
 
 static void descend(const char *name) {
   int folder = MUST(open(name, O_PATH | O_DIRECTORY | O_NOFOLLOW | O_CLOEXEC), "open %s", name);
-  TRY(chmod(path_of(folder).text, 0700));
+  TRY(chmod(fd_path(folder).text, 0700));
   MUST(fchdir(folder), "enter %s", name);
   close(folder);
 }

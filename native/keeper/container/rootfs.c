@@ -43,7 +43,7 @@ static void mount_layers(const struct spec *spec, int target) {
     if (overlay.lower_count == MAX_OVERLAY_LAYERS) REFUSE("the image has too many layers");
     overlay.lower[overlay.lower_count++] = open_folder(field(layer, 1));
   }
-  if (!mount_overlay(&overlay, target, 0, values_of(spec, "overlay-options"))) fail("mount the image's layers");
+  if (!mount_overlay(&overlay, target, 0, list_values(spec, "overlay-options"))) fail("mount the image's layers");
 }
 
 static struct target make_target(const struct build *build, const char *target, enum if_missing if_missing) {
@@ -60,7 +60,7 @@ static bool is_folder(int fd) {
 static void add_mount(struct build *build, directive step) {
   const char *target = field(step, 1), *type = field(step, 2), *flags = field(step, 3);
   struct target place = make_target(build, target, MISSING_MAKES_FOLDER);
-  if (mount(type, path_of(place.fd).text, type, mount_flags(flags), field(step, 4)) < 0 && !has_word(flags, "optional"))
+  if (mount(type, fd_path(place.fd).text, type, mount_flags(flags), field(step, 4)) < 0 && !has_word(flags, "optional"))
     fail("mount %s on %s", type, target);
   close_target(&place);
 }
@@ -72,7 +72,7 @@ static void bind_path(struct build *build, const char *target, const char *base,
   struct target place = make_target(build, target, is_folder(source) ? MISSING_MAKES_FOLDER : MISSING_MAKES_FILE);
   bool done = (shared ? attach_on : bind_on)(&place, source);
   if (done && !shared && !has_word(flags, "slave"))
-    done = mount(NULL, path_of(place.fd).text, NULL, MS_REC | MS_PRIVATE, NULL) == 0;
+    done = mount(NULL, fd_path(place.fd).text, NULL, MS_REC | MS_PRIVATE, NULL) == 0;
   if (done && mount_flags(flags)) done = restrict_mount(place.fd, mount_flags(flags));
   if (done && has_word(flags, "rro")) done = make_tree_read_only(place.fd);
   if (!done) fail("mount %s%s%s on %s", base, *sub ? "/" : "", sub, target);
@@ -149,7 +149,7 @@ static void mask(struct build *build, directive step) {
   struct target place;
   if (!find_existing(build, field(step, 1), &place)) return;
   /* Read-only, or a change of mode or owner would be one to the machine's own /dev/null. */
-  bool done = is_folder(place.fd) ? mount("tmpfs", path_of(place.fd).text, "tmpfs", MS_RDONLY, NULL) == 0
+  bool done = is_folder(place.fd) ? mount("tmpfs", fd_path(place.fd).text, "tmpfs", MS_RDONLY, NULL) == 0
                                   : bind_on(&place, build->null) && restrict_mount(place.fd, MS_RDONLY);
   if (!done) fail("hide %s", field(step, 1));
   close_target(&place);
@@ -173,10 +173,10 @@ void pivot_here(void) {
 void enter_new_root(const struct spec *spec, int shm, int overlays) {
   MUST(mount(NULL, "/", NULL, MS_REC | MS_SLAVE, NULL), "keep the container's mounts from the node");
   if (find(spec, "overlays")) {
-    int folder = open_folder(value_of(spec, "overlays"));
+    int folder = open_folder(find_value(spec, "overlays"));
     MUST(syscall(SYS_move_mount, overlays, "", folder, "", MOVE_BY_FDS), "attach the pod's overlays");
   }
-  const char *root = value_of(spec, "root");
+  const char *root = find_value(spec, "root");
   if (find(spec, "layer")) mount_layers(spec, open_folder(root));
   else MUST(mount(root, root, NULL, MS_BIND, NULL), "mount the container's root");
 

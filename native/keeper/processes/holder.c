@@ -63,7 +63,7 @@ static void mount_overlays(const struct spec *spec) {
     char target[32];
     snprintf(target, sizeof target, "overlays/%d", count++);
     mount_overlay_on_folder(field(each, 1), field(each, 2), field(each, 3), field(each, 4), target,
-                            values_of(spec, "overlay-options"));
+                            list_values(spec, "overlay-options"));
   }
 }
 
@@ -116,7 +116,8 @@ static void make_namespaces(struct holder *holder, const struct spec *spec) {
 
   holder->has_shm = ipc;
   holder->has_overlays = find(spec, "overlay");
-  if (ipc || holder->has_overlays || find(spec, "own-pids")) move_into_shm(value_of(spec, "mount-point"), field(ipc, 1));
+  if (ipc || holder->has_overlays || find(spec, "own-pids"))
+    move_into_shm(find_value(spec, "mount-point"), field(ipc, 1));
   if (holder->has_overlays) mount_overlays(spec);
   if (find(spec, "own-pids")) {
     pivot_here();

@@ -212,10 +212,10 @@ static _Noreturn void serve(struct keeper *keeper) {
 }
 
 static struct namespaces join_sandbox(const struct spec *spec) {
-  struct namespaces pod = ask_for_namespaces(value_of(spec, "sandbox"));
+  struct namespaces pod = ask_for_namespaces(find_value(spec, "sandbox"));
   if (!find(spec, "pod-pids")) close_fd(&pod.fd[NS_PID]);
   if (find(spec, "target-pids")) {
-    struct namespaces target = ask_for_namespaces(value_of(spec, "target-pids"));
+    struct namespaces target = ask_for_namespaces(find_value(spec, "target-pids"));
     pod.fd[NS_PID] = target.fd[NS_PID];
     close_fd(&target.fd[NS_CGROUP]);
     close_fd(&target.fd[NS_MOUNT]);

@@ -36,7 +36,7 @@ static _Noreturn void take_up(int creator, int null) {
   poll(&(struct pollfd){creator, POLLIN, 0}, 1, -1);
   if (!receive_frame(creator, &request)) _exit(1);
   if (!parse_spec(request.payload, request.length, &spec)) REFUSE("the request is malformed");
-  MUST(chdir(value_of(&spec, "folder")), "enter %s", value_of(&spec, "folder"));
+  MUST(chdir(find_value(&spec, "folder")), "enter %s", find_value(&spec, "folder"));
   prctl(PR_SET_NAME, request.type == FRAME_SANDBOX ? "skiff-pod" : "skiff-keeper");
   if (request.type == FRAME_SANDBOX) hold_sandbox(creator, &spec);
   keep_container(creator, &spec);

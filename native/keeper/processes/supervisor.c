@@ -15,10 +15,10 @@
 #define CONTROL_FD 3
 
 void execute_launcher(const struct spec *container, int control) {
-  char **arguments = values_of(container, "launcher");
+  char **arguments = list_values(container, "launcher");
   MUST(dup2(control, CONTROL_FD), "pass on the control socket");
   fcntl(CONTROL_FD, F_SETFD, 0);
-  execve(arguments[0], arguments, values_of(container, "launcher-env"));
+  execve(arguments[0], arguments, list_values(container, "launcher-env"));
   fail("execute %s", arguments[0]);
 }
 

@@ -72,7 +72,7 @@ static _Noreturn void child_main(const struct child_args *args) {
     if (args->streams[fd] >= 0) dup2(args->streams[fd], fd);
   /* Without the right to lower it, the score stays the agent's own. */
   if (find(args->container, "oom-score"))
-    write_setting(AT_FDCWD, "/proc/self/oom_score_adj", value_of(args->container, "oom-score"));
+    write_setting(AT_FDCWD, "/proc/self/oom_score_adj", find_value(args->container, "oom-score"));
   directive apparmor = find(args->container, "apparmor");
   if (apparmor && write_setting(AT_FDCWD, field(apparmor, 1), field(apparmor, 2)) < 0)
     fail("enter the AppArmor profile, which must be loaded on the node (%s)", field(apparmor, 2));

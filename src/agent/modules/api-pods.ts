@@ -25,7 +25,7 @@ export function apiPodsModule({ config, logs, readiness }: Context): AgentModule
         unlisted = undefined;
         readiness.update();
       });
-      // Checkpointed pods are taken up at once, whether or not the server ever answers. New ones wait until the name
+      // Checkpointed pods are adopted at once, whether or not the server ever answers. New ones wait until the name
       // is this agent's, or two agents might run them. If it never is, `follow` only closes the source.
       const listener = runner.connect(source);
       const done = registered.catch(() => untilAborted(signal)).then(() => source.follow(listener, signal));

@@ -9,7 +9,7 @@ import { KubeClient } from '../../kube/client.js';
 import { inClusterEndpoint } from '../../kube/in-cluster.js';
 import { ANNOTATION, LABEL } from '../../kuscia/names.js';
 import type { AgentModule, Context } from '../context.js';
-import { endpointFor } from '../endpoint.js';
+import { loadEndpoint } from '../endpoint.js';
 
 /** In place of the modules that run pods on this machine. */
 export function forwardingModules(context: Context): AgentModule[] {
@@ -32,7 +32,7 @@ function backingClusterModule(context: Context): AgentModule {
         const setting = config.domain ? 'runk.kubeconfigFile' : '--forward-kubeconfig';
         throw new UserError(`this runtime runs pods in another cluster; name its kubeconfig with ${setting}`);
       }
-      const endpoint = await endpointFor({
+      const endpoint = await loadEndpoint({
         ...config.cluster,
         kubeconfig,
         apiServer,

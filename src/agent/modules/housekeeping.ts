@@ -6,10 +6,10 @@ export function housekeepingModule({ layout, logs, readiness }: Context): AgentM
     name: 'housekeeping',
     inputs: ['pods', 'runtime'],
     async start(inputs, signal) {
-      const { keepHouse } = await import('../../kubelet/housekeeping.js');
+      const { runHousekeeping } = await import('../../kubelet/housekeeping.js');
       const [runner, runtime] = [inputs.get('pods'), inputs.get('runtime')];
       const log = logs.for('housekeeping');
-      return { done: keepHouse({ layout, runner, runtime, listed: readiness.ready, log }, signal) };
+      return { done: runHousekeeping({ layout, runner, runtime, listed: readiness.ready, log }, signal) };
     },
   };
 }

@@ -1,7 +1,7 @@
 import { fatalUnlessExhausted } from '../../engine/outcomes.js';
 import { kubeletProfile } from '../../node/kubelet-profile.js';
 import type { AgentModule, Context } from '../context.js';
-import { imagePolicyFor } from '../image-store.js';
+import { createImagePolicy } from '../image-store.js';
 
 export function modeModule(context: Context): AgentModule {
   const { config } = context;
@@ -18,7 +18,12 @@ export function modeModule(context: Context): AgentModule {
       const rootDir = config.kubelet ? context.layout.kubelet.pods : config.rootDir;
       const options = { name, rootDir, labels, taints, maxPods, reserved, thresholds: pressure };
       const rights = config.joined && { namespaceRightsOnly: true, ownNodeRights: true };
-      const plain = { profile: kubeletProfile(options), plugins: [], imagePolicy: imagePolicyFor(config), ...rights };
+      const plain = {
+        profile: kubeletProfile(options),
+        plugins: [],
+        imagePolicy: createImagePolicy(config),
+        ...rights,
+      };
       if (!config.kubelet) return { output: plain };
       const { kubeletMode } = await import('../kubelet-mode.js');
       return { output: await kubeletMode(context, config.kubelet, plain) };

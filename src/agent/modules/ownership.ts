@@ -4,7 +4,7 @@ import { sleep } from '../../time/timers.js';
 import type { AgentModule, Context } from '../context.js';
 import { checkCluster, checkNodeAndNamespace } from '../ownership.js';
 
-/** Running pods are taken up after this long even if the API server has not answered. */
+/** Running pods are adopted after this long even if the API server has not answered. */
 const FIRST_ANSWER_MS = 2000;
 
 /** Ends the agent if the running pods are another node's, namespace's or cluster's. */
@@ -31,7 +31,7 @@ export function ownershipModule({ config, layout }: Context): AgentModule {
         });
         return checking;
       };
-      // Pods that are taken up read their ConfigMaps and Secrets at once, and must not get another cluster's.
+      // Pods that are adopted read their ConfigMaps and Secrets at once, and must not get another cluster's.
       if (options.running.length > 0) {
         await Promise.race([confirm(), sleep(FIRST_ANSWER_MS, signal)]).catch((error: unknown) => {
           if (error instanceof Fatal) throw error;

@@ -1,7 +1,7 @@
 import { type PlayHost, PlaySource } from '../../sources/manifests/play.js';
 import type { AgentModule, Context } from '../context.js';
 
-/** Takes the pods of `agent play`. Without a `host`, it also takes up the detached plays of earlier nodes. */
+/** Takes the pods of `agent play`. Without a `host`, it also adopts the detached plays of earlier nodes. */
 export function playModule(context: Context, host?: PlayHost): AgentModule {
   const { config, layout, logs } = context;
   return {

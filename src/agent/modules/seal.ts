@@ -19,7 +19,7 @@ export function getDataDir({ domain, policy, rootDir }: Config): string {
   return domain?.storageFolder ?? policy.dataDir ?? join(rootDir, 'var/storage');
 }
 
-/** The runner of pods takes this as an input, so no pod is taken up while the seal is not in force. */
+/** The runner of pods takes this as an input, so no pod is adopted while the seal is not in force. */
 export function sealModule({ config, layout, logs }: Context): AgentModule {
   const isLocal = config.runtime.kind !== 'kubernetes';
   return {

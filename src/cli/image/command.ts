@@ -3,10 +3,10 @@ import { resolve } from 'node:path';
 import type { Command } from 'commander';
 import { errorMessage, UserError } from '../../errors/errors.js';
 import { listIfPresent } from '../../host/files.js';
-import { unusedAmong } from '../../images/collection.js';
+import { filterUnused } from '../../images/collection.js';
 import type { ImageConfig } from '../../images/contract.js';
 import { parseConfiguration } from '../../images/oci/documents.js';
-import { runsHere, wrongPlatform } from '../../images/oci/platform.js';
+import { isHostPlatform, wrongPlatform } from '../../images/oci/platform.js';
 import { parseTagged } from '../../images/reference.js';
 import { withExamples } from '../command.js';
 import { print, printData, withJson } from '../output.js';
@@ -73,7 +73,7 @@ function defineRemovals(image: Command): void {
     .option('--untagged', 'also remove loaded images that have no tag, such as those that a later load replaced')
     .action(({ untagged }: { untagged?: true }) =>
       withImageBackend(prune, async (backend) => {
-        const unused = unusedAmong(await backend.list(), await backend.inUse());
+        const unused = filterUnused(await backend.list(), await backend.inUse());
         const removed = unused.filter(({ pinned, tags }) => !pinned || (untagged && tags.length === 0));
         for (const { id } of removed) await backend.remove(id);
         const lines = removed.map(({ id, tags }) => `Removed ${tags.join(', ') || id}`);
@@ -101,7 +101,7 @@ function defineMount(image: Command): void {
 function readManifest(path: string): ImageConfig {
   try {
     const configuration = parseConfiguration(readFileSync(path));
-    if (!runsHere(configuration)) throw wrongPlatform([configuration]);
+    if (!isHostPlatform(configuration)) throw wrongPlatform([configuration]);
     return configuration.config;
   } catch (cause) {
     throw new UserError(`cannot use ${path}: ${errorMessage(cause)}`, { cause });

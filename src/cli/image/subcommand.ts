@@ -1,6 +1,6 @@
 import { basename, dirname, resolve } from 'node:path';
 import type { Command } from 'commander';
-import { loadImageConfig, openStoreFor } from '../../agent/image-store.js';
+import { loadImageConfig, openConfiguredStore } from '../../agent/image-store.js';
 import { prepareRoot } from '../../agent/root.js';
 import type { Config } from '../../config/config.js';
 import { createLayout } from '../../host/layout.js';
@@ -38,7 +38,7 @@ export async function withImageBackend(
   const log = logs.for('images');
   const isApart = named && !root;
   if (!isApart) prepareRoot(createLayout(config.rootDir));
-  const store = await openStoreFor(config, log, {
+  const store = await openConfiguredStore(config, log, {
     ...(named && { kusciaFolder: named }),
     ...(isApart && { folder: named }),
   });

@@ -7,7 +7,7 @@ import type { PlayEvent } from '../../sources/manifests/play-protocol.js';
 import type { JobResult } from '../../sources/workloads/record.js';
 import { untilAborted } from '../../time/timers.js';
 import { withLocalNode } from '../local-node.js';
-import { connect, type PlayContext, send, tryConnect } from './connection.js';
+import { connect, type PlayContext, sendPlayRequest, tryConnect } from './connection.js';
 import { makesPods } from './inputs.js';
 import { type Outcome, PodReporter } from './pod-reporter.js';
 
@@ -64,7 +64,7 @@ class AttachedPlay {
       if (wasCancelled) screen.say('progress', `stopping the pods${hint}`);
       this.#end();
     });
-    await send(this.#socket, { action: 'run', objects: this.#objects }, (news) => this.#hear(news));
+    await sendPlayRequest(this.#socket, { action: 'run', objects: this.#objects }, (news) => this.#hear(news));
     await Promise.all([this.#printed, ...[...this.#reporters.values()].map((reporter) => reporter.finish())]);
 
     if (wasCancelled) cancelled.throwIfAborted();

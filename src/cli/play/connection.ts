@@ -30,11 +30,15 @@ export function tryConnect(config: Config): Promise<Socket | undefined> {
   });
 }
 
-/** Resolves when the node has said all. */
-export function send(socket: Socket, request: PlayRequest, hear: (news: PlayEvent) => void): Promise<void> {
+/** Passes each of the node's events to `onEvent`, and resolves when the connection closes. */
+export function sendPlayRequest(
+  socket: Socket,
+  request: PlayRequest,
+  onEvent: (event: PlayEvent) => void,
+): Promise<void> {
   socket.write(`${JSON.stringify(request)}\n`);
   createInterface({ input: socket })
     .on('error', () => {})
-    .on('line', (line) => hear(JSON.parse(line)));
+    .on('line', (line) => onEvent(JSON.parse(line)));
   return new Promise((resolve) => socket.once('close', () => resolve()));
 }

@@ -20,7 +20,7 @@ import {
 import { countPods } from '../../sources/workloads/workload.js';
 import { sleep, untilAborted } from '../../time/timers.js';
 import { startBackgroundNode } from './background.js';
-import { type PlayContext, send, tryConnect } from './connection.js';
+import { type PlayContext, sendPlayRequest, tryConnect } from './connection.js';
 import { makesPods } from './inputs.js';
 import { HOPELESS, PATIENCE_MS } from './pod-reporter.js';
 
@@ -88,7 +88,7 @@ export async function takeDown(context: PlayContext, keys: string[] | undefined,
 async function ask({ config, cancelled }: PlayContext, request: PlayRequest): Promise<Outcome> {
   const socket = (await tryConnect(config)) ?? (await startBackgroundNode(config));
   const answers: PlayEvent[] = [];
-  await Promise.race([send(socket, request, (news) => answers.push(news)), untilAborted(cancelled)]);
+  await Promise.race([sendPlayRequest(socket, request, (news) => answers.push(news)), untilAborted(cancelled)]);
   cancelled.throwIfAborted();
   const [answer] = answers;
   if (answer && 'keys' in answer) return answer;

@@ -14,7 +14,7 @@ export const HOPELESS =
 /** Any other obstacle to a start may pass, so the node gets this long to try again. */
 export const PATIENCE_MS = 10_000;
 const NO_ROOM = /^(?:OutOf.+|NodePorts)$/;
-/** Their news is in the pod's status too. */
+/** These events only repeat what the pod's status says. */
 const REDUNDANT_EVENTS = ['Failed', 'BackOff', 'InspectFailed', 'ErrImageNeverPull'];
 
 export interface Outcome {
@@ -37,11 +37,11 @@ export interface PodReporterOptions {
   onOutcome(): void;
 }
 
-/** Tells one pod's story in order: what a container printed comes before the news of its end. */
+/** Prints one pod's progress in order: a container's output comes before its exit. */
 export class PodReporter {
   /** Set once nothing more is to be expected of the pod. */
   outcome: Outcome | undefined;
-  /** Once it is being deleted, the way that its containers end is no news. */
+  /** Once it is being deleted, its containers' exits are not reported. */
   isStopping = false;
   isRunning = false;
   readonly pod: Pod;

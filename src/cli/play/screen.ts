@@ -4,7 +4,7 @@ import type { StreamName } from '../../pods/logs/decoder.js';
 import { type Declared, type DeclaredPod, isWorkload } from '../../sources/manifests/declared.js';
 import { createSamplePod } from '../../sources/workloads/reconcile.js';
 import { countPods } from '../../sources/workloads/workload.js';
-import { painterFor } from '../output.js';
+import { createPainter } from '../output.js';
 import { makesPods } from './inputs.js';
 
 const TONES = { progress: 'dim', success: 'green', warning: 'yellow', failure: 'red' } as const;
@@ -58,13 +58,13 @@ export class Screen {
     if (this.#isQuiet && (tone === 'progress' || tone === 'success')) return;
     const lineBreak = this.#isInsideLine ? '\n' : '';
     this.#isInsideLine = false;
-    process.stderr.write(`${lineBreak}${painterFor(process.stderr)(TONES[tone], `==> ${printable(sentence)}`)}\n`);
+    process.stderr.write(`${lineBreak}${createPainter(process.stderr)(TONES[tone], `==> ${printable(sentence)}`)}\n`);
   }
 
   openPrinter(label: string, stream: StreamName): Printer {
     const sum = Buffer.from(label).reduce((total, byte) => total + byte, 0);
     const colour = LABEL_COLOURS[sum % LABEL_COLOURS.length] ?? 'cyan';
-    const prefix = painterFor(process[stream])(colour, `${label.padEnd(this.#labelWidth)} | `);
+    const prefix = createPainter(process[stream])(colour, `${label.padEnd(this.#labelWidth)} | `);
     let partial = '';
     // Latin-1 carries any bytes unchanged.
     const labelled = (chunk: Buffer): Buffer => {

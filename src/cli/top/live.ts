@@ -4,9 +4,9 @@ import type { Snapshot } from '../../agent/snapshot.js';
 import { errorMessage } from '../../errors/errors.js';
 import type { Layout } from '../../host/layout.js';
 import { sleep, untilAborted, withTimeout } from '../../time/timers.js';
-import { type Painter, painterFor } from '../output.js';
+import { createPainter, type Painter } from '../output.js';
 import { explainPod } from '../why/inquire.js';
-import { FIRST_RATE_MS, loadBetween, type Order } from './load.js';
+import { computeLoad, FIRST_RATE_MS, type Order } from './load.js';
 import { TopView } from './view.js';
 
 export interface LiveOptions {
@@ -27,10 +27,10 @@ const ESCAPE_TIMEOUT_MS = 50;
 /** Shows the node until its user quits, through restarts of the agent. The terminal is put back however it ends. */
 export async function watchLive({ take, first, namespace, order, intervalMs, layout }: LiveOptions): Promise<void> {
   const { stdin, stdout } = process;
-  const view = new TopView(loadBetween(first, first), order, namespace);
+  const view = new TopView(computeLoad(first, first), order, namespace);
   const ended = new AbortController();
   const end = (): void => ended.abort();
-  const inColour = painterFor(stdout);
+  const inColour = createPainter(stdout);
   // The chosen row must show even where colours are turned off.
   const paint: Painter = (colour, text) =>
     colour === 'inverse' ? styleText(colour, text, { validateStream: false }) : inColour(colour, text);
@@ -51,7 +51,7 @@ export async function watchLive({ take, first, namespace, order, intervalMs, lay
     for (await sleep(FIRST_RATE_MS, ended.signal); !ended.signal.aborted; await sleep(intervalMs, ended.signal)) {
       try {
         const now = await withTimeout(ANSWER_TIMEOUT_MS, ended.signal, take);
-        view.load = loadBetween(before, now);
+        view.load = computeLoad(before, now);
         view.fault = undefined;
         before = now;
         await ask();

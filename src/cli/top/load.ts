@@ -24,7 +24,7 @@ export const ORDERS = {
 
 export type Order = keyof typeof ORDERS;
 
-export function loadBetween(before: Snapshot, now: Snapshot): Load {
+export function computeLoad(before: Snapshot, now: Snapshot): Load {
   const elapsedNs = (now.sampledAt - before.sampledAt) * 1e6;
   const rate = (spentNs: number): number | undefined => (elapsedNs > 0 ? Math.max(0, spentNs) / elapsedNs : undefined);
   const earlier = new Map(before.pods.flatMap(({ cpuUsageNs }) => Object.entries(cpuUsageNs)));

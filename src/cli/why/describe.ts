@@ -1,6 +1,6 @@
 import type { Explanation } from '../../explain/explain.js';
 import type { Finding } from '../../explain/finding.js';
-import type { Step } from '../../explain/timeline.js';
+import type { TimelineEntry } from '../../explain/timeline.js';
 import { printable } from '../../log/printable.js';
 import { formatDuration } from '../../time/duration.js';
 import { type Painter, table } from '../output.js';
@@ -55,7 +55,7 @@ function folded(line: string, width: number | undefined): string[] {
   return pieces.map((piece) => piece.trimEnd());
 }
 
-function describeTimeline([first, ...steps]: Step[], paint: Painter): string[] {
+function describeTimeline([first, ...steps]: TimelineEntry[], paint: Painter): string[] {
   const totalMs = steps.reduce((sum, { tookMs }) => sum + tookMs, 0);
   // A pod that was adopted has no times to tell.
   if (totalMs <= 0) return [`The node first saw it at ${first?.at}.`];

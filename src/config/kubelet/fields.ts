@@ -32,7 +32,7 @@ export interface HonouredField<T> extends Field {
   kind: Kind<T>;
 }
 
-export interface OtherField extends Field {
+export interface UnhonouredField extends Field {
   /** The values that ask for what Skiff does anyway, in lower case. Unless given, those are `false`, 0 and nothing. */
   harmless?: string[];
   /** What Skiff does instead, where an operator needs to know. */
@@ -48,7 +48,7 @@ function field<T>(kind: Kind<T>, flag?: string): HonouredField<T> {
   return { kind, flag, isSwitch: type === 'boolean', isList: type === 'array' || type === 'object' };
 }
 
-function rewritten<T>(kind: Kind<T>, rewrite: (value: unknown) => unknown): Kind<T> {
+function withPreprocessing<T>(kind: Kind<T>, rewrite: (value: unknown) => unknown): Kind<T> {
   return { schema: kind.schema, read: (value, place) => kind.read(rewrite(value), place) };
 }
 
@@ -56,12 +56,12 @@ const { node, pods, kubeletApi } = sections;
 const count = integer(-1);
 
 /** A flag writes `memory.available<100Mi`. */
-const thresholds = rewritten(map(node.pressure.memory.kind), (value) =>
+const thresholds = withPreprocessing(map(node.pressure.memory.kind), (value) =>
   typeof value === 'string' ? value.replaceAll('<', '=') : value,
 );
 
 /** A file writes each taint as a mapping. */
-const taints = rewritten(node.taints.kind, (value) =>
+const taints = withPreprocessing(node.taints.kind, (value) =>
   Array.isArray(value)
     ? value.map((it: Record<string, string>) =>
         isMapping(it) ? `${it.key ?? ''}${it.value ? `=${it.value}` : ''}:${it.effect}` : it,
@@ -90,7 +90,7 @@ const cpuList = scalar('a list of processors, such as 0-1,4', (words) => {
 });
 
 /** kubelet counts these periods in seconds. */
-const periodsByPriority = rewritten(node.shutdownGracePeriods.kind, (value) =>
+const periodsByPriority = withPreprocessing(node.shutdownGracePeriods.kind, (value) =>
   Array.isArray(value)
     ? value.map((it: { priority?: number; shutdownGracePeriodSeconds?: number } | null) => ({
         priority: it?.priority ?? 0,
@@ -143,7 +143,7 @@ export const HONOURED = {
   clusterDNS: field(list(ip), 'cluster-dns'),
   clusterDomain: field(text, 'cluster-domain'),
   resolvConf: field(
-    rewritten(path, (value) => (value === '' ? '/dev/null' : value)),
+    withPreprocessing(path, (value) => (value === '' ? '/dev/null' : value)),
     'resolv-conf',
   ),
   allowedUnsafeSysctls: field(list(text), 'allowed-unsafe-sysctls'),
@@ -189,7 +189,7 @@ const ON = { isSwitch: true, harmless: ['true'] };
 const NO_PINNING = 'Skiff pins no container to processors or NUMA nodes';
 const NO_RATE_LIMIT = 'Skiff bounds its connections, not its rate';
 
-const REFUSED: Record<string, OtherField> = {
+const REFUSED: Record<string, UnhonouredField> = {
   cpuManagerPolicy: { flag: 'cpu-manager-policy', harmless: ['none'], refusal: NO_PINNING },
   memoryManagerPolicy: { flag: 'memory-manager-policy', harmless: ['none'], refusal: NO_PINNING },
   topologyManagerPolicy: {
@@ -215,7 +215,7 @@ const REFUSED: Record<string, OtherField> = {
   '--exit-on-lock-contention': { isSwitch: true, refusal: 'Skiff never yields to another kubelet' },
 };
 
-const WITHOUT_EFFECT: Record<string, OtherField> = {
+const WITHOUT_EFFECT: Record<string, UnhonouredField> = {
   'authentication.anonymous.enabled': {
     flag: 'anonymous-auth',
     isSwitch: true,
@@ -303,14 +303,14 @@ const WITHOUT_EFFECT: Record<string, OtherField> = {
 };
 
 /** Every field, by its name. */
-export const FIELDS: ReadonlyMap<string, HonouredField<unknown> | OtherField> = new Map(
+export const FIELDS: ReadonlyMap<string, HonouredField<unknown> | UnhonouredField> = new Map(
   Object.entries({ ...HONOURED, ...REFUSED, ...WITHOUT_EFFECT }),
 );
 
-function listFlagged(flags: Record<string, string>): Record<string, OtherField> {
+function listFlagged(flags: Record<string, string>): Record<string, UnhonouredField> {
   return Object.fromEntries(Object.entries(flags).map(([name, flag]) => [name, { flag }]));
 }
 
-function listNamed(names: string, each: OtherField = {}): Record<string, OtherField> {
+function listNamed(names: string, each: UnhonouredField = {}): Record<string, UnhonouredField> {
   return Object.fromEntries(names.match(/\S+/g)?.map((name) => [name, each]) ?? []);
 }

@@ -7,10 +7,10 @@ import { findClosestMatch } from '../../errors/spelling.js';
 import { isMapping } from '../../kube/plain-data.js';
 import { InvalidValueError } from '../kinds.js';
 import type { Layer } from '../sections.js';
-import { FIELDS, type KubeletValues, type OtherField } from './fields.js';
+import { FIELDS, type KubeletValues, type UnhonouredField } from './fields.js';
 import { buildLayer, PRESSURE_SIGNALS } from './layer.js';
 import { buildKubeletSettings, type KubeletSettings } from './settings.js';
-import { type Given, parseFlags, readFiles } from './sources.js';
+import { parseFlags, type RawValue, readFiles } from './sources.js';
 
 /**
  * Translates kubelet's flags, and the files that they name. Fails with a {@link UsageError} for a wrong value, and for
@@ -36,7 +36,7 @@ export async function readKubeletSettings(
   };
 }
 
-function readValues(given: Map<string, Given>, names: Iterable<string> = given.keys()): KubeletValues {
+function readValues(given: Map<string, RawValue>, names: Iterable<string> = given.keys()): KubeletValues {
   const values: Record<string, unknown> = {};
   for (const name of names) {
     const [field, entry] = [FIELDS.get(name), given.get(name)];
@@ -56,7 +56,7 @@ function readValues(given: Map<string, Given>, names: Iterable<string> = given.k
 }
 
 /** The fields that are not honoured, and whose values ask for something. */
-function listUnmet(given: Map<string, Given>): (Given & OtherField & { name: string })[] {
+function listUnhonoured(given: Map<string, RawValue>): (RawValue & UnhonouredField & { name: string })[] {
   return [...given].flatMap(([name, entry]) => {
     const field = FIELDS.get(name);
     if (!field || 'kind' in field) return [];
@@ -74,8 +74,8 @@ function isZero(value: unknown): boolean {
   return value === null || /^(?:0s?|false)?$/i.test(String(value as string));
 }
 
-function listRefusals(given: Map<string, Given>, values: KubeletValues): string[] {
-  const refused = listUnmet(given).filter(({ refusal }) => refusal);
+function listRefusals(given: Map<string, RawValue>, values: KubeletValues): string[] {
+  const refused = listUnhonoured(given).filter(({ refusal }) => refusal);
   const reasons = refused.map(({ origin, refusal }) => `${origin} cannot be honoured: ${refusal}`);
   if (values.enforceNodeAllocatable?.some((what) => what !== 'pods' && what !== 'none')) {
     reasons.push(`${given.get('enforceNodeAllocatable')?.origin} cannot be honoured: Skiff limits only pods`);
@@ -90,15 +90,15 @@ function listRefusals(given: Map<string, Given>, values: KubeletValues): string[
   return reasons.map((reason) => `${reason}; remove the setting, or keep kubelet on this node`);
 }
 
-function listWarnings(given: Map<string, Given>, values: KubeletValues): string[] {
-  const unmet = listUnmet(given);
+function listWarnings(given: Map<string, RawValue>, values: KubeletValues): string[] {
+  const unmet = listUnhonoured(given);
   const warnings = [...given.keys()]
     .filter((name) => !FIELDS.has(name))
     .map((name) => {
       const meant = findClosestMatch(name, [...FIELDS.keys()]);
       return `${given.get(name)?.origin} is unknown, and has no effect${meant ? `; did you mean ${meant}?` : ''}`;
     });
-  const spell = ({ origin, name }: Given & { name: string }): string => (origin.startsWith('--') ? origin : name);
+  const spell = ({ origin, name }: RawValue & { name: string }): string => (origin.startsWith('--') ? origin : name);
   const note = (names: string[], instead?: string): void => {
     const verb = names.length > 1 ? 'have' : 'has';
     if (names.length > 0) warnings.push(`${names.join(', ')} ${verb} no effect${instead ? `: ${instead}` : ''}`);

@@ -7,7 +7,7 @@ import { isMapping, type Mapping } from '../../kube/plain-data.js';
 import { parseYamlApart } from '../../kube/yaml-apart.js';
 import { FIELDS } from './fields.js';
 
-export interface Given {
+export interface RawValue {
   value: unknown;
   /** For messages: the flag, or the file and the field. */
   origin: string;
@@ -25,8 +25,8 @@ const FLAGS = new Map(
 );
 
 /** Reads flags as Go's pflag does. */
-export function parseFlags(args: readonly string[]): Map<string, Given> {
-  const given = new Map<string, Given>();
+export function parseFlags(args: readonly string[]): Map<string, RawValue> {
+  const given = new Map<string, RawValue>();
   const rest = [...args];
   for (let word = rest.shift(); word !== undefined; word = rest.shift()) {
     const [, spelled, attached] =
@@ -51,8 +51,8 @@ export function parseFlags(args: readonly string[]): Map<string, Given> {
 }
 
 /** Reads the file, and lays each drop-in over it as a JSON merge patch. Names that are no field are kept. */
-export async function readFiles(file: string | undefined, dropIns: string | undefined): Promise<Map<string, Given>> {
-  const given = new Map<string, Given>();
+export async function readFiles(file: string | undefined, dropIns: string | undefined): Promise<Map<string, RawValue>> {
+  const given = new Map<string, RawValue>();
   for (const path of [...(file ? [file] : []), ...(dropIns ? listDropIns(dropIns) : [])]) {
     const { apiVersion: _apiVersion, kind: _kind, ...fields } = await readDocument(path);
     for (const [name, value] of flatten(fields)) {

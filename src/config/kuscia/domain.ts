@@ -30,7 +30,7 @@ export function buildDomainSettings(kuscia: KusciaFile, around: KusciaEnvironmen
   const maxPods = own.find((node) => node.maxPods)?.maxPods;
   const reserved = (name: keyof KusciaFile['reservedResources']): number | undefined =>
     own.find((node) => node.reserved)?.reserved?.[name] ??
-    firstAbove(0, agent.reservedResources[name], kuscia.reservedResources[name]);
+    findFirstAbove(0, agent.reservedResources[name], kuscia.reservedResources[name]);
   const storageFolder = join(around.root, 'var/storage');
   const { keepNodeOnExit, enableNodeReuse } = agent.node;
   return {
@@ -57,7 +57,7 @@ export function buildDomainSettings(kuscia: KusciaFile, around: KusciaEnvironmen
 }
 
 /** Kuscia takes a number that is too small to mean "not set". */
-export function firstAbove(floor: number, ...values: (number | undefined)[]): number | undefined {
+export function findFirstAbove(floor: number, ...values: (number | undefined)[]): number | undefined {
   return values.find((value) => value !== undefined && value > floor);
 }
 

@@ -6,7 +6,7 @@ import { canonicalRegistry } from '../../images/reference.js';
 import type { DomainSettings } from '../../kuscia/settings.js';
 import { type Layer, type Settings, sections } from '../sections.js';
 import { KUSCIA_CONTAINERD } from './containerd.js';
-import { firstAbove } from './domain.js';
+import { findFirstAbove } from './domain.js';
 import type { KusciaFile } from './format.js';
 
 const MIB = 2 ** 20;
@@ -25,7 +25,7 @@ export function buildLayer(kuscia: KusciaFile, domain: DomainSettings, root: str
       ? { maxSize: backing.logMaxSize, maxFiles: backing.logMaxFiles, folder: backing.logDirectory }
       : { maxSize: cri.containerLogMaxSize, maxFiles: cri.containerLogMaxFiles };
   const stdout = logs.folder ?? agent.stdoutPath;
-  const fileSize = (...megabytes: (number | undefined)[]): number => (firstAbove(0, ...megabytes) ?? 512) * MIB;
+  const fileSize = (...megabytes: (number | undefined)[]): number => (findFirstAbove(0, ...megabytes) ?? 512) * MIB;
   return {
     node: {
       name: agent.node.nodeName ?? (domain.nameFile && readIfPresent(domain.nameFile)?.trim()),
@@ -40,9 +40,9 @@ export function buildLayer(kuscia: KusciaFile, domain: DomainSettings, root: str
       resolverFile: cri.resolverConfig,
       logs: {
         folder: stdout && join(stdout, 'pods'),
-        maxSize: firstAbove(0, logs.maxSize) ?? fileSize(logrotate.maxFileSizeMB),
-        maxFiles: firstAbove(1, logs.maxFiles, logrotate.maxFiles),
-        maxAge: (firstAbove(0, logrotate.maxAgeDays) ?? 30) * DAY_MS,
+        maxSize: findFirstAbove(0, logs.maxSize) ?? fileSize(logrotate.maxFileSizeMB),
+        maxFiles: findFirstAbove(1, logs.maxFiles, logrotate.maxFiles),
+        maxAge: (findFirstAbove(0, logrotate.maxAgeDays) ?? 30) * DAY_MS,
       },
     },
     policy: { ...strictPolicy([domain.storageFolder]), allowPrivileged: agent.allowPrivileged, sealed: true },
@@ -71,7 +71,7 @@ export function buildLayer(kuscia: KusciaFile, domain: DomainSettings, root: str
       level: agent.log.level ?? kuscia.logLevel,
       file: agent.log.filename,
       maxSize: fileSize(agent.log.maxFileSizeMB, logrotate.maxFileSizeMB),
-      maxFiles: firstAbove(0, agent.log.maxFiles, logrotate.maxFiles),
+      maxFiles: findFirstAbove(0, agent.log.maxFiles, logrotate.maxFiles),
     },
   };
 }

@@ -9,7 +9,7 @@ import { isMapping } from '../../kube/plain-data.js';
 import { MAX_YAML_BYTES, parseYaml } from '../../kube/yaml.js';
 import type { Deployer } from '../deployer.js';
 import { type Kind, toCollection } from '../kinds.js';
-import { getApiGroup, MANIFEST_FILE, type Manifest, manifestsIn } from '../manifest.js';
+import { getApiGroup, listManifests, MANIFEST_FILE, type Manifest } from '../manifest.js';
 import { type AuditSource, getPodSpec } from './audit.js';
 import { AUDITED_KINDS } from './policy.js';
 
@@ -99,5 +99,5 @@ async function readObjects(file: string, skipOthers: boolean): Promise<Manifest[
     file === '-' ? parseYaml(await buffer(process.stdin), 'standard input') : parseYaml(readFileSync(file), file);
   return documents
     .filter(({ value }) => !skipOthers || (isMapping(value) && 'kind' in value && value.kind !== 'Kustomization'))
-    .flatMap((document) => manifestsIn(document));
+    .flatMap((document) => listManifests(document));
 }

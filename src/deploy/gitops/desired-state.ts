@@ -1,7 +1,7 @@
 // The objects that a revision asks for, in the order in which they are applied.
 import { errorMessage, UserError } from '../../errors/errors.js';
 import { parseYamlAsync } from '../../kube/yaml.js';
-import { getApiGroup, type Manifest, manifestsIn } from '../manifest.js';
+import { getApiGroup, listManifests, type Manifest } from '../manifest.js';
 import { toStandardObject } from './choerodon-objects.js';
 import type { Revision, SyncError } from './revision.js';
 
@@ -39,7 +39,7 @@ export async function readDesiredState(
       const documents = await parseYamlAsync(content, path, { bigIntegers: true });
       if (documents.length === 0)
         throw new UserError(`${path}:1:1: holds no objects; if that is meant, delete the file`);
-      for (const written of documents.flatMap((document) => manifestsIn(document))) {
+      for (const written of documents.flatMap((document) => listManifests(document))) {
         const object = toStandardObject(written);
         wanted.push({
           key: getObjectKey(object, object.metadata.namespace || namespace),

@@ -39,7 +39,7 @@ export interface FollowerOptions extends FollowOptions {
   turns?: Semaphore;
   /** A sync fails, and is tried again, if this does. */
   beforeSync?: () => Promise<void>;
-  /** Called after a sync that has news: the first, one of another commit, one with other errors, or one asked for. */
+  /** Called after a sync that is worth reporting: the first, one of another commit, one with other errors, or one asked for. */
   onResult?: (news: SyncEvent) => void;
 }
 

@@ -40,7 +40,7 @@ export class ChartLogins {
     }
   }
 
-  /** Answers the Secret. */
+  /** Stores the login, and resolves with the Secret that holds it. */
   add(login: ChartLogin): Promise<Manifest> {
     return this.#writers.take(async () => {
       const others = Object.entries(await this.#read()).filter(

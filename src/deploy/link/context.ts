@@ -26,7 +26,7 @@ export function getCluster({ cluster }: Link): Cluster {
 }
 
 /** An object as the platform may see it. Every object that is sent goes through here. */
-export function disclosed<T extends KubeObject>({ allowed }: Link, object: T): T {
+export function redactForPlatform<T extends KubeObject>({ allowed }: Link, object: T): T {
   const { managedFields: _, ...metadata } = object.metadata;
   if (allowed.includes('secrets') || object.kind !== 'Secret') return { ...object, metadata };
   // kubectl keeps a copy of the whole Secret in an annotation.

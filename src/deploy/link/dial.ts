@@ -1,7 +1,7 @@
 import type { Socket } from 'node:net';
 import { errorMessage, UserError } from '../../errors/errors.js';
 import { connect, type Route } from '../../net/connect.js';
-import { proxyFor } from '../../net/proxy.js';
+import { findProxy } from '../../net/proxy.js';
 import { withTimeout } from '../../time/timers.js';
 
 const TIMEOUT_MS = 30_000;
@@ -9,7 +9,7 @@ const TIMEOUT_MS = 30_000;
 /** The platform's URLs hold the token, so only those with TLS go through a proxy. */
 export function routeToPlatform(address: string): Route {
   const url = new URL(address.replace(/^ws/i, 'http'));
-  return { url, proxy: url.protocol === 'https:' ? proxyFor(url) : undefined };
+  return { url, proxy: url.protocol === 'https:' ? findProxy(url) : undefined };
 }
 
 export async function dialServer(address: string, signal: AbortSignal): Promise<Socket> {

@@ -5,7 +5,7 @@ import { isMapping } from '../../kube/plain-data.js';
 import { parseExact } from '../exact-json.js';
 import { checkShape } from '../shape.js';
 import type { Outbox } from './outbox.js';
-import { type Command, namespaceIn, type Packet } from './packet.js';
+import { type Command, type Packet, parseKeyNamespace } from './packet.js';
 import { type Permission, requirePermission } from './permissions.js';
 
 /** A command that is being carried out. */
@@ -92,7 +92,7 @@ export class Dispatcher {
     return {
       ...command,
       connection,
-      namespace: namespaceIn(key),
+      namespace: parseKeyNamespace(key),
       fields: isMapping(value) ? value : {},
       read(schema) {
         if (value === undefined) throw new UserError(`the payload of ${type} is not JSON`);

@@ -47,7 +47,7 @@ export class Outbox {
     this.#notify();
   }
 
-  /** Queues news of a failure, whose text is cut to fit if need be. Never throws. */
+  /** Queues a failure's report, whose text is cut to fit if need be. Never throws. */
   putFailure(packet: Packet): void {
     const { maxPacketBytes, log } = this.#options;
     const { payload } = packet;

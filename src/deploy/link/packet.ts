@@ -34,7 +34,7 @@ export function encodePacket({ key, type, payload = '' }: Packet): string {
 }
 
 /** The value of a key's first pair whose name holds `env`. */
-export function namespaceIn(key: string): string {
+export function parseKeyNamespace(key: string): string {
   return /(?:^|\.)[^.:]*env[^.:]*:([^.]*)/.exec(key)?.[1] ?? '';
 }
 

@@ -7,7 +7,7 @@ import type { Pod } from '../../kube/types.js';
 import { hasFinished } from '../../pod-api/pod.js';
 import type { PodRunner } from '../../pod-api/runner.js';
 import { remoteCommand } from '../../streams/client.js';
-import { wantedBy } from '../../streams/command-protocol.js';
+import { toWantedStreams } from '../../streams/command-protocol.js';
 import type { ProcessStreams } from '../../streams/contract.js';
 import type { Deployer } from '../deployer.js';
 import { toCollection } from '../kinds.js';
@@ -95,7 +95,7 @@ function throughApi({ client }: Deployer, name: ContainerName, container: string
       await pipeline(log, out, { end: false, signal });
     },
     exec(command, streams, signal): Promise<number> {
-      const query = { container, command, ...wantedBy(streams) };
+      const query = { container, command, ...toWantedStreams(streams) };
       return remoteCommand((headers) => client.upgrade(path('exec'), { query, headers, signal }), streams, signal);
     },
   };

@@ -10,7 +10,7 @@ import type { ReleaseName, ReleaseRequest } from '../helm/request.js';
 import { toCollection } from '../kinds.js';
 import { LABEL, labelValue } from '../labels.js';
 import { getApiGroup, type Manifest } from '../manifest.js';
-import { disclosed, getCluster, type Link } from './context.js';
+import { getCluster, type Link, redactForPlatform } from './context.js';
 import { PacketTooLongError } from './outbox.js';
 import type { Packet } from './packet.js';
 import { requirePermission } from './permissions.js';
@@ -57,7 +57,7 @@ export async function reportRelease(
     kind: object.kind,
     name: object.metadata.name,
     resourceVersion: object.metadata.resourceVersion,
-    object: stringifyExact(disclosed(link, object)),
+    object: stringifyExact(redactForPlatform(link, object)),
   }));
   const payload = {
     name,

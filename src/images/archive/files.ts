@@ -5,7 +5,7 @@ import { errorMessage, UserError } from '../../errors/errors.js';
 import { decompress } from '../install/decompress.js';
 import type { LayerFile } from '../install/job.js';
 import { MAX_DOCUMENT_BYTES } from '../oci/documents.js';
-import { tooLarge } from '../oci/resolve.js';
+import { tooLargeError } from '../oci/resolve.js';
 
 const MAX_FILES = 100_000;
 const MAX_LINKS = 8;
@@ -30,7 +30,7 @@ export class ArchiveFiles {
 
   read(name: string): Buffer {
     const { path, size } = this.file(name);
-    if (size > MAX_DOCUMENT_BYTES) throw tooLarge(name);
+    if (size > MAX_DOCUMENT_BYTES) throw tooLargeError(name);
     return readFileSync(path);
   }
 }

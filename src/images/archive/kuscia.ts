@@ -10,7 +10,7 @@ import { computeDigest } from '../oci/digest.js';
 import { type Descriptor, parseConfiguration } from '../oci/documents.js';
 import { IMPLIED_REGISTRY, tryParseReference } from '../reference.js';
 import { type ArchiveFiles, filesInFolder } from './files.js';
-import { imageAt, layoutEntries, REF_NAME } from './layout.js';
+import { layoutEntries, REF_NAME, readLayoutImage } from './layout.js';
 
 interface Offer {
   /** How the catalog remembers that it was removed. */
@@ -94,7 +94,7 @@ export class KusciaStore {
     // Kuscia puts the implied registry before any host that has no dot, such as `localhost:5000`.
     const name = (tryParseReference(written) ?? tryParseReference(written.replace(`${IMPLIED_REGISTRY}/`, '')))?.full;
     if (!name) return [];
-    const offered = await imageAt(this.#files, entry, name);
+    const offered = await readLayoutImage(this.#files, entry, name);
     const { tags, digests, layers } = offered;
     const { config, architecture } = parseConfiguration(offered.config);
     const sizeBytes = layers.reduce((sum, { size }) => sum + size, 0);

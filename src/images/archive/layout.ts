@@ -37,10 +37,10 @@ export function imagesInLayout(files: ArchiveFiles, fallbackName: string | undef
     groups.get(key)?.push(entry);
   }
   const chosen = [...groups.values()].map(choosePlatform);
-  return Promise.all(chosen.map((entry) => imageAt(files, entry, readRefName(entry, fallbackName))));
+  return Promise.all(chosen.map((entry) => readLayoutImage(files, entry, readRefName(entry, fallbackName))));
 }
 
-export async function imageAt(
+export async function readLayoutImage(
   files: ArchiveFiles,
   entry: Descriptor,
   name: string | undefined,

@@ -1,7 +1,7 @@
 import type { PullOptions } from '../contract.js';
 
 /** Passes bytes on, and reports how far they have come. `totalBytes` may be an estimate. */
-export async function* counted(
+export async function* withProgress(
   content: AsyncIterable<Buffer>,
   totalBytes: number,
   listener: Pick<PullOptions, 'onProgress'>,

@@ -6,12 +6,12 @@ import { PIECE_BYTES } from '../install/decompress.js';
 import type { OfferedImage } from '../install/plan.js';
 import { computeDigest, getDigestHex } from '../oci/digest.js';
 import { parseConfiguration, parseJson } from '../oci/documents.js';
-import { runsHere } from '../oci/platform.js';
+import { isHostPlatform } from '../oci/platform.js';
 import { tryParseReference } from '../reference.js';
 import { imagesInDockerArchive, imagesInLegacyArchive } from './docker.js';
 import { type ArchiveFiles, filesInFolder, spoolFiles } from './files.js';
-import { imageAt, imagesInLayout } from './layout.js';
-import { counted } from './progress.js';
+import { imagesInLayout, readLayoutImage } from './layout.js';
+import { withProgress } from './progress.js';
 
 /** The path of a file or a folder, or a stream. */
 export type ArchiveSource = string | AsyncIterable<Buffer>;
@@ -39,7 +39,7 @@ async function openFiles(source: ArchiveSource, options: ReadOptions): Promise<A
   if (!status) throw new UserError('there is no such file or folder');
   if (status.isDirectory()) return filesInFolder(resolve(source));
   const content = createReadStream(source, { highWaterMark: PIECE_BYTES, signal });
-  return spoolFiles(status.isFile() ? counted(content, status.size, options) : content, scratch);
+  return spoolFiles(status.isFile() ? withProgress(content, status.size, options) : content, scratch);
 }
 
 async function imagesIn(files: ArchiveFiles, fileName: string | undefined): Promise<OfferedImage[]> {
@@ -52,7 +52,7 @@ async function imagesIn(files: ArchiveFiles, fileName: string | undefined): Prom
   if (manifest) {
     const entry = { digest: computeDigest(manifest), size: manifest.length };
     return [
-      await imageAt(files, entry, undefined, (digest) =>
+      await readLayoutImage(files, entry, undefined, (digest) =>
         digest === entry.digest ? 'manifest.json' : getDigestHex(digest),
       ),
     ];
@@ -76,7 +76,9 @@ function merged(indexed: OfferedImage[], listed: OfferedImage[]): OfferedImage[]
       const { tags, layers } = listedById.get(computeDigest(image.config)) ?? image;
       return { ...image, tags: [...new Set([...image.tags, ...tags])], layers };
     }),
-    ...listed.filter(({ config }) => !indexedIds.has(computeDigest(config)) && runsHere(parseConfiguration(config))),
+    ...listed.filter(
+      ({ config }) => !indexedIds.has(computeDigest(config)) && isHostPlatform(parseConfiguration(config)),
+    ),
   ];
 }
 

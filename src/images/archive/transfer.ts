@@ -9,9 +9,9 @@ import { commit, DEFAULT_MAX_LAYER_BYTES, type InstallOptions, stageLayers } fro
 import { type PlannedImage, planImage } from '../install/plan.js';
 import { runInWorker } from '../install/worker.js';
 import { parseConfiguration } from '../oci/documents.js';
-import { runsHere } from '../oci/platform.js';
+import { isHostPlatform } from '../oci/platform.js';
 import { getImageKey } from '../reference.js';
-import { counted } from './progress.js';
+import { withProgress } from './progress.js';
 import { type ArchiveSource, readArchive } from './read.js';
 import { type SavedImage, writeArchive } from './write.js';
 
@@ -78,14 +78,14 @@ export function saveArchive(
     return {
       tags,
       config,
-      platform: runsHere(parseConfiguration(config)) ? undefined : { os: 'linux', architecture },
+      platform: isHostPlatform(parseConfiguration(config)) ? undefined : { os: 'linux', architecture },
       manifest: manifest ? readFileSync(folders.blob(manifest)) : undefined,
       layers: listLayerStack(records, top).map(({ blob }) => ({ ...blob, path: folders.blob(blob.digest) })),
     };
   });
   const sizes = new Map(images.flatMap(({ layers }) => layers.map(({ digest, size }) => [digest, size])));
   const totalBytes = [...sizes.values()].reduce((sum, size) => sum + size, 0);
-  return counted(writeArchive(images), totalBytes, listener);
+  return withProgress(writeArchive(images), totalBytes, listener);
 }
 
 function toLoadedImages(images: PlannedImage[]): LoadedImage[] {

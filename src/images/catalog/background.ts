@@ -2,11 +2,11 @@ import type { Logger } from 'pino';
 import { errorMessage } from '../../errors/errors.js';
 import { untilAborted, withTimeout } from '../../time/timers.js';
 import type { Catalog } from './catalog.js';
-import { hasLeftovers, makeDurable, sweep, unsyncedIn } from './upkeep.js';
+import { hasLeftovers, listUnsynced, makeDurable, sweep } from './upkeep.js';
 
 /** A sync during a pull, or straight after it, would hold up the pods that wait for that pull. */
 const SYNC_DELAY_MS = 10_000;
-/** Pulls that never pause must not put it off for good. */
+/** Bounds the delay, so that continuous pulls cannot postpone the sync for ever. */
 const LONGEST_SYNC_DELAY_MS = 60_000;
 const CLOSE_PATIENCE_MS = 750;
 
@@ -53,7 +53,7 @@ export class Background {
   }
 
   #noteUnsynced(): void {
-    if (unsyncedIn(this.#catalog.read().records).length > 0)
+    if (listUnsynced(this.#catalog.read().records).length > 0)
       this.#syncDeadline ??= performance.now() + LONGEST_SYNC_DELAY_MS;
   }
 

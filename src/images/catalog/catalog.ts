@@ -9,9 +9,16 @@ import type { Image } from '../contract.js';
 import { getImageKey } from '../reference.js';
 import { describeMissing } from '../similar.js';
 import { type StoreFolders, syncFolder } from './folders.js';
-import { CATALOG_VERSION, dropUnsafe, type ImageRecord, listLayerStack, noRecords, type Records } from './records.js';
+import {
+  CATALOG_VERSION,
+  createEmptyRecords,
+  dropUnsynced,
+  type ImageRecord,
+  listLayerStack,
+  type Records,
+} from './records.js';
 
-/** Room that is given up on a full disk, where removing an image would otherwise fail for want of a new catalog. */
+/** Reserved space that is freed on a full disk, so that removing an image can still write the new catalog. */
 const RESERVE_BYTES = 2 ** 18;
 
 export interface Entry {
@@ -42,7 +49,7 @@ export class Catalog {
 
   constructor(folders: StoreFolders) {
     this.folders = folders;
-    this.#snapshot = this.#buildSnapshot(noRecords());
+    this.#snapshot = this.#buildSnapshot(createEmptyRecords());
   }
 
   /** Costs one `stat` unless the catalog has changed, and then returns a new object. */
@@ -104,7 +111,7 @@ export class Catalog {
   close(): void {
     if (this.#file) closeSync(this.#file.fd);
     this.#file = undefined;
-    this.#snapshot = this.#buildSnapshot(noRecords());
+    this.#snapshot = this.#buildSnapshot(createEmptyRecords());
   }
 
   /** Layers are written for one user's containers, and another user's files would lock the agent out. */
@@ -142,7 +149,7 @@ export class Catalog {
     let records: Records;
     try {
       records = JSON.parse(text);
-      if (records.version === CATALOG_VERSION) dropUnsafe(records, boot);
+      if (records.version === CATALOG_VERSION) dropUnsynced(records, boot);
     } catch {
       const remedy = 'restore it from a backup, or remove it and load the images again';
       throw new UserError(`${this.folders.catalog} is damaged; ${remedy}`);

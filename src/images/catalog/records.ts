@@ -42,7 +42,7 @@ export interface Records {
 
 export type Names = Pick<Image, 'tags' | 'digests'>;
 
-export function noRecords(): Records {
+export function createEmptyRecords(): Records {
   return { version: CATALOG_VERSION, images: [], layers: {}, dismissed: [] };
 }
 
@@ -101,7 +101,7 @@ export function removeName(records: Records, key: string): void {
 }
 
 /** Forgets what an earlier boot wrote and did not see reach the disk, and everything that stands on it. */
-export function dropUnsafe(records: Records, bootId: string): void {
+export function dropUnsynced(records: Records, bootId: string): void {
   const isSafe = ({ unsynced }: Unsynced): boolean => !unsynced || unsynced.startsWith(`${bootId}/`);
   const safe = Object.entries(records.layers).filter(([name]) => listLayerStack(records, name).every(isSafe));
   records.layers = Object.fromEntries(safe);

@@ -45,7 +45,7 @@ export class Staging {
 }
 
 /** Under the catalog's lock: discards the folders of dead processes, and returns the layers that the others keep. */
-export async function reviewStaging(folders: StoreFolders): Promise<string[]> {
+export async function sweepStaging(folders: StoreFolders): Promise<string[]> {
   const kept: string[] = [];
   for (const name of listIfPresent(folders.staging)) {
     const owner = join(folders.staging, name, OWNER_FILE);

@@ -9,7 +9,7 @@ import type { Catalog } from './catalog.js';
 import type { StoreFolders } from './folders.js';
 import { leasedLayers } from './leases.js';
 import { listBlobs, listLayerStack, type Records, type Unsynced } from './records.js';
-import { discard, reviewStaging } from './staging.js';
+import { discard, sweepStaging } from './staging.js';
 
 /**
  * Deletes what no image, lease or running installation needs.
@@ -20,7 +20,7 @@ import { discard, reviewStaging } from './staging.js';
 export async function sweep(catalog: Catalog): Promise<void> {
   const { folders } = catalog;
   await catalog.exclusively(async (records, save) => {
-    const tops = [...records.images.map(({ top }) => top), ...leasedLayers(folders), ...(await reviewStaging(folders))];
+    const tops = [...records.images.map(({ top }) => top), ...leasedLayers(folders), ...(await sweepStaging(folders))];
     const needed = new Set(tops.flatMap((top) => [top, ...listLayerStack(records, top).map(({ name }) => name)]));
     records.layers = Object.fromEntries(Object.entries(records.layers).filter(([name]) => needed.has(name)));
     await save();
@@ -42,15 +42,15 @@ export function hasLeftovers(catalog: Catalog): boolean {
 
 /** Waits for the disk, and then records that everything so far would survive a power cut. */
 export async function makeDurable(catalog: Catalog): Promise<void> {
-  const marks = new Set(unsyncedIn(catalog.read().records).map(({ unsynced }) => unsynced));
+  const marks = new Set(listUnsynced(catalog.read().records).map(({ unsynced }) => unsynced));
   if (marks.size === 0) return;
   await syncFileSystem(catalog.folders);
   await catalog.update((records) => {
-    for (const record of unsyncedIn(records)) if (marks.has(record.unsynced)) delete record.unsynced;
+    for (const record of listUnsynced(records)) if (marks.has(record.unsynced)) delete record.unsynced;
   });
 }
 
-export function unsyncedIn({ images, layers }: Records): Unsynced[] {
+export function listUnsynced({ images, layers }: Records): Unsynced[] {
   return [...images, ...Object.values(layers)].filter(({ unsynced }) => unsynced);
 }
 

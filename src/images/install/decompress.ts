@@ -19,7 +19,7 @@ export async function decompress(source: Bytes): Promise<{ compression: Compress
   const { head, whole } = await peek(source);
   const magic = head.toString('hex', 0, MAGIC_BYTES);
   if (magic.startsWith('1f8b08')) return { compression: 'gzip', content: gunzip(whole) };
-  // The second form is a skippable frame.
+  // A zstd stream starts with its magic number, or with that of a skippable frame.
   if (/^(?:28b52ffd|5.2a4d18)/.test(magic)) return { compression: 'zstd', content: unzstd(whole) };
   const [format] = Object.entries(UNSUPPORTED).find(([, pattern]) => pattern.test(magic)) ?? [];
   if (format) throw new UserError(`it is compressed with ${format}; decompress it, or use gzip or zstd`);

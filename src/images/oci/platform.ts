@@ -18,7 +18,7 @@ export const ARCHITECTURE = architectureNamed(process.arch);
 const PREFERRED_VARIANTS = ARCHITECTURE === 'arm' ? ['v7', 'v6', 'v5', ''] : ['', 'v1', 'v8'];
 
 /** A platform that says nothing runs anywhere. */
-export function runsHere({ os, architecture }: Platform = {}): boolean {
+export function isHostPlatform({ os, architecture }: Platform = {}): boolean {
   return (!os || os === 'linux') && (!architecture || architectureNamed(architecture) === ARCHITECTURE);
 }
 
@@ -29,7 +29,7 @@ export function choosePlatform<T extends { platform?: Platform }>(entries: T[]):
     if (!platform?.architecture) return PREFERRED_VARIANTS.length + 1;
     return index < 0 ? PREFERRED_VARIANTS.length : index;
   };
-  const [best] = entries.filter((entry) => runsHere(entry.platform)).sort((a, b) => rank(a) - rank(b));
+  const [best] = entries.filter((entry) => isHostPlatform(entry.platform)).sort((a, b) => rank(a) - rank(b));
   if (!best) throw wrongPlatform(entries.map((entry) => entry.platform ?? {}));
   return best;
 }

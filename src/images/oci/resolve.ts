@@ -45,12 +45,12 @@ export async function readVerified(
   { digest, size }: Descriptor,
 ): Promise<Buffer> {
   const what = kind === 'config' ? "the image's configuration" : 'the manifest';
-  if (size > MAX_DOCUMENT_BYTES) throw tooLarge(what);
+  if (size > MAX_DOCUMENT_BYTES) throw tooLargeError(what);
   const content = await source[kind](digest);
   checkDigest(what, computeDigest(content, digest), digest);
   return content;
 }
 
-export function tooLarge(what: string): UserError {
+export function tooLargeError(what: string): UserError {
   return new UserError(`${what} is larger than the limit of ${MAX_DOCUMENT_BYTES / 2 ** 20} MiB`);
 }

@@ -1,5 +1,5 @@
 import { asFields, asText, parseJson } from '../oci/documents.js';
-import { extractDetail, loginFault, RegistryError, statusFault } from './faults.js';
+import { extractDetail, loginError, RegistryError, statusError } from './faults.js';
 import type { Endpoint } from './settings.js';
 import { type Reply, readDocument, type Transport } from './transport.js';
 
@@ -29,8 +29,8 @@ export async function authorize(header: string, endpoint: Endpoint, transport: T
 
   const reply = await askForToken(challenge, endpoint, transport);
   const body = await readDocument(reply);
-  if (reply.status === 400) throw loginFault(endpoint, extractDetail(reply.status, body));
-  if (reply.status !== 200) throw statusFault(endpoint, 'a token', reply.status, body);
+  if (reply.status === 400) throw loginError(endpoint, extractDetail(reply.status, body));
+  if (reply.status !== 200) throw statusError(endpoint, 'a token', reply.status, body);
   const { token, access_token } = asFields(parseJson(body, `the token from ${reply.url.host}`));
   return bearer(asText(token) ?? asText(access_token) ?? '', endpoint);
 }

@@ -4,7 +4,7 @@ import type { Socket } from 'node:net';
 import type { SecureContext } from 'node:tls';
 import { errorMessage } from '../../errors/errors.js';
 import { connect as connectRoute } from '../../net/connect.js';
-import { ProxyError, proxyFor } from '../../net/proxy.js';
+import { findProxy, ProxyError } from '../../net/proxy.js';
 import { trustMachine } from '../../net/trust.js';
 import { RegistryError } from './faults.js';
 import type { RegistrySettings } from './settings.js';
@@ -17,7 +17,7 @@ export interface Route {
 
 export function chooseProxy(url: URL, configured: string | undefined): URL | undefined {
   try {
-    return proxyFor(url, configured);
+    return findProxy(url, configured);
   } catch (error) {
     throw new RegistryError(errorMessage(error));
   }

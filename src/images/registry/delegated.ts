@@ -8,7 +8,7 @@ import { Semaphore } from '../../time/semaphore.js';
 import type { ImageService } from '../contract.js';
 import { type Reference, tryParseReference } from '../reference.js';
 import { nodeLogin } from './node-login.js';
-import { type Endpoint, listEndpoints, type RegistrySettings, settingsFor } from './settings.js';
+import { type Endpoint, findRegistrySettings, listEndpoints, type RegistrySettings } from './settings.js';
 
 const OWN_FILE_MARK = '# Written by Skiff from images.registries. Remove this line to keep your own changes.';
 
@@ -70,7 +70,7 @@ function remedyFor(failure: string, reference: Reference, settings: DelegatedPul
 }
 
 function needsHostsFile({ registry }: Reference, settings: DelegatedPulls): boolean {
-  const { plainHttp, skipVerify, caFile, certFile, mirrors } = settingsFor(registry, settings) ?? {};
+  const { plainHttp, skipVerify, caFile, certFile, mirrors } = findRegistrySettings(registry, settings) ?? {};
   return Boolean(plainHttp || skipVerify || caFile || certFile || mirrors?.length);
 }
 
@@ -78,7 +78,7 @@ function needsHostsFile({ registry }: Reference, settings: DelegatedPulls): bool
 function hostsFile(reference: Reference, settings: DelegatedPulls): string {
   const endpoints = listEndpoints(reference, settings);
   const formatTable = ({ registry, origin, repository }: Endpoint): string[] => {
-    const { caFile, certFile, keyFile, skipVerify } = settingsFor(registry, settings) ?? {};
+    const { caFile, certFile, keyFile, skipVerify } = findRegistrySettings(registry, settings) ?? {};
     const project = repository.slice(0, -reference.repository.length - 1);
     const entries = {
       capabilities: ['pull', 'resolve'],

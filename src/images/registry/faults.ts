@@ -22,14 +22,14 @@ const UNREACHABLE = { code: 'registry-unreachable' } as const;
 /** A plain request met a server that wants TLS. */
 export const WANTS_TLS = /HTTP request (?:to an HTTPS server|was sent to HTTPS port)/i;
 
-export function stalled(host: string, ms: number): RegistryError {
+export function stallError(host: string, ms: number): RegistryError {
   return new RegistryError(
     `${host} sent nothing for ${ms / 1000} s; check the server and the network to it`,
     UNREACHABLE,
   );
 }
 
-export function connectionFault(error: unknown, url: URL, proxy: URL | undefined): RegistryError {
+export function connectionError(error: unknown, url: URL, proxy: URL | undefined): RegistryError {
   if (error instanceof RegistryError) return error;
   const cause = error instanceof Error && 'reason' in error ? String(error.reason) : errorMessage(error).trim();
   const code = error instanceof Error && 'code' in error ? String(error.code) : '';
@@ -62,7 +62,7 @@ export function connectionFault(error: unknown, url: URL, proxy: URL | undefined
   return new RegistryError(`cannot reach ${server}: ${cause}; ${remedy}`, UNREACHABLE);
 }
 
-export function loginFault({ registry, repository, login }: Endpoint, detail: string): RegistryError {
+export function loginError({ registry, repository, login }: Endpoint, detail: string): RegistryError {
   const cause = login
     ? `refused the login${login.username ? ` of ${login.username}` : ''} for ${repository}`
     : `wants a login for ${repository}, or has no such repository`;
@@ -73,10 +73,10 @@ export function loginFault({ registry, repository, login }: Endpoint, detail: st
   return new RegistryError(`${registry} ${cause} (${detail}); ${remedy}`, { code });
 }
 
-export function statusFault(endpoint: Endpoint, wanted: string, status: number, body: Buffer): RegistryError {
+export function statusError(endpoint: Endpoint, wanted: string, status: number, body: Buffer): RegistryError {
   const { registry, repository } = endpoint;
   const detail = extractDetail(status, body);
-  if (status === 401 || status === 403) return loginFault(endpoint, detail);
+  if (status === 401 || status === 403) return loginError(endpoint, detail);
   if (status === 404) {
     const message = `${wanted} of ${repository} was not found at ${registry} (${detail}); check the name`;
     return new RegistryError(message, { code: 'image-not-found' });

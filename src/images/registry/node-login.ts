@@ -9,7 +9,7 @@ import type { RegistryLogin } from '../contract.js';
 import { asFields, asText, parseJson } from '../oci/documents.js';
 import { canonicalRegistry, IMPLIED_REGISTRY } from '../reference.js';
 import { matchLogins, parseLogins } from './docker-config.js';
-import { type Endpoint, type NetworkSettings, settingsFor } from './settings.js';
+import { type Endpoint, findRegistrySettings, type NetworkSettings } from './settings.js';
 
 const HELPER_TIMEOUT_MS = 20_000;
 
@@ -19,7 +19,7 @@ export async function nodeLogin(
   network: NetworkSettings,
   log: Logger,
 ): Promise<RegistryLogin | undefined> {
-  const { username, password } = settingsFor(registry, network) ?? {};
+  const { username, password } = findRegistrySettings(registry, network) ?? {};
   if (username) return { username, password };
   const path = join(process.env.DOCKER_CONFIG || join(homedir(), '.docker'), 'config.json');
   try {

@@ -4,8 +4,8 @@ import { type Descriptor, MEDIA_TYPES } from '../oci/documents.js';
 import type { DocumentSource } from '../oci/resolve.js';
 import { authorize } from './authorize.js';
 import { DownloadRate } from './download-rate.js';
-import { RegistryError, statusFault, WANTS_TLS } from './faults.js';
-import { type Endpoint, isLoopback, type NetworkSettings, settingsFor } from './settings.js';
+import { RegistryError, statusError, WANTS_TLS } from './faults.js';
+import { type Endpoint, findRegistrySettings, isLoopback, type NetworkSettings } from './settings.js';
 import { type RegistryRequest, type Reply, readDocument, Transport } from './transport.js';
 
 const { index, manifest, dockerIndex, dockerManifest } = MEDIA_TYPES;
@@ -27,7 +27,8 @@ export class Repository implements DocumentSource {
     this.endpoint = { ...endpoint };
     this.#transport = new Transport(endpoint.registry, network, signal);
     this.#signal = signal;
-    this.#isSchemeAGuess = isLoopback(endpoint.registry) && !settingsFor(endpoint.registry, network)?.plainHttp;
+    this.#isSchemeAGuess =
+      isLoopback(endpoint.registry) && !findRegistrySettings(endpoint.registry, network)?.plainHttp;
   }
 
   /** The digest that a tag has now, if the registry says. Unlike a download, this counts against no pull limit. */
@@ -107,11 +108,11 @@ export class Repository implements DocumentSource {
       this.endpoint.origin = origin.replace('http:', 'https:');
       return this.#get(path, wanted, call);
     }
-    // Storage that refuses a signed address has no quarrel with the login.
+    // A refusal by the storage that the registry redirected to says nothing about the login.
     const stranger = reply.url.origin !== new URL(origin).origin;
     if (stranger)
       throw new RegistryError(`${reply.url.host} answered HTTP ${reply.status} for ${wanted}`, { mayPass: true });
-    throw statusFault(this.endpoint, wanted, reply.status, body);
+    throw statusError(this.endpoint, wanted, reply.status, body);
   }
 
   /** Logs in when asked to, which happens again whenever a token expires. */

@@ -42,7 +42,7 @@ export interface Endpoint {
 
 /** The mirrors, then the registry itself. */
 export function listEndpoints({ registry, repository }: Reference, network: NetworkSettings): Endpoint[] {
-  const mirrors = (settingsFor(registry, network)?.mirrors ?? []).map((mirror) => {
+  const mirrors = (findRegistrySettings(registry, network)?.mirrors ?? []).map((mirror) => {
     const [, scheme, host = '', project] = /^(?:(https?):\/\/)?([^/]*)\/*(.*?)\/*$/i.exec(mirror) ?? [];
     return {
       registry: canonicalRegistry(host),
@@ -54,7 +54,7 @@ export function listEndpoints({ registry, repository }: Reference, network: Netw
   return [...mirrors, { registry, origin: getOrigin(registry, network), repository }];
 }
 
-export function settingsFor(host: string, { registries }: NetworkSettings): RegistrySettings | undefined {
+export function findRegistrySettings(host: string, { registries }: NetworkSettings): RegistrySettings | undefined {
   const wanted = canonicalRegistry(host);
   const entry = registries?.find((each) => canonicalRegistry(each.host) === wanted);
   return entry && /^http:\/\//i.test(entry.host) ? { ...entry, plainHttp: entry.plainHttp ?? true } : entry;
@@ -66,7 +66,7 @@ export function isLoopback(host: string): boolean {
 
 /** As with containerd and Docker, a registry on this machine may speak HTTP without being told to. */
 function getOrigin(host: string, network: NetworkSettings): string {
-  const { plainHttp, skipVerify, caFile, certFile } = settingsFor(host, network) ?? {};
+  const { plainHttp, skipVerify, caFile, certFile } = findRegistrySettings(host, network) ?? {};
   const plain = plainHttp ?? (isLoopback(host) && !skipVerify && !caFile && !certFile);
   return `${plain ? 'http' : 'https'}://${host === IMPLIED_REGISTRY ? `registry-1.${host}` : host}`;
 }

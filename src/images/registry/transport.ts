@@ -3,11 +3,11 @@ import type { Duplex } from 'node:stream';
 import { requestTarget } from '../../net/connect.js';
 import { withTimeout } from '../../time/timers.js';
 import { MAX_DOCUMENT_BYTES } from '../oci/documents.js';
-import { tooLarge } from '../oci/resolve.js';
+import { tooLargeError } from '../oci/resolve.js';
 import { chooseProxy, connect, type Route } from './connect.js';
 import { DownloadRate } from './download-rate.js';
-import { connectionFault, RegistryError, stalled } from './faults.js';
-import { type NetworkSettings, settingsFor } from './settings.js';
+import { connectionError, RegistryError, stallError } from './faults.js';
+import { findRegistrySettings, type NetworkSettings } from './settings.js';
 
 const DEFAULT_STALL_MS = 30_000;
 const MAX_REDIRECTS = 10;
@@ -105,7 +105,7 @@ export class Transport {
   /** Only time spent waiting for the server counts as silence, not time that the reader takes. */
   async *#read(route: Route, response: IncomingMessage, rate: DownloadRate): AsyncGenerator<Buffer> {
     let isWaiting = true;
-    const giveUp = (): void => void response.destroy(stalled(route.url.host, this.#stallMs));
+    const giveUp = (): void => void response.destroy(stallError(route.url.host, this.#stallMs));
     const timer = setTimeout(() => isWaiting && giveUp(), this.#stallMs);
     this.#signal.addEventListener('abort', giveUp);
     try {
@@ -121,7 +121,7 @@ export class Transport {
       }
     } catch (error) {
       this.#signal.throwIfAborted();
-      throw connectionFault(error, route.url, route.proxy);
+      throw connectionError(error, route.url, route.proxy);
     } finally {
       clearTimeout(timer);
       this.#signal.removeEventListener('abort', giveUp);
@@ -132,14 +132,15 @@ export class Transport {
     return withTimeout(this.#stallMs, this.#signal, (signal) =>
       work(signal).catch((error: unknown) => {
         this.#signal.throwIfAborted();
-        throw signal.aborted ? stalled(url.host, this.#stallMs) : connectionFault(error, url, proxy);
+        throw signal.aborted ? stallError(url.host, this.#stallMs) : connectionError(error, url, proxy);
       }),
     );
   }
 
   /** A registry's token service and storage are usually under its own authority, so they inherit its settings. */
   #routeTo(url: URL): Route {
-    const settings = settingsFor(url.host, this.#network) ?? settingsFor(this.#registry, this.#network);
+    const settings =
+      findRegistrySettings(url.host, this.#network) ?? findRegistrySettings(this.#registry, this.#network);
     return { url, proxy: chooseProxy(url, this.#network.proxy), settings };
   }
 
@@ -162,7 +163,7 @@ export async function readDocument({ body, url }: Reply): Promise<Buffer> {
   let size = 0;
   for await (const chunk of body) {
     size += chunk.length;
-    if (size > MAX_DOCUMENT_BYTES) throw tooLarge(`the answer of ${url.host}`);
+    if (size > MAX_DOCUMENT_BYTES) throw tooLargeError(`the answer of ${url.host}`);
     chunks.push(chunk);
   }
   return Buffer.concat(chunks);

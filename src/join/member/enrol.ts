@@ -9,7 +9,7 @@ import { apiPath } from '../../kube/paths.js';
 import type { Secret } from '../../kube/types.js';
 import { delayAfter } from '../../time/backoff.js';
 import { sleep } from '../../time/timers.js';
-import { API_VERSION, answerNameFor, decodeData, NODE_NAME_ANNOTATION } from '../fleet.js';
+import { API_VERSION, decodeData, getAnswerName, NODE_NAME_ANNOTATION } from '../fleet.js';
 import type { Invitation } from './invitation.js';
 import type { Membership } from './membership.js';
 
@@ -73,7 +73,7 @@ async function answerTo(
     metadata: { namespace, name, annotations: { [NODE_NAME_ANNOTATION]: nodeName } },
     spec: { clientID: clientId, clientRandom, clusterLabels: labels },
   };
-  const answerPath = apiPath('v1', 'secrets', systemRegistrationNamespace, answerNameFor(clientId, clientRandom));
+  const answerPath = apiPath('v1', 'secrets', systemRegistrationNamespace, getAnswerName(clientId, clientRandom));
   let denials = 0;
   for (let attempt = 1; ; attempt++) {
     let why = `no registrar has answered yet; is "agent registrar" running? A machine that joins again waits up to 40 s for its earlier lease`;

@@ -7,7 +7,7 @@ import type { KubeObject } from '../../kube/types.js';
 import { parseYamlApart } from '../../kube/yaml-apart.js';
 import { AGENT, BOOTSTRAP_SECRET } from '../fleet.js';
 import type { CredentialStore } from './credential-store.js';
-import { type Invitation, invitationIn } from './invitation.js';
+import { type Invitation, readInvitation } from './invitation.js';
 import { fromKubeconfig, type Membership, toKubeconfig } from './membership.js';
 
 /** A bare machine. The manifest is the operator's file and may serve other machines, so it is only ever read. */
@@ -51,5 +51,5 @@ async function readManifest(path: string): Promise<Invitation | undefined> {
   const objects = documents.flatMap((document) => document?.items ?? [document]);
   const find = (kind: string, name: string): KubeObject | undefined =>
     objects.find((object) => object?.kind === kind && object.metadata?.name === name);
-  return invitationIn(find('Secret', BOOTSTRAP_SECRET), find('ConfigMap', AGENT), path);
+  return readInvitation(find('Secret', BOOTSTRAP_SECRET), find('ConfigMap', AGENT), path);
 }

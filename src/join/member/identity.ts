@@ -1,5 +1,5 @@
 import { UsageError } from '../../errors/errors.js';
-import { clusterNameFor } from '../fleet.js';
+import { getClusterName } from '../fleet.js';
 import type { CredentialStore } from './credential-store.js';
 import { fileStore } from './file-store.js';
 import { secretStore } from './secret-store.js';
@@ -22,7 +22,7 @@ export function openCredentialStore({ file, inCluster }: JoinSettings, credentia
   return inCluster ? secretStore() : fileStore(credentialFile, file);
 }
 
-export async function identityIn(home: CredentialStore, { file, inCluster }: JoinSettings): Promise<Identity> {
+export async function loadIdentity(home: CredentialStore, { file, inCluster }: JoinSettings): Promise<Identity> {
   try {
     const stored = await home.load();
     if (stored) return { namespace: stored.namespace, labels: stored.labels, nodeName: stored.nodeName };
@@ -32,7 +32,7 @@ export async function identityIn(home: CredentialStore, { file, inCluster }: Joi
       throw new UsageError(`${missing}; make a manifest with "agent manifest"`);
     }
     // A pod's host name changes whenever the pod is replaced.
-    const nodeName = inCluster ? clusterNameFor(invitation.clientId ?? (await home.clientId(''))) : undefined;
+    const nodeName = inCluster ? getClusterName(invitation.clientId ?? (await home.clientId(''))) : undefined;
     return { namespace: invitation.clusterNamespace, labels: invitation.labels, nodeName };
   } finally {
     home.disconnect();

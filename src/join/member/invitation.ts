@@ -20,7 +20,7 @@ interface AgentConfig {
 const DEFAULT_CHECK_IN_MS = 15 * 60_000;
 
 /** Reads a manifest's bootstrap Secret and its ConfigMap. `origin` says where they are, for messages. */
-export async function invitationIn(
+export async function readInvitation(
   secret: Secret | undefined,
   configMap: ConfigMap | undefined,
   origin: string,

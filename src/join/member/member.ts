@@ -9,7 +9,7 @@ import type { Node } from '../../kube/types.js';
 import { delayAfter } from '../../time/backoff.js';
 import { sleep } from '../../time/timers.js';
 import { timestamp } from '../../time/timestamp.js';
-import { parseClaims, renewalTime, requestToken } from '../account-token.js';
+import { getRenewalTime, parseClaims, requestToken } from '../account-token.js';
 import { fleetPath } from '../fleet.js';
 import type { CredentialStore } from './credential-store.js';
 import { type Applicant, buildEndpoint, enrol, JoinRefused } from './enrol.js';
@@ -158,7 +158,7 @@ export class Member {
     const claims = parseClaims(this.#membership.token);
     if (!claims) return Number.POSITIVE_INFINITY;
     const now = Math.max(Date.now(), claims.issuedAt + performance.now() - this.#heldSince);
-    return renewalTime(claims) - now;
+    return getRenewalTime(claims) - now;
   }
 
   /** Answers whether there is a new credential. */

@@ -7,7 +7,7 @@ import { apiPath } from '../../kube/paths.js';
 import type { ConfigMap, KubeObject, Secret } from '../../kube/types.js';
 import { AGENT, BOOTSTRAP_SECRET, decodeData, encodeData } from '../fleet.js';
 import type { CredentialStore } from './credential-store.js';
-import { type Invitation, invitationIn } from './invitation.js';
+import { type Invitation, readInvitation } from './invitation.js';
 import { fromKubeconfig, type Membership, toKubeconfig } from './membership.js';
 
 /** The cluster that the manifest was applied to, and in which this agent is a pod. */
@@ -38,7 +38,7 @@ export function secretStore(endpoint = inClusterEndpoint()): CredentialStore {
     async invitation(): Promise<Invitation | undefined> {
       const bootstrap = await client.find<Secret>(secret(BOOTSTRAP_SECRET));
       const config = bootstrap && (await client.find<ConfigMap>(apiPath('v1', 'configmaps', namespace, AGENT)));
-      return bootstrap && invitationIn(bootstrap, config, `the namespace ${namespace}`);
+      return bootstrap && readInvitation(bootstrap, config, `the namespace ${namespace}`);
     },
     async forgetInvitation(): Promise<void> {
       await client.delete(secret(BOOTSTRAP_SECRET)).catch((error) => {

@@ -7,18 +7,18 @@ import { list } from '../../kube/watch.js';
 import { requestToken } from '../account-token.js';
 import {
   API_VERSION,
-  answerNameFor,
   type Cluster,
   type ClusterRegistration,
-  clusterNameFor,
   encodeData,
   fleetPath,
   GROUP,
+  getAnswerName,
+  getClusterName,
   joinedName,
   NODE_NAME_ANNOTATION,
 } from '../fleet.js';
 import { RBAC } from '../rbac.js';
-import { type Context, HOLDER_LABEL, metadataFor } from './context.js';
+import { buildMetadata, type Context, HOLDER_LABEL } from './context.js';
 import { checkEarlierMachine } from './rejoin.js';
 import { buildRbacObjects, nodeRoleName } from './rights.js';
 import { remove } from './sweep.js';
@@ -48,7 +48,7 @@ export async function answerRegistration(context: Context, registration: Cluster
     answer = { error: error.message };
   }
   if (!answer) return false;
-  const metadata = metadataFor(registration, answerNameFor(clientID, clientRandom), registrationNamespace);
+  const metadata = buildMetadata(registration, getAnswerName(clientID, clientRandom), registrationNamespace);
   const secret = {
     apiVersion: 'v1',
     kind: 'Secret',
@@ -69,7 +69,7 @@ async function admit(
 ): Promise<Record<string, string> | undefined> {
   const { client, signal, log, registrationNamespace } = context;
   const { namespace, name, uid, annotations } = registration.metadata;
-  const clusterName = clusterNameFor(clientId);
+  const clusterName = getClusterName(clientId);
   const nodeName = annotations?.[NODE_NAME_ANNOTATION] ?? clusterName;
   const owner = `${namespace}/${clusterName}`;
   await checkName(context, nodeName, owner);
@@ -87,7 +87,7 @@ async function admit(
   }
 
   const cluster = await applyCluster(context, registration, clusterName, nodeName);
-  const account = metadataFor(cluster, accountName, registrationNamespace);
+  const account = buildMetadata(cluster, accountName, registrationNamespace);
   const [role, ...rest] = buildRbacObjects(context, cluster, nodeName, account);
   const reservation = role && {
     ...role,

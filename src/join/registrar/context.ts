@@ -25,7 +25,7 @@ export interface Context extends RegistrarOptions {
 /** On all that the registrar makes: the UID of the token, registration or Cluster that it lasts as long as. */
 export const HOLDER_LABEL = 'skiff/granted-to';
 
-export function metadataFor(holder: Stored, name: string, namespace?: string): Metadata {
+export function buildMetadata(holder: Stored, name: string, namespace?: string): Metadata {
   const { apiVersion = '', kind = '', metadata } = holder;
   return {
     name,

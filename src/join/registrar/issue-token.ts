@@ -5,7 +5,7 @@ import { apiPath } from '../../kube/paths.js';
 import type { Secret } from '../../kube/types.js';
 import { parseYamlAsync } from '../../kube/yaml.js';
 import { timestamp } from '../../time/timestamp.js';
-import { parseClaims, renewalTime, requestToken } from '../account-token.js';
+import { getRenewalTime, parseClaims, requestToken } from '../account-token.js';
 import {
   DEFAULT_SYSTEM_NAMESPACE,
   decodeData,
@@ -18,7 +18,7 @@ import {
 } from '../fleet.js';
 import { allow, grant } from '../rbac.js';
 import { getExpiry } from '../tokens.js';
-import { type Context, HOLDER_LABEL, metadataFor } from './context.js';
+import { buildMetadata, type Context, HOLDER_LABEL } from './context.js';
 
 const VALUES_TYPE = `${GROUP}/cluster-registration-values`;
 
@@ -47,11 +47,11 @@ export async function issueToken(context: Context, token: Token): Promise<void> 
 async function writeValues(context: Context, token: Token): Promise<void> {
   const { client, signal, registrationNamespace, systemNamespace } = context;
   const { namespace, name, uid } = token.metadata;
-  const account = metadataFor(token, joinedName(name, uid), namespace);
+  const account = buildMetadata(token, joinedName(name, uid), namespace);
   const objects = [
     { apiVersion: 'v1', kind: 'ServiceAccount', metadata: account },
     ...grant(account, [allow('create', `clusterregistrations.${GROUP}`)], account),
-    ...grant(metadataFor(token, account.name, registrationNamespace), [allow('get', 'secrets')], account),
+    ...grant(buildMetadata(token, account.name, registrationNamespace), [allow('get', 'secrets')], account),
   ];
   for (const object of objects) await apply(client, object, { signal });
 
@@ -64,7 +64,7 @@ async function writeValues(context: Context, token: Token): Promise<void> {
   };
   const internal = systemNamespace === DEFAULT_SYSTEM_NAMESPACE ? undefined : { systemNamespace };
   const data = encodeData({ values: stringify({ ...values, internal }, { version: '1.1', lineWidth: 0 }) });
-  const metadata = metadataFor(token, name, namespace);
+  const metadata = buildMetadata(token, name, namespace);
   await apply(client, { apiVersion: 'v1', kind: 'Secret', metadata, type: VALUES_TYPE, data }, { signal });
 }
 
@@ -75,7 +75,7 @@ async function isCurrent({ apiServerUrl, apiServerCa }: Context, secret: Secret,
     const values = (await parseYamlAsync(decodeData(secret).values ?? '', 'values'))[0]?.value as Values;
     const claims = parseClaims(values.token);
     if (!claims || values.apiServerURL !== apiServerUrl || values.apiServerCA !== apiServerCa) return false;
-    return claims.expiresAt + 1000 >= getExpiry(token) || Date.now() < renewalTime(claims);
+    return claims.expiresAt + 1000 >= getExpiry(token) || Date.now() < getRenewalTime(claims);
   } catch {
     return false;
   }

@@ -5,7 +5,7 @@ import type { Authority } from '../../pki/authority.js';
 import type { ContainerDraft, ForwardedDraft, Plugin } from '../../pod-api/plugin.js';
 import type { KeyPool } from '../key-pool.js';
 import { LABEL } from '../names.js';
-import { imposeVariables, offerVariables } from './variables.js';
+import { addMissingVariables, overrideVariables } from './variables.js';
 
 export interface CertIssuanceOptions {
   authority: Authority;
@@ -90,7 +90,7 @@ function mountFiles(draft: ContainerDraft, pod: Pod, { files, variables }: Issue
       if (isFree) mounts.push({ hostPath, containerPath, readOnly: true });
     }
   }
-  offerVariables(draft, variables);
+  addMissingVariables(draft, variables);
 }
 
 function mountSecret({ pod: { spec }, secrets }: ForwardedDraft, { files, variables }: Issued): void {
@@ -102,6 +102,6 @@ function mountSecret({ pod: { spec }, secrets }: ForwardedDraft, { files, variab
   for (const container of spec.containers) {
     const mountPath = join('/', container.workingDir ?? '', FOLDER);
     container.volumeMounts = [...(container.volumeMounts ?? []), { name, mountPath, readOnly: true }];
-    imposeVariables(container, variables);
+    overrideVariables(container, variables);
   }
 }

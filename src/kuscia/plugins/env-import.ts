@@ -2,7 +2,7 @@ import { parseQuantity, wholeValue } from '../../kube/quantity.js';
 import type { Container } from '../../kube/types.js';
 import type { Plugin } from '../../pod-api/plugin.js';
 import type { NodeFacts } from '../../pod-api/runner.js';
-import { imposeVariables, offerVariables } from './variables.js';
+import { addMissingVariables, overrideVariables } from './variables.js';
 
 export interface EnvImportSettings {
   usePodLabels: boolean;
@@ -28,11 +28,11 @@ export function envImport({ usePodLabels, envList }: EnvImportSettings): Plugin 
     name: 'env-import',
     amendContainer(draft, { pod, node }) {
       const labelSets = [draft.image.config.Labels, ...(usePodLabels ? [pod.metadata.labels] : [])];
-      offerVariables(draft, collectVariables(draft.container, node, labelSets));
+      addMissingVariables(draft, collectVariables(draft.container, node, labelSets));
     },
     amendForwardedPod({ pod: { spec } }, { pod, node }) {
       for (const container of spec.containers) {
-        imposeVariables(container, collectVariables(container, node, [pod.metadata.labels]));
+        overrideVariables(container, collectVariables(container, node, [pod.metadata.labels]));
       }
     },
   };

@@ -15,16 +15,16 @@ type Values = Record<string, number | undefined>;
 /** What every runtime reports, and more where it names the container's cgroup. */
 export function containerFigures({ podUid, name, stats }: RunningContainer, pageBytes: number): Figure[] {
   const cgroup = stats.cgroup && new Cgroup(stats.cgroup.version, stats.cgroup.folders);
-  return figuresFor({ podUid, container: name }, stats, cgroup, pageBytes);
+  return buildFigures({ podUid, container: name }, stats, cgroup, pageBytes);
 }
 
 /** None if there is no such cgroup. */
 export function cgroupFigures(path: string, cgroup: Cgroup | undefined, pageBytes: number): Figure[] {
   const usage = cgroup?.usage();
-  return usage ? figuresFor({ cgroup: path }, usage, cgroup, pageBytes) : [];
+  return usage ? buildFigures({ cgroup: path }, usage, cgroup, pageBytes) : [];
 }
 
-function figuresFor(
+function buildFigures(
   subject: MetricSubject,
   { cpuUsageNs, memory }: CgroupUsage,
   cgroup: Cgroup | undefined,

@@ -1,12 +1,12 @@
 // The figures of the machine, its disks, processors and NUMA nodes.
 import { readFact } from '../../host/machine.js';
-import { counterIn, processorTimesIn, TICKS_PER_SECOND } from '../counters.js';
+import { parseCounter, parseCpuTimes, TICKS_PER_SECOND } from '../counters.js';
 import { diskNames, type KernelFolders, SECTOR_BYTES } from '../machine.js';
 import { numaMemory } from '../topology.js';
 import { type Figure, scaled, toFigures } from './metric.js';
 
 export function systemFigures({ proc, sys }: KernelFolders): Figure[] {
-  const bytes = bytesIn(readFact(`${proc}/meminfo`));
+  const bytes = parseMeminfo(readFact(`${proc}/meminfo`));
   const [oneMinute, fiveMinutes, fifteenMinutes] = (readFact(`${proc}/loadavg`).match(/\S+/g) ?? []).map(Number);
   const gauges = {
     'cpu.load.1min': oneMinute,
@@ -23,7 +23,7 @@ export function systemFigures({ proc, sys }: KernelFolders): Figure[] {
     'mem.swap.total': bytes('SwapTotal'),
     'mem.swap.free': bytes('SwapFree'),
     'mem.slab.reclaimable': bytes('SReclaimable'),
-    'mem.kswapdsteal': counterIn(readFact(`${proc}/vmstat`), 'pgsteal_kswapd'),
+    'mem.kswapdsteal': parseCounter(readFact(`${proc}/vmstat`), 'pgsteal_kswapd'),
     'mem.scale.factor': Number.parseInt(readFact(`${proc}/sys/vm/watermark_scale_factor`), 10),
   };
   const disks = diskNames(sys).flatMap((device) => {
@@ -41,7 +41,7 @@ export function systemFigures({ proc, sys }: KernelFolders): Figure[] {
 export function cpuFigures({ proc }: KernelFolders): Figure[] {
   const waits = new Map(processorLines(`${proc}/schedstat`).map(([cpu, line]) => [cpu, Number(line.split(' ')[8])]));
   return processorLines(`${proc}/stat`).flatMap(([cpu, line]) => {
-    const { busy, ioWait } = processorTimesIn(line);
+    const { busy, ioWait } = parseCpuTimes(line);
     const counters = {
       'cpu.usage': (100 * busy) / TICKS_PER_SECOND,
       'cpu.iowait.ratio': ioWait / TICKS_PER_SECOND,
@@ -55,7 +55,7 @@ export function cpuFigures({ proc }: KernelFolders): Figure[] {
 export function numaFigures({ proc, sys }: KernelFolders): Figure[] {
   const found = numaMemory(sys);
   return (found.length > 0 ? found : [{ id: 0, meminfo: readFact(`${proc}/meminfo`) }]).flatMap(({ id, meminfo }) => {
-    const bytes = bytesIn(meminfo);
+    const bytes = parseMeminfo(meminfo);
     const sum = (...names: string[]): number => names.reduce((total, name) => total + (bytes(name) ?? 0), 0);
     return toFigures({ numa: id }, 'numa', {
       'mem.total': bytes('MemTotal'),
@@ -72,14 +72,15 @@ export function numaFigures({ proc, sys }: KernelFolders): Figure[] {
 /** Node.js does not tell it, but the kernel reports mapped memory both in pages and in kilobytes. */
 export function getPageBytes({ proc }: KernelFolders): number {
   const ratio =
-    Number(bytesIn(readFact(`${proc}/meminfo`))('Mapped')) / Number(counterIn(readFact(`${proc}/vmstat`), 'nr_mapped'));
+    Number(parseMeminfo(readFact(`${proc}/meminfo`))('Mapped')) /
+    Number(parseCounter(readFact(`${proc}/vmstat`), 'nr_mapped'));
   return 2 ** Math.round(Math.log2(ratio));
 }
 
 type Bytes = (name: string) => number | undefined;
 
-function bytesIn(meminfo: string): Bytes {
-  return (name) => scaled(counterIn(meminfo, `${name}:`), 1024);
+function parseMeminfo(meminfo: string): Bytes {
+  return (name) => scaled(parseCounter(meminfo, `${name}:`), 1024);
 }
 
 function subtractFree(bytes: Bytes): number {

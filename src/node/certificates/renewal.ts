@@ -25,7 +25,7 @@ export interface RenewalOptions {
 }
 
 /** Timers stand still while a machine sleeps, and others may replace the certificate. */
-const LOOK_EVERY_MS = 60_000;
+const CHECK_EVERY_MS = 60_000;
 /** For a certificate that only its operator can replace. */
 const WARN_AHEAD_MS = 30 * 86_400_000;
 const RETRY = { initialMs: 2000, maxMs: 300_000, jitter: 0.1 };
@@ -50,7 +50,7 @@ export class Renewal {
       const state = await this.#options.read();
       const { certificate } = state ?? {};
       this.expiresAt = certificate && Date.parse(certificate.validTo);
-      const waitMs = state ? this.#findDueTime(state) - Date.now() : LOOK_EVERY_MS;
+      const waitMs = state ? this.#findDueTime(state) - Date.now() : CHECK_EVERY_MS;
       if (state && waitMs <= 0) {
         await this.#renew(state, signal);
         tries++;
@@ -59,7 +59,7 @@ export class Renewal {
       }
       tries = 0;
       this.problem = undefined;
-      await sleep(Math.min(waitMs, LOOK_EVERY_MS), signal);
+      await sleep(Math.min(waitMs, CHECK_EVERY_MS), signal);
     }
   }
 

@@ -24,11 +24,11 @@ import {
 } from '../thresholds.js';
 import {
   type Candidate,
-  firstToEvict,
+  findStorageOverrun,
   hasStorageLimit,
   type PodStorage,
   pressureMessage,
-  storageOverrun,
+  selectPodToEvict,
   sumUsage,
 } from './ranking.js';
 
@@ -101,7 +101,7 @@ export class Evictor {
         await reclaimDisk?.().catch((error) => log.warn(`cannot free disk space: ${errorMessage(error)}`));
         continue;
       }
-      const victim = firstToEvict(await this.#candidates(shortage, signal), shortage);
+      const victim = selectPodToEvict(await this.#candidates(shortage, signal), shortage);
       if (!victim || signal.aborted) return;
       publishActivity({ kind: 'eviction', signal: SIGNAL_NAMES[shortage.of] });
       await this.#evict(victim.pod, pressureMessage(shortage, victim), signal);
@@ -119,7 +119,7 @@ export class Evictor {
     if (limited.length === 0) return false;
     const evictions: Promise<void>[] = [];
     for (const view of limited) {
-      const overrun = storageOverrun(view.pod, await this.#measureStorage(view, signal));
+      const overrun = findStorageOverrun(view.pod, await this.#measureStorage(view, signal));
       if (!overrun || signal.aborted) continue;
       publishActivity({ kind: 'eviction', signal: 'ephemeralpodfs.limit' });
       evictions.push(this.#evict(view.pod, overrun, signal));

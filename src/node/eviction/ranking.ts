@@ -24,7 +24,7 @@ const STORAGE = 'ephemeral-storage';
 const RESOURCE_NAMES = { memory: 'memory', disk: STORAGE, inodes: 'inodes', pids: 'pids' };
 
 /** Those that use more than they asked for go first, then the lowest priority, then the furthest over. */
-export function firstToEvict(candidates: Candidate[], { of }: Pressure): Candidate | undefined {
+export function selectPodToEvict(candidates: Candidate[], { of }: Pressure): Candidate | undefined {
   const excess = ({ pod, uses }: Candidate): number => uses - (getPodRequests(pod)[RESOURCE_NAMES[of]] ?? 0);
   const priority = ({ pod }: Candidate): number => pod.spec.priority ?? 0;
   return candidates.toSorted(
@@ -51,7 +51,7 @@ export function hasStorageLimit({ spec }: Pod): boolean {
 }
 
 /** Says which of the pod's own limits on storage it is over, if any. */
-export function storageOverrun({ spec }: Pod, storage: PodStorage): string | undefined {
+export function findStorageOverrun({ spec }: Pod, storage: PodStorage): string | undefined {
   for (const { name, emptyDir } of spec.volumes ?? []) {
     const limit = wholeValue(emptyDir?.sizeLimit ?? 0);
     if (limit > 0 && (storage.volumes.get(name)?.bytes ?? 0) > limit) {

@@ -1,7 +1,7 @@
 import { isUtf8 } from 'node:buffer';
 import { withCause } from '../../errors/causes.js';
 import type { Container, Secret } from '../../kube/types.js';
-import { fieldValue, ownValue, type PodFacts, resourceValue } from '../../pod-api/downward.js';
+import { fieldValue, getOwnValue, type PodFacts, resourceValue } from '../../pod-api/downward.js';
 import { createExpander } from '../../pod-api/expand.js';
 import { ConfigError } from '../../pod-api/plugin.js';
 import type { PodObjects } from '../../pod-api/source.js';
@@ -78,7 +78,7 @@ function resolveValue(from: ValueSource, container: Container, facts: PodFacts, 
   if (!reference) return '';
 
   const { kind, name, key = '', optional } = reference;
-  const stored = ownValue(getData(reference), key);
+  const stored = getOwnValue(getData(reference), key);
   if (stored !== undefined) return decodeValue(reference, stored);
   if (optional) return undefined;
   const object = `${kind} ${facts.pod.metadata.namespace}/${name}`;

@@ -26,13 +26,13 @@ export function findNewest(folders: LogFolder[]): LogFolder | undefined {
   return folders.toSorted((a, b) => madeAt(a) - madeAt(b)).at(-1);
 }
 
-export function containersIn(folder: LogFolder): string[] {
+export function listLoggedContainers(folder: LogFolder): string[] {
   return listIfPresent(folder.path);
 }
 
 /** The log of a container's last run, or of the one before it. */
-export function keptLog(folder: LogFolder, container: string, previous = false): string | undefined {
-  if (!containersIn(folder).includes(container)) return undefined;
+export function findRetainedLog(folder: LogFolder, container: string, previous = false): string | undefined {
+  if (!listLoggedContainers(folder).includes(container)) return undefined;
   const run = listIfPresent(join(folder.path, container))
     .filter((name) => /^\d+\.log$/.test(name))
     .sort((a, b) => Number.parseInt(a, 10) - Number.parseInt(b, 10))

@@ -15,7 +15,7 @@ export class LogQueryError extends UserError {
 }
 
 /** Reads the parameters of Kubernetes' `PodLogOptions`. */
-export function logOptionsIn(query: URLSearchParams): LogOptions {
+export function parseLogOptions(query: URLSearchParams): LogOptions {
   const isSet = (name: string): boolean => !/^(?:0|false)$/i.test(query.get(name) ?? 'false');
   const count = (name: string, least: number): number | undefined => {
     const text = query.get(name);

@@ -21,7 +21,7 @@ export async function runProbe(probe: Probe, target: Target, stop: AbortSignal):
   const verdict = await withTimeout(timeoutSeconds * 1000, stop, async (signal): Promise<ProbeResult> => {
     if (http) return httpGet(buildRequest(http, target, 'probe'), target, signal, judgeResponse);
     if (!rpc) return checkTcp(target, tcpSocket?.host || target.host, port, signal);
-    const output = await rpc.grpcFault(target, port, grpc.service ?? '', signal);
+    const output = await rpc.checkGrpcHealth(target, port, grpc.service ?? '', signal);
     return output ? { passed: false, output } : { passed: true };
   }).catch((error: unknown): ProbeResult => {
     if (!(error instanceof RequestFailed)) throw error;

@@ -20,7 +20,7 @@ interface Reply {
 }
 
 /** Resolves with why the service is not healthy, or undefined if it is. Fails with `RequestFailed` if no answer comes. */
-export async function grpcFault(
+export async function checkGrpcHealth(
   target: Target,
   port: number,
   service: string,

@@ -7,7 +7,7 @@ import { checkFileSystem } from '../../host/mounts.js';
 import { isMounted } from '../../node-plugins/folders.js';
 import type { PodFacts } from '../../pod-api/downward.js';
 import { LongCall, type OnStep } from '../../time/long-call.js';
-import { mountFault } from './projected.js';
+import { describeMountFailure } from './projected.js';
 import type { ReadyVolume, VolumeSources } from './volume.js';
 
 export interface Mounter {
@@ -78,7 +78,7 @@ export class MountedVolume {
       await this.#mount(facts, signal, true);
       this.#reportedFault = undefined;
     } catch (error) {
-      const message = mountFault(this.#name, error);
+      const message = describeMountFailure(this.#name, error);
       if (message !== this.#reportedFault) this.#sources.record({ type: 'Warning', reason: 'FailedMount', message });
       this.#reportedFault = message;
       this.#renewAt = Date.now() + RETRY_MS;

@@ -56,7 +56,7 @@ export class ProjectedVolume {
       return { ...ready, renewAt };
     } catch (error) {
       if (!hasFiles(hostPath)) throw error;
-      this.#report(mountFault(this.#name, error));
+      this.#report(describeMountFailure(this.#name, error));
       return { ...ready, renewAt: Date.now() + RETRY_MS };
     }
   }
@@ -90,6 +90,6 @@ export class ProjectedVolume {
   }
 }
 
-export function mountFault(volumeName: string, error: unknown): string {
+export function describeMountFailure(volumeName: string, error: unknown): string {
   return `MountVolume.SetUp failed for volume "${volumeName}" : ${errorMessage(error)}`;
 }

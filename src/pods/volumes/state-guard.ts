@@ -52,7 +52,7 @@ export class StateGuard {
     return this.#locate(mounts).flatMap((folder) => (!named.includes(folder) && pathWithin(real, folder)) || []);
   }
 
-  /** The mounts that a container needs on top of its own. `emptyFolder` is made if they are any. */
+  /** The mounts that a container needs on top of its own. `emptyFolder` is made if there are any. */
   cover({ spec }: Pod, mounts: Mount[], emptyFolder: string): Mount[] {
     if (
       !spec.hostIPC &&

@@ -9,7 +9,7 @@ import { claimVolume } from './claim.js';
 import { setUpDiskEmptyDir, setUpMemoryEmptyDir } from './empty-dir.js';
 import { getPath, prepareHostPath } from './host-path.js';
 import { setUpImage } from './image.js';
-import { asProjected, mountFault, ProjectedVolume } from './projected.js';
+import { asProjected, describeMountFailure, ProjectedVolume } from './projected.js';
 import type { CopyImage, ReadyVolume, SetUpVolume, VolumeSources } from './volume.js';
 
 /** One pod's volumes. As with kubelet, one that no container mounts is not made, and holds nothing up. */
@@ -84,7 +84,7 @@ export class PodVolumes {
       this.#ready.set(volume.name, await setUp(facts, this.#ending.signal));
       return undefined;
     } catch (error) {
-      return new Error(mountFault(volume.name, error), { cause: error });
+      return new Error(describeMountFailure(volume.name, error), { cause: error });
     }
   }
 }

@@ -1,8 +1,8 @@
 import { once } from 'node:events';
 import { type Duplex, PassThrough } from 'node:stream';
 import { errorMessage } from '../../errors/errors.js';
-import { dialPortForward, remoteCommand, upgraderFor } from '../../streams/client.js';
-import { wantedBy } from '../../streams/command-protocol.js';
+import { createUpgrader, dialPortForward, remoteCommand } from '../../streams/client.js';
+import { toWantedStreams } from '../../streams/command-protocol.js';
 import type { ProcessStreams } from '../../streams/contract.js';
 import { sleep } from '../../time/timers.js';
 import type { CommandResult } from '../contract.js';
@@ -56,16 +56,16 @@ export class Commands {
   }
 
   async exec(containerId: string, cmd: string[], streams: ProcessStreams, signal: AbortSignal): Promise<number> {
-    const request = { containerId, cmd, ...wantedBy(streams) };
+    const request = { containerId, cmd, ...toWantedStreams(streams) };
     const { url } = await this.#client.call('Exec', request, { timeoutMs: this.#timeoutMs, signal });
-    return remoteCommand(upgraderFor(url), streams, signal);
+    return remoteCommand(createUpgrader(url), streams, signal);
   }
 
   async attach(containerId: string, streams: ProcessStreams, signal: AbortSignal): Promise<void> {
     try {
-      const request = { containerId, ...wantedBy(streams) };
+      const request = { containerId, ...toWantedStreams(streams) };
       const { url } = await this.#client.call('Attach', request, { timeoutMs: this.#timeoutMs, signal });
-      await remoteCommand(upgraderFor(url), streams, signal);
+      await remoteCommand(createUpgrader(url), streams, signal);
     } catch (error) {
       // Leaving is how an attachment to a container that goes on running ends.
       if (!signal.aborted) throw error;
@@ -75,6 +75,6 @@ export class Commands {
   async dial(podSandboxId: string, port: number): Promise<Duplex> {
     const request = { podSandboxId, port: [port] };
     const { url } = await this.#client.call('PortForward', request, { timeoutMs: this.#timeoutMs });
-    return dialPortForward(upgraderFor(url), port);
+    return dialPortForward(createUpgrader(url), port);
   }
 }

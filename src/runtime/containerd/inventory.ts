@@ -15,7 +15,7 @@ import type { Timing } from './timing.js';
 
 const READS_AT_ONCE = 16;
 
-/** containerd hears of a kill for memory by another way than of the exit, and at times a little later. */
+/** containerd gets an OOM kill as an event of its own, which may arrive shortly after the exit. */
 const LATE_REASON = { awaitedMs: 100, acceptedMs: 10_000 };
 
 /**

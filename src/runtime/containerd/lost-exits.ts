@@ -5,7 +5,7 @@ import type { CriClient } from '../cri/client.js';
 import { unlessGone } from '../cri/errors.js';
 import type { Received } from '../cri/wire.js';
 import type { Listed } from './lists.js';
-import { despiteTornResult } from './network-cache.js';
+import { retryOnCorruptCniCache } from './network-cache.js';
 import { Tasks, UNSEEN_EXIT } from './tasks.js';
 import type { Timing } from './timing.js';
 
@@ -84,7 +84,7 @@ export class LostExits {
     for (const containerId of lost) await this.#tasks.delete(containerId, timeoutMs);
     const stopSandbox = (): Promise<unknown> =>
       this.#client.call('StopPodSandbox', { podSandboxId: id }, { timeoutMs });
-    if (!lost.includes(id)) await despiteTornResult(id, this.#log, stopSandbox);
+    if (!lost.includes(id)) await retryOnCorruptCniCache(id, this.#log, stopSandbox);
     this.#hidden.add(id);
     return true;
   }

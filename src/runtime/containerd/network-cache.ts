@@ -13,7 +13,11 @@ const UNREADABLE_RESULT = /failed to get network "([^"]+)" cached result/;
  * then never releases it (https://github.com/containernetworking/cni/issues/1055). So the file that a failure blames
  * is removed, as 1.2 does, and the call is made again: plugins must cope without it.
  */
-export async function despiteTornResult(sandboxId: string, log: Logger, call: () => Promise<unknown>): Promise<void> {
+export async function retryOnCorruptCniCache(
+  sandboxId: string,
+  log: Logger,
+  call: () => Promise<unknown>,
+): Promise<void> {
   try {
     await call();
   } catch (error) {

@@ -41,7 +41,7 @@ import { LastExits } from './last-exits.js';
 import { type Listed, OwnLists } from './lists.js';
 import { LostExits } from './lost-exits.js';
 import { POD_UID } from './marks.js';
-import { despiteTornResult } from './network-cache.js';
+import { retryOnCorruptCniCache } from './network-cache.js';
 import { PodCgroups } from './pod-cgroups.js';
 import { ContainerProcesses } from './processes.js';
 import { type Profile, readProfile } from './profile.js';
@@ -352,7 +352,7 @@ class ContainerdRuntime implements Runtime {
   }
 
   async #tearDown(name: 'StopPodSandbox' | 'RemovePodSandbox', podSandboxId: string): Promise<void> {
-    await despiteTornResult(podSandboxId, this.#log, () => this.#act(name, { podSandboxId }).catch(unlessGone));
+    await retryOnCorruptCniCache(podSandboxId, this.#log, () => this.#act(name, { podSandboxId }).catch(unlessGone));
   }
 
   /** Makes a call that changes something. `extraMs` is added to the usual deadline. */

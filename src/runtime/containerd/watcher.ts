@@ -63,7 +63,7 @@ export class Watcher {
     this.#nap.abort();
   }
 
-  /** A caller has been told that the runtime answers, so its next silence is news even if no list saw it return. */
+  /** A caller has been told that the runtime answers, so its next outage is reported even if no list saw it return. */
   heardFromRuntime(): void {
     this.#setFault(undefined);
   }

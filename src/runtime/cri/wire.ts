@@ -47,7 +47,7 @@ export function fromNanoseconds(epochNs: number): number {
 }
 
 /** Leaves out the optional fields that the wire reads as zero, false or empty. */
-export function whereSet<Fields extends object>(
+export function omitZeroFields<Fields extends object>(
   fields: Fields,
 ): { [Name in keyof Fields]?: Exclude<Fields[Name], false | null> } {
   return Object.fromEntries(Object.entries(fields).filter(([, value]) => value)) as never;

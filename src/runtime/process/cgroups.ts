@@ -7,7 +7,7 @@ import { readIfPresent } from '../../host/files.js';
 import { killIfAlive } from '../../host/processes.js';
 import { sleep } from '../../time/timers.js';
 import { claimCgroup, listFolders, makeParent } from '../cgroup-delegation.js';
-import { applyResources, hasLimits, settingsFor, settingsIn } from '../cgroup-limits.js';
+import { applyResources, hasLimits, planCappedWrites, planCgroupWrites } from '../cgroup-limits.js';
 import type { ContainerConfig, Resources, SandboxConfig } from '../config.js';
 import { RuntimeError } from '../contract.js';
 import type { Directive } from './keeper/wire.js';
@@ -71,7 +71,7 @@ export class CgroupTree {
   mountCgroupView(cgroup: Cgroup, writable: boolean): Directive[] {
     const flags = writable ? '' : 'ro';
     if (cgroup.version === 2) return [['bind', VIEW, listFolders(cgroup)[0] ?? '', flags]];
-    // Java gives up on containers unless it finds a cpuset, so it is shown the agent's.
+    // Java ignores a container's limits unless it finds a cpuset, so it is shown the agent's.
     const folders = { cpuset: this.#own.folders.cpuset, ...cgroup.folders };
     return [
       ['mount', VIEW, 'tmpfs', 'nosuid nodev noexec', 'mode=755'],
@@ -98,7 +98,7 @@ export function getTreeName(rootFolder: string): string {
 /** Has the keeper make the container's cgroup, and set its limits, before the workload exists. */
 export function cgroupDirectives(cgroup: Cgroup, { resources, security, devices }: ContainerConfig): Directive[] {
   const { memory, devices: filtered } = cgroup.folders;
-  const settings = settingsIn(cgroup, resources);
+  const settings = planCappedWrites(cgroup, resources);
   // As kubelet has it on version 2: the death of one process by OOM is the death of the container.
   if (cgroup.version === 2) settings.push({ controller: 'memory', file: 'memory.oom.group', value: 1, optional: true });
   return [
@@ -116,7 +116,7 @@ export function cgroupDirectives(cgroup: Cgroup, { resources, security, devices 
 
 /** A sentence for each limit that `cgroup` has no controller for. */
 export function unenforcedLimits(cgroup: Cgroup | undefined, resources: Resources): string[] {
-  const asked = settingsFor({ ...resources, cpuShares: undefined }, 2).map((setting) => setting.controller);
+  const asked = planCgroupWrites({ ...resources, cpuShares: undefined }, 2).map((setting) => setting.controller);
   return CONTROLLERS.filter((controller) => asked.includes(controller) && !cgroup?.folders[controller]).map(
     (controller) => `Its ${controller} limit is not enforced, since the agent has no ${controller} cgroup to use.`,
   );

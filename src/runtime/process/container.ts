@@ -17,7 +17,7 @@ import { KeeperLink } from './keeper/link.js';
 import { type Directive, encodeSpec, Frame, toRuntimeError } from './keeper/wire.js';
 import { computeRunState, oomMessage } from './outcome.js';
 import { parseSignal } from './plan/command.js';
-import { unenforcedBy } from './plan/confinement.js';
+import { listUnenforced } from './plan/confinement.js';
 import { getCgroup, recordFile, type Stored, writeRecord } from './records.js';
 import type { ProcessSandbox } from './sandbox.js';
 
@@ -278,7 +278,7 @@ function createRecord(
       imageId: image.id,
       imageRef: getDigestName(image, imageName),
       createdAt: Date.now(),
-      unenforced: [...unenforcedLimits(cgroup, resources), ...unenforcedBy(isolation, config)],
+      unenforced: [...unenforcedLimits(cgroup, resources), ...listUnenforced(isolation, config)],
     },
   };
 }

@@ -30,7 +30,7 @@ export function newId(): string {
 
 const UNDO_AGAIN_MS = 5000;
 
-/** Undoes a creation that failed. The shortage that made it fail may foil this too, which is then tried until it works. */
+/** Rolls back a failed creation. If an exhausted resource makes the rollback fail too, it is retried until it works. */
 export async function undo(work: () => Promise<void>): Promise<void> {
   try {
     await work();

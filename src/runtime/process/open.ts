@@ -25,7 +25,7 @@ export interface ProcessRuntimeOptions {
   log: Logger;
 }
 
-/** Chooses an isolation, and takes up whatever earlier agents left under the root folder, whose lock the caller holds. */
+/** Chooses an isolation, and adopts whatever earlier agents left under the root folder, whose lock the caller holds. */
 export async function openProcessRuntime(options: ProcessRuntimeOptions): Promise<ProcessRuntime> {
   const { images, network, listGivenFiles, log } = options;
   const parts = assembleParts(options);

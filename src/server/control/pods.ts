@@ -1,8 +1,8 @@
 import { UserError } from '../../errors/errors.js';
 import type { PodRunner, Target } from '../../pod-api/runner.js';
-import { logOptionsIn } from '../../pods/logs/query.js';
+import { parseLogOptions } from '../../pods/logs/query.js';
 import type { PlaySource } from '../../sources/manifests/play.js';
-import { wantedIn } from '../../streams/command-protocol.js';
+import { parseWantedStreams } from '../../streams/command-protocol.js';
 import type { Route } from './route.js';
 
 /** What `agent pods`, `why`, `logs`, `exec`, `stop`, `restart` and `play` call. Logs and commands take the kubelet API's parameters. */
@@ -20,7 +20,7 @@ export function podRoutes(pods: () => PodRunner, plays: () => PlaySource): Route
       method: 'GET',
       path: '/logs',
       async handle({ query, response, signal }): Promise<void> {
-        await pods().logs(targetIn(query), logOptionsIn(query), response, signal);
+        await pods().logs(targetIn(query), parseLogOptions(query), response, signal);
         response.end();
       },
     },
@@ -28,7 +28,7 @@ export function podRoutes(pods: () => PodRunner, plays: () => PlaySource): Route
       path: '/exec',
       async upgrade({ request, query, socket, head }): Promise<void> {
         const { serveRemoteCommand } = await import('../../streams/command-server.js');
-        await serveRemoteCommand(request, socket, head, wantedIn(query), (streams, signal) =>
+        await serveRemoteCommand(request, socket, head, parseWantedStreams(query), (streams, signal) =>
           pods().exec(targetIn(query), query.getAll('command'), streams, signal),
         );
       },

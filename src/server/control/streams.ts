@@ -6,7 +6,7 @@ import { allContainers, hasFinished, isSidecar } from '../../pod-api/pod.js';
 import { getRun } from '../../pod-api/record.js';
 import { type LogOptions, PodAccessError, type PodRunner, type PodView, type Target } from '../../pod-api/runner.js';
 import { getLogDirectory } from '../../pods/logs/folders.js';
-import { logOptionsIn } from '../../pods/logs/query.js';
+import { parseLogOptions } from '../../pods/logs/query.js';
 import { readLog } from '../../pods/logs/read.js';
 import { restarts } from '../../pods/worker/progress.js';
 import { untilAborted } from '../../time/timers.js';
@@ -37,7 +37,7 @@ export function streamRoutes(pods: () => PodRunner, layout: Layout): Route[] {
       path: '/logs/follow',
       async handle({ query, response, signal }): Promise<void> {
         const target = { podUid: query.get('uid') ?? '', container: query.get('container') ?? '' };
-        await followLog(pods(), layout, target, logOptionsIn(query), response, signal);
+        await followLog(pods(), layout, target, parseLogOptions(query), response, signal);
         response.end();
       },
     },

@@ -1,8 +1,8 @@
 import type { ServerResponse } from 'node:http';
 import { allContainers } from '../../pod-api/pod.js';
 import { type LogOptions, PodAccessError } from '../../pod-api/runner.js';
-import { findNewest, keptLog, listLogFolders } from '../../pods/logs/folders.js';
-import { LogQueryError, logOptionsIn } from '../../pods/logs/query.js';
+import { findNewest, findRetainedLog, listLogFolders } from '../../pods/logs/folders.js';
+import { LogQueryError, parseLogOptions } from '../../pods/logs/query.js';
 import { readLog } from '../../pods/logs/read.js';
 import { HttpError } from './errors.js';
 import { findPod, type KubeletRequest, type ServedNode } from './route.js';
@@ -14,7 +14,7 @@ export async function containerLogs(
   served: ServedNode,
 ): Promise<void> {
   const { namespace, name, container = '' } = params;
-  const options = optionsIn(query);
+  const options = parseOptions(query);
   const gone = new AbortController();
   response.setHeader('content-type', 'text/plain').once('close', () => gone.abort());
 
@@ -30,7 +30,7 @@ export async function containerLogs(
     (each) => each.namespace === namespace && each.name === name,
   );
   const folder = findNewest(folders.filter(({ uid }) => !isHidden(uid, served)));
-  const path = folder && keptLog(folder, container, options.previous);
+  const path = folder && findRetainedLog(folder, container, options.previous);
   if (!folder || !path) throw new HttpError(404, `pod "${name}" does not exist`);
   served.pods().checkAccess(folder.uid, 'logs');
   return readLog(path, options, response, gone.signal);
@@ -50,9 +50,9 @@ function isHidden(uid: string, { hidesOwnPods, preferredSource, pods }: ServedNo
   }
 }
 
-function optionsIn(query: URLSearchParams): LogOptions {
+function parseOptions(query: URLSearchParams): LogOptions {
   try {
-    return logOptionsIn(query);
+    return parseLogOptions(query);
   } catch (error) {
     throw error instanceof LogQueryError ? new HttpError(error.code === 'Malformed' ? 400 : 422, error.message) : error;
   }

@@ -2,7 +2,7 @@ import type { Duplex } from 'node:stream';
 import { errorMessage } from '../../errors/errors.js';
 import { allStatuses } from '../../pod-api/pod.js';
 import type { PodView, Target } from '../../pod-api/runner.js';
-import { wantedIn } from '../../streams/command-protocol.js';
+import { parseWantedStreams } from '../../streams/command-protocol.js';
 import type { Run } from '../../streams/command-server.js';
 import { HttpError } from './errors.js';
 import { findPod, type KubeletRequest, type ServedNode } from './route.js';
@@ -41,7 +41,7 @@ async function serveCommand(
   failure: string,
   run: Run,
 ): Promise<void> {
-  const wanted = wantedIn(call.query);
+  const wanted = parseWantedStreams(call.query);
   if (!wanted.stdin && !wanted.stdout && !wanted.stderr) {
     throw new HttpError(400, 'you must specify at least 1 of stdin, stdout, stderr');
   }

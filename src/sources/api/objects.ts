@@ -4,7 +4,7 @@ import { apiPath, fieldIs } from '../../kube/paths.js';
 import type { ConfigMap, KubeObject, PersistentVolume, Pod, Secret, Service } from '../../kube/types.js';
 import { getEphemeralClaimName } from '../../pod-api/pod.js';
 import type { PodObjects } from '../../pod-api/source.js';
-import { onceAuthorized } from './authorizer.js';
+import { retryUntilAuthorized } from './authorizer.js';
 import type { ListSpec, Reader, SharedList, SharedLists } from './shared-list.js';
 
 /** What all pods' views share. */
@@ -86,7 +86,7 @@ export class ApiPodObjects implements PodObjects {
       boundObjectRef: { apiVersion: 'v1', kind: 'Pod', name, uid },
     };
     type Granted = { status: { token: string; expirationTimestamp: string } };
-    const { status } = await onceAuthorized(() => this.#cluster.client.create<Granted>(path, { spec }));
+    const { status } = await retryUntilAuthorized(() => this.#cluster.client.create<Granted>(path, { spec }));
     return { token: status.token, expiresAt: Date.parse(status.expirationTimestamp) };
   }
 
@@ -148,6 +148,6 @@ export class ApiPodObjects implements PodObjects {
   }
 
   #find<T>(path: string): Promise<T | undefined> {
-    return onceAuthorized(() => this.#cluster.client.find<T>(path));
+    return retryUntilAuthorized(() => this.#cluster.client.find<T>(path));
   }
 }

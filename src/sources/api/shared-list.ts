@@ -4,7 +4,7 @@ import type { KubeClient } from '../../kube/client.js';
 import type { KubeObject } from '../../kube/types.js';
 import { list, listAndWatch, type WatchListener } from '../../kube/watch.js';
 import { sleep } from '../../time/timers.js';
-import { onceAuthorized } from './authorizer.js';
+import { retryUntilAuthorized } from './authorizer.js';
 
 export interface ListSpec {
   path: string;
@@ -15,7 +15,7 @@ export interface ListSpec {
 
 /** A watch costs a connection and a handshake, so it opens only after the pod's start. A short job never opens one. */
 const WATCH_AFTER_MS = 500;
-/** A node may hold hundreds of these watches, so they are renewed and retried at leisure. */
+/** A node may hold hundreds of these watches, so they are renewed and retried slowly. */
 const WATCH_PACE = { periodSeconds: 480, backoff: { initialMs: 200, maxMs: 15_000, jitter: 0.25 } };
 
 /** The lists that pods read, each fetched and watched once however many read it. */
@@ -108,7 +108,9 @@ export class SharedList {
     const { signal } = this.#watch;
     let resourceVersion: string | undefined;
     try {
-      const listed = await onceAuthorized(() => list(this.#client, path, { fieldSelector, signal, timeoutMs: 10_000 }));
+      const listed = await retryUntilAuthorized(() =>
+        list(this.#client, path, { fieldSelector, signal, timeoutMs: 10_000 }),
+      );
       resourceVersion = listed.resourceVersion;
       if (this.#objects) this.#replace(listed.items);
       else this.#objects = byName(listed.items);

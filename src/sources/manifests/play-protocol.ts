@@ -1,4 +1,4 @@
-// What `agent play` and the node say to each other: one request, and then news, each as a line of JSON.
+// What `agent play` and the node say to each other: one request, and then events, each as a line of JSON.
 import { join } from 'node:path';
 import type { Layout } from '../../host/layout.js';
 import type { Pod, PodStatus } from '../../kube/types.js';
@@ -21,12 +21,12 @@ export type PlayRequest =
 /** Each pod is announced before anything else is said of it. */
 export type PlayEvent =
   | { pod: Pod; logFolder: string }
-  | ({ uid: string } & PodNews)
+  | ({ uid: string } & PodUpdate)
   | { job: string; result: JobResult }
   | Outcome
   | { error: string };
 
-export type PodNews = { status: PodStatus } | { event: PodEvent } | { stage: 'stopping' | 'gone' };
+export type PodUpdate = { status: PodStatus } | { event: PodEvent } | { stage: 'stopping' | 'gone' };
 
 /** The answer to `detach` and `down`. */
 export interface Outcome {

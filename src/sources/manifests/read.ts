@@ -11,7 +11,7 @@ import { generateName } from '../workloads/template.js';
 import type { StatefulSetSpec, Workload } from '../workloads/workload.js';
 import { type Declared, getObjectKey } from './declared.js';
 import { INERT_KINDS, NEEDS, OWN_GROUPS, USED_KINDS } from './kinds.js';
-import { completeDefaults, findLikelySlips, type Violation, validatePodSpec } from './schema/pod-rules.js';
+import { completeDefaults, findLikelyMistakes, type Violation, validatePodSpec } from './schema/pod-rules.js';
 import { validateService } from './schema/service.js';
 import { validateWorkload, within } from './schema/workload-rules.js';
 
@@ -162,7 +162,7 @@ function declare(item: Item, named: Mapping, schema: v.GenericSchema, namespace:
     completeDefaults(spec);
     if (kind !== 'Pod') violations.push(validateWorkload(object as Workload));
     violations.push(within(path, validatePodSpec(spec, claimed)));
-    warnings.push(...[...within(path, findLikelySlips(spec))].map((slip) => item.describe(slip)));
+    warnings.push(...[...within(path, findLikelyMistakes(spec))].map((slip) => item.describe(slip)));
   }
   for (const group of violations) for (const { path, message } of group) throw item.fault(path, message);
 

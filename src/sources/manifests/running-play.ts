@@ -102,7 +102,7 @@ export class RunningPlay {
     this.#syncAfter(0);
   }
 
-  /** Never at once, since the news comes from inside the runner's own call. */
+  /** Always deferred, since the change is reported from inside the runner's own call. */
   #syncAfter(ms: number): void {
     clearTimeout(this.#timer);
     if (this.#end) this.#timer = setTimeout(() => this.#sync(), Math.min(ms, LONGEST_TIMER_MS));

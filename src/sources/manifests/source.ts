@@ -126,7 +126,7 @@ export class ManifestSource implements PodSource {
         try {
           hasNews = this.#reconcile() || hasNews;
           isFirst = false;
-          // The node has taken up the pods that run. None is started from a folder that may have been emptied on purpose.
+          // The node has adopted the pods that run. None is started from a folder that may have been emptied on purpose.
           if (hasNews && !isUnfilled) {
             listener.replace(listLedgerPods(this.#ledger));
             hasNews = false;
@@ -359,7 +359,7 @@ export class ManifestSource implements PodSource {
     return objects?.has(moved) && !this.#ledger.pods[moved] ? moved : undefined;
   }
 
-  /** Says each thing once, for as long as it holds. */
+  /** Logs each warning once, and again only if it has cleared and come back. */
   #warn(faults: string[]): void {
     this.#faults = faults;
     const warnings = [

@@ -3,9 +3,9 @@ import type { PodStatus } from '../../kube/types.js';
 import { reconcile, type WantedWorkloads } from './reconcile.js';
 import { listPods, type WorkloadRecords } from './record.js';
 
-/** Collects the node's news of workloads' pods, for the next round. Pods are given by UID. */
+/** Collects status changes of workloads' pods, for the next round. Pods are given by UID. */
 export class Tracker {
-  /** When the next round is due without any news, in milliseconds since the epoch. */
+  /** When the next round is due if no pod changes, in milliseconds since the epoch. */
   wakeAt: number | undefined;
   readonly #nodeName: string;
   readonly #statuses = new Map<string, PodStatus>();

@@ -1,7 +1,7 @@
 import test from 'ava';
 import { pino } from 'pino';
 import { Outbox, PacketTooLongError } from '../../../src/deploy/link/outbox.js';
-import { decodeCommand, encodePacket, namespaceIn } from '../../../src/deploy/link/packet.js';
+import { decodeCommand, encodePacket, parseKeyNamespace } from '../../../src/deploy/link/packet.js';
 
 const create = () => new Outbox({ maxPacketBytes: 1024, log: pino({ enabled: false }) });
 
@@ -27,7 +27,11 @@ test('packets leave out what is empty, and commands come out of their envelope',
     payload: '',
   });
   t.throws(() => decodeCommand('{"message":"password"}'), { message: "the envelope's message is not a JSON object" });
-  t.deepEqual(['env:a.release:b', 'cluster:1.env:a.envId:2', 'cluster:1.release:env'].map(namespaceIn), ['a', 'a', '']);
+  t.deepEqual(['env:a.release:b', 'cluster:1.env:a.envId:2', 'cluster:1.release:env'].map(parseKeyNamespace), [
+    'a',
+    'a',
+    '',
+  ]);
 });
 
 test('a packet whose write failed is the first to be sent again', async (t) => {

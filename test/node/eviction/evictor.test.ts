@@ -4,7 +4,7 @@ import test, { type ExecutionContext } from 'ava';
 import { pino } from 'pino';
 import { createLayout } from '../../../src/host/layout.js';
 import { Evictor, type EvictorOptions } from '../../../src/node/eviction/evictor.js';
-import { firstToEvict } from '../../../src/node/eviction/ranking.js';
+import { selectPodToEvict } from '../../../src/node/eviction/ranking.js';
 import { kubeletProfile } from '../../../src/node/kubelet-profile.js';
 import { LocalNode } from '../../../src/node/local-node.js';
 import type { PodView } from '../../../src/pod-api/runner.js';
@@ -66,7 +66,7 @@ test('pods over their request go first, then by priority, then by how far over t
   ];
   const order = [];
   while (candidates.length > 0) {
-    const first = firstToEvict(candidates, { of: 'memory', capacity: GiB, available: 0, threshold: MiB });
+    const first = selectPodToEvict(candidates, { of: 'memory', capacity: GiB, available: 0, threshold: MiB });
     order.push(
       candidates.splice(
         candidates.findIndex((each) => each === first),

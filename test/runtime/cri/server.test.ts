@@ -5,7 +5,7 @@ import { PassThrough } from 'node:stream';
 import { status } from '@grpc/grpc-js';
 import { mountTmpfs, removeTree } from '../../../src/host/mounts.js';
 import type { Sent } from '../../../src/runtime/cri/wire.js';
-import { remoteCommand, upgraderFor } from '../../../src/streams/client.js';
+import { createUpgrader, remoteCommand } from '../../../src/streams/client.js';
 import { runCommand } from '../../support/agent.js';
 import { bridgeNetwork } from '../../support/cni.js';
 import { type CriAgent, startCriAgent } from '../../support/cri-agent.js';
@@ -160,7 +160,7 @@ test("a stream's URL is on loopback and works once", async (t) => {
   const { url } = await agent.call('Exec', { containerId, cmd: ['sh', '-c', 'exit 3'], stdout: true });
   t.regex(url, /^http:\/\/127\.0\.0\.1:\d+\/exec\/[\w-]{32}$/);
   const use = (at: string) =>
-    remoteCommand(upgraderFor(at), { stdout: new PassThrough(), tty: false }, new AbortController().signal);
+    remoteCommand(createUpgrader(at), { stdout: new PassThrough(), tty: false }, new AbortController().signal);
   await t.throwsAsync(use(url.replace('/exec/', '/attach/')), { message: /unknown/ });
   t.is(await use(url), 3);
   await t.throwsAsync(use(url), { message: /used/ });

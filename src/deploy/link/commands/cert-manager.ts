@@ -7,7 +7,7 @@ import { toCollection } from '../../kinds.js';
 import { getCluster, type Link } from '../context.js';
 import type { Handlers } from '../dispatcher.js';
 import { deployAndReport, deployFailure } from '../release-reports.js';
-import { nameIn, requestIn } from './helm.js';
+import { parseReleaseName, parseReleaseRequest } from './helm.js';
 
 /** The name by which the platform's Certificates refer to their issuer. */
 const ISSUER = 'letsencrypt-prod';
@@ -21,7 +21,7 @@ export function certManagerCommands(link: Link, acmeEmail: string | undefined): 
       permission: 'helm',
       async run(call): Promise<void> {
         const { deployer } = getUnrestrictedCluster(link);
-        const request = requestIn(call);
+        const request = parseReleaseRequest(call);
         // The platform gives no values, since its own agent brings the CRDs along.
         const needsDefinitions = !request.values && !(await deployer.serves(toCollection('Certificate')));
         const definitions = needsDefinitions && { set: 'installCRDs=true', keepDefinitions: true };
@@ -34,7 +34,7 @@ export function certManagerCommands(link: Link, acmeEmail: string | undefined): 
     cert_manager_uninstall: {
       permission: 'helm',
       async run(call): Promise<void> {
-        const name = nameIn(call);
+        const name = parseReleaseName(call);
         await getUnrestrictedCluster(link).releases.uninstall(name);
         call.reply({ status: 'deleted', ...name }, 'cert_manager_status');
       },

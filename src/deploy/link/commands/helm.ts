@@ -1,7 +1,7 @@
 import * as v from 'valibot';
 import { UserError } from '../../../errors/errors.js';
 import { ChartLogin, Name, OptionalText, type ReleaseName, ReleaseRequest } from '../../helm/request.js';
-import { disclosed, getCluster, type Link } from '../context.js';
+import { getCluster, type Link, redactForPlatform } from '../context.js';
 import { type CommandContext, type Handler, type Handlers, requireNamespace } from '../dispatcher.js';
 import { requirePermission } from '../permissions.js';
 import {
@@ -23,13 +23,13 @@ const CHOERODON_AGENT_CHART = 'choerodon-cluster-agent';
 export function helmCommands(link: Link, jobLogs: JobLogs): Handlers {
   const deploying = (how: Omit<ReleaseReport, 'key'>): Handler => ({
     permission: 'helm',
-    run: (call) => deployAndReport(link, requestIn(call), { ...how, key: call.key }),
+    run: (call) => deployAndReport(link, parseReleaseRequest(call), { ...how, key: call.key }),
     failure: ({ key, fields }) => deployFailure(key, fields.commit, how.mode),
   });
   const scaling = (running: boolean): Handler => ({
     permission: 'helm',
     async run(call): Promise<void> {
-      const name = nameIn(call);
+      const name = parseReleaseName(call);
       await getCluster(link).releases.setRunning(name, running);
       call.reply({ releaseName: name.releaseName });
     },
@@ -45,14 +45,17 @@ export function helmCommands(link: Link, jobLogs: JobLogs): Handlers {
     helm_release_rollback: {
       permission: 'helm',
       async run(call): Promise<void> {
-        const release = await getCluster(link).releases.rollback(nameIn(call), call.read(RollbackRequest).version);
+        const release = await getCluster(link).releases.rollback(
+          parseReleaseName(call),
+          call.read(RollbackRequest).version,
+        );
         await reportRelease(link, call, release);
       },
     },
     helm_release_delete: {
       permission: 'helm',
       async run(call): Promise<void> {
-        const name = nameIn(call);
+        const name = parseReleaseName(call);
         const said = await getCluster(link).releases.uninstall(name);
         if (said === undefined) throw new UserError(`release ${name.releaseName} not found in ${name.namespace}`);
         call.reply(uninstallResult(name, said));
@@ -67,7 +70,8 @@ export function helmCommands(link: Link, jobLogs: JobLogs): Handlers {
     },
     chart_museum_authentication: {
       permission: 'helm',
-      run: async (call) => call.reply(disclosed(link, await getCluster(link).logins.add(call.read(ChartLogin)))),
+      run: async (call) =>
+        call.reply(redactForPlatform(link, await getCluster(link).logins.add(call.read(ChartLogin)))),
     },
   };
 }
@@ -98,12 +102,12 @@ export function upgradeCommands(link: Link, redial: () => void): Handlers {
   return { agent_upgrade: handler, helm_release_upgrade: handler };
 }
 
-export function requestIn(call: CommandContext): ReleaseRequest {
+export function parseReleaseRequest(call: CommandContext): ReleaseRequest {
   const request = call.read(ReleaseRequest);
   return { ...request, namespace: requireNamespace(call, request.namespace) };
 }
 
-export function nameIn(call: CommandContext): ReleaseName {
+export function parseReleaseName(call: CommandContext): ReleaseName {
   const { releaseName, namespace } = call.read(NameRequest);
   return { releaseName, namespace: requireNamespace(call, namespace) };
 }

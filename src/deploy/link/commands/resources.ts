@@ -2,7 +2,7 @@
 import * as v from 'valibot';
 import { Id, Name, OptionalText } from '../../helm/request.js';
 import { toCollection } from '../../kinds.js';
-import { disclosed, getCluster, type Link } from '../context.js';
+import { getCluster, type Link, redactForPlatform } from '../context.js';
 import { type Handlers, requireNamespace } from '../dispatcher.js';
 
 const ScaleRequest = v.object({
@@ -67,7 +67,7 @@ export function resourceCommands(link: Link): Handlers {
           type: 'kubernetes.io/dockerconfigjson',
           data: { '.dockerconfigjson': base64(JSON.stringify({ auths })) },
         });
-        call.reply(disclosed(link, secret));
+        call.reply(redactForPlatform(link, secret));
       },
     },
     delete_persistent_volume_claim_by_labels: {
@@ -94,7 +94,7 @@ function networkCommands(link: Link, kind: 'Service' | 'Ingress'): Handlers {
         const given = call.read(NetworkObject);
         const { apiVersion, namespace } = toCollection(kind, requireNamespace(call));
         const object = { ...given, apiVersion, kind, metadata: { ...given.metadata, namespace } };
-        call.reply(disclosed(link, await getCluster(link).deployer.apply(object)));
+        call.reply(redactForPlatform(link, await getCluster(link).deployer.apply(object)));
       },
     },
     [`${type}_delete`]: {

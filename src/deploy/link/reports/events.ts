@@ -3,7 +3,7 @@ import type { IEvent } from 'kubernetes-models/v1';
 import type { KubeObject, Secret } from '../../../kube/types.js';
 import { toCollection } from '../../kinds.js';
 import { LABEL } from '../../labels.js';
-import { disclosed, getCluster, type Link } from '../context.js';
+import { getCluster, type Link, redactForPlatform } from '../context.js';
 import type { Packet } from '../packet.js';
 
 export type Event = KubeObject & Pick<IEvent, 'involvedObject' | 'type' | 'message'>;
@@ -39,7 +39,7 @@ export async function issuedPacket(link: Link, secret: Secret): Promise<Packet |
     ? formatKey(namespace, name, secret)
     : certificate && (await certificateKey(link, namespace, certificate));
   if (!key) return undefined;
-  const payload = disclosed(link, secret);
+  const payload = redactForPlatform(link, secret);
   return {
     type: 'cert_issued',
     key,

@@ -4,7 +4,7 @@ import { errorMessage, UserError } from '../../../errors/errors.js';
 import type { KubeObject, Pod } from '../../../kube/types.js';
 import { toCollection } from '../../kinds.js';
 import { LABEL } from '../../labels.js';
-import { disclosed, getCluster, type Link } from '../context.js';
+import { getCluster, type Link, redactForPlatform } from '../context.js';
 import type { PodAccess } from '../pod-access.js';
 import { objectKey } from './keys.js';
 
@@ -68,7 +68,7 @@ export class JobLogs {
     if (releaseName && hook) releases.interrupt({ namespace, releaseName }, `the hook ${name} was deleted`);
     await this.#send(job, await this.#findLastPod(job));
     await deployer.delete(jobs, name, job.metadata.uid);
-    const payload = disclosed(this.#link, { ...job, status: { ...job.status, failed: 1 } });
+    const payload = redactForPlatform(this.#link, { ...job, status: { ...job.status, failed: 1 } });
     this.#link.outbox.put({ type: 'resource_update', key: objectKey(job), payload });
   }
 

@@ -4,7 +4,7 @@ import { type Kind, toCollection } from '../../kinds.js';
 import { LABEL } from '../../labels.js';
 import { watchChanges } from '../../watch-changes.js';
 import { WorkQueue } from '../../work-queue.js';
-import { disclosed, getCluster, type Link } from '../context.js';
+import { getCluster, type Link, redactForPlatform } from '../context.js';
 import type { Packet } from '../packet.js';
 import { type Event, eventPacket, issuedPacket } from './events.js';
 import type { JobLogs } from './job-logs.js';
@@ -102,7 +102,7 @@ export class ObjectReporter {
     if (
       [LABEL.release, LABEL.agent, LABEL.parentWorkload, LABEL.network].some((name) => name in (metadata.labels ?? {}))
     ) {
-      this.#put({ type: 'resource_update', key: objectKey(object), payload: disclosed(this.#link, object) });
+      this.#put({ type: 'resource_update', key: objectKey(object), payload: redactForPlatform(this.#link, object) });
     }
     if (kind === 'Secret') this.#put(await issuedPacket(this.#link, object));
     if (kind === 'Pod') await jobLogs.onPod(object as Pod);

@@ -1,6 +1,6 @@
 import type { ContainerConfig, SandboxConfig } from '../../config.js';
 import { RuntimeError } from '../../contract.js';
-import { type Received, type Sent, whereSet } from '../wire.js';
+import { omitZeroFields, type Received, type Sent } from '../wire.js';
 import { fromMount, refuseUnsupportedMount, toMount } from './mounts.js';
 import { fromPidNamespace, refuseUserNamespace, toNamespaces } from './namespaces.js';
 import { fromResources, toResources } from './resources.js';
@@ -42,7 +42,7 @@ export function fromContainerConfig(config: Received<'ContainerConfig'> | null):
     env: config.envs.map(({ key, value }) => ({ name: key, value })),
     mounts: config.mounts.map(fromMount),
     ...(config.cdiDevices.length > 0 && { cdiDevices: config.cdiDevices.map(({ name }) => name) }),
-    ...whereSet({ stopSignal: fromSignal(config.stopSignal) }),
+    ...omitZeroFields({ stopSignal: fromSignal(config.stopSignal) }),
     pidNamespace: fromPidNamespace(security?.namespaceOptions),
     resources: fromResources(config.linux?.resources),
     security: fromSecurity(security),

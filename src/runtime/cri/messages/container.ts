@@ -1,5 +1,5 @@
 import type { RunState, RuntimeContainer } from '../../contract.js';
-import { fromNanoseconds, type Received, type Sent, toNanoseconds, whereSet } from '../wire.js';
+import { fromNanoseconds, omitZeroFields, type Received, type Sent, toNanoseconds } from '../wire.js';
 import { fromMount, toMount } from './mounts.js';
 import { fromResources, toResources } from './resources.js';
 
@@ -85,7 +85,7 @@ function fromRunState(status: Received<'ContainerStatus'> | undefined): RunState
         finishedAt: fromNanoseconds(status.finishedAt),
         exitCode: status.exitCode,
         reason: status.reason,
-        ...whereSet({ startedAt: fromNanoseconds(status.startedAt), message: status.message }),
+        ...omitZeroFields({ startedAt: fromNanoseconds(status.startedAt), message: status.message }),
       };
     default:
       return { is: 'unknown' };

@@ -1,5 +1,5 @@
 import type { Image, RegistryLogin } from '../../../images/contract.js';
-import { type Received, type Sent, whereSet } from '../wire.js';
+import { omitZeroFields, type Received, type Sent } from '../wire.js';
 import { parseInfo } from './info.js';
 
 export function toImage({ id, tags, digests, sizeBytes, config, pinned }: Image): Sent<'Image'> {
@@ -20,9 +20,9 @@ export function fromImage(image: Received<'Image'>, { info }: Record<string, str
     tags: image.repoTags,
     digests: image.repoDigests,
     sizeBytes: image.size,
-    config: config ?? whereSet({ User: image.uid ? String(image.uid.value) : image.username }),
+    config: config ?? omitZeroFields({ User: image.uid ? String(image.uid.value) : image.username }),
     pinned: image.pinned,
-    ...whereSet({ architecture }),
+    ...omitZeroFields({ architecture }),
   };
 }
 
@@ -30,7 +30,7 @@ export function fromAuth(auth: Received<'AuthConfig'> | null): RegistryLogin | u
   if (!auth) return undefined;
   const { identityToken, registryToken } = auth;
   const [name, ...rest] = Buffer.from(auth.auth, 'base64').toString().split(':');
-  const login = whereSet({
+  const login = omitZeroFields({
     username: auth.username || name,
     password: auth.password || rest.join(':'),
     identityToken,

@@ -1,6 +1,6 @@
 import type { Mount } from '../../config.js';
 import { RuntimeError } from '../../contract.js';
-import { type Received, type Sent, whereSet } from '../wire.js';
+import { omitZeroFields, type Received, type Sent } from '../wire.js';
 
 const PROPAGATIONS = {
   hostToContainer: 'PROPAGATION_HOST_TO_CONTAINER',
@@ -24,7 +24,7 @@ export function fromMount(mount: Received<'Mount'>): Mount {
   const propagation = (['hostToContainer', 'bidirectional'] as const).find(
     (name) => PROPAGATIONS[name] === mount.propagation,
   );
-  return { hostPath, containerPath, readOnly: readonly, ...whereSet({ recursiveReadOnly, propagation }) };
+  return { hostPath, containerPath, readOnly: readonly, ...omitZeroFields({ recursiveReadOnly, propagation }) };
 }
 
 export function refuseUnsupportedMount(mount: Received<'Mount'>): void {

@@ -1,5 +1,5 @@
 import type { Resources } from '../../config.js';
-import { type Received, type Sent, whereSet } from '../wire.js';
+import { omitZeroFields, type Received, type Sent } from '../wire.js';
 
 /** CRI has no field for `pidsLimit`. */
 export function toResources(resources: Resources): Sent<'LinuxContainerResources'> {
@@ -16,7 +16,7 @@ export function toResources(resources: Resources): Sent<'LinuxContainerResources
 }
 
 export function fromResources(resources: Received<'LinuxContainerResources'> | null | undefined): Resources {
-  return whereSet({
+  return omitZeroFields({
     cpuShares: resources?.cpuShares,
     cpuQuotaUs: resources?.cpuQuota,
     cpuPeriodUs: resources?.cpuPeriod,

@@ -1,6 +1,6 @@
 import type { SandboxConfig } from '../../config.js';
 import { RuntimeError, type Sandbox } from '../../contract.js';
-import { fromNanoseconds, type Received, type Sent, toNanoseconds, whereSet } from '../wire.js';
+import { fromNanoseconds, omitZeroFields, type Received, type Sent, toNanoseconds } from '../wire.js';
 import { fromNamespaces, refuseUserNamespace, toNamespaces } from './namespaces.js';
 import { toResources } from './resources.js';
 
@@ -38,13 +38,16 @@ export function fromSandboxConfig(config: Received<'PodSandboxConfig'> | null): 
     ...fromSandboxMetadata(config.metadata),
     hostname: config.hostname,
     logDirectory: config.logDirectory,
-    portMappings: config.portMappings.map(({ hostIp, ...ports }) => ({ ...ports, ...whereSet({ hostIP: hostIp }) })),
+    portMappings: config.portMappings.map(({ hostIp, ...ports }) => ({
+      ...ports,
+      ...omitZeroFields({ hostIP: hostIp }),
+    })),
     labels: config.labels,
     annotations: config.annotations,
     namespaces: fromNamespaces(security?.namespaceOptions),
     sysctls: config.linux?.sysctls ?? {},
     privileged: security?.privileged ?? false,
-    ...whereSet({ dns: config.dnsConfig, cgroupParent: config.linux?.cgroupParent }),
+    ...omitZeroFields({ dns: config.dnsConfig, cgroupParent: config.linux?.cgroupParent }),
   };
 }
 
@@ -95,6 +98,6 @@ export function fromSandboxStatus(status: Received<'PodSandboxStatus'>): Sandbox
     labels: status.labels,
     annotations: status.annotations,
     namespaces,
-    ...whereSet({ runtimeHandler: status.runtimeHandler }),
+    ...omitZeroFields({ runtimeHandler: status.runtimeHandler }),
   };
 }

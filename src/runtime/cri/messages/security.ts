@@ -1,6 +1,6 @@
 import type { SecurityConfig } from '../../config.js';
 import { RuntimeError } from '../../contract.js';
-import { type Received, type Sent, whereSet } from '../wire.js';
+import { omitZeroFields, type Received, type Sent } from '../wire.js';
 
 type Context = Received<'LinuxContainerSecurityContext'> | null | undefined;
 
@@ -38,7 +38,7 @@ export function fromSecurity(context: Context): SecurityConfig {
     ...(user !== undefined && { user }),
     ...(group !== undefined && { group }),
     supplementalGroups: context?.supplementalGroups ?? [],
-    ...whereSet({ strictGroups: context?.supplementalGroupsPolicy === 'Strict' }),
+    ...omitZeroFields({ strictGroups: context?.supplementalGroupsPolicy === 'Strict' }),
     capabilities: {
       add: context?.capabilities?.addCapabilities.map(bareCapability) ?? [],
       drop: context?.capabilities?.dropCapabilities.map(bareCapability) ?? [],
@@ -46,7 +46,7 @@ export function fromSecurity(context: Context): SecurityConfig {
     noNewPrivileges: context?.noNewPrivs ?? false,
     readOnlyRoot: context?.readonlyRootfs ?? false,
     seccomp: fromSeccomp(context),
-    ...whereSet({ appArmor: fromAppArmor(context) }),
+    ...omitZeroFields({ appArmor: fromAppArmor(context) }),
     maskedPaths: context?.maskedPaths ?? [],
     readOnlyPaths: context?.readonlyPaths ?? [],
   };

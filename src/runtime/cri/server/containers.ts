@@ -3,7 +3,7 @@ import { CONTAINER_STATES, toContainerStatus, toListedContainer } from '../messa
 import { fromContainerConfig } from '../messages/container-config.js';
 import { fromResources } from '../messages/resources.js';
 import { fromSandboxConfig } from '../messages/sandbox.js';
-import { findById, type Handlers, passes, requireById } from './handlers.js';
+import { findById, type Handlers, matchesFilter, requireById } from './handlers.js';
 
 type Calls =
   | 'CreateContainer'
@@ -38,7 +38,7 @@ export function containerHandlers(runtime: Runtime): Handlers<Calls> {
     },
     async ListContainers({ filter }) {
       const wanted = (container: RuntimeContainer): boolean =>
-        passes(container, filter) &&
+        matchesFilter(container, filter) &&
         container.sandboxId.startsWith(filter?.podSandboxId ?? '') &&
         (!filter?.state || filter.state.state === CONTAINER_STATES[container.state.is]);
       return { containers: (await runtime.listContainers()).filter(wanted).map(toListedContainer) };

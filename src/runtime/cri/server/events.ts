@@ -1,7 +1,7 @@
 import type { Runtime, RuntimeContainer, Sandbox } from '../../contract.js';
 import { toContainerStatus } from '../messages/container.js';
 import { type Received, type Sent, toNanoseconds } from '../wire.js';
-import { statusOnNode } from './sandboxes.js';
+import { toStatusWithNodeIp } from './sandboxes.js';
 
 type Event = Sent<'ContainerEventResponse'>;
 
@@ -81,7 +81,7 @@ export class EventFeed {
       containerId: id,
       containerEventType: STEPS[step],
       createdAt: toNanoseconds(Date.now()),
-      podSandboxStatus: statusOnNode(sandbox, this.#nodeIP),
+      podSandboxStatus: toStatusWithNodeIp(sandbox, this.#nodeIP),
       containersStatuses: containers.filter(({ sandboxId }) => sandboxId === sandbox.id).map(toContainerStatus),
     };
     for (const subscriber of this.#subscribers) subscriber(event);

@@ -27,7 +27,7 @@ export function requireById<Item extends { id: string }>(items: Item[], id: stri
 }
 
 /** The test that all of CRI's filters share. An absent filter, or an empty field, lets everything pass. */
-export function passes({ id, labels }: Labelled, filter: Received<'PodSandboxStatsFilter'> | null): boolean {
+export function matchesFilter({ id, labels }: Labelled, filter: Received<'PodSandboxStatsFilter'> | null): boolean {
   if (!filter) return true;
   return (
     id.startsWith(filter.id) && Object.entries(filter.labelSelector).every(([key, value]) => labels[key] === value)

@@ -1,8 +1,8 @@
 import type { Runtime, Sandbox } from '../../contract.js';
 import { toContainerStatus } from '../messages/container.js';
 import { fromSandboxConfig, toListedSandbox, toSandboxState, toSandboxStatus } from '../messages/sandbox.js';
-import { type Sent, toNanoseconds, whereSet } from '../wire.js';
-import { findById, type Handlers, passes, requireById } from './handlers.js';
+import { omitZeroFields, type Sent, toNanoseconds } from '../wire.js';
+import { findById, type Handlers, matchesFilter, requireById } from './handlers.js';
 
 type Calls = 'RunPodSandbox' | 'StopPodSandbox' | 'RemovePodSandbox' | 'PodSandboxStatus' | 'ListPodSandbox';
 
@@ -10,7 +10,7 @@ export function sandboxHandlers(runtime: Runtime, nodeIP: string): Handlers<Call
   const fullId = async (id: string): Promise<string> => findById(await runtime.listSandboxes(), id)?.id ?? id;
   return {
     async RunPodSandbox({ config, runtimeHandler }) {
-      const { id } = await runtime.runSandbox({ ...fromSandboxConfig(config), ...whereSet({ runtimeHandler }) });
+      const { id } = await runtime.runSandbox({ ...fromSandboxConfig(config), ...omitZeroFields({ runtimeHandler }) });
       return { podSandboxId: id };
     },
     async StopPodSandbox({ podSandboxId }) {
@@ -26,21 +26,21 @@ export function sandboxHandlers(runtime: Runtime, nodeIP: string): Handlers<Call
       const sandbox = requireById(await runtime.listSandboxes(), podSandboxId, 'sandbox');
       const containers = await runtime.listContainers(sandbox.pod.uid);
       return {
-        status: statusOnNode(sandbox, nodeIP),
+        status: toStatusWithNodeIp(sandbox, nodeIP),
         containersStatuses: containers.filter(({ sandboxId }) => sandboxId === sandbox.id).map(toContainerStatus),
         timestamp,
       };
     },
     async ListPodSandbox({ filter }) {
       const wanted = (sandbox: Sandbox): boolean =>
-        passes(sandbox, filter) && (!filter?.state || filter.state.state === toSandboxState(sandbox));
+        matchesFilter(sandbox, filter) && (!filter?.state || filter.state.state === toSandboxState(sandbox));
       return { items: (await runtime.listSandboxes()).filter(wanted).map(toListedSandbox) };
     },
   };
 }
 
 /** kubelet replaces a ready sandbox that asked for a network and shows no address, so this one gets the node's. */
-export function statusOnNode(sandbox: Sandbox, nodeIP: string): Sent<'PodSandboxStatus'> {
+export function toStatusWithNodeIp(sandbox: Sandbox, nodeIP: string): Sent<'PodSandboxStatus'> {
   const borrows = sandbox.ready && sandbox.ips.length === 0 && sandbox.namespaces.network === 'pod';
   return toSandboxStatus(borrows ? { ...sandbox, ips: [nodeIP] } : sandbox);
 }

@@ -2,7 +2,7 @@ import type { ContainerStats, Runtime, RuntimeContainer, Sandbox } from '../../c
 import { toSandboxMetadata } from '../messages/sandbox.js';
 import { toAttributes, toContainerStats, toUsage } from '../messages/stats.js';
 import type { Sent } from '../wire.js';
-import { type Handlers, passes, requireById } from './handlers.js';
+import { type Handlers, matchesFilter, requireById } from './handlers.js';
 
 type Calls = 'ContainerStats' | 'ListContainerStats' | 'PodSandboxStats' | 'ListPodSandboxStats';
 
@@ -36,7 +36,7 @@ export function statsHandlers(runtime: Runtime, mountpoint: string): Handlers<Ca
     },
     async ListContainerStats({ filter }) {
       const wanted = ({ container }: Sample): boolean =>
-        passes(container, filter) && container.sandboxId.startsWith(filter?.podSandboxId ?? '');
+        matchesFilter(container, filter) && container.sandboxId.startsWith(filter?.podSandboxId ?? '');
       return { stats: (await sample(runtime)).filter(wanted).map(ofContainer) };
     },
     async PodSandboxStats({ podSandboxId }) {
@@ -45,7 +45,7 @@ export function statsHandlers(runtime: Runtime, mountpoint: string): Handlers<Ca
     },
     async ListPodSandboxStats({ filter }) {
       const [sandboxes, samples] = await Promise.all([runtime.listSandboxes(), sample(runtime)]);
-      const wanted = sandboxes.filter((sandbox) => sandbox.ready && passes(sandbox, filter));
+      const wanted = sandboxes.filter((sandbox) => sandbox.ready && matchesFilter(sandbox, filter));
       return { stats: wanted.map((sandbox) => ofSandbox(sandbox, samples)) };
     },
   };

@@ -7,7 +7,7 @@ import type { SandboxConfig } from '../../config.js';
 import type { PodNetwork } from '../network.js';
 import { buildCapabilityArgs, formatCniArgs } from './capabilities.js';
 import { type NetworkConfig, type PluginConfig, readNetworkConfig } from './config.js';
-import { addressesIn, type Result, runPlugin } from './plugin.js';
+import { listPodAddresses, type Result, runPlugin } from './plugin.js';
 
 export interface CniOptions {
   confDir: string;
@@ -62,7 +62,7 @@ class CniNetwork implements PodNetwork {
         const input = inputFor(plugin, { ...attachment, result });
         result = await runPlugin(input, { command: 'ADD', binDir, sandboxId, path, args });
       }
-      const addresses = addressesIn(result ?? {});
+      const addresses = listPodAddresses(result ?? {});
       if (addresses.length === 0) throw new Error(`CNI network "${network.name}" gave no address; check its "ipam"`);
       this.#record(sandboxId, { ...attachment, result });
       return addresses;

@@ -50,7 +50,7 @@ export async function runPlugin(config: { type: string }, invocation: Invocation
 }
 
 /** The addresses of the pod's own interface, IPv4 first. */
-export function addressesIn({ interfaces = [], ips = [], ip4, ip6 }: Result): string[] {
+export function listPodAddresses({ interfaces = [], ips = [], ip4, ip6 }: Result): string[] {
   const own = ips.filter((ip) => (interfaces[ip.interface ?? -1]?.name ?? INTERFACE) === INTERFACE);
   return [...own.map(({ address }) => address), ip4?.ip, ip6?.ip]
     .flatMap((address) => address?.replace(/\/\d+$/, '') ?? [])

@@ -39,7 +39,7 @@ export function privilegeDirectives(
 }
 
 /** What a container asks for that this isolation cannot give. */
-export function unenforcedBy(isolation: Isolation, { security, mounts }: ContainerConfig): string[] {
+export function listUnenforced(isolation: Isolation, { security, mounts }: ContainerConfig): string[] {
   const sentences = unknownCapabilities(security).map(
     (name) => `There is no capability ${name} to add; see capabilities(7).`,
   );

@@ -90,8 +90,8 @@ function* validateResources({ resources = {} }: Container): Generator<Violation>
   }
 }
 
-/** What the API server accepts, but nobody means. Paths start at the spec. */
-export function* findLikelySlips(spec: PodSpec): Generator<Violation> {
+/** Values that the API server accepts, but that are almost certainly mistakes. Paths start at the spec. */
+export function* findLikelyMistakes(spec: PodSpec): Generator<Violation> {
   for (const list of ['initContainers', 'containers'] as const) {
     for (const [index, { resources, command = [], args = [], env = [] }] of (spec[list] ?? []).entries()) {
       for (const [name, amount] of Object.entries(resources?.requests ?? {})) {
