@@ -30,5 +30,15 @@ export function hasAccess(access: ImageAccess | undefined, reference: string, cr
   if (!access) return true;
   const repository = tryParseReference(reference)?.name ?? '';
   const granted = imageIdIn(reference) ? Object.values(access).flat() : (access[repository] ?? []);
+  return isGranted(granted, credentialIds);
+}
+
+/** Whether a pull from `repository`, with these credentials, may build on the image's layers without fetching them. */
+export function mayReuseLayers(access: ImageAccess | undefined, repository: string, credentialIds: string[]): boolean {
+  if (!access || Object.hasOwn(access, repository)) return true;
+  return isGranted(Object.values(access).flat(), credentialIds);
+}
+
+function isGranted(granted: string[], credentialIds: string[]): boolean {
   return granted.some((id) => id === EVERYONE || credentialIds.includes(id));
 }

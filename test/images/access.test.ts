@@ -23,3 +23,29 @@ test('a pull with a secret does not close an image that was loaded', async (t) =
   await store.load(archiveFile({ app: content }));
   t.true(store.mayUse(await store.pull(name, { credentialIds: ['a'] }), name, []));
 });
+
+test("a private image's layers serve another repository only if that delivers them too", async (t) => {
+  const store = await openTestStore();
+  const [layer] = content.layers;
+  await store.pull((await startFakeRegistry(t, blobsOf(content))).name, { credentialIds: ['a'] });
+  const derived = imageOf([layer], { Cmd: ['cat', 'file'] });
+
+  for (const { manifest, config } of [content, derived]) {
+    const { name } = await startFakeRegistry(t, [manifest, config]);
+    await t.throwsAsync(store.pull(name), { message: /the layer sha256:/ });
+  }
+  const honest = await startFakeRegistry(t, blobsOf(derived));
+  t.is((await store.pull(honest.name, { credentialIds: ['b'] })).id, derived.id);
+  t.is(honest.requestsFor(layer).length, 1);
+});
+
+test('layers are not fetched again with the same credentials, or from the same repository', async (t) => {
+  const store = await openTestStore();
+  const [second, third] = ['2', '3'].map((word) => imageOf(content.layers, { Cmd: [word] }));
+  const first = await startFakeRegistry(t, blobsOf(content, second));
+  const other = await startFakeRegistry(t, blobsOf(third));
+  await store.pull(first.name, { credentialIds: ['a'] });
+  await store.pull(`${first.host}/team/app@${second.manifest.digest}`, { credentialIds: ['b'] });
+  await store.pull(other.name, { credentialIds: ['a'] });
+  t.is([first, other].flatMap((registry) => registry.requestsFor(content.layers[0])).length, 1);
+});

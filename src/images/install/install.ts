@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import { bootId } from '../../host/processes.js';
 import type { Catalog } from '../catalog/catalog.js';
 import { syncFolder } from '../catalog/folders.js';
-import { listBlobs, putImage } from '../catalog/records.js';
+import { type ImageRecord, listBlobs, listLayerStack, putImage } from '../catalog/records.js';
 import { discard, type Staging } from '../catalog/staging.js';
 import { syncFileSystem } from '../catalog/upkeep.js';
 import type { PullOptions } from '../contract.js';
@@ -19,6 +19,11 @@ export const DEFAULT_MAX_LAYER_BYTES = 64 * 2 ** 30;
 export interface InstallOptions extends Pick<PullOptions, 'signal' | 'onProgress'> {
   repository?: Job['repository'];
   maxLayerBytes?: number;
+  /**
+   * The images whose layers need not be read again; any other layer that the store has is read and verified. With none,
+   * an archive is checked whole, so that a damaged one does not pass here and then fail on the next machine.
+   */
+  reuseFrom?: (image: ImageRecord) => boolean;
 }
 
 export interface StagedLayer extends UnpackedLayer {
@@ -32,11 +37,12 @@ export async function stageLayers(
   catalog: Catalog,
   staging: Staging,
   images: PlannedImage[],
-  { repository, maxLayerBytes = DEFAULT_MAX_LAYER_BYTES, signal, onProgress }: InstallOptions,
+  { repository, maxLayerBytes = DEFAULT_MAX_LAYER_BYTES, reuseFrom = () => false, signal, onProgress }: InstallOptions,
 ): Promise<StagedLayer[]> {
   const layers = [...new Map(images.flatMap((image) => image.layers).map((layer) => [layer.name, layer])).values()];
   await staging.keep(layers.map(({ name }) => name));
-  const present = catalog.read().records.layers;
+  const { records } = catalog.read();
+  const present = records.layers;
   const getFolder = (name: string): string =>
     name in present ? catalog.folders.layer(name) : join(staging.folder, name);
   const toLayerJob = ({ name, source, diffId, lowers }: PlannedLayer): LayerJob => ({
@@ -45,8 +51,10 @@ export async function stageLayers(
     lowers: lowers.map(getFolder),
     target: name in present ? undefined : { folder: getFolder(name), blob: `${getFolder(name)}.blob` },
   });
-  // An archive is checked whole, so that a damaged one does not pass here and then fail on the next machine.
-  const wanted = layers.filter(({ name }) => !(name in present) || !repository);
+  const reusable = new Set(
+    records.images.filter(reuseFrom).flatMap(({ top }) => listLayerStack(records, top).map(({ name }) => name)),
+  );
+  const wanted = layers.filter(({ name }) => !reusable.has(name));
   if (wanted.length === 0) return [];
 
   const tasks = wanted.map(toLayerJob);

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import type { Logger } from 'pino';
 import { errorMessage, UserError } from '../../errors/errors.js';
 import { waitForLock } from '../../host/locks.js';
-import { grantAccess, hasAccess } from '../access.js';
+import { grantAccess, hasAccess, mayReuseLayers } from '../access.js';
 import type { Catalog } from '../catalog/catalog.js';
 import { putImage } from '../catalog/records.js';
 import { Staging } from '../catalog/staging.js';
@@ -14,7 +14,7 @@ import type { Reference } from '../reference.js';
 import { nodeLogin } from '../registry/node-login.js';
 import { Repository } from '../registry/repository.js';
 import { listEndpoints, type NetworkSettings } from '../registry/settings.js';
-import { commit, stageLayers } from './install.js';
+import { commit, type InstallOptions, stageLayers } from './install.js';
 import { type PlannedImage, planImage } from './plan.js';
 
 export interface Pull extends Pick<PullOptions, 'login' | 'credentialIds' | 'kept'> {
@@ -70,7 +70,14 @@ async function pullFrom(repository: Repository, pull: Pull): Promise<string> {
   const image = planImage({ ...(await resolveImage(top, repository)), ...names }, false);
   image.record = { ...image.record, access, kept };
 
-  const options = { repository: { endpoint: repository.endpoint, network }, maxLayerBytes, signal, onProgress };
+  const options: InstallOptions = {
+    repository: { endpoint: repository.endpoint, network },
+    // Anyone can write a private layer's digest into a manifest, so the registry must deliver that layer to prove it.
+    reuseFrom: (stored) => mayReuseLayers(stored.access, name, credentialIds ?? []),
+    maxLayerBytes,
+    signal,
+    onProgress,
+  };
   await whenItsTurn(image, pull, () =>
     Staging.during(catalog, async (staging) =>
       commit(catalog, [image], await stageLayers(catalog, staging, [image], options)),
