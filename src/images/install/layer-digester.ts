@@ -1,4 +1,5 @@
 import { on } from 'node:events';
+import { availableParallelism } from 'node:os';
 import { Worker } from 'node:worker_threads';
 import { hasCode } from '../../errors/errors.js';
 import { packageFile } from '../../host/package.js';
@@ -18,11 +19,16 @@ export interface LayerDigester {
 
 /**
  * Without SHA instructions, a layer's two digests cost more than decompressing it, and Node.js computes them on the
- * calling thread. So each digest of a large layer gets a thread of its own.
+ * calling thread. So each digest of a large layer gets a thread of its own, unless inflating and writing already keep
+ * every core busy.
  */
-export function layerDigester(expected: string | undefined, archiveBytes: number): LayerDigester {
+export function layerDigester(
+  expected: string | undefined,
+  archiveBytes: number,
+  cores = availableParallelism(),
+): LayerDigester {
   try {
-    if (archiveBytes >= WORTH_A_THREAD_BYTES) return new DigestThread(expected);
+    if (archiveBytes >= WORTH_A_THREAD_BYTES && cores > 2) return new DigestThread(expected);
   } catch (error) {
     // At a limit on processes, the pull is only slower.
     if (!hasCode(error, 'ERR_WORKER_INIT_FAILED')) throw error;
