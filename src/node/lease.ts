@@ -4,7 +4,7 @@ import type { KubeClient } from '../kube/client.js';
 import { hasStatus, isNotFound } from '../kube/errors.js';
 import { apiPath } from '../kube/paths.js';
 import { delayAfter } from '../time/backoff.js';
-import { sleep } from '../time/timers.js';
+import { sleep, sleepToNextPeriod } from '../time/timers.js';
 import { ErrorTracker } from './error-tracker.js';
 import { buildHolderAnnotation, computeTakeoverDelay, getHolder, type Holder, type Lease } from './lease-holder.js';
 import { NodeNameRefusedError } from './name-refused.js';
@@ -82,7 +82,9 @@ export class NodeLease {
     const { settings, onRecovery, log } = this.#options;
     const backoff = { initialMs: 200, maxMs: settings.renewEveryMs / 2, jitter: 0.25 };
     for (let failures = 0; !signal.aborted; ) {
-      await sleep(failures > 0 ? delayAfter(failures, backoff) : settings.renewEveryMs, signal);
+      await (failures > 0
+        ? sleep(delayAfter(failures, backoff), signal)
+        : sleepToNextPeriod(settings.renewEveryMs, signal));
       const isRenewed = await this.#errors.attempt("renew the node's lease", () => this.#renew(signal), signal);
       if (isRenewed && failures > 0) {
         log.info("the node's lease is renewed again");

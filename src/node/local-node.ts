@@ -5,7 +5,7 @@ import { wholeValue } from '../kube/quantity.js';
 import type { Node } from '../kube/types.js';
 import type { Amounts } from '../pod-api/resources.js';
 import type { NodeFacts } from '../pod-api/runner.js';
-import { sleep } from '../time/timers.js';
+import { sleepToNextPeriod } from '../time/timers.js';
 import type { Measurement } from './measure.js';
 import type { Condition, NodeProfile, Resources } from './profile.js';
 
@@ -135,9 +135,8 @@ export class LocalNode {
 
   /** Measures every ten seconds, until `signal` aborts. */
   async follow(signal: AbortSignal): Promise<void> {
-    for (await sleep(MEASURE_EVERY_MS, signal); !signal.aborted; await sleep(MEASURE_EVERY_MS, signal)) {
-      this.#tryRefresh();
-    }
+    const pause = (): Promise<void> => sleepToNextPeriod(MEASURE_EVERY_MS, signal);
+    for (await pause(); !signal.aborted; await pause()) this.#tryRefresh();
   }
 
   #tryRefresh(): void {

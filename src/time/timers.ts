@@ -22,6 +22,16 @@ export async function sleepUntil(time: number, signal?: AbortSignal): Promise<vo
   while (!signal?.aborted && performance.now() < time) await sleep(Math.ceil(time - performance.now()), signal);
 }
 
+/**
+ * Like `sleep`, to the next multiple of `periodMs` on this process's clock. Waking is most of what an idle agent
+ * spends, and chores that are timed so share one wake-up.
+ */
+export function sleepToNextPeriod(periodMs: number, signal?: AbortSignal): Promise<void> {
+  // A timer may fire a little early, which must not count as the period before.
+  const slackMs = periodMs / 100;
+  return sleep(periodMs + slackMs - ((performance.now() + slackMs) % periodMs), signal);
+}
+
 export function untilAborted(signal: AbortSignal): Promise<void> {
   return new Promise((resolve) => {
     if (signal.aborted) resolve();

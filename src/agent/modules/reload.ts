@@ -1,7 +1,7 @@
 import { errorMessage } from '../../errors/errors.js';
 import { readFileVersion } from '../../host/files.js';
 import type { Endpoint } from '../../kube/endpoint.js';
-import { sleep } from '../../time/timers.js';
+import { sleepToNextPeriod } from '../../time/timers.js';
 import type { AgentModule, Context } from '../context.js';
 import { Reloader } from '../reloader.js';
 
@@ -38,7 +38,8 @@ export function reloadModule(context: Context): AgentModule {
       };
 
       const follow = async (): Promise<void> => {
-        for (await sleep(LOOK_EVERY_MS, signal); !signal.aborted; await sleep(LOOK_EVERY_MS, signal)) {
+        const pause = (): Promise<void> => sleepToNextPeriod(LOOK_EVERY_MS, signal);
+        for (await pause(); !signal.aborted; await pause()) {
           const isDue = refusal !== undefined && performance.now() - refusal.at > RETRY_AFTER_MS;
           if (isDue || versions() !== seen) await reload(signal).catch(() => {});
         }
