@@ -9,6 +9,7 @@ import { UsageError } from '../../errors/errors.js';
 import { rethrowIfExhausted } from '../../errors/exhaustion.js';
 import { getCommonName, hasExpired, readCurrent, saveCurrent } from '../../kube/certificate-store.js';
 import type { KubeClient } from '../../kube/client.js';
+import { sameContent } from '../../kube/compare.js';
 import { loadKubeconfig } from '../../kube/kubeconfig.js';
 import { type CertificateState, Renewal } from '../../node/certificates/renewal.js';
 import type { CertificateRequest } from '../../node/certificates/request.js';
@@ -118,8 +119,10 @@ function findObstacle(certificate: X509Certificate, { node, cluster }: Config): 
 
 /** It must hold the addresses that the Node shows, which a cloud's controller may change. */
 function readServingCertificate(context: Context, client: KubeClient): CertificateState | undefined {
-  const { name: nodeName, registered } = context.use('node').node;
-  const names = [...new Set(registered?.status?.addresses?.map(({ address }) => address))];
+  const { node } = context.use('node');
+  const listNames = (): string[] => [...new Set(node.registered?.status?.addresses?.map(({ address }) => address))];
+  const names = listNames();
+  const isOutdated = (): boolean => !sameContent(listNames().toSorted(), names.toSorted());
   if (names.length === 0) return undefined;
   const [addresses, dnsNames] = [names.filter((name) => isIP(name)), names.filter((name) => !isIP(name))];
   const certDir = getCertDir(context.config);
@@ -128,7 +131,11 @@ function readServingCertificate(context: Context, client: KubeClient): Certifica
   return {
     certificate: fits ? certificate : undefined,
     renew: (onPending, signal) =>
-      renewIn(certDir, { client, use: 'server', nodeName, addresses, dnsNames, onPending }, signal),
+      renewIn(
+        certDir,
+        { client, use: 'server', nodeName: node.name, addresses, dnsNames, isOutdated, onPending },
+        signal,
+      ),
   };
 }
 

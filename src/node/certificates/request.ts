@@ -15,6 +15,8 @@ export interface CertificateRequest {
   nodeName: string;
   dnsNames?: string[];
   addresses?: string[];
+  /** Whether the names have changed since. An approver ignores such a request, so waiting for it ends in an error. */
+  isOutdated?: () => boolean;
   /** Called once, with a sentence, if the request is not answered at once. */
   onPending(sentence: string): void;
 }
@@ -55,6 +57,7 @@ export async function requestCertificate(request: CertificateRequest, signal: Ab
       const outcome = refusal.type === 'Denied' ? 'was denied' : 'has failed';
       throw new UserError(`the request ${name} ${outcome}: ${refusal.message ?? refusal.reason ?? 'no reason given'}`);
     }
+    if (request.isOutdated?.()) throw new UserError(`the Node's addresses changed while the request ${name} waited`);
     if (polls === POLLS_BEFORE_PENDING) {
       request.onPending(`the request ${name} is not signed yet; approve it with "kubectl certificate approve ${name}"`);
     }
