@@ -14,6 +14,10 @@ export const LIMITS = {
   http2StreamsPerConnection: 256,
   /** The most that is held for one HTTP/2 stream, each way. */
   http2WindowBytes: 512 << 10,
+  /** In its place for brpc, which fails a message that is larger than the window instead of waiting. */
+  brpcWindowBytes: 64 << 20,
+  /** What all streams together may hold beyond twice the ordinary window. */
+  http2ExcessBytes: 256 << 20,
   /** DATA frames that wait for a slow reader. Each costs memory, however small it is. */
   http2WaitingFrames: 100_000,
   /** HTTP/2 streams that the pod resets or that are refused. */

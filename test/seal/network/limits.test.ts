@@ -127,6 +127,25 @@ test('tiny HTTP/2 frames cannot pile up behind a reader that stalls', async (t) 
   await checkNeighbour();
 });
 
+test('brpc gets a window that fits its whole messages, and only so many of them may wait', async (t) => {
+  const { pod, checkNeighbour, waitForLimit } = await setUp(t);
+  const windows = await pod.run(async (bytes) => {
+    const open = async (agent: string) => {
+      const session = http2.connect(`http://${PEER}`, { maxSessionMemory: 999 });
+      await ask2(session, { 'user-agent': agent });
+      return session;
+    };
+    const [other, brpc] = [await open('curl/8'), await open('brpc/1.0 curl/7.0')];
+    const message = Buffer.alloc(bytes);
+    const send = () => brpc.request({ ':method': 'POST', ':path': '/hold' }).end(message);
+    await Promise.race(Array.from({ length: 5 }, () => new Promise((resolve) => send().on('error', resolve))));
+    return [other, brpc].map(({ remoteSettings }) => remoteSettings.initialWindowSize);
+  }, LIMITS.brpcWindowBytes);
+  t.deepEqual(windows, [LIMITS.http2WindowBytes, LIMITS.brpcWindowBytes]);
+  await waitForLimit(/large HTTP\/2 messages/);
+  await checkNeighbour();
+});
+
 test('HTTP/2 frames in any order leave the relay serving, with all of their room given back', async (t) => {
   const { pod, checkNeighbour } = await setUp(t, {
     '/a': (_: unknown, response: any) => response.write(Buffer.alloc(100_000)),

@@ -7,6 +7,7 @@ const COUNTED = {
   inbound: { limit: LIMITS.connections, what: 'connections to the pod' },
   requests: { limit: LIMITS.requests, what: 'requests under way' },
   frames: { limit: LIMITS.http2WaitingFrames, what: 'HTTP/2 frames that wait for a reader' },
+  bytes: { limit: LIMITS.http2ExcessBytes, what: 'bytes of large HTTP/2 messages that wait for a reader' },
 };
 type Resource = keyof typeof COUNTED;
 
@@ -16,7 +17,7 @@ const FEW_CONNECTIONS = 16;
 let allConnections = 0;
 
 export class Quota {
-  readonly #used = { outbound: 0, inbound: 0, requests: 0, frames: 0 };
+  readonly #used = { outbound: 0, inbound: 0, requests: 0, frames: 0, bytes: 0 };
   readonly #onExceeded: (reason: string) => void;
   #resets = { left: LIMITS.resets.burst as number, at: performance.now() };
 
@@ -25,16 +26,16 @@ export class Quota {
   }
 
   /** False if the pod may have no more. Otherwise the caller must `release` it. */
-  take(resource: Resource): boolean {
+  take(resource: Resource, count = 1): boolean {
     const { limit, what } = COUNTED[resource];
-    if (this.#used[resource] >= limit) return this.#refuse(`more than ${limit} ${what}`);
+    if (this.#used[resource] + count > limit) return this.#refuse(`more than ${limit} ${what}`);
     if (isConnection(resource)) {
       if (allConnections >= SHARED_CONNECTIONS && this.#used[resource] >= FEW_CONNECTIONS) {
         return this.#refuse("the relay is short of descriptors; raise the agent's limit on open files");
       }
-      allConnections++;
+      allConnections += count;
     }
-    this.#used[resource]++;
+    this.#used[resource] += count;
     return true;
   }
 

@@ -1,6 +1,7 @@
 // What Node.js's HTTP/2 needs around it before it can be shown to untrusted code.
 import { constants, type Http2Session, type Http2Stream } from 'node:http2';
 import type { Socket } from 'node:net';
+import { LIMITS } from '../../limits.js';
 import type { Quota } from '../quota.js';
 
 const { NGHTTP2_CANCEL, NGHTTP2_ENHANCE_YOUR_CALM } = constants;
@@ -31,6 +32,7 @@ export function closeWhenDead(session: Http2Session, socket: Socket): void {
 /** Bounds what a stream holds for a slow reader, and lets it emit `end` only if its sender ended it. */
 export function guardInput(stream: Http2Stream, quota: Quota): void {
   limitWaitingFrames(stream, quota);
+  limitWaitingBytes(stream, quota);
   // Node.js also ends the input of a stream that is reset, and one with the code NO_ERROR would then look whole.
   const push = stream.push.bind(stream);
   let hasEnded = stream.endAfterHeaders;
@@ -71,6 +73,31 @@ function limitWaitingFrames(stream: Http2Stream, quota: Quota): void {
     return push(Buffer.from(chunk));
   };
   stream.once('close', () => quota.release('frames', ends.length));
+}
+
+/** Only a stream whose window was widened can hold enough to count here. */
+function limitWaitingBytes(stream: Http2Stream, quota: Quota): void {
+  const push = stream.push.bind(stream);
+  let taken = 0;
+  let hasOverflowed = false;
+  const release = (): void => {
+    quota.release('bytes', taken);
+    taken = 0;
+  };
+  stream.push = (chunk: Buffer | null): boolean => {
+    if (hasOverflowed) return false;
+    if (chunk === null || stream.destroyed) return push(chunk);
+    release();
+    const excess = Math.max(0, stream.readableLength + chunk.length - 2 * LIMITS.http2WindowBytes);
+    if (quota.take('bytes', excess)) {
+      taken = excess;
+      return push(chunk);
+    }
+    hasOverflowed = true;
+    resetStream(stream, NGHTTP2_ENHANCE_YOUR_CALM);
+    return false;
+  };
+  stream.once('end', release).once('close', release);
 }
 
 /**

@@ -49,6 +49,8 @@ export function serveHttp2(socket: Socket, gateway: Gateway): void {
   const server = createServer(SESSION_OPTIONS).once('session', (session) => {
     prepareSession(session);
     closeWhenDead(session, socket);
+    // SecretFlow's link begins with a small message, so the windows are wide before its large ones come.
+    session.once('stream', (_, headers) => headers['user-agent']?.startsWith('brpc/') && widenWindows(session));
     session.on('stream', (stream, headers) => {
       stream.on('error', () => {}).once('close', () => stream.rstCode && gateway.quota.countReset());
       // Later, for the same reason as in `resetStream`.
@@ -67,6 +69,12 @@ function prepareSession(session: Http2Session): void {
   session.on('error', () => {});
   if (session.connecting) session.once('connect', () => prepareSession(session));
   else if (!session.destroyed) session.setLocalWindowSize(CONNECTION_WINDOW_BYTES);
+}
+
+function widenWindows(session: Http2Session): void {
+  if (session.destroyed) return;
+  session.settings({ initialWindowSize: LIMITS.brpcWindowBytes });
+  session.setLocalWindowSize(LIMITS.http2ExcessBytes);
 }
 
 /** Gives the answer if the request is refused. */
