@@ -57,7 +57,7 @@ export function listAppImagePods(
     const path = steps.map(({ key }) => key as string | number);
     const flaw = expected === 'string' ? 'must be text; put it in quotes' : 'is not as Kuscia defines it';
     throw new UserError(
-      `${locate(path)}: the AppImage's ${path.join('.')} ${input === undefined ? 'is missing' : flaw}`,
+      `${locate(path)}: the AppImage's ${path.join('.')} ${input === undefined || input === null ? 'is missing' : flaw}`,
     );
   }
   const { metadata, spec } = result.output;

@@ -11,10 +11,9 @@ import { archiveFile, busyboxImage, type TestImage } from './images.js';
 import { newKeyData, task } from './kuscia.js';
 import { startLiteDomain } from './lite-domain.js';
 import { isFinished } from './pods.js';
-import { controlPlane } from './suite.js';
 
 /** What `startSealedNode` needs: `suite(...sealedNeeds)`. */
-export const sealedNeeds = ['root', 'busybox', ...controlPlane];
+export const sealedNeeds = ['root', 'busybox', 'etcd', 'kube-apiserver', 'openssl'];
 export const SEALED_IMAGE = 'localhost/engine:1';
 /** Each task has ports of its own, as Kuscia gives them. */
 let lastPort = 20_100;
