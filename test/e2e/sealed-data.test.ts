@@ -280,3 +280,45 @@ for (const [kind, options, flags] of [
     t.regex(predicate.isolation.notEnforced.join(), /could see the names/);
   });
 }
+
+test('a task that runs in another cluster needs `unconfined`, and its receipt claims no confinement', async (t) => {
+  const namespace = await plane.namespace();
+  const settings = { runtime: { kind: 'kubernetes' }, forward: { kubeconfig: plane.admin.kubeconfig, namespace } };
+  const node = await startNode('forwarded', { settings });
+  node.own({ 'data/in.csv': 'rows' });
+  const task = await node.submit('true');
+  t.true(await task.waits());
+  await task.approve('--read', 'data');
+  await task.until((pod) => /another cluster.*--allow unconfined/.test(firstStatus(pod).state.waiting.message));
+  await task.approve('--read', 'data', '--allow', 'unconfined');
+
+  // No node serves that cluster, so the test reports the end.
+  const backing: any = await waitFor(
+    'its pod there',
+    async () => (await plane.client.get(apiPath('v1', 'pods', namespace))).items[0],
+  );
+  const terminated = {
+    exitCode: 0,
+    reason: 'Completed',
+    startedAt: '2025-01-02T15:04:05Z',
+    finishedAt: '2025-01-02T15:04:06Z',
+  };
+  const [{ name, image }] = backing.spec.containers;
+  const container = {
+    name,
+    image,
+    imageID: '',
+    containerID: 'test://1',
+    ready: false,
+    restartCount: 0,
+    state: { terminated },
+  };
+  await plane.client.patch(apiPath('v1', 'pods', namespace, backing.metadata.name, 'status'), 'strategic', {
+    status: { phase: 'Succeeded', containerStatuses: [container] },
+  });
+  await task.until(isFinished);
+  const [{ predicate }, ...others] = await listReceipts(node);
+  t.like(predicate, { outcome: 'Succeeded', containers: [{ exitCode: 0 }], isolation: { runtime: 'kubernetes' } });
+  t.deepEqual([others, predicate.inputs, predicate.isolation.mechanisms], [[], [], []]);
+  t.regex(predicate.isolation.notEnforced.join(), /confinement: pods run in another cluster/);
+});

@@ -1,16 +1,20 @@
 // Finds what a task left in its private folders, and makes each file fit to be published. None of its processes runs
 // any more, so nothing changes these trees meanwhile. Names are bytes, since they need not be UTF-8.
 import { createHash } from 'node:crypto';
-import { chmodSync, lchownSync, lstatSync, readdirSync, type Stats } from 'node:fs';
+import { chmodSync, lchownSync, lstatSync, readdirSync, readFileSync, type Stats } from 'node:fs';
 import { type FileHandle, open } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
 import { hasCode } from '../../errors/errors.js';
 import { runNative } from '../../host/native.js';
 import { nativeProgram } from '../../host/package.js';
+import { sha256 } from '../../host/sha256.js';
 import { asNamespaceRoot, idMapping, isRoot } from '../../host/user-namespace.js';
 import { FILES, type MountedView } from './data-folder.js';
 import { STAGING_FOLDER } from './paths.js';
+
+/** Only these are kept, since a task may have a great many outputs. */
+export type OutputStats = Pick<Stats, 'dev' | 'ino' | 'mode' | 'size' | 'mtimeMs'>;
 
 export interface Output {
   name: Buffer;
@@ -18,7 +22,7 @@ export interface Output {
   path: string;
   /** Where it is now. */
   source: Buffer;
-  stats: Stats;
+  stats: OutputStats;
   /** Only for a folder. */
   children?: Output[];
   /** Only for a file, once it is prepared. */
@@ -36,6 +40,8 @@ export type Owner = Pick<Stats, 'uid' | 'gid'>;
 /** With more files or folders than this, one flush of the whole file system is quicker than one of each. */
 export const MAX_SINGLE_FLUSHES = 64;
 const FILES_AT_ONCE = 4;
+/** Such a file is read in less time than a trip through the thread pool takes. */
+const SMALL_BYTES = 16 * 1024;
 const CHUNK_BYTES = 1 << 20;
 const STEPS_PER_TURN = 500;
 
@@ -66,8 +72,13 @@ export async function findOutputs(view: MountedView, views: MountedView[]): Prom
       const stats = lstatSync(source);
       // overlayfs records a removal as device 0.
       if (mountPoints.has(path) || (stats.isCharacterDevice() && stats.rdev === 0)) continue;
-      if (name.toString() === STAGING_FOLDER || !(stats.isFile() || stats.isDirectory())) skipped.push(path);
-      else found.push({ name, path, source, stats, children: stats.isFile() ? undefined : await scan(source, path) });
+      if (name.toString() === STAGING_FOLDER || !(stats.isFile() || stats.isDirectory())) {
+        skipped.push(path);
+      } else {
+        const { dev, ino, mode, size, mtimeMs } = stats;
+        const children = stats.isFile() ? undefined : await scan(source, path);
+        found.push({ name, path, source, stats: { dev, ino, mode, size, mtimeMs }, children });
+      }
     }
     return found;
   }
@@ -86,7 +97,11 @@ export function countFolders(outputs: Output[]): number {
 export async function prepareFiles(files: Output[], owner: Owner, staging: string): Promise<void> {
   const flushesEach = files.length <= MAX_SINGLE_FLUSHES;
   const prepare = async (file: Output): Promise<void> => {
-    claim(file.source, file.stats, owner);
+    claim(file.source, file, owner);
+    if (!flushesEach && file.stats.size <= SMALL_BYTES) {
+      file.sha256 = sha256(readFileSync(file.source));
+      return shareEventLoop();
+    }
     const handle = await open(file.source);
     try {
       [file.sha256] = await Promise.all([hashFile(handle, file.stats.size), flushesEach && handle.sync()]);
@@ -108,14 +123,14 @@ export async function flushFileSystem(path: string): Promise<void> {
 }
 
 /** Any change of owner, even to the same one, also removes a file's capabilities. */
-export function claim(path: Buffer, like: Stats, { uid, gid }: Owner): void {
+export function claim(path: Buffer, { stats, children }: Output, { uid, gid }: Owner): void {
   try {
     lchownSync(path, isRoot() ? uid : -1, gid);
   } catch (error) {
     if (!hasCode(error, 'EPERM', 'EINVAL')) throw error;
     lchownSync(path, -1, -1);
   }
-  chmodSync(path, (like.mode & 0o775) | (like.isDirectory() ? 0o700 : 0o600));
+  chmodSync(path, (stats.mode & 0o775) | (children ? 0o700 : 0o600));
 }
 
 export async function hashFile(handle: FileHandle, size: number): Promise<string> {

@@ -16,6 +16,7 @@ import {
   rmSync,
   type Stats,
   statSync,
+  unlinkSync,
   writeFileSync,
 } from 'node:fs';
 import { open } from 'node:fs/promises';
@@ -39,6 +40,7 @@ import {
   listFiles,
   MAX_SINGLE_FLUSHES,
   type Output,
+  type OutputStats,
   prepareFiles,
   shareEventLoop,
 } from './outputs.js';
@@ -129,7 +131,7 @@ export async function publishOutputs(options: PublishOptions): Promise<string[]>
   if (batches.length > 0) publishFile(options.manifest, JSON.stringify(manifest));
   await options.record(manifest.outputs);
   for (const { source } of batches.flatMap(({ outputs }) => listFiles(outputs))) {
-    rmSync(source);
+    unlinkSync(source);
     await shareEventLoop();
   }
   return manifest.skipped;
@@ -240,8 +242,8 @@ async function finishFolders(batch: Batch): Promise<void> {
     const owner = fstatSync(top);
     await walkFolder(top, batch.outputs, {
       enter: isFolder,
-      async leave({ stats }, _, folder) {
-        if (isUnclaimed(folder)) claim(Buffer.from(`/proc/self/fd/${folder}/.`), stats, owner);
+      async leave(output, _, folder) {
+        if (isUnclaimed(folder)) claim(Buffer.from(`/proc/self/fd/${folder}/.`), output, owner);
         if (flushesEach) await flush(folder);
       },
     });
@@ -312,7 +314,7 @@ function isFolder(_: Output, target: Buffer): boolean {
   return examine(target)?.isDirectory() === true;
 }
 
-function isSameFile(a: Stats, b: Stats): boolean {
+function isSameFile(a: Stats, b: OutputStats): boolean {
   return a.dev === b.dev && a.ino === b.ino;
 }
 
@@ -326,7 +328,7 @@ function locateReplaced({ staging }: Batch, { stats, path }: Output): string {
 }
 
 /** A file that the owner has since changed or replaced is the owner's. */
-function identify(path: string, { ino, size, mtimeMs }: Stats): string {
+function identify(path: string, { ino, size, mtimeMs }: OutputStats): string {
   return JSON.stringify([path, ino, size, mtimeMs]);
 }
 

@@ -146,7 +146,8 @@ suite('root')("many outputs in many folders all get the data's owner", async (t)
   await publishOutputs(options);
   const owners = Object.keys(readTree(folder)).map((path) => statSync(join(folder, path)));
   t.deepEqual([...new Set(owners.map(({ uid, gid }) => `${uid}:${gid}`))], ['1234:4321']);
-  t.deepEqual([owners.length, records[0].length], [140, 70]);
+  t.is(owners.length, 140);
+  t.deepEqual(byName(records[0]), byName(range(1, 70).map((n) => file(`data/${n}/part`, `${n}`))));
 });
 
 suite('root')('a disk that fills at any step gets all of the outputs or none, and loses none', async (t) => {

@@ -5,7 +5,7 @@ import { publishOutputs } from '../../../src/seal/data/publish.js';
 
 const [options, recordFile, fatalStep] = process.argv.slice(2);
 let step = 0;
-for (const name of ['appendFile', 'writeFile', 'link', 'mkdir', 'rename', 'rm', 'lchown']) {
+for (const name of ['appendFile', 'writeFile', 'link', 'mkdir', 'rename', 'rm', 'unlink', 'lchown']) {
   const original = fs[`${name}Sync`];
   fs[`${name}Sync`] = (...args) => {
     if (++step === Number(fatalStep)) process.kill(process.pid, 'SIGKILL');
