@@ -1,3 +1,4 @@
+import { setMaxListeners } from 'node:events';
 import { type Command, Option } from 'commander';
 import type { Config } from '../config/config.js';
 import { type AuditResult, type AuditSource, audit, runChecks } from '../deploy/audit/audit.js';
@@ -45,7 +46,9 @@ async function readLive({ deploy, cluster }: Config, allNamespaces = false): Pro
   if (!kubeconfig) throw new UsageError('name a file or folder to audit, or a cluster with --deploy-kubeconfig');
   const endpoint = await loadKubeconfig(kubeconfig);
   const namespace = allNamespaces ? undefined : (cluster.namespace ?? endpoint.namespace ?? 'default');
-  return readCluster(new Deployer(new KubeClient(endpoint), new AbortController().signal), namespace);
+  const { signal } = new AbortController();
+  setMaxListeners(0, signal); // Every kind is listed at once.
+  return readCluster(new Deployer(new KubeClient(endpoint), signal), namespace);
 }
 
 function describe({ summary, auditData }: AuditResult): string {

@@ -337,13 +337,14 @@ test.serial('single objects are made and deleted, and the namespace is audited',
     auditData.results.map(({ kind, name }) => `${kind} ${name}`),
     ['Deployment web'],
   );
-  const { stdout } = await runCommand([
+  const { stdout, stderr } = await runCommand([
     'audit',
     `--deploy-kubeconfig=${plane.admin.kubeconfig}`,
     '--namespace=shop',
     '--json',
   ]);
   t.deepEqual(JSON.parse(String(stdout)).summary, summary);
+  t.is(stderr, '');
 });
 
 test.serial('names that start with a dash or hold shell characters reach helm and kubectl as data', async (t) => {
