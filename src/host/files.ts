@@ -2,6 +2,7 @@
 import {
   closeSync,
   fchmodSync,
+  fchownSync,
   fdatasyncSync,
   openSync,
   readdirSync,
@@ -16,6 +17,8 @@ import { errorMessage, hasCode } from '../errors/errors.js';
 export interface PublishOptions {
   /** Exact permissions, whatever the umask; 0600 unless given. */
   mode?: number;
+  /** Its owner, if not this process's user. */
+  uid?: number;
   /** Waits for the disk, so that a power cut leaves the old content or the new, never an empty file. */
   durable?: boolean;
 }
@@ -26,6 +29,7 @@ export function publishFile(path: string, content: string | Uint8Array, options:
   const fd = openSync(draft, 'w', 0o600);
   try {
     writeFileSync(fd, content);
+    if (options.uid !== undefined) fchownSync(fd, options.uid, -1);
     if (options.mode !== undefined) fchmodSync(fd, options.mode);
     if (options.durable) fdatasyncSync(fd);
     renameSync(draft, path);

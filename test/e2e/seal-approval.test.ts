@@ -1,7 +1,8 @@
 // A sealed domain's node: what waits, what runs, and what its control plane is told. Each test has apps of its own.
-import { readFileSync, writeFileSync } from 'node:fs';
+import { chownSync, readFileSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { stringify } from 'yaml';
+import { runCommand } from '../support/agent.js';
 import { containerdNeeds, startContainerd } from '../support/containerd.js';
 import { startControlPlane } from '../support/control-plane.js';
 import { temporaryFolder } from '../support/folders.js';
@@ -295,4 +296,12 @@ test('on containerd too a task waits, sees only what was granted, and tells noth
   t.is(output, 'granted.csv\nrow-4711\n');
   t.notRegex(JSON.stringify(status), /row-4711/);
   t.false(await (await other.submit(script)).waits());
+});
+
+test("an approval is private to the agent's user, also when root gives it", async (t) => {
+  const root = temporaryFolder();
+  chownSync(root, 1000, 1000);
+  const { stderr } = await runCommand(['approve', '--root-dir', root, '--images', 'team/*', '--name', 'team', '--yes']);
+  const { uid, mode } = statSync(join(root, 'etc/approvals/team.json'));
+  t.deepEqual([uid, mode & 0o777], [1000, 0o600], String(stderr));
 });

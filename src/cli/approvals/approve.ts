@@ -1,9 +1,10 @@
-import { mkdirSync } from 'node:fs';
+import { existsSync, mkdirSync, statSync } from 'node:fs';
 import { createInterface } from 'node:readline';
 import type { Command } from 'commander';
 import { duration } from '../../config/kinds.js';
 import { errorMessage, UsageError, UserError } from '../../errors/errors.js';
 import { publishFile } from '../../host/files.js';
+import { createLayout } from '../../host/layout.js';
 import {
   APPROVAL_NAME,
   type Approval,
@@ -248,11 +249,13 @@ async function confirm(count: number): Promise<boolean> {
   return false;
 }
 
-function store({ paths: { approvals } }: SealedNode, { name, fields }: Proposal): void {
+function store({ config, paths: { approvals } }: SealedNode, { name, fields }: Proposal): void {
   const file = getApprovalFile(approvals, name);
   mkdirSync(approvals, { recursive: true });
-  // Readable by all, since the agent may run as another user than this command.
-  publishFile(file, formatApproval(fields), { mode: 0o644, durable: true });
+  // It holds digests of Secrets, so only the agent's user may read it, also when root approves for another user's agent.
+  const { root, state } = createLayout(config.rootDir);
+  const uid = process.geteuid?.() === 0 ? statSync(existsSync(state) ? state : root).uid : undefined;
+  publishFile(file, formatApproval(fields), { uid, durable: true });
   syncFolder(approvals);
   print(`Approved as ${name}, in ${file}.`);
 }
