@@ -73,8 +73,8 @@ export interface PodHooks {
   amendSandbox?(config: SandboxConfig): Promise<void> | void;
   /** Asked before a container starts. If so, the pod's containers are stopped, and it gets a new sandbox. */
   isSandboxOutdated?(sandbox: Sandbox): boolean;
-  /** Before each container is created in it. */
-  prepareSandbox?(sandbox: Sandbox, config: SandboxConfig): Promise<void>;
+  /** Before each container starts in it. The container is being created meanwhile. */
+  prepareSandbox?(sandbox: Sandbox): Promise<void>;
   /** After the plugins. */
   amendContainer?(config: ContainerConfig): Promise<void> | void;
   /** How probes and lifecycle hooks reach the pod's ports, if its address does not lead there. */
@@ -122,7 +122,7 @@ export function combineHooks(all: PodHooks[]): CombinedHooks {
     listWithheldSecrets: () => all.flatMap((hooks) => hooks.listWithheldSecrets?.() ?? []),
     amendSandbox: (config) => inTurn((hooks) => hooks.amendSandbox?.(config)),
     isSandboxOutdated: (sandbox) => all.some((hooks) => hooks.isSandboxOutdated?.(sandbox)),
-    prepareSandbox: (sandbox, config) => inTurn((hooks) => hooks.prepareSandbox?.(sandbox, config)),
+    prepareSandbox: (sandbox) => inTurn((hooks) => hooks.prepareSandbox?.(sandbox)),
     amendContainer: (config) => inTurn((hooks) => hooks.amendContainer?.(config)),
     getDialer: () => all.map((hooks) => hooks.getDialer?.()).find(Boolean),
     beforeRestart: (container, run) => inTurn((hooks) => hooks.beforeRestart?.(container, run)),

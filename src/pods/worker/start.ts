@@ -44,11 +44,18 @@ export async function startContainer(context: PodContext, checks: StartChecks, s
   const { container, run: last } = member;
   if (last?.end) await context.hooks.beforeRestart(container.name, last);
   const id = await translateErrors(member.role, async () => {
-    if (created) return (await mayStartIn(context, checks, sandbox, container, created.imageId)) && created.id;
+    if (created) {
+      if (!(await mayStartIn(context, checks, sandbox, container, created.imageId))) return undefined;
+      await context.hooks.prepareSandbox(sandbox);
+      return created.id;
+    }
     const image = await checks.ensureImage(container);
     context.events.mark(`image of ${container.name} present`);
-    const mayStart = await mayStartIn(context, checks, sandbox, container, image.id);
-    return mayStart && createContainer(context, checks, start, image);
+    if (!(await mayStartIn(context, checks, sandbox, container, image.id))) return undefined;
+    // Nothing runs before the start, so the sandbox can be got ready meanwhile.
+    const preparing = context.hooks.prepareSandbox(sandbox);
+    const [newId] = await settleAll(createContainer(context, checks, start, image), preparing);
+    return newId;
   });
   if (!id) return;
   checks.signal.throwIfAborted();
@@ -149,7 +156,7 @@ async function createContainer(
   { member: { container }, sandbox, attempt }: Start,
   image: Image,
 ): Promise<string> {
-  const { deps, checkpoint, setup, events, hooks } = context;
+  const { deps, checkpoint, setup, events } = context;
   const { name } = container;
   const { record } = checkpoint;
   const launch = {
@@ -162,10 +169,7 @@ async function createContainer(
       deps.runtime.images.copyImage((await ensureImage({ name, ...source })).id, target),
   };
   const sandboxConfig = await setup.sandboxConfig(record.pod, sandbox.attempt);
-  const [{ pluginMounts, ...config }] = await settleAll(
-    setup.containerConfig(record.pod, container, launch),
-    hooks.prepareSandbox(sandbox, sandboxConfig),
-  );
+  const { pluginMounts, ...config } = await setup.containerConfig(record.pod, container, launch);
   await passGate({ stage: 'final', container, imageId: image.id, pluginMounts });
   signal.throwIfAborted();
   const id = await deps.runtime.createContainer(sandbox.id, config, sandboxConfig);
