@@ -38,3 +38,8 @@ export function locateSeal({ root, state }: Layout): SealPaths {
     relay: inState('relay'),
   };
 }
+
+/** The approvals, the domain's keys, and other pods' files. The agent's state is kept from host paths in any case. */
+export function listPrivateFolders({ root, podLogs, claims }: Layout): string[] {
+  return [join(root, 'etc'), join(root, 'var/certs'), podLogs, claims];
+}

@@ -11,6 +11,7 @@ import type { ObjectSnapshot } from './approval/objects.js';
 import { type Reading, readRequest } from './approval/request.js';
 import { ANY_APP } from './approval/store.js';
 import type { SealDeps } from './deps.js';
+import { listPrivateFolders } from './layout.js';
 import { createEntry, type PodEntry } from './pod-index.js';
 
 export const AWAITING_APPROVAL = 'AwaitingApproval';
@@ -65,13 +66,13 @@ export class PodApproval {
       this.#pod.retry();
       return { is: 'wait', reason: AWAITING_APPROVAL, message: 'its approval changed as it was starting' };
     }
-    const { approvals, conventions, paths } = this.#deps;
+    const { approvals, conventions, layout } = this.#deps;
     const isolation = await this.#deps.getIsolation();
     const reading = await readRequest(start.pod, {
       objects: start.objects,
       resolveImage: (container) => this.#resolveImage(container, start),
       conventions,
-      limits: { gaps: isolation.gaps, approvalsFolder: paths.approvals },
+      limits: { gaps: isolation.gaps, privateFolders: listPrivateFolders(layout) },
     });
     const selection = await approvals.select(reading.request, (approval) => [
       ...checkDataGrants(approval, isolation),

@@ -120,10 +120,12 @@ export class SealedPod implements PodHooks {
   }
 
   async beforeFinalStatus(outcome: PodOutcome): Promise<void> {
-    const { data, layout, paths, relay } = this.#deps;
+    const { data, layout, paths, relay, log } = this.#deps;
     const { views = [], bootId: boot } = this.approval.admission ?? {};
     const { namespace, name } = this.#pod.getPod().metadata;
-    const facts = await this.#gatherFacts(outcome.runs);
+    // The relay is asked while the outputs are flushed.
+    const facts = this.#gatherFacts(outcome.runs);
+    facts.catch(() => {});
     const staged = views.flatMap(({ path, staging }) => {
       const mountPoints = views.map((view) => view.path).filter((other) => other !== path);
       return staging ? { root: join(staging, FILES), paths: ['.'], prefix: path, except: mountPoints } : [];
@@ -138,11 +140,11 @@ export class SealedPod implements PodHooks {
         ledger: join(paths.published, sha256(`${namespace}/${name}`)),
         manifest,
         hasRebooted: boot !== bootId(),
-        record: (outputs) => this.#recorder.recordEnd(outcome, { ...facts, outputs }),
+        record: async (outputs) => this.#recorder.recordEnd(outcome, { ...(await facts), outputs }),
       }).catch((error: unknown) => this.#refuseOutputs(error));
     } else {
       await withdrawOutputs({ dataDir: data.realPath, views });
-      await this.#recorder.recordEnd(outcome, { ...facts, unpublished: staged });
+      await this.#recorder.recordEnd(outcome, { ...(await facts), unpublished: staged });
     }
     const kept = publishes && skipped.length === 0 ? [] : staged.filter(({ root }) => holdsAnything(root));
     this.#isStagingSpent = kept.length === 0;
@@ -150,8 +152,10 @@ export class SealedPod implements PodHooks {
       this.#updateEntry({
         unpublished: { folders: kept.map(({ root }) => root), skipped: skipped.slice(0, 20), clash: this.#clash },
       });
-    // Its ports are free before the status lets another task have them.
-    await relay.detach(this.#uid);
+    // The relay hears this before it can hear of a later task that is given the same ports.
+    relay
+      .detach(this.#uid)
+      .catch((error: unknown) => log.warn(`pod ${namespace}/${name} keeps its ports for now: ${errorMessage(error)}`));
   }
 
   filterStatus(status: PodStatus): PodStatus {
@@ -217,6 +221,7 @@ export class SealedPod implements PodHooks {
     const opensFiles = Object.entries(runs).map(([container, { attempt }]) =>
       this.#locateOpensFile(container, attempt),
     );
+    const inputs = this.#deps.runtime && { root, ...findInputs(root, grants, views, opensFiles) };
     const usage = await this.readUsage();
     const isUncounted = admission.isNetworkSealed && (usage?.incomplete ?? true);
     const notEnforced = [
@@ -234,7 +239,7 @@ export class SealedPod implements PodHooks {
             },
       fingerprint,
       approval: { name: approval.name, digest: { sha256: approval.digest } },
-      inputs: this.#deps.runtime && { root, ...findInputs(root, grants, views, opensFiles) },
+      inputs,
       outputs: [],
       unpublished: [],
       ...describeTraffic(usage),

@@ -11,12 +11,11 @@ import { archiveFile, busyboxImage, type TestImage } from './images.js';
 import { newKeyData, task } from './kuscia.js';
 import { startLiteDomain } from './lite-domain.js';
 import { isFinished } from './pods.js';
+import { freePort } from './ports.js';
 
 /** What `startSealedNode` needs: `suite(...sealedNeeds)`. */
 export const sealedNeeds = ['root', 'busybox', 'etcd', 'kube-apiserver', 'openssl'];
 export const SEALED_IMAGE = 'localhost/engine:1';
-/** Each task has ports of its own, as Kuscia gives them. */
-let lastPort = 20_100;
 
 export interface SealedOptions extends Pick<AgentOptions, 'root' | 'launcher' | 'env' | 'uid' | 'gid'> {
   /** The domain and its namespace: `alice` unless given. Its tasks' other party is `bob`. */
@@ -119,7 +118,7 @@ export async function startSealedNode(plane: ControlPlane, options: SealedOption
         image: SEALED_IMAGE,
         script: `S=${storage}; ${script}`,
         parties: workload.parties ?? ['bob', domain],
-        port: (lastPort += 2),
+        port: await freePort(),
       });
       change?.(pod, configMaps);
       for (const each of configMaps) {

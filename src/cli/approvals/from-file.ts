@@ -1,9 +1,11 @@
 // The apps in a file: AppImages, or pods with the ConfigMaps and Secrets that they name.
+
 import { createReadStream } from 'node:fs';
 import { buffer } from 'node:stream/consumers';
 import type { Command } from 'commander';
 import { findCause } from '../../errors/causes.js';
 import { errorMessage, UserError } from '../../errors/errors.js';
+import { createLayout } from '../../host/layout.js';
 import { isMapping, type Mapping, valueAt } from '../../kube/plain-data.js';
 import type { ConfigMap, Container, Pod, Secret } from '../../kube/types.js';
 import { type FieldPath, MAX_YAML_BYTES, parseYaml } from '../../kube/yaml.js';
@@ -11,6 +13,7 @@ import { listAppImagePods } from '../../kuscia/app-image.js';
 import { createTaskConventions } from '../../kuscia/tasks.js';
 import type { ObjectReader } from '../../seal/approval/objects.js';
 import { type Request, readRequest } from '../../seal/approval/request.js';
+import { listPrivateFolders } from '../../seal/layout.js';
 import type { ImageBackend } from '../image/backend.js';
 import { findImage, nameToPull } from '../image/names.js';
 import { withImageBackend } from '../image/subcommand.js';
@@ -58,7 +61,7 @@ export async function readApps(
   });
   const { domain } = node.config;
   const conventions = domain && createTaskConventions(domain);
-  const limits = { gaps: {}, approvalsFolder: node.paths.approvals };
+  const limits = { gaps: {}, privateFolders: listPrivateFolders(createLayout(node.config.rootDir)) };
   const pods = items.flatMap((item) => listPods(item, node));
   if (pods.length === 0) throw new UserError(`${file} holds neither an AppImage nor a pod`);
 

@@ -18,8 +18,8 @@ export interface Need {
 
 export interface NodeLimits {
   gaps: IsolationGaps;
-  /** Whoever can write there can approve anything. */
-  approvalsFolder: string;
+  /** What no app may see or change with an approval alone. */
+  privateFolders: string[];
 }
 
 const SECRET_NAMES: Record<NodeSecret, string> = {
@@ -27,7 +27,7 @@ const SECRET_NAMES: Record<NodeSecret, string> = {
   'api-token': "KusciaAPI's token",
 };
 
-export function listNeeds(app: App, secrets: NodeSecret[], { gaps, approvalsFolder }: NodeLimits): Need[] {
+export function listNeeds(app: App, secrets: NodeSecret[], { gaps, privateFolders }: NodeLimits): Need[] {
   const { spec } = app;
   const { volumes = [] } = spec;
   const containers = allContainers(spec);
@@ -39,9 +39,9 @@ export function listNeeds(app: App, secrets: NodeSecret[], { gaps, approvalsFold
       ({ name, image }) => image && !image.reference?.includes('@') && `the image of volume ${name} is named by a tag`,
     ),
     ...containers.map((container) => findPrivilege(spec, container)),
-    ...listWritableHostPaths(app)
-      .filter((path) => overlap(tryResolveLinks(path), tryResolveLinks(approvalsFolder)))
-      .map((path) => `it could change the approvals through the host path ${path}`),
+    ...listHostPaths(app)
+      .filter((path) => privateFolders.some((folder) => overlap(tryResolveLinks(path), tryResolveLinks(folder))))
+      .map((path) => `the host path ${path} has the node's approvals, keys, logs or claims`),
   ];
   const nodeNetwork = [
     spec.hostNetwork && 'it asks for hostNetwork',
@@ -82,13 +82,11 @@ function callsOtherHost({ startupProbe, livenessProbe, readinessProbe, lifecycle
   return handlers.some((handler) => handler?.httpGet?.host || handler?.tcpSocket?.host);
 }
 
-function listWritableHostPaths({ spec, objects = {} }: App): string[] {
-  const mounts = allContainers(spec).flatMap(({ volumeMounts = [] }) => volumeMounts);
-  const isWritable = (volume: string): boolean => mounts.some(({ name, readOnly }) => name === volume && !readOnly);
+function listHostPaths({ spec, objects = {} }: App): string[] {
   const ofClaims = Object.values(objects).map(
     (each) => valueAt(each, ['hostPath', 'path']) ?? valueAt(each, ['local', 'path']),
   );
-  const ofPod = (spec.volumes ?? []).map(({ name, hostPath }) => isWritable(name) && hostPath?.path);
+  const ofPod = (spec.volumes ?? []).map(({ hostPath }) => hostPath?.path);
   return [...ofPod, ...ofClaims].filter((path) => typeof path === 'string');
 }
 

@@ -31,15 +31,20 @@ export async function listFileSet({ root, paths, prefix = '', except }: FileSet)
   const omitted = new Set(except);
   const names = new Set<string>();
   const faults = new Map<string, string | undefined>();
-  async function visit(path: string, known?: { isFile(): boolean; isDirectory(): boolean }): Promise<void> {
+  async function visit(path: string): Promise<void> {
     if (omitted.has(join(prefix, path))) return;
     try {
-      const kind = known ?? (await lstat(join(root, path)));
-      if (kind.isFile()) names.add(path);
-      if (!kind.isDirectory()) return;
+      const stats = await lstat(join(root, path));
+      if (stats.isFile()) names.add(path);
+      if (!stats.isDirectory()) return;
+      // A pod's final status waits for this, so a file costs no more than two concatenations.
+      const [start = '', prefixedStart = ''] = [path, join(prefix, path)].map((each) =>
+        each === '.' ? '' : `${each}/`,
+      );
       for (const entry of await readdir(join(root, path), { withFileTypes: true })) {
         if (names.size >= MAX_FILES) return void faults.set(path, 'holds more files than are listed');
-        if (entry.name !== STAGING_FOLDER) await visit(join(path, entry.name), entry);
+        if (entry.isDirectory() && entry.name !== STAGING_FOLDER) await visit(start + entry.name);
+        else if (entry.isFile() && !omitted.has(prefixedStart + entry.name)) names.add(start + entry.name);
       }
     } catch (error) {
       rethrowIfExhausted(error);

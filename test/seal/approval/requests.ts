@@ -33,7 +33,7 @@ export function read({ pod, configMaps, secrets = [], volumes = {}, imageIds = {
     objects,
     resolveImage: async ({ image = '' }) => imageIds[image] ?? 'sha256:1',
     conventions,
-    limits: { gaps, approvalsFolder: '/kuscia/etc/approvals' },
+    limits: { gaps, privateFolders: ['/kuscia/etc/approvals'] },
   });
 }
 
