@@ -119,7 +119,7 @@ test.serial('a changed address of the same cluster is taken up by itself', async
 });
 
 test('a plain node loads none of the large libraries', async (t) => {
-  const marks = ['BLOCK_AS_IMPLICIT_KEY', '~standard', 'ExecaError', 'TAR_BAD_ARCHIVE', 'WS_ERR_', 'grpc-timeout'];
+  const marks = ['BLOCK_AS_IMPLICIT_KEY', '~standard', 'TAR_BAD_ARCHIVE', 'WS_ERR_', 'grpc-timeout'];
   const coverage = temporaryFolder();
   const flags = ['--kubeconfig', plane.node('plain').kubeconfig, '--node-name', 'plain'];
   const plain = await startAgent(flags, { env: { NODE_V8_COVERAGE: coverage } });

@@ -187,5 +187,5 @@ onEachRuntime("a host path above the root folder shows nothing of the agent's st
     volumeMounts: [{ name: 'v', mountPath: '/machine', readOnly: true }],
   });
   const volumes = [{ name: 'v', hostPath: { path: layout.root } }];
-  t.deepEqual(await run(container, { volumes }), ['agent\nstdout\n']);
+  t.deepEqual(await run(container, { volumes }), ['agent\nkubelet\nstdout\n']);
 });

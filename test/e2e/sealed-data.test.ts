@@ -210,7 +210,7 @@ test('a full disk delays the status, and loses neither an output nor the receipt
   t.throws(() => writeFileSync(join(receipts, 'filler'), Buffer.alloc(2 << 20)), { code: 'ENOSPC' });
   const untilWarned = (words: RegExp) =>
     node.agent.waitUntil(String(words), async () =>
-      (await plane.client.get(node.path('events'))).items.some(({ message }) => words.test(message)),
+      JSON.parse(await node.must(['events', task.name, '--json'])).some(({ message }) => words.test(message)),
     );
 
   // That is room for the gate, and for publishing to begin.

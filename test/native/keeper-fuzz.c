@@ -19,7 +19,7 @@ static void walk(int root, const struct spec *spec) {
     struct target place;
     number_field(each, 255);
     if (find_in_root(root, field(each, 1), strlen(field(each, 0)) % 3, &place)) close_target(&place);
-    free(values_of(spec, field(each, 0)));
+    free(list_values(spec, field(each, 0)));
   }
 }
 

@@ -91,7 +91,12 @@ test('a folder keeps every object while a file is unreadable, and takes the othe
   const map = (name: string, value = '') =>
     `---\n{apiVersion: v1, kind: ConfigMap, metadata: {name: ${name}}, data: {v: "${value}"}}\n`;
   const sync = async (files: Record<string, string>) => {
-    const { errors } = await new FolderTarget(folder, 'default').sync({
+    const { errors } = await new FolderTarget({
+      folder,
+      namespace: 'default',
+      path: '.',
+      repository: undefined as never,
+    }).sync({
       commit: 'c',
       files: Object.entries(files).map(([path, text]) => ({ path, commit: 'c', content: Buffer.from(text) })),
     });
