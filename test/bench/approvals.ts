@@ -3,37 +3,34 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { computeFingerprint } from '../../src/seal/approval/app.js';
-import { startControlPlane } from '../support/control-plane.js';
+import type { ControlPlane } from '../support/control-plane.js';
 import { writeFiles } from '../support/folders.js';
 import { type SealedNode, startSealedNode } from '../support/sealed.js';
 import { waitFor } from '../support/wait.js';
+import { type Figures, takeMedians } from './trial.js';
 
 const SAMPLES = 30;
 const SCRIPT = 'cat $S/data/0.csv; echo read';
 const GRANTS = ['--read', 'data', '--create', 'data'];
 
-const plane = await startControlPlane();
-const nodes: SealedNode[] = [];
-try {
-  await addNode('small', { approvals: 1, pods: 1, files: 1 });
-  await addNode('large', { approvals: 10_000, pods: 1000, files: 100_000 });
-  const samples = nodes.map(() => [] as Record<string, number>[]);
+export async function compareSizes(plane: ControlPlane): Promise<Figures[]> {
+  const nodes = [
+    await startNode(plane, 'many', { approvals: 10_000, pods: 1000, files: 100_000 }),
+    await startNode(plane, 'few', { approvals: 1, pods: 1, files: 1 }),
+  ];
+  const samples = nodes.map((): Figures[] => []);
   for (let round = 0; round < SAMPLES; round++)
     for (const [index, node] of nodes.entries()) samples[index].push(await measure(node));
-  const median = (all: Record<string, number>[], figure: string) =>
-    all.map((sample) => sample[figure]).sort((a, b) => a - b)[SAMPLES >> 1];
-  for (const figure of Object.keys(samples[0][0])) {
-    const [small, large] = samples.map((all) => median(all, figure));
-    console.log(`${figure}: ${small.toFixed(1)} with one of each, ${large.toFixed(1)} with many`);
-  }
-} finally {
   await Promise.all(nodes.map((node) => node.close()));
-  await plane.close();
+  return samples.map(takeMedians);
 }
 
-async function addNode(domain: string, counts: { approvals: number; pods: number; files: number }) {
+async function startNode(
+  plane: ControlPlane,
+  domain: string,
+  counts: { approvals: number; pods: number; files: number },
+) {
   const node = await startSealedNode(plane, { domain });
-  nodes.push(node);
   node.gateway.intercept = undefined;
   node.own(Object.fromEntries(Array.from({ length: counts.files }, (_, index) => [`data/${index}.csv`, ''])));
   const { id } = await node.run(SCRIPT, GRANTS);
@@ -58,6 +55,7 @@ async function addNode(domain: string, counts: { approvals: number; pods: number
     return approvals === counts.approvals && waitingPods === counts.pods && isReported;
   };
   await waitFor(`${domain} to settle`, isSettled, { seconds: 300, everyMs: 2000 });
+  return node;
 }
 
 async function measure(node: SealedNode) {

@@ -1,5 +1,6 @@
 // The nodes that are measured. Each starts fresh, is the only one running, and leaves nothing behind.
-import { join } from 'node:path';
+import { execFileSync } from 'node:child_process';
+import { dirname, join } from 'node:path';
 import { apiPath } from '../../src/kube/paths.js';
 import { runCommand, startAgent } from '../support/agent.js';
 import { startContainerd } from '../support/containerd.js';
@@ -45,7 +46,7 @@ export const agentOnContainerd: StartNode = async (cluster, name) => {
 };
 
 /** The agent as the node of a Kuscia lite domain. If it is sealed, every app has SecretFlow's usual grants. */
-export function domainAgent(sealed: boolean): StartNode {
+export function domainAgent(sealed: boolean, uid = 0): StartNode {
   return async (cluster, name) => {
     const { gateway } = await startLiteDomain(cluster, name);
     gateway.intercept = undefined;
@@ -65,20 +66,15 @@ export function domainAgent(sealed: boolean): StartNode {
     });
     const tables = Array.from({ length: DATA_FILES }, (_, index) => [`var/storage/data/${index}.csv`, `${index}\n`]);
     const root = temporaryFolder(Object.fromEntries(tables));
-    const started = await startAgent(['--config', config, '--gateway', gateway.address], { root });
+    const user = { uid, gid: uid };
+    execFileSync('chown', ['-R', `${uid}:${uid}`, root, dirname(config)]);
+    const started = await startAgent(['--config', config, '--gateway', gateway.address], { root, ...user });
     if (sealed) {
       const grants = ['--peer', '*', '--read', 'data', '--create', 'data', '--reach', `datamesh:${SERVICE_PORT}`];
-      const result = await runCommand([
-        'approve',
-        '--root-dir',
-        root,
-        '--config',
-        config,
-        '--images',
-        '*',
-        '--yes',
-        ...grants,
-      ]);
+      const result = await runCommand(
+        ['approve', '--root-dir', root, '--config', config, '--images', '*', '--yes', ...grants],
+        user,
+      );
       if (result.failed) throw new Error(String(result.stderr));
     }
     return { namespace: name, root, stop: () => started.stop().then(() => gateway.close()) };

@@ -6,7 +6,7 @@ import type { Registry } from '../support/registry.js';
 import { engineSizedImage } from './engine.js';
 import { agent, agentOnContainerd, domainAgent, kubelet, type StartNode } from './nodes.js';
 import { measureKeys, measureTaskBurst, measureTasks } from './tasks.js';
-import { median, type Trial, takeSamples } from './trial.js';
+import { type Figures, median, type Trial, takeSamples } from './trial.js';
 
 export interface Sizes {
   samples: number;
@@ -15,7 +15,6 @@ export interface Sizes {
   restSeconds: number;
 }
 
-export type Figures = Record<string, number>;
 type Measure = (trial: Trial) => Promise<Figures>;
 
 export interface Side {
@@ -53,12 +52,9 @@ export const PARTS: Record<string, Part> = {
       agentOnContainerd,
     ),
 
-  seal: (sizes) =>
-    [true, false].map((sealed) => ({
-      title: sealed ? 'sealed' : 'open',
-      node: domainAgent(sealed),
-      measure: (trial) => measureTasks(trial, sizes),
-    })),
+  seal: (sizes) => againstOpenNode(sizes),
+
+  rootless: (sizes) => againstOpenNode(sizes, 1000),
 
   keys: ({ pods }) => [
     { title: 'task pods', node: domainAgent(true), measure: (trial) => measureTaskBurst(trial, 2 * pods) },
@@ -87,6 +83,14 @@ function againstKubelet(measure: Measure, node = agent): Side[] {
     { title: 'kubelet', node: kubelet, measure },
     { title: 'agent', node, measure },
   ];
+}
+
+function againstOpenNode(sizes: Sizes, uid?: number): Side[] {
+  return [true, false].map((sealed) => ({
+    title: sealed ? 'sealed' : 'open',
+    node: domainAgent(sealed, uid),
+    measure: (trial) => measureTasks(trial, sizes),
+  }));
 }
 
 /** Starts `count` pods at once, between two rests. */

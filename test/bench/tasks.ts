@@ -11,8 +11,8 @@ import { listen, load, startDns } from '../support/namespaces.js';
 import { nodeIp } from '../support/sandbox.js';
 import { MACHINE_IMAGE, SERVICE_PORT } from './nodes.js';
 import { WORKLOAD } from './overhead.js';
-import type { Figures, Sizes } from './parts.js';
-import { median, type Trial, takeSamples } from './trial.js';
+import type { Sizes } from './parts.js';
+import { type Figures, median, type Trial, takeMedians, takeSamples } from './trial.js';
 
 const TRAFFIC_SAMPLES = 5;
 
@@ -43,8 +43,7 @@ export async function measureTasks(trial: Trial, { samples, restSeconds }: Sizes
     await trial.timeJob(pod);
     return JSON.parse(readFileSync(result, 'utf8')) as Figures;
   });
-  const medians = Object.keys(traffic[0]).map((figure) => [figure, median(traffic.map((each) => each[figure]))]);
-  return { empty_mb, tasks_per_s: 1000 / median(jobs), ...Object.fromEntries(medians) };
+  return { empty_mb, tasks_per_s: 1000 / median(jobs), ...takeMedians(traffic) };
 }
 
 /** From a node whose spare keys are made, until the last of `count` task pods is Ready. */

@@ -7,6 +7,7 @@ import { waitFor } from '../support/wait.js';
 import type { StartNode } from './nodes.js';
 import { meterOverhead, WORKLOAD } from './overhead.js';
 
+export type Figures = Record<string, number>;
 export type Trial = Awaited<ReturnType<typeof startTrial>>;
 
 let trials = 0;
@@ -83,4 +84,8 @@ export async function takeSamples<Sample>(count: number, sample: () => Promise<S
 export function median(samples: number[]): number {
   const sorted = samples.toSorted((a, b) => a - b);
   return (sorted[(sorted.length - 1) >> 1] + sorted[sorted.length >> 1]) / 2;
+}
+
+export function takeMedians(samples: Figures[]): Figures {
+  return Object.fromEntries(Object.keys(samples[0]).map((name) => [name, median(samples.map((each) => each[name]))]));
 }
