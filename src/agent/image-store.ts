@@ -48,7 +48,7 @@ export function openConfiguredStore(
 export function createImagePolicy({ images }: Config): ImagePolicy {
   return {
     resolve: (name) => inDefaultRegistry(name, images.defaultRegistry),
-    loginFor: () => undefined,
+    findLogin: () => undefined,
     whyNotPull: () => undefined,
   };
 }

@@ -5,7 +5,7 @@ import { withCause } from '../errors/causes.js';
 import type { ConfigMap, Metadata, Pod, PodSpec, Secret } from '../kube/types.js';
 import type { ForwardedDraft, PluginContext } from '../pod-api/plugin.js';
 import { allContainers } from '../pod-api/pod.js';
-import { referencesIn } from '../pod-api/references.js';
+import { listObjectReferences } from '../pod-api/references.js';
 import { fitLabel, fitName, NODE, ORIGIN } from './marks.js';
 import type { ForwardingOptions, Shape } from './options.js';
 
@@ -54,7 +54,7 @@ export async function buildBundle(context: PluginContext, source: string, option
       ...object,
       metadata: { name: copyName(original), labels, annotations: { ...annotations, [marks.podNameAnnotation]: name } },
     }));
-  for (const { kind, name: original, ifMissing, rename } of referencesIn(spec)) {
+  for (const { kind, name: original, ifMissing, rename } of listObjectReferences(spec)) {
     if (ifMissing !== 'theirs' || draft[kind].has(original)) rename(copyName(original));
   }
   const metadata = {
@@ -74,7 +74,7 @@ function detach(spec: PodSpec): void {
 }
 
 async function copyReferences(draft: ForwardedDraft, { objects }: PluginContext): Promise<void> {
-  const copies = referencesIn(draft.pod.spec).map(async ({ kind, name, ifMissing }) => {
+  const copies = listObjectReferences(draft.pod.spec).map(async ({ kind, name, ifMissing }) => {
     const found = await (kind === 'secrets' ? objects.secret(name) : objects.configMap(name));
     const what = `${kind.slice(0, -1).toLowerCase()} "${name}"`;
     if (found) draft[kind].set(name, structuredClone(found));

@@ -136,7 +136,7 @@ export class Forwarder {
   async #launch(): Promise<void> {
     const { backend, options } = this.#deps;
     const { reporter } = this;
-    const objects = (this.#objects ??= reporter.source.objectsFor(reporter.pod, () => this.wake()));
+    const objects = (this.#objects ??= reporter.source.openObjects(reporter.pod, () => this.wake()));
     const { record } = reporter.events;
     try {
       const context = { pod: reporter.pod, node: options.node(), objects, record };

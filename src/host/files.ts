@@ -1,9 +1,11 @@
 // Small state files are read and written synchronously: a call takes microseconds, a trip through the thread pool more.
+
 import {
   closeSync,
   fchmodSync,
   fchownSync,
   fdatasyncSync,
+  fsync,
   openSync,
   readdirSync,
   readFileSync,
@@ -12,6 +14,7 @@ import {
   statSync,
   writeFileSync,
 } from 'node:fs';
+import { promisify } from 'node:util';
 import { errorMessage, hasCode } from '../errors/errors.js';
 
 export interface PublishOptions {
@@ -69,4 +72,10 @@ export function readFileVersion(path: string): string {
   } catch (error) {
     return errorMessage(error);
   }
+}
+
+/** Waits until a file's content, or the names in a folder, would survive a power cut. */
+export async function flush(path: string): Promise<void> {
+  const fd = openSync(path, 'r');
+  await promisify(fsync)(fd).finally(() => closeSync(fd));
 }

@@ -26,7 +26,7 @@ export function domainImagePolicy({ defaultEndpoint, registries, pull }: ImageSe
   };
   return {
     resolve: (name) => inDefaultRegistry(name, defaultEndpoint),
-    loginFor: (reference) => entriesFor(reference).find(({ login }) => login)?.login,
+    findLogin: (reference) => entriesFor(reference).find(({ login }) => login)?.login,
     whyNotPull(reference) {
       if (pull === 'never') return 'image.pullPolicy is local; load the image with "agent image load"';
       if (pull === 'any' || entriesFor(reference).length > 0) return undefined;

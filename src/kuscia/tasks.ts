@@ -5,7 +5,7 @@ import { isMapping, type Mapping, valueAt } from '../kube/plain-data.js';
 import type { ConfigMap, Pod } from '../kube/types.js';
 import type { NodeSecret } from '../pod-api/hooks.js';
 import { allContainers } from '../pod-api/pod.js';
-import { referencesIn } from '../pod-api/references.js';
+import { listObjectReferences } from '../pod-api/references.js';
 import type { Variable } from '../seal/approval/app.js';
 import { type ObjectReader, type ObjectSnapshot, summarizeObject } from '../seal/approval/objects.js';
 import type { Task, TaskConventions, TaskReading } from '../seal/approval/request.js';
@@ -119,7 +119,7 @@ function describeTask(pod: Pod, given: { name: string; value: string; form?: For
 
 function listTemplates({ metadata, spec }: Pod, snapshot: ObjectSnapshot): Buffer[] {
   const volumes = spec.volumes?.filter(({ name }) => name === metadata.annotations?.[ANNOTATION.templateVolume]);
-  return referencesIn({ containers: [], volumes }).flatMap(({ kind, name }) => {
+  return listObjectReferences({ containers: [], volumes }).flatMap(({ kind, name }) => {
     if (kind === 'secrets') return decodeAll(snapshot.get('secret', name)?.data, 'base64');
     const { data, binaryData } = snapshot.get('configMap', name) ?? {};
     return [...decodeAll(data, 'utf8'), ...decodeAll(binaryData, 'base64')];

@@ -16,7 +16,7 @@ interface Named {
   optional?: boolean;
 }
 
-export function referencesIn(spec: PodSpec): Reference[] {
+export function listObjectReferences(spec: PodSpec): Reference[] {
   const references: Reference[] = [];
   const add = (kind: Reference['kind'], holder: Named | undefined, inVolume = false): void => {
     if (!holder?.name) return;

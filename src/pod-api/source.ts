@@ -6,7 +6,7 @@ export interface PodSource {
   /** Stored with each pod, so that after a restart only its own source can drop it. */
   readonly name: string;
   /** Opens one pod's view of the objects that it refers to. `onChange` fires when any that it has read changes. */
-  objectsFor(pod: Pod, onChange: () => void): PodObjects;
+  openObjects(pod: Pod, onChange: () => void): PodObjects;
   /** Takes the pod's newest status and returns at once. Delivery is merged per pod and retried until it succeeds. */
   report(pod: Pod, status: PodStatus): void;
   /** Completes the deletion of a pod that has stopped, after delivering its last status. Returns at once; retried. */
@@ -73,5 +73,5 @@ export function absentSource(name: string): PodSource {
     runtimeHandler: fail,
     close: ignore,
   };
-  return { name, objectsFor: () => objects, report: ignore, finishDeletion: ignore, record: ignore };
+  return { name, openObjects: () => objects, report: ignore, finishDeletion: ignore, record: ignore };
 }

@@ -1,7 +1,9 @@
 // What the owner's commands need to know of pods that wait or were admitted. The agent relies on none of it.
+
 import { rmSync } from 'node:fs';
 import { join } from 'node:path';
-import { listIfPresent, publishFile, readIfPresent } from '../host/files.js';
+import { listIfPresent, publishFile } from '../host/files.js';
+import { readJson } from '../host/json.js';
 import type { Shortfall } from './approval/decision.js';
 import type { Request } from './approval/request.js';
 
@@ -50,7 +52,7 @@ export class PodIndex {
   }
 
   read(pod: Pick<PodEntry['pod'], 'name' | 'uid'>): PodEntry | undefined {
-    return parseEntry(this.#locate(pod));
+    return readJson(this.#locate(pod));
   }
 
   remove(pod: Pick<PodEntry['pod'], 'name' | 'uid'>): void {
@@ -75,15 +77,5 @@ export class PodIndex {
 
   #locate({ name, uid }: Pick<PodEntry['pod'], 'name' | 'uid'>): string {
     return join(this.#folder, `${name.slice(0, MAX_NAME_CHARACTERS)}_${uid}.json`.replaceAll('/', '-'));
-  }
-}
-
-/** A power cut may have left the file empty. */
-function parseEntry(file: string): PodEntry | undefined {
-  const text = readIfPresent(file);
-  try {
-    return text ? (JSON.parse(text) as PodEntry) : undefined;
-  } catch {
-    return undefined;
   }
 }

@@ -174,9 +174,9 @@ test('short names move to the default registry, and its login goes nowhere else'
     ['app:1', 'team/app:1', 'other.example/team/app:1'].map((name) => policy.resolve(name)),
     ['reg.example/sf/app:1', 'reg.example/sf/app:1', 'other.example/team/app:1'],
   );
-  t.like(policy.loginFor('reg.example/sf/app:1'), { username: 'u', password: 'p' });
+  t.like(policy.findLogin('reg.example/sf/app:1'), { username: 'u', password: 'p' });
   for (const name of ['reg.example.org/sf/app:1', 'reg.example:5000/sf/app:1', 'sf/app:1'])
-    t.is(policy.loginFor(name), undefined);
+    t.is(policy.findLogin(name), undefined);
   t.is(policy.whyNotPull('other.example/team/app:1'), undefined);
 });
 
@@ -191,7 +191,7 @@ test('the list of registries and the pull policy are enforced', async (t) => {
   );
   t.is(policy.resolve('app'), 'r.example/b/app');
   t.deepEqual(
-    ['r.example/a/app', 'r.example/b/app'].map((name) => policy.loginFor(name).username),
+    ['r.example/a/app', 'r.example/b/app'].map((name) => policy.findLogin(name).username),
     ['a', 'b'],
   );
   t.is(policy.whyNotPull('r.example/c/app'), undefined);

@@ -48,7 +48,7 @@ async function setUp(t, options = {}) {
   const read = async (name) => objects[name];
   const source: any = {
     name: 'api',
-    objectsFor: () => ({ configMap: read, secret: read, close() {} }),
+    openObjects: () => ({ configMap: read, secret: read, close() {} }),
     report: (_, status) => heard.statuses.push(status),
     record: (_, event) => heard.events.push(event),
     finishDeletion: (pod) => heard.deleted.push(pod.metadata.uid),

@@ -54,7 +54,7 @@ async function admit(pod: Pod, { node, policy, runtime }: Config): Promise<void>
     record: ignore,
     isForwarded: runtime.kind === 'kubernetes',
   };
-  const objects = absentSource('play').objectsFor(pod, ignore);
+  const objects = absentSource('play').openObjects(pod, ignore);
   requireAllowed(
     await decide({ stage: 'admission', pod, objects, resolveImage: async ({ image = '' }) => image }, gate),
   );

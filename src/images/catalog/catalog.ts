@@ -3,12 +3,13 @@ import { closeSync, existsSync, fstatSync, openSync, readFileSync, rmSync, statS
 import { rename, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { hasCode, refuseNewerFormat, UserError } from '../../errors/errors.js';
+import { flush } from '../../host/files.js';
 import { waitForLock } from '../../host/locks.js';
 import { bootId } from '../../host/processes.js';
 import type { Image } from '../contract.js';
 import { getImageKey } from '../reference.js';
 import { describeMissing } from '../similar.js';
-import { type StoreFolders, syncFolder } from './folders.js';
+import { type StoreFolders } from './folders.js';
 import {
   CATALOG_VERSION,
   createEmptyRecords,
@@ -140,7 +141,7 @@ export class Catalog {
     const draft = `${this.folders.catalog}.draft`;
     await writeFile(draft, text, { mode: 0o600, flush: true });
     await rename(draft, this.folders.catalog);
-    await syncFolder(this.folders.root);
+    await flush(this.folders.root);
   }
 
   #parse(text: string): Records {

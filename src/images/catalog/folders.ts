@@ -1,4 +1,3 @@
-import { open } from 'node:fs/promises';
 import { join } from 'node:path';
 import { getDigestHex } from '../oci/digest.js';
 
@@ -39,10 +38,4 @@ export class StoreFolders {
   blob(digest: string): string {
     return `${this.blobs}/${getDigestHex(digest)}`;
   }
-}
-
-/** Waits until the names in a folder are on disk. */
-export async function syncFolder(path: string): Promise<void> {
-  const folder = await open(path);
-  await folder.sync().finally(() => folder.close());
 }

@@ -2,9 +2,9 @@ import { randomUUID } from 'node:crypto';
 import { renameSync } from 'node:fs';
 import { writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
+import { flush } from '../../host/files.js';
 import { bootId } from '../../host/processes.js';
 import type { Catalog } from '../catalog/catalog.js';
-import { syncFolder } from '../catalog/folders.js';
 import { type ImageRecord, listBlobs, listLayerStack, putImage } from '../catalog/records.js';
 import { discard, type Staging } from '../catalog/staging.js';
 import { syncFileSystem } from '../catalog/upkeep.js';
@@ -99,7 +99,7 @@ export async function commit(
       }
       putImage(records, { ...record, unsynced });
     }
-    if (durable) await Promise.all([folders.layers, folders.blobs].map(syncFolder));
+    if (durable) await Promise.all([folders.layers, folders.blobs].map(flush));
     await save();
   });
 }

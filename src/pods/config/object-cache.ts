@@ -4,7 +4,8 @@
 import { existsSync, mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { errorMessage } from '../../errors/errors.js';
-import { publishFile, readIfPresent } from '../../host/files.js';
+import { publishFile } from '../../host/files.js';
+import { readJson } from '../../host/json.js';
 import { sha256 } from '../../host/sha256.js';
 import type { Pod, Service } from '../../kube/types.js';
 import type { PodEvent, PodObjects } from '../../pod-api/source.js';
@@ -34,7 +35,7 @@ export function withObjectCache(objects: PodObjects, folders: Folders, record: (
       publishFile(path, JSON.stringify({ value: outcome.value }));
       return outcome.value;
     }
-    const last = recall<T>(path);
+    const last = readJson<{ value: T }>(path);
     if (!last) throw outcome.reason;
     const message = `Using the last known ${what}: ${errorMessage(outcome.reason)}`;
     record({ type: 'Warning', reason: 'UsingLastKnown', message });
@@ -54,15 +55,6 @@ export function withObjectCache(objects: PodObjects, folders: Folders, record: (
     token: (request) => objects.token(request),
     close: () => objects.close(),
   };
-}
-
-/** A power cut may have left the file empty. */
-function recall<T>(path: string): { value: T } | undefined {
-  try {
-    return JSON.parse(readIfPresent(path) ?? '');
-  } catch {
-    return undefined;
-  }
 }
 
 /** A namespace may have many services, and most of each is metadata. */

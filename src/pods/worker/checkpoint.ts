@@ -1,13 +1,12 @@
-import { appendFileSync, closeSync, fdatasync, mkdirSync, openSync, writeFileSync } from 'node:fs';
+import { appendFileSync, mkdirSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { setImmediate as nextTurn } from 'node:timers/promises';
-import { promisify } from 'node:util';
 import { refuseNewerFormat } from '../../errors/errors.js';
-import { publishFile, readIfPresent } from '../../host/files.js';
+import { flush, publishFile, readIfPresent } from '../../host/files.js';
+import { tryParseJson } from '../../host/json.js';
 import type { PodRecord } from '../../pod-api/record.js';
 
-const flushData = promisify(fdatasync);
-
+const FILE = 'checkpoint';
 const VERSION = 1;
 /** A file with more changes than this is rewritten as one line. */
 const MAX_CHANGES = 64;
@@ -25,17 +24,19 @@ export class Checkpoint {
 
   /** Undefined if the folder has no readable checkpoint. */
   static load(folder: string): Checkpoint | undefined {
-    const [whole, ...changes] = (readIfPresent(fileIn(folder)) ?? '').split('\n').map(parseLine);
+    const file = join(folder, FILE);
+    const lines = (readIfPresent(file) ?? '').split('\n');
+    const [whole, ...changes] = lines.map(tryParseJson<Partial<PodRecord> & { version?: number }>);
     if (!whole?.pod) return undefined;
     const { version, ...record } = whole;
-    refuseNewerFormat(fileIn(folder), version ?? VERSION, VERSION);
+    refuseNewerFormat(file, version ?? VERSION, VERSION);
     const checkpoint = new Checkpoint(folder, changes.reduce(applyChange, record as PodRecord));
     checkpoint.#changes = changes.length;
     return checkpoint;
   }
 
   constructor(folder: string, record: PodRecord) {
-    this.#file = fileIn(folder);
+    this.#file = join(folder, FILE);
     this.#record = record;
   }
 
@@ -96,27 +97,6 @@ export class Checkpoint {
   }
 }
 
-function fileIn(folder: string): string {
-  return join(folder, 'checkpoint');
-}
-
 function applyChange(record: PodRecord, change: Partial<PodRecord> | undefined): PodRecord {
   return { ...record, ...change, runs: change?.runs ? { ...record.runs, ...change.runs } : record.runs };
-}
-
-function parseLine(line: string): (Partial<PodRecord> & { version?: number }) | undefined {
-  try {
-    return JSON.parse(line) as Partial<PodRecord>;
-  } catch {
-    return undefined;
-  }
-}
-
-async function flush(path: string): Promise<void> {
-  const fd = openSync(path, 'r');
-  try {
-    await flushData(fd);
-  } finally {
-    closeSync(fd);
-  }
 }

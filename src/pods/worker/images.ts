@@ -139,7 +139,7 @@ export class PodImages {
   /** Tries each login in turn. The first failure is the one to show, as that login was the best match. */
   async #pull(name: string, container: string, signal: AbortSignal): Promise<Image> {
     const { deps, events, setup, checkpoint } = this.#context;
-    const own = deps.imagePolicy?.loginFor(name);
+    const own = deps.imagePolicy?.findLogin(name);
     const logins: Partial<PodLogin>[] = [
       ...(await setup.pullLogins(checkpoint.record.pod, name)),
       ...(own ? [{ login: own }] : []),

@@ -55,7 +55,7 @@ export class PodWorker {
     const hooks = attachHooks(deps.hooks, this.#createHandle(checkpoint));
     const events = new PodEventRecorder((event) => source.record(this.record.pod, hooks.filterEvent(event)));
     this.#source = source;
-    this.#objects = source.objectsFor(pod, () => this.#inputsChanged());
+    this.#objects = source.openObjects(pod, () => this.#inputsChanged());
     this.#context = {
       deps,
       checkpoint,

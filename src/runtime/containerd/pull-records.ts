@@ -1,12 +1,14 @@
 // CRI does not say how an image came to the node, so the pulls that Skiff asks for are recorded here.
+
 import { randomUUID } from 'node:crypto';
 import { mkdirSync, rmSync } from 'node:fs';
 import { rename, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { listIfPresent, readFileVersion, readIfPresent } from '../../host/files.js';
+import { flush, listIfPresent, readFileVersion, readIfPresent } from '../../host/files.js';
+import { tryParseJson } from '../../host/json.js';
 import { type ImageAccess, mergeAccess } from '../../images/access.js';
-import { syncFolder } from '../../images/catalog/folders.js';
 import type { Image } from '../../images/contract.js';
+import { Semaphore } from '../../time/semaphore.js';
 
 const VERSION = 1;
 
@@ -33,7 +35,7 @@ const UNVERIFIED: PullRecord = { names: [], access: {} };
 export class PullRecords {
   readonly #images: string;
   readonly #intents: string;
-  #turn: Promise<unknown> = Promise.resolve();
+  readonly #updating = new Semaphore(1);
 
   constructor(stateFolder: string) {
     this.#images = join(stateFolder, 'pulls/images');
@@ -102,13 +104,11 @@ export class PullRecords {
   }
 
   #update(id: string, change: (known?: PullRecord) => PullRecord): Promise<void> {
-    const done = this.#turn.then(async () => {
+    return this.#updating.take(async () => {
       const known = this.#read(id);
       const record = change(known);
       if (JSON.stringify(record) !== JSON.stringify(known)) await publish(this.#images, encodeURIComponent(id), record);
     });
-    this.#turn = done.catch(() => {});
-    return done;
   }
 
   /** A record that cannot be understood grants nothing, and the next pull replaces it. */
@@ -138,12 +138,8 @@ function listPublished(folder: string): string[] {
 }
 
 function parse<T>(text: string): T | undefined {
-  try {
-    const { version, ...value } = JSON.parse(text);
-    return version === VERSION ? value : undefined;
-  } catch {
-    return undefined;
-  }
+  const { version, ...value } = tryParseJson<{ version?: number }>(text) ?? {};
+  return version === VERSION ? (value as T) : undefined;
 }
 
 /** Asynchronous, unlike other state files: just after a large pull, a sync can take long enough to hold up pods. */
@@ -152,5 +148,5 @@ async function publish(folder: string, file: string, value: object): Promise<voi
   mkdirSync(folder, { recursive: true, mode: 0o700 });
   await writeFile(draft, JSON.stringify({ version: VERSION, ...value }), { mode: 0o600, flush: true });
   await rename(draft, join(folder, file));
-  await syncFolder(folder);
+  await flush(folder);
 }

@@ -1,7 +1,6 @@
 import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Cgroup, type CgroupFolders } from '../../host/cgroups.js';
-import { readIfPresent } from '../../host/files.js';
 
 /** What the agent knows of a sandbox or container that its journal does not say. It never holds variables. */
 export interface Stored {
@@ -18,15 +17,6 @@ export function recordFile(folder: string): string {
 /** Written before the process that it describes is asked for, so a torn record means that nothing ever ran. */
 export function writeRecord(folder: string, record: Stored): void {
   writeFileSync(recordFile(folder), JSON.stringify(record), { mode: 0o600 });
-}
-
-export function readRecord<T extends Stored>(folder: string): T | undefined {
-  const text = readIfPresent(recordFile(folder)) ?? '';
-  try {
-    return JSON.parse(text) as T;
-  } catch {
-    return undefined;
-  }
 }
 
 export function getCgroup({ cgroup }: Stored): Cgroup | undefined {

@@ -1,11 +1,13 @@
 // Tells what earlier agents handed to a caller from what they were still making, or undoing, when they ended.
+
 import { join } from 'node:path';
 import { listIfPresent } from '../../host/files.js';
+import { readJson } from '../../host/json.js';
 import { removeTree } from '../../host/mounts.js';
 import { type ContainerRecord, discardContainer, ProcessContainer } from './container.js';
 import { type RuntimeDeps, undo } from './deps.js';
 import { TRIAL_POD_PREFIX } from './detect-isolation.js';
-import { readRecord, type Stored } from './records.js';
+import { recordFile, type Stored } from './records.js';
 import { ProcessSandbox, type SandboxRecord } from './sandbox.js';
 
 export interface Survivors {
@@ -67,7 +69,7 @@ async function adoptAll(deps: RuntimeDeps): Promise<Survivors> {
 /** A folder without a whole record never had a process, and is given to `discard`. */
 function recordsIn<Kind extends Stored>(folder: string, discard: (id: string, path: string) => Promise<void>): Kind[] {
   return listIfPresent(folder).flatMap((id) => {
-    const record = readRecord<Kind>(join(folder, id));
+    const record = readJson<Kind>(recordFile(join(folder, id)));
     if (!record) void undo(() => discard(id, join(folder, id)));
     return record ? [record] : [];
   });

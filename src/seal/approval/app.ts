@@ -6,7 +6,7 @@ import { sha256 } from '../../host/sha256.js';
 import { isMapping, type Mapping } from '../../kube/plain-data.js';
 import type { Container, Pod, PodSpec } from '../../kube/types.js';
 import { allContainers } from '../../pod-api/pod.js';
-import { referencesIn } from '../../pod-api/references.js';
+import { listObjectReferences } from '../../pod-api/references.js';
 import { type ObjectKind, type ObjectSnapshot, summarizeObject } from './objects.js';
 
 export interface App {
@@ -130,7 +130,7 @@ export function computeFingerprint(app: App): string {
 
 /** The objects that a pod's volumes, variables and runtime class name. */
 export function listObjects({ metadata, spec }: Pod): { kind: ObjectKind; name: string; isRequired: boolean }[] {
-  const named = referencesIn({ ...spec, imagePullSecrets: [] }).map(({ kind, name, isOptional }) => ({
+  const named = listObjectReferences({ ...spec, imagePullSecrets: [] }).map(({ kind, name, isOptional }) => ({
     kind: kind === 'secrets' ? ('secret' as const) : ('configMap' as const),
     name,
     isRequired: !isOptional,
@@ -157,7 +157,8 @@ function replaceObjectNames(spec: PodSpec, { pod, objects }: AppSource): Mapping
     keys.set(`${kind}/${name}`, key);
     contents[key] = summarizeObject(kind, objects.get(kind, name));
   }
-  for (const { kind, name, rename } of referencesIn(spec)) rename(keys.get(`${kind.slice(0, -1)}/${name}`) ?? name);
+  for (const { kind, name, rename } of listObjectReferences(spec))
+    rename(keys.get(`${kind.slice(0, -1)}/${name}`) ?? name);
   return contents;
 }
 

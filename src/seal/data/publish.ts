@@ -1,5 +1,6 @@
 // Moves a task's outputs among the owner's data, all or none. Each file is linked into place, which copies nothing and
 // replaces nothing. Until the manifest is written, those links can be made again or taken back; private names go last.
+
 import {
   appendFileSync,
   closeSync,
@@ -25,6 +26,7 @@ import { promisify } from 'node:util';
 import { hasCode } from '../../errors/errors.js';
 import { describeError, openFolderBeneath } from '../../host/beneath.js';
 import { publishFile, readIfPresent } from '../../host/files.js';
+import { readJson } from '../../host/json.js';
 import { sha256 } from '../../host/sha256.js';
 import { PodRefusal } from '../../pod-api/plugin.js';
 import { Semaphore } from '../../time/semaphore.js';
@@ -114,7 +116,7 @@ export class OutputClash extends PodRefusal {
  * `PodRefusal`, which no repeat would mend and which leaves the data as it was.
  */
 export async function publishOutputs(options: PublishOptions): Promise<string[]> {
-  const earlier = readManifest(options.manifest);
+  const earlier = readJson<Manifest>(options.manifest);
   if (earlier) {
     await options.record(earlier.outputs);
     return earlier.skipped;
@@ -139,23 +141,13 @@ export async function publishOutputs(options: PublishOptions): Promise<string[]>
 
 /** Whether every output is in place, and stays there whatever becomes of the pod. */
 export function hasPublished(manifest: string): boolean {
-  return readManifest(manifest) !== undefined;
+  return readJson(manifest) !== undefined;
 }
 
 /** For a pod that has failed: takes back what an agent that died while it was publishing has left in the data. */
 export async function withdrawOutputs({ dataDir, views }: Pick<PublishOptions, 'dataDir' | 'views'>): Promise<void> {
   const begun = views.filter(({ staging }) => staging && existsSync(join(staging, FLUSHED)));
   await findBatches(dataDir, begun, views).then(withdraw, ignoreLasting);
-}
-
-/** A power cut may have left the file empty. */
-function readManifest(file: string): Manifest | undefined {
-  const text = readIfPresent(file);
-  try {
-    return text ? (JSON.parse(text) as Manifest) : undefined;
-  } catch {
-    return undefined;
-  }
 }
 
 async function findBatches(dataDir: string, wanted: MountedView[], views: MountedView[]): Promise<Batch[]> {

@@ -1,11 +1,11 @@
 // Runs that have ended and have no receipt yet. A run is durable here before its pod's status says that it ended, so
 // the receipt is certain, and hashing its inputs holds up nothing.
 import { existsSync, mkdirSync, rmSync, statSync } from 'node:fs';
-import { type FileHandle, open, rename } from 'node:fs/promises';
+import { rename, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Logger } from 'pino';
 import { errorMessage } from '../../errors/errors.js';
-import { listIfPresent, readIfPresent } from '../../host/files.js';
+import { flush, listIfPresent, readIfPresent } from '../../host/files.js';
 import { sha256 } from '../../host/sha256.js';
 import { delayAfter } from '../../time/backoff.js';
 import { Semaphore } from '../../time/semaphore.js';
@@ -68,13 +68,10 @@ export class ReceiptQueue {
         logs: await listFileSet(pending.logs),
         unpublished: await Promise.all(pending.unpublished.map(listFileSet)),
       };
-      await withFile(`${file}.draft`, 'w', async (handle) => {
-        await handle.writeFile(JSON.stringify(listed));
-        await handle.datasync();
-      });
+      await writeFile(`${file}.draft`, JSON.stringify(listed), { mode: 0o600, flush: true });
       await rename(`${file}.draft`, file);
     }
-    await withFile(this.#folder, 'r', (handle) => handle.sync());
+    await flush(this.#folder);
     this.#begin(name);
   }
 
@@ -144,9 +141,4 @@ export class ReceiptQueue {
 
 export function listPendingRuns({ pending }: ReceiptPaths): string[] {
   return listIfPresent(pending).filter((name) => name.endsWith('.json'));
-}
-
-async function withFile(path: string, flags: string, work: (handle: FileHandle) => Promise<void>): Promise<void> {
-  const handle = await open(path, flags, 0o600);
-  await work(handle).finally(() => handle.close());
 }

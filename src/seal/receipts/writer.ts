@@ -3,7 +3,7 @@
 import { appendFileSync, createReadStream, mkdirSync, rmSync, truncateSync } from 'node:fs';
 import { open, rename, writeFile } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { readFileVersion } from '../../host/files.js';
+import { flush, readFileVersion } from '../../host/files.js';
 import type { Receipt } from './envelope.js';
 import { type ReceiptPaths, syncFolder } from './layout.js';
 import { type Pruned, readPruned } from './pruned.js';
@@ -39,7 +39,7 @@ export class LogWriter {
       await writer.#replay();
       // A process that was killed may have written receipts and never synced them, and they now count as made.
       const newest = listSegments(paths).at(-1);
-      if (newest) await syncFile(locateSegment(paths, newest));
+      if (newest) await flush(locateSegment(paths, newest));
       for (const folder of [paths.segments, paths.folder, dirname(paths.folder)]) syncFolder(folder);
     } catch (error) {
       writer.index.close();
@@ -111,7 +111,7 @@ export class LogWriter {
     try {
       if (start > 0) {
         await writeFile(draft, createReadStream(path, { start }), { mode: 0o600 });
-        await syncFile(draft);
+        await flush(draft);
         await rename(draft, path);
       }
     } finally {
@@ -156,9 +156,4 @@ export class LogWriter {
     const segments = [this.#nextNumber - 1, this.#nextNumber].map((n) => locateSegment(this.#paths, findSegment(n)));
     return [...segments, index, pruned].map(readFileVersion).join();
   }
-}
-
-async function syncFile(path: string): Promise<void> {
-  const file = await open(path, 'r');
-  await file.datasync().finally(() => file.close());
 }

@@ -78,7 +78,7 @@ export class ApiSource implements PodSource {
     return () => (this.#mirrorListener = undefined);
   }
 
-  objectsFor(pod: Pod, onChange: () => void): PodObjects {
+  openObjects(pod: Pod, onChange: () => void): PodObjects {
     return new ApiPodObjects(this.#cluster, pod, onChange);
   }
 

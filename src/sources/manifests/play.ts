@@ -95,8 +95,8 @@ export class PlaySource implements PodSource {
     socket.end(() => isEnding && host && 'onIdle' in host && host.onIdle());
   }
 
-  objectsFor(pod: Pod, onChange: () => void): PodObjects {
-    return this.#findPlay(pod)?.objects.viewFor(pod, onChange) ?? absentSource(this.name).objectsFor(pod, onChange);
+  openObjects(pod: Pod, onChange: () => void): PodObjects {
+    return this.#findPlay(pod)?.objects.viewFor(pod, onChange) ?? absentSource(this.name).openObjects(pod, onChange);
   }
 
   report(pod: Pod, status: PodStatus): void {

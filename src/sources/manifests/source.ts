@@ -157,7 +157,7 @@ export class ManifestSource implements PodSource {
     return new Promise((resolve) => (this.#hasEnded ? resolve() : this.#waiting.push(resolve)));
   }
 
-  objectsFor(pod: Pod, onChange: () => void): PodObjects {
+  openObjects(pod: Pod, onChange: () => void): PodObjects {
     return this.#objects.viewFor(pod, onChange);
   }
 

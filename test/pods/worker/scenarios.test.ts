@@ -24,7 +24,7 @@ async function run(t, pod, options = {}, runtime = new FakeRuntime()) {
   const events = [];
   const source = {
     name: 'test',
-    objectsFor: () => objectsOf(),
+    openObjects: () => objectsOf(),
     report: (_, status) => reports.push(status),
     record: (_, event) => events.push(event),
     finishDeletion: () => reports.push({ ...reports.at(-1), isDeleted: true }),

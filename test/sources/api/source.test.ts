@@ -230,11 +230,11 @@ test('pods share one watch of a ConfigMap, which reports its arrival and changes
   const { source, gateway, create, path } = await open(t);
   const volumes = [{ name: 'settings', configMap: { name: 'settings' } }];
   let changes = 0;
-  const first = source.objectsFor(await create('a', { volumes }), () => changes++);
+  const first = source.openObjects(await create('a', { volumes }), () => changes++);
   t.is(await first.configMap('settings'), undefined);
   await plane.client.create(path('configmaps'), { metadata: { name: 'settings' }, data: { level: '1' } });
   await waitFor('the arrival', () => changes === 1);
-  const second = source.objectsFor(await create('b', { volumes }), () => changes++);
+  const second = source.openObjects(await create('b', { volumes }), () => changes++);
   t.like(await second.configMap('settings'), { data: { level: '1' } });
   await plane.client.patch(path('configmaps', 'settings'), 'merge', { data: { level: '2' } });
   await waitFor('the change', () => changes === 3);
@@ -247,7 +247,7 @@ test('pods share one watch of a ConfigMap, which reports its arrival and changes
 
   first.close();
   second.close();
-  await source.objectsFor(await create('c', { volumes }), () => {}).configMap('settings');
+  await source.openObjects(await create('c', { volumes }), () => {}).configMap('settings');
   t.is(reads().length, 3);
 });
 
@@ -256,16 +256,16 @@ test('a new pod never gets a Secret older than itself', async (t) => {
   const volumes = [{ name: 'key', secret: { secretName: 'key' } }];
   await plane.client.create(path('secrets'), { metadata: { name: 'key' }, stringData: { key: 'old' } });
   gateway.intercept = (call) => call.query.has('watch');
-  await source.objectsFor(await create('a', { volumes }), () => {}).secret('key');
+  await source.openObjects(await create('a', { volumes }), () => {}).secret('key');
   await plane.client.patch(path('secrets', 'key'), 'merge', { stringData: { key: 'new' } });
-  const secret = await source.objectsFor(await create('b', { volumes }), () => {}).secret('key');
+  const secret = await source.openObjects(await create('b', { volumes }), () => {}).secret('key');
   t.is(atob(secret?.data?.key ?? ''), 'new');
 });
 
 test('a refusal is retried while the authorizer catches up, and never means that the object is missing', async (t) => {
   const { source, create, path } = await open(t);
   await plane.client.create(path('secrets'), { metadata: { name: 'late' } });
-  const objects = source.objectsFor(await create('a'), () => {});
+  const objects = source.openObjects(await create('a'), () => {});
   const early = objects.secret('late');
   await create('b', { volumes: [{ name: 'late', secret: { secretName: 'late' } }] });
   t.truthy(await early);
@@ -294,7 +294,7 @@ test('services, tokens, claims and runtime classes are read', async (t) => {
     { name: 'token', projected: { sources: [{ serviceAccountToken: { audience: 'vault', path: 'token' } }] } },
   ];
   const pod = await create('a', { serviceAccountName: 'app', volumes });
-  const objects = source.objectsFor(pod, () => {});
+  const objects = source.openObjects(pod, () => {});
 
   t.deepEqual(
     (await objects.services()).map((service) => service.metadata.name),
@@ -316,7 +316,7 @@ test('services, tokens, claims and runtime classes are read', async (t) => {
 
 test('with rights in one namespace only, nothing outside it is asked for', async (t) => {
   const { source, gateway, create } = await open(t, { namespaceRightsOnly: true });
-  t.deepEqual(await source.objectsFor(await create('a'), () => {}).services(), []);
+  t.deepEqual(await source.openObjects(await create('a'), () => {}).services(), []);
   t.false(gateway.calls.some((call) => call.path.includes('/default/')));
 });
 
@@ -340,7 +340,7 @@ test('a steady stream of new pods does not put off the watch of what they share'
   const pod = await create('a', { volumes: [{ name: 'shared', configMap: { name: 'shared' } }] });
   await waitFor('a read that asks the API server nothing', async () => {
     const before = gateway.calls.length;
-    await source.objectsFor(pod, () => {}).configMap('shared');
+    await source.openObjects(pod, () => {}).configMap('shared');
     return gateway.calls.length === before;
   });
   t.true(gateway.calls.some((call) => call.path.endsWith('/configmaps') && call.query.has('watch')));

@@ -124,7 +124,7 @@ test('a copy of a file does not replace its pod', async (t) => {
 test('a Secret follows its file, is never stored, and is not taken for missing while the file is broken', async (t) => {
   const node = await follow(t, temporaryFolder({ 'a.yaml': pod('a'), 's.yaml': secret('one') }));
   let changes = 0;
-  const objects = node.source.objectsFor(node.pods[0], () => changes++);
+  const objects = node.source.openObjects(node.pods[0], () => changes++);
   t.deepEqual((await objects.secret('s')).data, { k: btoa('one') });
   t.is(await objects.configMap('s'), undefined);
   writeFiles(node.folder, { 's.yaml': secret('two') });
@@ -133,7 +133,7 @@ test('a Secret follows its file, is never stored, and is not taken for missing w
   t.notRegex(readFileSync(join(node.layout.state, 'sources/manifests.json'), 'utf8'), /two|dHdv/);
 
   const next = await node.restart(() => writeFiles(node.folder, { 's.yaml': '{' }));
-  await t.throwsAsync(next.source.objectsFor(next.pods[0], () => {}).secret('s'), { message: /s\.yaml:1/ });
+  await t.throwsAsync(next.source.openObjects(next.pods[0], () => {}).secret('s'), { message: /s\.yaml:1/ });
 });
 
 test('a ledger of a newer release is refused', async (t) => {
@@ -268,5 +268,5 @@ test('a Service is served while its file is broken, also across a restart, and u
   const next = await node.restart(() => writeFiles(node.folder, { 's.yaml': '{' }));
   t.like(next.services, [{ metadata: { name: 's' }, spec: { ports: [{ targetPort: 80 }] } }]);
   const last = await next.restart(() => rmSync(join(node.folder, 's.yaml')));
-  t.deepEqual(await last.source.objectsFor(last.pods[0], () => {}).services(), []);
+  t.deepEqual(await last.source.openObjects(last.pods[0], () => {}).services(), []);
 });

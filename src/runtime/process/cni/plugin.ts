@@ -1,5 +1,6 @@
 import { join } from 'node:path';
 import { runProgram } from '../../../host/children.js';
+import { tryParseJson } from '../../../host/json.js';
 
 const PLUGIN_TIMEOUT_MS = 60_000;
 /** Plugins run iptables, which a service's PATH may lack. */
@@ -39,7 +40,7 @@ export async function runPlugin(config: { type: string }, invocation: Invocation
   };
   const options = { env, input: JSON.stringify(config), timeoutMs: PLUGIN_TIMEOUT_MS };
   const { error, stdout, stderr } = await runProgram(join(binDir, config.type), [], options);
-  const output = parseOutput(stdout.toString());
+  const output = tryParseJson<Result & { msg?: string; details?: string }>(stdout.toString());
   if (!error && (output || command === 'DEL')) return output;
   const said = [output?.msg, output?.details].filter(Boolean).join(': ') || stderr.trim();
   const cause =
@@ -55,12 +56,4 @@ export function listPodAddresses({ interfaces = [], ips = [], ip4, ip6 }: Result
   return [...own.map(({ address }) => address), ip4?.ip, ip6?.ip]
     .flatMap((address) => address?.replace(/\/\d+$/, '') ?? [])
     .sort((a, b) => Number(a.includes(':')) - Number(b.includes(':')));
-}
-
-function parseOutput(text: string): (Result & { msg?: string; details?: string }) | undefined {
-  try {
-    return JSON.parse(text) ?? undefined;
-  } catch {
-    return undefined;
-  }
 }
