@@ -88,7 +88,8 @@ function listConfigured(config: Config): string[] {
 }
 
 function listKubeconfigs({ cluster, deploy, forward }: Config): string[] {
-  return [cluster, deploy, forward].flatMap(({ kubeconfig }) => kubeconfig ?? []);
+  const files = [cluster.kubeconfig, cluster.bootstrapKubeconfig, deploy.kubeconfig, forward.kubeconfig];
+  return files.filter((file) => file !== undefined);
 }
 
 /** The files of all its clusters and users, not only of the context in use. */

@@ -21,6 +21,8 @@ export interface AgentStatus {
   version: string;
   pid: number;
   rootDir: string;
+  /** For commands that read containers' output, and may not have been given the agent's configuration. */
+  podLogsDir: string;
   startedAt: string;
   ready: boolean;
   /** The essential modules that are not up, and why. */
@@ -64,6 +66,7 @@ function getAgentStatus(context: Context): AgentStatus {
     version: packageVersion(),
     pid: process.pid,
     rootDir,
+    podLogsDir: context.layout.podLogs,
     startedAt: timestamp(performance.timeOrigin),
     ready: notReady === undefined,
     notReady,

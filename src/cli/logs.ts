@@ -1,6 +1,7 @@
 import { PassThrough, type Writable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { type Command, Option } from 'commander';
+import type { AgentStatus } from '../agent/introspection.js';
 import { duration, integer } from '../config/kinds.js';
 import { errorMessage, UsageError, UserError } from '../errors/errors.js';
 import { createLayout, type Layout } from '../host/layout.js';
@@ -95,7 +96,8 @@ async function printLogs({ root, podLogs }: Layout, name: string | undefined, op
   }
   if (view || name === undefined) return streamGroup(agent, name === undefined ? [] : [name], options, query);
 
-  const folder = findNewest(withName(wanted, listLogFolders(podLogs), (each) => each));
+  const status = views instanceof Error ? undefined : await agent.json<AgentStatus>('/status');
+  const folder = findNewest(withName(wanted, listLogFolders(status?.podLogsDir ?? podLogs), (each) => each));
   if (!folder || listLoggedContainers(folder).length === 0)
     throw views instanceof Error ? views : noSuchPod(wanted, views);
   const kept = listLoggedContainers(folder);
@@ -121,8 +123,13 @@ async function streamGroup(agent: ControlClient, names: string[], options: Optio
       streams.set(view.pod.metadata.uid, Promise.all(logs.map((log) => log.catch((error) => failures.push(error)))));
     }
   };
-  add(await agent.json<PodView[]>('/pods'));
-  if (streams.size === 0) throw new UserError(`this node has no pod with the labels ${options.selector}`);
+  const first = (await agent.json<PodView[]>('/pods')).filter(isWanted);
+  if (first.length === 0) throw new UserError(`this node has no pod with the labels ${options.selector}`);
+  const containers = first.flatMap(({ pod }) => allContainers(pod.spec).map(({ name }) => name));
+  if (options.container && !containers.includes(options.container)) {
+    throw new UserError(`none of these pods has a container ${options.container}`);
+  }
+  add(first);
   const addNewPods = async (): Promise<void> => {
     for await (const views of watchPods(agent)) add(views.filter(({ dropped }) => !dropped));
   };

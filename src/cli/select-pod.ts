@@ -87,13 +87,18 @@ function findOwned(wanted: PodName, views: PodView[]): PodView[] {
   return withName({ name, namespace: workload?.namespace }, owned, ({ pod }) => ({ ...pod.metadata, name }));
 }
 
-/** A node sees only pods, so the owner of their owner is told from its name. */
+/**
+ * A node sees only pods, so their owner's owner is inferred from the name. A CronJob names a Job after the scheduled
+ * time in minutes since 1970, and a Deployment names a ReplicaSet after the hash of its template.
+ */
 function isOwnedBy({ name, workload }: PodName, { metadata }: Pod): boolean {
   if (!workload || metadata.namespace !== (workload.namespace ?? metadata.namespace)) return false;
   return (metadata.ownerReferences ?? []).some((owner) => {
     if (owner.kind === workload.kind) return owner.name === name;
-    const isChild = { Deployment: 'ReplicaSet', CronJob: 'Job' }[workload.kind] === owner.kind;
-    return isChild && owner.name.replace(/-[^-]+$/, '') === name;
+    const suffix = owner.name.startsWith(`${name}-`) ? owner.name.slice(name.length + 1) : '';
+    if (workload.kind === 'CronJob') return owner.kind === 'Job' && /^\d{8,}$/.test(suffix);
+    const hash = metadata.labels?.['pod-template-hash'];
+    return workload.kind === 'Deployment' && owner.kind === 'ReplicaSet' && suffix === hash;
   });
 }
 

@@ -91,7 +91,7 @@ async function checkPortHolder(line: string, subject: Case): Promise<Symptom> {
 function checkReadOnly(line: string, { view, container }: Case): Symptom | undefined {
   const mounts = listMounts(view, container);
   const readOnly = mounts.filter(({ readOnly, volume: { configMap, secret, projected, downwardAPI } = {} }) =>
-    Boolean(readOnly ?? configMap ?? secret ?? projected ?? downwardAPI),
+    [readOnly, configMap, secret, projected, downwardAPI].some(Boolean),
   );
   const mount = readOnly.find(({ mountPath }) => findPathUnder(mountPath, line));
   if (mount) {

@@ -1,8 +1,8 @@
 // The commands that people know from kubectl and podman, against one agent.
 import { once } from 'node:events';
-import { existsSync, readdirSync, readFileSync, rmSync, statSync } from 'node:fs';
+import { existsSync, mkdirSync, readdirSync, readFileSync, rmSync, statSync, symlinkSync } from 'node:fs';
 import { connect } from 'node:net';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { text } from 'node:stream/consumers';
 import { execa } from 'execa';
 import { agentProgram, TestAgent } from '../support/agent.js';
@@ -50,7 +50,8 @@ test.before(async () => {
     ...pod('web', [container('main', `nc -ll -p ${port} -e wc -c`, { ports })], { hostNetwork: true }, { app: 'web' }),
     ...pod('pair', [container('a', 'printf one'), container('b', 'echo two')], {}, { app: 'pair' }),
   });
-  const config = join(temporaryFolder({ config: 'pods: {restartBackoff: {initial: 10ms}}' }), 'config');
+  const settings = 'pods: {restartBackoff: {initial: 10ms}, logs: {folder: output}}';
+  const config = join(temporaryFolder({ config: settings }), 'config');
   agent = new TestAgent(['--manifests', folder, '--config', config]);
   await agent.cli('load', '-i', archiveFile({ 'box:1': busyboxImage() }));
   await agent.start();
@@ -108,6 +109,32 @@ test('the lines of several containers say whose they are', async (t) => {
     t.deepEqual(stdout.split('\n').toSorted(), ['[pod/pair/a] one', '[pod/pair/b] two']);
   }
   t.is((await agent.cli('logs', 'pair', 'b')).stdout, 'two');
+});
+
+test('logs of selected pods refuses a container that none has', async (t) => {
+  t.like(await agent.cli('logs', '-l', 'app=pair', '-c', 'c'), {
+    exitCode: 1,
+    stderr: 'agent: none of these pods has a container c',
+  });
+});
+
+test("why and logs find the agent's folder of logs without its configuration", async (t) => {
+  writeFiles(folder, pod('brief', [container('main', 'echo last words; exit 3')]));
+  await waitFor('its end', async () => (await phase('brief')) === 'Failed');
+  t.regex((await agent.cli('why', 'brief')).stdout, /Output +last words/);
+  rmSync(join(folder, 'brief.json'));
+  await waitFor('its removal', async () => (await agent.cli('pods', 'brief')).exitCode === 1);
+  t.is((await agent.cli('logs', 'brief')).stdout, 'last words');
+});
+
+test("play -d through a root folder's link starts its node on that root folder", async (t) => {
+  const root = temporaryFolder({ 'c.yaml': '{apiVersion: v1, kind: ConfigMap, metadata: {name: c}}' });
+  const link = join(root, 'var/agent/tools/agent-play');
+  mkdirSync(dirname(link), { recursive: true });
+  symlinkSync(agentProgram, link);
+  const play = (flag: string) => execa(link, [flag, join(root, 'c.yaml')], { reject: false });
+  t.like(await play('-d'), { exitCode: 0, stderr: '' });
+  t.like(await play('--down'), { exitCode: 0, stderr: '==> ConfigMap default/c: removed' });
 });
 
 test('cp renames, or copies into a folder, both ways', async (t) => {

@@ -1,6 +1,7 @@
 import test from 'ava';
 import { findCause, withCause } from '../../src/errors/causes.js';
 import { explain } from '../../src/explain/explain.js';
+import { findSymptom } from '../../src/explain/symptoms.js';
 import { PodEventRecorder } from '../../src/pod-api/event-recorder.js';
 
 const causes = (state: object, more: object = {}, container: object = {}) =>
@@ -60,3 +61,12 @@ for (const [limits, advice] of [
     );
   });
 }
+
+test("a ConfigMap's volume is read-only, though its mount says it is not", async (t) => {
+  const symptom = await findSymptom({
+    view: { pod: { spec: { volumes: [{ name: 'v', configMap: { name: 'c' } }] } }, history: [] },
+    container: { volumeMounts: [{ name: 'v', mountPath: '/conf', readOnly: false }] },
+    output: ["can't create /conf/a: Read-only file system"],
+  } as any);
+  t.is(symptom?.cause, 'read-only-volume');
+});

@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import type { Config } from '../../config/config.js';
 import { fatalUnlessExhausted } from '../../engine/outcomes.js';
-import { UserError } from '../../errors/errors.js';
+import { errorMessage, UserError } from '../../errors/errors.js';
 import { apiPath } from '../../kube/paths.js';
 import { SyncLoop } from '../../time/sync-loop.js';
 import type { AgentModule, Context } from '../context.js';
@@ -69,7 +69,7 @@ export function receiptsHeadModule({ config, logs }: Context): AgentModule {
           await client.patch(apiPath('v1', 'nodes', undefined, config.node.name), 'merge', patch, { signal });
           written = head;
         } catch (error) {
-          logs.for('seal').debug({ error }, 'cannot put the newest receipt on the Node yet');
+          logs.for('seal').debug(`cannot put the newest receipt on the Node yet: ${errorMessage(error)}`);
         }
         return nextAt;
       });

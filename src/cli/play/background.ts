@@ -12,6 +12,7 @@ import { packageFile } from '../../host/package.js';
 import { untilAborted } from '../../time/timers.js';
 import { abortOnInterrupt } from '../command.js';
 import { withLocalNode } from '../local-node.js';
+import { getImpliedArguments } from '../tool-links.js';
 import { BACKGROUND_VARIABLE, connect, tryConnect } from './connection.js';
 
 /** Starts this command again as that node, with the same settings, and connects to it. */
@@ -21,7 +22,8 @@ export async function startBackgroundNode(config: Config): Promise<Socket> {
   const logFile = join(layout.state, 'play.log');
   const log = openSync(logFile, 'w', 0o600);
   const env = { ...process.env, [BACKGROUND_VARIABLE]: '1' };
-  const args = [packageFile('dist/agent.js'), ...process.argv.slice(2)];
+  const [, program = '', ...words] = process.argv;
+  const args = [packageFile('dist/agent.js'), ...getImpliedArguments(program), ...words];
   const node = spawn(process.execPath, args, { env, detached: true, stdio: ['ignore', log, log, 'ipc'] });
   closeSync(log);
 

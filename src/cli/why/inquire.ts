@@ -22,9 +22,10 @@ interface Knowledge {
 }
 
 /** Explains a pod from the best source that knows it: the running agent, what agents have stored, or its logs alone. */
-export async function explainPod(layout: Layout, wanted: PodName, kubeconfig?: string): Promise<Explanation> {
-  const agent = new ControlClient(layout.root);
-  const { present, dropped, trouble, absence, status } = await readStoredPods(agent, layout);
+export async function explainPod(configured: Layout, wanted: PodName, kubeconfig?: string): Promise<Explanation> {
+  const agent = new ControlClient(configured.root);
+  const { present, dropped, trouble, absence, status } = await readStoredPods(agent, configured);
+  const layout = { ...configured, podLogs: status?.podLogsDir ?? configured.podLogs };
   let network: Promise<NodeNetwork | undefined> | undefined;
   const inspectNetwork = (): Promise<NodeNetwork | undefined> =>
     (network ??= agent.json<NodeNetwork>('/why/network').catch(() => undefined));
