@@ -1,7 +1,7 @@
 import type { Config } from '../config/config.js';
 import { refuseKusciaContainerd } from '../config/kuscia/containerd.js';
 import { Engine } from '../engine/engine.js';
-import type { NameIn } from '../engine/module.js';
+import type { ModuleName } from '../engine/module.js';
 import { Fatal, findOutcome } from '../engine/outcomes.js';
 import type { ModuleReport } from '../engine/report.js';
 import { UserError } from '../errors/errors.js';
@@ -47,7 +47,7 @@ export class Agent implements Context {
     this.plugins = plugins;
     this.logs = new Logs(config.log.level);
     this.logs.addSink(logSink ?? consoleSink(config.log.format));
-    this.readiness = new Readiness(() => this.#essentials());
+    this.readiness = new Readiness(() => this.#reportEssentials());
     this.#engine = new Engine(this.logs.for('engine'), () => this.readiness.update());
     this.#modules = modules(this);
   }
@@ -82,7 +82,7 @@ export class Agent implements Context {
     await this.#running?.catch(() => {});
   }
 
-  use<Name extends NameIn<Outputs>>(name: Name): Outputs[Name] {
+  use<Name extends ModuleName<Outputs>>(name: Name): Outputs[Name] {
     const output = this.peek(name);
     if (output !== undefined) return output;
     const module = this.report().find((each) => each.name === name);
@@ -90,7 +90,7 @@ export class Agent implements Context {
     throw new UserError(`the agent's module ${name} is not up: ${module.error ?? module.state}`);
   }
 
-  peek<Name extends NameIn<Outputs>>(name: Name): Outputs[Name] | undefined {
+  peek<Name extends ModuleName<Outputs>>(name: Name): Outputs[Name] | undefined {
     return this.#engine.output(name);
   }
 
@@ -108,7 +108,7 @@ export class Agent implements Context {
       signal.addEventListener('abort', stop);
       if (log.file) closeLogFile = logToFile(this.logs, log.file, { maxBytes: log.maxSize, maxFiles: log.maxFiles });
       const strict = featureFlags.includes('strict-modules');
-      for (const module of this.#modules) this.#engine.install(strict ? endingOnAnyError(module) : module);
+      for (const module of this.#modules) this.#engine.install(strict ? makeErrorsFatal(module) : module);
       this.#installed = true;
       if (featureFlags.length > 0) this.logs.for('agent').warn(`feature flags are set: ${featureFlags.join(', ')}`);
       await this.#engine.done;
@@ -119,13 +119,13 @@ export class Agent implements Context {
     }
   }
 
-  #essentials(): ModuleReport[] | undefined {
+  #reportEssentials(): ModuleReport[] | undefined {
     if (!this.#installed || this.#engine.stopping) return undefined;
     return this.report().filter(({ name }) => this.#modules.some((module) => module.essential && module.name === name));
   }
 }
 
-function endingOnAnyError(module: AgentModule): AgentModule {
+function makeErrorsFatal(module: AgentModule): AgentModule {
   const filter = (error: unknown): unknown => {
     const filtered = module.filter ? module.filter(error) : error;
     return findOutcome(filtered) ?? new Fatal(filtered);

@@ -1,7 +1,7 @@
 import type { Config } from '../config/config.js';
 import type { Cluster } from '../deploy/deploy.js';
 import type { LinkStatus } from '../deploy/link/status.js';
-import type { Module, NameIn } from '../engine/module.js';
+import type { Module, ModuleName } from '../engine/module.js';
 import type { ModuleReport } from '../engine/report.js';
 import type { ForwardingOptions } from '../forward/options.js';
 import type { Layout } from '../host/layout.js';
@@ -76,8 +76,8 @@ export interface Context {
   /** Whether the agent is ending and takes its pods with it. */
   readonly stopsPods: boolean;
   /** A module's output at this moment, for a caller that must not restart with it. Fails with why it is not up. */
-  use<Name extends NameIn<Outputs>>(name: Name): Outputs[Name];
+  use<Name extends ModuleName<Outputs>>(name: Name): Outputs[Name];
   /** Like `use`, but undefined if the module is not up. */
-  peek<Name extends NameIn<Outputs>>(name: Name): Outputs[Name] | undefined;
+  peek<Name extends ModuleName<Outputs>>(name: Name): Outputs[Name] | undefined;
   report(): ModuleReport[];
 }

@@ -54,7 +54,7 @@ export function createImagePolicy({ images }: Config): ImagePolicy {
 }
 
 /** For a runtime that pulls by itself. */
-export function delegatedPulls({ images }: Config): DelegatedPulls {
+export function getDelegatedPulls({ images }: Config): DelegatedPulls {
   return { registries: images.registries, hostsDir: images.containerdHostsDir, maxParallel: images.maxParallelPulls };
 }
 
@@ -62,16 +62,17 @@ export function delegatedPulls({ images }: Config): DelegatedPulls {
 export function rememberImageSettings({ rootDir, file, runtime }: Config): void {
   const text = JSON.stringify({ file, runtime: runtime.kind, containerd: runtime.containerd } satisfies Remembered);
   try {
-    if (readIfPresent(rememberedIn(rootDir)) !== text) publishFile(rememberedIn(rootDir), text, { durable: true });
+    if (readIfPresent(getImageSettingsFile(rootDir)) !== text)
+      publishFile(getImageSettingsFile(rootDir), text, { durable: true });
   } catch {
-    // It only saves typing. A full disk must not keep away the agent that could free it.
+    // It only saves typing. A full disk must not stop the agent that could free it.
   }
 }
 
 /** The configuration that `sources` give, or if they name no file, that over what the last agent had. */
 export async function loadImageConfig(sources: ConfigSources): Promise<Config> {
   const config = await loadConfig(sources);
-  const text = config.file ? undefined : readIfPresent(rememberedIn(config.rootDir));
+  const text = config.file ? undefined : readIfPresent(getImageSettingsFile(config.rootDir));
   if (!text) return config;
   const { file, runtime, containerd }: Remembered = JSON.parse(text);
   return loadConfig({
@@ -81,6 +82,6 @@ export async function loadImageConfig(sources: ConfigSources): Promise<Config> {
   });
 }
 
-function rememberedIn(rootDir: string): string {
+function getImageSettingsFile(rootDir: string): string {
   return join(createLayout(rootDir).state, 'image-settings.json');
 }

@@ -1,4 +1,4 @@
-// The library. Whatever is exported here stays, so it is little.
+// The library. Every export is a promise to its users, so there are few.
 import { loadConfig } from '../config/config.js';
 import type { ManifestOptions, Toleration } from '../join/manifest/options.js';
 import type { MetaAgent, MetaOptions } from '../meta/agent.js';
@@ -59,12 +59,12 @@ export interface MetaAgentOptions extends Pick<AgentOptions, 'settings' | 'confi
  * not be up yet; only its `rootDir` matters. Fails if the machine cannot be described.
  */
 export async function createMetaAgent({ settings, configFile, ...options }: MetaAgentOptions = {}): Promise<MetaAgent> {
-  const [{ rootDir }, { createRemoteMetaAgent: metaAgentOf }, { ControlClient }] = await Promise.all([
+  const [{ rootDir }, { createRemoteMetaAgent }, { ControlClient }] = await Promise.all([
     loadConfig({ settings, file: configFile }),
     import('./meta-client.js'),
     import('../server/control/client.js'),
   ]);
-  return metaAgentOf(new ControlClient(rootDir), options);
+  return createRemoteMetaAgent(new ControlClient(rootDir), options);
 }
 
 /** The file with which a machine joins, as `agent manifest` prints it. It holds the token, so it is a secret. */

@@ -11,7 +11,7 @@ import { getResourcePath, NODE_CONFIG, NODE_RESOURCE, type ResourceKind } from '
 import type { LocalNode } from '../node/local-node.js';
 import { groupByPod } from '../server/kubelet/pod-usage.js';
 import type { Context } from './context.js';
-import { kubeletSettings } from './modules/kubelet-api.js';
+import { getKubeletSettings } from './modules/kubelet-api.js';
 
 /** From the API server's cache, and given up soon: there may be a stale copy to answer with. */
 const LIGHT_READ = { query: { resourceVersion: 0 }, timeoutMs: 5000 };
@@ -61,16 +61,16 @@ function createMetaSources(context: Context): Sources {
     node: async () =>
       hasControlPlane(config)
         ? context.use('api').get<Node>(apiPath('v1', 'nodes', undefined, name), LIGHT_READ)
-        : loneNode(context.use('node').node),
+        : buildStandaloneNode(context.use('node').node),
     knownNode: context.peek('node')?.node.registered,
-    config: async () => kubeletSettings(context),
+    config: async () => getKubeletSettings(context),
     cnr: () => custom(NODE_RESOURCE),
     cnc: () => custom(NODE_CONFIG),
   };
 }
 
 /** What a node with no control plane would register, as far as its pods are concerned. */
-function loneNode(node: LocalNode): Node {
+function buildStandaloneNode(node: LocalNode): Node {
   const { name, ip, labels, taints } = node.facts();
   const { capacity, allocatable } = node.state;
   const quantities = (amounts: Record<string, number>): Record<string, string> =>

@@ -1,6 +1,6 @@
 import { listIfPresent } from '../host/files.js';
 import { packageVersion } from '../host/package.js';
-import type { ContainerStatus } from '../kube/types.js';
+import { allStatuses } from '../pod-api/pod.js';
 import type { PodView } from '../pod-api/runner.js';
 import type { MetricFamily, Sample } from '../server/prometheus.js';
 import type { Context } from './context.js';
@@ -9,18 +9,18 @@ import { toHealthCheck } from './readiness.js';
 /** The agent's metrics at this moment, under kubelet's names where it has them. With `onlyPods`, no others count. */
 export function collectMetrics(context: Context, onlyPods?: PodView[]): MetricFamily[] {
   return [
-    ...agentMetrics(context),
-    ...podMetrics(onlyPods ?? context.peek('pods')?.list() ?? []),
+    ...collectAgentMetrics(context),
+    ...collectPodMetrics(onlyPods ?? context.peek('pods')?.list() ?? []),
     ...((!onlyPods && context.peek('pod-metrics')?.()) || []),
-    ...sealMetrics(context),
+    ...collectSealMetrics(context),
     ...(context.peek('log-buffer')?.metrics() ?? []),
     ...(context.peek('client-certificate')?.() ?? []),
     ...(context.peek('serving-certificate')?.() ?? []),
-    ...processMetrics(),
+    ...collectProcessMetrics(),
   ];
 }
 
-function agentMetrics(context: Context): MetricFamily[] {
+function collectAgentMetrics(context: Context): MetricFamily[] {
   const modules = context.report();
   return [
     gauge('kubelet_node_name', "The node's name.", [{ value: 1, labels: { node: context.config.node.name } }]),
@@ -40,20 +40,18 @@ function agentMetrics(context: Context): MetricFamily[] {
   ];
 }
 
-function podMetrics(pods: PodView[]): MetricFamily[] {
-  const listContainerStates = ({ status }: PodView): ContainerStatus['state'][] =>
-    [...(status.initContainerStatuses ?? []), ...(status.containerStatuses ?? [])].map(({ state }) => state);
-  const states = pods.flatMap(listContainerStates);
+function collectPodMetrics(pods: PodView[]): MetricFamily[] {
+  const containers = pods.flatMap(({ status }) => allStatuses(status));
   const inPhase = (phase: string): number => pods.filter(({ status }) => status.phase === phase).length;
   return [
     gauge(
       'kubelet_running_pods',
       'Pods that have a running container.',
-      pods.filter((pod) => listContainerStates(pod).some((state) => state?.running)).length,
+      pods.filter(({ status }) => allStatuses(status).some(({ state }) => state?.running)).length,
     ),
     gauge('kubelet_running_containers', 'Containers by state.', [
-      { value: states.filter((state) => state?.running).length, labels: { container_state: 'running' } },
-      { value: states.filter((state) => state?.terminated).length, labels: { container_state: 'exited' } },
+      { value: containers.filter(({ state }) => state?.running).length, labels: { container_state: 'running' } },
+      { value: containers.filter(({ state }) => state?.terminated).length, labels: { container_state: 'exited' } },
     ]),
     gauge(
       'skiff_pods',
@@ -63,7 +61,7 @@ function podMetrics(pods: PodView[]): MetricFamily[] {
   ];
 }
 
-function sealMetrics(context: Context): MetricFamily[] {
+function collectSealMetrics(context: Context): MetricFamily[] {
   const seal = context.peek('seal')?.summarize();
   if (!seal) return [];
   return [
@@ -73,7 +71,7 @@ function sealMetrics(context: Context): MetricFamily[] {
   ];
 }
 
-function processMetrics(): MetricFamily[] {
+function collectProcessMetrics(): MetricFamily[] {
   const { user, system } = process.cpuUsage();
   const { rss, heapUsed } = process.memoryUsage();
   return [

@@ -27,7 +27,7 @@ export interface Mode {
   checksFit?: boolean;
   /** The credential has no rights outside its namespace but to get and write its Node and lease. */
   namespaceRightsOnly?: boolean;
-  /** Unlike that, it may watch its own Node, and may not write events about it. */
+  /** With `namespaceRightsOnly`: it may also watch its own Node, and may not write events about it. */
   ownNodeRights?: boolean;
   /** Shown as the source of events. */
   eventComponent?: string;

@@ -61,9 +61,9 @@ async function checkOnce(
 
 /** The record outlives the agent, which may start again while the old server is already gone. */
 export function recordNodeUid(layout: Layout, uid: string): void {
-  if (recordedNodeUid(layout) !== uid) publishFile(join(layout.state, 'node-uid'), `${uid}\n`, { durable: true });
+  if (readNodeUid(layout) !== uid) publishFile(join(layout.state, 'node-uid'), `${uid}\n`, { durable: true });
 }
 
-export function recordedNodeUid(layout: Layout): string | undefined {
+export function readNodeUid(layout: Layout): string | undefined {
   return readIfPresent(join(layout.state, 'node-uid'))?.trim();
 }

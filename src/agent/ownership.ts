@@ -10,7 +10,7 @@ import { apiPath, fieldIs } from '../kube/paths.js';
 import type { KubeObject } from '../kube/types.js';
 import { list } from '../kube/watch.js';
 import type { RunningPod } from '../pod-api/runner.js';
-import { type NodeIdentity, recordedNodeUid } from './move.js';
+import { type NodeIdentity, readNodeUid } from './move.js';
 
 const MAX_PODS_NAMED = 3;
 
@@ -53,7 +53,7 @@ export async function checkCluster(options: OwnershipOptions, signal: AbortSigna
   try {
     if (uid !== recorded) publishFile(file, `${uid}\n`, { durable: true });
   } catch {
-    // A full disk must not keep away the agent that could free it. The Node and the pods still tell the cluster.
+    // A full disk must not stop the agent that could free it. The Node and the pods still tell the cluster.
   }
 }
 
@@ -73,7 +73,7 @@ async function knowsNodeOrPods(
   signal: AbortSignal,
 ): Promise<boolean> {
   const stored = await client.find<KubeObject>(apiPath('v1', 'nodes', undefined, node.name), { signal });
-  if (stored && stored.metadata.uid === recordedNodeUid(layout)) return true;
+  if (stored && stored.metadata.uid === readNodeUid(layout)) return true;
   const fieldSelector = fieldIs('spec.nodeName', node.name);
   const { items } = await list(client, apiPath('v1', 'pods', node.namespace), { fieldSelector, signal });
   const uids = new Set(running.map(({ uid }) => uid));

@@ -13,14 +13,14 @@ export interface WaitOptions {
 export class Readiness {
   /** Resolves the first time that all are up. Rejects if the agent ends before that. */
   readonly ready: Promise<void>;
-  readonly #essentials: () => ModuleReport[] | undefined;
+  readonly #reportEssentials: () => ModuleReport[] | undefined;
   #reached = false;
   #resolve = (): void => {};
   #reject: (error: unknown) => void = () => {};
 
   /** `essentials` answers undefined unless the agent runs. */
   constructor(essentials: () => ModuleReport[] | undefined) {
-    this.#essentials = essentials;
+    this.#reportEssentials = essentials;
     this.ready = new Promise((resolve, reject) => {
       this.#resolve = resolve;
       this.#reject = reject;
@@ -34,7 +34,7 @@ export class Readiness {
   }
 
   checks(): Check[] {
-    return this.#essentials()?.map(toHealthCheck) ?? [{ name: 'agent', error: 'not running' }];
+    return this.#reportEssentials()?.map(toHealthCheck) ?? [{ name: 'agent', error: 'not running' }];
   }
 
   /** Names the modules that are not up, with their reasons; undefined if the agent is ready now. */

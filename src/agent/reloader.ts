@@ -11,7 +11,7 @@ import { valueAt } from '../kube/plain-data.js';
 import { formatLevels } from '../log/levels.js';
 import type { Logs } from '../log/logs.js';
 import { loadNodeEndpoint } from './endpoint.js';
-import { checkTarget, recordedNodeUid } from './move.js';
+import { checkTarget, readNodeUid } from './move.js';
 
 export interface Reloaded {
   /** What was applied, each as a phrase. */
@@ -77,7 +77,7 @@ export class Reloader {
     const connection = describeConnection(next);
     if (connection === this.#connection || !canMove(config) || !canMove(next)) return undefined;
     const target = await loadNodeEndpoint(next);
-    const identity = { name: config.node.name, uid: recordedNodeUid(layout), namespace: config.cluster.namespace };
+    const identity = { name: config.node.name, uid: readNodeUid(layout), namespace: config.cluster.namespace };
     await checkTarget(target, identity, signal);
     this.#options.retarget(target);
     this.#connection = connection;

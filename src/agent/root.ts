@@ -45,7 +45,7 @@ export async function claimRoot(layout: Layout): Promise<Lock> {
     ftruncateSync(lock.fd);
     writeSync(lock.fd, `${process.pid}\n`);
   } catch {
-    // The number only adorns a message. A full disk must not keep away the agent that could free it.
+    // Only an error message uses the number. A full disk must not stop the agent that could free it.
   }
   return lock;
 }

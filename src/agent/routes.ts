@@ -3,7 +3,6 @@ import type { Route } from '../server/control/route.js';
 import { streamRoutes } from '../server/control/streams.js';
 import type { Context } from './context.js';
 import { introspectionRoutes } from './introspection.js';
-import { whyRoutes } from './why-routes.js';
 
 /** Everything that the control socket answers. This file is loaded at the first call. */
 export function controlRoutes(context: Context): Route[] {
@@ -26,5 +25,33 @@ export function controlRoutes(context: Context): Route[] {
       () => context.use('pods'),
       () => context.use('play'),
     ),
+  ];
+}
+
+/** What `agent why` asks when a pod's own record does not hold the answer. */
+function whyRoutes(context: Context): Route[] {
+  const { cluster, pods, domain, node } = context.config;
+  return [
+    {
+      method: 'GET',
+      path: '/why/network',
+      handle: async () =>
+        (await import('../explain/node-network.js')).inspectNetwork({
+          runtime: context.peek('runtime'),
+          api: context.peek('api'),
+          namespace: cluster.namespace,
+          // In Kuscia's container, the machine's own resolver is the domain's DNS.
+          hasDns: pods.clusterDns.length > 0 || domain !== undefined,
+        }),
+    },
+    {
+      method: 'GET',
+      path: '/why/placement',
+      async handle({ query }) {
+        const api = context.peek('api');
+        const wanted = { name: query.get('name') ?? '', namespace: query.get('namespace') ?? cluster.namespace };
+        return api && (await import('../explain/elsewhere.js')).locatePod(api, wanted, node.name);
+      },
+    },
   ];
 }

@@ -8,7 +8,7 @@ import type { CgroupDriver } from '../runtime/containerd/cgroup-driver.js';
 import type { LogRotation, Runtime } from '../runtime/contract.js';
 import type { PodNetwork } from '../runtime/process/network.js';
 import { trackGivenFiles } from './given-files.js';
-import { delegatedPulls, openConfiguredStore } from './image-store.js';
+import { getDelegatedPulls, openConfiguredStore } from './image-store.js';
 
 /** With what only one runtime or the other has. */
 export interface NodeRuntime extends Runtime {
@@ -35,7 +35,7 @@ async function openContainerd(config: Config, logs: Logs, logRotation: LogRotati
     owner: config.node.name,
     podCgroupParents: config.kubelet && Object.values(getQosCgroups(config.kubelet.cgroups.root)),
     asKubelet: config.kubelet !== undefined,
-    pulls: delegatedPulls(config),
+    pulls: getDelegatedPulls(config),
     layout: createLayout(config.rootDir),
     logRotation,
     log: logs.for('runtime'),
@@ -46,7 +46,7 @@ async function openContainerd(config: Config, logs: Logs, logRotation: LogRotati
 async function openProcesses(config: Config, logs: Logs, logRotation: LogRotation): Promise<OpenedRuntime> {
   const [{ openProcessRuntime }, network] = await Promise.all([
     import('../runtime/process/open.js'),
-    networkFor(config, logs),
+    openPodNetwork(config, logs),
   ]);
   const { isolation, cgroupParent } = config.runtime;
   const images = await openConfiguredStore(config, logs.for('images'));
@@ -71,7 +71,7 @@ async function openProcesses(config: Config, logs: Logs, logRotation: LogRotatio
   }
 }
 
-async function networkFor({ runtime, rootDir }: Config, logs: Logs): Promise<PodNetwork | undefined> {
+async function openPodNetwork({ runtime, rootDir }: Config, logs: Logs): Promise<PodNetwork | undefined> {
   if (!runtime.cniConfDir) return undefined;
   const { createCniNetwork } = await import('../runtime/process/cni/network.js');
   const stateDir = join(createLayout(rootDir).state, 'cni');

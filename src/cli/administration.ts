@@ -3,7 +3,6 @@ import { readFileSync } from 'node:fs';
 import { type Command, InvalidArgumentError } from 'commander';
 import { errorMessage } from '../errors/errors.js';
 import { DEFAULT_SYSTEM_NAMESPACE } from '../join/fleet.js';
-import { parseDuration } from '../time/duration.js';
 
 export function withKubeconfig(command: Command): Command {
   return command.option('--kubeconfig <file>', "an administrator's kubeconfig; kubectl's own unless given");
@@ -23,13 +22,6 @@ export interface ControlPlaneFlags {
   /** The file's content. */
   caFile?: string;
   systemNamespace: string;
-}
-
-/** Reads a flag's value as milliseconds. */
-export function durationFlag(text: string): number {
-  const ms = parseDuration(text);
-  if (ms === undefined) throw new InvalidArgumentError('Write a duration with its unit, such as 90s, 12h or 7d.');
-  return ms;
 }
 
 function readPem(path: string): string {

@@ -10,7 +10,7 @@ import { KubeClient } from '../kube/client.js';
 import { loadKubeconfig } from '../kube/kubeconfig.js';
 import { printable } from '../log/printable.js';
 import { loadCommandConfig, withExamples, withSettings } from './command.js';
-import { printData, table, withJson } from './output.js';
+import { formatCount, printData, table, withJson } from './output.js';
 
 type Threshold = 'error' | 'warning' | 'never';
 
@@ -60,7 +60,6 @@ function describe({ summary, auditData }: AuditResult): string {
     const { kind, namespace, name } = workload;
     return rows.length > 0 ? [`${printable(`${kind} ${namespace && `${namespace}/`}${name}`)}\n${table(rows)}`] : [];
   });
-  const count = (number: number, noun: string): string => `${number} ${noun}${number === 1 ? '' : 's'}`;
-  const outcome = `${count(summary.errors, 'error')}, ${count(summary.warnings, 'warning')}, ${summary.successes} passed`;
-  return [...blocks, `${count(auditData.results.length, 'workload')}: ${outcome}`].join('\n\n');
+  const outcome = `${formatCount(summary.errors, 'error')}, ${formatCount(summary.warnings, 'warning')}, ${summary.successes} passed`;
+  return [...blocks, `${formatCount(auditData.results.length, 'workload')}: ${outcome}`].join('\n\n');
 }

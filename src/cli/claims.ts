@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
 import type { Config } from '../config/config.js';
 import { UserError } from '../errors/errors.js';
-import { checkpointedViews } from '../explain/stored.js';
+import { readCheckpointedViews } from '../explain/stored.js';
 import { createLayout } from '../host/layout.js';
 import { hasFinished } from '../pod-api/pod.js';
 import type { PodView } from '../pod-api/runner.js';
@@ -46,7 +46,7 @@ function openStore({ rootDir }: Config): ClaimStore {
 function listPods({ rootDir }: Config): Promise<PodView[]> {
   return new ControlClient(rootDir).json<PodView[]>('/pods').catch((error: unknown) => {
     if (!(error instanceof AgentNotRunning)) throw error;
-    return checkpointedViews(createLayout(rootDir));
+    return readCheckpointedViews(createLayout(rootDir));
   });
 }
 

@@ -2,7 +2,7 @@
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { type Config, type ConfigSources, loadConfig } from '../config/config.js';
 import { flags } from '../config/flags.js';
-import type { Kind } from '../config/kinds.js';
+import { duration, type Kind } from '../config/kinds.js';
 import { errorMessage } from '../errors/errors.js';
 import type { ControlClient } from '../server/control/client.js';
 
@@ -85,4 +85,17 @@ export function parsedAs<T>(kind: Kind<T>): (word: string) => T {
       throw new InvalidArgumentError(`It ${errorMessage(error)}.`);
     }
   };
+}
+
+/** Reads a flag's value as milliseconds. */
+export const parseDurationFlag = parsedAs(duration);
+
+/** Collects the values of a flag that may be repeated. */
+export function collectValues(value: string, earlier: string[] = []): string[] {
+  return [...earlier, value];
+}
+
+/** Like {@link collectValues}, where each value may also be a list with commas. */
+export function collectLists(list: string, earlier: string[] = []): string[] {
+  return [...earlier, ...list.split(',').map((value) => value.trim())];
 }

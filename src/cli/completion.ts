@@ -10,9 +10,9 @@ interface CommandPath {
 }
 
 const SHELLS = {
-  bash: bashScript,
-  zsh: (stops: CommandPath[]) => `autoload -U +X bashcompinit && bashcompinit\n${bashScript(stops)}`,
-  fish: fishScript,
+  bash: renderBashScript,
+  zsh: (paths: CommandPath[]) => `autoload -U +X bashcompinit && bashcompinit\n${renderBashScript(paths)}`,
+  fish: renderFishScript,
 };
 
 export function define(command: Command, wholeProgram: () => Promise<Command>): void {
@@ -25,23 +25,23 @@ function listCommandPaths(command: Command, path: string[] = []): CommandPath[] 
   const help = command.createHelp();
   const commands = help.visibleCommands(command);
   const options = [...help.visibleOptions(command), ...help.visibleGlobalOptions(command)];
-  const stop = {
+  const entry = {
     path,
     words: [...commands.map((child) => child.name()), ...(command.registeredArguments[0]?.argChoices ?? [])],
     flags: [...new Set(options.flatMap(({ long }) => long ?? []))],
   };
-  return [stop, ...commands.flatMap((child) => listCommandPaths(child, [...path, child.name()]))];
+  return [entry, ...commands.flatMap((child) => listCommandPaths(child, [...path, child.name()]))];
 }
 
-function bashScript(stops: CommandPath[]): string {
+function renderBashScript(paths: CommandPath[]): string {
   const formatKey = ({ path }: CommandPath): string => ['agent', ...path].join('/');
   return `_skiff_agent() {
   local at=agent word words flags current=\${COMP_WORDS[COMP_CWORD]}
   for word in "\${COMP_WORDS[@]:0:$COMP_CWORD}"; do
-    case $at/$word in ${stops.slice(1).map(formatKey).join('|')}) at=$at/$word ;; esac
+    case $at/$word in ${paths.slice(1).map(formatKey).join('|')}) at=$at/$word ;; esac
   done
   case $at in
-${stops.map((stop) => `    ${formatKey(stop)}) words='${stop.words.join(' ')}' flags='${stop.flags.join(' ')}' ;;`).join('\n')}
+${paths.map((entry) => `    ${formatKey(entry)}) words='${entry.words.join(' ')}' flags='${entry.flags.join(' ')}' ;;`).join('\n')}
   esac
   case \${COMP_WORDS[COMP_CWORD - 1]} in --root-dir | --config) words= ;; esac
   case $current in -*) words=$flags ;; esac
@@ -50,8 +50,8 @@ ${stops.map((stop) => `    ${formatKey(stop)}) words='${stop.words.join(' ')}' f
 complete -o default -F _skiff_agent agent`;
 }
 
-function fishScript(stops: CommandPath[]): string {
-  const lines = stops.flatMap(({ path, words, flags }) => {
+function renderFishScript(paths: CommandPath[]): string {
+  const lines = paths.flatMap(({ path, words, flags }) => {
     const here = path.map((word) => `-n '__fish_seen_subcommand_from ${word}'`);
     const choices = words.join(' ');
     return [

@@ -5,11 +5,11 @@ import { PassThrough, type Readable, type Writable } from 'node:stream';
 import type { Command } from 'commander';
 import { create, type ReadEntry, Unpack } from 'tar';
 import { errorMessage, UsageError, UserError } from '../errors/errors.js';
-import { printable } from '../log/printable.js';
 import type { PodView } from '../pod-api/runner.js';
 import { connectToAgent, withExamples } from './command.js';
 import { execInContainer } from './exec.js';
-import { podNameIn, selectContainer, selectPod } from './select-pod.js';
+import { warn } from './output.js';
+import { parsePodName, selectContainer, selectPod } from './select-pod.js';
 
 /** Runs a command in the container. Fails with what it printed on standard error, unless it exits with 0. */
 type Exec = (argv: string[], streams?: { stdin?: Readable; stdout?: Writable }) => Promise<void>;
@@ -30,7 +30,7 @@ export function define(command: Command): void {
       }
       if (!from.path || !to.path) throw new UsageError('a path is empty; write POD:PATH, such as web:/tmp/report.csv');
       const agent = await connectToAgent(command);
-      const view = selectPod(podNameIn(pod, options.namespace), await agent.json<PodView[]>('/pods'));
+      const view = selectPod(parsePodName(pod, options.namespace), await agent.json<PodView[]>('/pods'));
       const target = { uid: view.pod.metadata.uid, container: selectContainer(view, options.container) };
       const exec: Exec = async (argv, streams) => {
         let complaint = '';
@@ -98,7 +98,7 @@ async function download(exec: Exec, source: string, destination: string): Promis
     const { type, path, linkpath = '' } = entry;
     const isPlain = type === 'File' || type === 'Directory' || (type === 'Link' && isBeneath(linkpath));
     if (!isPlain || !isBeneath(path)) {
-      process.stderr.write(`agent: left out ${printable(path)}, which is not a plain file or folder of the source\n`);
+      warn(`left out ${path}, which is not a plain file or folder of the source`);
       return false;
     }
     entry.path = rename(path);

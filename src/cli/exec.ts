@@ -5,7 +5,8 @@ import type { ControlClient } from '../server/control/client.js';
 import { remoteCommand, type Upgrader } from '../streams/client.js';
 import type { ProcessStreams, TerminalSize } from '../streams/contract.js';
 import { connectToAgent, withExamples } from './command.js';
-import { podNameIn, selectContainer, selectPod, withPod } from './select-pod.js';
+import { warn } from './output.js';
+import { parsePodName, selectContainer, selectPod, withPod } from './select-pod.js';
 
 interface Options {
   namespace?: string;
@@ -21,10 +22,10 @@ export function define(command: Command): void {
     .option('-i, --stdin', 'pass standard input to it')
     .option('-t, --tty', 'give it a terminal')
     .action(async (name: string, argv: string[], options: Options) => {
-      const [agent, wanted] = [await connectToAgent(command), podNameIn(name, options.namespace)];
+      const [agent, wanted] = [await connectToAgent(command), parsePodName(name, options.namespace)];
       const view = selectPod(wanted, await agent.json<PodView[]>('/pods'));
 
-      const streams = streamsFor(options);
+      const streams = selectStreams(options);
       const target = { uid: view.pod.metadata.uid, container: selectContainer(view, options.container) };
       // Keys such as Ctrl-C belong to the remote terminal.
       const isRaw = streams.tty && streams.stdin !== undefined;
@@ -53,15 +54,15 @@ export function execInContainer(
   return remoteCommand(upgrade, streams, new AbortController().signal);
 }
 
-function streamsFor(options: Options): ProcessStreams {
+function selectStreams(options: Options): ProcessStreams {
   const { stdout, stderr } = process;
   const stdin = options.stdin && process.stdin;
   const tty = options.tty === true && (!stdin || stdin.isTTY === true);
-  if (options.tty && !tty) stderr.write('agent: standard input is not a terminal, so the command gets none\n');
-  return { stdin, stdout, stderr, tty, resizes: tty && stdout.isTTY ? windowSizes() : undefined };
+  if (options.tty && !tty) warn('standard input is not a terminal, so the command gets none');
+  return { stdin, stdout, stderr, tty, resizes: tty && stdout.isTTY ? watchWindowSize() : undefined };
 }
 
-async function* windowSizes(): AsyncGenerator<TerminalSize> {
+async function* watchWindowSize(): AsyncGenerator<TerminalSize> {
   const resizes = on(process.stdout, 'resize');
   do yield { width: process.stdout.columns, height: process.stdout.rows };
   while (!(await resizes.next()).done);

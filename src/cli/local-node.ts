@@ -1,7 +1,7 @@
 // A node in the command's own process, for commands that also work while no agent runs.
 import type { AgentModule, Context } from '../agent/context.js';
 import type { Config } from '../config/config.js';
-import { asText } from '../log/console.js';
+import { formatAsText } from '../log/console.js';
 import { parseLevels } from '../log/levels.js';
 import type { PlayHost } from '../sources/manifests/play.js';
 
@@ -13,7 +13,7 @@ export const RUNTIME_FLAGS = '--runtime --containerd --isolation --cgroup-parent
 );
 
 export interface LocalNodeOptions {
-  /** Whether it logs as configured. Otherwise it speaks only of trouble. */
+  /** Whether it logs as configured. Otherwise it logs only warnings and errors. */
   verbose: boolean;
   cancelled?: AbortSignal;
   /** Whose plays it takes; this process's alone unless given. */
@@ -32,7 +32,7 @@ export async function withLocalNode<T>(config: Config, options: LocalNodeOptions
   ]);
   const modules = (context: Context): AgentModule[] => {
     const others = selectModules(context).filter(({ name }) => name !== 'play' && name !== 'api');
-    return neededFor(
+    return selectWithInputs(
       ['control', 'play', 'pod-limits', 'departures'],
       [...others, playModule(context, options.host ?? { pid: process.pid })],
     );
@@ -40,7 +40,7 @@ export async function withLocalNode<T>(config: Config, options: LocalNodeOptions
   const log = options.verbose ? config.log : { ...config.log, level: parseLevels('warn') };
   const agent = new Agent(
     { ...config, log },
-    { modules, logSink: (line) => process.stderr.write(asText(line, false)) },
+    { modules, logSink: (line) => process.stderr.write(formatAsText(line, false)) },
   );
   const stop = new AbortController();
   const ended = agent.run(stop.signal);
@@ -54,7 +54,7 @@ export async function withLocalNode<T>(config: Config, options: LocalNodeOptions
   }
 }
 
-function neededFor(names: string[], modules: AgentModule[]): AgentModule[] {
+function selectWithInputs(names: string[], modules: AgentModule[]): AgentModule[] {
   const needed = new Set(names);
   for (const name of needed)
     for (const input of modules.find((it) => it.name === name)?.inputs ?? []) needed.add(input);

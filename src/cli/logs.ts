@@ -2,7 +2,7 @@ import { PassThrough, type Writable } from 'node:stream';
 import { pipeline } from 'node:stream/promises';
 import { type Command, Option } from 'commander';
 import type { AgentStatus } from '../agent/introspection.js';
-import { duration, integer } from '../config/kinds.js';
+import { integer } from '../config/kinds.js';
 import { errorMessage, UsageError, UserError } from '../errors/errors.js';
 import { createLayout, type Layout } from '../host/layout.js';
 import { printable } from '../log/printable.js';
@@ -12,22 +12,22 @@ import { findNewest, findRetainedLog, listLogFolders, listLoggedContainers } fro
 import { parseLogOptions } from '../pods/logs/query.js';
 import { readLog } from '../pods/logs/read.js';
 import { AgentNotRunning, ControlClient } from '../server/control/client.js';
-import { loadCommandConfig, parsedAs, withExamples } from './command.js';
+import { loadCommandConfig, parseDurationFlag, parsedAs, withExamples } from './command.js';
+import { createLinePrefixer } from './output.js';
 import {
+  createNoSuchPodError,
   createPodFilter,
+  filterByName,
   findPod,
-  noSuchPod,
-  podNameIn,
-  selectAmong,
+  type PodFilterOptions,
+  parsePodName,
   selectContainer,
-  withName,
+  selectContainerName,
   withPodFilter,
 } from './select-pod.js';
 import { watchPods } from './watch-pods.js';
 
-interface Options {
-  namespace?: string;
-  selector?: string;
+interface Options extends PodFilterOptions {
   container?: string;
   allContainers?: true;
   prefix?: true;
@@ -42,9 +42,6 @@ interface Options {
 
 type Query = Record<string, string>;
 
-/** A longer line is broken, so that output with no line ends is not held back without limit. */
-const MAX_LINE_BYTES = 2 ** 20;
-
 export function define(command: Command): void {
   withPodFilter(command)
     .argument('[pod]', 'NAME or NAMESPACE/NAME; or a workload such as job/NAME, for all its pods and containers')
@@ -57,7 +54,7 @@ export function define(command: Command): void {
     .option('--tail <lines>', 'only the last lines; -1 for all', parsedAs(integer(-1)))
     .addOption(
       new Option('--since <duration>', 'only the last 30s, 5m or 2h')
-        .argParser(parsedAs(duration))
+        .argParser(parseDurationFlag)
         .conflicts('sinceTime'),
     )
     .option('--since-time <time>', 'only from this time on, as in 2025-01-02T15:04:05Z')
@@ -80,16 +77,18 @@ export function define(command: Command): void {
 /** Logs outlive their pods and the agent. What the agent cannot give is read from the files. */
 async function printLogs({ root, podLogs }: Layout, name: string | undefined, options: Options): Promise<void> {
   const query = buildLogQuery(options);
-  const logOptions = checked(query);
+  const logOptions = parseLogQuery(query);
   const agent = new ControlClient(root);
   const views = await agent.json<PodView[]>('/pods').catch((error: unknown) => {
     if (error instanceof AgentNotRunning && name !== undefined) return error;
     throw error;
   });
-  const wanted = podNameIn(name ?? '', options.namespace);
+  const wanted = parsePodName(name ?? '', options.namespace);
   const view = views instanceof Error ? undefined : findPod(wanted, views);
   if (view && !options.selector && view.pod.metadata.name === wanted.name) {
-    const containers = options.allContainers ? listLoggers(view, options) : [selectContainer(view, options.container)];
+    const containers = options.allContainers
+      ? listContainersWithLogs(view, options)
+      : [selectContainer(view, options.container)];
     const prefix = options.prefix ?? containers.length > 1;
     await Promise.all(containers.map((container) => streamLog(agent, view, container, query, prefix)));
     return;
@@ -97,11 +96,10 @@ async function printLogs({ root, podLogs }: Layout, name: string | undefined, op
   if (view || name === undefined) return streamGroup(agent, name === undefined ? [] : [name], options, query);
 
   const status = views instanceof Error ? undefined : await agent.json<AgentStatus>('/status');
-  const folder = findNewest(withName(wanted, listLogFolders(status?.podLogsDir ?? podLogs), (each) => each));
-  if (!folder || listLoggedContainers(folder).length === 0)
-    throw views instanceof Error ? views : noSuchPod(wanted, views);
-  const kept = listLoggedContainers(folder);
-  const containers = options.allContainers ? kept : [selectAmong(folder.name, kept, options.container)];
+  const folder = findNewest(filterByName(wanted, listLogFolders(status?.podLogsDir ?? podLogs), (each) => each));
+  const kept = folder ? listLoggedContainers(folder) : [];
+  if (!folder || kept.length === 0) throw views instanceof Error ? views : createNoSuchPodError(wanted, views);
+  const containers = options.allContainers ? kept : [selectContainerName(folder.name, kept, options.container)];
   for (const container of containers) {
     const path = findRetainedLog(folder, container, options.previous);
     if (!path)
@@ -119,7 +117,9 @@ async function streamGroup(agent: ControlClient, names: string[], options: Optio
   const failures: unknown[] = [];
   const add = (views: PodView[]): void => {
     for (const view of views.filter((each) => isWanted(each) && !streams.has(each.pod.metadata.uid))) {
-      const logs = listLoggers(view, options).map((container) => streamLog(agent, view, container, query, true));
+      const logs = listContainersWithLogs(view, options).map((container) =>
+        streamLog(agent, view, container, query, true),
+      );
       streams.set(view.pod.metadata.uid, Promise.all(logs.map((log) => log.catch((error) => failures.push(error)))));
     }
   };
@@ -140,7 +140,7 @@ async function streamGroup(agent: ControlClient, names: string[], options: Optio
 }
 
 /** The containers that have output or, for a follower, may come to have some. */
-function listLoggers({ pod, status }: PodView, { container, follow, previous }: Options): string[] {
+function listContainersWithLogs({ pod, status }: PodView, { container, follow, previous }: Options): string[] {
   const hasRun = (name: string): boolean =>
     allStatuses(status).some(
       (each) =>
@@ -172,7 +172,6 @@ async function streamLog(
   });
 }
 
-/** With `prefix`, lines are written whole, so that those of several containers do not mix. */
 async function printFrom(
   pod: string,
   container: string,
@@ -181,19 +180,11 @@ async function printFrom(
 ): Promise<void> {
   if (!prefix) return write(process.stdout);
   const out = new PassThrough();
+  const addPrefix = createLinePrefixer(`[pod/${pod}/${container}] `);
+  const flush = (lines: Buffer): Promise<unknown> => new Promise((done) => process.stdout.write(lines, done));
   const printLines = async (): Promise<void> => {
-    let rest = '';
-    const flush = async (lines: string[]): Promise<void> => {
-      const text = lines.map((line) => `[pod/${pod}/${container}] ${line}\n`).join('');
-      await new Promise((done) => process.stdout.write(text, 'latin1', done));
-    };
-    // Latin-1 keeps every byte as it is.
-    for await (const chunk of out.setEncoding('latin1')) {
-      const lines = `${rest}${chunk}`.split('\n');
-      rest = (lines.at(-1)?.length ?? 0) < MAX_LINE_BYTES ? (lines.pop() ?? '') : '';
-      await flush(lines);
-    }
-    if (rest) await flush([rest]);
+    for await (const chunk of out) await flush(addPrefix(chunk));
+    await flush(addPrefix());
   };
   await Promise.all([write(out).finally(() => out.end()), printLines()]);
 }
@@ -212,7 +203,7 @@ function buildLogQuery({ follow, previous, timestamps, tail, limitBytes, since, 
   );
 }
 
-function checked(query: Query): LogOptions {
+function parseLogQuery(query: Query): LogOptions {
   try {
     return parseLogOptions(new URLSearchParams(query));
   } catch (error) {

@@ -3,9 +3,10 @@ import { UserError } from '../errors/errors.js';
 import { DEFAULT_SYSTEM_NAMESPACE } from '../join/fleet.js';
 import { generateManifest } from '../join/manifest/generate.js';
 import type { ManifestOptions, Toleration } from '../join/manifest/options.js';
-import { printable, printableLines } from '../log/printable.js';
-import { type ControlPlaneFlags, durationFlag, withControlPlane } from './administration.js';
-import { abortOnInterrupt, withExamples } from './command.js';
+import { printableLines } from '../log/printable.js';
+import { type ControlPlaneFlags, withControlPlane } from './administration.js';
+import { abortOnInterrupt, parseDurationFlag, withExamples } from './command.js';
+import { warn } from './output.js';
 
 type Pairs = Record<string, string>;
 
@@ -26,8 +27,8 @@ export function define(command: Command): void {
   withControlPlane(command)
     .option('--label <key=value>', "a label for the machine's Node and Cluster; repeatable", addLabels)
     .option('--client-id <id>', 'a unique ID for the machine; each derives its own unless given')
-    .option('--checkin-interval <duration>', 'how often the machine checks in (default: 15m)', durationFlag)
-    .option('--timeout <duration>', 'how long to wait for the registrar (default: 1m)', durationFlag)
+    .option('--checkin-interval <duration>', 'how often the machine checks in (default: 15m)', parseDurationFlag)
+    .option('--timeout <duration>', 'how long to wait for the registrar (default: 1m)', parseDurationFlag)
     .optionsGroup('For a manifest that is applied to a cluster:')
     .option('--agent-namespace <name>', 'where the agent runs', DEFAULT_SYSTEM_NAMESPACE)
     .option('--image <name>', 'the image of the agent; the one that "npm run image" builds unless given')
@@ -47,7 +48,7 @@ export function define(command: Command): void {
         checkInIntervalMs: checkinInterval,
         timeoutMs: timeout,
         signal,
-        warn: (message) => process.stderr.write(`agent: ${printable(message)}\n`),
+        warn,
       }).catch((error) => {
         throw signal.aborted ? new UserError('canceled; no manifest was written') : error;
       });

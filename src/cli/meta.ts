@@ -3,14 +3,12 @@ import { createRemoteMetaAgent, type Fact, fetchFact } from '../agent/meta-clien
 import { integer } from '../config/kinds.js';
 import { UserError } from '../errors/errors.js';
 import type { Pod } from '../kube/types.js';
-import { printable } from '../log/printable.js';
 import { describeMachine, type Machine } from '../meta/machine.js';
 import { type Metric, type MetricSubject, SUBJECT_FIELDS } from '../meta/metrics/metric.js';
 import { type Aggregate, computeAggregate } from '../meta/metrics/metrics.js';
 import { connectToAgent, parsedAs, withExamples } from './command.js';
-import { readableSize } from './image/listing.js';
-import { printData, printJson, table, withJson } from './output.js';
-import { podNameIn, withName } from './select-pod.js';
+import { formatSize, printData, printJson, table, warn, withJson } from './output.js';
+import { filterByName, parsePodName } from './select-pod.js';
 
 interface MetricOptions extends Omit<MetricSubject, 'podUid'> {
   pod?: string;
@@ -29,18 +27,18 @@ export function define(meta: Command): void {
     withExamples(withJson(meta.command(name).description(summary)), ...examples);
 
   subcommand('machine', 'describe the processors, memory, disks and interfaces', 'agent meta machine').action(
-    (_, command: Command) => printData(command, describeMachine(), machineTable),
+    (_, command: Command) => printData(command, describeMachine(), formatMachineTable),
   );
   subcommand('pods', 'list the pods; with --json, whole', 'agent meta pods --json').action(
     async (_, command: Command) =>
-      printData(command, (await fetchFact(await connectToAgent(command), 'pods')).value, podTable),
+      printData(command, (await fetchFact(await connectToAgent(command), 'pods')).value, formatPodTable),
   );
   for (const [fact, summary] of OBJECTS) {
     subcommand(fact, summary, `agent meta ${fact}`)
       .option('--bypass-cache', 'ask the API server, even if the cached copy is fresh')
       .action(async ({ bypassCache }: { bypassCache?: true }, command: Command) => {
         const { value, stale } = await fetchFact(await connectToAgent(command), fact, bypassCache);
-        if (stale) process.stderr.write(`agent: this is the last known copy: ${printable(stale)}\n`);
+        if (stale) warn(`this is the last known copy: ${stale}`);
         printJson(value);
       });
   }
@@ -78,8 +76,8 @@ async function printMetric(
     );
   }
   if (aggregate)
-    printData(command, { name, ...computeAggregate(aggregate, metrics) }, ({ value }) => String(rounded(value)));
-  else printData(command, metrics, () => metricTable(metrics, pods));
+    printData(command, { name, ...computeAggregate(aggregate, metrics) }, ({ value }) => String(round(value)));
+  else printData(command, metrics, () => formatMetricTable(metrics, pods));
 }
 
 async function printNames(command: Command): Promise<void> {
@@ -91,28 +89,28 @@ async function printNames(command: Command): Promise<void> {
 function resolvePodUid(text: string, pods: Pod[]): string {
   const found =
     pods.find(({ metadata }) => metadata.uid === text) ??
-    withName(podNameIn(text), pods, ({ metadata }) => metadata).at(-1);
+    filterByName(parsePodName(text), pods, ({ metadata }) => metadata).at(-1);
   if (!found) throw new UserError(`this node has no pod ${text}; "agent pods" lists them`);
   return found.metadata.uid;
 }
 
 /** A value that is about the whole node stands alone, for scripts. */
-function metricTable(metrics: Metric[], pods: Pod[]): string {
+function formatMetricTable(metrics: Metric[], pods: Pod[]): string {
   const names = new Map(pods.map(({ metadata: { uid, namespace, name } }) => [uid, `${namespace}/${name}`]));
   const fields = SUBJECT_FIELDS.filter((field) => metrics.some((metric) => metric[field] !== undefined));
   const rows = metrics.map((metric) => [
     ...fields.map((field) => (field === 'podUid' && names.get(metric.podUid ?? '')) || (metric[field] ?? '')),
-    rounded(metric.value),
+    round(metric.value),
   ]);
   const heading = [...fields.map((field) => field.replace('Uid', '').toUpperCase()), 'VALUE'];
   return table(fields.length > 0 ? [heading, ...rows] : rows);
 }
 
-function rounded(value: number): number {
+function round(value: number): number {
   return Number(value.toFixed(3));
 }
 
-function podTable(pods: Pod[]): string {
+function formatPodTable(pods: Pod[]): string {
   const rows = pods.map(({ metadata, status }) => [
     metadata.namespace,
     metadata.name,
@@ -123,19 +121,19 @@ function podTable(pods: Pod[]): string {
   return table([['NAMESPACE', 'NAME', 'UID', 'PHASE', 'QOS'], ...rows]);
 }
 
-function machineTable(machine: Machine): string {
+function formatMachineTable(machine: Machine): string {
   const { numCpus, numCores, numSockets, numaNodes } = machine.topology;
   return table([
     ['System', `${machine.osImage}, kernel ${machine.kernelVersion}, ${machine.architecture}`],
     ['Processor', machine.cpuModel || 'unknown'],
     ['Topology', `sockets: ${numSockets}, cores: ${numCores}, threads: ${numCpus}`],
     ['Instructions', machine.instructionSets.join(' ')],
-    ['Memory', readableSize(machine.memoryBytes)],
+    ['Memory', formatSize(machine.memoryBytes)],
     ...numaNodes.map(({ id, cpus, memoryBytes }) => [
       `NUMA node ${id}`,
-      `${readableSize(memoryBytes)}, processors ${cpus.join(',')}`,
+      `${formatSize(memoryBytes)}, processors ${cpus.join(',')}`,
     ]),
-    ...machine.disks.map(({ name, sizeBytes }) => [`Disk ${name}`, readableSize(sizeBytes)]),
+    ...machine.disks.map(({ name, sizeBytes }) => [`Disk ${name}`, formatSize(sizeBytes)]),
     ...machine.interfaces.map(({ name, ipv4, ipv6, speed }) => [
       `Interface ${name}`,
       [...ipv4, ...ipv6, ...(speed ? [`${speed} Mbit/s`] : [])].join(', '),

@@ -12,6 +12,11 @@ export function print(text: string): void {
   if (text) process.stdout.write(`${parts.join('')}\n`);
 }
 
+/** One line on standard error. It may hold anyone's text. */
+export function warn(message: string): void {
+  process.stderr.write(`agent: ${printable(message)}\n`);
+}
+
 export function printJson(data: unknown): void {
   print(JSON.stringify(data, undefined, 2));
 }
@@ -40,6 +45,27 @@ export function createPainter(stream: NodeJS.WriteStream): Painter {
   };
 }
 
+/** A longer line is broken, so that output with no line ends is not held back without limit. */
+const MAX_LINE_BYTES = 2 ** 20;
+
+/**
+ * Returns a function that turns a container's output into whole lines, each after `prefix`, so that the lines of several
+ * containers do not mix. Called with nothing, it gives the last line if that has no newline.
+ */
+export function createLinePrefixer(prefix: string): (chunk?: Buffer) => Buffer {
+  let partial = '';
+  return (chunk) => {
+    // Latin-1 carries any bytes unchanged.
+    const lines = (partial + (chunk?.toString('latin1') ?? '')).split('\n');
+    partial = lines.pop() ?? '';
+    if (partial.length > (chunk ? MAX_LINE_BYTES : 0)) {
+      lines.push(partial);
+      partial = '';
+    }
+    return Buffer.from(lines.map((line) => `${prefix}${line}\n`).join(''), 'latin1');
+  };
+}
+
 type Rows = readonly (readonly (string | number)[])[];
 
 /** Lines up rows in columns, as kubectl does. The cells may hold anyone's text. It widens `widths` to fit them. */
@@ -61,9 +87,21 @@ export function createRowPrinter(headings: Rows): (rows: Rows) => void {
 /** In the largest unit of which there are at least two. */
 export function formatAge(time: string): string {
   const seconds = Math.max(0, Date.now() - Date.parse(time)) / 1000;
-  const [unit, size] = Object.entries({ d: 86_400, h: 3600, m: 60 }).find(([, each]) => seconds >= 2 * each) ?? [
-    's',
-    1,
-  ];
+  const units = Object.entries({ d: 86_400, h: 3600, m: 60 });
+  const [unit, size] = units.find(([, each]) => seconds >= 2 * each) ?? ['s', 1];
   return `${Math.floor(seconds / size)}${unit}`;
+}
+
+/** As Kuscia prints sizes: `1.5 GB`, in powers of 1024. */
+export function formatSize(bytes: number): string {
+  const power = Math.min(Math.floor(Math.log2(bytes || 1) / 10), 4);
+  return power === 0 ? `${bytes} B` : `${(bytes / 1024 ** power).toFixed(1)} ${'KMGT'[power - 1]}B`;
+}
+
+export function formatCount(count: number, noun: string): string {
+  return `${count.toLocaleString('en')} ${noun}${count === 1 ? '' : 's'}`;
+}
+
+export function listSome(names: string[], limit = 8): string {
+  return names.slice(0, limit).join(', ') + (names.length > limit ? ` and ${names.length - limit} more` : '');
 }

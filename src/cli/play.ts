@@ -1,11 +1,17 @@
 import { constants } from 'node:os';
 import { type Command, Option } from 'commander';
 import type { Config } from '../config/config.js';
-import { duration } from '../config/kinds.js';
 import { UsageError } from '../errors/errors.js';
 import { formatDuration } from '../time/duration.js';
 import { sleep } from '../time/timers.js';
-import { abortOnInterrupt, loadCommandConfig, parsedAs, withExamples, withSettings } from './command.js';
+import {
+  abortOnInterrupt,
+  collectLists,
+  loadCommandConfig,
+  parseDurationFlag,
+  withExamples,
+  withSettings,
+} from './command.js';
 import { RUNTIME_FLAGS } from './local-node.js';
 import { playAttached } from './play/attached.js';
 import { BACKGROUND_VARIABLE } from './play/connection.js';
@@ -29,7 +35,6 @@ interface Options {
 }
 
 export function define(command: Command): void {
-  const addKinds = (kinds: string, earlier: string[] = []): string[] => [...earlier, ...kinds.split(',')];
   command
     .argument('[manifests...]', 'files, folders or kustomizations, or - for standard input')
     .option('-d, --detach', 'leave it running, and return once its pods are ready')
@@ -44,9 +49,9 @@ export function define(command: Command): void {
     .option('--replace', 'replace what -d has left of these manifests')
     .option('--dry-run', 'check the manifests and list what they would run')
     .option('--timeout <duration>', 'give up after 90s or 5m, with exit code 124', (word) =>
-      parsedAs(duration)(word.replace(/^\d+$/, '$&s')),
+      parseDurationFlag(word.replace(/^\d+$/, '$&s')),
     )
-    .option('--skip <kinds>', 'leave out objects of these kinds, such as Ingress (repeatable)', addKinds)
+    .option('--skip <kinds>', 'leave out objects of these kinds, such as Ingress (repeatable)', collectLists)
     .option('-q, --quiet', "print only the pods' output, warnings and failures")
     // kubectl's spelling.
     .addOption(new Option('--dry-run=client').hideHelp().implies({ dryRun: true }));

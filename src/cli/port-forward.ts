@@ -4,15 +4,14 @@ import { pipeline } from 'node:stream/promises';
 import type { Command } from 'commander';
 import { list, text } from '../config/kinds.js';
 import { errorMessage, UsageError, UserError } from '../errors/errors.js';
-import { printable } from '../log/printable.js';
 import { hostAndPort } from '../net/address.js';
 import { allContainers, hasFinished } from '../pod-api/pod.js';
 import { isOnNodeNetwork, type PodView } from '../pod-api/runner.js';
 import type { ControlClient } from '../server/control/client.js';
 import { untilAborted } from '../time/timers.js';
 import { abortOnInterrupt, connectToAgent, parsedAs, withExamples } from './command.js';
-import { print } from './output.js';
-import { podNameIn, selectPod, withPod } from './select-pod.js';
+import { print, warn } from './output.js';
+import { parsePodName, selectPod, withPod } from './select-pod.js';
 import { watchPods } from './watch-pods.js';
 
 interface Mapping {
@@ -26,7 +25,7 @@ export function define(command: Command): void {
     .option('--address <addresses>', 'where to listen', parsedAs(list(text)), ['127.0.0.1'])
     .action(async (name: string, ports: string[], options: { namespace?: string; address: string[] }) => {
       const agent = await connectToAgent(command);
-      const view = selectPod(podNameIn(name, options.namespace), await agent.json<PodView[]>('/pods'));
+      const view = selectPod(parsePodName(name, options.namespace), await agent.json<PodView[]>('/pods'));
       const mappings = ports.map((word) => parseMapping(word, view));
       checkPod(view, mappings);
       const { uid } = view.pod.metadata;
@@ -78,7 +77,7 @@ async function listen(agent: ControlClient, uid: string, host: string, { local, 
       // Either side may hang up at any time, which closes the other.
       await pipeline(client, socket, client).catch(() => {});
     } catch (error) {
-      process.stderr.write(`agent: cannot connect to port ${remote} of the pod: ${printable(errorMessage(error))}\n`);
+      warn(`cannot connect to port ${remote} of the pod: ${errorMessage(error)}`);
       client.destroy();
     }
   };

@@ -14,7 +14,7 @@ export function define(command: Command): void {
   const kind = new Argument('<kind>', 'processor time, allocations, or the whole heap, secrets included');
   command
     .addArgument(kind.choices(Object.keys(KINDS)))
-    .option('--seconds <n>', 'how long to sample', positiveNumber, 10)
+    .option('--seconds <n>', 'how long to sample', parsePositiveNumber, 10)
     .option('-o, --output <file>', 'where to write it; agent.cpuprofile, .heapprofile or .heapsnapshot unless given')
     .action(async (name: keyof typeof KINDS, { seconds, output }: { seconds: number; output?: string }) => {
       const { path, file } = KINDS[name];
@@ -25,7 +25,7 @@ export function define(command: Command): void {
   withExamples(command, 'agent profile cpu --seconds 30', 'agent profile snapshot -o before.heapsnapshot');
 }
 
-function positiveNumber(word: string): number {
+function parsePositiveNumber(word: string): number {
   if (Number(word) > 0) return Number(word);
   throw new InvalidArgumentError('It must be a number above 0.');
 }

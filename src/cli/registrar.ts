@@ -6,8 +6,8 @@ import { runRegistrar } from '../join/registrar/registrar.js';
 import { KubeClient } from '../kube/client.js';
 import { consoleSink } from '../log/console.js';
 import { Logs } from '../log/logs.js';
-import { type ControlPlaneFlags, durationFlag, withControlPlane } from './administration.js';
-import { abortOnInterrupt, loadCommandConfig, withExamples, withSettings } from './command.js';
+import { type ControlPlaneFlags, withControlPlane } from './administration.js';
+import { abortOnInterrupt, loadCommandConfig, parseDurationFlag, withExamples, withSettings } from './command.js';
 
 interface Flags extends ControlPlaneFlags {
   credentialTtl?: number;
@@ -22,7 +22,7 @@ export function define(command: Command): void {
     .option(
       '--credential-ttl <duration>',
       "how long a node's credential lasts if it is not renewed (default: 90d)",
-      durationFlag,
+      parseDurationFlag,
     )
     .option('--pod-service-accounts <names>', 'the accounts whose tokens a node may get for its pods', 'default')
     .option('--unrestricted-nodes', 'let nodes set any label and taint, where the API server has no admission policies')

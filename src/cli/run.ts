@@ -8,7 +8,7 @@ import { packageVersion } from '../host/package.js';
 import { notifySystemd } from '../host/systemd.js';
 import { sleep, untilAborted } from '../time/timers.js';
 import { appendEnv } from './append-env.js';
-import { abortOnInterrupt, getConfigSources, withExamples, withSettings } from './command.js';
+import { abortOnInterrupt, collectValues, getConfigSources, withExamples, withSettings } from './command.js';
 import { linkTools } from './tool-links.js';
 
 /** Supervisors are promised an exit within 2 s. What is cut short here is resumed, as after a crash. */
@@ -25,14 +25,14 @@ export function define(command: Command): void {
     .option(
       '--append-env <name=value>',
       "change the agent's own environment first; $NAME is expanded, and no value unsets (repeatable)",
-      (change, earlier?: string[]) => [...(earlier ?? []), change],
+      collectValues,
     )
     .option('--config-template <file>', 'check this file, copy it over the configuration file, and start from that')
     .action(async (options: Options) => {
       const interrupted = abortOnInterrupt();
       protectCodeLoading();
       appendEnv(options.appendEnv ?? [], process.env);
-      await runAgent(new Agent(await configFor(command, options)), interrupted);
+      await runAgent(new Agent(await loadRunConfig(command, options)), interrupted);
     });
   withExamples(
     command,
@@ -42,7 +42,7 @@ export function define(command: Command): void {
   );
 }
 
-async function configFor(command: Command, { configTemplate }: Options): Promise<Config> {
+async function loadRunConfig(command: Command, { configTemplate }: Options): Promise<Config> {
   const sources = { ...getConfigSources(command), findsNode: false };
   if (!configTemplate) return loadConfig(sources);
   const { installTemplate } = await import('./config-template.js');
@@ -53,7 +53,7 @@ async function configFor(command: Command, { configTemplate }: Options): Promise
 export async function runAgent(agent: Agent, interrupted: AbortSignal): Promise<void> {
   const { config } = agent;
   const log = agent.logs.for('agent');
-  const tellSystemd = systemdNotifier(agent);
+  const tellSystemd = createSystemdNotifier(agent);
   const stop = new AbortController();
   const running = agent.run(stop.signal);
 
@@ -87,7 +87,7 @@ export async function runAgent(agent: Agent, interrupted: AbortSignal): Promise<
 }
 
 /** Takes the socket out of the environment, so that no program that the agent runs can speak for it. */
-function systemdNotifier({ logs }: Agent): (state: string) => Promise<void> {
+function createSystemdNotifier({ logs }: Agent): (state: string) => Promise<void> {
   const socket = process.env.NOTIFY_SOCKET;
   delete process.env.NOTIFY_SOCKET;
   return (state) =>

@@ -5,8 +5,7 @@ import type { Pod } from '../kube/types.js';
 import { printable } from '../log/printable.js';
 import { allContainers, hasFinished } from '../pod-api/pod.js';
 import type { PodView } from '../pod-api/runner.js';
-
-const MAX_NAMES_SHOWN = 8;
+import { listSome } from './output.js';
 
 export interface PodName {
   namespace?: string;
@@ -47,7 +46,7 @@ export function withPodFilter(command: Command): Command {
 }
 
 /** Also takes kubectl's `pod/NAME` and `KIND/NAME`. */
-export function podNameIn(text: string, namespace?: string): PodName {
+export function parsePodName(text: string, namespace?: string): PodName {
   const [name = '', prefix] = text
     .replace(/^pods?\/(?=.)/, '')
     .split(/\/(.*)/, 2)
@@ -57,7 +56,7 @@ export function podNameIn(text: string, namespace?: string): PodName {
 }
 
 /** Those of `candidates` that have this name. Fails if they are in several namespaces. */
-export function withName<T>(
+export function filterByName<T>(
   wanted: PodName,
   candidates: T[],
   nameOf: (candidate: T) => { namespace: string; name: string },
@@ -68,23 +67,23 @@ export function withName<T>(
   });
   const namespaces = new Set(found.map((candidate) => nameOf(candidate).namespace));
   if (namespaces.size <= 1) return found;
-  throw new UserError(`there is a pod ${wanted.name} in each of ${some([...namespaces])}; choose one with -n`);
+  throw new UserError(`there is a pod ${wanted.name} in each of ${listSome([...namespaces])}; choose one with -n`);
 }
 
-/** Of several with one name, the newest that is still at work. */
+/** Of several with one name, the newest that has neither finished nor been deleted, else the newest. */
 export function findPod(wanted: PodName, views: PodView[]): PodView | undefined {
-  const isAtWork = ({ pod, status, dropped }: PodView): boolean =>
+  const isActive = ({ pod, status, dropped }: PodView): boolean =>
     !(dropped || pod.metadata.deletionTimestamp || hasFinished(status));
-  const named = withName(wanted, views, ({ pod }) => pod.metadata);
+  const named = filterByName(wanted, views, ({ pod }) => pod.metadata);
   const found = named.length > 0 ? named : findOwned(wanted, views);
-  return found.findLast(isAtWork) ?? found.at(-1);
+  return found.findLast(isActive) ?? found.at(-1);
 }
 
 /** The pods of a workload. Fails if workloads of that name are in several namespaces. */
 function findOwned(wanted: PodName, views: PodView[]): PodView[] {
   const { name, workload } = wanted;
   const owned = views.filter(({ pod }) => isOwnedBy(wanted, pod));
-  return withName({ name, namespace: workload?.namespace }, owned, ({ pod }) => ({ ...pod.metadata, name }));
+  return filterByName({ name, namespace: workload?.namespace }, owned, ({ pod }) => ({ ...pod.metadata, name }));
 }
 
 /**
@@ -106,7 +105,7 @@ function isOwnedBy({ name, workload }: PodName, { metadata }: Pod): boolean {
 export function selectPods(names: string[], options: PodFilterOptions, views: PodView[]): PodView[] {
   if (names.length === 0) return views.filter(createPodFilter([], options));
   const chosen = names.flatMap((name) => {
-    const wanted = podNameIn(name, options.namespace);
+    const wanted = parsePodName(name, options.namespace);
     const view = selectPod(wanted, views);
     return isOwnedBy(wanted, view.pod) ? findOwned(wanted, views) : view;
   });
@@ -115,7 +114,7 @@ export function selectPods(names: string[], options: PodFilterOptions, views: Po
 
 /** Like {@link selectPods}, for pods that may be yet to come. */
 export function createPodFilter(names: string[], options: PodFilterOptions): (view: PodView) => boolean {
-  const wanted = names.map((name) => podNameIn(name, options.namespace));
+  const wanted = names.map((name) => parsePodName(name, options.namespace));
   const requirements = options.selector?.split(',').map(parseRequirement) ?? [];
   return ({ pod }) => {
     const { namespace, name, labels = {} } = pod.metadata;
@@ -137,13 +136,13 @@ function parseRequirement(text: string): (labels: Record<string, string>) => boo
 /** Like {@link findPod}, but fails if there is none. */
 export function selectPod(wanted: PodName, views: PodView[]): PodView {
   const view = findPod(wanted, views);
-  if (!view) throw noSuchPod(wanted, views);
+  if (!view) throw createNoSuchPodError(wanted, views);
   return view;
 }
 
-export function noSuchPod({ namespace, name }: PodName, views: PodView[]): UserError {
+export function createNoSuchPodError({ namespace, name }: PodName, views: PodView[]): UserError {
   const names = views.map(({ pod: { metadata } }) => (namespace ? `${metadata.namespace}/` : '') + metadata.name);
-  const others = names.length > 0 ? `it has ${some(names)}` : 'it has none';
+  const others = names.length > 0 ? `it has ${listSome(names)}` : 'it has none';
   return new UserError(`this node has no pod ${namespace ? `${namespace}/` : ''}${name}; ${others}`);
 }
 
@@ -152,10 +151,10 @@ export function selectContainer({ pod: { metadata, spec } }: PodView, named: str
   const names = allContainers(spec).map(({ name }) => name);
   const preferred = metadata.annotations?.['kubectl.kubernetes.io/default-container'];
   const fallback = preferred && names.includes(preferred) ? preferred : spec.containers[0]?.name;
-  return selectAmong(metadata.name, names, named, fallback);
+  return selectContainerName(metadata.name, names, named, fallback);
 }
 
-export function selectAmong(
+export function selectContainerName(
   pod: string,
   containers: string[],
   named: string | undefined,
@@ -163,14 +162,11 @@ export function selectAmong(
 ): string {
   const chosen = named ?? fallback ?? '';
   if (!containers.includes(chosen))
-    throw new UserError(`pod ${pod} has no container ${chosen}; it has ${some(containers)}`);
+    throw new UserError(`pod ${pod} has no container ${chosen}; it has ${listSome(containers)}`);
   if (named === undefined && containers.length > 1) {
-    process.stderr.write(`${printable(`Using container ${chosen} of ${some(containers)}; choose another with -c.`)}\n`);
+    process.stderr.write(
+      `${printable(`Using container ${chosen} of ${listSome(containers)}; choose another with -c.`)}\n`,
+    );
   }
   return chosen;
-}
-
-function some(names: string[]): string {
-  const more = names.length - MAX_NAMES_SHOWN;
-  return names.slice(0, MAX_NAMES_SHOWN).join(', ') + (more > 0 ? ` and ${more} more` : '');
 }

@@ -1,11 +1,11 @@
 import type { Command } from 'commander';
 import { UsageError } from '../errors/errors.js';
-import { printable } from '../log/printable.js';
 import { hasFinished } from '../pod-api/pod.js';
 import type { PodView } from '../pod-api/runner.js';
 import { AgentNotRunning, ControlClient } from '../server/control/client.js';
 import { loadCommandConfig, withExamples, withSettings } from './command.js';
 import { RUNTIME_FLAGS, withLocalNode } from './local-node.js';
+import { print } from './output.js';
 import { selectPods } from './select-pod.js';
 
 interface Options {
@@ -35,11 +35,11 @@ async function stopPods(agent: ControlClient, names: string[], { namespace, all 
   const chosen = all
     ? views.filter(({ pod, status }) => !hasFinished(status) && (!namespace || pod.metadata.namespace === namespace))
     : selectPods(names, { namespace }, views);
-  if (chosen.length === 0) process.stdout.write('No pod is running.\n');
+  if (chosen.length === 0) print('No pod is running.');
   await Promise.all(
     chosen.map(async ({ pod: { metadata } }) => {
       await agent.json('/pods/stop', { method: 'POST', query: { uid: metadata.uid } });
-      process.stdout.write(`${printable(`${metadata.namespace}/${metadata.name}`)} stopped\n`);
+      print(`${metadata.namespace}/${metadata.name} stopped`);
     }),
   );
 }

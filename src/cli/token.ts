@@ -5,8 +5,8 @@ import { createToken, getExpiry, listTokens, removeToken } from '../join/tokens.
 import { KubeClient } from '../kube/client.js';
 import { hasStatus } from '../kube/errors.js';
 import { timestamp } from '../time/timestamp.js';
-import { durationFlag, withKubeconfig } from './administration.js';
-import { withExamples } from './command.js';
+import { withKubeconfig } from './administration.js';
+import { parseDurationFlag, withExamples } from './command.js';
 import { print, printData, table, withJson } from './output.js';
 
 interface Flags {
@@ -30,9 +30,11 @@ export function define(command: Command): void {
     .description('create a token with which machines join a namespace')
     .argument('<name>')
     .requiredOption(NAMESPACE, 'the namespace whose pods the machines will run')
-    .option('--ttl <duration>', 'how long it can be used; 0 for ever (default: 24h)', durationFlag)
+    .option('--ttl <duration>', 'how long it can be used; 0 for ever (default: 24h)', parseDurationFlag)
     .action(async (name: string, flags: Flags) => {
-      const token = summarizeToken(await createToken(await clientFor(flags), flags.namespace, name, flags.ttl));
+      const token = summarizeToken(
+        await createToken(await connectAsAdministrator(flags), flags.namespace, name, flags.ttl),
+      );
       const expiry = token.expires ? `it expires at ${token.expires}` : 'it never expires';
       printData(create, token, () => `created the token ${flags.namespace}/${name}; ${expiry}`);
     });
@@ -44,7 +46,7 @@ export function define(command: Command): void {
     .option(NAMESPACE, 'only those of this namespace')
     .action(async (flags: Partial<Flags>) => {
       // Before the first token or registrar, the API server does not know the kind.
-      const tokens = await listTokens(await clientFor(flags), flags.namespace).catch((error) => {
+      const tokens = await listTokens(await connectAsAdministrator(flags), flags.namespace).catch((error) => {
         if (hasStatus(error, 404)) return [];
         throw error;
       });
@@ -57,14 +59,14 @@ export function define(command: Command): void {
     .argument('<name>')
     .requiredOption(NAMESPACE, "the token's namespace")
     .action(async (name: string, flags: Flags) => {
-      await removeToken(await clientFor(flags), flags.namespace, name);
+      await removeToken(await connectAsAdministrator(flags), flags.namespace, name);
       print(`removed the token ${flags.namespace}/${name}`);
     });
   withExamples(rm, 'agent token rm east --namespace alice');
   withExamples(command, 'agent token create east --namespace alice --ttl 12h');
 }
 
-async function clientFor({ kubeconfig }: Partial<Flags>): Promise<KubeClient> {
+async function connectAsAdministrator({ kubeconfig }: Partial<Flags>): Promise<KubeClient> {
   return new KubeClient(await administratorEndpoint(kubeconfig));
 }
 

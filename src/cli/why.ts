@@ -2,7 +2,7 @@ import type { Command } from 'commander';
 import { createLayout } from '../host/layout.js';
 import { loadCommandConfig, withExamples } from './command.js';
 import { createPainter, printData, withJson } from './output.js';
-import { podNameIn, withPod } from './select-pod.js';
+import { parsePodName, withPod } from './select-pod.js';
 import { describe } from './why/describe.js';
 import { explainPod } from './why/inquire.js';
 import { addSealFindings } from './why/seal.js';
@@ -20,7 +20,7 @@ export function define(command: Command): void {
     .action(async (name: string, { namespace, events, kubeconfig }: Options) => {
       const { rootDir, pods } = await loadCommandConfig(command);
       const layout = createLayout(rootDir, pods.logs.folder);
-      const explanation = await explainPod(layout, podNameIn(name, namespace), kubeconfig);
+      const explanation = await explainPod(layout, parsePodName(name, namespace), kubeconfig);
       await addSealFindings(layout, explanation);
       const style = { paint: createPainter(process.stdout), width: process.stdout.columns, events };
       printData(command, explanation, () => describe(explanation, style).join('\n'));

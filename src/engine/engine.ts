@@ -1,10 +1,10 @@
 import type { Logger } from 'pino';
 import { errorMessage } from '../errors/errors.js';
 import { delayAfter } from '../time/backoff.js';
-import type { Module, NameIn } from './module.js';
-import { Fatal, findOutcome, MissingInput, Terminate, Uninstall } from './outcomes.js';
+import type { Module, ModuleName } from './module.js';
+import { Fatal, findOutcome, Terminate, Uninstall } from './outcomes.js';
 import { buildModuleReport, type ModuleReport, type Slot } from './report.js';
-import { type AnyModule, listInputs, Run } from './run.js';
+import { type AnyModule, Run } from './run.js';
 
 /** After the engine itself has stopped a module, because one of its inputs changed. */
 const RESTART_DELAY_MS = 10;
@@ -39,7 +39,7 @@ export class Engine<Outputs> {
   /** Adds a module, and starts it at once if its inputs run. */
   install(typed: Module<Outputs>): void {
     const module = typed as AnyModule;
-    const refusal = this.#explainNotStarted(module);
+    const refusal = this.#findInstallObstacle(module);
     if (refusal) throw new Error(`cannot install module ${module.name}: ${refusal}`);
     const slot: Slot = { module, failures: 0, startCount: 0 };
     this.#slots.set(module.name, slot);
@@ -58,7 +58,7 @@ export class Engine<Outputs> {
   }
 
   /** What a running module offers, for a caller that must not be restarted with it. Do not keep the answer. */
-  output<Name extends NameIn<Outputs>>(name: Name): Outputs[Name] | undefined {
+  output<Name extends ModuleName<Outputs>>(name: Name): Outputs[Name] | undefined {
     return this.#slots.get(name)?.run?.worker?.output as Outputs[Name] | undefined;
   }
 
@@ -66,13 +66,12 @@ export class Engine<Outputs> {
     return [...this.#slots.values()].map(buildModuleReport);
   }
 
-  #explainNotStarted(module: AnyModule): string | undefined {
+  #findInstallObstacle(module: AnyModule): string | undefined {
     if (this.#stopping) return 'the engine is stopping';
     if (this.#slots.has(module.name)) return 'the name is taken';
-    const upstream = new Set(listInputs(module));
+    const upstream = new Set(module.inputs);
     for (const input of upstream) {
-      const slot = this.#slots.get(input);
-      for (const next of slot ? listInputs(slot.module) : []) upstream.add(next);
+      for (const next of this.#slots.get(input)?.module.inputs ?? []) upstream.add(next);
     }
     return upstream.has(module.name) ? 'its inputs would form a cycle' : undefined;
   }
@@ -81,13 +80,13 @@ export class Engine<Outputs> {
     cancelRestart(slot);
     const { name, inputs } = slot.module;
     const outputs = new Map<string, unknown>();
-    for (const input of listInputs(slot.module)) {
+    for (const input of inputs) {
       const run = this.#slots.get(input)?.run;
       if (run?.worker && !run.stopping) outputs.set(input, run.worker.output);
     }
     const missing = inputs.filter((input) => !outputs.has(input));
     if (missing.length > 0) {
-      slot.error = new MissingInput(missing.join(', ')).message;
+      slot.error = `waiting for ${missing.join(', ')}`;
       slot.failures = 0;
       return;
     }
@@ -105,7 +104,7 @@ export class Engine<Outputs> {
     slot.run = run;
     void run.ended.then((error) => {
       slot.run = undefined;
-      this.#judge(slot, run, error);
+      this.#handleEnd(slot, run, error);
       if (this.#stopping) this.stop();
       this.#onChange();
     });
@@ -115,7 +114,7 @@ export class Engine<Outputs> {
   #restartDependents(name: string): Promise<unknown> {
     const interrupted: Promise<unknown>[] = [];
     for (const slot of this.#slots.values()) {
-      if (!listInputs(slot.module).includes(name)) continue;
+      if (!slot.module.inputs.includes(name)) continue;
       if (slot.run) {
         slot.run.stop();
         interrupted.push(slot.run.ended);
@@ -124,7 +123,7 @@ export class Engine<Outputs> {
     return Promise.all(interrupted);
   }
 
-  #judge(slot: Slot, run: Run, error: unknown): void {
+  #handleEnd(slot: Slot, run: Run, error: unknown): void {
     const { name } = slot.module;
     const outcome = findOutcome(error);
     const stable = run.startedAt !== undefined && Date.now() - run.startedAt >= STABLE_MS;
@@ -139,7 +138,7 @@ export class Engine<Outputs> {
       this.#restartLater(slot, RESTART_DELAY_MS);
     } else if (outcome instanceof Uninstall) {
       this.#slots.delete(name);
-    } else if (error === undefined || outcome instanceof MissingInput) {
+    } else if (error === undefined) {
       slot.failures = 0;
     } else {
       slot.failures = stable ? 1 : slot.failures + 1;

@@ -2,16 +2,14 @@
  * A recipe for one long-lived part of a program. `Outputs` maps the name of every module to what it offers to the
  * others (`void` for nothing).
  */
-export type Module<Outputs> = { [Name in NameIn<Outputs>]: ModuleNamed<Outputs, Name> }[NameIn<Outputs>];
+export type Module<Outputs> = { [Name in ModuleName<Outputs>]: ModuleNamed<Outputs, Name> }[ModuleName<Outputs>];
 
-export type NameIn<Outputs> = keyof Outputs & string;
+export type ModuleName<Outputs> = keyof Outputs & string;
 
-export interface ModuleNamed<Outputs, Name extends NameIn<Outputs>> {
+export interface ModuleNamed<Outputs, Name extends ModuleName<Outputs>> {
   readonly name: Name;
   /** It runs only while all of these do. They need not be installed yet. */
-  readonly inputs: readonly NameIn<Outputs>[];
-  /** It runs without these too, and is restarted whenever one of them starts or stops. */
-  readonly optionalInputs?: readonly NameIn<Outputs>[];
+  readonly inputs: readonly ModuleName<Outputs>[];
   /** Resolves once the module is of use to others. `signal` asks it to stop, during the start or after it. */
   start(inputs: Inputs<Outputs>, signal: AbortSignal): Promise<Worker<Outputs[Name]>> | Worker<Outputs[Name]>;
   /** Rewrites its errors before the engine judges them, except the abort that the engine itself caused. */
@@ -20,10 +18,8 @@ export interface ModuleNamed<Outputs, Name extends NameIn<Outputs>> {
 
 /** The outputs of a module's declared inputs, as they were when its start began. */
 export interface Inputs<Outputs> {
-  /** Throws `MissingInput` for a module that is undeclared, or optional and not running. */
-  get<Name extends NameIn<Outputs>>(name: Name): Outputs[Name];
-  /** For an optional input. */
-  find<Name extends NameIn<Outputs>>(name: Name): Outputs[Name] | undefined;
+  /** Throws for a module that is not among them. */
+  get<Name extends ModuleName<Outputs>>(name: Name): Outputs[Name];
 }
 
 /** A module that has started. */

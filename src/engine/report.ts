@@ -1,5 +1,5 @@
 import { timestamp } from '../time/timestamp.js';
-import { type AnyModule, listInputs, type Run } from './run.js';
+import type { AnyModule, Run } from './run.js';
 
 /** What the engine knows of one installed module. */
 export interface Slot {
@@ -32,7 +32,7 @@ export function buildModuleReport(slot: Slot): ModuleReport {
   return {
     name: module.name,
     state: getModuleState(slot),
-    inputs: listInputs(module),
+    inputs: module.inputs,
     startCount,
     startedAt: run?.worker && timestamp(run.startedAt),
     error: run?.worker?.problem?.() ?? slot.error,

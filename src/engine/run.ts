@@ -1,19 +1,13 @@
 import { setMaxListeners } from 'node:events';
 import { untilAborted } from '../time/timers.js';
 import type { Inputs, Lifetime } from './module.js';
-import { MissingInput } from './outcomes.js';
 
 /** A module with its types erased, as the engine holds it. */
 export interface AnyModule {
   readonly name: string;
   readonly inputs: readonly string[];
-  readonly optionalInputs?: readonly string[];
   start(inputs: Inputs<Record<string, unknown>>, signal: AbortSignal): Promise<AnyWorker> | AnyWorker;
   filter?(error: unknown): unknown;
-}
-
-export function listInputs({ inputs, optionalInputs = [] }: AnyModule): string[] {
-  return [...inputs, ...optionalInputs];
 }
 
 type AnyWorker = Lifetime & { output?: unknown };
@@ -37,7 +31,7 @@ export class Run {
 
   constructor(module: AnyModule, outputs: ReadonlyMap<string, unknown>, events: RunEvents) {
     setMaxListeners(0, this.#stop.signal);
-    this.ended = this.#live(module, inputsFrom(outputs), events).then(
+    this.ended = this.#live(module, createInputs(outputs), events).then(
       () => undefined,
       (error: unknown) => {
         const isOwnAbort = this.askedToStop && error instanceof Error && error.name === 'AbortError';
@@ -77,11 +71,10 @@ export class Run {
   }
 }
 
-function inputsFrom(outputs: ReadonlyMap<string, unknown>): Inputs<Record<string, unknown>> {
+function createInputs(outputs: ReadonlyMap<string, unknown>): Inputs<Record<string, unknown>> {
   return {
-    find: (name) => outputs.get(name),
     get(name) {
-      if (!outputs.has(name)) throw new MissingInput(name);
+      if (!outputs.has(name)) throw new Error(`${name} is not among the module's inputs`);
       return outputs.get(name);
     },
   };

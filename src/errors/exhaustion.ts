@@ -8,7 +8,7 @@ export function isResourceExhausted(error: unknown): boolean {
   return hasCode(error, ...SHORTAGE_CODES) || (error instanceof Error && isResourceExhausted(error.cause));
 }
 
-/** For a `catch` that takes a failure for an answer, such as "there is none" or "it is invalid". A shortage is neither. */
+/** For a `catch` that reads a failure as "there is none" or "it is invalid". A shortage means neither. */
 export function rethrowIfExhausted(error: unknown): void {
   if (isResourceExhausted(error)) throw error;
 }

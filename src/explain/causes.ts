@@ -4,6 +4,7 @@ import { ARCHITECTURE } from '../images/oci/platform.js';
 import type { Diagnosis } from './finding.js';
 
 export const LOAD = 'bring the image with "agent image load"';
+export const SEE_LOGS = '"agent logs" prints all its output.';
 export const RESUMES = 'The pod then goes on by itself.';
 
 /** A summary and a remedy. `$1` and `$2` stand for the cause's names. */

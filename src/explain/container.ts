@@ -1,20 +1,22 @@
 import type { Probe } from '../kube/types.js';
 import { hasFinished, isSidecar } from '../pod-api/pod.js';
 import { describeCause } from './causes.js';
-import { type Finding, isOrderlyStop, lastEvent, listEvidence, type Subject } from './finding.js';
+import { type Finding, findLastEvent, findProbeFailure, isOrderlyStop, listEvidence, type Subject } from './finding.js';
 import { recognizeCause } from './foreign.js';
 import { diagnoseTermination, findEnd, withProbeCause } from './termination.js';
 import { diagnoseStartFailure, diagnoseWaiting } from './waiting.js';
 
 /** What is or was wrong with one container, the most pressing first. */
 export function diagnoseContainer(subject: Subject): Finding[] {
-  return [presentTrouble(subject), earlierEnd(subject), lostProcess(subject)].filter((each) => each !== undefined);
+  return [diagnoseCurrentState(subject), diagnoseLastTermination(subject), diagnoseOomKilledProcess(subject)].filter(
+    (each) => each !== undefined,
+  );
 }
 
-function presentTrouble(subject: Subject): Finding | undefined {
+function diagnoseCurrentState(subject: Subject): Finding | undefined {
   const { view, status } = subject;
   const { waiting, running, terminated } = status.state ?? {};
-  if (running) return isEnding(subject) ? slowStop(subject) : whyNotReady(subject);
+  if (running) return isEnding(subject) ? diagnoseSlowStop(subject) : diagnoseNotReady(subject);
   if (!status.containerID && (isEnding(subject) || hasFinished(view.status))) return diagnoseStartFailure(subject);
   if (!terminated) return waiting?.reason === 'CrashLoopBackOff' ? undefined : diagnoseWaiting(subject);
 
@@ -23,8 +25,8 @@ function presentTrouble(subject: Subject): Finding | undefined {
   return diagnoseTermination(subject, terminated, status.restartCount);
 }
 
-/** The end behind a crash loop or a restart. */
-function earlierEnd(subject: Subject): Finding | undefined {
+/** The termination that caused a crash loop or a restart. */
+function diagnoseLastTermination(subject: Subject): Finding | undefined {
   const { state, lastState, containerID, restartCount } = subject.status;
   const last = lastState?.terminated;
   if (!last || (state?.terminated && !wasToldToStop(subject))) return undefined;
@@ -42,7 +44,7 @@ function earlierEnd(subject: Subject): Finding | undefined {
   return { ...finding, summary, evidence: [...finding.evidence, since] };
 }
 
-function whyNotReady(subject: Subject): Finding | undefined {
+function diagnoseNotReady(subject: Subject): Finding | undefined {
   const { view, container, status, run } = subject;
   const about = { container: container.name, run: status.restartCount };
   if (view.pod.spec.initContainers?.includes(container) && !isSidecar(container)) {
@@ -57,7 +59,7 @@ function whyNotReady(subject: Subject): Finding | undefined {
   const probe = kind === 'Startup' ? container.startupProbe : container.readinessProbe;
   if (status.ready || !probe) return undefined;
   const name = kind.toLowerCase();
-  const event = lastEvent(subject, ({ reason, message }) => reason === 'Unhealthy' && message.startsWith(kind));
+  const event = findProbeFailure(subject, kind);
   const said = event?.message ?? run?.probeFailure;
   if (!said) {
     const delay = probe.initialDelaySeconds && `It begins ${probe.initialDelaySeconds}s after the start.`;
@@ -83,13 +85,11 @@ function describeProbe({ exec, httpGet, tcpSocket, grpc }: Probe): string {
   return `The probe connects to port ${(tcpSocket ?? grpc)?.port}.`;
 }
 
-function slowStop(subject: Subject): Finding {
-  const {
-    view: { pod },
-    container,
-  } = subject;
+function diagnoseSlowStop(subject: Subject): Finding {
+  const { pod } = subject.view;
+  const { container } = subject;
   const seconds = pod.metadata.deletionGracePeriodSeconds ?? pod.spec.terminationGracePeriodSeconds;
-  const fault = lastEvent(subject, ({ reason }) => reason === 'FailedKillPod' || reason === 'FailedPreStopHook');
+  const fault = findLastEvent(subject, ({ reason }) => reason === 'FailedKillPod' || reason === 'FailedPreStopHook');
   return {
     cause: 'stopping',
     container: container.name,
@@ -103,7 +103,7 @@ function slowStop(subject: Subject): Finding {
   };
 }
 
-function lostProcess({ container, run }: Subject): Finding | undefined {
+function diagnoseOomKilledProcess({ container, run }: Subject): Finding | undefined {
   if (!run?.oomKills || run.end?.reason === 'OOMKilled') return undefined;
   const limit = container.resources?.limits?.memory;
   return {
@@ -123,7 +123,7 @@ function isEnding({ view: { pod, status, dropped } }: Subject): boolean {
 function wasToldToStop(subject: Subject): boolean {
   const { view, container, status } = subject;
   if (view.pod.spec.initContainers?.includes(container) && isSidecar(container)) return hasFinished(view.status);
-  if (lastEvent(subject, isOrderlyStop)) return true;
+  if (findLastEvent(subject, isOrderlyStop)) return true;
   // Events do not outlast the agent; the codes of SIGKILL and SIGTERM are then the best sign.
   const { exitCode, reason } = status.state?.terminated ?? {};
   return view.status.reason !== undefined && reason === 'Error' && (exitCode === 137 || exitCode === 143);

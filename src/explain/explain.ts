@@ -61,11 +61,16 @@ function diagnosePod(view: PodView): Finding[] {
       : [];
   });
   const ofSpec = allContainers(view.pod.spec).flatMap(diagnoseResources);
-  return [ofSpec, diagnosePodFailure(view.status) ?? [], merged(ofContainers), closedGate(view) ?? []].flat();
+  return [
+    ofSpec,
+    diagnosePodFailure(view.status) ?? [],
+    mergeDuplicates(ofContainers),
+    diagnoseReadinessGate(view) ?? [],
+  ].flat();
 }
 
 /** What holds up the whole pod shows in each container's status, and is told once. */
-function merged(findings: Finding[]): Finding[] {
+function mergeDuplicates(findings: Finding[]): Finding[] {
   const byWords = new Map<string, Finding>();
   for (const finding of findings) {
     const { summary, evidence, run, container } = finding;
@@ -75,7 +80,7 @@ function merged(findings: Finding[]): Finding[] {
   return [...byWords.values()];
 }
 
-function closedGate({ status }: PodView): Finding | undefined {
+function diagnoseReadinessGate({ status }: PodView): Finding | undefined {
   const gate = status.conditions?.find(({ reason }) => reason === 'ReadinessGatesNotReady');
   return (
     gate && {

@@ -29,17 +29,19 @@ export interface Subject {
 
 export type Diagnosis = Pick<Finding, 'cause' | 'summary' | 'advice'>;
 
-/** Those of `lines` that say something. */
+/** Drops the lines that are empty or repeated. */
 export function listEvidence(...lines: (string | false | undefined)[]): string[] {
   return [...new Set(lines.flatMap((line) => (line && line.trim()) || []))];
 }
 
 /** The newest event that passes `test`, of those about this container or the whole pod. */
-export function lastEvent(
-  { view, container }: Subject,
-  test: (event: PodView['history'][number]) => boolean,
-): PodView['history'][number] | undefined {
+export function findLastEvent({ view, container }: Subject, test: (event: PodEvent) => boolean): PodEvent | undefined {
   return view.history.findLast((event) => (event.container ?? container.name) === container.name && test(event));
+}
+
+/** `kind` is `Liveness`, `Readiness` or `Startup`. */
+export function findProbeFailure(subject: Subject, kind: string): PodEvent | undefined {
+  return findLastEvent(subject, ({ reason, message }) => reason === 'Unhealthy' && message.startsWith(kind));
 }
 
 /** Whether the event tells of a container that is stopped with its pod, and not for a fault of its own. */

@@ -1,5 +1,5 @@
-// The words of containerd, runc, the C library, and another cluster's kubelet and scheduler, which come with no cause
-// code. They also serve for what was stored before there were codes.
+// Recognizes the messages of containerd, runc, the C library, and another cluster's kubelet and scheduler, which come
+// with no cause code. The patterns also match ends that an earlier release stored without a code.
 import type { CauseCode } from '../errors/causes.js';
 
 const WORDINGS = {

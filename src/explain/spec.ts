@@ -1,4 +1,4 @@
-// Slips in a container's resources that an API server lets through.
+// Mistakes in a container's resources that an API server lets through.
 import { findClosestMatch } from '../errors/spelling.js';
 import { isQuantity, parseQuantity } from '../kube/quantity.js';
 import type { Container } from '../kube/types.js';

@@ -9,16 +9,17 @@ import { findRetainedLog, getLogDirectory, type LogFolder, listLoggedContainers 
 import { logTail } from '../pods/logs/read.js';
 import { Checkpoint } from '../pods/worker/checkpoint.js';
 import { generatePodStatus } from '../pods/worker/status.js';
+import { SEE_LOGS } from './causes.js';
 import { type Explanation, explain } from './explain.js';
 import type { Finding } from './finding.js';
 import { adviseOnExit, type Case, findSymptom } from './symptoms.js';
 
 const OUTPUT = { lines: 5, bytes: 2048 };
-/** A traceback can put the telling line far from the end. */
+/** A traceback can put the error far from the end. */
 const SEARCHED = { lines: 50, bytes: 16_384 };
 
 /** The pods as the last agent left them. What they were waiting for was only in its memory. */
-export function checkpointedViews(layout: Layout): PodView[] {
+export function readCheckpointedViews(layout: Layout): PodView[] {
   return listIfPresent(layout.pods).flatMap((uid) => {
     const record = Checkpoint.load(join(layout.pods, uid))?.record;
     if (!record) return [];
@@ -53,8 +54,8 @@ export async function explainWithOutput(
       continue;
     }
     const log = join(getLogDirectory(layout, view.pod), container.name, `${finding.run}.log`);
-    const subject = { view, container, inspectNetwork, output: await lastLines(log, SEARCHED) };
-    findings.push(...(await refine(finding, subject, await lastLines(log))));
+    const subject = { view, container, inspectNetwork, output: await readLastLines(log, SEARCHED) };
+    findings.push(...(await refine(finding, subject, await readLastLines(log))));
   }
   return { ...explanation, findings };
 }
@@ -79,16 +80,9 @@ export async function explainFromLogs(folder: LogFolder): Promise<Explanation> {
   const findings: Finding[] = [];
   for (const container of listLoggedContainers(folder)) {
     const log = findRetainedLog(folder, container);
-    const output = log ? await lastLines(log) : [];
-    const advice = '"agent logs" prints all its output.';
-    findings.push({
-      cause: 'unknown',
-      container,
-      summary: 'How the container ended is no longer known.',
-      evidence: [],
-      output,
-      advice,
-    });
+    const output = log ? await readLastLines(log) : [];
+    const summary = 'How the container ended is no longer known.';
+    findings.push({ cause: 'unknown', container, summary, evidence: [], output, advice: SEE_LOGS });
   }
   const summary = `Pod ${namespace}/${name} is gone, and only its output is left.`;
   return {
@@ -106,7 +100,7 @@ export async function explainFromLogs(folder: LogFolder): Promise<Explanation> {
   };
 }
 
-async function lastLines(log: string, limits = OUTPUT): Promise<string[]> {
+async function readLastLines(log: string, limits = OUTPUT): Promise<string[]> {
   const text = (await logTail(log, limits)).trimEnd();
   return text ? text.split(/\r?\n/) : [];
 }

@@ -1,10 +1,10 @@
-// Reads a workload's output for system errors, and holds each against the pod's spec and the node.
+// Reads a workload's output for system errors, and checks each against the pod's spec and the node.
 import { statSync } from 'node:fs';
 import { dirname, join, relative } from 'node:path';
 import { readIfPresent } from '../host/files.js';
 import type { Container, Volume } from '../kube/types.js';
 import { isOnNodeNetwork, type PodView } from '../pod-api/runner.js';
-import { describeCause } from './causes.js';
+import { describeCause, SEE_LOGS } from './causes.js';
 import type { Diagnosis } from './finding.js';
 import type { NodeNetwork } from './node-network.js';
 
@@ -37,7 +37,7 @@ const SIGNS: [words: RegExp, ...checks: Check[]][] = [
   [/no such file|no space left|quota exceeded|cannot allocate memory|too many open files|temporarily unavailable/i],
 ];
 
-/** The cause that the last telling line of the output points to. */
+/** The cause that the last recognized error in the output points to. */
 export async function findSymptom(subject: Case): Promise<Symptom | undefined> {
   for (const line of subject.output.toReversed()) {
     for (const check of SIGNS.flatMap(([words, ...checks]) => (words.test(line) ? checks : []))) {
@@ -45,7 +45,7 @@ export async function findSymptom(subject: Case): Promise<Symptom | undefined> {
       if (symptom) return { ...symptom, evidence: [line, ...symptom.evidence] };
     }
   }
-  // A server may die without a word of it.
+  // A server may exit without printing that its port is taken.
   const taken = subject.view.history.findLast(
     ({ reason, container }) => reason === 'PortInUse' && container === subject.container.name,
   );
@@ -65,10 +65,9 @@ export function adviseOnExit({ view, container, output }: Case): string {
     (seccompProfile ?? view.pod.spec.securityContext?.seccompProfile)?.type === 'Localhost' && 'its seccomp profile',
     view.runs?.[container.name]?.oomKills && 'its memory limit',
   ].filter(Boolean);
-  const logs = '"agent logs" prints all its output.';
-  if (suspects.length > 0) return `Check ${suspects.join('; and ')}. ${logs}`;
+  if (suspects.length > 0) return `Check ${suspects.join('; and ')}. ${SEE_LOGS}`;
   if (output.length === 0) return 'It left no output to go by. Look up what this exit code means for the program.';
-  return `The fault is the program's own: nothing in its output or its spec points to the node. ${logs}`;
+  return `The fault is the program's own: nothing in its output or its spec points to the node. ${SEE_LOGS}`;
 }
 
 async function checkPortHolder(line: string, subject: Case): Promise<Symptom> {

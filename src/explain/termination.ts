@@ -5,8 +5,8 @@ import type { ContainerState } from '../kube/types.js';
 import type { Termination as RecordedEnd } from '../pod-api/record.js';
 import { WRONG_PROCESSOR } from '../pods/worker/messages.js';
 import { UNKNOWN_OUTCOME } from '../runtime/contract.js';
-import { describeCause } from './causes.js';
-import { type Diagnosis, type Finding, lastEvent, listEvidence, type Subject } from './finding.js';
+import { describeCause, SEE_LOGS } from './causes.js';
+import { type Diagnosis, type Finding, findProbeFailure, listEvidence, type Subject } from './finding.js';
 import { recognizeCause } from './foreign.js';
 
 export type Termination = NonNullable<ContainerState['terminated']>;
@@ -59,8 +59,7 @@ export function diagnoseTermination(subject: Subject, reported: Termination, att
 /** Adds to the finding of a probe's kill what kept the probe from connecting, if that is known. */
 export function withProbeCause(subject: Subject, finding: Finding): Finding {
   const kind = { 'liveness-probe': 'Liveness', 'startup-probe': 'Startup' }[finding.cause];
-  const { cause } =
-    (kind && lastEvent(subject, ({ reason, message }) => reason === 'Unhealthy' && message.startsWith(kind))) || {};
+  const cause = kind && findProbeFailure(subject, kind)?.cause;
   if (!cause) return finding;
   const { summary, advice } = describeCause(cause);
   return { ...finding, summary: `${finding.summary} ${summary}`, advice };
@@ -96,8 +95,8 @@ function interpretExit({ container }: Subject, ended: Termination, end: Recorded
     const advice = SIGNAL_ADVICE[signal] ?? 'The program has crashed. Its output may say where.';
     return { cause: 'signal', summary: `The program was ended by ${signal} (code ${exitCode}).`, advice };
   }
-  const advice = '"agent logs" prints all its output.';
-  return BY_CODE[exitCode] ?? { cause: 'exit-code', summary: `The program exited with code ${exitCode}.`, advice };
+  const summary = `The program exited with code ${exitCode}.`;
+  return BY_CODE[exitCode] ?? { cause: 'exit-code', summary, advice: SEE_LOGS };
 }
 
 function describeOomKill(limit: string | number | undefined): Diagnosis {

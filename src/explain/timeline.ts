@@ -16,7 +16,7 @@ const ROUNDING_MS = 1000;
 
 /** Where the time of a pod's start went. Of a start under an earlier agent, only what was stored is known. */
 export function buildTimeline(view: PodView): TimelineEntry[] {
-  const reached = sawTheStart(view) ? view.timeline : storedMoments(view);
+  const reached = sawTheStart(view) ? view.timeline : listStoredMoments(view);
   const isWaiting = view.status.phase === 'Pending' && !view.dropped;
   const moments = isWaiting ? [...reached, { step: 'waiting, until now', at: Date.now() }] : reached;
   return moments.map(({ step, at }, index) => ({
@@ -32,7 +32,7 @@ function sawTheStart({ timeline: [first], status, runs = {} }: PodView): boolean
 }
 
 /** The start of a later run is not the pod's, so it is left out. */
-function storedMoments({ status }: PodView): Moment[] {
+function listStoredMoments({ status }: PodView): Moment[] {
   const starts = allStatuses(status).map(({ name, state, restartCount }) => ({
     step: `container ${name} started`,
     at: restartCount === 0 ? Date.parse((state?.running ?? state?.terminated)?.startedAt ?? '') : Number.NaN,

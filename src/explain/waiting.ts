@@ -3,7 +3,7 @@
 import type { Cause, CauseCode } from '../errors/causes.js';
 import type { PodEvent } from '../pod-api/source.js';
 import { describeCause, LOAD, RESUMES } from './causes.js';
-import { type Diagnosis, type Finding, lastEvent, listEvidence, type Subject } from './finding.js';
+import { type Diagnosis, type Finding, findLastEvent, listEvidence, type Subject } from './finding.js';
 import { recognizeCause } from './foreign.js';
 
 const FIX = 'Fix what the message names.';
@@ -40,7 +40,7 @@ export function diagnoseWaiting(subject: Subject): Finding | undefined {
   if (message) {
     // Everything that fails before a container is made shows one reason. The event's is more exact.
     const isVague = reason === 'ContainerCreating' || reason === 'PodInitializing';
-    const event = lastEvent(subject, (each) => each.message === message);
+    const event = findLastEvent(subject, (each) => each.message === message);
     return describeObstacle(subject, { reason: (isVague && event?.reason) || reason, message, cause: event?.cause });
   }
   const container = subject.container.name;
@@ -54,7 +54,7 @@ export function diagnoseWaiting(subject: Subject): Finding | undefined {
       advice,
     };
   }
-  const last = lastEvent(subject, (event) => event.container === container);
+  const last = findLastEvent(subject, (event) => event.container === container);
   if (last?.reason !== 'Pulling') return undefined;
   const advice = `Wait, or next time ${LOAD} beforehand.`;
   return { cause: 'pulling', container, summary: 'The image is being pulled.', evidence: [last.message], advice };
@@ -63,7 +63,7 @@ export function diagnoseWaiting(subject: Subject): Finding | undefined {
 /** Of a container whose pod was ended before it could start. Its status no longer says what it waited for. */
 export function diagnoseStartFailure(subject: Subject): Finding | undefined {
   const { reason: verdict } = subject.view.status;
-  const event = lastEvent(
+  const event = findLastEvent(
     subject,
     ({ type, reason }) => type === 'Warning' && reason !== verdict && reason !== 'NotEnforced',
   );

@@ -64,7 +64,7 @@ export class LogBuffer {
   }
 
   #takeBatch(batchBytes: number): Batch {
-    const batch = { text: this.#gap > 0 ? gapRecord(this.#gap) : '', records: 0 };
+    const batch = { text: this.#gap > 0 ? formatGapRecord(this.#gap) : '', records: 0 };
     this.#gap = 0;
     for (; this.#lines.size > 0 && batch.text.length < batchBytes; batch.records++) batch.text += this.#takeOldest();
     return batch;
@@ -78,7 +78,7 @@ export class LogBuffer {
   }
 }
 
-function gapRecord(dropped: number): string {
+function formatGapRecord(dropped: number): string {
   const msg = `${dropped} log records were dropped, because the buffer filled before they could be sent`;
   return `${JSON.stringify({ level: 'warn', time: new Date().toISOString(), module: 'log', dropped, msg })}\n`;
 }

@@ -22,10 +22,10 @@ export function consoleSink(format: 'auto' | 'json' | 'text'): LogSink {
   const { stderr } = process;
   if (format === 'json' || (format === 'auto' && !stderr.isTTY)) return (line) => stderr.write(line);
   const coloured = stderr.isTTY && stderr.hasColors();
-  return (line) => stderr.write(asText(line, coloured));
+  return (line) => stderr.write(formatAsText(line, coloured));
 }
 
-export function asText(line: string, coloured: boolean): string {
+export function formatAsText(line: string, coloured: boolean): string {
   const { time, level, module, msg = '', err, ...fields } = JSON.parse(line) as LogRecord;
   const paint = (colour: 'red' | 'yellow' | 'green' | 'dim', text: string): string =>
     coloured ? styleText(colour, text) : text;

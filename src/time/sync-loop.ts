@@ -1,6 +1,6 @@
 import { LONGEST_TIMER_MS } from './timers.js';
 
-/** Runs one pass at a time, whenever it is woken. However many wake it during a pass, they cost one more. */
+/** Runs one pass at a time, whenever it is woken. Any number of wake-ups during a pass cause one more pass. */
 export class SyncLoop {
   readonly #pass: () => Promise<number | undefined>;
   #running: Promise<void> | undefined;

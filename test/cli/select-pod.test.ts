@@ -3,7 +3,14 @@ import { selectPods } from '../../src/cli/select-pod.js';
 import { translateSpelling } from '../../src/cli/spellings.js';
 
 const view = (namespace: string, name: string, kind?: string, owner?: string, hash?: string): any => ({
-  pod: { metadata: { namespace, name, labels: { 'pod-template-hash': hash }, ownerReferences: kind && [{ kind, name: owner }] } },
+  pod: {
+    metadata: {
+      namespace,
+      name,
+      labels: { 'pod-template-hash': hash },
+      ownerReferences: kind && [{ kind, name: owner }],
+    },
+  },
   status: {},
 });
 const views = [

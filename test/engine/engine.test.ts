@@ -2,7 +2,7 @@ import FakeTimers from '@sinonjs/fake-timers';
 import ava, { type TestFn } from 'ava';
 import { pino } from 'pino';
 import { Engine } from '../../src/engine/engine.js';
-import { Fatal, MissingInput, Terminate, Uninstall } from '../../src/engine/outcomes.js';
+import { Fatal, Terminate, Uninstall } from '../../src/engine/outcomes.js';
 
 const test = (ava as TestFn<Rig>).serial;
 
@@ -98,26 +98,12 @@ test('a duplicate, a cycle and a late arrival are refused', async (t) => {
   await t.throwsAsync(rig.add('e'), { message: /stopping/ });
 });
 
-test('a module sees only what it declared, and restarts when an optional input comes', async (t) => {
+test('a module sees only what it declared', async (t) => {
   const rig = t.context;
-  const seen: unknown[] = [];
   await rig.add('undeclared');
-  rig.engine.install({
-    name: 'user',
-    inputs: [],
-    optionalInputs: ['optional'],
-    start(inputs) {
-      seen.push([inputs.find('undeclared'), inputs.find('optional')]);
-      return {};
-    },
-  });
+  rig.engine.install({ name: 'user', inputs: [], start: (inputs) => ({ output: inputs.get('undeclared') }) });
   await rig.clock.tickAsync(0);
-  await rig.add('optional');
-  await rig.clock.tickAsync(10);
-  t.deepEqual(seen, [
-    [undefined, undefined],
-    [undefined, 'optional()'],
-  ]);
+  t.like(rig.of('user'), { startCount: 0, error: "undeclared is not among the module's inputs" });
 });
 
 test('a failure stops those that depend on it, the outermost first, and no other', async (t) => {
@@ -135,21 +121,16 @@ test('a failure stops those that depend on it, the outermost first, and no other
   );
 });
 
-for (const [what, error] of [
-  ['a clean end', undefined],
-  ['a missing input', new MissingInput('a')],
-]) {
-  test(`after ${String(what)} a module stays stopped until an input changes`, async (t) => {
-    const rig = t.context;
-    await rig.add('a');
-    await rig.add('b', ['a']);
-    await rig.end('b', error);
-    await rig.clock.tickAsync('01:00:00');
-    t.like(rig.of('b'), { state: 'stopped', startCount: 1 });
-    await rig.delayAfter('a', new Error('broken'));
-    t.like(rig.of('b'), { state: 'started', startCount: 2 });
-  });
-}
+test('after a clean end a module stays stopped until an input changes', async (t) => {
+  const rig = t.context;
+  await rig.add('a');
+  await rig.add('b', ['a']);
+  await rig.end('b');
+  await rig.clock.tickAsync('01:00:00');
+  t.like(rig.of('b'), { state: 'stopped', startCount: 1 });
+  await rig.delayAfter('a', new Error('broken'));
+  t.like(rig.of('b'), { state: 'started', startCount: 2 });
+});
 
 test('delays grow from 3 s by a fifth, up to 2 minutes, and a stable minute resets them', async (t) => {
   const rig = t.context;

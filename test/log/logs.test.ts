@@ -1,7 +1,7 @@
 import { readdirSync, readFileSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import test from 'ava';
-import { asText } from '../../src/log/console.js';
+import { formatAsText } from '../../src/log/console.js';
 import { logToFile } from '../../src/log/file.js';
 import { formatLevels, parseLevels } from '../../src/log/levels.js';
 import { Logs } from '../../src/log/logs.js';
@@ -41,7 +41,10 @@ test('a change of levels reaches loggers and their children that already exist',
 test("on a terminal a record is one line, and others' text cannot steer it", (t) => {
   const { logs, lines } = recorded('info');
   logs.for('pods').warn({ pod: 'a\u009b' }, 'said \u001b[2J\nINFO forged');
-  t.regex(asText(lines[0], false), /^\d\d:\d\d:\d\d WARN {2}pods: said \\u001b\[2J\\nINFO forged pod="a\\u009b"\n$/);
+  t.regex(
+    formatAsText(lines[0], false),
+    /^\d\d:\d\d:\d\d WARN {2}pods: said \\u001b\[2J\\nINFO forged pod="a\\u009b"\n$/,
+  );
 });
 
 test('the log file is rotated by size, with whole records in order, and returns if deleted', (t) => {

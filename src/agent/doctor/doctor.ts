@@ -32,7 +32,6 @@ export async function diagnose(config: Config): Promise<Diagnosis> {
     subject = `${runtime} runtime`;
     refuseKusciaContainerd(config);
     if (runtime === 'containerd') findings.push(...(await examineContainerd(config.runtime.containerd)));
-    if (runtime === 'containerd') findings.push(...examineSeal({}));
     if (runtime === 'kubernetes') findings.push(...examineSeal({ confinement: 'pods run in another cluster' }));
     if (runtime === 'process') {
       findings.push(...examineKernel(release()));
@@ -67,5 +66,6 @@ async function examineContainerd(endpoint: string): Promise<Finding[]> {
       detail: networkNotReady,
       remedy: 'Give containerd a CNI configuration.',
     });
-  return [...findings, ...limitations.map((detail): Finding => ({ subject, verdict: 'limited', detail }))];
+  for (const detail of limitations) findings.push({ subject, verdict: 'limited', detail });
+  return [...findings, ...examineSeal({})];
 }

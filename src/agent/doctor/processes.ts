@@ -48,16 +48,16 @@ export async function examineProcessRuntime(
     const isolation = ISOLATIONS.find(
       (name) => [name, 'auto'].includes(wanted) && typeof outcomes.get(name) === 'object',
     );
-    const findings = [...outcomes].flatMap(([name, outcome]) => isolationFindings(name, outcome, isolation));
+    const findings = [...outcomes].flatMap(([name, outcome]) => examineIsolation(name, outcome, isolation));
     const taken = isolation && outcomes.get(isolation);
     const seal = typeof taken === 'object' ? examineSeal(await findGaps(taken)) : [];
-    return { isolation, findings: [...findings, cgroupFinding(parts.cgroups), ...seal] };
+    return { isolation, findings: [...findings, examineCgroups(parts.cgroups), ...seal] };
   } finally {
     await removeTree(scratch);
   }
 }
 
-function isolationFindings(
+function examineIsolation(
   name: IsolationName,
   outcome: Isolation | string,
   taken: IsolationName | undefined,
@@ -77,7 +77,7 @@ function isolationFindings(
   return [{ subject, verdict: 'ok', detail: 'works, and is used for pods' }, ...lacks];
 }
 
-function cgroupFinding(tree: CgroupTree | undefined): Finding {
+function examineCgroups(tree: CgroupTree | undefined): Finding {
   const version = (tree?.pods ?? ownCgroup())?.version;
   const subject = version ? `cgroup v${version}` : 'cgroups';
   const limitation = cgroupLimitation(tree);

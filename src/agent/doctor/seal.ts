@@ -30,13 +30,7 @@ export function examineSeal({ confinement, network, overlays, underLandlock }: I
         'Give --read and --create different folders.',
       ),
   ].flatMap((finding) => finding || []);
-  return lacks.length > 0
-    ? lacks
-    : [
-        {
-          subject: 'seal',
-          verdict: 'ok',
-          detail: 'approvals, grants of data and the sealed network can all be enforced',
-        },
-      ];
+  if (lacks.length > 0) return lacks;
+  const detail = 'approvals, grants of data and the sealed network can all be enforced';
+  return [{ subject: 'seal', verdict: 'ok', detail }];
 }

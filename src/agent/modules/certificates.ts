@@ -4,6 +4,7 @@ import { X509Certificate } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { isIP } from 'node:net';
 import { type Config, hasControlPlane } from '../../config/config.js';
+import { type Worker } from '../../engine/module.js';
 import { Fatal } from '../../engine/outcomes.js';
 import { UsageError } from '../../errors/errors.js';
 import { rethrowIfExhausted } from '../../errors/exhaustion.js';
@@ -16,6 +17,8 @@ import type { CertificateRequest } from '../../node/certificates/request.js';
 import type { MetricFamily } from '../../server/prometheus.js';
 import type { AgentModule, Context } from '../context.js';
 import { getCertDir, loadNodeEndpoint } from '../endpoint.js';
+
+type MetricNames = Record<'ttl' | 'errors', string>;
 
 export function certificateModules(context: Context): AgentModule[] {
   const { cluster, kubeletApi } = context.config;
@@ -60,11 +63,7 @@ function clientCertificateModule(context: Context): AgentModule {
         ttl: 'kubelet_certificate_manager_client_ttl_seconds',
         errors: 'kubelet_certificate_manager_client_expiration_renew_errors',
       };
-      return {
-        done: renewal.keep(signal),
-        output: () => listMetrics(renewal, metrics),
-        problem: () => renewal.problem,
-      };
+      return startRenewing(renewal, metrics, signal);
     },
   };
 }
@@ -81,11 +80,7 @@ function servingCertificateModule(context: Context): AgentModule {
         errors: 'kubelet_server_expiration_renew_errors',
       };
       await inputs.get('registration').registered;
-      return {
-        done: renewal.keep(signal),
-        output: () => listMetrics(renewal, metrics),
-        problem: () => renewal.problem,
-      };
+      return startRenewing(renewal, metrics, signal);
     },
   };
 }
@@ -103,7 +98,7 @@ async function readClientCertificate({ config }: Context, client: KubeClient): P
     certificate,
     obstacle,
     async renew(onPending, signal) {
-      await renewIn(certDir, { client, use: 'client', nodeName, onPending }, signal);
+      await renewCertificate(certDir, { client, use: 'client', nodeName, onPending }, signal);
       client.endpoint.credentials?.refused?.();
     },
   };
@@ -131,7 +126,7 @@ function readServingCertificate(context: Context, client: KubeClient): Certifica
   return {
     certificate: fits ? certificate : undefined,
     renew: (onPending, signal) =>
-      renewIn(
+      renewCertificate(
         certDir,
         { client, use: 'server', nodeName: node.name, addresses, dnsNames, isOutdated, onPending },
         signal,
@@ -139,12 +134,16 @@ function readServingCertificate(context: Context, client: KubeClient): Certifica
   };
 }
 
-async function renewIn(certDir: string, request: CertificateRequest, signal: AbortSignal): Promise<void> {
+async function renewCertificate(certDir: string, request: CertificateRequest, signal: AbortSignal): Promise<void> {
   const { requestCertificate } = await import('../../node/certificates/request.js');
   saveCurrent(certDir, request.use, await requestCertificate(request, signal));
 }
 
-function listMetrics({ expiresAt, errors }: Renewal, names: { ttl: string; errors: string }): MetricFamily[] {
+function startRenewing(renewal: Renewal, metrics: MetricNames, signal: AbortSignal): Worker<() => MetricFamily[]> {
+  return { done: renewal.keep(signal), output: () => listMetrics(renewal, metrics), problem: () => renewal.problem };
+}
+
+function listMetrics({ expiresAt, errors }: Renewal, names: MetricNames): MetricFamily[] {
   const samples = expiresAt === undefined ? [] : [{ value: Math.floor((expiresAt - Date.now()) / 1000) }];
   return [
     { name: names.ttl, help: 'Seconds until the certificate expires.', type: 'gauge', samples },

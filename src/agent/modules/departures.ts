@@ -3,7 +3,7 @@ import { recordDeletedPod } from '../../explain/deleted-pods.js';
 import type { PodView } from '../../pod-api/runner.js';
 import type { AgentModule, Context } from '../context.js';
 
-/** Keeps the last view of each pod that goes, for `agent why`. */
+/** Keeps the last view of each deleted pod, for `agent why`. */
 export function departuresModule({ layout, logs }: Context): AgentModule {
   return {
     name: 'departures',

@@ -3,7 +3,7 @@ import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { type Config, hasControlPlane } from '../../config/config.js';
 import type { GitOpsOptions, GitSettings } from '../../deploy/gitops/gitops.js';
-import { Fatal } from '../../engine/outcomes.js';
+import { fatalIfUsageError } from '../../engine/outcomes.js';
 import { UsageError } from '../../errors/errors.js';
 import { packageVersion } from '../../host/package.js';
 import type { AgentModule, Context } from '../context.js';
@@ -30,7 +30,10 @@ export function deployModules(context: Context): AgentModule[] {
     namespace: config.cluster.namespace ?? 'default',
     log: context.logs.for('gitops'),
   };
-  return [...modules, ...(deploy.kubeconfig ? [clusterGitOps(context, options)] : standaloneGitOps(context, options))];
+  return [
+    ...modules,
+    ...(deploy.kubeconfig ? [clusterGitOpsModule(context, options)] : standaloneGitOpsModules(context, options)),
+  ];
 }
 
 function deployModule({ config, logs }: Context, kubeconfig: string, folder: string): AgentModule {
@@ -57,23 +60,23 @@ function deployModule({ config, logs }: Context, kubeconfig: string, folder: str
   };
 }
 
-function clusterGitOps({ config }: Context, options: GitOpsOptions): AgentModule {
+function clusterGitOpsModule({ config }: Context, options: GitOpsOptions): AgentModule {
   const only = config.cluster.namespace;
   return {
     name: 'gitops',
     inputs: ['deploy'],
-    filter: fatalIfMisuse,
+    filter: fatalIfUsageError,
     async start(inputs, signal) {
       const cluster = inputs.get('deploy');
-      const { clusterFollower, startWorker: workerOf } = await import('../../deploy/gitops/gitops.js');
+      const { clusterFollower, startWorker } = await import('../../deploy/gitops/gitops.js');
       const scope = { namespace: only ?? cluster.namespace, confined: only !== undefined };
-      return workerOf(await clusterFollower(cluster, { ...options, ...scope }, signal), signal);
+      return startWorker(await clusterFollower(cluster, { ...options, ...scope }, signal), signal);
     },
   };
 }
 
 /** Two modules, so that the last revision's pods are looked after even if git cannot run. */
-function standaloneGitOps(context: Context, options: GitOpsOptions): AgentModule[] {
+function standaloneGitOpsModules(context: Context, options: GitOpsOptions): AgentModule[] {
   const { config, layout } = context;
   const { namespace, log } = options;
   const folder = join(options.folder, 'manifests');
@@ -82,11 +85,11 @@ function standaloneGitOps(context: Context, options: GitOpsOptions): AgentModule
     {
       name: 'gitops',
       inputs: [],
-      filter: fatalIfMisuse,
+      filter: fatalIfUsageError,
       async start(_inputs, signal) {
         makeFolder();
-        const { folderFollower, startWorker: workerOf } = await import('../../deploy/gitops/gitops.js');
-        return workerOf(await folderFollower(folder, options, signal), signal);
+        const { folderFollower, startWorker } = await import('../../deploy/gitops/gitops.js');
+        return startWorker(await folderFollower(folder, options, signal), signal);
       },
     },
     {
@@ -129,8 +132,4 @@ function buildGitSettings({ git, deploy }: Config): GitSettings {
     maxBytes: git.maxSize,
     allowCleartextLogins: deploy.allowCleartextLogins,
   };
-}
-
-function fatalIfMisuse(error: unknown): unknown {
-  return error instanceof UsageError ? new Fatal(error) : error;
 }

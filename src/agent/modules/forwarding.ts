@@ -47,7 +47,7 @@ function backingClusterModule(context: Context): AgentModule {
         return { version: (await client.get<{ gitVersion: string }>('/version')).gitVersion };
       };
       return {
-        output: { name: 'kubernetes', info, client, namespace, marks: marksFor(config) },
+        output: { name: 'kubernetes', info, client, namespace, marks: createMarks(config) },
         close: () => client.close(),
         report: () => ({ server: endpoint.server, namespace }),
       };
@@ -130,7 +130,7 @@ function leaderModule({ config, logs }: Context): AgentModule {
 }
 
 /** Kuscia's in a domain, so that what its own agent started is adopted. Any other node owns only what it made. */
-function marksFor({ domain, node }: Config): Marks {
+function createMarks({ domain, node }: Config): Marks {
   if (domain) {
     const owner = { [LABEL.domain]: domain.identity.domainId };
     return { owner, nodeLabel: LABEL.node, podUidLabel: LABEL.podUid, podNameAnnotation: ANNOTATION.ownerPod };

@@ -1,5 +1,4 @@
-import { fatalUnlessExhausted } from '../../engine/outcomes.js';
-import { UserError } from '../../errors/errors.js';
+import { fatalIfUserError } from '../../engine/outcomes.js';
 import { getCurrentFile } from '../../kube/certificate-store.js';
 import { getMirrorName, isStaticPod } from '../../sources/api/mirror-pod.js';
 import type { AgentModule, Context } from '../context.js';
@@ -37,17 +36,17 @@ export function kubeletApiModule(context: Context, clientCaFile: string): AgentM
         collectMetrics: (pods) => collectMetrics(context, hidesOwnPods ? pods : undefined),
         reviewer: () => context.peek('api'),
         problem: () => context.readiness.whyNot(),
-        settings: kubeletSettings(context),
+        settings: getKubeletSettings(context),
         log: logs.for('kubelet-api'),
       });
       return { close: () => server.close(), report: () => ({ port: server.port }) };
     },
-    filter: (error) => (error instanceof UserError ? fatalUnlessExhausted(error) : error),
+    filter: fatalIfUserError,
   };
 }
 
 /** The node's configuration, in the words of a KubeletConfiguration. */
-export function kubeletSettings({
+export function getKubeletSettings({
   config: { kubeletApi, node, pods, policy },
   layout,
 }: Context): Record<string, unknown> {

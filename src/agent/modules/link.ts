@@ -21,10 +21,10 @@ export function linkModules(context: Context, basics: Basics): AgentModule[] {
   const routes = (): Promise<typeof import('../health-routes.js')> => import('../health-routes.js');
   if (healthyPort !== undefined) {
     const address = { host: '0.0.0.0', port: healthyPort };
-    modules.push(listener(context, 'healthy-listen', address, async () => (await routes()).linkRoutes(context)));
+    modules.push(listenerModule(context, 'healthy-listen', address, async () => (await routes()).linkRoutes(context)));
   }
   if (debugListen) {
-    modules.push(listener(context, 'listen', debugListen, async () => (await routes()).healthRoutes(context)));
+    modules.push(listenerModule(context, 'listen', debugListen, async () => (await routes()).healthRoutes(context)));
   }
   return modules;
 }
@@ -81,7 +81,7 @@ function buildLinkOptions(context: Context): Omit<LinkOptions, keyof Basics | 'c
 }
 
 /** A module named after its flag. */
-function listener(
+function listenerModule(
   { logs }: Context,
   name: string,
   address: ListenAddress,

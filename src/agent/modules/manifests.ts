@@ -3,7 +3,7 @@ import { Fatal } from '../../engine/outcomes.js';
 import { UsageError } from '../../errors/errors.js';
 import type { AgentModule, Context } from '../context.js';
 
-/** A broken file leaves the node ready, so its faults are facts in the report and no problem of the module. */
+/** A broken file leaves the node ready, so its faults go in the module's report and not in its `problem`. */
 export function manifestsModule(context: Context, folder: string): AgentModule {
   const { config, layout, logs } = context;
   return {

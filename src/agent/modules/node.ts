@@ -1,5 +1,4 @@
-import { fatalUnlessExhausted } from '../../engine/outcomes.js';
-import { UserError } from '../../errors/errors.js';
+import { fatalIfUserError } from '../../engine/outcomes.js';
 import { ownCgroup } from '../../host/cgroups.js';
 import { defaultAddress } from '../../host/machine.js';
 import { UsageMeter } from '../../meta/usage.js';
@@ -34,6 +33,6 @@ export function nodeModule(context: Context): AgentModule {
         report: () => ({ ip: node.ip, allocatable: node.state.allocatable, pressures: node.facts().pressures }),
       };
     },
-    filter: (error) => (error instanceof UserError ? fatalUnlessExhausted(error) : error),
+    filter: fatalIfUserError,
   };
 }

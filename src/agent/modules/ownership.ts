@@ -1,4 +1,4 @@
-import { Fatal } from '../../engine/outcomes.js';
+import { Fatal, fatalIfUsageError } from '../../engine/outcomes.js';
 import { UsageError } from '../../errors/errors.js';
 import { sleep } from '../../time/timers.js';
 import type { AgentModule, Context } from '../context.js';
@@ -39,6 +39,6 @@ export function ownershipModule({ config, layout }: Context): AgentModule {
       }
       return { output: confirm };
     },
-    filter: (error) => (error instanceof UsageError ? new Fatal(error) : error),
+    filter: fatalIfUsageError,
   };
 }

@@ -6,7 +6,7 @@ import { openRuntime } from '../runtimes.js';
 
 const ASK_AGAIN_MS = 1000;
 
-/** A runtime that goes away is this module's problem, not its end: the pods' workers wait for it by themselves. */
+/** While the runtime is down, the module reports a problem and keeps running: the pods' workers wait for it by themselves. */
 export function runtimeModule({ config, logs, readiness }: Context): AgentModule {
   const { maxSize: maxBytes, maxFiles } = config.pods.logs;
   return {

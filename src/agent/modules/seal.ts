@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import type { Config } from '../../config/config.js';
-import { fatalUnlessExhausted } from '../../engine/outcomes.js';
+import { fatalIfUserError } from '../../engine/outcomes.js';
 import { errorMessage, UserError } from '../../errors/errors.js';
 import { apiPath } from '../../kube/paths.js';
 import { SyncLoop } from '../../time/sync-loop.js';
@@ -48,7 +48,7 @@ export function sealModule({ config, layout, logs }: Context): AgentModule {
         report: () => ({ ...seal.summarize() }),
       };
     },
-    filter: (error) => (error instanceof UserError ? fatalUnlessExhausted(error) : error),
+    filter: fatalIfUserError,
   };
 }
 

@@ -1,7 +1,6 @@
 import { existsSync, mkdirSync, statSync } from 'node:fs';
 import { createInterface } from 'node:readline';
 import type { Command } from 'commander';
-import { duration } from '../../config/kinds.js';
 import { errorMessage, UsageError, UserError } from '../../errors/errors.js';
 import { publishFile } from '../../host/files.js';
 import { createLayout } from '../../host/layout.js';
@@ -18,12 +17,12 @@ import { listShortfalls } from '../../seal/approval/decision.js';
 import { getApprovalFile, readApprovals } from '../../seal/approval/folder.js';
 import type { Request } from '../../seal/approval/request.js';
 import { syncFolder } from '../../seal/receipts/layout.js';
-import { parsedAs, withExamples } from '../command.js';
-import { print } from '../output.js';
-import { podNameIn, withName } from '../select-pod.js';
+import { parseDurationFlag, withExamples } from '../command.js';
+import { print, warn } from '../output.js';
+import { filterByName, parsePodName } from '../select-pod.js';
 import { describeDifferences, describeGrants, describeRequest, formatSections, type Section } from './describe.js';
 import { addGrants, type GrantFlags, readGrants, withGrantFlags } from './grants.js';
-import { findSealedNode, type SealedNode, warn } from './node.js';
+import { findSealedNode, type SealedNode } from './node.js';
 
 interface Options extends GrantFlags {
   namespace?: string;
@@ -75,7 +74,7 @@ export function define(command: Command): void {
     .option('-f, --file <file>', 'AppImages, or a pod with its ConfigMaps; - for standard input')
     .option('--images <pattern>', 'any command in such images, where * stands for any text')
     .option('--name <name>', "the approval's name; an approval of this app with that name is replaced")
-    .option('--for <duration>', 'let it expire after so long, such as 30d', parsedAs(duration))
+    .option('--for <duration>', 'let it expire after so long, such as 30d', parseDurationFlag)
     .option('--once', 'approve only this pod, with the input that is shown')
     .option('--input-schema <file>', "a JSON Schema that each task's input must satisfy");
   withGrantFlags(command)
@@ -137,9 +136,9 @@ async function listSubjects(
       request,
     }));
   }
-  const wanted = podNameIn(pod ?? '', options.namespace);
+  const wanted = parsePodName(pod ?? '', options.namespace);
   const [admitted, waiting] = [node.admitted.list(wanted.name), node.waiting.list(wanted.name)];
-  const entry = withName(wanted, [...admitted, ...waiting], (each) => each.pod).at(-1);
+  const entry = filterByName(wanted, [...admitted, ...waiting], (each) => each.pod).at(-1);
   if (!entry)
     throw new UserError(
       `no pod ${pod} waits for approval or was approved on ${node.config.rootDir}; "agent approvals" lists those that wait, and "agent why" says what else holds one up`,
@@ -153,7 +152,7 @@ async function listSubjects(
   return [{ title, name, request, isInputCut, approval, isAdmitted: admitted.includes(entry) }];
 }
 
-/** With no `--name`, an app that has an approval keeps it, and gains the new grants. That is how a refusal is mended. */
+/** With no `--name`, an app that has an approval keeps it, and gains the new grants. An owner fixes a shortfall this way. */
 function propose(subject: Subject, { grants, inputSchema }: Terms, options: Options, approvals: Approval[]): Proposal {
   const { request } = subject;
   const isForApp = (each: Approval): boolean =>

@@ -1,6 +1,6 @@
-// What an owner reads before approving. The control plane wrote most of it, so no line of its text stands at the margin,
-// where it could pass for one of ours, and none is left out without a word.
-import { isMapping, type Mapping } from '../../kube/plain-data.js';
+// What an owner reads before approving. The control plane wrote most of it, so its text is always indented, where it
+// cannot pass for a label, and the owner is told of every line that is left out.
+import { isMapping } from '../../kube/plain-data.js';
 import type { Container } from '../../kube/types.js';
 import { printable } from '../../log/printable.js';
 import { allContainers } from '../../pod-api/pod.js';
@@ -50,14 +50,8 @@ export function describeDifferences(app: App, approvals: Approval[]): Section[] 
     .sort((a, b) => a.changes.length - b.changes.length);
   if (!nearest) return [['Compared', ['no app has been approved yet']]];
   const { name, changes } = nearest;
-  return [
-    [
-      'Compared',
-      changes.length > 0
-        ? [`it differs from ${name}, the nearest approved app:`, ...changes]
-        : [`it is the app of ${name}`],
-    ],
-  ];
+  if (changes.length === 0) return [['Compared', [`it is the app of ${name}`]]];
+  return [['Compared', [`it differs from ${name}, the nearest approved app:`, ...changes]]];
 }
 
 export function describeGrants(fields: ApprovalFields): Section[] {
@@ -139,22 +133,16 @@ function describeContainer(container: Container, imageName: string): Section[] {
   const words = [...(command.length > 0 ? [] : ["(the image's own)"]), ...[...command, ...args].map(quote)];
   const describeMount = ({ name, mountPath, ...more }: (typeof volumeMounts)[number]): string =>
     [`${quote(mountPath)} from ${name}`, ...listFields(more)].join(', ');
+  const variables = env.map(
+    ({ name, value = '', valueFrom }) => `${name}=${valueFrom ? listFields(valueFrom).join(', ') : quote(value)}`,
+  );
+  const portList = ports.map(({ name, ...more }) => [name ?? [], listFields(more)].flat().join(' ')).join(', ');
   return [
     ['Image', [imageName, ...(image === imageName ? [] : [image ?? ''])]],
     ['Command', [words.join(' '), ...(workingDir ? [`in ${quote(workingDir)}`] : [])]],
-    [
-      'Variables',
-      env.map(
-        ({ name, value = '', valueFrom }) => `${name}=${valueFrom ? listFields(valueFrom).join(', ') : quote(value)}`,
-      ),
-    ],
+    ['Variables', variables],
     ['Mounts', volumeMounts.map(describeMount)],
-    [
-      'Ports',
-      ports.length > 0
-        ? [ports.map(({ name, ...more }) => [name ?? [], listFields(more)].flat().join(' ')).join(', ')]
-        : [],
-    ],
+    ['Ports', portList ? [portList] : []],
     ['Also', listFields(rest)],
   ];
 }
@@ -162,28 +150,17 @@ function describeContainer(container: Container, imageName: string): Section[] {
 function describeObject(key: string, content: unknown): Section[] {
   const { data, ...rest } = isMapping(content) ? content : { is: content };
   const entries = Object.entries(isMapping(data) ? data : {});
-  const texts = entries.flatMap(([name, text]): Section[] =>
-    typeof text === 'string'
-      ? [
-          [
-            'File',
-            [
-              `${name} in ${key}:`,
-              ...text
-                .replace(/\n$/, '')
-                .split('\n')
-                .map((line) => `| ${line}`),
-            ],
-          ],
-        ]
-      : [],
-  );
+  const texts = entries.flatMap(([name, text]): Section[] => {
+    if (typeof text !== 'string') return [];
+    const lines = text.replace(/\n$/, '').split('\n');
+    return [['File', [`${name} in ${key}:`, ...lines.map((line) => `| ${line}`)]]];
+  });
   const digests = Object.fromEntries(entries.filter(([, text]) => typeof text !== 'string'));
   return [...texts, ['Object', listFields({ [key]: { ...digests, ...rest } })]];
 }
 
 /** Each value that is not a list or an object, as `path: value`. */
-function listFields(tree: Mapping | object): string[] {
+function listFields(tree: object): string[] {
   return flatten(tree, '').map(
     ([path, value]) => `${path}: ${typeof value === 'string' ? quote(value) : JSON.stringify(value)}`,
   );

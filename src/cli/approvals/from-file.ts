@@ -15,7 +15,7 @@ import type { ObjectReader } from '../../seal/approval/objects.js';
 import { type Request, readRequest } from '../../seal/approval/request.js';
 import { listPrivateFolders } from '../../seal/layout.js';
 import type { ImageBackend } from '../image/backend.js';
-import { findImage, nameToPull } from '../image/names.js';
+import { findImage, resolvePullName } from '../image/names.js';
 import { withImageBackend } from '../image/subcommand.js';
 import type { SealedNode } from './node.js';
 
@@ -134,6 +134,6 @@ async function resolveImageId(backend: ImageBackend, name: string, { config }: S
     return (await findImage(backend, name, config)).image.id;
   } catch (error) {
     if (!(error instanceof UserError) || (config.domain?.images.pull ?? 'any') !== 'any') throw error;
-    return (await backend.pull(nameToPull(name, config))).id;
+    return (await backend.pull(resolvePullName(name, config))).id;
   }
 }

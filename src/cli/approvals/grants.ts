@@ -8,23 +8,19 @@ import { type Grants, PEER, RIGHTS, type Right } from '../../seal/approval/appro
 import { normalizeDataPath, statDataPath } from '../../seal/data/paths.js';
 import { formatHostPort } from '../../seal/network/hosts.js';
 import { parseReach } from '../../seal/network/rules.js';
-import { warn } from './node.js';
+import { collectLists, collectValues } from '../command.js';
+import { warn } from '../output.js';
 
 export type GrantFlags = Partial<Record<'read' | 'create' | 'write' | 'peer' | 'reach' | 'allow', string[]>>;
 
 export function withGrantFlags(command: Command): Command {
-  const repeat = (value: string, earlier: string[] = []): string[] => [...earlier, value];
-  const split = (value: string, earlier: string[] = []): string[] => [
-    ...earlier,
-    ...value.split(',').map((each) => each.trim()),
-  ];
   return command
-    .option('--read <path>', 'a file or folder in the data folder that it may read', repeat)
-    .option('--create <folder>', 'where it may make new files, which appear when it succeeds', repeat)
-    .option('--write <path>', 'what it may change in place, at once', repeat)
-    .option('--peer <domain>', "a domain that its tasks may work with, or '*' for any", split)
-    .option('--reach <host:port>', 'a service that it may connect to', split)
-    .option('--allow <right>', RIGHTS.join(', '), split);
+    .option('--read <path>', 'a file or folder in the data folder that it may read', collectValues)
+    .option('--create <folder>', 'where it may make new files, which appear when it succeeds', collectValues)
+    .option('--write <path>', 'what it may change in place, at once', collectValues)
+    .option('--peer <domain>', "a domain that its tasks may work with, or '*' for any", collectLists)
+    .option('--reach <host:port>', 'a service that it may connect to', collectLists)
+    .option('--allow <right>', RIGHTS.join(', '), collectLists);
 }
 
 /** Fails with a `UserError` that names the first flag that is wrong. */

@@ -2,9 +2,9 @@ import type { Command } from 'commander';
 import { hasExpired } from '../../seal/approval/approval.js';
 import { readApprovals } from '../../seal/approval/folder.js';
 import { withExamples } from '../command.js';
-import { formatAge, print, printJson, table, withJson } from '../output.js';
+import { formatAge, print, printJson, table, warn, withJson } from '../output.js';
 import { formatGrants } from './describe.js';
-import { countUses, findSealedNode, warn } from './node.js';
+import { countUses, findSealedNode } from './node.js';
 
 export function define(command: Command): void {
   withExamples(withJson(command), 'agent approvals', 'agent approvals --json').action((options: { json?: true }) =>

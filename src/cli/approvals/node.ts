@@ -6,7 +6,6 @@ import { getDataDir } from '../../agent/modules/seal.js';
 import type { Config } from '../../config/config.js';
 import { readIfPresent } from '../../host/files.js';
 import { createLayout } from '../../host/layout.js';
-import { printable } from '../../log/printable.js';
 import { locateSeal, type SealPaths } from '../../seal/layout.js';
 import { PodIndex } from '../../seal/pod-index.js';
 import { getConfigSources } from '../command.js';
@@ -36,8 +35,4 @@ export async function findSealedNode(command: Command): Promise<SealedNode> {
 export function countUses({ uses }: SealPaths, approval: string): { uses: number; lastUsedAt?: string } {
   const stats = statSync(join(uses, approval), { throwIfNoEntry: false });
   return { uses: stats?.size ?? 0, lastUsedAt: stats?.mtime.toISOString() };
-}
-
-export function warn(message: string): void {
-  process.stderr.write(`agent: ${printable(message)}\n`);
 }

@@ -8,8 +8,8 @@ import { hasExpired } from '../../seal/approval/approval.js';
 import { getApprovalFile, listApprovalNames, readApprovals } from '../../seal/approval/folder.js';
 import { syncFolder } from '../../seal/receipts/layout.js';
 import { withExamples } from '../command.js';
-import { print } from '../output.js';
-import { findSealedNode, warn } from './node.js';
+import { print, warn } from '../output.js';
+import { findSealedNode } from './node.js';
 
 export function define(command: Command): void {
   command
@@ -33,7 +33,7 @@ async function revoke(command: Command, name: string, { stop }: { stop?: true })
   // The agent looks for these when it sees the approval go.
   for (const { uid } of present.filter((key) => admitted.read(key)?.approval === name))
     writeFileSync(join(paths.stops, uid), '');
-  const twins = await listTwins(paths.approvals, name);
+  const twins = await listOtherApprovals(paths.approvals, name);
   rmSync(getApprovalFile(paths.approvals, name));
   syncFolder(paths.approvals);
   rmSync(join(paths.uses, name), { force: true });
@@ -44,7 +44,7 @@ async function revoke(command: Command, name: string, { stop }: { stop?: true })
 }
 
 /** The other approvals under which later tasks of its app would run. */
-async function listTwins(folder: string, name: string): Promise<string[]> {
+async function listOtherApprovals(folder: string, name: string): Promise<string[]> {
   const { approvals } = await readApprovals(folder);
   const { fingerprint } = approvals.find((each) => each.name === name) ?? {};
   return approvals

@@ -4,15 +4,15 @@ import type { Command } from 'commander';
 import { errorMessage, UserError } from '../../errors/errors.js';
 import { listIfPresent } from '../../host/files.js';
 import { filterUnused } from '../../images/collection.js';
-import type { ImageConfig } from '../../images/contract.js';
+import { type Image, type ImageConfig } from '../../images/contract.js';
+import { getDigestHex } from '../../images/oci/digest.js';
 import { parseConfiguration } from '../../images/oci/documents.js';
 import { isHostPlatform, wrongPlatform } from '../../images/oci/platform.js';
-import { parseTagged } from '../../images/reference.js';
+import { parseTagged, tryParseReference } from '../../images/reference.js';
 import { withExamples } from '../command.js';
-import { print, printData, withJson } from '../output.js';
-import { imageTable } from './listing.js';
+import { formatSize, print, printData, table, withJson } from '../output.js';
 import { findImage } from './names.js';
-import { subcommand, withImageBackend } from './subcommand.js';
+import { addSubcommand, withImageBackend } from './subcommand.js';
 import { defineTransfers } from './transfer.js';
 
 export function define(image: Command): void {
@@ -24,11 +24,11 @@ export function define(image: Command): void {
 }
 
 function defineNaming(image: Command): void {
-  const ls = withJson(subcommand(image, 'ls', 'list the images', '').alias('list')).action(() =>
-    withImageBackend(ls, async (backend) => printData(ls, await backend.list(), imageTable)),
+  const ls = withJson(addSubcommand(image, 'ls', 'list the images', '').alias('list')).action(() =>
+    withImageBackend(ls, async (backend) => printData(ls, await backend.list(), formatImageTable)),
   );
 
-  const tag = subcommand(image, 'tag', 'give an image another name', 'app:1 registry.example/team/app:1')
+  const tag = addSubcommand(image, 'tag', 'give an image another name', 'app:1 registry.example/team/app:1')
     .argument('<image>')
     .argument('<name>')
     .action((source: string, name: string) =>
@@ -39,7 +39,7 @@ function defineNaming(image: Command): void {
       }),
     );
 
-  const builtin = subcommand(image, 'builtin', "register an image that runs this machine's own programs", 'tools:1')
+  const builtin = addSubcommand(image, 'builtin', "register an image that runs this machine's own programs", 'tools:1')
     .argument('<name>')
     .option('-m, --manifest <file>', 'JSON with a "config" of Entrypoint, Cmd, Env, WorkingDir and User')
     .action((name: string, { manifest }: { manifest?: string }) =>
@@ -51,7 +51,7 @@ function defineNaming(image: Command): void {
 }
 
 function defineRemovals(image: Command): void {
-  const rm = subcommand(image, 'rm', 'remove names, or images by their IDs; containers keep running', 'app:1 3f2a9c')
+  const rm = addSubcommand(image, 'rm', 'remove names, or images by their IDs; containers keep running', 'app:1 3f2a9c')
     .argument('<images...>')
     .action((names: string[]) =>
       withImageBackend(rm, async (backend, config) => {
@@ -69,7 +69,7 @@ function defineRemovals(image: Command): void {
       }),
     );
 
-  const prune = withJson(subcommand(image, 'prune', 'remove the pulled images that no container uses', ''))
+  const prune = withJson(addSubcommand(image, 'prune', 'remove the pulled images that no container uses', ''))
     .option('--untagged', 'also remove loaded images that have no tag, such as those that a later load replaced')
     .action(({ untagged }: { untagged?: true }) =>
       withImageBackend(prune, async (backend) => {
@@ -83,7 +83,12 @@ function defineRemovals(image: Command): void {
 }
 
 function defineMount(image: Command): void {
-  const mount = subcommand(image, 'mount', "copy an image's files into a new or empty folder", 'any app:1 ./app-root')
+  const mount = addSubcommand(
+    image,
+    'mount',
+    "copy an image's files into a new or empty folder",
+    'any app:1 ./app-root',
+  )
     .argument('<id>', "ignored; Kuscia's scripts give one")
     .argument('<image>')
     .argument('<folder>')
@@ -106,4 +111,16 @@ function readManifest(path: string): ImageConfig {
   } catch (cause) {
     throw new UserError(`cannot use ${path}: ${errorMessage(cause)}`, { cause });
   }
+}
+
+/** Kuscia's columns. Its scripts drop the first line, and read the first two words of the others. */
+function formatImageTable(images: Image[]): string {
+  const rows = images.flatMap(({ id, tags, digests, sizeBytes }) =>
+    (tags.length > 0 ? tags : [digests[0] ?? '']).map((text) => {
+      const { name = '<none>', tag = '<none>' } = tryParseReference(text) ?? {};
+      return [name, tag, getDigestHex(id).slice(0, 12), formatSize(sizeBytes)];
+    }),
+  );
+  rows.sort((a, b) => a.join(' ').localeCompare(b.join(' '), 'en', { numeric: true }));
+  return table([['REPOSITORY', 'TAG', 'IMAGE ID', 'SIZE'], ...rows]);
 }

@@ -4,7 +4,7 @@ import { PassThrough, type Readable } from 'node:stream';
 import { text } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
 import type { Logger } from 'pino';
-import { delegatedPulls } from '../../agent/image-store.js';
+import { getDelegatedPulls } from '../../agent/image-store.js';
 import type { Config } from '../../config/config.js';
 import { hasCode, UserError } from '../../errors/errors.js';
 import { spawn } from '../../host/children.js';
@@ -26,7 +26,7 @@ const PINNED_LABEL = 'io.cri-containerd.pinned=pinned';
 const NOTICE_POLL_MS = 20;
 
 /** `store` lends the disk on which archives are verified. */
-export async function containerdBackend(config: Config, store: ImageStore, log: Logger): Promise<ImageBackend> {
+export async function openContainerdBackend(config: Config, store: ImageStore, log: Logger): Promise<ImageBackend> {
   const client = new CriClient(config.runtime.containerd);
   const timeoutMs = DEFAULT_TIMING.readMs;
   const profile = await readProfile(client, timeoutMs);
@@ -38,7 +38,7 @@ export async function containerdBackend(config: Config, store: ImageStore, log: 
     records,
     reconciles: false,
   });
-  const images = withDelegatedPulls(service, delegatedPulls(config), log);
+  const images = withDelegatedPulls(service, getDelegatedPulls(config), log);
   const ctrArgs = (args: string[]): string[] => ['--address', client.path, '--namespace', 'k8s.io', 'images', ...args];
   const ctr = (args: string[], input?: AsyncIterable<Buffer>): Promise<void> => {
     const { output, ended } = startCtr(ctrArgs(args), input);

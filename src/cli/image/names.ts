@@ -7,7 +7,7 @@ import { describeMissing } from '../../images/similar.js';
 import type { ImageBackend } from './backend.js';
 
 /** The name that a pod on this node would pull for `text`. */
-export function nameToPull(text: string, config: Config): string {
+export function resolvePullName(text: string, config: Config): string {
   return inDefaultRegistry(text, config.images.defaultRegistry);
 }
 
@@ -18,7 +18,7 @@ export async function findImage(
   config: Config,
 ): Promise<{ reference: string; image: Image }> {
   const images = await backend.list();
-  const wanted = nameToPull(text, config);
+  const wanted = resolvePullName(text, config);
   for (const reference of [wanted, text].flatMap((name) => tryParseReference(name)?.full ?? [])) {
     const image = images.find(({ tags, digests }) => tags.includes(reference) || digests.includes(reference));
     if (image) return { reference, image };

@@ -10,7 +10,7 @@ import { getConfigSources, withExamples, withSettings } from '../command.js';
 import type { ImageBackend } from './backend.js';
 
 /** Adds a command with the flags that {@link withImageBackend} reads. `example` is what follows its name. */
-export function subcommand(image: Command, name: string, summary: string, example: string): Command {
+export function addSubcommand(image: Command, name: string, summary: string, example: string): Command {
   const command = withSettings(image.command(name).description(summary), '--runtime', '--containerd');
   command.option(
     '--store <dir>',
@@ -44,7 +44,7 @@ export async function withImageBackend(
   });
   const backend =
     config.runtime.kind === 'containerd'
-      ? await (await import('./containerd.js')).containerdBackend(config, store, log)
+      ? await (await import('./containerd.js')).openContainerdBackend(config, store, log)
       : store;
   try {
     await work(backend, config);

@@ -1,7 +1,7 @@
 // The commands that bring images to the node and take them away.
 
 import { createWriteStream, lstatSync, renameSync, rmSync } from 'node:fs';
-import { text as textOf } from 'node:stream/consumers';
+import { text } from 'node:stream/consumers';
 import { pipeline } from 'node:stream/promises';
 import type { Command } from 'commander';
 import { errorMessage, UsageError, UserError } from '../../errors/errors.js';
@@ -9,13 +9,12 @@ import type { PullOptions, RegistryLogin } from '../../images/contract.js';
 import { parseReference } from '../../images/reference.js';
 import { loginFromPair } from '../../images/registry/docker-config.js';
 import { abortOnInterrupt } from '../command.js';
-import { printData, withJson } from '../output.js';
-import { readableSize } from './listing.js';
-import { findImage, nameToPull } from './names.js';
-import { subcommand, withImageBackend } from './subcommand.js';
+import { formatSize, printData, withJson } from '../output.js';
+import { findImage, resolvePullName } from './names.js';
+import { addSubcommand, withImageBackend } from './subcommand.js';
 
 export function defineTransfers(image: Command): void {
-  const load = withJson(subcommand(image, 'load', 'add the images of an archive or an OCI layout', '-i app.tar.gz'))
+  const load = withJson(addSubcommand(image, 'load', 'add the images of an archive or an OCI layout', '-i app.tar.gz'))
     .argument('[file]', 'the same as --input')
     .option('-i, --input <file>', 'a file or folder; standard input unless given')
     .action((file: string | undefined, { input = file ?? '-' }: { input?: string }) => {
@@ -30,7 +29,7 @@ export function defineTransfers(image: Command): void {
       });
     });
 
-  const save = subcommand(
+  const save = addSubcommand(
     image,
     'save',
     'write images to an archive that Docker, skopeo and containerd read',
@@ -55,13 +54,13 @@ export function defineTransfers(image: Command): void {
       });
     });
 
-  const pull = withJson(subcommand(image, 'pull', 'fetch an image from its registry', 'registry.example/team/app:1'))
+  const pull = withJson(addSubcommand(image, 'pull', 'fetch an image from its registry', 'registry.example/team/app:1'))
     .argument('<image>')
     .option('-c, --creds <user:password>', 'a login; with the user alone, the password is read from standard input')
     .action(async (name: string, { creds }: { creds?: string }) => {
       const login = creds === undefined ? undefined : await readLogin(creds);
       return withImageBackend(pull, async (backend, config) => {
-        const { full } = parseReference(nameToPull(name, config));
+        const { full } = parseReference(resolvePullName(name, config));
         const pulled = await withProgress('Pulling', (options) =>
           backend.pull(full, { ...options, login, kept: login && true }),
         ).catch((cause: unknown) => {
@@ -77,7 +76,7 @@ async function readLogin(creds: string): Promise<RegistryLogin> {
   const login = loginFromPair(creds);
   if (login) return login;
   if (process.stdin.isTTY) throw new UsageError('--creds takes USER:PASSWORD, or USER with the password piped in');
-  return { username: creds, password: (await textOf(process.stdin)).replace(/\r?\n$/, '') };
+  return { username: creds, password: (await text(process.stdin)).replace(/\r?\n$/, '') };
 }
 
 /** A save that fails leaves an earlier file as it was. Devices, pipes and links are written in place. */
@@ -104,7 +103,7 @@ async function withProgress<T>(label: string, work: (options: PullOptions) => Pr
     return await work({
       signal,
       onProgress({ doneBytes, totalBytes }) {
-        const sizes = `${readableSize(doneBytes)} of ${readableSize(totalBytes)}`;
+        const sizes = `${formatSize(doneBytes)} of ${formatSize(totalBytes)}`;
         if (doneBytes === 0) bar?.start(totalBytes, 0, { sizes });
         else bar?.update(doneBytes, { sizes });
       },

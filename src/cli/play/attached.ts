@@ -64,7 +64,7 @@ class AttachedPlay {
       if (wasCancelled) screen.say('progress', `stopping the pods${hint}`);
       this.#end();
     });
-    await sendPlayRequest(this.#socket, { action: 'run', objects: this.#objects }, (news) => this.#hear(news));
+    await sendPlayRequest(this.#socket, { action: 'run', objects: this.#objects }, (news) => this.#onEvent(news));
     await Promise.all([this.#printed, ...[...this.#reporters.values()].map((reporter) => reporter.finish())]);
 
     if (wasCancelled) cancelled.throwIfAborted();
@@ -74,7 +74,7 @@ class AttachedPlay {
     return failures.sort((a, b) => a.at - b.at)[0]?.exitCode ?? 0;
   }
 
-  #hear(news: PlayEvent): void {
+  #onEvent(news: PlayEvent): void {
     if ('pod' in news) this.#addPod(news.pod, news.logFolder);
     else if ('job' in news) this.#endJob(news.job, news.result);
     else if ('error' in news) {
@@ -82,8 +82,8 @@ class AttachedPlay {
       this.#end();
     } else if ('uid' in news) {
       const reporter = this.#reporters.get(news.uid);
-      if (!('stage' in news)) reporter?.hear(news);
-      else if (reporter) this.#hearOfDeletion(news.uid, reporter, news.stage);
+      if (!('stage' in news)) reporter?.report(news);
+      else if (reporter) this.#onDeletion(news.uid, reporter, news.stage);
     }
   }
 
@@ -101,13 +101,13 @@ class AttachedPlay {
     this.#reporters.set(pod.metadata.uid, reporter);
   }
 
-  /** A workload answers for the ends of its pods, but nothing mends one that cannot start. */
+  /** A workload's pod affects the exit code only if it can never start. Its workload handles any other end. */
   #endPod(reporter: PodReporter): void {
     const { pod, outcome } = reporter;
     if (isOfJob(pod)) this.#lastJobPodEndedAt = performance.now();
     const key = getManifestKey(pod);
     const isAwaited = !pod.metadata.ownerReferences && this.#awaited?.delete(key);
-    const isFatal = !isAwaited && outcome?.isHopeless;
+    const isFatal = !isAwaited && outcome?.isPermanent;
     if (isAwaited || isFatal) this.#outcomes.push(reporter);
     if (isFatal || this.#awaited?.size === 0) this.#end();
   }
@@ -115,15 +115,15 @@ class AttachedPlay {
   #endJob(key: string, { type, reason, message, exitCode = 1 }: JobResult): void {
     const isSuccess = type === 'Complete';
     const sentence = isSuccess ? `${key}: Complete` : `${key}: Failed: ${reason}: ${message}`;
-    const output = [...this.#reporters.values()].map((reporter) => reporter.told);
+    const output = [...this.#reporters.values()].map((reporter) => reporter.printed);
     this.#printed = Promise.all([this.#printed, ...output]).then(() =>
       this.#context.screen.say(isSuccess ? 'success' : 'failure', sentence),
     );
-    this.#outcomes.push({ outcome: { exitCode: isSuccess ? 0 : exitCode, at: performance.now(), isHopeless: false } });
+    this.#outcomes.push({ outcome: { exitCode: isSuccess ? 0 : exitCode, at: performance.now(), isPermanent: false } });
     if (this.#awaited?.delete(key) && this.#awaited.size === 0) this.#end();
   }
 
-  #hearOfDeletion(uid: string, reporter: PodReporter, stage: 'stopping' | 'gone'): void {
+  #onDeletion(uid: string, reporter: PodReporter, stage: 'stopping' | 'gone'): void {
     reporter.isStopping = true;
     if (stage !== 'gone') return;
     this.#reporters.delete(uid);

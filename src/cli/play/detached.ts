@@ -22,7 +22,7 @@ import { sleep, untilAborted } from '../../time/timers.js';
 import { startBackgroundNode } from './background.js';
 import { type PlayContext, sendPlayRequest, tryConnect } from './connection.js';
 import { makesPods } from './inputs.js';
-import { HOPELESS, PATIENCE_MS } from './pod-reporter.js';
+import { PATIENCE_MS, PERMANENT_FAILURE } from './pod-reporter.js';
 
 const POLL_MS = 100;
 /** Without `--timeout`, pods that are still not ready after this long are left to get there by themselves. */
@@ -121,7 +121,7 @@ function findFailure(view: PodView, waitedMs: number): string | undefined {
       const end = state?.terminated ?? lastState?.terminated;
       const { reason = '', message } = state?.waiting ?? {};
       if (end?.reason === 'StartError') return end;
-      return HOPELESS.test(reason) || (message && !mayWait && !message.startsWith(WAITING_FOR_ROOM))
+      return PERMANENT_FAILURE.test(reason) || (message && !mayWait && !message.startsWith(WAITING_FOR_ROOM))
         ? state?.waiting
         : undefined;
     }),

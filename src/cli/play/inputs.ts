@@ -21,7 +21,7 @@ export async function readInputs(
 ): Promise<Pick<ManifestFile, 'objects' | 'warnings'>> {
   const files: ManifestFile[] = [];
   const faults: string[] = [];
-  for (const path of paths.flatMap(filesAt)) {
+  for (const path of paths.flatMap(listFiles)) {
     try {
       files.push(await readInput(path, namespace));
     } catch (error) {
@@ -29,8 +29,7 @@ export async function readInputs(
       faults.push(error.message);
     }
   }
-  const isKept = ({ kind }: { kind: string }): boolean =>
-    !skip.some((it) => it.trim().toLowerCase() === kind.toLowerCase());
+  const isKept = ({ kind }: { kind: string }): boolean => !skip.some((it) => it.toLowerCase() === kind.toLowerCase());
   const objects = files.flatMap((file) => file.objects).filter(isKept);
   const places = new Map<string, string>();
   for (const { key, place } of objects) {
@@ -49,7 +48,7 @@ export async function readInputs(
   return { objects, warnings: files.flatMap((file) => file.warnings) };
 }
 
-/** Whether a pod comes of it: not of a suspended Job, for one. */
+/** Whether the object leads to any pod. A suspended Job, for example, does not. */
 export function makesPods(declared: Declared): boolean {
   if (!isWorkload(declared)) return declared.kind === 'Pod';
   const { spec } = declared.object;
@@ -57,7 +56,7 @@ export function makesPods(declared: Declared): boolean {
   return !isHeld && countPods(declared.object) > 0;
 }
 
-function filesAt(path: string): string[] {
+function listFiles(path: string): string[] {
   if (path === '-' || !statSync(path, { throwIfNoEntry: false })?.isDirectory()) return [path];
   return [...listManifests(path).keys()].map((name) => join(path, name));
 }

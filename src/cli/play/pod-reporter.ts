@@ -8,8 +8,8 @@ import { readOutput } from '../../pods/logs/read.js';
 import { untilAborted } from '../../time/timers.js';
 import type { Screen, Tone } from './screen.js';
 
-/** A node would wait for these to be mended. Nobody can edit the manifests of a play, so it gives the pod up. */
-export const HOPELESS =
+/** A node waits for someone to fix these. Nobody can edit the manifests of a play, so the play fails at once. */
+export const PERMANENT_FAILURE =
   /^(?:ErrImage\w+|ImagePullBackOff|InvalidImageName|CreateContainer(?:Config)?Error|FailedMount)$/;
 /** Any other obstacle to a start may pass, so the node gets this long to try again. */
 export const PATIENCE_MS = 10_000;
@@ -21,8 +21,8 @@ export interface Outcome {
   exitCode: number;
   /** When it was first seen, to tell which failure came first. */
   at: number;
-  /** Whether another pod of the same manifest would fare no better. */
-  isHopeless: boolean;
+  /** Whether another pod of the same manifest would fail in the same way. */
+  isPermanent: boolean;
 }
 
 export interface PodReporterOptions {
@@ -48,14 +48,14 @@ export class PodReporter {
   readonly #screen: Screen;
   readonly #options: PodReporterOptions;
   readonly #startedAt = performance.now();
-  /** By the path of its log, each run that is or was followed, with how to see it to its end. */
+  /** By the path of its log, a function that prints the rest of a run that has ended. */
   readonly #runs = new Map<string, () => Promise<void>>();
   readonly #said = new Set<string>();
   readonly #failedRuns = new Set<string>();
   /** By container: gives the pod up, unless what holds that container back passes first. */
   readonly #deadlines = new Map<string, NodeJS.Timeout>();
-  #firstFailure: Omit<Outcome, 'isHopeless'> | undefined;
-  #told = Promise.resolve();
+  #firstFailure: Omit<Outcome, 'isPermanent'> | undefined;
+  #printed = Promise.resolve();
 
   constructor(pod: Pod, options: PodReporterOptions) {
     this.pod = pod;
@@ -63,32 +63,32 @@ export class PodReporter {
     this.#options = options;
   }
 
-  /** Resolves once all that it has heard is printed. */
-  get told(): Promise<void> {
-    return this.#told;
+  /** Resolves once everything received so far is printed. */
+  get printed(): Promise<void> {
+    return this.#printed;
   }
 
-  hear(news: { status: PodStatus } | { event: PodEvent }): void {
-    if ('event' in news) this.#hearEvent(news.event);
-    else this.#hearStatus(news.status);
+  report(news: { status: PodStatus } | { event: PodEvent }): void {
+    if ('event' in news) this.#onEvent(news.event);
+    else this.#onStatus(news.status);
   }
 
   async finish(): Promise<void> {
     for (const timer of this.#deadlines.values()) clearTimeout(timer);
     if (this.isStopping && !this.outcome) this.#say('progress', 'stopped');
-    await this.#told;
+    await this.#printed;
     for (const endRun of this.#runs.values()) await endRun();
-    await this.#told;
+    await this.#printed;
   }
 
-  #hearEvent({ type, reason, message, container }: PodEvent): void {
+  #onEvent({ type, reason, message, container }: PodEvent): void {
     if (this.outcome || this.isStopping || REDUNDANT_EVENTS.includes(reason)) return;
-    if (HOPELESS.test(reason)) this.#conclude(1, `cannot start: ${message}`, container);
+    if (PERMANENT_FAILURE.test(reason)) this.#conclude(1, `cannot start: ${message}`, container);
     else if (type === 'Warning') this.#say('warning', `${reason}: ${message}`, container);
     else if (reason === 'Pulling') this.#say('progress', message, container);
   }
 
-  #hearStatus(status: PodStatus): void {
+  #onStatus(status: PodStatus): void {
     const isNews = !this.outcome && !this.isStopping;
     this.isRunning = allStatuses(status).some(({ state }) => state?.running);
     for (const container of allStatuses(status)) {
@@ -98,9 +98,9 @@ export class PodReporter {
       // Statuses are merged, so one may tell of several runs. While a container waits for anything but the end of its
       // back-off, the count may already be that of the next run.
       const isOver = state?.terminated !== undefined || state?.waiting?.reason === 'CrashLoopBackOff';
-      for (let run = 0; run < restartCount + Number(isOver); run++) this.#then(() => this.#endOfRun(name, run)());
-      if (isNews) this.#hearContainer(container);
-      if (state?.running) this.#then(() => void this.#endOfRun(name, restartCount));
+      for (let run = 0; run < restartCount + Number(isOver); run++) this.#enqueue(() => this.#followRun(name, run)());
+      if (isNews) this.#onContainerStatus(container);
+      if (state?.running) this.#enqueue(() => void this.#followRun(name, restartCount));
     }
     if (!isNews || this.outcome) return;
     const took = `${((performance.now() - this.#startedAt) / 1000).toFixed(2)} s`;
@@ -113,7 +113,7 @@ export class PodReporter {
       this.#conclude(exitCode, failure, undefined, !allStatuses(status).some((it) => it.containerID));
   }
 
-  #hearContainer({ name, state, lastState }: ContainerStatus): void {
+  #onContainerStatus({ name, state, lastState }: ContainerStatus): void {
     const isHelper = this.pod.spec.initContainers?.some((each) => each.name === name && isSidecar(each));
     // The node itself ends a sidecar, once the others are done.
     const end = (isHelper ? undefined : state?.terminated) ?? lastState?.terminated;
@@ -123,10 +123,10 @@ export class PodReporter {
       const cause = [end.reason !== 'Error' && end.reason, end.message?.trim()].filter(Boolean).join(': ');
       const line = this.#formatLine(`exited with code ${end.exitCode}${cause && `: ${cause}`}`, name);
       const endsThePod = this.pod.spec.restartPolicy === 'Never' && allContainers(this.pod.spec).length === 1;
-      if (cause || !endsThePod) this.#then(() => this.#screen.say('warning', line));
+      if (cause || !endsThePod) this.#enqueue(() => this.#screen.say('warning', line));
     }
     const { reason = '', message } = state?.waiting ?? {};
-    if (HOPELESS.test(reason)) this.#conclude(1, `cannot start: ${reason}: ${message}`, name);
+    if (PERMANENT_FAILURE.test(reason)) this.#conclude(1, `cannot start: ${reason}: ${message}`, name);
     else if (message && !this.#deadlines.has(name)) this.#say('warning', `${reason}: ${message}`, name);
     // Such a pod would be restarted for ever, and fail in the same way.
     const isRestarted = isHelper || this.pod.spec.restartPolicy !== 'Never' || this.pod.metadata.ownerReferences;
@@ -155,7 +155,7 @@ export class PodReporter {
   }
 
   /** Prints a run's output from now on, if it does not yet. The function returned says that the run is over. */
-  #endOfRun(container: string, run: number): () => Promise<void> {
+  #followRun(container: string, run: number): () => Promise<void> {
     const path = join(this.#options.logFolder, container, `${run}.log`);
     const endRun = this.#runs.get(path) ?? this.#follow(path, container);
     this.#runs.set(path, endRun);
@@ -188,9 +188,9 @@ export class PodReporter {
     await printers.stderr.end();
   }
 
-  #conclude(exitCode: number, sentence: string, container?: string, isHopeless = true): void {
+  #conclude(exitCode: number, sentence: string, container?: string, isPermanent = true): void {
     if (this.outcome) return;
-    this.outcome = { exitCode, isHopeless, at: this.#firstFailure?.at ?? performance.now() };
+    this.outcome = { exitCode, isPermanent, at: this.#firstFailure?.at ?? performance.now() };
     this.#say(exitCode === 0 ? 'success' : 'failure', sentence, container);
     this.#options.onOutcome();
   }
@@ -198,7 +198,7 @@ export class PodReporter {
   /** Says nothing twice. */
   #say(tone: Tone, sentence: string, container?: string): void {
     const line = this.#formatLine(sentence, container);
-    if (!this.#said.has(line)) this.#then(() => this.#screen.say(tone, line));
+    if (!this.#said.has(line)) this.#enqueue(() => this.#screen.say(tone, line));
     this.#said.add(line);
   }
 
@@ -206,7 +206,7 @@ export class PodReporter {
     return `${this.#screen.formatPrefix(this.pod, container)}: ${sentence}`;
   }
 
-  #then(step: () => Promise<void> | void): void {
-    this.#told = this.#told.then(step);
+  #enqueue(step: () => Promise<void> | void): void {
+    this.#printed = this.#printed.then(step);
   }
 }

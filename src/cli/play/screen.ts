@@ -4,13 +4,11 @@ import type { StreamName } from '../../pods/logs/decoder.js';
 import { type Declared, type DeclaredPod, isWorkload } from '../../sources/manifests/declared.js';
 import { createSamplePod } from '../../sources/workloads/reconcile.js';
 import { countPods } from '../../sources/workloads/workload.js';
-import { createPainter } from '../output.js';
+import { createLinePrefixer, createPainter } from '../output.js';
 import { makesPods } from './inputs.js';
 
 const TONES = { progress: 'dim', success: 'green', warning: 'yellow', failure: 'red' } as const;
 const LABEL_COLOURS = ['cyan', 'magenta', 'blue', 'yellow', 'green'] as const;
-/** With labels, a longer line is broken rather than held. */
-const MAX_LINE_BYTES = 2 ** 20;
 
 export type Tone = keyof typeof TONES;
 
@@ -30,7 +28,7 @@ export class Screen {
   readonly #showsNamespaces: boolean;
   readonly #isLabelled: boolean;
   readonly #labelWidth: number;
-  /** Whether output has left a line open in the place where progress is shown. */
+  /** Whether containers' output has left an unfinished line where progress is printed. */
   #isInsideLine = false;
 
   constructor(objects: Declared[], isQuiet: boolean) {
@@ -65,17 +63,10 @@ export class Screen {
     const sum = Buffer.from(label).reduce((total, byte) => total + byte, 0);
     const colour = LABEL_COLOURS[sum % LABEL_COLOURS.length] ?? 'cyan';
     const prefix = createPainter(process[stream])(colour, `${label.padEnd(this.#labelWidth)} | `);
-    let partial = '';
-    // Latin-1 carries any bytes unchanged.
-    const labelled = (chunk: Buffer): Buffer => {
-      const lines = (partial + chunk.toString('latin1')).split('\n');
-      partial = lines.pop() ?? '';
-      if (partial.length > MAX_LINE_BYTES) [lines[lines.length], partial] = [partial, ''];
-      return Buffer.from(lines.map((line) => `${prefix}${line}\n`).join(''), 'latin1');
-    };
+    const addPrefix = createLinePrefixer(prefix);
     return {
-      write: (bytes) => this.#print(stream, this.#isLabelled ? labelled(bytes) : bytes),
-      end: () => this.#print(stream, partial ? labelled(Buffer.from('\n')) : Buffer.alloc(0)),
+      write: (bytes) => this.#print(stream, this.#isLabelled ? addPrefix(bytes) : bytes),
+      end: () => this.#print(stream, addPrefix()),
     };
   }
 

@@ -10,20 +10,11 @@ import { readPublicKeys } from '../../seal/receipts/keys.js';
 import { createChecker } from '../../seal/receipts/trust.js';
 import { verifyChain } from '../../seal/receipts/verify.js';
 import { withExamples } from '../command.js';
-import { print, table, withJson } from '../output.js';
-import { describeLists, describeRun, formatCount } from './describe.js';
+import { formatCount, print, table, warn, withJson } from '../output.js';
+import { describeLists, describeRun } from './describe.js';
 import { defineList, formatJson } from './list.js';
 import { defineReport } from './report.js';
-import {
-  findNode,
-  type Node,
-  parseTime,
-  selectReceipt,
-  warn,
-  withLog,
-  withReader,
-  withSelection,
-} from './subcommand.js';
+import { findNode, type Node, parseTime, selectReceipt, withLog, withReader, withSelection } from './subcommand.js';
 import { defineVerify, listBreaks } from './verify.js';
 
 const SHOWN_ROWS = 50;

@@ -3,7 +3,7 @@ import type { Receipt } from '../../seal/receipts/envelope.js';
 import type { Predicate, Statement } from '../../seal/receipts/statement.js';
 import type { ChainReport } from '../../seal/receipts/verify.js';
 import { formatDuration } from '../../time/duration.js';
-import { readableSize } from '../image/listing.js';
+import { formatCount, formatSize } from '../output.js';
 
 export interface Section {
   title: string;
@@ -43,7 +43,7 @@ export function describeLists({ subject, predicate }: Statement, limit: number):
   };
   const describeFile = (name: string, size?: number, digest?: string): string[] => [
     name,
-    size === undefined ? '' : readableSize(size),
+    size === undefined ? '' : formatSize(size),
     digest ? `sha256:${digest.slice(0, 16)}` : '',
   ];
   const refusals = cut('Refused', refused, ({ kind, target, count }) => [target, kind, formatCount(count, 'time')]);
@@ -68,8 +68,8 @@ export function describeLists({ subject, predicate }: Statement, limit: number):
     cut('Peers', peers, ({ destination, connections, bytesSent, bytesReceived }) => [
       destination,
       formatCount(connections, 'connection'),
-      `${readableSize(bytesSent)} sent`,
-      `${readableSize(bytesReceived)} received`,
+      `${formatSize(bytesSent)} sent`,
+      `${formatSize(bytesReceived)} received`,
     ]),
     refusals,
   ].filter(({ rows }) => rows.length > 0);
@@ -87,14 +87,6 @@ export function formatTime(time: string): string {
   return time.replace(/\.\d+Z$/, 'Z');
 }
 
-export function formatCount(count: number, noun: string): string {
-  return `${count.toLocaleString('en')} ${noun}${count === 1 ? '' : 's'}`;
-}
-
-export function listSome(names: string[], limit: number): string {
-  return names.slice(0, limit).join(', ') + (names.length > limit ? ` and ${names.length - limit} more` : '');
-}
-
 function describeContainer(container: Predicate['containers'][number]): string[] {
   const { name, image, imageDigest, exitCode, reason, restartCount, cpuSeconds, peakMemoryBytes } = container;
   const facts = [
@@ -102,7 +94,7 @@ function describeContainer(container: Predicate['containers'][number]): string[]
     reason,
     restartCount > 0 && formatCount(restartCount, 'restart'),
     cpuSeconds !== undefined && `${cpuSeconds.toFixed(1)} s of processor`,
-    peakMemoryBytes !== undefined && `${readableSize(peakMemoryBytes)} at peak`,
+    peakMemoryBytes !== undefined && `${formatSize(peakMemoryBytes)} at peak`,
   ];
   return [
     name,

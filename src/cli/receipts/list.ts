@@ -8,10 +8,10 @@ import { type FileQuery, type ReceiptReader, unite } from '../../seal/receipts/r
 import type { Position } from '../../seal/receipts/segments.js';
 import { listOutputs } from '../../seal/receipts/statement.js';
 import { withExamples } from '../command.js';
-import { table, withJson } from '../output.js';
-import { formatTime, listSome } from './describe.js';
+import { listSome, table, warn, withJson } from '../output.js';
+import { formatTime } from './describe.js';
 import { hashFile } from './files.js';
-import { explainNoReceipt, findNode, type Period, splitPod, warn, withPeriod, withReader } from './subcommand.js';
+import { explainNoReceipt, findNode, type Period, splitPod, withPeriod, withReader } from './subcommand.js';
 
 /** Columns are lined up within so many rows, so that a long list needs no more memory than a short one. */
 const PAGE_ROWS = 1000;

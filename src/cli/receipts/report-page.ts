@@ -6,8 +6,8 @@ import type { Position } from '../../seal/receipts/segments.js';
 import { listOutputs } from '../../seal/receipts/statement.js';
 import type { ChainReport } from '../../seal/receipts/verify.js';
 import { timestamp } from '../../time/timestamp.js';
-import { readableSize } from '../image/listing.js';
-import { describeChain, describeLists, describeRun, formatCount, formatTime } from './describe.js';
+import { formatCount, formatSize } from '../output.js';
+import { describeChain, describeLists, describeRun, formatTime } from './describe.js';
 import { type Content, type Html, html } from './html.js';
 import { drawLineage } from './lineage.js';
 import type { Period } from './subcommand.js';
@@ -34,14 +34,13 @@ class Tally<Row> {
   readonly rows = new Map<string, Row>();
   isCut = false;
 
-  update(key: string, empty: () => Row, change: (row: Row) => void): void {
-    const row = this.rows.get(key) ?? (this.rows.size < MAX_TABLE_ROWS ? empty() : undefined);
-    if (!row) {
-      this.isCut = true;
-      return;
-    }
-    this.rows.set(key, row);
-    change(row);
+  /** The row under `key`, which starts as `empty`. A row beyond the limit is not kept. */
+  getRow(key: string, empty: Row): Row {
+    const row = this.rows.get(key);
+    if (row) return row;
+    if (this.rows.size < MAX_TABLE_ROWS) this.rows.set(key, empty);
+    else this.isCut = true;
+    return empty;
   }
 }
 
@@ -66,33 +65,20 @@ class Totals {
       access: 'made' as const,
     }));
     for (const { name, digest, size, access } of [...inputs, ...outputs]) {
-      this.files.update(
-        `${name}\0${digest?.sha256}`,
-        () => ({ name, digest: digest?.sha256, size, made: none(), opened: none(), granted: none() }),
-        (row) => mention(row[access]),
-      );
+      const empty = { name, digest: digest?.sha256, size, made: none(), opened: none(), granted: none() };
+      mention(this.files.getRow(`${name}\0${digest?.sha256}`, empty)[access]);
     }
     for (const { destination: name, connections, bytesSent, bytesReceived } of peers) {
-      this.peers.update(
-        name,
-        () => ({ name, connections: 0, sent: 0, received: 0, runs: none() }),
-        (row) => {
-          row.connections += connections;
-          row.sent += bytesSent;
-          row.received += bytesReceived;
-          mention(row.runs);
-        },
-      );
+      const row = this.peers.getRow(name, { name, connections: 0, sent: 0, received: 0, runs: none() });
+      row.connections += connections;
+      row.sent += bytesSent;
+      row.received += bytesReceived;
+      mention(row.runs);
     }
     for (const { kind, target, count } of refused) {
-      this.refusals.update(
-        `${target}\0${kind}`,
-        () => ({ target, kind, count: 0, runs: none() }),
-        (row) => {
-          row.count += count;
-          mention(row.runs);
-        },
-      );
+      const row = this.refusals.getRow(`${target}\0${kind}`, { target, kind, count: 0, runs: none() });
+      row.count += count;
+      mention(row.runs);
     }
     if (outcome === 'Failed') this.failed += 1;
     if (isolation.notEnforced.length > 0) this.unenforced += 1;
@@ -140,7 +126,7 @@ ${positions.length > MAX_DRAWN_RUNS && `Only the newest ${MAX_DRAWN_RUNS} runs a
 <h2>Data</h2>
 ${renderTally(files, ['File', 'Size', 'SHA-256', 'Made by', 'Opened by', 'Only granted to'], (file) => [
   file.name,
-  file.size !== undefined && readableSize(file.size),
+  file.size !== undefined && formatSize(file.size),
   html`<code>${file.digest ?? 'unknown'}</code>`,
   ...[file.made, file.opened, file.granted].map(renderMentions),
 ])}
@@ -148,8 +134,8 @@ ${renderTally(files, ['File', 'Size', 'SHA-256', 'Made by', 'Opened by', 'Only g
 ${renderTally(peers, ['Destination', 'Connections', 'Sent', 'Received', 'Runs'], (peer) => [
   peer.name,
   peer.connections,
-  readableSize(peer.sent),
-  readableSize(peer.received),
+  formatSize(peer.sent),
+  formatSize(peer.received),
   renderMentions(peer.runs),
 ])}
 <h2>Refused</h2>

@@ -5,7 +5,6 @@ import { type Command, InvalidArgumentError } from 'commander';
 import { UsageError, UserError } from '../../errors/errors.js';
 import { readIfPresent } from '../../host/files.js';
 import { createLayout } from '../../host/layout.js';
-import { printable } from '../../log/printable.js';
 import { locateSeal } from '../../seal/layout.js';
 import type { Receipt } from '../../seal/receipts/envelope.js';
 import { readCertifiedName } from '../../seal/receipts/keys.js';
@@ -17,6 +16,7 @@ import { ControlClient } from '../../server/control/client.js';
 import { parseDuration } from '../../time/duration.js';
 import { sleep } from '../../time/timers.js';
 import { loadCommandConfig } from '../command.js';
+import { warn } from '../output.js';
 
 const PENDING_WAIT_MS = 10_000;
 
@@ -146,8 +146,4 @@ export function withPeriod(command: Command): Command {
   return command
     .option('--since <time>', 'only receipts from then on: an age such as 7d, a day, or an RFC 3339 time', parseTime)
     .option('--until <time>', 'only receipts up to then', parseTime);
-}
-
-export function warn(message: string): void {
-  process.stderr.write(`agent: ${printable(message)}\n`);
 }

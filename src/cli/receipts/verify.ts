@@ -7,7 +7,7 @@ import { readPublicKeys } from '../../seal/receipts/keys.js';
 import { formatHead } from '../../seal/receipts/log.js';
 import { createChecker, type Trust, trustKey } from '../../seal/receipts/trust.js';
 import { type ChainReport, type VerifyOptions, verifyChain } from '../../seal/receipts/verify.js';
-import { withExamples } from '../command.js';
+import { collectValues, withExamples } from '../command.js';
 import { print, printJson, withJson } from '../output.js';
 import { describeChain, formatTime } from './describe.js';
 import { addCertificates, addPublicKey, hashFile, readReceiptFile } from './files.js';
@@ -28,7 +28,7 @@ interface Options extends TrustFlags {
 export function defineVerify(command: Command): void {
   withTrust(withJson(command))
     .argument('[receipt]', "an exported receipt, or - for standard input; this node's whole chain unless given")
-    .option('--file <path>', 'a file that the run must have made; may be repeated', addPath)
+    .option('--file <path>', 'a file that the run must have made; may be repeated', collectValues)
     .action((path: string | undefined, options: Options) =>
       path === undefined ? verifyNode(command, options) : verifyFile(command, path, options),
     );
@@ -100,10 +100,6 @@ async function findSubject({ statement }: Receipt, file: string): Promise<{ name
     ? `it is the input ${input.name}`
     : `the receipt names no output with its digest, sha256:${digest}`;
   throw new UserError(printable(`this run did not make ${file}: ${reason}`));
-}
-
-function addPath(path: string, earlier: string[] = []): string[] {
-  return [...earlier, path];
 }
 
 function parseHead(text: string): TrustFlags['head'] {

@@ -1,6 +1,5 @@
 import { printable } from '../../log/printable.js';
-import { readableSize } from '../image/listing.js';
-import { type Colour, formatAge, type Painter } from '../output.js';
+import { type Colour, formatAge, formatSize, type Painter } from '../output.js';
 import { formatName, getState, type Load, type Order, type PodLoad } from './load.js';
 
 export interface Style {
@@ -28,9 +27,9 @@ const COLUMNS: Column[] = [
   {
     title: 'MEMORY',
     order: 'memory',
-    cell: ({ memoryBytes }) => (memoryBytes === undefined ? '-' : readableSize(memoryBytes)),
+    cell: ({ memoryBytes }) => (memoryBytes === undefined ? '-' : formatSize(memoryBytes)),
   },
-  { title: 'OF LIMIT', needsWidth: 80, cell: (pod) => percent(shareOfLimit(pod)) },
+  { title: 'OF LIMIT', needsWidth: 80, cell: (pod) => formatPercent(getShareOfLimit(pod)) },
   { title: 'READY', needsWidth: 70, cell: ({ readyContainers, containers }) => `${readyContainers}/${containers}` },
   { title: 'RESTARTS', order: 'restarts', needsWidth: 90, cell: ({ restarts }) => String(restarts) },
   { title: 'AGE', order: 'age', needsWidth: 60, cell: ({ createdAt }) => (createdAt ? formatAge(createdAt) : '-') },
@@ -47,7 +46,7 @@ const METER_TEXT_WIDTH = 36;
 const HIGH = 0.9;
 const RAISED = 0.7;
 
-export function headerLines({ name, notReady, pressures, cpu, memory, disk, pods }: Load, style: Style): string[] {
+export function renderHeader({ name, notReady, pressures, cpu, memory, disk, pods }: Load, style: Style): string[] {
   const { paint, width } = style;
   const phases = ['Running', 'Pending', 'Failed', 'Succeeded'].flatMap((phase) => {
     const count = pods.filter((pod) => pod.phase === phase).length;
@@ -57,10 +56,10 @@ export function headerLines({ name, notReady, pressures, cpu, memory, disk, pods
   const title = fitToWidth(`${name}${GAP}pods: ${phases.join(', ') || 'none'}${GAP}`, width);
   const health = fitToWidth(printable(trouble || 'Ready'), width && width - title.length);
   const bytes = (label: string, { usedBytes, totalBytes }: Load['memory']): string =>
-    meter(label, usedBytes / totalBytes, `${readableSize(usedBytes)} of ${readableSize(totalBytes)}`, style);
+    renderMeter(label, usedBytes / totalBytes, `${formatSize(usedBytes)} of ${formatSize(totalBytes)}`, style);
   return [
     paint('bold', title.slice(0, name.length)) + title.slice(name.length) + paint(trouble ? 'red' : 'green', health),
-    meter(
+    renderMeter(
       'CPU',
       Number(cpu.usedCores) / cpu.totalCores,
       `${cpu.usedCores?.toFixed(2) ?? '-'} of ${cpu.totalCores} cores`,
@@ -72,7 +71,7 @@ export function headerLines({ name, notReady, pressures, cpu, memory, disk, pods
 }
 
 /** The heading, and then a line for each pod. */
-export function podLines(pods: PodLoad[], { paint, width, order, selected }: Style): string[] {
+export function renderPods(pods: PodLoad[], { paint, width, order, selected }: Style): string[] {
   const columns = COLUMNS.filter(({ needsWidth = 0 }) => needsWidth <= (width ?? needsWidth));
   const rows = [
     columns.map(({ title }) => title),
@@ -89,14 +88,14 @@ export function podLines(pods: PodLoad[], { paint, width, order, selected }: Sty
   const [heading = [], ...body] = rows.map((row) =>
     row.map((text, index) => {
       const room = widths[index] ?? 0;
-      if (index === 0) return shortened(text, room).padEnd(room);
+      if (index === 0) return shortenMiddle(text, room).padEnd(room);
       return columns[index]?.isText ? fitToWidth(text, room).padEnd(width ? room : 0) : text.padStart(room);
     }),
   );
   const lines = pods.map((pod, index) => {
     const cells = body[index] ?? [];
     if (pod.uid === selected) return paint('inverse', cells.join(GAP));
-    return cells.map((text, at) => tinted(text, pickColour(pod, columns[at]?.title), paint)).join(GAP);
+    return cells.map((text, at) => tint(text, pickColour(pod, columns[at]?.title), paint)).join(GAP);
   });
   const titles = heading.map((text, at) =>
     paint(order && columns[at]?.order === order ? ['bold', 'cyan'] : 'bold', text),
@@ -111,13 +110,13 @@ export function fitToWidth(text: string, width: number | undefined): string {
 }
 
 /** Generated names differ at their ends, so the middle goes. */
-function shortened(name: string, width: number): string {
+function shortenMiddle(name: string, width: number): string {
   const kept = Math.floor(width / 2);
   return name.length <= width ? name : fitToWidth(name, width - kept) + name.slice(name.length - kept);
 }
 
-function meter(label: string, share: number, text: string, { paint, width }: Style): string {
-  const figures = `${percent(share).padStart(4)}${GAP}${text}`;
+function renderMeter(label: string, share: number, text: string, { paint, width }: Style): string {
+  const figures = `${formatPercent(share).padStart(4)}${GAP}${text}`;
   const room = width ? Math.min(METER_WIDTH, width - METER_TEXT_WIDTH) : 0;
   if (room <= 0) return fitToWidth(`${label.padEnd(6)} ${figures}`, width);
   const filled = Math.round(Math.min(1, share || 0) * room);
@@ -126,13 +125,13 @@ function meter(label: string, share: number, text: string, { paint, width }: Sty
 
 function pickColour(pod: PodLoad, title: string | undefined): Colour | undefined {
   if (pod.phase === 'Succeeded') return 'dim';
-  if (title === 'OF LIMIT') return pickUsageColour(shareOfLimit(pod));
+  if (title === 'OF LIMIT') return pickUsageColour(getShareOfLimit(pod));
   if (title !== 'STATE') return undefined;
   if (getState(pod) === 'Running') return 'green';
   return pod.phase === 'Failed' || /Err|BackOff|Invalid|OOM/.test(getState(pod)) ? 'red' : 'yellow';
 }
 
-function tinted(text: string, colour: Colour | undefined, paint: Painter): string {
+function tint(text: string, colour: Colour | undefined, paint: Painter): string {
   return colour ? paint(colour, text) : text;
 }
 
@@ -142,10 +141,10 @@ function pickUsageColour(share: number): Colour | undefined {
 }
 
 /** NaN without a limit. */
-function shareOfLimit({ memoryBytes, memoryLimitBytes }: PodLoad): number {
+function getShareOfLimit({ memoryBytes, memoryLimitBytes }: PodLoad): number {
   return Number(memoryBytes) / Number(memoryLimitBytes);
 }
 
-function percent(share: number): string {
+function formatPercent(share: number): string {
   return Number.isFinite(share) ? `${Math.round(share * 100)}%` : '-';
 }

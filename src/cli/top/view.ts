@@ -4,7 +4,7 @@ import { printable } from '../../log/printable.js';
 import type { Painter } from '../output.js';
 import { describe } from '../why/describe.js';
 import { type Load, type Order, type PodLoad, selectPods } from './load.js';
-import { fitToWidth, headerLines, podLines } from './render.js';
+import { fitToWidth, renderHeader, renderPods } from './render.js';
 
 const ORDER_KEYS = new Map<string | undefined, Order>([
   ['c', 'cpu'],
@@ -77,13 +77,13 @@ export class TopView {
 
   /** Exactly `height` lines. */
   lines(width: number, height: number, paint: Painter): string[] {
-    const header = [...headerLines(this.load, { paint, width }), ''];
+    const header = [...renderHeader(this.load, { paint, width }), ''];
     const room = Math.max(1, height - header.length - 1);
     const body = this.inquiry
-      ? this.#answerLines(this.inquiry, width, room, paint)
-      : this.#listLines(width, room, paint);
+      ? this.#renderAnswer(this.inquiry, width, room, paint)
+      : this.#renderList(width, room, paint);
     const lines = [...header, ...body, ...Array<string>(room).fill('')].slice(0, height - 1);
-    return [...lines, paint(this.fault ? 'red' : 'dim', fitToWidth(printable(this.#footer()), width))];
+    return [...lines, paint(this.fault ? 'red' : 'dim', fitToWidth(printable(this.#renderFooter()), width))];
   }
 
   #rows(): { pods: PodLoad[]; index: number } {
@@ -97,9 +97,9 @@ export class TopView {
     };
   }
 
-  #listLines(width: number, room: number, paint: Painter): string[] {
+  #renderList(width: number, room: number, paint: Painter): string[] {
     const { pods, index } = this.#rows();
-    const [heading = '', ...rows] = podLines(pods, { paint, width, order: this.#order, selected: pods[index]?.uid });
+    const [heading = '', ...rows] = renderPods(pods, { paint, width, order: this.#order, selected: pods[index]?.uid });
     if (rows.length === 0) return [heading, paint('dim', this.#search ? 'No pod fits the search.' : 'No pods.')];
     const isCut = rows.length > room - 1;
     const shown = Math.max(1, room - (isCut ? 2 : 1));
@@ -108,7 +108,7 @@ export class TopView {
     return [heading, ...rows.slice(this.#firstRow, this.#firstRow + shown), ...place];
   }
 
-  #answerLines(inquiry: NonNullable<TopView['inquiry']>, width: number, room: number, paint: Painter): string[] {
+  #renderAnswer(inquiry: NonNullable<TopView['inquiry']>, width: number, room: number, paint: Painter): string[] {
     const { answer = '' } = inquiry;
     const lines =
       typeof answer === 'string' ? [fitToWidth(printable(answer), width)] : describe(answer, { paint, width });
@@ -116,7 +116,7 @@ export class TopView {
     return lines.slice(inquiry.scroll, inquiry.scroll + room);
   }
 
-  #footer(): string {
+  #renderFooter(): string {
     if (this.#isTyping) return `search: ${this.#search}_`;
     if (this.fault) return `q quit  These figures are old: ${this.fault}`;
     if (this.inquiry) return WHY_HELP;

@@ -15,14 +15,14 @@ export interface Style {
 const LABEL_WIDTH = 12;
 const BAR_WIDTH = 20;
 
-/** The lines that tell a person of an explanation. */
+/** An explanation as lines for a terminal. */
 export function describe({ summary, findings, notes, timeline, events }: Explanation, style: Style): string[] {
   const { paint } = style;
   const eventRows = events.map(({ at, reason, container = '', message }) => [at, reason, container, message.trim()]);
   const sections = [
     [paint('bold', printable(summary))],
     ...findings.map((finding) => describeFinding(finding, style)),
-    labelled('Note', notes, style),
+    addLabel('Note', notes, style),
     timeline.length > 1 ? describeTimeline(timeline, paint) : [],
     style.events && events.length > 0
       ? table([['TIME', 'REASON', 'CONTAINER', 'MESSAGE'], ...eventRows]).split('\n')
@@ -32,24 +32,24 @@ export function describe({ summary, findings, notes, timeline, events }: Explana
 }
 
 function describeFinding({ container, summary, evidence, output = [], advice }: Finding, style: Style): string[] {
-  const headline = folded(printable(container ? `${container}: ${summary}` : summary), style.width);
+  const headline = fold(printable(container ? `${container}: ${summary}` : summary), style.width);
   return [
     ...headline.map((line) => style.paint('yellow', line)),
-    ...labelled('Evidence', evidence, style),
-    ...labelled('Output', output, style),
-    ...labelled('Remedy', advice ? [advice] : [], style),
+    ...addLabel('Evidence', evidence, style),
+    ...addLabel('Output', output, style),
+    ...addLabel('Remedy', advice ? [advice] : [], style),
   ];
 }
 
-function labelled(label: string, texts: string[], { paint, width }: Style): string[] {
+function addLabel(label: string, texts: string[], { paint, width }: Style): string[] {
   return texts
     .flatMap((text) => text.split(/\r?\n/))
-    .flatMap((line) => folded(printable(line.replaceAll('\t', '    ')), width && width - LABEL_WIDTH))
+    .flatMap((line) => fold(printable(line.replaceAll('\t', '    ')), width && width - LABEL_WIDTH))
     .map((line, index) => paint('dim', (index === 0 ? `  ${label}` : '').padEnd(LABEL_WIDTH)) + line);
 }
 
 /** Breaks at spaces, and inside a word only if it is longer than a line. */
-function folded(line: string, width: number | undefined): string[] {
+function fold(line: string, width: number | undefined): string[] {
   if (!width || width < BAR_WIDTH || line.length <= width) return [line];
   const pieces = line.match(new RegExp(`.{1,${width}}(?: |$)|.{${width}}`, 'gu')) ?? [];
   return pieces.map((piece) => piece.trimEnd());
@@ -62,11 +62,11 @@ function describeTimeline([first, ...steps]: TimelineEntry[], paint: Painter): s
   const width = Math.max(...steps.map(({ step }) => step.length));
   const rows = steps.map(({ step, tookMs }) => {
     const bar = paint('cyan', '█'.repeat(Math.round((BAR_WIDTH * Math.max(0, tookMs)) / totalMs)));
-    return `  ${readableTime(tookMs).padStart(LABEL_WIDTH - 4)}  ${printable(step).padEnd(width)}  ${bar}`.trimEnd();
+    return `  ${formatElapsed(tookMs).padStart(LABEL_WIDTH - 4)}  ${printable(step).padEnd(width)}  ${bar}`.trimEnd();
   });
-  return [`The node first saw it at ${first?.at}. The next ${readableTime(totalMs)} went to:`, ...rows];
+  return [`The node first saw it at ${first?.at}. The next ${formatElapsed(totalMs)} went to:`, ...rows];
 }
 
-function readableTime(ms: number): string {
+function formatElapsed(ms: number): string {
   return ms < 1000 ? `${ms}ms` : formatDuration(Math.round(ms / 100) * 100);
 }

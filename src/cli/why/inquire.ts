@@ -3,15 +3,15 @@ import { UserError } from '../../errors/errors.js';
 import { readDeletedPods } from '../../explain/deleted-pods.js';
 import type { Explanation } from '../../explain/explain.js';
 import type { NodeNetwork } from '../../explain/node-network.js';
-import { checkpointedViews, explainFromLogs, explainWithOutput } from '../../explain/stored.js';
+import { explainFromLogs, explainWithOutput, readCheckpointedViews } from '../../explain/stored.js';
 import type { Layout } from '../../host/layout.js';
 import type { PodView } from '../../pod-api/runner.js';
 import { findNewest, listLogFolders } from '../../pods/logs/folders.js';
 import { AgentNotRunning, ControlClient } from '../../server/control/client.js';
 import { describeManifestFaults } from '../manifest-faults.js';
-import { findPod, noSuchPod, type PodName, withName } from '../select-pod.js';
+import { createNoSuchPodError, filterByName, findPod, type PodName } from '../select-pod.js';
 
-interface Knowledge {
+interface KnownPods {
   present: PodView[];
   /** The oldest first. */
   dropped: PodView[];
@@ -24,7 +24,7 @@ interface Knowledge {
 /** Explains a pod from the best source that knows it: the running agent, what agents have stored, or its logs alone. */
 export async function explainPod(configured: Layout, wanted: PodName, kubeconfig?: string): Promise<Explanation> {
   const agent = new ControlClient(configured.root);
-  const { present, dropped, trouble, absence, status } = await readStoredPods(agent, configured);
+  const { present, dropped, trouble, absence, status } = await gatherKnownPods(agent, configured);
   const layout = { ...configured, podLogs: status?.podLogsDir ?? configured.podLogs };
   let network: Promise<NodeNetwork | undefined> | undefined;
   const inspectNetwork = (): Promise<NodeNetwork | undefined> =>
@@ -39,7 +39,9 @@ export async function explainPod(configured: Layout, wanted: PodName, kubeconfig
     return explanation;
   }
   const departed = findPod(wanted, [...readDeletedPods(layout), ...dropped]);
-  const folder = departed ? undefined : findNewest(withName(wanted, listLogFolders(layout.podLogs), (each) => each));
+  const folder = departed
+    ? undefined
+    : findNewest(filterByName(wanted, listLogFolders(layout.podLogs), (each) => each));
   const past = await (departed
     ? explainWithOutput(layout, departed, inspectNetwork)
     : folder && explainFromLogs(folder));
@@ -48,7 +50,7 @@ export async function explainPod(configured: Layout, wanted: PodName, kubeconfig
   if (absence && present.length === 0) throw absence;
   const hasCluster = kubeconfig !== undefined || status?.modules.some(({ name }) => name === 'api');
   const hint = trouble ?? (hasCluster && (await askControlPlane(agent, wanted, status?.node, kubeconfig)));
-  throw new UserError([noSuchPod(wanted, present).message, ...refused, hint].filter(Boolean).join('\n'));
+  throw new UserError([createNoSuchPodError(wanted, present).message, ...refused, hint].filter(Boolean).join('\n'));
 }
 
 /** A node's own credential often may see only its own pods, so the user's is tried next. */
@@ -74,7 +76,7 @@ async function askControlPlane(
   );
 }
 
-async function readStoredPods(agent: ControlClient, layout: Layout): Promise<Knowledge> {
+async function gatherKnownPods(agent: ControlClient, layout: Layout): Promise<KnownPods> {
   let trouble: string | undefined;
   try {
     const status = await agent.json<AgentStatus>('/status');
@@ -88,6 +90,6 @@ async function readStoredPods(agent: ControlClient, layout: Layout): Promise<Kno
     if (!absence && !trouble) throw error;
     trouble ??=
       'No agent is running, so this is how the last one left it. Nothing is started or restarted until "agent run".';
-    return { present: checkpointedViews(layout), dropped: [], trouble, absence };
+    return { present: readCheckpointedViews(layout), dropped: [], trouble, absence };
   }
 }
