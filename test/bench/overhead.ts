@@ -30,6 +30,7 @@ export function meterOverhead() {
   return {
     /** Proportional set sizes, so that a shared page counts once. */
     memoryMb: () => processes().reduce((sum, { pid }) => sum + proportionalKb(pid), 0) / 1024,
+    cpuMs,
     cpuMsPerSecond,
     untilQuiet: () =>
       waitFor('the node to be quiet', async () => (await cpuMsPerSecond(2)) < QUIET_MS_PER_S, { seconds: 300 }),

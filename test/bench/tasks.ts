@@ -46,26 +46,37 @@ export async function measureTasks(trial: Trial, { samples, restSeconds }: Sizes
   return { empty_mb, tasks_per_s: 1000 / median(jobs), ...takeMedians(traffic) };
 }
 
-/** From a node whose spare keys are made, until the last of `count` task pods is Ready. */
+/**
+ * Times `count` task pods until the last is Ready, on a node whose spare keys are made. What their keys cost is what
+ * that takes beyond a burst of the same pods with no certificates.
+ */
 export async function measureTaskBurst(trial: Trial, count: number): Promise<Figures> {
   await (peers ??= startPeers());
-  const pods = [];
-  while (pods.length < count) pods.push(await prepareTask(trial, `exec ${WORKLOAD.join(' ')}`));
-  await trial.overhead.untilQuiet();
-  const since = performance.now();
-  await Promise.all(pods.map((pod) => trial.timeStart(pod)));
-  return { burst_ms: performance.now() - since };
+  await trial.timeJob(await prepareTask(trial, 'true'));
+  async function burst(hasCertificates: boolean) {
+    const pods = [];
+    while (pods.length < count) pods.push(await prepareTask(trial, `exec ${WORKLOAD.join(' ')}`));
+    if (!hasCertificates) for (const { metadata } of pods) delete metadata.labels;
+    await trial.removePods();
+    await trial.overhead.untilQuiet();
+    const [since, cpuBefore] = [performance.now(), trial.overhead.cpuMs()];
+    await Promise.all(pods.map((pod) => trial.timeStart(pod)));
+    return { ms: performance.now() - since, cpuMs: trial.overhead.cpuMs() - cpuBefore };
+  }
+  const [whole, rest] = [await burst(true), await burst(false)];
+  return { burst_ms: whole.ms, keys_ms: whole.ms - rest.ms, keys_cpu_ms: whole.cpuMs - rest.cpuMs };
 }
 
 /** How long all cores take to make `count` keys. A task pod takes one. */
 export async function measureKeys(count: number): Promise<Figures> {
   let left = count;
-  const since = performance.now();
+  const [since, cpuBefore] = [performance.now(), process.cpuUsage()];
   const makeKeys = async () => {
     while (left-- > 0) await generateRsaKey();
   };
   await Promise.all(Array.from({ length: availableParallelism() }, makeKeys));
-  return { burst_ms: performance.now() - since };
+  const [ms, { user, system }] = [performance.now() - since, process.cpuUsage(cpuBefore)];
+  return { burst_ms: ms, keys_ms: ms, keys_cpu_ms: (user + system) / 1000 };
 }
 
 /** A pod with certificates and a template. Its ConfigMaps come first, as they do from Kuscia's controller. */

@@ -50,6 +50,11 @@ export async function startTrial(cluster: ControlPlane, startNode: StartNode, im
     },
   });
 
+  async function removePods(): Promise<void> {
+    await client.delete(pods.path(), undefined, { timeoutMs: 300_000 });
+    await Promise.all(pods.names().map((name) => pods.untilGone(name, 600)));
+  }
+
   return {
     cluster,
     nodeName,
@@ -60,9 +65,9 @@ export async function startTrial(cluster: ControlPlane, startNode: StartNode, im
     podOf,
     timeStart: (pod: object = podOf()) => time(pod, isReady),
     timeJob: (pod: object = podOf({ command: ['true'] })) => time(pod, ({ status }) => status.phase === 'Succeeded'),
+    removePods,
     async close() {
-      await client.delete(pods.path(), undefined, { timeoutMs: 300_000 });
-      await Promise.all(pods.names().map((name) => pods.untilGone(name, 600)));
+      await removePods();
       pods.close();
       await node.stop();
     },
