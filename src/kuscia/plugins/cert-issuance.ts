@@ -3,7 +3,8 @@ import { join } from 'node:path';
 import type { Pod } from '../../kube/types.js';
 import type { Authority } from '../../pki/authority.js';
 import type { ContainerDraft, ForwardedDraft, Plugin } from '../../pod-api/plugin.js';
-import type { KeyPool } from '../key-pool.js';
+import type { PodObjects } from '../../pod-api/source.js';
+import type { KeyPair, KeyPool } from '../key-pool.js';
 import { LABEL } from '../names.js';
 import { addMissingVariables, overrideVariables } from './variables.js';
 
@@ -22,16 +23,30 @@ interface Issued {
 /** From the working folder. */
 const FOLDER = 'kuscia/certs';
 
-/** Gives each container of a pod that talks to peers a new key, with certificates from the domain's CA. */
+/**
+ * Gives each container of a pod that talks to peers a key of its own, with certificates from the domain's CA. It keeps
+ * that key for the pod's life, so that a start which is tried again and again does not use up the spare keys.
+ */
 export function certIssuance(options: CertIssuanceOptions): Plugin {
+  // A pod is known by its view of the objects, which lasts as long as it does.
+  const keysByPod = new WeakMap<PodObjects, Map<string, KeyPair>>();
+  const ensureKey = async (objects: PodObjects, container: string): Promise<KeyPair> => {
+    const held = keysByPod.get(objects) ?? new Map<string, KeyPair>();
+    keysByPod.set(objects, held);
+    const key = held.get(container) ?? (await options.keys.take());
+    held.set(container, key);
+    return key;
+  };
   return {
     name: 'cert-issuance',
-    async amendContainer(draft, { pod }) {
-      if (listRoles(pod).length > 0) mountFiles(draft, pod, await issue(pod, draft.podIPs, options));
+    async amendContainer(draft, { pod, objects }) {
+      if (listRoles(pod).length === 0) return;
+      mountFiles(draft, pod, issue(pod, draft.podIPs, await ensureKey(objects, draft.container.name), options));
     },
-    async amendForwardedPod(draft, { pod }) {
+    async amendForwardedPod(draft, { pod, objects }) {
+      if (listRoles(pod).length === 0) return;
       // Its address is not known until the other cluster has placed it.
-      if (listRoles(pod).length > 0) mountSecret(draft, await issue(pod, ['0.0.0.0'], options));
+      mountSecret(draft, issue(pod, ['0.0.0.0'], await ensureKey(objects, ''), options));
     },
   };
 }
@@ -40,13 +55,13 @@ function listRoles(pod: Pod): ('server' | 'client')[] {
   return (['server', 'client'] as const).filter((role) => pod.metadata.labels?.[LABEL[role]] === 'true');
 }
 
-async function issue(
+function issue(
   pod: Pod,
   podIPs: string[],
-  { authority, keys, validityDays }: CertIssuanceOptions,
-): Promise<Issued> {
+  { privatePem, publicKey }: KeyPair,
+  { authority, validityDays }: CertIssuanceOptions,
+): Issued {
   const { name, namespace } = pod.metadata;
-  const { privatePem, publicKey } = await keys.take();
   const validDays = validityDays ?? (pod.spec.restartPolicy === 'Always' ? 3650 : 365);
   const subjects = {
     server: {

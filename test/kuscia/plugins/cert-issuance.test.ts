@@ -63,6 +63,20 @@ test("an image's own user and working folder reach the key, and the machine's us
   t.is(statSync(dirname(path('SERVER_PRIVATE_KEY_FILE'))).mode & 0o777, 0o700);
 });
 
+test('a start that is tried again takes no further key, and no two containers share one', async (t) => {
+  const { pod } = task({ name: 'psi' });
+  const [own, other] = [draftsOf(pod).context, draftsOf(pod).context];
+  const readKey = async (context, name) => {
+    const { draft } = draftsOf(pod);
+    await plugin.amendContainer({ ...draft, container: { ...draft.container, name } }, context);
+    return readFileSync(draft.mounts.find(({ containerPath }) => containerPath.endsWith('.key')).hostPath, 'utf8');
+  };
+  const first = await readKey(own, 'a');
+  t.is(await readKey(own, 'a'), first);
+  t.not(await readKey(own, 'b'), first);
+  t.not(await readKey(other, 'a'), first);
+});
+
 test('a forwarded pod gets a Secret, beside any of its own with that name', async (t) => {
   const { forwarded, context } = draftsOf(task({ name: 'psi' }).pod);
   forwarded.secrets.set('certs', 'own');
