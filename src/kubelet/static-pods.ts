@@ -1,5 +1,4 @@
 // Static pods by kubelet's rules, and the adoption of those that kubelet left running.
-import { randomBytes } from 'node:crypto';
 import { existsSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { errorMessage, UserError } from '../errors/errors.js';
@@ -7,6 +6,7 @@ import { rethrowIfExhausted } from '../errors/exhaustion.js';
 import type { Layout } from '../host/layout.js';
 import type { Pod } from '../kube/types.js';
 import type { Runtime, Sandbox } from '../runtime/contract.js';
+import { HASH, SEEN, SOURCE, TOLERATES_EVICTION } from '../sources/api/mirror-pod.js';
 import { listManifests, loadManifest } from '../sources/manifests/folder.js';
 import type { ManifestSourceOptions } from '../sources/manifests/source.js';
 
@@ -17,9 +17,6 @@ export interface StaticPodOptions {
   runtime: Runtime;
 }
 
-const SOURCE = 'kubernetes.io/config.source';
-const SEEN = 'kubernetes.io/config.seen';
-const HASH = 'kubernetes.io/config.hash';
 const GRACE = 'io.kubernetes.pod.terminationGracePeriod';
 /** kubelet reads every file that is not hidden, whatever its name ends in. */
 const FILE_NAMES = /^[^.]/;
@@ -57,10 +54,10 @@ export async function adoptStaticPods(
       const key = getKey({ ...metadata, name });
       const running = adoptable.get(key);
       adoptable.delete(key);
-      const uid = running?.pod.uid ?? randomBytes(16).toString('hex');
+      const uid = running?.pod.uid ?? metadata.uid.replaceAll('-', '');
       const seen = running?.annotations[SEEN] ?? new Date().toISOString();
       const annotations = { ...metadata.annotations, [SOURCE]: 'file', [SEEN]: seen, [HASH]: uid };
-      const tolerations = [...(spec.tolerations ?? []), { operator: 'Exists', effect: 'NoExecute' } as const];
+      const tolerations = [...(spec.tolerations ?? []), TOLERATES_EVICTION];
       return { ...rest, metadata: { ...metadata, name, uid, annotations }, spec: { ...spec, nodeName, tolerations } };
     },
   };

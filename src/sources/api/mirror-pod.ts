@@ -4,9 +4,12 @@ import type { PodView } from '../../pod-api/runner.js';
 
 /** On a mirror pod: the hash of the static pod that it stands for. */
 const MIRROR = 'kubernetes.io/config.mirror';
-const HASH = 'kubernetes.io/config.hash';
+/** A static pod gets a new UID whenever its manifest changes, so the UID serves as its hash. */
+export const HASH = 'kubernetes.io/config.hash';
+export const SOURCE = 'kubernetes.io/config.source';
+export const SEEN = 'kubernetes.io/config.seen';
 /** A static pod is not stopped by a taint, so its mirror pod must not be deleted for one. */
-const TOLERATES_EVICTION = { operator: 'Exists', effect: 'NoExecute' } as const;
+export const TOLERATES_EVICTION = { operator: 'Exists', effect: 'NoExecute' } as const;
 
 export function isStaticPod({ source }: Pick<PodView, 'source'>): boolean {
   return source === 'manifests';
@@ -17,7 +20,7 @@ export function isMirrorPod({ metadata }: Pod): boolean {
 }
 
 export function isMirrorOf(mirror: Pod, staticPod: Pod): boolean {
-  return mirror.metadata.annotations?.[MIRROR] === getHash(staticPod);
+  return mirror.metadata.annotations?.[MIRROR] === staticPod.metadata.uid;
 }
 
 /** `NAME-NODE`. A pod that was named by kubelet's rules has that form already, and has its UID as its hash. */
@@ -30,9 +33,8 @@ export function getMirrorName({ metadata: { name, uid, annotations } }: Pod, nod
  * A static pod here may use the ConfigMaps and Secrets of its folder, so such references are left out.
  */
 export function generateMirrorPod(pod: Pod, node: { name: string; uid: string }): object {
-  const { namespace, labels, annotations, creationTimestamp } = pod.metadata;
+  const { namespace, uid, labels, annotations, creationTimestamp } = pod.metadata;
   const { containers, initContainers, volumes, tolerations = [] } = pod.spec;
-  const hash = getHash(pod);
   const isTolerant = tolerations.some(
     ({ key, operator, effect, tolerationSeconds }) =>
       !key && operator === 'Exists' && effect === 'NoExecute' && tolerationSeconds === undefined,
@@ -44,13 +46,7 @@ export function generateMirrorPod(pod: Pod, node: { name: string; uid: string })
       name: getMirrorName(pod, node.name),
       namespace,
       labels,
-      annotations: {
-        'kubernetes.io/config.source': 'file',
-        'kubernetes.io/config.seen': creationTimestamp,
-        ...annotations,
-        [HASH]: hash,
-        [MIRROR]: hash,
-      },
+      annotations: { [SOURCE]: 'file', [SEEN]: creationTimestamp, ...annotations, [HASH]: uid, [MIRROR]: uid },
       ownerReferences: [{ apiVersion: 'v1', kind: 'Node', ...node, controller: true }],
     },
     spec: {
@@ -68,11 +64,6 @@ export function generateMirrorPod(pod: Pod, node: { name: string; uid: string })
       preemptionPolicy: undefined,
     },
   };
-}
-
-/** A static pod gets a new UID whenever its manifest changes. */
-function getHash({ metadata }: Pod): string {
-  return metadata.uid;
 }
 
 function omitReferences(container: Container): Container {

@@ -251,9 +251,8 @@ export class ManifestSource implements PodSource {
     for (const [key, wanted] of this.#contents?.objects ?? []) {
       if (wanted instanceof Error || wanted.kind !== 'Pod' || pods[key] || withheld.has(key)) continue;
       const { digest } = wanted;
-      const created = createPod(wanted.object, this.#options.nodeName);
-      const pod = restore(this.#options.amendPod?.(created) ?? created, digest, tombstones[key]);
-      pods[key] = { digest, pod, defaultNamespace: this.#namespace };
+      const pod = restore(createPod(wanted.object, this.#options.nodeName), digest, tombstones[key]);
+      pods[key] = { digest, pod: this.#options.amendPod?.(pod) ?? pod, defaultNamespace: this.#namespace };
       delete tombstones[key];
     }
     const services = Object.fromEntries(this.#objects.listServices().map((it) => [it.key, it]));

@@ -2,6 +2,8 @@ import { readFileSync, renameSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import test from 'ava';
 import { createLayout } from '../../../src/host/layout.js';
+import { adoptStaticPods } from '../../../src/kubelet/static-pods.js';
+import { getMirrorName } from '../../../src/sources/api/mirror-pod.js';
 import { ManifestSource } from '../../../src/sources/manifests/source.js';
 import { temporaryFolder, writeFiles } from '../../support/folders.js';
 import { waitFor } from '../../support/wait.js';
@@ -11,7 +13,7 @@ const pod = (name, image = 'app:1') =>
 const secret = (value) => `apiVersion: v1\nkind: Secret\nmetadata: {name: s}\nstringData: {k: ${value}}\n`;
 
 /** Follows a folder as an agent does. `restart` gives the same for the next agent, after `meanwhile`. */
-async function follow(t, folder, layout = createLayout(temporaryFolder()), namespace?) {
+async function follow(t, folder, layout = createLayout(temporaryFolder()), namespace?, options = {}) {
   const controller = new AbortController();
   const node = { folder, layout, pods: [], warnings: [] };
   const log = { info() {}, warn: (message) => node.warnings.push(message) };
@@ -21,7 +23,7 @@ async function follow(t, folder, layout = createLayout(temporaryFolder()), names
       return { services, faults: [] };
     },
   };
-  node.source = new ManifestSource({ folder, layout, namespace, nodeName: 'n', log, network });
+  node.source = new ManifestSource({ folder, layout, namespace, nodeName: 'n', log, network, ...options });
   await node.source.preload();
   const done = node.source.follow({ replace: (pods) => (node.pods = pods) }, controller.signal);
   const stop = () => {
@@ -31,7 +33,7 @@ async function follow(t, folder, layout = createLayout(temporaryFolder()), names
   node.restart = async (meanwhile = () => {}, nextNamespace?) => {
     await stop();
     meanwhile();
-    return follow(t, folder, layout, nextNamespace);
+    return follow(t, folder, layout, nextNamespace, options);
   };
   t.teardown(stop);
   return node;
@@ -167,6 +169,19 @@ test('a finished job is remembered while its manifest is away, and a changed one
   const next = await empty.restart(() => writeFiles(node.folder, { ...files, 'b.yaml': job('b', 'app:2') }));
   t.is(JSON.stringify(next.pods[0]), JSON.stringify(node.pods[0]));
   t.is(next.pods[1].status, undefined);
+});
+
+test('a finished static pod whose file goes and comes back has the same mirror pod', async (t) => {
+  const [folder, layout] = [temporaryFolder({ 'a.yaml': job('a') }), createLayout(temporaryFolder())];
+  const runtime: any = { listSandboxes: async () => [] };
+  const node = await follow(t, folder, layout, undefined, await adoptStaticPods({ folder, layout, runtime, nodeName: 'n' }));
+  node.source.report(node.pods[0], SUCCEEDED);
+  await node.source.sync();
+  const away = await node.restart(() => rmSync(join(folder, 'a.yaml')));
+  away.source.finishDeletion(away.pods[0]);
+  await away.source.sync();
+  const [back] = (await away.restart(() => writeFiles(folder, { 'a.yaml': job('a') }))).pods;
+  t.deepEqual([back.metadata.uid, getMirrorName(back, 'n')], [node.pods[0].metadata.uid, 'a-n']);
 });
 
 for (const [how, begin] of [
