@@ -178,6 +178,14 @@ export class ManifestSource implements PodSource {
     this.#watch?.wake();
   }
 
+  /** The Jobs that have ended and are still declared. One may have no pod left, as after its deadline. */
+  listFinishedJobs(): { namespace: string; name: string; uid: string }[] {
+    return Object.values(this.#ledger.workloads)
+      .filter(({ isRemoved }) => !isRemoved)
+      .flatMap(({ namespace, jobs }) => jobs.flatMap(({ name, uid, result }) => (result ? { namespace, name, uid } : [])));
+  }
+
+  /** Takes the UID of a pod, or of a Job that has ended. */
   restart(uid: string): void {
     if (!this.#contents?.objects.size) throw new UserError(`${this.#options.folder} has no manifest to run it from`);
     this.#restarts.add(uid);

@@ -36,9 +36,9 @@ export function addJob(
   return job;
 }
 
-/** Whether somebody has restarted a pod of a Job that has ended. */
-export function isRunAnew({ result, pods }: JobRecord, round: Round): boolean {
-  return result !== undefined && pods.some((owned) => round.isRestarted(owned));
+/** Whether somebody has restarted a Job that has ended, or one of its pods. */
+export function isRunAnew({ uid, result, pods }: JobRecord, round: Round): boolean {
+  return result !== undefined && (round.facts.restarts.has(uid) || pods.some((owned) => round.isRestarted(owned)));
 }
 
 export function dropDeletedJobs(record: WorkloadRecord, round: Round): void {

@@ -13,7 +13,7 @@ export interface Facts {
   statuses: ReadonlyMap<string, PodStatus>;
   /** Deleted pods that have stopped. */
   gone: ReadonlySet<string>;
-  /** Pods that somebody has asked to run anew. */
+  /** Pods and Jobs that somebody has asked to run anew. */
   restarts: ReadonlySet<string>;
   newUid(): string;
 }

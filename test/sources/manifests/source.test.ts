@@ -270,6 +270,22 @@ test("a Job's progress outlasts a restart, a broken file, another namespace and 
   t.deepEqual(names(await away.restart(() => writeFiles(folder, { 'j.yaml': JOB }))), ['a']);
 });
 
+test('a finished Job that has no pod left can be run again', async (t) => {
+  const manifest = JOB.replace('completions: 2', 'ttlSecondsAfterFinished: 0');
+  const node = await follow(t, temporaryFolder({ 'j.yaml': manifest }));
+  const { source } = node;
+  t.deepEqual(source.listFinishedJobs(), []);
+  source.report(node.pods[0], SUCCEEDED);
+  await source.sync();
+  source.finishDeletion(node.pods[0]);
+  await source.sync();
+  t.deepEqual(node.pods, []);
+  t.like(source.listFinishedJobs(), [{ namespace: 'default', name: 'j' }]);
+  source.restart(source.listFinishedJobs()[0].uid);
+  await source.sync();
+  t.deepEqual([node.pods.map(isDeleted), source.listFinishedJobs()], [[false], []]);
+});
+
 test('a kustomization that cannot be built leaves the pods of its folder alone', async (t) => {
   const node = await follow(t, temporaryFolder({ 'a.yaml': pod('a') }));
   const next = await node.restart(() => writeFiles(node.folder, { 'kustomization.yaml': 'resources: [absent.yaml]' }));
