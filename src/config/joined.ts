@@ -21,8 +21,8 @@ export async function joinedSettings(settings: Settings, rootDir: string): Promi
     throw new UsageError('give only one of --join, --join-in-cluster, --kubeconfig and --in-cluster');
   }
 
-  const { loadIdentity, openCredentialStore: openHome } = await import('../join/member/identity.js');
-  const joined = openHome({ file, inCluster }, credentialFile);
+  const { loadIdentity, openCredentialStore } = await import('../join/member/identity.js');
+  const joined = openCredentialStore({ file, inCluster }, credentialFile);
   const { namespace, nodeName, labels } = await loadIdentity(joined, { file, inCluster });
   if ((cluster.namespace ?? namespace) !== namespace) {
     throw new UsageError(`this node joins the namespace ${namespace}, and can serve no other; leave out --namespace`);

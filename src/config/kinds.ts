@@ -119,6 +119,11 @@ export const bytes = scalar(
   { type: ['string', 'integer'] },
 );
 
+/** A quantity that is not negative, in cores or bytes. */
+export function parseAmount(word: string): number | undefined {
+  return isQuantity(word) && parseQuantity(word) >= 0 ? parseQuantity(word) : undefined;
+}
+
 export interface ListenAddress {
   host: string;
   port: number;
@@ -153,7 +158,7 @@ export function map<T>(entry: Kind<T>): Kind<Record<string, T>> {
     schema: { type: 'object', additionalProperties: entry.schema },
     read(value, place) {
       const entries =
-        typeof value === 'string' ? splitAtCommas(value).map(createPairParser(place)) : readEntries(value, place);
+        typeof value === 'string' ? splitAtCommas(value).map((word) => splitPair(word, place)) : readEntries(value, place);
       return Object.fromEntries(entries.map(([key, each]) => [key, entry.read(each, inside(place, key))]));
     },
   };
@@ -175,10 +180,8 @@ function splitAtCommas(words: string): string[] {
     .filter(Boolean);
 }
 
-function createPairParser(place: Place): (word: string) => [string, string] {
-  return (word) => {
+function splitPair(word: string, place: Place): [string, string] {
     const at = word.indexOf('=');
     if (at < 1) throw new InvalidValueError(place, 'must be NAME=VALUE pairs');
     return [word.slice(0, at), word.slice(at + 1)];
-  };
 }

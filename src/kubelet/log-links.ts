@@ -7,26 +7,24 @@ import type { PodView } from '../pod-api/runner.js';
 import { getLogDirectory } from '../pods/logs/folders.js';
 
 /** kubelet's, whatever its settings. */
-export const LOG_LINKS_FOLDER = '/var/log/containers';
+const LOG_LINKS_FOLDER = '/var/log/containers';
 const MAX_FILE_NAME_LENGTH = 255;
 
 /** The links from whose names log collectors learn a log's pod, namespace, container and container ID. */
 export class LogLinks {
   readonly #layout: Layout;
-  readonly #folder: string;
   readonly #made = new Set<string>();
 
-  constructor(layout: Layout, folder = LOG_LINKS_FOLDER) {
+  constructor(layout: Layout) {
     this.#layout = layout;
-    this.#folder = folder;
-    mkdirSync(folder, { recursive: true, mode: 0o755 });
+    mkdirSync(LOG_LINKS_FOLDER, { recursive: true, mode: 0o755 });
   }
 
   add(view: PodView): void {
     for (const [name, log] of this.#list(view)) {
       if (this.#made.has(name) || !existsSync(log)) continue;
       try {
-        symlinkSync(log, join(this.#folder, name));
+        symlinkSync(log, join(LOG_LINKS_FOLDER, name));
       } catch (error) {
         if (!hasCode(error, 'EEXIST')) throw error;
       }
@@ -37,10 +35,10 @@ export class LogLinks {
   /** Removes the links whose logs are gone. Those of `active` pods stay: a log is absent for a moment in a rotation. */
   sweep(active: PodView[]): void {
     const kept = new Map(active.flatMap((view) => this.#list(view)));
-    for (const name of listIfPresent(this.#folder)) {
+    for (const name of listIfPresent(LOG_LINKS_FOLDER)) {
       if (kept.has(name)) continue;
       this.#made.delete(name);
-      if (name.endsWith('.log') && !existsSync(join(this.#folder, name))) rmSync(join(this.#folder, name));
+      if (name.endsWith('.log') && !existsSync(join(LOG_LINKS_FOLDER, name))) rmSync(join(LOG_LINKS_FOLDER, name));
     }
   }
 

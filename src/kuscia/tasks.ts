@@ -1,7 +1,8 @@
 // How Kuscia's controllers hand a task to a node, for the seal: what differs between the tasks of one AppImage, and so
-// needs no new approval. The control plane writes these values, and templates put them into scripts and files. So each
-// but the input is left out of the app only in the form that Kuscia gives it.
-import { isMapping, type Mapping, valueAt } from '../kube/plain-data.js';
+// needs no new approval. The control plane writes these values, and templates put them into scripts and files. So a
+// value is left out of the app only if it has the form that Kuscia gives it. The task's input may have any form.
+import { tryParseJson } from '../host/json.js';
+import { type Mapping, valueAt } from '../kube/plain-data.js';
 import type { ConfigMap, Pod } from '../kube/types.js';
 import type { NodeSecret } from '../pod-api/hooks.js';
 import { allContainers } from '../pod-api/pod.js';
@@ -54,7 +55,7 @@ export function createTaskConventions({ identity, plugins }: DomainSettings): Ta
 function variesByTask({ name, value = '', valueFrom }: Variable): boolean {
   if (valueFrom) return false;
   if (PORT_VARIABLE.test(name)) return /^\d{1,5}$/.test(value);
-  // With either of these, the container would get other text than was judged.
+  // `$$` and `$(` are expanded, so the container would get other text than was judged.
   return !/\$[$(]/.test(value) && hasForm(value, DEPLOYMENT_VARIABLES.get(name));
 }
 
@@ -103,7 +104,7 @@ function describeTask(pod: Pod, given: { name: string; value: string; form?: For
   const pick = (wanted: Form): string[] => [
     ...new Set(given.flatMap(({ value, form }) => (form === wanted ? value : []))),
   ];
-  const listItems = (form: Form): unknown[] => pick(form).flatMap((text) => valueAt(tryParse(text), [form]) ?? []);
+  const listItems = (form: Form): unknown[] => pick(form).flatMap((text) => valueAt(tryParseJson(text), [form]) ?? []);
   const parties = listItems('parties');
   const ports = listItems('ports').map((port) => [valueAt(port, ['port']), String(valueAt(port, ['scope']))]);
   const initiator = pod.metadata.annotations?.[ANNOTATION.initiator];
@@ -147,7 +148,7 @@ function hasForm(value: string, form: Form | undefined): boolean {
   if (form === undefined || form === 'input') return form === 'input';
   if (form === 'word') return WORD.test(value);
   // A template may print it unparsed, so its spacing and escapes count too.
-  return /^[\w.:,"{}[\] -]*$/.test(value) && Array.isArray(valueAt(tryParse(value), [form])) && holdsOnlyWords(value);
+  return /^[\w.:,"{}[\] -]*$/.test(value) && Array.isArray(valueAt(tryParseJson(value), [form])) && holdsOnlyWords(value);
 }
 
 function holdsOnlyWords(json: string): boolean {
@@ -156,13 +157,4 @@ function holdsOnlyWords(json: string): boolean {
 
 function decodeAll(values: Record<string, string> = {}, encoding: BufferEncoding): Buffer[] {
   return Object.values(values).map((value) => Buffer.from(value, encoding));
-}
-
-function tryParse(text: string): Mapping | undefined {
-  try {
-    const value: unknown = JSON.parse(text);
-    return isMapping(value) ? value : undefined;
-  } catch {
-    return undefined;
-  }
 }

@@ -87,7 +87,7 @@ async function readDocument(path: string): Promise<Mapping> {
   try {
     content = readFileSync(path);
   } catch (cause) {
-    // No misuse: until kubeadm has written the file, the service is started again and again.
+    // Not a UsageError: the service must be restarted until kubeadm has written the file.
     throw new Error(`cannot read kubelet's configuration: ${errorMessage(cause)}`, { cause });
   }
   const [document] = await parseYamlApart(content, path);

@@ -1,6 +1,6 @@
 // The keys of kuscia.yaml that concern a node. Every scalar arrives as text, as Kuscia's own reader takes it.
 import { isQuantity, parseQuantity } from '../../kube/quantity.js';
-import { httpUrl, integer, ip, type Kind, list, map, oneOf, path, scalar, text, yesNo } from '../kinds.js';
+import { httpUrl, integer, ip, type Kind, list, map, oneOf, parseAmount, path, scalar, text, yesNo } from '../kinds.js';
 import { forward } from '../sections/forward.js';
 import { log } from '../sections/log.js';
 import { node } from '../sections/node.js';
@@ -22,9 +22,7 @@ export const inert = key(anything);
 const quantity = scalar('a quantity such as 4, 500m or 8Gi', (word) =>
   isQuantity(word) ? parseQuantity(word) : undefined,
 );
-const amount = scalar('a quantity such as 4, 500m or 8Gi, and not negative', (word) =>
-  isQuantity(word) && parseQuantity(word) >= 0 ? parseQuantity(word) : undefined,
-);
+const amount = scalar('a quantity such as 4, 500m or 8Gi, and not negative', parseAmount);
 const anyInteger = integer(-(2 ** 31), 2 ** 31);
 const domainId = scalar('lowercase letters, digits and "-", at most 63, and not "master"', (word) =>
   /^[a-z\d](?:[-a-z\d]{0,61}[a-z\d])?$/.test(word) && word !== 'master' ? word : undefined,

@@ -1,6 +1,6 @@
-import { formatBytes, isQuantity, parseQuantity } from '../../kube/quantity.js';
+import { formatBytes } from '../../kube/quantity.js';
 import { defaultThresholds, type EvictionSignal, type Threshold } from '../../node/thresholds.js';
-import { duration, integer, ip, list, map, path, scalar, text } from '../kinds.js';
+import { duration, integer, ip, list, map, parseAmount, path, scalar, text } from '../kinds.js';
 import { record, type Setting, setting } from '../setting.js';
 
 const nodeName = scalar('a DNS name: letters, digits, "-" and ".", at most 253', (word) =>
@@ -14,9 +14,6 @@ const taint = scalar('KEY[=VALUE]:EFFECT, with NoSchedule, PreferNoSchedule or N
   return key && effect ? { key, value, effect: effect as 'NoSchedule' | 'PreferNoSchedule' | 'NoExecute' } : undefined;
 });
 
-const amountIn = (word: string): number | undefined =>
-  isQuantity(word) && parseQuantity(word) >= 0 ? parseQuantity(word) : undefined;
-
 const WORD_OR_NUMBER = { type: ['string', 'number'] };
 
 const threshold = scalar<Threshold>(
@@ -25,7 +22,7 @@ const threshold = scalar<Threshold>(
     const read: Threshold = {};
     for (const word of words.split(' or ')) {
       const isShare = word.endsWith('%');
-      const amount = amountIn(isShare ? word.slice(0, -1) : word);
+      const amount = parseAmount(isShare ? word.slice(0, -1) : word);
       if (amount === undefined || (isShare && amount > 100)) return undefined;
       if (isShare) read.share = amount / 100;
       else read.amount = amount;
@@ -58,7 +55,7 @@ export const node = {
   maxPods: setting(integer(1), 'how many pods the node takes', { default: 500, flag: '--max-pods <n>' }),
   maxImages: setting(integer(0), 'how many of its images the Node lists, the largest first', { default: 50 }),
   reserved: setting(
-    map(scalar('an amount, such as 500m or 1Gi', amountIn, WORD_OR_NUMBER)),
+    map(scalar('an amount, such as 500m or 1Gi', parseAmount, WORD_OR_NUMBER)),
     'the cpu, memory and ephemeral-storage that are kept from pods',
     { default: {}, flag: '--reserved <resource=amount>' },
   ),

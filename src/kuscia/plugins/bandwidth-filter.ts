@@ -1,4 +1,5 @@
 import type { Plugin } from '../../pod-api/plugin.js';
+import { allContainers } from '../../pod-api/pod.js';
 import { BANDWIDTH } from '../names.js';
 
 /** The other cluster's nodes do not offer Kuscia's bandwidth resource, so a pod that asks for it would never be placed. */
@@ -7,7 +8,7 @@ export function bandwidthFilter({ stripOnRunk }: { stripOnRunk: boolean }): Plug
     name: 'bandwidth-filter',
     amendForwardedPod({ pod: { spec } }) {
       if (!stripOnRunk) return;
-      for (const { resources } of [...(spec.initContainers ?? []), ...spec.containers]) {
+      for (const { resources } of allContainers(spec)) {
         delete resources?.requests?.[BANDWIDTH];
         delete resources?.limits?.[BANDWIDTH];
       }

@@ -20,15 +20,11 @@ import { Fault, shorten, type Variables } from '../template/values.js';
 import { readTemplates, writeEntries } from './template-files.js';
 import { SECRET_VARIABLES, templateValues } from './template-values.js';
 
-export interface ConfigRenderOptions {
-  identity: Identity;
-}
-
 /** Takes a file's name, for messages, and its template. */
 type Render = (file: string, template: Buffer) => Buffer;
 
 /** Renders the templates in the volume that a pod's annotation names, and gives the pod the results in their place. */
-export function configRender(options: ConfigRenderOptions): Plugin {
+export function configRender(identity: Identity): Plugin {
   // A pod is known by its view of the objects, which lasts as long as it does.
   const budgets = new WeakMap<PodObjects, Budget>();
   return {
@@ -43,14 +39,14 @@ export function configRender(options: ConfigRenderOptions): Plugin {
     async amendContainer(draft, context) {
       const budget = budgets.get(context.objects) ?? new Budget();
       budgets.set(context.objects, budget);
-      await renderMounts(draft, context, options, budget.open(draft.container.name)).catch(blameAuthor);
+      await renderMounts(draft, context, identity, budget.open(draft.container.name)).catch(blameAuthor);
     },
 
     async amendForwardedPod(draft, context) {
       // Kuscia starts a relative path from the working folder, and the other cluster would start it from /.
       for (const { volumeMounts = [], workingDir = '' } of allContainers(draft.pod.spec))
         for (const mount of volumeMounts) mount.mountPath = resolve('/', workingDir, mount.mountPath);
-      await renderConfigMap(draft, context, options, new Budget().open('')).catch(blameAuthor);
+      await renderConfigMap(draft, context, identity, new Budget().open('')).catch(blameAuthor);
     },
   };
 }
@@ -58,7 +54,7 @@ export function configRender(options: ConfigRenderOptions): Plugin {
 async function renderMounts(
   draft: ContainerDraft,
   context: PluginContext,
-  options: ConfigRenderOptions,
+  identity: Identity,
   spend: Spend,
 ): Promise<void> {
   const volume = findTemplateVolume(context.pod)?.name;
@@ -68,7 +64,7 @@ async function renderMounts(
   const scratch = draft.scratchFolder();
   const sources = mounts.map(([at, mount]) => ({ at, mount, entries: readTemplates(mount, spend) }));
   const templates = sources.flatMap(({ entries }) => entries.flatMap(({ content }) => content ?? []));
-  const render = await rendererFor(templates, draft.env, options, context, spend);
+  const render = await rendererFor(templates, draft.env, identity, context, spend);
   for (const { at, mount, entries } of sources) {
     for (const entry of entries) {
       entry.content &&= render(entry.path || mount.subPath || basename(mount.containerPath), entry.content);
@@ -88,7 +84,7 @@ async function renderMounts(
 async function renderConfigMap(
   { pod: { spec }, configMaps }: ForwardedDraft,
   context: PluginContext,
-  options: ConfigRenderOptions,
+  identity: Identity,
   spend: Spend,
 ): Promise<void> {
   const configMap = configMaps.get(findTemplateVolume(context.pod)?.configMap?.name ?? '');
@@ -98,13 +94,8 @@ async function renderConfigMap(
   // One copy serves all the containers, so the first to give a name wins.
   const env = spec.containers.flatMap((container) => container.env ?? []).reverse();
   const literals = env.map(({ name, value = '' }): [string, string] => [name, value]);
-  const render = await rendererFor(
-    templates.map(([, template]) => template),
-    literals,
-    options,
-    context,
-    spend,
-  );
+  const sources = templates.map(([, template]) => template);
+  const render = await rendererFor(sources, literals, identity, context, spend);
   configMap.data = Object.fromEntries(templates.map(([file, template]) => [file, render(file, template).toString()]));
 }
 
@@ -125,7 +116,7 @@ function findTemplateVolume({ metadata, spec }: Pod): Volume | undefined {
 async function rendererFor(
   templates: Buffer[],
   env: Iterable<[string, string]>,
-  { identity }: ConfigRenderOptions,
+  identity: Identity,
   context: PluginContext,
   spend: Spend,
 ): Promise<Render> {

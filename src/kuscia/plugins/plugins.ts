@@ -21,7 +21,7 @@ export function domainPlugins(
     imageSecurity(join(root, 'var/images/repositories')),
     envImport(settings['env-import']),
     certIssuance({ authority: identity.authority, keys: new KeyPool(spareKeys, signal), validityDays }),
-    configRender({ identity }),
+    configRender(identity),
     bandwidthFilter(settings['bandwidth-filter']),
   ];
 }

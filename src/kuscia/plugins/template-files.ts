@@ -32,7 +32,7 @@ export function readTemplates({ hostPath, subPath = '' }: Mount, spend: Spend): 
     if (stats.isFile()) entries.push({ path, stats, content: readFileSync(real) });
     if (!stats.isDirectory()) return;
     entries.push({ path, stats });
-    // Names that start with two dots are the volume's means of changing all its files at once.
+    // `..data` and its like belong to the volume's atomic updates.
     for (const name of readdirSync(real)) if (!name.startsWith('..')) visit(join(path, name));
   };
   visit('');

@@ -26,12 +26,8 @@ const OPEN = /\{\{(-[ \t\r\n])?/y;
 const CLOSE = /[ \t\r\n]-\}\}[ \t\r\n]*|\}\}/y;
 const SPACE = ' \t\r\n';
 
-/** Splits a template's bytes into text, triple-brace queries and the words of actions. Comments and trimming end here. */
-export function tokenize(source: string, file: string, spend: (steps: number) => void): Token[] {
-  return new Lexer(source, file, spend).run();
-}
-
-class Lexer {
+/** Splits a template's bytes into text, triple-brace queries and the words of actions. It drops comments and trims text. */
+export class Lexer {
   readonly #source: string;
   readonly #file: string;
   readonly #spend: (steps: number) => void;
@@ -45,7 +41,7 @@ class Lexer {
     this.#file = file;
   }
 
-  run(): Token[] {
+  tokenize(): Token[] {
     while (this.#at < this.#source.length) {
       const brace = this.#source.indexOf('{{', this.#at);
       const text = this.#source.slice(this.#at, brace < 0 ? undefined : brace);

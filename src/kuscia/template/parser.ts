@@ -1,4 +1,4 @@
-import { tokenize } from './lexer.js';
+import { Lexer } from './lexer.js';
 import { stringConstant } from './literals.js';
 import { PipelineParser } from './pipeline-parser.js';
 import { Scope } from './scope.js';
@@ -7,7 +7,7 @@ import { Fault, toText } from './values.js';
 
 /** Parses a template's bytes: Go's text/template, and triple-brace queries. */
 export function parse(source: string, file: string, spend: (steps: number) => void): Program {
-  const input = new PipelineParser(tokenize(source, file, spend));
+  const input = new PipelineParser(new Lexer(source, file, spend).tokenize());
   try {
     return new StatementParser(input).program();
   } catch (error) {

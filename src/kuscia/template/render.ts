@@ -1,4 +1,4 @@
-import { Budget, type Spend } from './budget.js';
+import type { Spend } from './budget.js';
 import { Evaluator, type Frame } from './evaluator.js';
 import { isTrue } from './functions.js';
 import { parse } from './parser.js';
@@ -20,7 +20,7 @@ export const MOST_DOUBTS = 5;
 export type Render = (file: string, source: Buffer) => Rendering;
 
 /** Renders Go's text/template, and Kuscia's triple-brace queries. Each variable is read, escaped and parsed once. */
-export function createRenderer(variables: Variables, spend: Spend = new Budget().open('')): Render {
+export function createRenderer(variables: Variables, spend: Spend): Render {
   const spendSteps = (steps: number): void => spend('steps', steps);
   const shared = { root: new VariableMap(variables, spendSteps), queries: new Queries(variables, spendSteps), spend };
   return (file, source) => new Renderer(file, shared).run(source);

@@ -72,8 +72,8 @@ export class SharedList {
   }
 
   /**
-   * A new reader gets what is in memory only while a watch vouches for it. That an object is missing is always asked
-   * anew: it is usually made just before its pod. With the API server away, the last that is known will do.
+   * A new reader is answered from memory only while a watch keeps that current. A missing object is always fetched
+   * again, since it is usually made just before its pod. With the API server away, the last known list is used.
    */
   async read(reader: Reader): Promise<KubeObject[]> {
     clearTimeout(this.#linger);

@@ -1,6 +1,5 @@
 import { sameContent } from '../../kube/compare.js';
 import type { PodCondition, PodStatus } from '../../kube/types.js';
-
 import { hasFinished } from '../../pod-api/pod.js';
 
 /** The node's fields that, once set, are never taken back. */

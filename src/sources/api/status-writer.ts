@@ -26,7 +26,7 @@ interface Delivery {
 
 /**
  * Keeps each pod's status in the API server equal to the node's, then completes its deletion. It compares the newest
- * wish with the newest stored version, so lost writes, outages and others' changes all mend in the same way.
+ * status with the newest stored version, so lost writes, outages and others' changes are all repaired in the same way.
  */
 export class StatusWriter {
   readonly #client: KubeClient;
@@ -78,7 +78,7 @@ export class StatusWriter {
     if (!this.has(uid)) return;
     const delivery = this.#open(uid);
     delivery.wanted = status;
-    // News that has already arrived is heard first, so a task that ended at once costs one write, not two.
+    // Events that have already arrived are handled first, so a task that ended at once costs one write, not two.
     afterPendingInput(() => this.#review(delivery));
   }
 

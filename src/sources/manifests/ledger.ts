@@ -2,11 +2,12 @@ import { mkdirSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { refuseNewerFormat, UserError } from '../../errors/errors.js';
 import { publishFile, readIfPresent } from '../../host/files.js';
+import { tryParseJson } from '../../host/json.js';
 import type { Pod, PodStatus } from '../../kube/types.js';
 import { listPods, type WorkloadRecords } from '../workloads/record.js';
 import type { Declared } from './declared.js';
 
-/** Version 1 has no workloads. A ledger with none is still written as that, so that an older release can read it. */
+/** Version 1 has no workloads. */
 const VERSION = 2;
 
 export interface Entry {
@@ -44,12 +45,7 @@ export interface Ledger {
 export function readLedger(path: string): Ledger {
   const text = readIfPresent(path);
   if (text === undefined) return { pods: {}, tombstones: {}, workloads: {}, services: {}, origins: {} };
-  let stored: Partial<Ledger> & { version?: number };
-  try {
-    stored = JSON.parse(text) ?? {};
-  } catch {
-    stored = {};
-  }
+  const stored = tryParseJson<Partial<Ledger> & { version?: number }>(text) ?? {};
   const { version = 0, pods, tombstones = {}, workloads = {}, services = {}, origins } = stored;
   refuseNewerFormat(path, version, VERSION);
   if (!pods || !origins) throw new UserError(`${path} is damaged; remove it to run all its pods anew`);
@@ -58,8 +54,7 @@ export function readLedger(path: string): Ledger {
 
 export function writeLedger(path: string, ledger: Ledger): void {
   mkdirSync(dirname(path), { recursive: true, mode: 0o700 });
-  const version = Object.keys(ledger.workloads).length > 0 ? VERSION : 1;
-  publishFile(path, JSON.stringify({ version, ...ledger }), { durable: true });
+  publishFile(path, JSON.stringify({ version: VERSION, ...ledger }), { durable: true });
 }
 
 export function listLedgerPods({ pods, workloads }: Ledger): Pod[] {

@@ -11,9 +11,9 @@ import { generateName } from '../workloads/template.js';
 import type { StatefulSetSpec, Workload } from '../workloads/workload.js';
 import { type Declared, getObjectKey } from './declared.js';
 import { INERT_KINDS, NEEDS, OWN_GROUPS, USED_KINDS } from './kinds.js';
-import { completeDefaults, findLikelyMistakes, type Violation, validatePodSpec } from './schema/pod-rules.js';
+import { completeDefaults, findLikelyMistakes, type Violation, validatePodSpec, within } from './schema/pod-rules.js';
 import { validateService } from './schema/service.js';
-import { validateWorkload, within } from './schema/workload-rules.js';
+import { validateWorkload } from './schema/workload-rules.js';
 
 const COMPOSE =
   'is a Compose file, not a Kubernetes manifest; convert it with "kompose convert --stdout -f FILE | agent play -"';
@@ -87,7 +87,7 @@ class Item {
     return `${this.place(path)}: ${fieldName(path) || 'this'} ${message}`;
   }
 
-  /** If the field holds a character that the eye takes for another, that is the fault. */
+  /** If the field holds a look-alike character, such as a no-break space, the error names that instead. */
   fault(path: FieldPath, message: string): UserError {
     const value = path.reduce<unknown>((inner, step) => (inner as Mapping | undefined)?.[step], this.value);
     const pasted = [path.at(-1), value].map((it) => typeof it === 'string' && findPastedCharacter(it)).find(Boolean);

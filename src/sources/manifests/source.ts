@@ -164,8 +164,9 @@ export class ManifestSource implements PodSource {
   /** A finished pod's status is kept, so that it does not run again even if the node has forgotten it. */
   report(pod: Pod, status: PodStatus): void {
     const { uid, ownerReferences } = pod.metadata;
-    if (this.#hasEnded ? !hasFinished(status) || wasInterrupted(pod, status) : !hasFinished(status) && !ownerReferences)
-      return;
+    if (this.#hasEnded && (!hasFinished(status) || wasInterrupted(pod, status))) return;
+    // Only workloads act on a pod's readiness.
+    if (!hasFinished(status) && !ownerReferences) return;
     this.#tracker.report(uid, status);
     if (hasFinished(status)) this.#finished.set(uid, status);
     if (this.#hasEnded) this.#saveFinished();
@@ -273,8 +274,10 @@ export class ManifestSource implements PodSource {
       origins,
     };
     const hasChanged = !isDeepStrictEqual(ledger, this.#ledger);
-    if (hasChanged) writeLedger(this.#ledgerPath, ledger);
-    if (hasChanged) this.#logResults(ledger.workloads);
+    if (hasChanged) {
+      writeLedger(this.#ledgerPath, ledger);
+      this.#logResults(ledger.workloads);
+    }
     this.#ledger = ledger;
     for (const news of [this.#stopped, this.#finished, this.#restarts]) news.clear();
     return hasChanged;
@@ -344,7 +347,7 @@ export class ManifestSource implements PodSource {
     return { ...entry, pod, ...(this.#restarts.has(uid) && { restarts: true }) };
   }
 
-  /** Deleted if its manifest has changed or gone, or it is to be replaced. */
+  /** Marks the pod as deleted if its manifest has changed or gone, or it is to be replaced. */
   #compared(key: string, entry: Entry): Entry {
     const wanted = this.#contents?.objects.get(key);
     if (!this.#contents || wanted instanceof Error) return entry;

@@ -1,4 +1,4 @@
-// A job that has run is remembered after its manifest has gone, since a file that comes back is no new order.
+// A job that has run is remembered after its manifest has gone, so that a file which comes back does not run it again.
 import type { Pod } from '../../kube/types.js';
 import { allStatuses } from '../../pod-api/pod.js';
 import { STOPPED } from '../../pod-api/runner.js';

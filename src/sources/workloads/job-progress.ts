@@ -23,7 +23,7 @@ export function countFinished(job: JobRecord, round: Round): void {
 }
 
 /** The ranges of a text such as `1,3-5`. */
-export function parseIndexes(text: string): [first: number, last: number][] {
+function parseIndexes(text: string): [first: number, last: number][] {
   return text.split(',').map((range) => {
     const [first = 0, last = first] = range.split('-').map(Number);
     return [first, last];

@@ -10,7 +10,7 @@ import { type Facts, Round } from './round.js';
 import { createJobPod, createReplica, createStatefulPod } from './template.js';
 import { type DeclaredWorkload, getTemplate } from './workload.js';
 
-/** A Job that has run is remembered after its manifest has gone, since a file that comes back is no new order. */
+/** A Job that has run is remembered after its manifest has gone, so that a file which comes back does not run it again. */
 const MAX_REMOVED_JOBS = 1000;
 
 /** By key. `unknown` stands for a manifest that cannot be read at the moment: its pods stay as they are. */

@@ -1,6 +1,7 @@
 // Pods made from a template, with the names and labels that Kubernetes' controllers give them.
 import { sha256 } from '../../host/sha256.js';
 import type { Pod, PodSpec } from '../../kube/types.js';
+import { allContainers } from '../../pod-api/pod.js';
 import { timestamp } from '../../time/timestamp.js';
 import type { JobRecord, OwnedPod, WorkloadRecord } from './record.js';
 import type { Facts } from './round.js';
@@ -99,7 +100,7 @@ export function createJobPod(
     annotations: marks,
     spec: { hostname: `${name}-${index}` },
   });
-  for (const container of [...(pod.spec.initContainers ?? []), ...pod.spec.containers]) {
+  for (const container of allContainers(pod.spec)) {
     if (container.env?.some((variable) => variable.name === 'JOB_COMPLETION_INDEX')) continue;
     container.env = [...(container.env ?? []), { name: 'JOB_COMPLETION_INDEX', value: String(index) }];
   }

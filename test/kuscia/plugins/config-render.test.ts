@@ -34,7 +34,7 @@ function setUp(template, isGranted = true) {
   const drafts = draftsOf(pod, all);
   const hostPath = temporaryFolder({ 'task.conf': template });
   drafts.draft.mounts.push({ volume: 'config-template', hostPath, subPath: 'task.conf', containerPath: '/c' });
-  const plugin = configRender({ identity });
+  const plugin = configRender(identity);
   drafts.context.withheldSecrets = isGranted ? [] : ['domain-key', 'api-token'];
   const render = async () => {
     await plugin.amendContainer(drafts.draft, drafts.context);

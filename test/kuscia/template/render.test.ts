@@ -1,11 +1,12 @@
 import test from 'ava';
 import fc from 'fast-check';
+import { Budget } from '../../../src/kuscia/template/budget.js';
 import { createRenderer } from '../../../src/kuscia/template/render.js';
 import { TemplateError } from '../../../src/kuscia/template/syntax.js';
 
 const VALUES = { A: 'abc', N: '12', U: '中<&> é', Z: '', J: '{"big":12345678901234567890,"l":[[1]]}' };
 const rendering = (source, values = VALUES) =>
-  createRenderer(new Map(Object.entries(values)))('app.conf', Buffer.from(source));
+  createRenderer(new Map(Object.entries(values)), new Budget().open(''))('app.conf', Buffer.from(source));
 const render = (source, values?) => rendering(source, values).content.toString();
 
 // Each output is what Go's text/template gives.

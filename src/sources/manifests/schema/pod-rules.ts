@@ -13,11 +13,15 @@ export interface Violation {
   message: string;
 }
 
+export function* within(outer: FieldPath, violations: Iterable<Violation>): Generator<Violation> {
+  for (const { path, message } of violations) yield { path: [...outer, ...path], message };
+}
+
 export function completeDefaults(spec: PodSpec): void {
   for (const { image } of spec.volumes ?? [])
-    if (image) image.pullPolicy ??= meansLatest(image.reference ?? '') ? 'Always' : 'IfNotPresent';
+    if (image) image.pullPolicy ??= getDefaultPullPolicy(image.reference);
   for (const container of allContainers(spec)) {
-    container.imagePullPolicy ??= meansLatest(container.image ?? '') ? 'Always' : 'IfNotPresent';
+    container.imagePullPolicy ??= getDefaultPullPolicy(container.image);
     const { resources, ports = [] } = container;
     if (resources?.limits) resources.requests = { ...resources.limits, ...resources.requests };
     if (spec.hostNetwork) for (const port of ports) port.hostPort ||= port.containerPort;
@@ -39,7 +43,7 @@ export function* validatePodSpec(spec: PodSpec, claimed: string[] = []): Generat
       if (!addNew(names, container.name))
         inside.push({ path: ['name'], message: 'is the name of another container too' });
       if (list === 'initContainers' && !isSidecar(container)) inside.push(...validateSidecarFields(container));
-      yield* inside.map(({ path, message }) => ({ path: [list, index, ...path], message }));
+      yield* within([list, index], inside);
     }
   }
   if (spec.hostPID && spec.shareProcessNamespace) {
@@ -125,10 +129,10 @@ function validateSidecarFields(container: Container): Violation[] {
     .map((field) => ({ path: [field], message: 'needs restartPolicy: Always in an init container' }));
 }
 
-function meansLatest(image: string): boolean {
+function getDefaultPullPolicy(image = ''): 'Always' | 'IfNotPresent' {
   const [name = '', digest] = image.split('@');
   const tag = /:([^/]*)$/.exec(name)?.[1];
-  return tag === 'latest' || (tag === undefined && digest === undefined);
+  return tag === 'latest' || (tag === undefined && digest === undefined) ? 'Always' : 'IfNotPresent';
 }
 
 function addNew(set: Set<string>, value: string): boolean {

@@ -37,7 +37,7 @@ export const relativePath = v.pipe(
   v.check((path) => !path.startsWith('/') && !path.split('/').includes('..'), 'must be a relative path without ".."'),
 );
 
-export const labelValue = matching(
+const labelValue = matching(
   /^(?:[a-z\d](?:[-\w.]{0,61}[a-z\d])?)?$/i,
   'must be at most 63 letters, digits, "-", "_" and ".", with a letter or digit at each end',
 );

@@ -1,9 +1,8 @@
 // The API server's rules that span several fields of a workload.
 import { type LabelSelector, selectsLabels } from '../../../admission/selectors.js';
-import type { FieldPath } from '../../../kube/yaml.js';
 import { parseSchedule } from '../../workloads/schedule.js';
 import type { CronJobSpec, JobSpec, Replicated, StatefulSet, Workload } from '../../workloads/workload.js';
-import type { Violation } from './pod-rules.js';
+import { type Violation, within } from './pod-rules.js';
 
 /** These names become labels' values and host names. A CronJob's Jobs add eleven characters. */
 const MAX_NAME_LENGTHS: Partial<Record<Workload['kind'], number>> = { Job: 63, CronJob: 52, StatefulSet: 63 };
@@ -16,10 +15,6 @@ export function* validateWorkload(workload: Workload): Generator<Violation> {
   if (workload.kind === 'Job') yield* within(['spec'], validateJob(workload.spec));
   else if (workload.kind === 'CronJob') yield* within(['spec'], validateCronJob(workload.spec));
   else yield* within(['spec'], validateReplicas(workload));
-}
-
-export function* within(outer: FieldPath, violations: Iterable<Violation>): Generator<Violation> {
-  for (const { path, message } of violations) yield { path: [...outer, ...path], message };
 }
 
 function* validateReplicas({ kind, spec }: Replicated | StatefulSet): Generator<Violation> {
