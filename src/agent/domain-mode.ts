@@ -3,9 +3,9 @@ import { mkdirSync } from 'node:fs';
 import { join } from 'node:path';
 import { publishFile } from '../host/files.js';
 import { loadIdentity } from '../kuscia/identity.js';
-import { domainImagePolicy } from '../kuscia/image-policy.js';
-import { domainProfile } from '../kuscia/node/profile.js';
-import { domainPlugins } from '../kuscia/plugins/plugins.js';
+import { createDomainImagePolicy } from '../kuscia/image-policy.js';
+import { createDomainProfile } from '../kuscia/node/profile.js';
+import { createDomainPlugins } from '../kuscia/plugins/plugins.js';
 import { preDetectCgroups } from '../kuscia/pre-detect.js';
 import type { DomainSettings } from '../kuscia/settings.js';
 import { createTaskConventions } from '../kuscia/tasks.js';
@@ -25,16 +25,16 @@ export async function domainMode(
   for (const warning of domain.warnings) log.warn(warning);
 
   const identity = await loadIdentity(domain.identity);
-  const plugins = domainPlugins(domain.plugins, identity, root, signal);
+  const plugins = createDomainPlugins(domain.plugins, identity, root, signal);
   mkdirSync(join(storageFolder, 'data'), { recursive: true });
   if (domain.nameFile) publishFile(domain.nameFile, `${node.name}\n`, { durable: true });
   if (runtime === 'process') await preDetectCgroups({ root, log, signal });
 
   return {
-    profile: domainProfile(domain, { name: node.name, labels: node.labels, taints: node.taints, runtime }),
+    profile: createDomainProfile(domain, { name: node.name, labels: node.labels, taints: node.taints, runtime }),
     plugins,
     seal: { conventions: createTaskConventions(domain), authority: identity.authority },
-    imagePolicy: domainImagePolicy({ ...domain.images, defaultEndpoint: config.images.defaultRegistry }),
+    imagePolicy: createDomainImagePolicy({ ...domain.images, defaultEndpoint: config.images.defaultRegistry }),
     setup: {
       sharedMounts: [{ hostPath: storageFolder, containerPath: storageFolder, readOnly: false }],
       // With it, a pod on the node's network could read what the gateway and the other tasks send.

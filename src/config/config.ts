@@ -1,10 +1,10 @@
 import { hostname } from 'node:os';
 import { resolve } from 'node:path';
 import { UsageError } from '../errors/errors.js';
-import { defaultRoot, findUsedRoot } from './default-root.js';
+import { findUsedRoot, getDefaultRoot } from './default-root.js';
 import type { ConfigFile } from './file.js';
-import { layerFromWords, layersFromEnvironment } from './flags.js';
-import { type Joined, joinedSettings } from './joined.js';
+import { readEnvironmentLayers, readFlagLayer } from './flags.js';
+import { type Joined, loadJoinedSettings } from './joined.js';
 import { InvalidValueError } from './kinds.js';
 import type { KubeletSettings } from './kubelet/settings.js';
 import { type Layer, type Settings, sections } from './sections.js';
@@ -43,7 +43,7 @@ export interface ConfigSources {
 /** Fails with a {@link UsageError} that names the flag, the variable, or the place in the file. */
 export async function loadConfig(sources: ConfigSources): Promise<Config> {
   const { flags = {}, settings = {}, env = {}, file } = sources;
-  const given = [layerFromWords(flags, 'name'), layerFromObject(settings), ...layersFromEnvironment(env)];
+  const given = [readFlagLayer(flags, 'name'), readObjectLayer(settings), ...readEnvironmentLayers(env)];
   // An unset variable in `--config "$FILE"` must not start a domain's node without its policy.
   if (file === '') throw new UsageError('--config is empty; name a file, or leave the flag out');
   const named = file ?? env.SKIFF_CONFIG;
@@ -55,8 +55,9 @@ export async function loadConfig(sources: ConfigSources): Promise<Config> {
     ? await (await import('./kubelet/read.js')).readKubeletSettings(sources.kubeletFlags)
     : {};
   const values = combine(sections, [...given, ...layers, layer], { path: [], folder: '.' });
-  const rootDir = values.rootDir ?? (sources.findsNode && !path ? findUsedRoot(defaultRoot(env)) : defaultRoot(env));
-  const joined = await joinedSettings(values, rootDir);
+  const rootDir =
+    values.rootDir ?? (sources.findsNode && !path ? findUsedRoot(getDefaultRoot(env)) : getDefaultRoot(env));
+  const joined = await loadJoinedSettings(values, rootDir);
   const { node } = joined ?? values;
   return {
     ...values,
@@ -77,7 +78,7 @@ export function hasControlPlane({ cluster, joined }: Config): boolean {
   );
 }
 
-function layerFromObject(settings: object): Layer {
+function readObjectLayer(settings: object): Layer {
   try {
     return readLayer(sections, settings, { path: [], folder: '.' });
   } catch (error) {

@@ -8,7 +8,7 @@ import { isRoot } from '../host/user-namespace.js';
 const KUSCIA_HOME = '/home/kuscia';
 
 /** The root folder of a node whose settings name none. */
-export function defaultRoot({ XDG_STATE_HOME }: NodeJS.ProcessEnv): string {
+export function getDefaultRoot({ XDG_STATE_HOME }: NodeJS.ProcessEnv): string {
   if (isRoot()) return '/var/lib/skiff';
   if (XDG_STATE_HOME && isAbsolute(XDG_STATE_HOME)) return join(XDG_STATE_HOME, 'skiff');
   try {
@@ -18,8 +18,8 @@ export function defaultRoot({ XDG_STATE_HOME }: NodeJS.ProcessEnv): string {
   }
 }
 
-export function defaultDomainRoot(env: NodeJS.ProcessEnv): string {
-  return existsSync(KUSCIA_HOME) ? KUSCIA_HOME : defaultRoot(env);
+export function getDefaultDomainRoot(env: NodeJS.ProcessEnv): string {
+  return existsSync(KUSCIA_HOME) ? KUSCIA_HOME : getDefaultRoot(env);
 }
 
 /** For a command that is told nothing: the default that a node has really used, the ordinary one first. */

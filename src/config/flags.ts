@@ -22,7 +22,7 @@ export const flags: Flag[] = listSettings(sections).flatMap(({ path, setting }) 
 });
 
 /** Checks the words that were given under the flags' names, or under those of their variables. */
-export function layerFromWords(words: Readonly<Record<string, string | undefined>>, key: 'name' | 'variable'): Layer {
+export function readFlagLayer(words: Readonly<Record<string, string | undefined>>, key: 'name' | 'variable'): Layer {
   const layer: Record<string, unknown> = {};
   for (const flag of flags) {
     const word = words[flag[key]];
@@ -34,10 +34,10 @@ export function layerFromWords(words: Readonly<Record<string, string | undefined
 }
 
 /** Skiff's own variables, then `HTTP_PROBE_PORT`. Probes come to a pod's address, so that one listens on all. */
-export function layersFromEnvironment(env: NodeJS.ProcessEnv): Layer[] {
+export function readEnvironmentLayers(env: NodeJS.ProcessEnv): Layer[] {
   const probePort = env.HTTP_PROBE_PORT ? readWord(port, env.HTTP_PROBE_PORT, 'HTTP_PROBE_PORT') : undefined;
   const listen = probePort === undefined ? undefined : { host: '0.0.0.0', port: probePort };
-  return [layerFromWords(env, 'variable'), { health: { listen } }];
+  return [readFlagLayer(env, 'variable'), { health: { listen } }];
 }
 
 function readWord<T>(kind: Kind<T>, word: string, origin: string): T {

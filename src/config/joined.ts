@@ -11,7 +11,7 @@ export type Joined = Pick<Settings, 'cluster' | 'node'> & {
 };
 
 /** The settings that joining decides. Undefined for a node that does not join, which loads nothing of it. */
-export async function joinedSettings(settings: Settings, rootDir: string): Promise<Joined | undefined> {
+export async function loadJoinedSettings(settings: Settings, rootDir: string): Promise<Joined | undefined> {
   const { cluster, node } = settings;
   const { file, inCluster } = settings.join;
   const credentialFile = join(createLayout(rootDir).state, 'fleet-agent.kubeconfig');

@@ -158,7 +158,9 @@ export function map<T>(entry: Kind<T>): Kind<Record<string, T>> {
     schema: { type: 'object', additionalProperties: entry.schema },
     read(value, place) {
       const entries =
-        typeof value === 'string' ? splitAtCommas(value).map((word) => splitPair(word, place)) : readEntries(value, place);
+        typeof value === 'string'
+          ? splitAtCommas(value).map((word) => splitPair(word, place))
+          : readEntries(value, place);
       return Object.fromEntries(entries.map(([key, each]) => [key, entry.read(each, inside(place, key))]));
     },
   };
@@ -181,7 +183,7 @@ function splitAtCommas(words: string): string[] {
 }
 
 function splitPair(word: string, place: Place): [string, string] {
-    const at = word.indexOf('=');
-    if (at < 1) throw new InvalidValueError(place, 'must be NAME=VALUE pairs');
-    return [word.slice(0, at), word.slice(at + 1)];
+  const at = word.indexOf('=');
+  if (at < 1) throw new InvalidValueError(place, 'must be NAME=VALUE pairs');
+  return [word.slice(0, at), word.slice(at + 1)];
 }

@@ -13,14 +13,14 @@ const OAEP = { padding: constants.RSA_PKCS1_OAEP_PADDING, oaepHash: 'sha256' };
 const PADDING_BYTES = 66;
 
 export function encryptSetting(key: KeyObject, text: string): string {
-  const blocks = split(Buffer.from(text), blockBytes(key) - PADDING_BYTES);
+  const blocks = split(Buffer.from(text), getBlockBytes(key) - PADDING_BYTES);
   return Buffer.concat(blocks.map((block) => publicEncrypt({ key, ...OAEP }, block))).toString('base64');
 }
 
 /** Undefined if it was not encrypted for this key. A long value lets other work run between its blocks. */
 export async function decryptSetting(key: KeyObject, stored: string): Promise<string | undefined> {
   const plain: Buffer[] = [];
-  for (const block of split(Buffer.from(stored, 'base64'), blockBytes(key))) {
+  for (const block of split(Buffer.from(stored, 'base64'), getBlockBytes(key))) {
     if (plain.length > 0) await new Promise(setImmediate);
     try {
       plain.push(privateDecrypt({ key, ...OAEP }, block));
@@ -41,7 +41,7 @@ export async function publishPublicKey(client: KubeClient, identity: Identity, s
   await client.patch(path, 'merge', { data }, { signal });
 }
 
-function blockBytes(key: KeyObject): number {
+function getBlockBytes(key: KeyObject): number {
   return Math.ceil((key.asymmetricKeyDetails?.modulusLength ?? 0) / 8);
 }
 

@@ -17,19 +17,19 @@ export interface ImageSettings {
   pull: 'any' | 'listed' | 'never';
 }
 
-export function domainImagePolicy({ defaultEndpoint, registries, pull }: ImageSettings): ImagePolicy {
+export function createDomainImagePolicy({ defaultEndpoint, registries, pull }: ImageSettings): ImagePolicy {
   const getHost = ({ endpoint }: Registry): string => canonicalRegistry(endpoint);
-  const entriesFor = (reference: string): Registry[] => {
+  const findEntries = (reference: string): Registry[] => {
     const { registry, name = '' } = tryParseReference(reference) ?? {};
     const holds = ({ endpoint }: Registry): number => Number(name.startsWith(inDefaultRegistry('', endpoint)));
     return registries.filter((entry) => getHost(entry) === registry).sort((a, b) => holds(b) - holds(a));
   };
   return {
     resolve: (name) => inDefaultRegistry(name, defaultEndpoint),
-    findLogin: (reference) => entriesFor(reference).find(({ login }) => login)?.login,
+    findLogin: (reference) => findEntries(reference).find(({ login }) => login)?.login,
     whyNotPull(reference) {
       if (pull === 'never') return 'image.pullPolicy is local; load the image with "agent image load"';
-      if (pull === 'any' || entriesFor(reference).length > 0) return undefined;
+      if (pull === 'any' || findEntries(reference).length > 0) return undefined;
       const allowed = [...new Set(registries.map(getHost))].join(', ');
       return `this node pulls only from ${allowed}; add the registry to image.registries, or load the image`;
     },

@@ -14,7 +14,7 @@ import { DOMAIN_CONFIG } from './domain-config.js';
 import { ANNOTATION, LABEL } from './names.js';
 import { readTaskValues, requireConfigMap, SECRET_VARIABLES } from './plugins/template-values.js';
 import type { DomainSettings } from './settings.js';
-import { leadingNames } from './template/render.js';
+import { listLeadingNames } from './template/render.js';
 
 type Form = 'word' | 'ports' | 'parties' | 'input';
 
@@ -84,7 +84,7 @@ async function readTask(
     allContainers(pod.spec).every(({ env = [] }) =>
       env.some((each) => !each.valueFrom && each.name.toUpperCase() === name),
     );
-  const missing = templates.flatMap(leadingNames).filter((name) => !isDefined(name));
+  const missing = templates.flatMap(listLeadingNames).filter((name) => !isDefined(name));
   const settings = missing.length > 0 ? await readSettings(missing, objects, snapshot) : undefined;
   const extras: Mapping = {
     ...(others.length > 0 && { values: summarizeObject('configMap', { data: Object.fromEntries(others) }) }),
@@ -148,7 +148,9 @@ function hasForm(value: string, form: Form | undefined): boolean {
   if (form === undefined || form === 'input') return form === 'input';
   if (form === 'word') return WORD.test(value);
   // A template may print it unparsed, so its spacing and escapes count too.
-  return /^[\w.:,"{}[\] -]*$/.test(value) && Array.isArray(valueAt(tryParseJson(value), [form])) && holdsOnlyWords(value);
+  return (
+    /^[\w.:,"{}[\] -]*$/.test(value) && Array.isArray(valueAt(tryParseJson(value), [form])) && holdsOnlyWords(value)
+  );
 }
 
 function holdsOnlyWords(json: string): boolean {

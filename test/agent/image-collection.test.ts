@@ -1,7 +1,7 @@
 import test from 'ava';
 import { pino } from 'pino';
 import { imageCollectionModule } from '../../src/agent/modules/image-collection.js';
-import { domainImagePolicy } from '../../src/kuscia/image-policy.js';
+import { createDomainImagePolicy } from '../../src/kuscia/image-policy.js';
 import { blobsOf, startFakeRegistry } from '../support/fake-registry.js';
 import { imageOf, openTestStore } from '../support/images.js';
 
@@ -17,7 +17,7 @@ for (const [what, settings, isCollected] of [
     const { host } = await startFakeRegistry(t, blobsOf(imageOf([[{ path: 'file' }]])));
     await images.pull(`${host}/app:1`);
     const inputs = new Map<string, unknown>([
-      ['mode', { imagePolicy: domainImagePolicy({ registries: [], ...settings(host) }) }],
+      ['mode', { imagePolicy: createDomainImagePolicy({ registries: [], ...settings(host) }) }],
       ['pods', { list: () => [] }],
       ['runtime', { images, listContainers: async () => [] }],
     ]);

@@ -3,7 +3,7 @@ import test from 'ava';
 import fc from 'fast-check';
 import { loadConfig } from '../../src/config/config.js';
 import { UsageError } from '../../src/errors/errors.js';
-import { domainImagePolicy } from '../../src/kuscia/image-policy.js';
+import { createDomainImagePolicy } from '../../src/kuscia/image-policy.js';
 import { formatLevels } from '../../src/log/levels.js';
 import { temporaryFolder, writeFiles } from '../support/folders.js';
 
@@ -14,7 +14,8 @@ function load(content, { flags = {}, env = {}, root = '/srv/k' } = {}) {
   return loadConfig({ file, flags: { '--root-dir': root, ...flags }, env });
 }
 
-const policyOf = async (content, env = {}) => domainImagePolicy((await load(LITE + content, { env })).domain.images);
+const policyOf = async (content, env = {}) =>
+  createDomainImagePolicy((await load(LITE + content, { env })).domain.images);
 
 test("a file with blanks and other modules' keys gives Kuscia's defaults, with no warning", async (t) => {
   const config = await load(`${LITE}logLevel: WARN

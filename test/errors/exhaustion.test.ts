@@ -15,8 +15,8 @@ const PINNED = `{ metadata: { annotations: { 'kuscia.secretflow/image-id': 'sha2
 for (const [what, module, call] of [
   ["the machine's identity", 'host/machine', 'machineIdentity()'],
   ['the number of processors', 'host/machine', 'processorCount()'],
-  ['the speed of the link', 'kuscia/node/resources', 'domainResources({}, {})'],
-  ["the kernel's settings", 'kuscia/node/conditions', 'kernelCondition()'],
+  ['the speed of the link', 'kuscia/node/resources', 'createResourceCalculator({}, {})'],
+  ["the kernel's settings", 'kuscia/node/conditions', 'computeKernelCondition()'],
   ["a builtin image's root", 'runtime/process/plan/machine-root', `machineRoot({ root: ${FOLDER}, given: [] }, [])`],
   ['a seccomp profile', 'runtime/process/seccomp/profiles', `seccompFilter({ file: ${FILE} })`],
   [

@@ -1,6 +1,10 @@
 import test from 'ava';
-import { diskConditions, kernelCondition, memoryCondition } from '../../src/kuscia/node/conditions.js';
-import { domainProfile } from '../../src/kuscia/node/profile.js';
+import {
+  computeDiskConditions,
+  computeKernelCondition,
+  computeMemoryCondition,
+} from '../../src/kuscia/node/conditions.js';
+import { createDomainProfile } from '../../src/kuscia/node/profile.js';
 import { temporaryFolder } from '../support/folders.js';
 
 const [MI, GI] = [2 ** 20, 2 ** 30];
@@ -19,7 +23,7 @@ function profileOf(changes = {}, options = {}) {
     dataFolder: temporaryFolder(),
     ...changes,
   };
-  return domainProfile(settings, { name: 'n', runtime: 'process', ...options });
+  return createDomainProfile(settings, { name: 'n', runtime: 'process', ...options });
 }
 
 test("resources follow Kuscia's rules and a resized cgroup, but not the disk's every change", (t) => {
@@ -48,11 +52,11 @@ test('under runk all the configured capacity is offered, and this machine is not
 
 test("pressure starts at Kuscia's thresholds", (t) => {
   t.deepEqual(
-    [11, 10].map((available) => memoryCondition({ capacity: 100, available }).status),
+    [11, 10].map((available) => computeMemoryCondition({ capacity: 100, available }).status),
     [false, true],
   );
   const disk = (blocks, bavail, files = 0, ffree = 0) =>
-    diskConditions('/d', { bsize: MI, blocks, bavail, files, ffree }).map(({ status }) => status);
+    computeDiskConditions('/d', { bsize: MI, blocks, bavail, files, ffree }).map(({ status }) => status);
   t.deepEqual(disk(1_000_000, 4000), [false, false]);
   t.deepEqual(disk(1_000_000, 3000), [true, false]);
   t.deepEqual(disk(1000, 100), [false, true]);
@@ -60,13 +64,16 @@ test("pressure starts at Kuscia's thresholds", (t) => {
 });
 
 test('Kernel-Params names each parameter and its verdict', (t) => {
-  t.deepEqual(kernelCondition(temporaryFolder({ 'net/core/somaxconn': '4096\n', 'net/ipv4/tcp_retries2': '15\n' })), {
-    type: 'Kernel-Params',
-    status: false,
-    reason: 'Kernel parameters not satisfy kuscia recommended requirements',
-    message:
-      'tcp_max_syn_backlog=Unknown[ERR];somaxconn=4096[OK];tcp_retries2=15[ERR];tcp_slow_start_after_idle=Unknown[ERR];tcp_tw_reuse=Unknown[ERR];file-max=Unknown[ERR]',
-  });
+  t.deepEqual(
+    computeKernelCondition(temporaryFolder({ 'net/core/somaxconn': '4096\n', 'net/ipv4/tcp_retries2': '15\n' })),
+    {
+      type: 'Kernel-Params',
+      status: false,
+      reason: 'Kernel parameters not satisfy kuscia recommended requirements',
+      message:
+        'tcp_max_syn_backlog=Unknown[ERR];somaxconn=4096[OK];tcp_retries2=15[ERR];tcp_slow_start_after_idle=Unknown[ERR];tcp_tw_reuse=Unknown[ERR];file-max=Unknown[ERR]',
+    },
+  );
 });
 
 test('the Node is kept on exit where that is asked for, and always for containerd', async (t) => {

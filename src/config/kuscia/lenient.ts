@@ -20,15 +20,15 @@ export type Warn = (path: FieldPath, message: string) => void;
 
 /** Reads a section as Kuscia does: blank values and unknown keys are left out. Throws `InvalidValueError` for a wrong value. */
 export function readLeniently<S extends Section>(section: S, value: unknown, place: Place, warn: Warn): ValuesOf<S> {
-  const layer = readLayer(section, known(toJsonSchema(section), value ?? {}, place, warn), place);
+  const layer = readLayer(section, dropUnknownKeys(toJsonSchema(section), value ?? {}, place, warn), place);
   warnOfInert(section, layer, place.path, warn);
   return combine(section, [layer], place);
 }
 
-function known(schema: JsonSchema, value: unknown, place: Place, warn: Warn): unknown {
+function dropUnknownKeys(schema: JsonSchema, value: unknown, place: Place, warn: Warn): unknown {
   if (schema.items && Array.isArray(value)) {
     const items = value.filter((item) => !isBlank(item));
-    return items.map((item, index) => known(schema.items as JsonSchema, item, inside(place, index), warn));
+    return items.map((item, index) => dropUnknownKeys(schema.items as JsonSchema, item, inside(place, index), warn));
   }
   const properties = schema.properties as Record<string, JsonSchema> | undefined;
   if (!properties) return value;
@@ -36,7 +36,7 @@ function known(schema: JsonSchema, value: unknown, place: Place, warn: Warn): un
   for (const [name, given] of readEntries(value, place)) {
     const here = inside(place, name);
     if (Object.hasOwn(properties, name)) {
-      if (!isBlank(given)) kept[name] = known(properties[name] as JsonSchema, given, here, warn);
+      if (!isBlank(given)) kept[name] = dropUnknownKeys(properties[name] as JsonSchema, given, here, warn);
       continue;
     }
     const meant = findClosestMatch(name, Object.keys(properties));

@@ -3,7 +3,7 @@ import { UserError } from '../../errors/errors.js';
 import { valueAt } from '../../kube/plain-data.js';
 import { type FieldPath, fieldName, type YamlDocument } from '../../kube/yaml.js';
 import type { DomainSettings } from '../../kuscia/settings.js';
-import { defaultDomainRoot } from '../default-root.js';
+import { getDefaultDomainRoot } from '../default-root.js';
 import { InvalidValueError, inside, type Place, path } from '../kinds.js';
 import { forward } from '../sections/forward.js';
 import { type Layer, sections } from '../sections.js';
@@ -38,7 +38,7 @@ export function readKusciaFile(source: KusciaSource): { layers: Layer[]; domain:
     const domain = { ...buildDomainSettings(kuscia, { file, root, env, given, warn }), warnings };
     const mapped = buildLayer(kuscia, domain, root, given);
     check(kuscia, domain, [...given, mapped], top);
-    return { layers: [{ rootDir: root, forward: { affinity: affinityIn(typed, top) } }, own, mapped], domain };
+    return { layers: [{ rootDir: root, forward: { affinity: readAffinity(typed, top) } }, own, mapped], domain };
   } catch (error) {
     if (!(error instanceof InvalidValueError)) throw error;
     // A key that is missing has often been misspelled.
@@ -51,12 +51,12 @@ function findKusciaRoot({ file, spelled, given, env }: KusciaSource): string {
   return (
     given.find((layer) => layer.rootDir)?.rootDir ??
     (written && path.read(valueAt(spelled.value, written), { path: written, folder: dirname(file) })) ??
-    defaultDomainRoot(env)
+    getDefaultDomainRoot(env)
   );
 }
 
 /** It goes to an API server, so its numbers must stay numbers. */
-function affinityIn(typed: YamlDocument, top: Place): object | undefined {
+function readAffinity(typed: YamlDocument, top: Place): object | undefined {
   const at = ['agent', 'provider', 'k8s', 'affinitiesToAdd'];
   const value = valueAt(typed.value, at);
   return value ? forward.affinity.kind.read(value, { ...top, path: at }) : undefined;

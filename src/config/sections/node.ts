@@ -32,7 +32,7 @@ const threshold = scalar<Threshold>(
   WORD_OR_NUMBER,
 );
 
-function pressureOn(of: EvictionSignal, what: string): Setting<Threshold> {
+function pressureSetting(of: EvictionSignal, what: string): Setting<Threshold> {
   const { amount, share } = defaultThresholds[of];
   const written = amount && (of === 'memory' || of === 'disk' ? formatBytes(amount) : amount);
   const preset = [written, share && `${share * 100}%`].filter(Boolean).join(' or ');
@@ -68,9 +68,9 @@ export const node = {
     default: [],
   }),
   pressure: {
-    memory: pressureOn('memory', 'its memory'),
-    disk: pressureOn('disk', "the root folder's disk"),
-    inodes: pressureOn('inodes', "that disk's inodes"),
-    pids: pressureOn('pids', 'its process IDs'),
+    memory: pressureSetting('memory', 'its memory'),
+    disk: pressureSetting('disk', "the root folder's disk"),
+    inodes: pressureSetting('inodes', "that disk's inodes"),
+    pids: pressureSetting('pids', 'its process IDs'),
   },
 };

@@ -11,7 +11,7 @@ export const STANDING_CONDITIONS: Condition[] = [
   { type: 'PIDPressure', status: false, reason: 'AgentHasSufficientPID', message: 'process IDs are not watched' },
 ];
 
-export function memoryCondition({ capacity, available }: Supply): Condition {
+export function computeMemoryCondition({ capacity, available }: Supply): Condition {
   const status = (capacity - available) / capacity >= 0.9;
   const reason = status ? 'AgentHasMemoryPressure' : 'AgentHasSufficientMemory';
   const message = `${status ? 'at least' : 'less than'} 90% of ${Math.floor(capacity / 2 ** 20)}Mi is used`;
@@ -20,7 +20,7 @@ export function memoryCondition({ capacity, available }: Supply): Condition {
 
 type Disk = Pick<StatsFs, 'bsize' | 'blocks' | 'bavail' | 'files' | 'ffree'>;
 
-export function diskConditions(path: string, disk: Disk | undefined = measureDisk(path)): Condition[] {
+export function computeDiskConditions(path: string, disk: Disk | undefined = measureDisk(path)): Condition[] {
   const freeBytes = disk ? disk.bavail * disk.bsize : Infinity;
   const freeShare = disk ? disk.bavail / disk.blocks : 1;
   // Some file systems have no fixed number of inodes, and report none.
@@ -63,7 +63,7 @@ const KERNEL_ADVICE: [path: string, isMet: (value: number) => boolean][] = [
   ['fs/file-max', (value) => value >= 102_400],
 ];
 
-export function kernelCondition(sysctls = '/proc/sys'): Condition {
+export function computeKernelCondition(sysctls = '/proc/sys'): Condition {
   const checks = KERNEL_ADVICE.map(([path, isMet]) => {
     const value = readFact(join(sysctls, path)) || 'Unknown';
     return `${basename(path)}=${value}[${isMet(Number(value)) ? 'OK' : 'ERR'}]`;

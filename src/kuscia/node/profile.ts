@@ -4,8 +4,13 @@ import { apiPath, fieldIs } from '../../kube/paths.js';
 import type { NodeProfile } from '../../node/profile.js';
 import { AGENT_TAINT, LABEL } from '../names.js';
 import type { DomainSettings } from '../settings.js';
-import { diskConditions, kernelCondition, memoryCondition, STANDING_CONDITIONS } from './conditions.js';
-import { domainResources } from './resources.js';
+import {
+  computeDiskConditions,
+  computeKernelCondition,
+  computeMemoryCondition,
+  STANDING_CONDITIONS,
+} from './conditions.js';
+import { createResourceCalculator } from './resources.js';
 
 export interface DomainProfileOptions {
   name: string;
@@ -20,7 +25,7 @@ const TAINT = { key: AGENT_TAINT, value: 'v1', effect: 'NoSchedule' } as const;
 const NO_RESERVE = { cpu: 0, memory: 0, bandwidth: 0 };
 
 /** The node as Kuscia's scheduler and controllers expect it. */
-export function domainProfile(settings: DomainSettings, options: DomainProfileOptions): NodeProfile {
+export function createDomainProfile(settings: DomainSettings, options: DomainProfileOptions): NodeProfile {
   const { domainId } = settings.identity;
   const { name, runtime } = options;
   // What this machine has says nothing of pods that run in another cluster.
@@ -41,10 +46,15 @@ export function domainProfile(settings: DomainSettings, options: DomainProfileOp
     nodeInfo: { architecture: machine() },
     listsHostname: false,
     lease: { durationSeconds: 180, renewEveryMs: 10_000, ownedByNode: false },
-    resources: domainResources(settings.capacity, isLocal ? settings.reserve : NO_RESERVE),
+    resources: createResourceCalculator(settings.capacity, isLocal ? settings.reserve : NO_RESERVE),
     conditions: ({ memory }) =>
       isLocal
-        ? [...STANDING_CONDITIONS, memoryCondition(memory), ...diskConditions(settings.dataFolder), kernelCondition()]
+        ? [
+            ...STANDING_CONDITIONS,
+            computeMemoryCondition(memory),
+            ...computeDiskConditions(settings.dataFolder),
+            computeKernelCondition(),
+          ]
         : STANDING_CONDITIONS,
     ready: (problem) =>
       problem ? { reason: 'AgentNotReady', message: problem } : { reason: 'AgentReady', message: 'Agent is ready' },

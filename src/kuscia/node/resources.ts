@@ -27,8 +27,11 @@ const FREE_CPU_RESERVE = 0.5;
  * A node's resources by Kuscia's rules. They follow the measurement, except for free storage: that is taken once, as
  * it never stands still. A reserve that leaves nothing fails the first call.
  */
-export function domainResources(settings: CapacitySettings, reserve: Reserve): (measurement: Measurement) => Resources {
-  const bandwidth = settings.bandwidth ?? linkSpeed();
+export function createResourceCalculator(
+  settings: CapacitySettings,
+  reserve: Reserve,
+): (measurement: Measurement) => Resources {
+  const bandwidth = settings.bandwidth ?? readLinkSpeed();
   const kept = {
     cpu: reserve.cpu > FREE_CPU_RESERVE ? reserve.cpu : 0,
     memory: reserve.memory,
@@ -67,7 +70,7 @@ export function domainResources(settings: CapacitySettings, reserve: Reserve): (
 }
 
 /** In Mbps. Virtual interfaces often have none, and neither has a link that is down. */
-function linkSpeed(): number {
+function readLinkSpeed(): number {
   const routed = /^(\S+)\t00000000\t/m.exec(readFact('/proc/net/route'))?.[1] ?? 'eth0';
   const speed = Number(readFact(`/sys/class/net/${routed}/speed`));
   return speed > 0 ? speed : 1000;

@@ -14,11 +14,11 @@ import type { Mount } from '../../runtime/config.js';
 import type { Identity } from '../identity.js';
 import { ANNOTATION } from '../names.js';
 import { Budget, type Spend } from '../template/budget.js';
-import { createRenderer, leadingNames, MOST_DOUBTS } from '../template/render.js';
+import { createRenderer, listLeadingNames, MOST_DOUBTS } from '../template/render.js';
 import { TemplateError } from '../template/syntax.js';
 import { Fault, shorten, type Variables } from '../template/values.js';
 import { readTemplates, writeEntries } from './template-files.js';
-import { SECRET_VARIABLES, templateValues } from './template-values.js';
+import { loadTemplateValues, SECRET_VARIABLES } from './template-values.js';
 
 /** Takes a file's name, for messages, and its template. */
 type Render = (file: string, template: Buffer) => Buffer;
@@ -39,14 +39,14 @@ export function configRender(identity: Identity): Plugin {
     async amendContainer(draft, context) {
       const budget = budgets.get(context.objects) ?? new Budget();
       budgets.set(context.objects, budget);
-      await renderMounts(draft, context, identity, budget.open(draft.container.name)).catch(blameAuthor);
+      await renderMounts(draft, context, identity, budget.open(draft.container.name)).catch(throwAsConfigError);
     },
 
     async amendForwardedPod(draft, context) {
       // Kuscia starts a relative path from the working folder, and the other cluster would start it from /.
       for (const { volumeMounts = [], workingDir = '' } of allContainers(draft.pod.spec))
         for (const mount of volumeMounts) mount.mountPath = resolve('/', workingDir, mount.mountPath);
-      await renderConfigMap(draft, context, identity, new Budget().open('')).catch(blameAuthor);
+      await renderConfigMap(draft, context, identity, new Budget().open('')).catch(throwAsConfigError);
     },
   };
 }
@@ -64,7 +64,7 @@ async function renderMounts(
   const scratch = draft.scratchFolder();
   const sources = mounts.map(([at, mount]) => ({ at, mount, entries: readTemplates(mount, spend) }));
   const templates = sources.flatMap(({ entries }) => entries.flatMap(({ content }) => content ?? []));
-  const render = await rendererFor(templates, draft.env, identity, context, spend);
+  const render = await prepareRenderer(templates, draft.env, identity, context, spend);
   for (const { at, mount, entries } of sources) {
     for (const entry of entries) {
       entry.content &&= render(entry.path || mount.subPath || basename(mount.containerPath), entry.content);
@@ -95,11 +95,11 @@ async function renderConfigMap(
   const env = spec.containers.flatMap((container) => container.env ?? []).reverse();
   const literals = env.map(({ name, value = '' }): [string, string] => [name, value]);
   const sources = templates.map(([, template]) => template);
-  const render = await rendererFor(sources, literals, identity, context, spend);
+  const render = await prepareRenderer(sources, literals, identity, context, spend);
   configMap.data = Object.fromEntries(templates.map(([file, template]) => [file, render(file, template).toString()]));
 }
 
-function blameAuthor(error: unknown): never {
+function throwAsConfigError(error: unknown): never {
   if (error instanceof TemplateError) throw new ConfigError(`cannot render ${error.message}`);
   throw error instanceof Fault ? new ConfigError(error.message) : error;
 }
@@ -113,14 +113,14 @@ function findTemplateVolume({ metadata, spec }: Pod): Volume | undefined {
   );
 }
 
-async function rendererFor(
+async function prepareRenderer(
   templates: Buffer[],
   env: Iterable<[string, string]>,
   identity: Identity,
   context: PluginContext,
   spend: Spend,
 ): Promise<Render> {
-  const values = await templateValues(env, templates.flatMap(leadingNames), identity, context, spend);
+  const values = await loadTemplateValues(env, templates.flatMap(listLeadingNames), identity, context, spend);
   const warn = (reason: string, message: string): void => context.record({ type: 'Warning', reason, message });
   let currentFile = '';
   let warnings = 0;

@@ -10,7 +10,7 @@ import { envImport } from './env-import.js';
 import { imageSecurity } from './image-security.js';
 
 /** In Kuscia's order, on which templates rely to see the other plugins' variables. Keys are made until `signal` aborts. */
-export function domainPlugins(
+export function createDomainPlugins(
   settings: PluginSettings,
   identity: Identity,
   root: string,

@@ -29,7 +29,7 @@ const firstMisses = new WeakMap<object, number>();
  * The variables of a pod's templates, each source over the one before: `env` in capitals, the domain's own, and the
  * task's ConfigMap. Those of `wanted` that are still undefined come from the domain's settings.
  */
-export async function templateValues(
+export async function loadTemplateValues(
   env: Iterable<[string, string]>,
   wanted: string[],
   identity: Identity,

@@ -11,19 +11,19 @@ export function formatFloat(value: number, verb: string, precision: number | und
   switch (verb) {
     case 'f':
     case 'F':
-      return plain(rounded(exact, exact.exponent + 1 + places), places);
+      return formatPlain(round(exact, exact.exponent + 1 + places), places);
     case 'e':
     case 'E':
-      return scientific(rounded(exact, places + 1), places, verb);
+      return formatScientific(round(exact, places + 1), places, verb);
     case 'g':
     case 'G':
     case 'v': {
-      const { digits, exponent } = precision === undefined ? toDecimal(value) : rounded(exact, precision || 1);
+      const { digits, exponent } = precision === undefined ? toDecimal(value) : round(exact, precision || 1);
       const short = { digits: digits.replace(/0+$/, '') || '0', exponent };
       const widest = precision === undefined ? 6 : precision || 1;
       return exponent < -4 || exponent >= widest
-        ? scientific(short, short.digits.length - 1, verb === 'G' ? 'E' : 'e')
-        : plain(short, Math.max(short.digits.length - 1 - exponent, 0));
+        ? formatScientific(short, short.digits.length - 1, verb === 'G' ? 'E' : 'e')
+        : formatPlain(short, Math.max(short.digits.length - 1 - exponent, 0));
     }
     default:
       return undefined;
@@ -37,7 +37,7 @@ function toDecimal(value: number, places?: number): Decimal {
 }
 
 /** Go rounds a half to the even digit, where `toFixed` rounds it up. */
-function rounded({ digits, exponent }: Decimal, count: number): Decimal {
+function round({ digits, exponent }: Decimal, count: number): Decimal {
   if (count < 0) return { digits: '0', exponent: 0 };
   const kept = digits.slice(0, count);
   const rest = digits.slice(count).replace(/0+$/, '');
@@ -46,13 +46,13 @@ function rounded({ digits, exponent }: Decimal, count: number): Decimal {
   return { digits: raised, exponent: exponent + raised.length - kept.length };
 }
 
-function plain({ digits, exponent }: Decimal, places: number): string {
+function formatPlain({ digits, exponent }: Decimal, places: number): string {
   const point = Math.max(exponent, 0) + 1;
   const all = ('0'.repeat(Math.max(-exponent, 0)) + digits).padEnd(point + places, '0');
   return all.slice(0, point) + (places > 0 ? `.${all.slice(point, point + places)}` : '');
 }
 
-function scientific({ digits, exponent }: Decimal, places: number, letter: string): string {
+function formatScientific({ digits, exponent }: Decimal, places: number, letter: string): string {
   const power = String(Math.abs(exponent)).padStart(2, '0');
-  return `${plain({ digits, exponent: 0 }, places)}${letter}${exponent < 0 ? '-' : '+'}${power}`;
+  return `${formatPlain({ digits, exponent: 0 }, places)}${letter}${exponent < 0 ? '-' : '+'}${power}`;
 }

@@ -22,11 +22,11 @@ const BUILTINS = new Map<string, Builtin>([
   ['gt', { least: 2, most: 2, call: ([a, b]) => less(b, a) }],
   ['ge', { least: 2, most: 2, call: ([a, b]) => !less(a, b) }],
   ['print', { least: 0, call: print }],
-  ['println', { least: 0, call: (args) => `${joined(args, () => true)}\n` }],
+  ['println', { least: 0, call: (args) => `${joinValues(args, () => true)}\n` }],
   ['printf', { least: 1, call: ([format, ...args]) => printf(asString(format), args) }],
-  ['html', escaper(escapeHtml, 5)],
-  ['js', escaper(escapeJs, 6)],
-  ['urlquery', escaper(escapeQuery, 3)],
+  ['html', createEscaper(escapeHtml, 5)],
+  ['js', createEscaper(escapeJs, 6)],
+  ['urlquery', createEscaper(escapeQuery, 3)],
 ]);
 
 /** These need more than their arguments' values, so the evaluator has them. */
@@ -60,17 +60,17 @@ function getLength(value: Value): number {
 function index(item: Value, key: Value): Value {
   if (item instanceof VariableMap) return item.get(asString(key)) ?? '';
   const bytes = asString(item);
-  return BigInt(bytes.charCodeAt(position(key, bytes.length - 1)));
+  return BigInt(bytes.charCodeAt(toIndex(key, bytes.length - 1)));
 }
 
 function slice([item, ...bounds]: Value[]): string {
   const bytes = asString(item);
-  const [from = 0, to = bytes.length] = bounds.map((bound) => position(bound, bytes.length));
+  const [from = 0, to = bytes.length] = bounds.map((bound) => toIndex(bound, bytes.length));
   if (from > to) throw new Fault(`the slice starts at ${from}, after its end at ${to}`);
   return bytes.slice(from, to);
 }
 
-function position(value: Value, last: number): number {
+function toIndex(value: Value, last: number): number {
   if (typeof value !== 'bigint') throw new Fault(`expected an index, found ${getTypeName(value)}`);
   if (value < 0 || value > last) throw new Fault(`index ${value} is out of range`);
   return Number(value);
@@ -94,10 +94,10 @@ function incomparable(a: Value, b: Value): Fault {
 
 /** Puts a space between two neighbours unless one is a string. */
 function print(args: Value[]): string {
-  return joined(args, (at) => typeof args[at] !== 'string' && typeof args[at - 1] !== 'string');
+  return joinValues(args, (at) => typeof args[at] !== 'string' && typeof args[at - 1] !== 'string');
 }
 
-function joined(args: Value[], spaceBefore: (at: number) => boolean): string {
+function joinValues(args: Value[], spaceBefore: (at: number) => boolean): string {
   let bytes = '';
   for (const [at, arg] of args.entries()) {
     bytes += (at > 0 && spaceBefore(at) ? ' ' : '') + formatValue(arg);
@@ -107,7 +107,7 @@ function joined(args: Value[], spaceBefore: (at: number) => boolean): string {
 }
 
 /** `growth` is the most bytes that one byte can become. */
-function escaper(escapeBytes: (bytes: string) => string, growth: number): Builtin {
+function createEscaper(escapeBytes: (bytes: string) => string, growth: number): Builtin {
   const call = (args: Value[]): string => {
     const bytes = print(args.map((arg) => arg ?? '<no value>'));
     checkSize(bytes.length * growth);

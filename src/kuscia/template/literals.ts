@@ -4,20 +4,20 @@ import { Fault, toBytes, toText } from './values.js';
 const ESCAPE = /\\(?:x[\da-fA-F]{2}|u[\da-fA-F]{4}|U[\da-fA-F]{8}|[0-3][0-7]{2}|[^])/g;
 const NAMED: Record<string, string> = { a: '\x07', b: '\b', f: '\f', n: '\n', r: '\r', t: '\t', v: '\v', '\\': '\\' };
 
-export function stringConstant(literal: string): string {
+export function parseString(literal: string): string {
   const body = literal.slice(1, -1);
   if (literal.startsWith('`')) return body.replaceAll('\r', '');
-  return body.replace(ESCAPE, (sequence) => unescaped(sequence, literal.charAt(0)));
+  return body.replace(ESCAPE, (sequence) => decodeEscape(sequence, literal.charAt(0)));
 }
 
-export function characterConstant(literal: string): bigint {
-  const bytes = stringConstant(literal);
+export function parseCharacter(literal: string): bigint {
+  const bytes = parseString(literal);
   const [character, ...more] = bytes.length === 1 ? bytes : toText(bytes);
   if (character === undefined || more.length > 0) throw new Fault(`${toText(literal)} is not one character`);
   return BigInt(character.codePointAt(0) ?? 0);
 }
 
-export function numberConstant(literal: string): bigint | number {
+export function parseNumber(literal: string): bigint | number {
   const negative = literal.startsWith('-');
   const digits = literal.replace(/^[+-]/, '').replace(/(?<=[\da-fxo])_(?=[\da-f])/gi, '');
   if (/^(?:0x[\da-f]{1,99}|0b[01]{1,99}|0o?[0-7]{1,99}|0|[1-9]\d{0,99})$/i.test(digits)) {
@@ -30,7 +30,7 @@ export function numberConstant(literal: string): bigint | number {
   return negative ? -value : value;
 }
 
-function unescaped(sequence: string, quote: string): string {
+function decodeEscape(sequence: string, quote: string): string {
   const letter = sequence.charAt(1);
   if (sequence.length > 2) {
     const code = /\d/.test(letter) ? Number.parseInt(sequence.slice(1), 8) : Number.parseInt(sequence.slice(2), 16);

@@ -1,5 +1,5 @@
 import { Lexer } from './lexer.js';
-import { stringConstant } from './literals.js';
+import { parseString } from './literals.js';
 import { PipelineParser } from './pipeline-parser.js';
 import { Scope } from './scope.js';
 import { type Program, type Statement, TemplateError } from './syntax.js';
@@ -106,7 +106,7 @@ class StatementParser {
 
   #name(): string {
     if (this.#input.peek().kind !== 'string') throw this.#input.unexpected("a template's name in quotes");
-    return stringConstant(this.#input.next().text);
+    return parseString(this.#input.next().text);
   }
 
   #end(line: number): void {

@@ -1,6 +1,6 @@
 import { isFunction } from './functions.js';
 import type { Token } from './lexer.js';
-import { characterConstant, numberConstant, stringConstant } from './literals.js';
+import { parseCharacter, parseNumber, parseString } from './literals.js';
 import { Scope } from './scope.js';
 import type { Command, Operand, Pipeline, Term } from './syntax.js';
 import { Fault, LIMITS, toText } from './values.js';
@@ -111,11 +111,11 @@ export class PipelineParser {
       case 'field':
         return { is: 'dot' };
       case 'string':
-        return { is: 'constant', value: stringConstant(text) };
+        return { is: 'constant', value: parseString(text) };
       case 'character':
-        return { is: 'constant', value: characterConstant(text) };
+        return { is: 'constant', value: parseCharacter(text) };
       case 'number':
-        return { is: 'constant', value: numberConstant(text) };
+        return { is: 'constant', value: parseNumber(text) };
       case 'variable':
         this.scope.get(text);
         return { is: 'variable', name: text };

@@ -64,7 +64,7 @@ export function printf(template: string, args: Value[]): string {
   };
   const text = template.replace(DIRECTIVE, expand);
   if (reordered || next >= args.length) return text;
-  const extra = args.slice(next).map((arg) => withType(arg, { flags: '', verb: 'v' }));
+  const extra = args.slice(next).map((arg) => formatWithType(arg, { flags: '', verb: 'v' }));
   return `${text}%!(EXTRA ${extra.join(', ')})`;
 }
 
@@ -72,10 +72,10 @@ function format(value: Value, spec: Spec): string {
   if (spec.verb === 'T') return pad(getTypeName(value).slice(0, spec.precision), spec);
   // In `%+v` the flag asks for field names, not for a sign.
   const fitted = formatIfFit(value, spec.verb === 'v' ? { ...spec, flags: spec.flags.replaceAll('+', '') } : spec);
-  return fitted ?? `%!${spec.verb}(${withType(value, spec)})`;
+  return fitted ?? `%!${spec.verb}(${formatWithType(value, spec)})`;
 }
 
-function withType(value: Value, spec: Spec): string {
+function formatWithType(value: Value, spec: Spec): string {
   const plain = { ...spec, flags: spec.flags.replaceAll('#', ''), verb: 'v' };
   return value === undefined ? '<nil>' : `${getTypeName(value)}=${formatIfFit(value, plain)}`;
 }
@@ -107,7 +107,7 @@ function formatString(bytes: string, spec: Spec): string | undefined {
     const text = prefix + (flags.includes(' ') ? digits.replace(/..(?!$)/g, `$& ${prefix}`) : digits);
     return pad(verb === 'X' ? text.toUpperCase() : text, spec);
   }
-  const cut = precision === undefined ? bytes : firstCharacters(bytes, precision);
+  const cut = precision === undefined ? bytes : takeCharacters(bytes, precision);
   if (verb === 'q' && flags.includes('#') && !/[^\t -_a-~\x80-\xff]/.test(cut)) return pad(`\`${cut}\``, spec);
   if (verb === 'q' || (verb === 'v' && flags.includes('#'))) return pad(quote(cut, '"', flags), spec);
   return verb === 's' || verb === 'v' ? pad(cut, spec) : undefined;
@@ -144,7 +144,7 @@ function quote(bytes: string, mark: string, flags: string): string {
   return mark + toBytes(escaped) + mark;
 }
 
-function firstCharacters(bytes: string, count: number): string {
+function takeCharacters(bytes: string, count: number): string {
   return toBytes(
     Array.from(toText(bytes.slice(0, count * 4)))
       .slice(0, count)

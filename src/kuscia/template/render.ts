@@ -27,7 +27,7 @@ export function createRenderer(variables: Variables, spend: Spend): Render {
 }
 
 /** The names that begin a tag, as in `{{.NAME` and `{{{.NAME`. Kuscia looks only these up in the domain's settings. */
-export function leadingNames(source: Buffer): string[] {
+export function listLeadingNames(source: Buffer): string[] {
   const tags = source.toString('latin1').matchAll(/\{\{\.([\w\x80-\xff-]+)/g);
   return Array.from(tags, ([, name = '']) => toText(name));
 }

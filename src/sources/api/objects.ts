@@ -27,7 +27,7 @@ export class ApiPodObjects implements PodObjects {
   readonly #cluster: Cluster;
   readonly #pod: Pod;
   readonly #watcher: Reader;
-  readonly #onlooker: Reader = {};
+  readonly #silentReader: Reader = {};
   readonly #joined = new Set<SharedList>();
   /** A claim stays bound, and a pod keeps its handler, so each is read once. */
   readonly #volumes = new Map<string, PersistentVolume>();
@@ -41,18 +41,18 @@ export class ApiPodObjects implements PodObjects {
   }
 
   async configMap(name: string): Promise<ConfigMap | undefined> {
-    return (await this.#read<ConfigMap>(this.#named('configmaps', name), this.#watcher))[0];
+    return (await this.#read<ConfigMap>(this.#selectByName('configmaps', name), this.#watcher))[0];
   }
 
   async secret(name: string): Promise<Secret | undefined> {
-    return (await this.#read<Secret>(this.#named('secrets', name), this.#watcher))[0];
+    return (await this.#read<Secret>(this.#selectByName('secrets', name), this.#watcher))[0];
   }
 
   async services(): Promise<Service[]> {
     const { namespace } = this.#pod.metadata;
     const spec = { path: apiPath('v1', 'services', namespace), lingerMs: SERVICES_LINGER_MS };
-    const own = this.#read<Service>(spec, this.#onlooker);
-    return namespace === 'default' ? own : (await Promise.all([own, this.#apiService()])).flat();
+    const own = this.#read<Service>(spec, this.#silentReader);
+    return namespace === 'default' ? own : (await Promise.all([own, this.#readApiService()])).flat();
   }
 
   async claimedVolume(claimName: string): Promise<PersistentVolume | undefined> {
@@ -104,7 +104,7 @@ export class ApiPodObjects implements PodObjects {
     this.#closed = true;
     for (const shared of this.#joined) {
       shared.leave(this.#watcher);
-      shared.leave(this.#onlooker);
+      shared.leave(this.#silentReader);
     }
     this.#joined.clear();
   }
@@ -122,27 +122,27 @@ export class ApiPodObjects implements PodObjects {
     );
   }
 
-  async #apiService(): Promise<Service[]> {
+  async #readApiService(): Promise<Service[]> {
     if (!this.#cluster.seesApiService) return [];
-    const spec = { ...this.#named('services', 'kubernetes', 'default'), lingerMs: SERVICES_LINGER_MS };
+    const spec = { ...this.#selectByName('services', 'kubernetes', 'default'), lingerMs: SERVICES_LINGER_MS };
     try {
-      return await this.#read<Service>(spec, this.#onlooker);
+      return await this.#read<Service>(spec, this.#silentReader);
     } catch (error) {
       if (!hasStatus(error, 403)) throw error;
       this.#cluster.seesApiService = false;
-      this.#cluster.lists.of(spec).close();
+      this.#cluster.lists.open(spec).close();
       return [];
     }
   }
 
   /** A list of one name, unlike a GET, also gives a version to watch from when the object is missing. */
-  #named(resource: string, name: string, namespace = this.#pod.metadata.namespace): ListSpec {
+  #selectByName(resource: string, name: string, namespace = this.#pod.metadata.namespace): ListSpec {
     return { path: apiPath('v1', resource, namespace), fieldSelector: fieldIs('metadata.name', name) };
   }
 
   async #read<T extends KubeObject>(spec: ListSpec, reader: Reader): Promise<T[]> {
     if (this.#closed) throw new Error(`pod ${this.#pod.metadata.name} has ended`);
-    const shared = this.#cluster.lists.of(spec);
+    const shared = this.#cluster.lists.open(spec);
     this.#joined.add(shared);
     return (await shared.read(reader)) as T[];
   }

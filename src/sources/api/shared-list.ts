@@ -30,7 +30,7 @@ export class SharedLists {
     this.#log = log;
   }
 
-  of(spec: ListSpec): SharedList {
+  open(spec: ListSpec): SharedList {
     if (this.#closed) throw new Error('the connection to the API server is closed');
     const key = `${spec.path}?${spec.fieldSelector}`;
     const shared = this.#lists.get(key) ?? new SharedList(this.#client, spec, this.#log, () => this.#lists.delete(key));
@@ -77,8 +77,8 @@ export class SharedList {
    */
   async read(reader: Reader): Promise<KubeObject[]> {
     clearTimeout(this.#linger);
-    const isVouchedFor = this.#isWatched && (this.#objects?.size !== 0 || !this.#spec.fieldSelector);
-    const isCurrent = this.#objects && (isVouchedFor || this.#readers.has(reader));
+    const isKeptCurrent = this.#isWatched && (this.#objects?.size !== 0 || !this.#spec.fieldSelector);
+    const isCurrent = this.#objects && (isKeptCurrent || this.#readers.has(reader));
     this.#readers.add(reader);
     if (!isCurrent) {
       this.#fetching ??= this.#fetch();

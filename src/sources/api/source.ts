@@ -24,7 +24,7 @@ export interface ApiSourceOptions {
 }
 
 /** How long statuses and events that are still waiting may delay the agent's exit. */
-const LAST_WORDS_MS = 500;
+const FLUSH_ON_EXIT_MS = 500;
 
 /** The pods that an API server has bound to this node. */
 export class ApiSource implements PodSource {
@@ -59,7 +59,7 @@ export class ApiSource implements PodSource {
     const options = { fieldSelector: fieldIs('spec.nodeName', nodeName), signal };
     await listAndWatch(this.#cluster.client, apiPath('v1', 'pods', namespace), this.#relayTo(listener), options);
     this.#cluster.lists.close();
-    await Promise.all([this.#statuses.close(LAST_WORDS_MS), this.#events.close(LAST_WORDS_MS)]);
+    await Promise.all([this.#statuses.close(FLUSH_ON_EXIT_MS), this.#events.close(FLUSH_ON_EXIT_MS)]);
   }
 
   /** Why changes to pods do not arrive at this moment. A watch that has fallen silent shows within a minute. */
@@ -93,7 +93,7 @@ export class ApiSource implements PodSource {
 
   record(pod: Pod, event: PodEvent): void {
     const { namespace, name, uid } = pod.metadata;
-    const fieldPath = event.container && `spec.${listHolding(pod, event.container)}{${event.container}}`;
+    const fieldPath = event.container && `spec.${findContainerList(pod, event.container)}{${event.container}}`;
     this.#events.record({ apiVersion: 'v1', kind: 'Pod', namespace, name, uid, fieldPath }, event);
     if (!this.#statuses.has(uid)) this.#events.forget(uid);
   }
@@ -139,7 +139,7 @@ export class ApiSource implements PodSource {
   }
 }
 
-function listHolding({ spec }: Pod, container: string): string {
+function findContainerList({ spec }: Pod, container: string): string {
   const lists = ['initContainers', 'ephemeralContainers'] as const;
   return lists.find((list) => spec[list]?.some(({ name }) => name === container)) ?? 'containers';
 }

@@ -30,7 +30,7 @@ const NODE_CONDITIONS = new Set([
  * The strategic merge patch that makes the node's part of `stored` say what `wanted` says; undefined if it already does.
  * It carries the node's whole part, so it is right even if `stored` is a little behind.
  */
-export function statusPatch(stored: PodStatus, wanted: PodStatus): Record<string, unknown> | undefined {
+export function computeStatusPatch(stored: PodStatus, wanted: PodStatus): Record<string, unknown> | undefined {
   const patch: Record<string, unknown> = {};
   for (const field of LASTING_FIELDS) if (wanted[field] !== undefined) patch[field] = wanted[field];
   for (const field of PASSING_FIELDS) patch[field] = wanted[field] ?? (stored[field] && null);
@@ -53,7 +53,7 @@ export function statusPatch(stored: PodStatus, wanted: PodStatus): Record<string
     if (stored[field] && wanted[field]) patch[field] = [...wanted[field], { $patch: 'replace' }];
   }
   patch.conditions = [
-    ...conditions.map((condition) => replacing(storedConditions.get(condition.type), condition)),
+    ...conditions.map((condition) => toConditionPatch(storedConditions.get(condition.type), condition)),
     ...vanished.map((type) => ({ type, $patch: 'delete' })),
   ];
   return patch;
@@ -66,7 +66,7 @@ function isNodeCondition({ type, reason }: PodCondition): boolean {
 }
 
 /** A merge keeps what it is not told to remove. */
-function replacing(stored: PodCondition | undefined, wanted: PodCondition): object {
+function toConditionPatch(stored: PodCondition | undefined, wanted: PodCondition): object {
   const fields = Object.keys({ ...stored, ...wanted }) as (keyof PodCondition)[];
   return Object.fromEntries(fields.map((field) => [field, wanted[field] ?? null]));
 }

@@ -6,7 +6,7 @@ import { hasStatus, isInvalid, isNotFound } from '../../kube/errors.js';
 import { apiPath } from '../../kube/paths.js';
 import type { Pod, PodStatus } from '../../kube/types.js';
 import { type Backoff, delayAfter } from '../../time/backoff.js';
-import { statusPatch } from './status-patch.js';
+import { computeStatusPatch } from './status-patch.js';
 
 export const WRITES_AT_ONCE = 16;
 const BACKOFF: Backoff = { initialMs: 50, maxMs: 15_000, jitter: 0.25 };
@@ -123,7 +123,7 @@ export class StatusWriter {
     const { stored, wanted, last, deletion } = delivery;
     if (!stored) return undefined;
     if (wanted && !(last && sameContent(last.asked, wanted) && sameContent(last.got, stored.status))) {
-      const patch = statusPatch(stored.status ?? {}, wanted);
+      const patch = computeStatusPatch(stored.status ?? {}, wanted);
       if (patch) return this.#patch(delivery, stored, wanted, patch);
     }
     return deletion === 'wanted' ? this.#delete(delivery, stored) : undefined;

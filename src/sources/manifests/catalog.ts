@@ -59,7 +59,7 @@ export class Catalog {
     const present = new Map(await Promise.all(reads));
     const gone = [...this.#files]
       .filter(([name, file]) => !this.#isAtomic && !versions.has(name) && !(file.version === GONE && isStale(file)))
-      .map(([name, file]) => [name, file.version === GONE ? file : standIn(file, GONE)] as const);
+      .map(([name, file]) => [name, file.version === GONE ? file : keepForNow(file, GONE)] as const);
     this.#files = new Map([...present, ...gone]);
     const contents: Contents = { objects: new Map(), origins: {}, faults: [], warnings: [] };
     const add = (key: string, name: string, object: Declared | Error): void => {
@@ -102,7 +102,7 @@ export class Catalog {
     try {
       const { bytes, name: shown } = await readManifest(path);
       const content = await parseManifest(bytes, shown, this.#namespace);
-      if (known && known.version !== version && isCutShort(bytes, known.bytes)) return standIn(known, version);
+      if (known && known.version !== version && isCutShort(bytes, known.bytes)) return keepForNow(known, version);
       return { version, content, bytes };
     } catch (error) {
       rethrowIfExhausted(error);
@@ -112,7 +112,7 @@ export class Catalog {
   }
 }
 
-function standIn({ content, bytes }: KnownFile, version: string): KnownFile {
+function keepForNow({ content, bytes }: KnownFile, version: string): KnownFile {
   return { version, content, bytes, staleAt: performance.now() + REWRITE_MS };
 }
 

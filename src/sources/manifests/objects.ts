@@ -74,7 +74,7 @@ export class LocalObjects {
     });
   }
 
-  viewFor(pod: Pod, onChange: () => void): PodObjects {
+  openObjects(pod: Pod, onChange: () => void): PodObjects {
     const reader = { keys: new Set<string>(), onChange };
     this.#readers.add(reader);
     const read = async <T>(kind: string, name: string): Promise<T | undefined> => {

@@ -96,7 +96,9 @@ export class PlaySource implements PodSource {
   }
 
   openObjects(pod: Pod, onChange: () => void): PodObjects {
-    return this.#findPlay(pod)?.objects.viewFor(pod, onChange) ?? absentSource(this.name).openObjects(pod, onChange);
+    return (
+      this.#findPlay(pod)?.objects.openObjects(pod, onChange) ?? absentSource(this.name).openObjects(pod, onChange)
+    );
   }
 
   report(pod: Pod, status: PodStatus): void {

@@ -47,7 +47,7 @@ export function checkManifests(documents: YamlDocument[], namespace = 'default')
     const hook = findLaterHook(item.value);
     if (hook) file.warnings.push(`${subject} is left out: it is Helm's ${hook} hook`);
     else if (schema) {
-      const declared = declare(item, withName(item, generated), schema, namespace, file.warnings);
+      const declared = declare(item, ensureName(item, generated), schema, namespace, file.warnings);
       const twin = places.get(declared.key);
       if (twin) throw new UserError(`${declared.place}: ${declared.key} is also at ${twin}; rename or remove one`);
       places.set(declared.key, declared.place);
@@ -136,7 +136,7 @@ function findLaterHook(object: Mapping): string | undefined {
  * A generated name follows from the manifest, so that reading it again finds the same object. `generated` counts the
  * equal manifests so far, each of which is an object of its own.
  */
-function withName(item: Item, generated: Map<string, number>): Mapping {
+function ensureName(item: Item, generated: Map<string, number>): Mapping {
   const { metadata } = item.value;
   if (!isMapping(metadata) || metadata.name) return item.value;
   const prefix = metadata.generateName;

@@ -54,7 +54,7 @@ export class ManifestSource implements PodSource {
   readonly #catalog: Catalog;
   readonly #objects: LocalObjects;
   readonly #tracker: Tracker;
-  readonly #secondChances = new RecreateBackoff();
+  readonly #recreateBackoff = new RecreateBackoff();
   /** By UID, until they are in the ledger. */
   readonly #stopped = new Set<string>();
   readonly #finished = new Map<string, PodStatus>();
@@ -115,7 +115,7 @@ export class ManifestSource implements PodSource {
         try {
           let versions = listManifests(folder, this.#options.fileNames);
           const hasChanged = !isDeepStrictEqual(versions, this.#versions);
-          if (hasChanged && !isFirst) versions = await this.#settled(versions);
+          if (hasChanged && !isFirst) versions = await this.#waitUntilSettled(versions);
           isUnfilled = this.#isUnfilled(versions);
           if (isUnfilled) faults.push(`${folder} holds no manifests; fill or mount it, or run "agent stop"`);
           else if (hasChanged || this.#catalog.isStale) await this.#load(versions);
@@ -158,7 +158,7 @@ export class ManifestSource implements PodSource {
   }
 
   openObjects(pod: Pod, onChange: () => void): PodObjects {
-    return this.#objects.viewFor(pod, onChange);
+    return this.#objects.openObjects(pod, onChange);
   }
 
   /** A finished pod's status is kept, so that it does not run again even if the node has forgotten it. */
@@ -183,7 +183,9 @@ export class ManifestSource implements PodSource {
   listFinishedJobs(): { namespace: string; name: string; uid: string }[] {
     return Object.values(this.#ledger.workloads)
       .filter(({ isRemoved }) => !isRemoved)
-      .flatMap(({ namespace, jobs }) => jobs.flatMap(({ name, uid, result }) => (result ? { namespace, name, uid } : [])));
+      .flatMap(({ namespace, jobs }) =>
+        jobs.flatMap(({ name, uid, result }) => (result ? { namespace, name, uid } : [])),
+      );
   }
 
   /** Takes the UID of a pod, or of a Job that has ended. */
@@ -202,10 +204,10 @@ export class ManifestSource implements PodSource {
     return Math.min(RESCAN_MS, Math.max((this.#tracker.wakeAt ?? Number.POSITIVE_INFINITY) - Date.now(), 1));
   }
 
-  async #settled(versions: Map<string, string>, roundsLeft = MAX_SETTLE_ROUNDS): Promise<Map<string, string>> {
+  async #waitUntilSettled(versions: Map<string, string>, roundsLeft = MAX_SETTLE_ROUNDS): Promise<Map<string, string>> {
     await sleep(SETTLE_MS);
     const now = listManifests(this.#options.folder, this.#options.fileNames);
-    return roundsLeft === 0 || isDeepStrictEqual(now, versions) ? now : this.#settled(now, roundsLeft - 1);
+    return roundsLeft === 0 || isDeepStrictEqual(now, versions) ? now : this.#waitUntilSettled(now, roundsLeft - 1);
   }
 
   /**
@@ -242,10 +244,10 @@ export class ManifestSource implements PodSource {
     const withheld = new Set<string>();
     this.#namespaceFaults = [];
     for (const [key, before] of Object.entries(this.#ledger.pods)) {
-      const entry = this.#withNews(key, before);
+      const entry = this.#applyUpdates(key, before);
       const moved = this.#findMoved(key, entry);
       if (!this.#stopped.has(entry.pod.metadata.uid)) {
-        pods[key] = moved && !entry.restarts ? entry : this.#compared(key, entry);
+        pods[key] = moved && !entry.restarts ? entry : this.#deleteIfOutdated(key, entry);
         if (moved) withheld.add(moved);
         if (moved && !entry.restarts) this.#namespaceFaults.push(explainMove(entry.pod.metadata, moved));
         continue;
@@ -322,7 +324,9 @@ export class ManifestSource implements PodSource {
   /** For an agent that is ending. If it stops its pods, a job may yet run to its end within its grace period. */
   #saveFinished(): void {
     if (this.#finished.size === 0) return;
-    const pods = Object.entries(this.#ledger.pods).map(([key, entry]) => [key, this.#withNews(key, entry)] as const);
+    const pods = Object.entries(this.#ledger.pods).map(
+      ([key, entry]) => [key, this.#applyUpdates(key, entry)] as const,
+    );
     const kept = Object.entries(this.#ledger.workloads).flatMap(([key, { isRemoved }]) => (isRemoved ? [] : key));
     const workloads = this.#tracker.reconcile(new Map(kept.map((key) => [key, 'unknown'])), this.#ledger.workloads);
     this.#ledger = { ...this.#ledger, pods: Object.fromEntries(pods), workloads };
@@ -339,21 +343,21 @@ export class ManifestSource implements PodSource {
   }
 
   /** With its final status if it has one, and with a request to restart it. */
-  #withNews(key: string, entry: Entry): Entry {
+  #applyUpdates(key: string, entry: Entry): Entry {
     const { uid } = entry.pod.metadata;
     const status = entry.pod.status ? undefined : this.#finished.get(uid);
     const pod = status ? { ...entry.pod, status } : entry.pod;
-    if (status) this.#secondChances.note(key, pod, performance.now());
+    if (status) this.#recreateBackoff.note(key, pod, performance.now());
     return { ...entry, pod, ...(this.#restarts.has(uid) && { restarts: true }) };
   }
 
   /** Marks the pod as deleted if its manifest has changed or gone, or it is to be replaced. */
-  #compared(key: string, entry: Entry): Entry {
+  #deleteIfOutdated(key: string, entry: Entry): Entry {
     const wanted = this.#contents?.objects.get(key);
     if (!this.#contents || wanted instanceof Error) return entry;
     const isWanted = wanted?.digest === entry.digest;
-    if (!isWanted) this.#secondChances.forget(key);
-    const stays = isWanted && !entry.restarts && !this.#secondChances.isDue(key, entry.pod, performance.now());
+    if (!isWanted) this.#recreateBackoff.forget(key);
+    const stays = isWanted && !entry.restarts && !this.#recreateBackoff.isDue(key, entry.pod, performance.now());
     return stays ? { ...entry, defaultNamespace: this.#namespace } : { ...entry, pod: markDeleted(entry.pod) };
   }
 

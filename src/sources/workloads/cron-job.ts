@@ -1,4 +1,4 @@
-import { addJob, dropDeletedJobs, isRunAnew, runJob } from './job.js';
+import { addJob, dropDeletedJobs, isJobRestarted, runJob } from './job.js';
 import type { JobRecord, WorkloadRecord } from './record.js';
 import type { Round } from './round.js';
 import { parseSchedule } from './schedule.js';
@@ -9,7 +9,7 @@ export function planCronJob(record: WorkloadRecord, wanted: DeclaredWorkload<Cro
   const { spec } = wanted.object;
   const { template, ...rules } = spec.jobTemplate.spec;
   const start = (name: string): unknown => addJob(record, { name, revision: wanted.revision, rules, template }, round);
-  for (const job of record.jobs.filter((it) => !it.isDeleted && isRunAnew(it, round))) {
+  for (const job of record.jobs.filter((it) => !it.isDeleted && isJobRestarted(it, round))) {
     job.isDeleted = true;
     start(job.name);
   }

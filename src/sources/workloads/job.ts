@@ -16,7 +16,7 @@ const MAX_PARALLELISM = 250;
 export function planJob(record: WorkloadRecord, { object, revision }: DeclaredWorkload<Job>, round: Round): void {
   const { template, ...rules } = object.spec;
   for (const job of record.jobs) {
-    if (job.revision !== revision || isRunAnew(job, round)) job.isDeleted = true;
+    if (job.revision !== revision || isJobRestarted(job, round)) job.isDeleted = true;
   }
   dropDeletedJobs(record, round);
   const job = record.jobs[0] ?? addJob(record, { name: record.name, revision, rules }, round);
@@ -37,7 +37,7 @@ export function addJob(
 }
 
 /** Whether somebody has restarted a Job that has ended, or one of its pods. */
-export function isRunAnew({ uid, result, pods }: JobRecord, round: Round): boolean {
+export function isJobRestarted({ uid, result, pods }: JobRecord, round: Round): boolean {
   return result !== undefined && (round.facts.restarts.has(uid) || pods.some((owned) => round.isRestarted(owned)));
 }
 

@@ -13,7 +13,7 @@ const SUFFIX_LENGTH = 5;
 const MAX_NAME_LENGTH = 63;
 const COMPLETION_INDEX = 'batch.kubernetes.io/job-completion-index';
 
-type Minting = Pick<Facts, 'now' | 'nodeName' | 'newUid'>;
+type CreationFacts = Pick<Facts, 'now' | 'nodeName' | 'newUid'>;
 type Owner = Pick<WorkloadRecord, 'kind' | 'namespace' | 'name' | 'uid'>;
 
 interface Additions {
@@ -35,7 +35,7 @@ export function generateName(prefix: string, seed: string): string {
 export function createReplica(
   owner: Owner,
   { object, revision }: DeclaredWorkload<Replicated>,
-  facts: Minting,
+  facts: CreationFacts,
 ): OwnedPod {
   const hash = revision.slice(0, 10);
   const isDeployment = object.kind === 'Deployment';
@@ -51,7 +51,7 @@ export function createStatefulPod(
   owner: Owner,
   { object, revision }: DeclaredWorkload<StatefulSet>,
   index: number,
-  facts: Minting,
+  facts: CreationFacts,
 ): OwnedPod {
   const { template, serviceName, volumeClaimTemplates = [] } = object.spec;
   const name = `${owner.name}-${index}`;
@@ -74,7 +74,7 @@ export function createJobPod(
   { name, uid, revision }: Pick<JobRecord, 'name' | 'uid' | 'revision'>,
   template: PodTemplate,
   index: number | undefined,
-  facts: Minting,
+  facts: CreationFacts,
 ): OwnedPod {
   const owners: Owner[] = [{ ...owner, kind: 'Job', name, uid }, ...(owner.kind === 'CronJob' ? [owner] : [])];
   const labels = {
@@ -107,7 +107,7 @@ export function createJobPod(
   return { pod, revision, index };
 }
 
-function instantiate(template: PodTemplate, facts: Minting, additions: Additions): Pod {
+function instantiate(template: PodTemplate, facts: CreationFacts, additions: Additions): Pod {
   const { owners, labels, annotations, spec } = additions;
   const uid = facts.newUid();
   return {

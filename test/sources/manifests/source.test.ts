@@ -174,7 +174,13 @@ test('a finished job is remembered while its manifest is away, and a changed one
 test('a finished static pod whose file goes and comes back has the same mirror pod', async (t) => {
   const [folder, layout] = [temporaryFolder({ 'a.yaml': job('a') }), createLayout(temporaryFolder())];
   const runtime: any = { listSandboxes: async () => [] };
-  const node = await follow(t, folder, layout, undefined, await adoptStaticPods({ folder, layout, runtime, nodeName: 'n' }));
+  const node = await follow(
+    t,
+    folder,
+    layout,
+    undefined,
+    await adoptStaticPods({ folder, layout, runtime, nodeName: 'n' }),
+  );
   node.source.report(node.pods[0], SUCCEEDED);
   await node.source.sync();
   const away = await node.restart(() => rmSync(join(folder, 'a.yaml')));

@@ -18,8 +18,7 @@ export function* within(outer: FieldPath, violations: Iterable<Violation>): Gene
 }
 
 export function completeDefaults(spec: PodSpec): void {
-  for (const { image } of spec.volumes ?? [])
-    if (image) image.pullPolicy ??= getDefaultPullPolicy(image.reference);
+  for (const { image } of spec.volumes ?? []) if (image) image.pullPolicy ??= getDefaultPullPolicy(image.reference);
   for (const container of allContainers(spec)) {
     container.imagePullPolicy ??= getDefaultPullPolicy(container.image);
     const { resources, ports = [] } = container;
@@ -39,7 +38,7 @@ export function* validatePodSpec(spec: PodSpec, claimed: string[] = []): Generat
   const names = new Set<string>();
   for (const list of ['initContainers', 'containers'] as const) {
     for (const [index, container] of (spec[list] ?? []).entries()) {
-      const inside = [...containerViolations(container, volumes)];
+      const inside = [...validateContainer(container, volumes)];
       if (!addNew(names, container.name))
         inside.push({ path: ['name'], message: 'is the name of another container too' });
       if (list === 'initContainers' && !isSidecar(container)) inside.push(...validateSidecarFields(container));
@@ -54,7 +53,7 @@ export function* validatePodSpec(spec: PodSpec, claimed: string[] = []): Generat
   }
 }
 
-function* containerViolations(container: Container, volumes: Set<string>): Generator<Violation> {
+function* validateContainer(container: Container, volumes: Set<string>): Generator<Violation> {
   const mountPaths = new Set<string>();
   for (const [index, { name, mountPath, subPath, subPathExpr }] of (container.volumeMounts ?? []).entries()) {
     const at = (field: string): FieldPath => ['volumeMounts', index, field];

@@ -124,7 +124,7 @@ export function fields<Required extends v.ObjectEntries, Optional extends Record
       const key = Object.keys(input).find((name) => !Object.hasOwn(entries, name));
       if (key === undefined) return;
       const path = [{ type: 'unknown', origin: 'key', input, key, value: undefined }] as [v.UnknownPathItem];
-      addIssue({ message: `is not a known field${hintAt(key, Object.keys(entries))}`, path });
+      addIssue({ message: `is not a known field${suggestField(key, Object.keys(entries))}`, path });
     }),
     v.object(entries, 'is required'),
   ) as never;
@@ -148,7 +148,7 @@ function isText(schema: { type: string; wrapped?: { type: string } }): boolean {
   return ['string', 'picklist'].includes((schema.wrapped ?? schema).type);
 }
 
-function hintAt(name: string, known: string[]): string {
+function suggestField(name: string, known: string[]): string {
   const meant = findClosestMatch(name, known);
   return meant ? `; did you mean ${meant}?` : '; check its spelling and indentation';
 }
