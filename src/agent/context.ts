@@ -22,6 +22,7 @@ import type { Seal } from '../seal/seal.js';
 import type { MetricFamily } from '../server/prometheus.js';
 import type { ApiSource } from '../sources/api/source.js';
 import type { PlaySource } from '../sources/manifests/play.js';
+import type { ManifestSource } from '../sources/manifests/source.js';
 import type { Mode } from './mode.js';
 import type { Readiness } from './readiness.js';
 import type { Reloaded } from './reloader.js';
@@ -40,6 +41,8 @@ export interface Outputs extends Record<string, unknown> {
   'local-network': LocalNetworkHooks;
   pods: PodRunner;
   play: PlaySource;
+  manifests: ManifestSource;
+  'git-pods': ManifestSource;
   'image-collection': ImageCollector;
   /** The API server, with the credential that joining gave. */
   join: Endpoint;

@@ -1,6 +1,8 @@
+import { UserError } from '../errors/errors.js';
 import { podRoutes } from '../server/control/pods.js';
 import type { Route } from '../server/control/route.js';
 import { streamRoutes } from '../server/control/streams.js';
+import type { ManifestSource } from '../sources/manifests/source.js';
 import type { Context } from './context.js';
 import { introspectionRoutes } from './introspection.js';
 
@@ -20,6 +22,7 @@ export function controlRoutes(context: Context): Route[] {
     },
     { method: 'GET', path: '/top', handle: async () => (await import('./snapshot.js')).takeSnapshot(context) },
     ...whyRoutes(context),
+    ...jobRoutes(context),
     ...streamRoutes(() => context.use('pods'), context.layout),
     ...podRoutes(
       () => context.use('pods'),
@@ -51,6 +54,25 @@ function whyRoutes(context: Context): Route[] {
         const api = context.peek('api');
         const wanted = { name: query.get('name') ?? '', namespace: query.get('namespace') ?? cluster.namespace };
         return api && (await import('../explain/elsewhere.js')).locatePod(api, wanted, node.name);
+      },
+    },
+  ];
+}
+
+/** For `agent restart job/NAME`, since a finished Job may have no pod left by which to name it. */
+function jobRoutes(context: Context): Route[] {
+  const listSources = (): ManifestSource[] =>
+    [context.peek('manifests'), context.peek('git-pods')].filter((source) => source !== undefined);
+  return [
+    { method: 'GET', path: '/jobs/finished', handle: () => listSources().flatMap((each) => each.listFinishedJobs()) },
+    {
+      method: 'POST',
+      path: '/jobs/restart',
+      handle({ query }) {
+        const uid = query.get('uid') ?? '';
+        const source = listSources().find((each) => each.listFinishedJobs().some((job) => job.uid === uid));
+        if (!source) throw new UserError('that Job has just been restarted or removed; "agent pods" shows its pods');
+        source.restart(uid);
       },
     },
   ];

@@ -111,6 +111,7 @@ function standaloneGitOpsModules(context: Context, options: GitOpsOptions): Agen
         });
         await source.preload();
         return {
+          output: source,
           done: source.follow(pods.connect(source), signal),
           problem: () => source.faults[0],
           report: () => ({ faults: source.faults }),

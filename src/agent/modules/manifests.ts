@@ -30,7 +30,8 @@ export function manifestsModule(context: Context, folder: string): AgentModule {
         ).adoptStaticPods({ ...options, runtime: inputs.get('runtime') }));
       const source = new ManifestSource({ ...options, ...rules, namespace: cluster.namespace, log });
       await source.preload();
-      return { done: source.follow(runner.connect(source), signal), report: () => ({ folder, faults: source.faults }) };
+      const done = source.follow(runner.connect(source), signal);
+      return { output: source, done, report: () => ({ folder, faults: source.faults }) };
     },
   };
 }
