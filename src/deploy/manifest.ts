@@ -65,10 +65,19 @@ export function getApiGroup(apiVersion: string): string {
   return apiVersion.slice(0, Math.max(apiVersion.indexOf('/'), 0));
 }
 
-/** The template of a built-in workload. Custom kinds, even of the same name, have none. */
-export function getPodTemplate({ apiVersion, kind, spec }: Manifest): PodTemplate | undefined {
-  if (WORKLOAD_GROUPS.get(kind) !== getApiGroup(apiVersion)) return undefined;
-  const template = (kind === 'CronJob' ? spec?.jobTemplate?.spec : spec)?.template;
+/** Tells an object from every other in a cluster. */
+export function getObjectKey({ apiVersion, kind, metadata }: Manifest, namespace = ''): string {
+  return `${getApiGroup(apiVersion)}/${kind}/${namespace}/${metadata.name}`;
+}
+
+/** Whether the type is a built-in workload. A custom kind of the same name is not. */
+export function isWorkload({ apiVersion, kind }: ObjectType): boolean {
+  return WORKLOAD_GROUPS.get(kind) === getApiGroup(apiVersion);
+}
+
+export function getPodTemplate(object: Manifest): PodTemplate | undefined {
+  if (!isWorkload(object)) return undefined;
+  const template = (object.kind === 'CronJob' ? object.spec?.jobTemplate?.spec : object.spec)?.template;
   return isMapping(template) ? template : undefined;
 }
 

@@ -2,7 +2,7 @@
 import * as v from 'valibot';
 import type { Container, PodSpec } from '../../kube/types.js';
 import { timestamp } from '../../time/timestamp.js';
-import { getPodTemplate, type Manifest } from '../manifest.js';
+import { getObjectKey, getPodTemplate, isWorkload, type Manifest } from '../manifest.js';
 import { checkShape } from '../shape.js';
 import { type Check, CONTAINER_CHECKS, POD_CHECKS, type Severity } from './checks.js';
 import type { AuditPolicy } from './policy.js';
@@ -77,8 +77,9 @@ const PodShape = v.looseObject({
 
 export function audit(source: AuditSource, policy: AuditPolicy): AuditResult {
   const { objects } = source;
+  const keys = new Set(objects.map((object) => getObjectKey(object, object.metadata.namespace)));
   const results = objects.flatMap((object) => {
-    const pod = policy.controllersToScan.includes(object.kind) && !isManaged(object) && getPodSpec(object);
+    const pod = policy.controllersToScan.includes(object.kind) && !isManaged(object, keys) && getPodSpec(object);
     return pod ? [auditWorkload(object, pod, policy)] : [];
   });
   const findings = results.flatMap(runChecks).map(({ finding }) => finding);
@@ -123,13 +124,12 @@ export function getPodSpec(object: Manifest, file = 'the cluster'): PodSpec | un
   return holder.spec as PodSpec;
 }
 
-/** What a built-in workload made is audited through that workload. */
-function isManaged({ metadata }: Manifest): boolean {
-  const owners = Array.isArray(metadata.ownerReferences) ? metadata.ownerReferences : [];
-  return owners.some(
-    (owner) =>
-      owner?.controller && (/^(?:apps|batch)\//.test(owner.apiVersion) || owner.kind === 'ReplicationController'),
-  );
+/** What a built-in workload made is audited through that workload, if that is among the objects with these `keys`. */
+function isManaged({ metadata: { ownerReferences, namespace } }: Manifest, keys: Set<string>): boolean {
+  const owner = Array.isArray(ownerReferences) ? ownerReferences.find((each) => each?.controller) : undefined;
+  if (!owner) return false;
+  const maker = { apiVersion: String(owner.apiVersion), kind: owner.kind, metadata: { name: owner.name } };
+  return isWorkload(maker) && keys.has(getObjectKey(maker, namespace));
 }
 
 function auditWorkload(object: Manifest, pod: PodSpec, policy: AuditPolicy): WorkloadResult {

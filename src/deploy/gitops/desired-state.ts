@@ -1,7 +1,7 @@
 // The objects that a revision asks for, in the order in which they are applied.
 import { errorMessage, UserError } from '../../errors/errors.js';
 import { parseYamlAsync } from '../../kube/yaml.js';
-import { getApiGroup, listManifests, type Manifest } from '../manifest.js';
+import { getObjectKey, listManifests, type Manifest } from '../manifest.js';
 import { toStandardObject } from './choerodon-objects.js';
 import type { Revision, SyncError } from './revision.js';
 
@@ -55,10 +55,6 @@ export async function readDesiredState(
   }
   refuseTwins(wanted);
   return { wanted: wanted.sort((a, b) => inApplyOrder(a.object, b.object)), unreadable };
-}
-
-export function getObjectKey({ apiVersion, kind, metadata }: Manifest, namespace = ''): string {
-  return `${getApiGroup(apiVersion)}/${kind}/${namespace}/${metadata.name}`;
 }
 
 export function getObjectId({ kind, metadata }: Manifest): string {

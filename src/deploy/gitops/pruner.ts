@@ -3,8 +3,8 @@ import { errorMessage } from '../../errors/errors.js';
 import { hasStatus } from '../../kube/errors.js';
 import { type Collection, type Deployer, UnknownKindError } from '../deployer.js';
 import { type Kind, toCollection } from '../kinds.js';
-import { addAnnotations, addLabels, isProtectedStorage, type Manifest, PRUNE_ANNOTATION } from '../manifest.js';
-import { type DesiredState, getObjectId, getObjectKey, inApplyOrder } from './desired-state.js';
+import { addAnnotations, addLabels, getObjectKey, isProtectedStorage, type Manifest, PRUNE_ANNOTATION } from '../manifest.js';
+import { type DesiredState, getObjectId, inApplyOrder } from './desired-state.js';
 import { collectionKey, type Ledger } from './ledger.js';
 import type { SyncError } from './revision.js';
 

@@ -95,13 +95,23 @@ for (const [title, container, pod, expected] of cases) {
   test(`checks: ${title}`, (t) => t.deepEqual(failures(deployment(container, pod)), expected));
 }
 
-test('a CronJob needs no probes, and what a workload made is not audited again', (t) => {
+test('a CronJob needs no probes', (t) => {
   const { spec, metadata } = deployment({ readinessProbe: null, image: 'app' });
   const cronJob = { apiVersion: 'batch/v1', kind: 'CronJob', metadata, spec: { jobTemplate: { spec } } };
   t.deepEqual(failures(cronJob), ['error tagNotSpecified']);
-  const ownedBy = (apiVersion: string) => ({ ...metadata, ownerReferences: [{ apiVersion, controller: true }] });
-  t.deepEqual(failures({ ...cronJob, metadata: ownedBy('batch/v1') }), []);
-  t.deepEqual(failures({ ...cronJob, metadata: ownedBy('example.com/v1') }), ['error tagNotSpecified']);
+});
+
+test('what a built-in workload made is skipped only if that workload is there too', (t) => {
+  const audited = (apiVersion: string, ...others: object[]) => {
+    const ownerReferences = [{ apiVersion, kind: 'Deployment', name: 'web', controller: true }];
+    const made = { ...deployment(), kind: 'ReplicaSet', metadata: { name: 'web-1', namespace: 'shop', ownerReferences } };
+    const { results } = audit({ type: 'Path', name: '.', objects: [made, ...others] }, DEFAULT_POLICY).auditData;
+    return results.map(({ name }) => name);
+  };
+  t.deepEqual(audited('apps/v1', deployment()), ['web']);
+  t.deepEqual(audited('apps/v1'), ['web-1']);
+  t.deepEqual(audited('apps/v1', deployment({}, {}, 'other')), ['web-1', 'other']);
+  t.deepEqual(audited('example.com/v1', { ...deployment(), apiVersion: 'example.com/v1' }), ['web-1']);
 });
 
 test('a policy sets severities, kinds, and exemptions by the start of a name', (t) => {
