@@ -48,7 +48,8 @@ export function markOwned(object: Manifest, owner: string): void {
 /** Deletes what a repository once applied and no longer holds. */
 export class Pruner {
   readonly #options: PrunerOptions;
-  #guesses: Collection[];
+  /** The collections that have not been listed since the start. Filled in by the first pruning. */
+  #unlisted: Map<string, Collection> | undefined;
   /**
    * The keys of what was there at the start, or has been wanted since. Anything else with this owner was applied by an
    * agent that follows the same ref and has fetched a newer commit.
@@ -57,7 +58,6 @@ export class Pruner {
 
   constructor(options: PrunerOptions) {
     this.#options = options;
-    this.#guesses = USUAL_KINDS.map((kind) => toCollection(kind, options.namespace));
   }
 
   track(wanted: DesiredState[]): void {
@@ -105,27 +105,31 @@ export class Pruner {
   }
 
   async #owned(fail: (id: string, error: unknown) => void): Promise<Manifest[]> {
-    const { deployer, ledger, owner } = this.#options;
-    const guesses = this.#guesses.map((collection) => [collectionKey(collection), collection] as const);
+    const { deployer, ledger, owner, namespace } = this.#options;
+    const usual = USUAL_KINDS.map((kind) => toCollection(kind, namespace));
+    const unlisted = (this.#unlisted ??= new Map(
+      [...usual, ...ledger.collections.values()].map((collection) => [collectionKey(collection), collection]),
+    ));
     const owned = new Map<string, Manifest>();
-    for (const [place, collection] of new Map([...guesses, ...ledger.collections])) {
+    for (const [place, collection] of new Map([...unlisted, ...ledger.collections])) {
       try {
         const objects = await deployer.list(collection, `${OWNER_LABEL}=${owner()}`);
         if (objects.length > 0) ledger.collections.set(place, collection);
         else ledger.collections.delete(place);
+        const isFirstList = unlisted.delete(place);
         for (const object of objects) {
           const key = getObjectKey(object, object.metadata.namespace);
-          if (object.metadata.annotations?.[KEY_ANNOTATION] === key) owned.set(key, object);
+          if (object.metadata.annotations?.[KEY_ANNOTATION] !== key) continue;
+          owned.set(key, object);
+          if (isFirstList) this.#tracked.add(key);
         }
       } catch (error) {
         if (hasStatus(error, 0, 401)) throw error;
-        // What the credential may not list, or the cluster does not know, is out of this agent's hands.
-        if (error instanceof UnknownKindError || hasStatus(error, 403, 404)) continue;
-        fail(collection.kind.toLowerCase(), error);
+        // The agent cannot prune a kind that its credential may not list, or that the cluster does not know.
+        if (error instanceof UnknownKindError || hasStatus(error, 403, 404)) unlisted.delete(place);
+        else fail(collection.kind.toLowerCase(), error);
       }
     }
-    if (this.#guesses.length > 0) for (const key of owned.keys()) this.#tracked.add(key);
-    this.#guesses = [];
     return [...owned.values()];
   }
 }

@@ -4,15 +4,18 @@ import { execa } from 'execa';
 import { pino } from 'pino';
 import * as v from 'valibot';
 import { type Cluster, startDeploying } from '../../../src/deploy/deploy.js';
+import { Deployer } from '../../../src/deploy/deployer.js';
 import { stringifyExact } from '../../../src/deploy/exact-json.js';
 import { ClusterTarget } from '../../../src/deploy/gitops/cluster-target.js';
 import { clusterFollower } from '../../../src/deploy/gitops/gitops.js';
 import { ChartLogins } from '../../../src/deploy/helm/logins.js';
 import { ReleaseRequest } from '../../../src/deploy/helm/request.js';
 import { type Kind, toCollection } from '../../../src/deploy/kinds.js';
+import { KubeClient } from '../../../src/kube/client.js';
 import { startChartRepository } from '../../support/charts.js';
 import { type ControlPlane, startControlPlane } from '../../support/control-plane.js';
 import { temporaryFolder } from '../../support/folders.js';
+import { startGateway } from '../../support/gateway.js';
 import { createRepository, gitSettings } from '../../support/git.js';
 import { controlPlane, suite } from '../../support/suite.js';
 import { waitFor } from '../../support/wait.js';
@@ -110,6 +113,22 @@ test("only its own objects are pruned: not another repository's, a copy or a str
   rmSync(ledgerFile);
   await sync({});
   t.deepEqual(await names('ConfigMap'), ['copy', 'other', 'stranger']);
+});
+
+test('what a failed list hid after a restart is pruned by the next sync', async (t) => {
+  const { namespace, sync, names, ledgerFile } = await place();
+  await sync({ 'a.yaml': configMap('old') });
+  const gateway = await startGateway(plane.admin);
+  const deployer = new Deployer(new KubeClient({ server: gateway.url }), stopper.signal);
+  t.teardown(() => (deployer.client.close(), gateway.close()));
+  const settings = { namespace, confined: true, restricted: false, owner: () => 'one', ledgerFile, log };
+  const target = new ClusterTarget({ ...settings, deployer, releases: cluster.controller });
+  const revision = { commit: 'c0ffee', files: [] };
+  gateway.intercept = ({ path }, response) => path.endsWith('/configmaps') && Boolean(response.writeHead(503).end());
+  t.like((await target.sync(revision, false)).errors, [{ id: 'configmap' }]);
+  gateway.intercept = undefined;
+  t.deepEqual((await target.sync(revision, false)).errors, []);
+  t.deepEqual(await names('ConfigMap'), []);
 });
 
 test('errors are per file, the rest applies, and nothing is pruned while a file is unreadable', async (t) => {
