@@ -113,7 +113,8 @@ export class Helm {
       throw new UserError('repoUrl must start with http:// or https://, and hold no login');
     }
     const repository = computeDigest(url.href);
-    const options = { env: { HELM_REPOSITORY_CONFIG: join(folder, 'repositories') }, timeoutMs: DOWNLOAD_TIMEOUT_MS };
+    const env = { HELM_REPOSITORY_CONFIG: join(folder, 'config/repositories.yaml') };
+    const options = { env, timeoutMs: DOWNLOAD_TIMEOUT_MS };
     const user = login?.userName ? [`--username=${login.userName}`, '--password-stdin'] : [];
     const wanted = [`--version=${chartVersion}`, `--destination=${folder}`, '--', `${repository}/${chartName}`];
     try {
@@ -125,7 +126,7 @@ export class Helm {
         `cannot get the chart ${chartName} ${chartVersion} from ${url.href}: ${errorMessage(error)}`,
       );
     }
-    const archive = readdirSync(folder).find((name) => !name.startsWith('repositories'));
+    const archive = readdirSync(folder).find((name) => name !== 'config');
     return join(folder, archive ?? '');
   }
 

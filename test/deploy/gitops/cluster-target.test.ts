@@ -1,5 +1,5 @@
 import { rmSync } from 'node:fs';
-import { join } from 'node:path';
+import { basename, join } from 'node:path';
 import { execa } from 'execa';
 import { pino } from 'pino';
 import * as v from 'valibot';
@@ -8,6 +8,7 @@ import { Deployer } from '../../../src/deploy/deployer.js';
 import { stringifyExact } from '../../../src/deploy/exact-json.js';
 import { ClusterTarget } from '../../../src/deploy/gitops/cluster-target.js';
 import { clusterFollower } from '../../../src/deploy/gitops/gitops.js';
+import { Helm } from '../../../src/deploy/helm/helm.js';
 import { ChartLogins } from '../../../src/deploy/helm/logins.js';
 import { ReleaseRequest } from '../../../src/deploy/helm/request.js';
 import { type Kind, toCollection } from '../../../src/deploy/kinds.js';
@@ -129,6 +130,14 @@ test('what a failed list hid after a restart is pruned by the next sync', async 
   gateway.intercept = undefined;
   t.deepEqual((await target.sync(revision, false)).errors, []);
   t.deepEqual(await names('ConfigMap'), []);
+});
+
+test("a chart may be named like Helm's own files", async (t) => {
+  const chart = { name: 'repositories', version: '1.0.0', files: {} };
+  const { url: repoUrl } = await startChartRepository([chart]);
+  const helm = new Helm({ folder: temporaryFolder(), kubeconfig: plane.admin.kubeconfig, signal: stopper.signal });
+  const request = v.parse(ReleaseRequest, { repoUrl, chartName: chart.name, releaseName: 'r' });
+  t.is(await helm.withChart(request, undefined, async (archive) => basename(archive)), 'repositories-1.0.0.tgz');
 });
 
 test('errors are per file, the rest applies, and nothing is pruned while a file is unreadable', async (t) => {
