@@ -262,7 +262,7 @@ export class Forwarder {
   /** Only for a pod that must not run twice. Any other gets a new backing pod when one is lost. */
   #noteCreating(creatingSince: string): void {
     if (this.reporter.pod.spec.restartPolicy !== 'Never' || this.#finishedAt !== undefined) return;
-    this.#deps.records.write(this.#uid, { source: this.reporter.source.name, creatingSince, hooks: this.#hookStates });
+    this.#saveRecord(creatingSince);
     this.#creatingSince = creatingSince;
   }
 
@@ -276,7 +276,7 @@ export class Forwarder {
     this.#creatingSince = undefined;
     this.#closeObjects();
     this.reporter.events.mark('forwarded');
-    this.#deps.records.write(this.#uid, { source: this.reporter.source.name, hooks: this.#hookStates });
+    this.#saveRecord();
   }
 
   /** The outcome is stored before the backing pod, which is its only other record, can be deleted. */
@@ -284,8 +284,14 @@ export class Forwarder {
     this.#finishedAt = Date.now();
     this.#closeObjects();
     this.wake();
+    this.#saveRecord();
+  }
+
+  /** Every write keeps the outcome: a pod can be stopped while its backing pod is being created. */
+  #saveRecord(creatingSince?: string): void {
     const { source, status } = this.reporter;
-    this.#deps.records.write(this.#uid, { source: source.name, finalStatus: status, hooks: this.#hookStates });
+    const finalStatus = this.#finishedAt === undefined ? undefined : status;
+    this.#deps.records.write(this.#uid, { source: source.name, creatingSince, finalStatus, hooks: this.#hookStates });
   }
 
   #closeObjects(): void {

@@ -192,6 +192,21 @@ test('an outcome that the source never heard survives the backing pod and the ag
   t.is(creations(), 1);
 });
 
+test('a pod that is evicted while its backing pod is being created stays failed after a restart', async (t) => {
+  const { pods, gateway, runners, start, heard } = await setUp(t);
+  gateway.intercept = async ({ method }) => {
+    if (method === 'POST') await runners[0].evict('u1', 'no room');
+    return false;
+  };
+  const pod = podOf('u1', { restartPolicy: 'Always' });
+  pods.put(pod);
+  await waitFor('the creation', () => heard.events.some(({ reason }) => reason === 'Forwarded'));
+  const restarted = await start();
+  heard.statuses.length = 0;
+  restarted.replace([pod]);
+  t.like(heard.statuses, [{ phase: 'Failed', reason: 'Evicted' }]);
+});
+
 test('a finished pod that is deleted keeps its backing pod until a slow log has been copied', async (t) => {
   const { pods, gateway, enter, names, root } = await setUp(t, { collectLogs: { maxBytes: 1 << 20, maxFiles: 2 } });
   const logAnswers = [];
