@@ -28,7 +28,7 @@ export async function loadEndpoint(
     );
   }
   let found: Endpoint | undefined;
-  if (kubeconfig) found = await loadKubeconfig(kubeconfig, undefined, amend);
+  if (kubeconfig) found = await loadKubeconfig(kubeconfig, amend);
   else if (inCluster) found = inClusterEndpoint();
   const server = apiServer ?? found?.server;
   if (!server) {

@@ -1,7 +1,8 @@
 import { text } from 'node:stream/consumers';
 import { UserError } from '../errors/errors.js';
+import { deleteIfPresent } from '../kube/apply.js';
 import type { KubeClient } from '../kube/client.js';
-import { hasStatus } from '../kube/errors.js';
+import { hasStatus, isNotFound } from '../kube/errors.js';
 import { apiPath } from '../kube/paths.js';
 import type { KubeObject } from '../kube/types.js';
 import { list } from '../kube/watch.js';
@@ -65,7 +66,7 @@ export class Deployer {
     try {
       return parseExact(await text(await this.client.stream(path, { signal: this.signal }))) as T;
     } catch (error) {
-      if (hasStatus(error, 404) && error.reason === 'NotFound') return undefined;
+      if (isNotFound(error)) return undefined;
       throw error;
     }
   }
@@ -78,16 +79,10 @@ export class Deployer {
     return this.client.patch(path, 'apply', Buffer.from(stringifyExact(object)), { query, signal: this.signal });
   }
 
-  /** Deletes an object and what it owns. With `uid`, a namesake is spared. Answers whether it was there. */
-  async delete(collection: Collection, name: string, uid?: string): Promise<boolean> {
+  /** Deletes an object and what it owns. With `uid`, a namesake is spared. */
+  async delete(collection: Collection, name: string, uid?: string): Promise<void> {
     const options = { propagationPolicy: 'Background', preconditions: { uid } };
-    try {
-      await this.client.delete(await this.resolvePath(collection, name), options, { signal: this.signal });
-      return true;
-    } catch (error) {
-      if (hasStatus(error, 404, 409)) return false;
-      throw error;
-    }
+    await deleteIfPresent(this.client, await this.resolvePath(collection, name), options, { signal: this.signal });
   }
 
   async scale(collection: Collection, name: string, replicas: number): Promise<void> {

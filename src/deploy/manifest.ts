@@ -19,7 +19,6 @@ export interface Manifest extends KubeObject {
 /** The fields of a `spec` that workloads of different kinds share. */
 interface WorkloadSpec {
   replicas?: number;
-  selector?: { matchLabels?: Record<string, string> };
   template?: PodTemplate;
   jobTemplate?: { spec?: WorkloadSpec };
 }

@@ -1,4 +1,5 @@
 import { text } from 'node:stream/consumers';
+import { deleteIfPresent } from '../kube/apply.js';
 import type { KubeClient } from '../kube/client.js';
 import { hasStatus, KubeError } from '../kube/errors.js';
 import { apiPath, fieldIs } from '../kube/paths.js';
@@ -81,15 +82,9 @@ export class Backend {
     }
   }
 
-  async delete(
-    resource: Resource,
-    { metadata: { name, uid } }: KubeObject,
-    gracePeriodSeconds?: number,
-  ): Promise<void> {
+  delete(resource: Resource, { metadata: { name, uid } }: KubeObject, gracePeriodSeconds?: number): Promise<void> {
     const options = { gracePeriodSeconds, preconditions: { uid } };
-    await this.client.delete(this.path(resource, name), options, { signal: this.#signal }).catch((error: unknown) => {
-      if (!hasStatus(error, 404, 409)) throw error;
-    });
+    return deleteIfPresent(this.client, this.path(resource, name), options, { signal: this.#signal });
   }
 
   async deleteCopies(podUid: string): Promise<void> {

@@ -44,9 +44,9 @@ export interface Values {
   systemRegistrationNamespace: string;
 }
 
-type Resource = 'clusterregistrationtokens' | 'clusterregistrations' | 'clusters';
+export const FLEET_RESOURCES = ['clusterregistrationtokens', 'clusterregistrations', 'clusters'] as const;
 
-export function fleetPath(resource: Resource, namespace?: string, ...names: string[]): string {
+export function fleetPath(resource: (typeof FLEET_RESOURCES)[number], namespace?: string, ...names: string[]): string {
   return apiPath(API_VERSION, resource, namespace, ...names);
 }
 

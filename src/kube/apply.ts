@@ -56,3 +56,15 @@ export async function createIfAbsent<T>(
     throw error;
   }
 }
+
+/** Deletes an object, unless it is gone or `deleteOptions.preconditions` no longer hold. */
+export async function deleteIfPresent(
+  client: KubeClient,
+  path: string,
+  deleteOptions?: object,
+  options?: RequestOptions,
+): Promise<void> {
+  await client.delete(path, deleteOptions, options).catch((error: unknown) => {
+    if (!hasStatus(error, 404, 409)) throw error;
+  });
+}

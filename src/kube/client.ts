@@ -33,7 +33,6 @@ export interface Upgrade {
 const PATCH_TYPES = {
   strategic: 'application/strategic-merge-patch+json',
   merge: 'application/merge-patch+json',
-  json: 'application/json-patch+json',
   /** Server-side apply, which needs `query: { fieldManager }`. */
   apply: 'application/apply-patch+yaml',
 };
@@ -118,13 +117,12 @@ export class KubeClient {
   }
 
   /** Switches to the protocol in `headers.upgrade`, for exec, attach or port-forward. The caller owns the socket. */
-  async upgrade(path: string, options: RequestOptions & { method?: 'GET' | 'POST' }): Promise<Upgrade> {
-    const { method = 'POST' } = options;
+  async upgrade(path: string, options: RequestOptions): Promise<Upgrade> {
     const headers = { connection: 'Upgrade', ...options.headers };
-    const { response, upgraded } = await this.#send('upgrade', method, path, undefined, { ...options, headers });
+    const { response, upgraded } = await this.#send('upgrade', 'POST', path, undefined, { ...options, headers });
     if (upgraded) return { ...upgraded, headers: response.headers };
     response.destroy();
-    throw refusal(`${method} ${path}`, response.statusCode ?? 0, 'the connection was not upgraded');
+    throw refusal(`POST ${path}`, response.statusCode ?? 0, 'the connection was not upgraded');
   }
 
   /** For when a connection has died without a word: the idle ones usually have too, and each would cost a timeout. */

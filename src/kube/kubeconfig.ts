@@ -18,8 +18,8 @@ const UNSUPPORTED = {
 /** Rewrites a credential whenever it has been read from a kubeconfig, or from the files that one names. */
 export type AmendCredential = (credential: Credential) => Credential;
 
-/** Reads the server and user of a kubeconfig's current context, or of the one named. */
-export async function loadKubeconfig(path: string, context?: string, amend?: AmendCredential): Promise<Endpoint> {
+/** Reads the server and user of a kubeconfig's current context. */
+export async function loadKubeconfig(path: string, amend: AmendCredential = (given) => given): Promise<Endpoint> {
   let content: Buffer;
   try {
     content = readFileSync(path);
@@ -28,21 +28,16 @@ export async function loadKubeconfig(path: string, context?: string, amend?: Ame
   }
   const [document] = await parseYamlApart(content, path);
   try {
-    return buildEndpoint(document, dirname(resolve(path)), context, amend);
+    return buildEndpoint(document, dirname(resolve(path)), amend);
   } catch (error) {
     throw new UserError(`kubeconfig ${path}: ${errorMessage(error)}`, { cause: error });
   }
 }
 
 /** The endpoint in a parsed kubeconfig, whose relative paths start from `folder`. */
-export function buildEndpoint(
-  kubeconfig: unknown,
-  folder: string,
-  contextName?: string,
-  amend: AmendCredential = (credential) => credential,
-): Endpoint {
+function buildEndpoint(kubeconfig: unknown, folder: string, amend: AmendCredential): Endpoint {
   const config = asSection(kubeconfig);
-  const context = findEntry(config, 'context', contextName ?? getText(config, 'current-context'));
+  const context = findEntry(config, 'context', getText(config, 'current-context'));
   const cluster = findEntry(config, 'cluster', getText(context, 'cluster'));
   const userName = getText(context, 'user');
   const user = userName ? findEntry(config, 'user', userName) : {};

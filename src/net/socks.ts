@@ -1,5 +1,6 @@
 // The client's side of a SOCKS5 CONNECT (RFC 1928), with an optional user and password (RFC 1929).
-import { isIPv4, isIPv6, type Socket } from 'node:net';
+import { isIP, isIPv4, type Socket } from 'node:net';
+import { encodeIp } from './address.js';
 
 const VERSION = 5;
 const LOGIN_VERSION = 1;
@@ -52,17 +53,9 @@ export async function requestSocksTunnel(
   await chunks.return?.();
 }
 
-/** `host` is as a URL normalizes it, so an IPv6 address has no dotted part. */
 function encodeAddress(host: string): number[] {
-  if (isIPv4(host)) return [ADDRESS.ipv4, ...host.split('.').map(Number)];
-  if (!isIPv6(host)) return [ADDRESS.name, ...withLength(host)];
-  const [before = '', after = ''] = host.split('::').map((part) =>
-    part
-      .split(':')
-      .map((group) => group.padStart(4, '0'))
-      .join(''),
-  );
-  return [ADDRESS.ipv6, ...Buffer.from(before + after.padStart(32 - before.length, '0'), 'hex')];
+  if (!isIP(host)) return [ADDRESS.name, ...withLength(host)];
+  return [isIPv4(host) ? ADDRESS.ipv4 : ADDRESS.ipv6, ...encodeIp(host)];
 }
 
 function withLength(text: string): number[] {

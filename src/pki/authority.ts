@@ -1,5 +1,5 @@
 import { createHash, createPublicKey, type KeyObject, randomBytes, sign, type X509Certificate } from 'node:crypto';
-import { isIPv4 } from 'node:net';
+import { encodeIp } from '../net/address.js';
 import { element, objectId, readChildren, readContent, sequence, TAG, time } from './der.js';
 
 export interface Subject {
@@ -152,7 +152,7 @@ function signAsPem(label: string, body: Buffer, key: KeyObject): string {
 function encodeAlternativeNames({ dnsNames = [], addresses = [] }: Pick<Subject, 'dnsNames' | 'addresses'>): Buffer[] {
   const names = [
     ...dnsNames.map((name) => element(TAG.implicit + 2, Buffer.from(name))),
-    ...addresses.map((address) => element(TAG.implicit + 7, addressBytes(address))),
+    ...addresses.map((address) => element(TAG.implicit + 7, encodeIp(address))),
   ];
   return names.length > 0 ? [extension(ID.alternativeNames, sequence(...names))] : [];
 }
@@ -176,14 +176,4 @@ function subjectKeyIdIn(fields: Buffer[]): Buffer | undefined {
   const extensions = wrapper ? readChildren(readContent(wrapper)).map(readChildren) : [];
   const value = extensions.find(([id]) => id?.equals(ID.subjectKey))?.at(-1);
   return value && readContent(readContent(value));
-}
-
-function addressBytes(address: string): Buffer {
-  if (isIPv4(address)) return Buffer.from(address.split('.').map(Number));
-  // URL writes every form of an IPv6 address as hexadecimal groups with at most one gap.
-  const halves = new URL(`http://[${address}]`).hostname.slice(1, -1).split('::');
-  const [head = '', tail = ''] = halves.map((half) =>
-    half.replace(/[^:]+:?/g, (group) => group.replace(':', '').padStart(4, '0')),
-  );
-  return Buffer.from(head + tail.padStart(32 - head.length, '0'), 'hex');
 }

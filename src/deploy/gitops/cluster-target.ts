@@ -4,6 +4,7 @@ import { hasStatus } from '../../kube/errors.js';
 import type { PodSpec } from '../../kube/types.js';
 import { type Deployer, UnknownKindError } from '../deployer.js';
 import { computeDigest } from '../digest.js';
+import type { ReleaseController } from '../helm/controller.js';
 import { LABEL } from '../labels.js';
 import { addAnnotations, type Manifest } from '../manifest.js';
 import { type DesiredState, getObjectId, readDesiredState } from './desired-state.js';
@@ -23,20 +24,10 @@ export interface ClusterTargetOptions {
   /** Marks what it applies. It prunes nothing that lacks this mark. */
   owner: () => string;
   ledgerFile: string;
-  releases: ReleaseKeeper;
+  releases: ReleaseController;
   /** Adds the platform's labels. */
   decorate?: (object: Manifest, commit: string) => void;
   log: Logger;
-}
-
-/** Turns C7NHelmRelease objects into releases. */
-export interface ReleaseKeeper {
-  handles(object: Manifest): boolean;
-  /** Makes the cluster know their kind. */
-  install(): Promise<void>;
-  /** Marks an object that is about to be applied with what must be done for it. */
-  prepare(object: Manifest): Promise<void>;
-  uninstall(object: Manifest): Promise<void>;
 }
 
 /** Applies revisions to a cluster. One object's failure stops no other. */
@@ -94,7 +85,7 @@ export class ClusterTarget implements SyncTarget {
     const { key, object, refusal } = entry;
     if (refusal) throw new UserError(refusal);
     const source = computeDigest(object);
-    if (releases.handles(object)) await releases.install();
+    if (releases.handles(object)) await releases.installDefinition();
     await this.#complete(entry);
     const digest = computeDigest(object);
     const last = this.#ledger.applied.get(key);

@@ -2,8 +2,16 @@ import type { Logger } from 'pino';
 import { errorMessage } from '../../errors/errors.js';
 import { hasStatus } from '../../kube/errors.js';
 import { type Collection, type Deployer, UnknownKindError } from '../deployer.js';
+import type { ReleaseController } from '../helm/controller.js';
 import { type Kind, toCollection } from '../kinds.js';
-import { addAnnotations, addLabels, getObjectKey, isProtectedStorage, type Manifest, PRUNE_ANNOTATION } from '../manifest.js';
+import {
+  addAnnotations,
+  addLabels,
+  getObjectKey,
+  isProtectedStorage,
+  type Manifest,
+  PRUNE_ANNOTATION,
+} from '../manifest.js';
 import { type DesiredState, getObjectId, inApplyOrder } from './desired-state.js';
 import { collectionKey, type Ledger } from './ledger.js';
 import type { SyncError } from './revision.js';
@@ -14,7 +22,7 @@ export interface PrunerOptions {
   namespace: string;
   restricted: boolean;
   owner: () => string;
-  releases: { handles(object: Manifest): boolean; uninstall(object: Manifest): Promise<void> };
+  releases: ReleaseController;
   log: Logger;
 }
 

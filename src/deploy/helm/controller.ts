@@ -3,7 +3,6 @@ import type { Logger } from 'pino';
 import { errorMessage, UserError } from '../../errors/errors.js';
 import { hasStatus } from '../../kube/errors.js';
 import type { Deployer } from '../deployer.js';
-import type { ReleaseKeeper } from '../gitops/cluster-target.js';
 import { toCollection } from '../kinds.js';
 import { addAnnotations, getApiGroup, isProtectedStorage, type Manifest } from '../manifest.js';
 import { watchChanges } from '../watch-changes.js';
@@ -42,7 +41,7 @@ const MODES = new Map<string | undefined, Deployment['mode']>([
 ]);
 
 /** Installs, upgrades and uninstalls releases as C7NHelmRelease objects say. */
-export class ReleaseController implements ReleaseKeeper {
+export class ReleaseController {
   readonly #options: ControllerOptions;
   readonly #queue: WorkQueue;
   readonly #watches = new Map<string, AbortController>();
@@ -102,10 +101,11 @@ export class ReleaseController implements ReleaseKeeper {
     return kind === 'C7NHelmRelease' && getApiGroup(apiVersion) === 'choerodon.io';
   }
 
-  async install(): Promise<void> {
+  async installDefinition(): Promise<void> {
     if (!this.#options.restricted) await installDefinition(this.#options.deployer);
   }
 
+  /** Annotates an object that is about to be applied with the operation that it needs. */
   async prepare(object: Manifest): Promise<void> {
     const { name, namespace = '' } = object.metadata;
     const live = await this.#options.deployer.find(toCollection('C7NHelmRelease', namespace), name);

@@ -1,5 +1,5 @@
 import { UserError } from '../../errors/errors.js';
-import { Semaphore } from '../../time/semaphore.js';
+import { KeyedLock, Semaphore } from '../../time/semaphore.js';
 import type { Deployer } from '../deployer.js';
 import { parseExact } from '../exact-json.js';
 import { toCollection } from '../kinds.js';
@@ -59,7 +59,8 @@ const AT_ONCE = 4;
 export class Releases {
   readonly #options: ReleasesOptions;
   readonly #all = new Semaphore(AT_ONCE);
-  readonly #each = new Map<string, { turns: Semaphore; interruption?: AbortController }>();
+  readonly #locks = new KeyedLock();
+  readonly #interruptions = new Map<string, AbortController>();
 
   constructor(options: ReleasesOptions) {
     this.#options = options;
@@ -92,7 +93,7 @@ export class Releases {
 
   /** Fails the release's deployment, if one is under way. */
   interrupt({ namespace, releaseName }: ReleaseName, why: string): void {
-    this.#each.get(`${namespace}/${releaseName}`)?.interruption?.abort(new UserError(why));
+    this.#interruptions.get(`${namespace}/${releaseName}`)?.abort(new UserError(why));
   }
 
   /** Revision 0 is the one before the present one. */
@@ -139,18 +140,13 @@ export class Releases {
   }
 
   /** Runs `work` once no earlier operation on the release is under way. */
-  async inTurn<T>({ namespace, releaseName }: ReleaseName, work: (interrupted: AbortSignal) => Promise<T>): Promise<T> {
+  inTurn<T>({ namespace, releaseName }: ReleaseName, work: (interrupted: AbortSignal) => Promise<T>): Promise<T> {
     const key = `${namespace}/${releaseName}`;
-    const release = this.#each.get(key) ?? { turns: new Semaphore(1) };
-    this.#each.set(key, release);
-    try {
-      return await release.turns.take(() => {
-        const { signal } = (release.interruption = new AbortController());
-        return this.#all.take(() => work(signal));
-      });
-    } finally {
-      if (release.turns.idle) this.#each.delete(key);
-    }
+    return this.#locks.hold(key, () => {
+      const interruption = new AbortController();
+      this.#interruptions.set(key, interruption);
+      return this.#all.take(() => work(interruption.signal)).finally(() => this.#interruptions.delete(key));
+    });
   }
 
   async #get(name: ReleaseName): Promise<Release> {

@@ -1,6 +1,7 @@
 // C7NHelmRelease: a release, written as an object so that it can live in git.
 import * as v from 'valibot';
 import { UserError } from '../../errors/errors.js';
+import { createIfAbsent } from '../../kube/apply.js';
 import { hasStatus } from '../../kube/errors.js';
 import { sleep } from '../../time/timers.js';
 import type { Deployer } from '../deployer.js';
@@ -85,9 +86,7 @@ export function toReleaseRequest(object: Manifest): ReleaseRequest {
 export async function installDefinition(deployer: Deployer): Promise<void> {
   const { client, signal } = deployer;
   if (await deployer.serves(toCollection('C7NHelmRelease'))) return;
-  await client.create(await deployer.resolvePath(DEFINITION), DEFINITION, { signal }).catch((error) => {
-    if (!hasStatus(error, 409)) throw error;
-  });
+  await createIfAbsent(client, DEFINITION, { signal });
   for (let tries = 0; tries < 50 && !(await deployer.serves(toCollection('C7NHelmRelease'))); tries += 1)
     await sleep(200, signal);
 }

@@ -113,7 +113,7 @@ async function prepareCluster(link: Link, namespace: string): Promise<void> {
       { signal: deployer.signal },
     );
   }
-  await controller.install().catch((error) => link.log.warn(`no C7NHelmRelease CRD: ${errorMessage(error)}`));
+  await controller.installDefinition().catch((error) => link.log.warn(`no C7NHelmRelease CRD: ${errorMessage(error)}`));
 }
 
 function syncEvent({ commit, startedAt, changed, errors }: SyncEvent): object {

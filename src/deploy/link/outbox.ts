@@ -1,3 +1,4 @@
+import { EventEmitter, once } from 'node:events';
 import type { Logger } from 'pino';
 import { errorMessage, UserError } from '../../errors/errors.js';
 import { encodePacket, type Packet } from './packet.js';
@@ -21,7 +22,7 @@ const WORST_BYTES_PER_CHARACTER = 6;
 export class Outbox {
   readonly #options: OutboxOptions;
   readonly #frames: Buffer[] = [];
-  readonly #watchers = new Set<() => void>();
+  readonly #events = new EventEmitter().setMaxListeners(0);
   #bytes = 0;
   #isDropping = false;
 
@@ -44,7 +45,7 @@ export class Outbox {
       this.#isDropping = true;
       this.#shift();
     }
-    this.#notify();
+    this.#events.emit('change');
   }
 
   /** Queues a failure's report, whose text is cut to fit if need be. Never throws. */
@@ -82,7 +83,7 @@ export class Outbox {
 
   /** Waits until the queue is at most half full. Reporters do, so that replies always find room. */
   async room(signal: AbortSignal): Promise<void> {
-    while (!this.#isWithin(0.5) && !signal.aborted) await this.#change(signal);
+    while (!this.#isWithin(0.5) && !signal.aborted) await this.#waitForChange(signal);
   }
 
   /** Hands the frames to `write`, one at a time, until the signal aborts or a write fails. That frame stays first. */
@@ -91,12 +92,12 @@ export class Outbox {
       const [frame] = this.#frames;
       if (!frame) {
         this.#isDropping = false;
-        await this.#change(signal);
+        await this.#waitForChange(signal);
         continue;
       }
       await write(frame);
       if (this.#frames[0] === frame) this.#shift();
-      this.#notify();
+      this.#events.emit('change');
     }
   }
 
@@ -108,19 +109,8 @@ export class Outbox {
     this.#bytes -= this.#frames.shift()?.length ?? 0;
   }
 
-  #notify(): void {
-    for (const wake of this.#watchers) wake();
-  }
-
-  #change(signal: AbortSignal): Promise<void> {
-    return new Promise((resolve) => {
-      const wake = (): void => {
-        this.#watchers.delete(wake);
-        signal.removeEventListener('abort', wake);
-        resolve();
-      };
-      this.#watchers.add(wake);
-      signal.addEventListener('abort', wake);
-    });
+  /** Resolves at the queue's next change, or when the signal aborts. */
+  async #waitForChange(signal: AbortSignal): Promise<void> {
+    await once(this.#events, 'change', { signal }).catch(() => {});
   }
 }

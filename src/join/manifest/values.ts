@@ -6,7 +6,7 @@ import { apiPath, fieldIs } from '../../kube/paths.js';
 import type { ConfigMap, Secret } from '../../kube/types.js';
 import { listAndWatch } from '../../kube/watch.js';
 import { parseYaml } from '../../kube/yaml.js';
-import { sleep } from '../../time/timers.js';
+import { withTimeout } from '../../time/timers.js';
 import { decodeData, fleetPath, registrationNamespace, type Token } from '../fleet.js';
 import { getExpiry } from '../tokens.js';
 
@@ -66,21 +66,17 @@ async function findSecretName({ client, namespace, token: name, timeoutMs, signa
   let secretName = token.status?.secretName;
   if (secretName) return secretName;
 
-  const waiting = new AbortController();
-  const stop = (): void => waiting.abort();
+  const found = new AbortController();
   // A token that was made again under the same name is another token.
   const put = ({ metadata, status }: Token): void => {
     if (metadata.uid === token.metadata.uid) secretName ||= status?.secretName;
-    if (secretName) stop();
+    if (secretName) found.abort();
   };
-  signal?.addEventListener('abort', stop);
   const listener = { replace: (tokens: Token[]) => tokens.forEach(put), put, drop: () => {} };
-  const watching = listAndWatch(client, path, listener, {
-    fieldSelector: fieldIs('metadata.name', name),
-    signal: waiting.signal,
-  });
-  await Promise.all([watching, sleep(timeoutMs, waiting.signal).then(stop)]);
-  signal?.removeEventListener('abort', stop);
+  const fieldSelector = fieldIs('metadata.name', name);
+  await withTimeout(timeoutMs, signal, (deadline) =>
+    listAndWatch(client, path, listener, { fieldSelector, signal: AbortSignal.any([deadline, found.signal]) }),
+  );
   signal?.throwIfAborted();
   if (secretName) return secretName;
   throw new UserError(

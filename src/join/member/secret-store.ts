@@ -1,7 +1,6 @@
 import { UsageError } from '../../errors/errors.js';
-import { apply } from '../../kube/apply.js';
+import { apply, deleteIfPresent } from '../../kube/apply.js';
 import { KubeClient } from '../../kube/client.js';
-import { isNotFound } from '../../kube/errors.js';
 import { inClusterEndpoint } from '../../kube/in-cluster.js';
 import { apiPath } from '../../kube/paths.js';
 import type { ConfigMap, KubeObject, Secret } from '../../kube/types.js';
@@ -11,7 +10,8 @@ import { type Invitation, readInvitation } from './invitation.js';
 import { fromKubeconfig, type Membership, toKubeconfig } from './membership.js';
 
 /** The cluster that the manifest was applied to, and in which this agent is a pod. */
-export function secretStore(endpoint = inClusterEndpoint()): CredentialStore {
+export function secretStore(): CredentialStore {
+  const endpoint = inClusterEndpoint();
   if (!endpoint)
     throw new UsageError('--join-in-cluster is for an agent that runs as a pod; on a bare machine use --join FILE');
   const { namespace } = endpoint;
@@ -40,11 +40,7 @@ export function secretStore(endpoint = inClusterEndpoint()): CredentialStore {
       const config = bootstrap && (await client.find<ConfigMap>(apiPath('v1', 'configmaps', namespace, AGENT)));
       return bootstrap && readInvitation(bootstrap, config, `the namespace ${namespace}`);
     },
-    async forgetInvitation(): Promise<void> {
-      await client.delete(secret(BOOTSTRAP_SECRET)).catch((error) => {
-        if (!isNotFound(error)) throw error;
-      });
-    },
+    forgetInvitation: () => deleteIfPresent(client, secret(BOOTSTRAP_SECRET)),
     clientId: async () =>
       (await client.get<KubeObject>(apiPath('v1', 'namespaces', undefined, 'kube-system'))).metadata.uid ?? '',
     disconnect: () => client.close(),

@@ -89,11 +89,8 @@ async function admit(
   const cluster = await applyCluster(context, registration, clusterName, nodeName);
   const account = buildMetadata(cluster, accountName, registrationNamespace);
   const [role, ...rest] = buildRbacObjects(context, cluster, nodeName, account);
-  const reservation = role && {
-    ...role,
-    metadata: { ...role.metadata, annotations: { [RESERVED_ANNOTATION]: owner } },
-  };
-  if (reservation && !(await createIfAbsent(client, reservation, { signal }))) {
+  const reservation = { ...role, metadata: { ...role.metadata, annotations: { [RESERVED_ANNOTATION]: owner } } };
+  if (!(await createIfAbsent(client, reservation, { signal }))) {
     await checkName(context, nodeName, owner);
     await apply(client, reservation, { signal });
   }

@@ -4,7 +4,7 @@ import { list, listAndWatch } from '../../kube/watch.js';
 import { delayAfter } from '../../time/backoff.js';
 import { sleep } from '../../time/timers.js';
 import { installDefinitions } from '../crds.js';
-import { type ClusterRegistration, fleetPath, registrationNamespace, type Stored } from '../fleet.js';
+import { type ClusterRegistration, FLEET_RESOURCES, fleetPath, registrationNamespace, type Stored } from '../fleet.js';
 import { getExpiry, listTokens } from '../tokens.js';
 import { answerRegistration } from './admit.js';
 import type { Context, RegistrarOptions } from './context.js';
@@ -25,26 +25,19 @@ const BACKOFF = { initialMs: 200, maxMs: 30_000, jitter: 0.25 };
  */
 export async function runRegistrar(options: RegistrarOptions, signal: AbortSignal): Promise<void> {
   const { client, log } = options;
-  const context: Context = {
-    ...options,
-    registrationNamespace: registrationNamespace(options.systemNamespace),
-    signal,
-  };
+  const namespace = registrationNamespace(options.systemNamespace);
+  const context: Context = { ...options, registrationNamespace: namespace, signal };
   await installDefinitions(client, signal);
-  await createIfAbsent(
-    client,
-    { apiVersion: 'v1', kind: 'Namespace', metadata: { name: context.registrationNamespace } },
-    { signal },
-  );
+  await createIfAbsent(client, { apiVersion: 'v1', kind: 'Namespace', metadata: { name: namespace } }, { signal });
   if (options.unrestrictedNodes)
     log.warn('joined nodes are not restricted: each can set any label and taint of its Node');
-  else await restrictNodes(client, context.registrationNamespace, signal);
+  else await restrictNodes(client, namespace, signal);
   log.info(`the registrar is ready; machines will reach the API server at ${options.apiServerUrl}`);
 
   let prompted = new AbortController();
   const prompt = (): void => prompted.abort();
   signal.addEventListener('abort', prompt, { once: true });
-  const watches = (['clusterregistrationtokens', 'clusterregistrations', 'clusters'] as const).map((resource) => {
+  const watches = FLEET_RESOURCES.map((resource) => {
     // A Cluster changes with every check-in, and only its deletion matters.
     const put = resource === 'clusters' ? (): void => {} : prompt;
     return listAndWatch(client, fleetPath(resource), { replace: prompt, put, drop: prompt }, { signal });

@@ -15,7 +15,7 @@ export function buildRbacObjects(
   cluster: Cluster,
   nodeName: string,
   account: Metadata,
-): TypedObject[] {
+): [reservation: TypedObject, ...others: TypedObject[]] {
   const { podAccounts, registrationNamespace } = context;
   const { namespace, name } = cluster.metadata;
   const own = (where: string): Metadata => buildMetadata(cluster, joinedName('skiff', namespace, name), where);

@@ -1,10 +1,9 @@
 // Withdraws what was granted to tokens, registrations and Clusters that are gone. No garbage collector is needed.
-import { getCollectionPath, getObjectPath } from '../../kube/apply.js';
-import { hasStatus } from '../../kube/errors.js';
+import { deleteIfPresent, getCollectionPath, getObjectPath } from '../../kube/apply.js';
 import { apiPath } from '../../kube/paths.js';
 import type { KubeObject } from '../../kube/types.js';
 import { list } from '../../kube/watch.js';
-import { type ClusterRegistration, fleetPath } from '../fleet.js';
+import { type ClusterRegistration, FLEET_RESOURCES, fleetPath } from '../fleet.js';
 import { RBAC } from '../rbac.js';
 import { type Context, HOLDER_LABEL } from './context.js';
 import { nodeRoleName } from './rights.js';
@@ -21,8 +20,7 @@ export async function sweep(context: Context): Promise<void> {
   const grants = await Promise.all(
     GRANTED.map((type) => list(client, getCollectionPath(type), { labelSelector: HOLDER_LABEL, signal })),
   );
-  const resources = ['clusterregistrationtokens', 'clusterregistrations', 'clusters'] as const;
-  const holders = await Promise.all(resources.map((resource) => list(client, fleetPath(resource), { signal })));
+  const holders = await Promise.all(FLEET_RESOURCES.map((resource) => list(client, fleetPath(resource), { signal })));
   const live = new Set(holders.flatMap(({ items }) => items.filter(isLive).map(({ metadata }) => metadata.uid)));
 
   for (const granted of grants.flatMap(({ items }) => items)) {
@@ -37,19 +35,12 @@ export async function sweep(context: Context): Promise<void> {
 }
 
 /** Deletes this very object, if it is still there. */
-export async function remove(
+export function remove(
   { client, signal }: Context,
   { apiVersion = '', kind = '', metadata }: KubeObject,
 ): Promise<void> {
-  try {
-    await client.delete(
-      getObjectPath({ apiVersion, kind, metadata }),
-      { preconditions: { uid: metadata.uid } },
-      { signal },
-    );
-  } catch (error) {
-    if (!hasStatus(error, 404, 409)) throw error;
-  }
+  const path = getObjectPath({ apiVersion, kind, metadata });
+  return deleteIfPresent(client, path, { preconditions: { uid: metadata.uid } }, { signal });
 }
 
 function isLive({ metadata }: KubeObject): boolean {

@@ -104,7 +104,11 @@ test('a CronJob needs no probes', (t) => {
 test('what a built-in workload made is skipped only if that workload is there too', (t) => {
   const audited = (apiVersion: string, ...others: object[]) => {
     const ownerReferences = [{ apiVersion, kind: 'Deployment', name: 'web', controller: true }];
-    const made = { ...deployment(), kind: 'ReplicaSet', metadata: { name: 'web-1', namespace: 'shop', ownerReferences } };
+    const made = {
+      ...deployment(),
+      kind: 'ReplicaSet',
+      metadata: { name: 'web-1', namespace: 'shop', ownerReferences },
+    };
     const { results } = audit({ type: 'Path', name: '.', objects: [made, ...others] }, DEFAULT_POLICY).auditData;
     return results.map(({ name }) => name);
   };

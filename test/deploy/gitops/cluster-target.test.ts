@@ -195,7 +195,8 @@ test('a Job that was cleared away is not run again until it changes', async (t) 
     spec: { template: { spec: { restartPolicy: 'Never', containers: [{ name: 'main', image }] } } },
   });
   await sync({ 'job.yaml': job('app:1') });
-  t.true(await cluster.deployer.delete(toCollection('Job', namespace), 'once'));
+  t.deepEqual(await names('Job'), ['once']);
+  await cluster.deployer.delete(toCollection('Job', namespace), 'once');
   await sync({ 'job.yaml': job('app:1') }, true);
   t.deepEqual(await names('Job'), []);
   await sync({ 'job.yaml': job('app:2') });
@@ -207,7 +208,7 @@ test('an operation that waits when its namespace is left still goes to the same 
   const { controller } = cluster;
   const deployed: string[] = [];
   const spec = { repoUrl: 'none', chartName: 'one' };
-  await controller.install();
+  await controller.installDefinition();
   controller.follow(namespace, {
     accepts() {
       controller.leave(namespace);

@@ -1,8 +1,9 @@
 import { errorMessage, UserError } from '../../../errors/errors.js';
+import { createIfAbsent } from '../../../kube/apply.js';
 import { hasStatus } from '../../../kube/errors.js';
 import { sleep } from '../../../time/timers.js';
 import type { Cluster } from '../../deploy.js';
-import { type Deployer, UnknownKindError } from '../../deployer.js';
+import type { Deployer } from '../../deployer.js';
 import { toCollection } from '../../kinds.js';
 import { getCluster, type Link } from '../context.js';
 import type { Handlers } from '../dispatcher.js';
@@ -49,8 +50,7 @@ function getUnrestrictedCluster(link: Link): Cluster {
 }
 
 /** Leaves alone an issuer of that name that the cluster has already. */
-async function createIssuer(deployer: Deployer, email: string | undefined): Promise<void> {
-  const { client, signal } = deployer;
+async function createIssuer({ client, signal }: Deployer, email: string | undefined): Promise<void> {
   const acme = {
     server: 'https://acme-v02.api.letsencrypt.org/directory',
     email,
@@ -60,11 +60,10 @@ async function createIssuer(deployer: Deployer, email: string | undefined): Prom
   const issuer = { ...toCollection('ClusterIssuer'), metadata: { name: ISSUER }, spec: { acme } };
   for (const deadline = performance.now() + WEBHOOK_WAIT_MS; ; await sleep(RETRY_MS, signal)) {
     try {
-      await client.create(await deployer.resolvePath(issuer), issuer, { signal });
+      await createIfAbsent(client, issuer, { signal });
       return;
     } catch (error) {
-      if (hasStatus(error, 409)) return;
-      const isStarting = error instanceof UnknownKindError || hasStatus(error, 0, 404, 500, 503);
+      const isStarting = hasStatus(error, 0, 404, 500, 503);
       if (isStarting && performance.now() < deadline) continue;
       throw new UserError(`cannot create the ClusterIssuer ${ISSUER}: ${errorMessage(error)}`, { cause: error });
     }
