@@ -6,7 +6,7 @@ import { UserError } from '../errors/errors.js';
 import { createLayout } from '../host/layout.js';
 import { getCommonName, hasExpired, readCurrent } from '../kube/certificate-store.js';
 import { type Credential, type Endpoint, getAddress } from '../kube/endpoint.js';
-import { inClusterEndpoint } from '../kube/in-cluster.js';
+import { loadInClusterEndpoint } from '../kube/in-cluster.js';
 import { type AmendCredential, loadKubeconfig } from '../kube/kubeconfig.js';
 
 /** Reads where the configured API server is, and the node's credentials for it. */
@@ -29,7 +29,7 @@ export async function loadEndpoint(
   }
   let found: Endpoint | undefined;
   if (kubeconfig) found = await loadKubeconfig(kubeconfig, amend);
-  else if (inCluster) found = inClusterEndpoint();
+  else if (inCluster) found = loadInClusterEndpoint();
   const server = apiServer ?? found?.server;
   if (!server) {
     throw new UserError('--in-cluster needs KUBERNETES_SERVICE_HOST and KUBERNETES_SERVICE_PORT, which a pod has');

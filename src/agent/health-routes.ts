@@ -1,4 +1,4 @@
-import { environmentsPage, healthyPage } from '../deploy/link/status.js';
+import { renderEnvStatus, renderHealth } from '../deploy/link/status.js';
 import type { Route } from '../server/control/route.js';
 import { probeRoutes, sendText } from '../server/health/probes.js';
 import { profileRoutes } from '../server/health/profiles.js';
@@ -27,7 +27,7 @@ export function healthRoutes(context: Context): Route[] {
 }
 
 export function linkRoutes(context: Context): Route[] {
-  return Object.entries({ '/healthy': healthyPage, '/env_status': environmentsPage }).map(([path, page]) => ({
+  return Object.entries({ '/healthy': renderHealth, '/env_status': renderEnvStatus }).map(([path, page]) => ({
     method: 'GET',
     path,
     handle({ response }) {

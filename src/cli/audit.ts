@@ -1,7 +1,7 @@
 import { setMaxListeners } from 'node:events';
 import { type Command, Option } from 'commander';
 import type { Config } from '../config/config.js';
-import { type AuditResult, type AuditSource, audit, runChecks } from '../deploy/audit/audit.js';
+import { type AuditResult, type AuditSource, audit, listFindings } from '../deploy/audit/audit.js';
 import { readPolicy } from '../deploy/audit/policy.js';
 import { readCluster, readPath } from '../deploy/audit/sources.js';
 import { Deployer } from '../deploy/deployer.js';
@@ -53,7 +53,7 @@ async function readLive({ deploy, cluster }: Config, allNamespaces = false): Pro
 
 function describe({ summary, auditData }: AuditResult): string {
   const blocks = auditData.results.flatMap((workload) => {
-    const rows = runChecks(workload)
+    const rows = listFindings(workload)
       .filter(({ finding }) => !finding.success)
       .sort((a, b) => a.finding.severity.localeCompare(b.finding.severity))
       .map(({ container = '(pod)', finding }) => [`  ${finding.severity}`, container, finding.id, finding.message]);

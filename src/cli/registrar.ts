@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
 import { UsageError } from '../errors/errors.js';
 import { SHORTEST_TOKEN_MS } from '../join/account-token.js';
-import { administratorEndpoint, checkJoinAddress } from '../join/administrator.js';
+import { checkJoinAddress, loadAdministratorEndpoint } from '../join/administrator.js';
 import { runRegistrar } from '../join/registrar/registrar.js';
 import { KubeClient } from '../kube/client.js';
 import { consoleSink } from '../log/console.js';
@@ -33,7 +33,7 @@ export function define(command: Command): void {
       const { log } = await loadCommandConfig(command);
       const logs = new Logs(log.level);
       logs.addSink(consoleSink(log.format));
-      const endpoint = await administratorEndpoint(flags.kubeconfig);
+      const endpoint = await loadAdministratorEndpoint(flags.kubeconfig);
       const options = {
         client: new KubeClient(endpoint),
         systemNamespace: flags.systemNamespace,

@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import { administratorEndpoint } from '../join/administrator.js';
+import { loadAdministratorEndpoint } from '../join/administrator.js';
 import type { Token } from '../join/fleet.js';
 import { createToken, getExpiry, listTokens, removeToken } from '../join/tokens.js';
 import { KubeClient } from '../kube/client.js';
@@ -67,7 +67,7 @@ export function define(command: Command): void {
 }
 
 async function connectAsAdministrator({ kubeconfig }: Partial<Flags>): Promise<KubeClient> {
-  return new KubeClient(await administratorEndpoint(kubeconfig));
+  return new KubeClient(await loadAdministratorEndpoint(kubeconfig));
 }
 
 function summarizeToken(token: Token): Summary {

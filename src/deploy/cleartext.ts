@@ -7,7 +7,7 @@ export function crossesNetworkInClear({ protocol, host }: URL): boolean {
   return (protocol === 'http:' || protocol === 'ws:') && !isLoopback(host);
 }
 
-export function cleartextRefusal(secret: string, secureScheme: 'https' | 'wss'): UserError {
+export function createCleartextError(secret: string, secureScheme: 'https' | 'wss'): UserError {
   const remedy = `use ${secureScheme}://, or give --allow-cleartext-logins if the network is trusted`;
   return new UserError(`${secret} would be sent unencrypted; ${remedy}`);
 }

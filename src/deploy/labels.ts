@@ -32,7 +32,7 @@ export const LABEL = {
 } as const;
 
 /** Text as a label can hold it: at most 63 letters, digits, `-`, `_` and `.`, with a letter or digit at each end. */
-export function labelValue(text: string): string {
+export function toLabelValue(text: string): string {
   return text
     .replace(/[^\w.-]/g, '_')
     .slice(0, 63)

@@ -38,7 +38,7 @@ export class PodAccess {
       for await (const chunk of stream) if (!(await writeAndDrain(out, chunk, signal))) return;
     } catch (error) {
       if (hasStatus(error, 404) && isCollected()) return readLog(collected, options, out, signal);
-      if (!signal.aborted) throw explained(error);
+      if (!signal.aborted) throw toAccessError(error);
     }
   }
 
@@ -50,18 +50,18 @@ export class PodAccess {
     signal: AbortSignal,
   ): Promise<number> {
     const query = { container, command, ...toWantedStreams(streams) };
-    return remoteCommand(this.#upgrader(command ? 'exec' : 'attach', query), streams, signal);
+    return remoteCommand(this.#createUpgrader(command ? 'exec' : 'attach', query), streams, signal);
   }
 
   dial(port: number): Promise<Duplex> {
-    return dialPortForward(this.#upgrader('portforward', {}), port);
+    return dialPortForward(this.#createUpgrader('portforward', {}), port);
   }
 
-  #upgrader(subresource: string, query: Query): Upgrader {
+  #createUpgrader(subresource: string, query: Query): Upgrader {
     const path = this.#path(subresource);
     return (headers, signal) =>
       this.#deps.backend.client.upgrade(path, { query, headers, signal }).catch((error: unknown) => {
-        throw explained(error);
+        throw toAccessError(error);
       });
   }
 
@@ -74,7 +74,7 @@ export class PodAccess {
   }
 }
 
-function explained(error: unknown): unknown {
+function toAccessError(error: unknown): unknown {
   if (!hasStatus(error, 400, 404)) return error;
   return new PodAccessError(error.status === 404 ? 'NotFound' : 'NotReady', `in the other cluster: ${error.message}`);
 }

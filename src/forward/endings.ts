@@ -6,14 +6,14 @@ import { hasFinished } from '../pod-api/pod.js';
 const LINGER_MS = 10_000;
 
 /** How long a backing pod stays after its pod has finished. It is kept only for the sake of its logs. */
-export function keepFor({ status }: Pod, collector: { isComplete: boolean } | undefined): number {
+export function getRetentionMs({ status }: Pod, collector: { isComplete: boolean } | undefined): number {
   if (!hasFinished(status)) return 0;
   if (collector) return collector.isComplete ? 0 : Infinity;
   return status?.phase === 'Failed' ? Infinity : LINGER_MS;
 }
 
 /** The grace period to delete a backing pod with, or undefined if it has already been given as little. */
-export function graceToAsk({ metadata, spec }: Pod, backing: Pod): number | undefined {
+export function chooseGracePeriod({ metadata, spec }: Pod, backing: Pod): number | undefined {
   // At least 1 s: with 0, the other cluster would delete the pod before it has stopped.
   const seconds = Math.max(metadata.deletionGracePeriodSeconds ?? spec.terminationGracePeriodSeconds ?? 30, 1);
   return seconds < (backing.metadata.deletionGracePeriodSeconds ?? Infinity) ? seconds : undefined;

@@ -28,7 +28,7 @@ export async function admitBundle(
 }
 
 /** What a failed launch means for the pod, if trying again cannot help. A full quota, for one, may pass. */
-export function lastingFailure(error: unknown): Failure | undefined {
+export function toPermanentFailure(error: unknown): Failure | undefined {
   const ending = { exitCode: 125, reason: 'Error' };
   if (error instanceof PodRefusal) return { reason: error.reason, message: error.message, ending };
   if (!(error instanceof KubeError)) return undefined;

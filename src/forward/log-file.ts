@@ -16,7 +16,7 @@ export class CollectedLog {
   #last = { time: '', lines: 0 };
   /** How many lines of the last time this stream has repeated; undefined once it has caught up. */
   #repeated: number | undefined;
-  /** Bytes, one to a character. */
+  /** The unfinished line, as latin1 so that each character is one byte. */
   #held = '';
   /** The time of the line whose start has been handled already, and whether it is being kept. */
   #open: { time: string; kept: boolean } | undefined;

@@ -72,7 +72,7 @@ export class ForwardingRunner implements PodRunner {
       [backend.marks.nodeLabel]: fitLabel(options.node().name),
     });
     const { items, resourceVersion } = await list<Pod>(backend.client, backend.path('pods'), { labelSelector, signal });
-    const listener = this.#backingListener();
+    const listener = this.#createBackingListener();
     listener.replace(items);
     this.#watching = listAndWatch(backend.client, backend.path('pods'), listener, {
       labelSelector,
@@ -203,7 +203,7 @@ export class ForwardingRunner implements PodRunner {
     worker.wake();
   }
 
-  #backingListener(): WatchListener<Pod> {
+  #createBackingListener(): WatchListener<Pod> {
     const { backend, options } = this.#deps;
     const getUid = (backing: Pod): string => getPodUid(backing, backend.marks);
     const changed = (uid: string): void => {

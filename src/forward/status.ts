@@ -24,7 +24,7 @@ export function hasStarted(status: PodStatus): boolean {
 }
 
 /** While nothing has been placed in the other cluster. */
-export function waitingStatus(input: StatusInput, message?: string, reason = 'ContainerCreating'): PodStatus {
+export function buildWaitingStatus(input: StatusInput, message?: string, reason = 'ContainerCreating'): PodStatus {
   const waiting = ({ name, image = '' }: Container): ContainerStatus => {
     return { name, image, imageID: '', ready: false, restartCount: 0, state: { waiting: { reason, message } } };
   };
@@ -36,12 +36,12 @@ export function waitingStatus(input: StatusInput, message?: string, reason = 'Co
   });
 }
 
-export function mirroredStatus(input: StatusInput, { status = {} }: Pod): PodStatus {
+export function buildMirroredStatus(input: StatusInput, { status = {} }: Pod): PodStatus {
   const { phase, reason, message, podIP, podIPs, conditions } = status;
   if (!status.containerStatuses?.length) {
-    if (phase === 'Failed') return failedStatus(input, { reason: reason ?? 'Failed', message: message ?? '' });
+    if (phase === 'Failed') return buildFailedStatus(input, { reason: reason ?? 'Failed', message: message ?? '' });
     const unplaced = conditions?.find(({ type, status: holds }) => type === 'PodScheduled' && holds === 'False');
-    return waitingStatus(input, unplaced && `the other cluster has not placed the pod: ${unplaced.message}`);
+    return buildWaitingStatus(input, unplaced && `the other cluster has not placed the pod: ${unplaced.message}`);
   }
   // The mounts there include some that this pod's spec lacks.
   const shown = (all?: ContainerStatus[]): ContainerStatus[] | undefined =>
@@ -59,8 +59,11 @@ export function mirroredStatus(input: StatusInput, { status = {} }: Pod): PodSta
   });
 }
 
-export function failedStatus(input: StatusInput, { reason, message, ending = UNKNOWN_OUTCOME }: Failure): PodStatus {
-  const last = input.previous.containerStatuses?.length ? input.previous : waitingStatus(input);
+export function buildFailedStatus(
+  input: StatusInput,
+  { reason, message, ending = UNKNOWN_OUTCOME }: Failure,
+): PodStatus {
+  const last = input.previous.containerStatuses?.length ? input.previous : buildWaitingStatus(input);
   const ended = (container: ContainerStatus): ContainerStatus => {
     const { running, terminated } = container.state ?? {};
     const state = {

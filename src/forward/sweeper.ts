@@ -1,4 +1,4 @@
-// Removes what no node will: the backing pods and copies of nodes that are gone. One node of an owner's does it.
+// Removes the backing pods and copies that dead nodes left behind. Only the owner's elected node runs it.
 import type { Logger } from 'pino';
 import { errorMessage } from '../errors/errors.js';
 import type { KubeClient } from '../kube/client.js';
@@ -66,22 +66,22 @@ async function findDeadNode(
   if (deletionTimestamp || origin.source !== front.source || !nodeName) return undefined;
   const pod = await front.client.find<Pod>(apiPath('v1', 'pods', front.namespace, origin.name), { signal });
   if (pod?.metadata.uid === getPodUid(backing, backend.marks) && !pod.metadata.deletionTimestamp) return undefined;
-  return isReady(await front.client.find<Node>(nodePath(nodeName), { signal })) ? undefined : nodeName;
+  return isReady(await front.client.find<Node>(getNodePath(nodeName), { signal })) ? undefined : nodeName;
 }
 
 /** A dead node never confirms its pods' deletion. Once all are being deleted, removing the Node lets them go. */
 async function retireNode(name: string, { front, backing, log }: SweepOptions, signal: AbortSignal): Promise<void> {
   const { client, namespace } = front;
-  const node = await client.find<Node>(nodePath(name), { signal });
+  const node = await client.find<Node>(getNodePath(name), { signal });
   if (!node || isReady(node) || !isOwned(node, backing.marks)) return;
   const fieldSelector = fieldIs('spec.nodeName', name);
   const { items } = await list<Pod>(client, apiPath('v1', 'pods', namespace), { fieldSelector, signal });
   if (items.some(({ metadata }) => !metadata.deletionTimestamp)) return;
   log.info(`deleting node ${name}: it is not ready and has no pods left`);
-  await client.delete(nodePath(name), { preconditions: { uid: node.metadata.uid } }, { signal });
+  await client.delete(getNodePath(name), { preconditions: { uid: node.metadata.uid } }, { signal });
 }
 
-function nodePath(name: string): string {
+function getNodePath(name: string): string {
   return apiPath('v1', 'nodes', undefined, name);
 }
 

@@ -13,13 +13,13 @@ import { type Backoff, delayAfter } from '../time/backoff.js';
 import { SyncLoop } from '../time/sync-loop.js';
 import type { Backend } from './backend.js';
 import { getBackingName } from './draft.js';
-import { describeLoss, graceToAsk, keepFor } from './endings.js';
-import { admitBundle, lastingFailure } from './launch.js';
+import { chooseGracePeriod, describeLoss, getRetentionMs } from './endings.js';
+import { admitBundle, toPermanentFailure } from './launch.js';
 import { LogCollector } from './log-collector.js';
 import type { ForwardingOptions } from './options.js';
 import type { Records } from './records.js';
 import type { Reporter } from './reporter.js';
-import { type Failure, failedStatus, hasStarted, mirroredStatus, waitingStatus } from './status.js';
+import { buildFailedStatus, buildMirroredStatus, buildWaitingStatus, type Failure, hasStarted } from './status.js';
 
 /** What the workers of one runner share. */
 export interface ForwarderDeps {
@@ -71,8 +71,8 @@ export class Forwarder {
       retry: () => this.wake(),
       stop: (failure) => this.fail(failure),
     });
-    // The pod's status is the witness if this machine's disk is new.
     this.#creatingSince = record?.creatingSince;
+    // If the record was lost with the disk, the pod's status still shows that it has run.
     this.#wasForwarded = (record !== undefined && !this.#creatingSince) || hasStarted(reporter.status);
     reporter.report(({ previous }) => record?.finalStatus ?? previous);
     if (hasFinished(reporter.status)) this.#finishedAt = Date.now();
@@ -93,7 +93,7 @@ export class Forwarder {
   fail(failure: Failure): void {
     if (this.#finishedAt !== undefined) return;
     this.reporter.events.record({ type: 'Warning', reason: failure.reason, message: failure.message });
-    this.reporter.report((input) => failedStatus(input, failure));
+    this.reporter.report((input) => buildFailedStatus(input, failure));
     this.#finish();
   }
 
@@ -123,7 +123,7 @@ export class Forwarder {
     this.#collector?.update(backing);
     if (hasFinished(reporter.status)) await reporter.finalize();
     if (reporter.dropped || reporter.pod.metadata.deletionTimestamp) return this.#terminate(backing);
-    if (this.#finishedAt !== undefined) return this.#tidy(backing, this.#finishedAt);
+    if (this.#finishedAt !== undefined) return this.#cleanUpFinished(backing, this.#finishedAt);
     if (backing && !backing.metadata.deletionTimestamp) return this.#mirror(backing);
     if (!backing && !this.#wasForwarded) {
       return this.#creatingSince ? this.#resolveCreation(this.#creatingSince) : this.#launch();
@@ -154,13 +154,13 @@ export class Forwarder {
       const message = errorMessage(error);
       if (error instanceof WaitingError) {
         reporter.events.warn(error.event, message);
-        return reporter.report((input) => waitingStatus(input, message, error.reason));
+        return reporter.report((input) => buildWaitingStatus(input, message, error.reason));
       }
       reporter.events.warn('FailedCreatePodSandBox', message, undefined, findCause(error));
-      const failure = lastingFailure(error);
+      const failure = toPermanentFailure(error);
       if (failure && !isReplacedOnFailure(reporter.pod)) return this.fail(failure);
       const reason = error instanceof ConfigError ? 'CreateContainerConfigError' : failure?.reason;
-      reporter.report((input) => waitingStatus(input, message, reason));
+      reporter.report((input) => buildWaitingStatus(input, message, reason));
       throw error;
     }
   }
@@ -189,7 +189,7 @@ export class Forwarder {
   #mirror(backing: Pod): void {
     const { reporter } = this;
     if (!this.#wasForwarded) this.#noteForwarded();
-    reporter.report((input) => mirroredStatus(input, backing));
+    reporter.report((input) => buildMirroredStatus(input, backing));
     if (!hasFinished(reporter.status)) return;
     this.#finish();
     if (this.#collector || reporter.status.phase !== 'Failed') return;
@@ -198,7 +198,7 @@ export class Forwarder {
     reporter.events.record({ type: 'Normal', reason: 'LogsNotCollected', message });
   }
 
-  /** However its containers end now, they were stopped from outside, so the result cannot be taken for theirs. */
+  /** Something else deleted the backing pod, so its containers' exit codes are not the pod's result. */
   #handleLoss(terminating: Pod | undefined): void {
     const { reporter } = this;
     const { backend, options, records } = this.#deps;
@@ -209,7 +209,7 @@ export class Forwarder {
         message: `${message}; it is not run again, since its restartPolicy is Never`,
       });
     }
-    reporter.report((input) => waitingStatus(input, message));
+    reporter.report((input) => buildWaitingStatus(input, message));
     if (terminating) return;
     reporter.events.record({ type: 'Warning', reason: 'BackingPodLost', message: `${message}; creating it again` });
     records.remove(this.#uid);
@@ -217,9 +217,9 @@ export class Forwarder {
     this.wake();
   }
 
-  async #tidy(backing: Pod | undefined, finishedAt: number): Promise<void> {
+  async #cleanUpFinished(backing: Pod | undefined, finishedAt: number): Promise<void> {
     if (backing && !backing.metadata.deletionTimestamp) {
-      const delay = keepFor(backing, this.#collector) - (Date.now() - finishedAt);
+      const delay = getRetentionMs(backing, this.#collector) - (Date.now() - finishedAt);
       if (delay <= 0) await this.#deps.backend.delete('pods', backing, hasFinished(backing.status) ? undefined : 1);
       else if (Number.isFinite(delay)) this.#wakeIn(delay);
     }
@@ -230,17 +230,17 @@ export class Forwarder {
     const { reporter } = this;
     const backing = watched ?? (await this.#findBacking());
     if (backing) {
-      if (!hasFinished(reporter.status)) reporter.report((input) => mirroredStatus(input, backing));
+      if (!hasFinished(reporter.status)) reporter.report((input) => buildMirroredStatus(input, backing));
       if (hasFinished(backing.status) && this.#collector?.idle === false) return;
-      const grace = graceToAsk(reporter.pod, backing);
+      const grace = chooseGracePeriod(reporter.pod, backing);
       if (grace !== undefined) await this.#deps.backend.delete('pods', backing, grace);
-      // A pod that the watch has not seen may go without a word from it.
+      // The watch has not seen this pod, so it may not report the deletion either.
       if (!watched) this.#wakeIn(RETRY.initialMs);
       return;
     }
     await this.#deleteCopies();
     if (!hasFinished(reporter.status)) {
-      reporter.report((input) => failedStatus(input, { reason: 'Deleted', message: 'the pod was deleted' }));
+      reporter.report((input) => buildFailedStatus(input, { reason: 'Deleted', message: 'the pod was deleted' }));
     }
     await reporter.finalize();
     if (!reporter.dropped) return reporter.source.finishDeletion(reporter.pod);

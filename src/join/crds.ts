@@ -12,19 +12,19 @@ const count = { type: 'integer' };
 const names = { type: 'array', items: text };
 
 const DEFINITIONS = [
-  definition(
+  buildDefinition(
     'ClusterRegistrationToken',
     { ttl: text },
     { expires: text, secretName: text },
     { Expires: '.status.expires' },
   ),
-  definition(
+  buildDefinition(
     'ClusterRegistration',
     { clientID: text, clientRandom: text, clusterLabels: { type: 'object', additionalProperties: text } },
     { clusterName: text, granted: { type: 'boolean' } },
     { Cluster: '.status.clusterName' },
   ),
-  definition(
+  buildDefinition(
     'Cluster',
     { clientID: text },
     {
@@ -59,7 +59,7 @@ export async function installDefinitions(client: KubeClient, signal?: AbortSigna
   );
 }
 
-function definition(kind: string, spec: Schemas, status: Schemas, columns: Record<string, string>): TypedObject {
+function buildDefinition(kind: string, spec: Schemas, status: Schemas, columns: Record<string, string>): TypedObject {
   const plural = `${kind.toLowerCase()}s`;
   const version = {
     name: API_VERSION.replace(`${GROUP}/`, ''),

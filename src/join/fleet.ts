@@ -1,4 +1,4 @@
-// The resources and names of Fleet's enrolment, which both halves must agree on.
+// The resources and names of Fleet's enrolment, which the registrar and the machines must agree on.
 
 import { packageVersion } from '../host/package.js';
 import { sha256 } from '../host/sha256.js';
@@ -51,13 +51,13 @@ export function fleetPath(resource: (typeof FLEET_RESOURCES)[number], namespace?
 }
 
 /** Where credentials are handed over, and machines' service accounts are kept. */
-export function registrationNamespace(systemNamespace: string): string {
+export function getRegistrationNamespace(systemNamespace: string): string {
   const renamed = systemNamespace.replaceAll('-system', '-clusters-system');
   return renamed === systemNamespace ? `${systemNamespace}-clusters-system` : renamed;
 }
 
 /** The image that `npm run image` builds. */
-export function agentImage(): string {
+export function getAgentImage(): string {
   return `skiff-agent:${packageVersion()}`;
 }
 
@@ -65,13 +65,13 @@ export function getClusterName(clientId: string): string {
   return `cluster-${sha256(Buffer.from(clientId).subarray(0, 100)).slice(0, 12)}`;
 }
 
-/** A token may get Secrets in the registration namespace but not list them, so only who drew `random` can read this one. */
+/** A token may get Secrets in the registration namespace but not list them, so only the machine that chose `random` can read this one. */
 export function getAnswerName(clientId: string, random: string): string {
   return `c-${sha256(clientId + random)}`.slice(0, 63);
 }
 
 /** Joins parts into a name of at most 63 characters, which stays unique by a digest of what was cut. */
-export function joinedName(...parts: string[]): string {
+export function joinName(...parts: string[]): string {
   const full = parts.join('-');
   if (full.length < 64) return full;
   const kept = /[a-z\d]/.test(full.charAt(56)) ? 57 : 56;

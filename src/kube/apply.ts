@@ -3,7 +3,7 @@ import { hasStatus } from './errors.js';
 import { apiPath } from './paths.js';
 import type { Metadata } from './types.js';
 
-/** An object that says what it is. Its resource must be its kind in lower case in the regular plural, as most are. */
+/** An object with its type. Its resource must be the regular plural of its kind in lower case, as most are. */
 export interface TypedObject {
   apiVersion: string;
   kind: string;
@@ -25,7 +25,7 @@ export function getObjectPath(object: Pick<TypedObject, 'apiVersion' | 'kind' | 
   return `${getCollectionPath(object)}/${encodeURIComponent(object.metadata.name)}`;
 }
 
-/** Creates the object, or makes the fields that it names so. */
+/** Server-side apply: creates the object, or sets the fields that it names. */
 export function apply<T>(client: KubeClient, object: TypedObject, options?: RequestOptions): Promise<T> {
   return client.patch(getObjectPath(object), 'apply', object, {
     ...options,

@@ -5,7 +5,7 @@ import { publishActivity, secondsSince } from '../log/activity.js';
 import { sleep } from '../time/timers.js';
 import { Connections, type Use } from './connections.js';
 import { type Credential, checkEndpoint, type Endpoint } from './endpoint.js';
-import { isNotFound, noAnswer, refusal } from './errors.js';
+import { createNoAnswerError, isNotFound, parseRefusal } from './errors.js';
 import { type Answer, exchange, isSuccess } from './exchange.js';
 import { type Query, withQuery } from './paths.js';
 
@@ -122,10 +122,10 @@ export class KubeClient {
     const { response, upgraded } = await this.#send('upgrade', 'POST', path, undefined, { ...options, headers });
     if (upgraded) return { ...upgraded, headers: response.headers };
     response.destroy();
-    throw refusal(`POST ${path}`, response.statusCode ?? 0, 'the connection was not upgraded');
+    throw parseRefusal(`POST ${path}`, response.statusCode ?? 0, 'the connection was not upgraded');
   }
 
-  /** For when a connection has died without a word: the idle ones usually have too, and each would cost a timeout. */
+  /** Call it when a connection has died silently: the idle ones usually have too, and each would cost a timeout. */
   dropIdleConnections(): void {
     for (const pool of this.#target.pools.values()) pool.dropIdle();
   }
@@ -142,7 +142,11 @@ export class KubeClient {
     try {
       return JSON.parse(text);
     } catch {
-      throw noAnswer(`${method} ${path}`, this.endpoint.server, 'what came back is not JSON; is it an API server?');
+      throw createNoAnswerError(
+        `${method} ${path}`,
+        this.endpoint.server,
+        'what came back is not JSON; is it an API server?',
+      );
     }
   }
 
@@ -166,7 +170,7 @@ export class KubeClient {
       headers['content-type'] = 'application/json';
       headers['content-length'] = Buffer.byteLength(body);
     }
-    const pool = this.#poolFor(credential);
+    const pool = this.#getPool(credential);
     const request = pool.request(use, method, withQuery(path, options.query), { ...headers, ...options.headers });
 
     const began = performance.now();
@@ -185,7 +189,7 @@ export class KubeClient {
       const wasStale = request.reusedSocket && hasCode(error, 'ECONNRESET', 'EPIPE');
       const isOpen = this.#target.pools.get(this) === pool;
       if (wasStale && isOpen && method !== 'POST') return this.#send(use, method, path, body, options);
-      throw noAnswer(
+      throw createNoAnswerError(
         `${method} ${path}`,
         pool.proxy ? `${server} through the proxy ${pool.proxy.host}` : server,
         error,
@@ -199,7 +203,7 @@ export class KubeClient {
       const leftMs = Math.floor(deadline - performance.now());
       if (leftMs >= MIN_RETRY_TIME_MS) return this.#send(use, method, path, body, { ...options, timeoutMs: leftMs });
     }
-    throw refusal(`${method} ${path}`, answer.response.statusCode ?? 0, answer.text);
+    throw parseRefusal(`${method} ${path}`, answer.response.statusCode ?? 0, answer.text);
   }
 
   /** Answers false if the lane was closed meanwhile. */
@@ -215,7 +219,7 @@ export class KubeClient {
     return !pause.signal.aborted;
   }
 
-  #poolFor(credential: Credential): Connections {
+  #getPool(credential: Credential): Connections {
     const known = this.#target.pools.get(this);
     if (known && known.cert === credential.cert) return known;
     const pool = new Connections(this.endpoint, credential, this.#options.connections ?? 16);

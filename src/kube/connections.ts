@@ -24,8 +24,8 @@ export class Connections {
     this.proxy = proxy;
     this.#address = getAddress(endpoint);
     const { secure, hostname, url } = this.#address;
-    const tls = secure ? tlsOptions(endpoint, credential, endpoint.serverName ?? hostname) : undefined;
-    const proxyTls = proxy?.protocol === 'https:' ? proxyTlsOptions(endpoint, credential) : undefined;
+    const tls = secure ? buildTlsOptions(endpoint, credential, endpoint.serverName ?? hostname) : undefined;
+    const proxyTls = proxy?.protocol === 'https:' ? buildProxyTlsOptions(endpoint, credential) : undefined;
     const createAgent = (use: Use, limits: http.AgentOptions): http.Agent => {
       const options = { keepAlive: true, keepAliveMsecs: TCP_KEEP_ALIVE_MS, ...limits };
       if (!proxy) return secure ? new https.Agent({ ...options, ...tls }) : new http.Agent(options);
@@ -69,7 +69,11 @@ export class Connections {
   }
 }
 
-function tlsOptions({ ca, skipVerification }: Endpoint, { cert, key }: Credential, name: string): ConnectionOptions {
+function buildTlsOptions(
+  { ca, skipVerification }: Endpoint,
+  { cert, key }: Credential,
+  name: string,
+): ConnectionOptions {
   return {
     // Made once: otherwise every connection parses the certificates again, and keeps a copy.
     secureContext: ca || skipVerification ? trustOnly({ ca: ca ?? [], cert, key }) : trustMachine({ cert, key }),
@@ -80,6 +84,6 @@ function tlsOptions({ ca, skipVerification }: Endpoint, { cert, key }: Credentia
 }
 
 /** client-go meets a proxy with the cluster's TLS settings. The machine's authorities are trusted as well. */
-function proxyTlsOptions({ ca, skipVerification }: Endpoint, { cert, key }: Credential): ConnectionOptions {
+function buildProxyTlsOptions({ ca, skipVerification }: Endpoint, { cert, key }: Credential): ConnectionOptions {
   return { secureContext: trustMachine({ ca, cert, key }), rejectUnauthorized: !skipVerification };
 }

@@ -10,7 +10,7 @@ export function bearer(token: string): string {
   throw new UserError('the token is empty, or holds spaces or characters that no token has; copy it again, whole');
 }
 
-export function tokenCredentials(token: string): Credentials {
+export function createTokenCredentials(token: string): Credentials {
   const credential = { authorization: bearer(token) };
   return { current: () => credential };
 }
@@ -19,7 +19,7 @@ export function tokenCredentials(token: string): Credentials {
  * A credential in files that others rotate. It is read now, then again when it is used after a minute or a refusal.
  * If it cannot be read at that moment, as in the middle of a rotation, the last one stands.
  */
-export function rotatingCredentials(read: () => Credential): Credentials {
+export function createRotatingCredentials(read: () => Credential): Credentials {
   let credential = read();
   let staleAt = Date.now() + REREAD_MS;
   return {

@@ -39,7 +39,7 @@ export function isInvalid(error: unknown): boolean {
   return hasStatus(error, 400, 413, 422) && error.reason !== '';
 }
 
-export function refusal(request: string, code: number, body: string): KubeError {
+export function parseRefusal(request: string, code: number, body: string): KubeError {
   const status = parseStatus(body);
   if (code === 401) {
     const message = 'the API server does not accept this credential (401); it may have expired or been revoked';
@@ -49,7 +49,7 @@ export function refusal(request: string, code: number, body: string): KubeError 
   return new KubeError(request, { message: `HTTP ${code} ${excerpt}`.trim(), ...status, code });
 }
 
-export function noAnswer(request: string, server: string, cause: unknown): KubeError {
+export function createNoAnswerError(request: string, server: string, cause: unknown): KubeError {
   const message = `no answer from ${server}: ${errorMessage(cause).trim()}${suggestRemedy(server, cause)}`;
   return new KubeError(request, { code: 0, message }, { cause });
 }

@@ -43,7 +43,7 @@ export class EventHistory {
   /** When each type's allowance will be whole again. Each has its own, so that routine events cannot hide a warning. */
   readonly #refilledAt = { Normal: 0, Warning: 0 };
 
-  /** Counts a input. Gives its series if that should be sent now; if not, the count goes out with a later one. */
+  /** Counts an event. Returns its series if that should be sent now; if not, the count goes out with a later one. */
   add(about: ObjectReference, { type, reason, message: whole }: EventInput, now: number): Series | undefined {
     const key = `${about.fieldPath} ${type} ${reason}`;
     let similar = this.#byReason.get(key);
@@ -62,7 +62,7 @@ export class EventHistory {
       type,
       reason,
       message,
-      name: nameFor(about, now),
+      name: generateName(about, now),
       count: 0,
       firstAt: now,
       lastAt: now,
@@ -83,7 +83,7 @@ export class EventHistory {
 }
 
 /** Names sort in the order of events, which is how kubectl shows those of one second. */
-function nameFor(about: ObjectReference, now: number): string {
+function generateName(about: ObjectReference, now: number): string {
   lastStamp = Math.max(lastStamp + 1, now * 1000);
   return `${about.name.slice(0, 230).replace(/[-.]+$/, '')}.${(BigInt(lastStamp) * 1000n).toString(16)}`;
 }

@@ -60,7 +60,7 @@ export class EventRecorder {
     if (!this.#timer || series.type === 'Warning') this.#sendNext();
   }
 
-  /** Says that more urgent work is going on. */
+  /** Delays routine events, because more urgent work is going on. */
   holdBack(): void {
     this.#busyAt = performance.now();
   }

@@ -26,7 +26,7 @@ const TIMEOUT_MS = 60_000;
 const MARGIN_MS = 10_000;
 
 /** Runs the plugin on first use, and again when its credential expires or is refused. Callers share one run. */
-export function pluginCredentials(plugin: ExecPlugin, cluster: object): Credentials {
+export function createPluginCredentials(plugin: ExecPlugin, cluster: object): Credentials {
   let credential: Credential = {};
   let staleAt = 0;
   let running: Promise<Credential> | undefined;

@@ -2,9 +2,9 @@ import { readFileSync } from 'node:fs';
 import { dirname, resolve } from 'node:path';
 import { createSecureContext } from 'node:tls';
 import { errorMessage, UserError } from '../errors/errors.js';
-import { bearer, readCredentialFile, rotatingCredentials } from './credentials.js';
+import { bearer, createRotatingCredentials, readCredentialFile } from './credentials.js';
 import { type Credential, type Credentials, checkEndpoint, type Endpoint, getAddress } from './endpoint.js';
-import { type ExecPlugin, pluginCredentials } from './exec-plugin.js';
+import { createPluginCredentials, type ExecPlugin } from './exec-plugin.js';
 import { parseYamlApart } from './yaml-apart.js';
 
 type Section = Record<string, unknown>;
@@ -63,12 +63,12 @@ function buildEndpoint(kubeconfig: unknown, folder: string, amend: AmendCredenti
 }
 
 function buildCredentials(user: Section, endpoint: Endpoint, folder: string, amend: AmendCredential): Credentials {
-  if (!user.exec) return rotatingCredentials(() => amend(readCredential(user, folder)));
+  if (!user.exec) return createRotatingCredentials(() => amend(readCredential(user, folder)));
   const exec = asSection(user.exec);
   const command = getText(exec, 'command');
   if (!command) throw new UserError("its user's exec has no command");
   const plugin: ExecPlugin = { ...exec, command: command.includes('/') ? resolve(folder, command) : command };
-  return pluginCredentials(plugin, {
+  return createPluginCredentials(plugin, {
     server: endpoint.server,
     'certificate-authority-data': endpoint.ca && Buffer.from(endpoint.ca).toString('base64'),
     'proxy-url': endpoint.proxyUrl,

@@ -75,7 +75,7 @@ export async function list<T extends KubeObject>(
       continue;
     }
     const type = { apiVersion: page.apiVersion, kind: page.kind.replace(/List$/, '') };
-    for (const item of page.items ?? []) items.push(slim({ ...type, ...item }));
+    for (const item of page.items ?? []) items.push(dropManagedFields({ ...type, ...item }));
     if (!page.metadata.continue) return { items, resourceVersion: page.metadata.resourceVersion };
     paging = { limit: PAGE_SIZE, continue: page.metadata.continue };
   }
@@ -108,8 +108,8 @@ export async function listAndWatch<T extends KubeObject>(
   const take = (event: WatchEvent<T>): void => {
     if (event.type === 'ERROR') throw new KubeError(`watch ${path}`, event.object);
     resourceVersion = event.object.metadata.resourceVersion;
-    if (event.type === 'DELETED') listener.drop(slim(event.object));
-    else if (event.type !== 'BOOKMARK') listener.put(slim(event.object));
+    if (event.type === 'DELETED') listener.drop(dropManagedFields(event.object));
+    else if (event.type !== 'BOOKMARK') listener.put(dropManagedFields(event.object));
   };
 
   while (!signal.aborted) {
@@ -134,9 +134,9 @@ export async function listAndWatch<T extends KubeObject>(
         failure = new KubeError(`watch ${path}`, { code: 0, message: 'the connection fell silent' });
       }
     } catch (error) {
-      // A list is the last thing that an overloaded server needs.
+      // An overloaded server is spared a new list.
       if (!hasStatus(error, 429)) resourceVersion = undefined;
-      // Versions expire in the ordinary course of things.
+      // An expired version is routine, and no failure.
       if (!hasStatus(error, 410)) failure = error;
     }
     if (signal.aborted) return;
@@ -184,8 +184,8 @@ function readLines(
   });
 }
 
-/** The record of who set which field is often half of an object, and nothing here reads it. */
-function slim<T extends KubeObject>(object: T): T {
+/** They are often half of an object, and no caller of a list or a watch reads them. */
+function dropManagedFields<T extends KubeObject>(object: T): T {
   const { managedFields: _, ...metadata } = object.metadata;
   object.metadata = metadata;
   return object;

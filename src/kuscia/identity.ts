@@ -3,7 +3,7 @@ import { existsSync, mkdirSync, readFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { errorMessage, UserError } from '../errors/errors.js';
 import { publishFile } from '../host/files.js';
-import { Authority, selfSignedAuthority } from '../pki/authority.js';
+import { Authority, createSelfSignedAuthority } from '../pki/authority.js';
 import { generateRsaKey } from './key-pool.js';
 
 export type Protocol = 'NOTLS' | 'TLS' | 'MTLS';
@@ -83,7 +83,7 @@ function loadAuthority(settings: IdentitySettings, domainKey: FoundKey): Authori
   const file = settings.caCertFile ?? join(settings.certsFolder, 'ca.crt');
   if (!settings.caCertFile && !existsSync(file)) {
     const publicKey = createPublicKey(key).export({ type: 'spki', format: 'der' });
-    write(file, selfSignedAuthority(settings.domainId, key, publicKey), 0o644);
+    write(file, createSelfSignedAuthority(settings.domainId, key, publicKey), 0o644);
     if (!keyFile && !existsSync(usualKeyFile)) write(usualKeyFile, key.export({ type: 'pkcs1', format: 'pem' }), 0o600);
   }
   const certificates = parseCertificates(read(file, "the CA's certificate"), file);

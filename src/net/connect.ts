@@ -19,7 +19,7 @@ export interface Route {
   proxyTls?: tls.ConnectionOptions;
 }
 
-/** Resolves with a connection that is ready for HTTP. Address each request on it with {@link requestTarget}. */
+/** Resolves with a connection that is ready for HTTP. Address each request on it with {@link getRequestTarget}. */
 export async function connect(route: Route, signal: AbortSignal): Promise<net.Socket> {
   const { url, proxy } = route;
   signal.throwIfAborted();
@@ -46,9 +46,9 @@ export async function connect(route: Route, signal: AbortSignal): Promise<net.So
 }
 
 /** What a request for `path` must say. A proxy that forwards it needs the whole URL, and its own login. */
-export function requestTarget(route: Route, path: string): { path: string; headers: Record<string, string> } {
+export function getRequestTarget(route: Route, path: string): { path: string; headers: Record<string, string> } {
   if (!route.proxy || !isForwarded(route)) return { path, headers: {} };
-  return { path: route.url.origin + path, headers: loginHeaders(route.proxy) };
+  return { path: route.url.origin + path, headers: buildLoginHeaders(route.proxy) };
 }
 
 function isForwarded({ url, proxy, alwaysTunnel }: Route): boolean {
@@ -57,7 +57,7 @@ function isForwarded({ url, proxy, alwaysTunnel }: Route): boolean {
 
 async function openHttpTunnel(socket: net.Socket, url: URL, proxy: URL, signal: AbortSignal): Promise<void> {
   const path = `${url.hostname}:${splitHostPort(url).port}`;
-  const headers = { host: path, ...loginHeaders(proxy) };
+  const headers = { host: path, ...buildLoginHeaders(proxy) };
   const asking = request({ method: 'CONNECT', path, headers, createConnection: () => socket });
   asking.on('error', () => {}).end();
   const [{ statusCode }] = (await once(asking, 'connect', { signal })) as [IncomingMessage];
@@ -79,7 +79,7 @@ async function openSocksTunnel(socket: net.Socket, url: URL, proxy: URL, signal:
   }
 }
 
-function loginHeaders(proxy: URL): Record<string, string> {
+function buildLoginHeaders(proxy: URL): Record<string, string> {
   const login = readLogin(proxy);
   if (!login) return {};
   return { 'proxy-authorization': `Basic ${Buffer.from(`${login.user}:${login.password}`).toString('base64')}` };

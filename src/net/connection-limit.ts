@@ -11,11 +11,11 @@ const SHARE_OF_DESCRIPTORS = 1 / 8;
  */
 export class ConnectionLimit {
   readonly #max: number;
-  /** By remote address, then by {@link connectionKey}, oldest first. */
+  /** By remote address, then by {@link getConnectionKey}, oldest first. */
   readonly #byAddress = new Map<string, Map<string, Socket>>();
   #size = 0;
 
-  constructor(max = defaultLimit()) {
+  constructor(max = computeDefaultLimit()) {
     this.#max = max;
   }
 
@@ -24,7 +24,7 @@ export class ConnectionLimit {
     // The peer has already hung up.
     if (!address) return void socket.destroy();
     if (this.#size >= this.#max) this.#closeOne();
-    const key = connectionKey(socket);
+    const key = getConnectionKey(socket);
     const held = this.#byAddress.get(address) ?? new Map<string, Socket>();
     if (!held.has(key)) this.#size += 1;
     this.#byAddress.set(address, held.set(key, socket));
@@ -33,7 +33,7 @@ export class ConnectionLimit {
 
   /** Takes a connection out of the count. `socket` is the one that was added, or the TLS socket on top of it. */
   exempt(socket: Socket): void {
-    this.#forget(socket.remoteAddress ?? '', connectionKey(socket));
+    this.#forget(socket.remoteAddress ?? '', getConnectionKey(socket));
   }
 
   #closeOne(): void {
@@ -51,11 +51,11 @@ export class ConnectionLimit {
   }
 }
 
-function connectionKey({ remotePort, localAddress }: Socket): string {
+function getConnectionKey({ remotePort, localAddress }: Socket): string {
   return `${remotePort} ${localAddress}`;
 }
 
-function defaultLimit(): number {
+function computeDefaultLimit(): number {
   const descriptors = Number(/^Max open files\s+(\d+)/m.exec(readFact('/proc/self/limits'))?.[1] ?? Infinity);
   return Math.min(MAX_CONNECTIONS, Math.ceil(descriptors * SHARE_OF_DESCRIPTORS));
 }

@@ -13,7 +13,7 @@ import { Socket } from 'node:net';
 import type { Duplex } from 'node:stream';
 import { urlToHttpOptions } from 'node:url';
 import { withTimeout } from '../time/timers.js';
-import { connect, type Route, requestTarget } from './connect.js';
+import { connect, getRequestTarget, type Route } from './connect.js';
 
 const CONNECT_TIMEOUT_MS = 15_000;
 
@@ -29,7 +29,7 @@ export class RouteAgent extends Agent {
   }
 
   request(options: Omit<RequestOptions, 'headers'> & { path: string; headers: OutgoingHttpHeaders }): ClientRequest {
-    const target = requestTarget(this.#route, options.path);
+    const target = getRequestTarget(this.#route, options.path);
     const headers = { host: this.#route.url.host, ...options.headers, ...target.headers };
     return request({ ...options, agent: this, path: target.path, headers });
   }

@@ -52,7 +52,7 @@ export class Authority {
   constructor(certificate: X509Certificate, key: KeyObject, pem: string) {
     const fields = readChildren(readChildren(certificate.raw)[0] as Buffer);
     const hasVersion = fields[0]?.[0] === TAG.explicit;
-    const keyId = subjectKeyIdIn(fields);
+    const keyId = findSubjectKeyId(fields);
     this.pem = pem;
     this.certificate = certificate;
     this.key = key;
@@ -81,7 +81,7 @@ export class Authority {
 }
 
 /** A domain's own CA certificate, as Kuscia makes it, in PEM. */
-export function selfSignedAuthority(commonName: string, key: KeyObject, publicKey: Buffer): string {
+export function createSelfSignedAuthority(commonName: string, key: KeyObject, publicKey: Buffer): string {
   const name = encodeName({ commonName });
   return certify(key, {
     serial: Buffer.of(1),
@@ -171,7 +171,7 @@ function extension(id: Buffer, value: Buffer, critical: Buffer = Buffer.of()): B
   return sequence(id, critical, element(TAG.octetString, value));
 }
 
-function subjectKeyIdIn(fields: Buffer[]): Buffer | undefined {
+function findSubjectKeyId(fields: Buffer[]): Buffer | undefined {
   const wrapper = fields.find((field) => field[0] === TAG.explicit + 3);
   const extensions = wrapper ? readChildren(readContent(wrapper)).map(readChildren) : [];
   const value = extensions.find(([id]) => id?.equals(ID.subjectKey))?.at(-1);

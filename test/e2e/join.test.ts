@@ -1,7 +1,7 @@
 import { readdirSync, readFileSync, rmSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { fleetPath, getClusterName } from '../../src/join/fleet.js';
-import { fileStore } from '../../src/join/member/file-store.js';
+import { createFileStore } from '../../src/join/member/file-store.js';
 import { KubeClient } from '../../src/kube/client.js';
 import { loadKubeconfig } from '../../src/kube/kubeconfig.js';
 import { apiPath } from '../../src/kube/paths.js';
@@ -48,7 +48,7 @@ test('a machine joins, runs a pod, restarts without the token, and keeps its pod
     '--checkin-interval',
     '1s',
   );
-  const bootstrap = await fileStore('', manifest).invitation();
+  const bootstrap = await createFileStore('', manifest).invitation();
   const agent = await startAgent(['--join', manifest, '--node-name', 'joined']);
   t.teardown(() => agent.stop());
   const task = await submitScript(plane, namespace, 'joined', image, 'test -s /run/secrets/*/*/token && sleep 600');

@@ -1,8 +1,8 @@
 import test from 'ava';
-import { lastingFailure } from '../../src/forward/launch.js';
+import { toPermanentFailure } from '../../src/forward/launch.js';
 import { KubeError } from '../../src/kube/errors.js';
 
-const reasonFor = (code, message) => lastingFailure(new KubeError('POST pods', { code, message }))?.reason;
+const reasonFor = (code, message) => toPermanentFailure(new KubeError('POST pods', { code, message }))?.reason;
 
 test("a webhook's denial fails the pod, whatever status the webhook chose", (t) => {
   for (const code of [400, 403, 406, 409, 500]) {

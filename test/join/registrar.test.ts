@@ -8,14 +8,14 @@ import { DEFAULT_SYSTEM_NAMESPACE, decodeData, fleetPath, getClusterName } from 
 import { generateManifest } from '../../src/join/manifest/generate.js';
 import type { ManifestOptions } from '../../src/join/manifest/options.js';
 import { enrol } from '../../src/join/member/enrol.js';
-import { fileStore } from '../../src/join/member/file-store.js';
+import { createFileStore } from '../../src/join/member/file-store.js';
 import type { Invitation } from '../../src/join/member/invitation.js';
 import { Member } from '../../src/join/member/member.js';
 import { runRegistrar } from '../../src/join/registrar/registrar.js';
 import { createToken, getExpiry, removeToken } from '../../src/join/tokens.js';
 import { createNamed } from '../../src/kube/apply.js';
 import { KubeClient } from '../../src/kube/client.js';
-import { tokenCredentials } from '../../src/kube/credentials.js';
+import { createTokenCredentials } from '../../src/kube/credentials.js';
 import { apiPath } from '../../src/kube/paths.js';
 import { buildHolderAnnotation } from '../../src/node/lease-holder.js';
 import { type ControlPlane, startControlPlane } from '../support/control-plane.js';
@@ -54,7 +54,7 @@ async function invite(given?: string, token = 'token') {
   const namespace = given ?? (await plane.namespace());
   await createToken(plane.client, namespace, token, 3_600_000);
   const folder = temporaryFolder({ 'join.yaml': await manifestOf(namespace, { token }) });
-  const home = fileStore(join(folder, 'credential'), join(folder, 'join.yaml'));
+  const home = createFileStore(join(folder, 'credential'), join(folder, 'join.yaml'));
   return { namespace, home, invitation: (await home.invitation()) as Invitation };
 }
 
@@ -62,7 +62,7 @@ const register = (invitation: Invitation, nodeName: string, clientId = nodeName)
   enrol(invitation, { nodeName, clientId, route: {}, onWaiting: () => {} }, never());
 
 function clientWith(t: ExecutionContext, token: string) {
-  const client = new KubeClient({ server: plane.url, ca: plane.ca.cert, credentials: tokenCredentials(token) });
+  const client = new KubeClient({ server: plane.url, ca: plane.ca.cert, credentials: createTokenCredentials(token) });
   t.teardown(() => client.close());
   return client;
 }

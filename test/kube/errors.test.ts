@@ -1,6 +1,6 @@
 import test from 'ava';
 import { loadEndpoint } from '../../src/agent/endpoint.js';
-import { noAnswer } from '../../src/kube/errors.js';
+import { createNoAnswerError } from '../../src/kube/errors.js';
 
 for (const [server, code, remedy] of [
   ['http://apiserver.master.svc', 'ENOTFOUND', /start Kuscia, .* --gateway/],
@@ -8,7 +8,7 @@ for (const [server, code, remedy] of [
   ['https://master:6443', 'ECONNREFUSED', /check that the API server runs/],
 ] as const) {
   test(`${code} from ${server} names the remedy`, (t) => {
-    t.regex(noAnswer('GET /', server, Object.assign(new Error(code), { code })).message, remedy);
+    t.regex(createNoAnswerError('GET /', server, Object.assign(new Error(code), { code })).message, remedy);
   });
 }
 

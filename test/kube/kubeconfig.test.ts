@@ -8,7 +8,7 @@ import { text as readText } from 'node:stream/consumers';
 import type { TLSSocket } from 'node:tls';
 import { inspect } from 'node:util';
 import { KubeClient } from '../../src/kube/client.js';
-import { inClusterEndpoint } from '../../src/kube/in-cluster.js';
+import { loadInClusterEndpoint } from '../../src/kube/in-cluster.js';
 import { loadKubeconfig } from '../../src/kube/kubeconfig.js';
 import { type Authority, createAuthority } from '../support/certificates.js';
 import { temporaryFolder, writeFiles } from '../support/folders.js';
@@ -194,8 +194,8 @@ test.serial('HTTPS_PROXY applies unless NO_PROXY lists the server', async (t) =>
 
 test("in a pod, the service account's files are used", async (t) => {
   const folder = temporaryFolder({ token: 'pod', 'ca.crt': ca.cert, namespace: 'ns\n' });
-  t.is(inClusterEndpoint({}, folder), undefined);
-  const endpoint = inClusterEndpoint(
+  t.is(loadInClusterEndpoint({}, folder), undefined);
+  const endpoint = loadInClusterEndpoint(
     { KUBERNETES_SERVICE_HOST: '127.0.0.1', KUBERNETES_SERVICE_PORT: String(port) },
     folder,
   );

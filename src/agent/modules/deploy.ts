@@ -68,9 +68,9 @@ function clusterGitOpsModule({ config }: Context, options: GitOpsOptions): Agent
     filter: fatalIfUsageError,
     async start(inputs, signal) {
       const cluster = inputs.get('deploy');
-      const { clusterFollower, startWorker } = await import('../../deploy/gitops/gitops.js');
+      const { createClusterFollower, startFollowing } = await import('../../deploy/gitops/gitops.js');
       const scope = { namespace: only ?? cluster.namespace, confined: only !== undefined };
-      return startWorker(await clusterFollower(cluster, { ...options, ...scope }, signal), signal);
+      return startFollowing(await createClusterFollower(cluster, { ...options, ...scope }, signal), signal);
     },
   };
 }
@@ -88,8 +88,8 @@ function standaloneGitOpsModules(context: Context, options: GitOpsOptions): Agen
       filter: fatalIfUsageError,
       async start(_inputs, signal) {
         makeFolder();
-        const { folderFollower, startWorker } = await import('../../deploy/gitops/gitops.js');
-        return startWorker(await folderFollower(folder, options, signal), signal);
+        const { createFolderFollower, startFollowing } = await import('../../deploy/gitops/gitops.js');
+        return startFollowing(await createFolderFollower(folder, options, signal), signal);
       },
     },
     {

@@ -6,7 +6,7 @@ import { UserError } from '../../errors/errors.js';
 import { fitLabel } from '../../forward/marks.js';
 import type { Marks } from '../../forward/options.js';
 import { KubeClient } from '../../kube/client.js';
-import { inClusterEndpoint } from '../../kube/in-cluster.js';
+import { loadInClusterEndpoint } from '../../kube/in-cluster.js';
 import { ANNOTATION, LABEL } from '../../kuscia/names.js';
 import type { AgentModule, Context } from '../context.js';
 import { loadEndpoint } from '../endpoint.js';
@@ -28,7 +28,7 @@ function backingClusterModule(context: Context): AgentModule {
     inputs: [],
     essential: true,
     async start() {
-      if (!kubeconfig && !inClusterEndpoint()) {
+      if (!kubeconfig && !loadInClusterEndpoint()) {
         const setting = config.domain ? 'runk.kubeconfigFile' : '--forward-kubeconfig';
         throw new UserError(`this runtime runs pods in another cluster; name its kubeconfig with ${setting}`);
       }

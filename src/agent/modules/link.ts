@@ -40,9 +40,9 @@ function linkModule(context: Context, basics: Basics): AgentModule {
     inputs: deploy.kubeconfig ? ['deploy'] : [],
     async start(inputs, signal) {
       const cluster = deploy.kubeconfig ? inputs.get('deploy') : undefined;
-      const { cleartextRefusal, crossesNetworkInClear } = await import('../../deploy/cleartext.js');
+      const { createCleartextError, crossesNetworkInClear } = await import('../../deploy/cleartext.js');
       if (!deploy.allowCleartextLogins && crossesNetworkInClear(new URL(basics.url))) {
-        throw cleartextRefusal("the link's token", 'wss');
+        throw createCleartextError("the link's token", 'wss');
       }
       const { startLink } = await import('../../deploy/link/link.js');
       const restart = new AbortController();

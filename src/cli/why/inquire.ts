@@ -62,12 +62,12 @@ async function askControlPlane(
 ): Promise<string> {
   const known = !kubeconfig && (await agent.json<string | null>('/why/placement', { query: { namespace, name } }));
   if (known) return known;
-  const [{ administratorEndpoint }, { KubeClient }, { locatePod }] = await Promise.all([
+  const [{ loadAdministratorEndpoint }, { KubeClient }, { locatePod }] = await Promise.all([
     import('../../join/administrator.js'),
     import('../../kube/client.js'),
     import('../../explain/elsewhere.js'),
   ]);
-  const endpoint = await administratorEndpoint(kubeconfig).catch((error: unknown) => {
+  const endpoint = await loadAdministratorEndpoint(kubeconfig).catch((error: unknown) => {
     if (kubeconfig) throw error;
   });
   return (

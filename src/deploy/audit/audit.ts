@@ -82,7 +82,7 @@ export function audit(source: AuditSource, policy: AuditPolicy): AuditResult {
     const pod = policy.controllersToScan.includes(object.kind) && !isManaged(object, keys) && getPodSpec(object);
     return pod ? [auditWorkload(object, pod, policy)] : [];
   });
-  const findings = results.flatMap(runChecks).map(({ finding }) => finding);
+  const findings = results.flatMap(listFindings).map(({ finding }) => finding);
   const failed = (severity: Severity): number => findings.filter((f) => !f.success && f.severity === severity).length;
   const counts = Object.entries(COUNTED_KINDS).map(([name, kind]) => [
     name,
@@ -107,7 +107,7 @@ export function audit(source: AuditSource, policy: AuditPolicy): AuditResult {
 }
 
 /** A workload's findings in one list. Those of the pod as a whole have no container. */
-export function runChecks({ podResult }: WorkloadResult): { container?: string; finding: Finding }[] {
+export function listFindings({ podResult }: WorkloadResult): { container?: string; finding: Finding }[] {
   return [
     ...Object.values(podResult.results).map((finding) => ({ finding })),
     ...podResult.containerResults.flatMap(({ name, results }) =>

@@ -29,16 +29,16 @@ const USUAL_CAPABILITIES = new Set(
 );
 
 export const POD_CHECKS: Record<string, Check<PodSpec>> = {
-  hostNetworkSet: hostNamespace('hostNetwork', 'network', 'Networking', 'warning'),
-  hostIPCSet: hostNamespace('hostIPC', 'IPC namespace', 'Security', 'error'),
-  hostPIDSet: hostNamespace('hostPID', 'processes', 'Security', 'error'),
+  hostNetworkSet: buildHostNamespaceCheck('hostNetwork', 'network', 'Networking', 'warning'),
+  hostIPCSet: buildHostNamespaceCheck('hostIPC', 'IPC namespace', 'Security', 'error'),
+  hostPIDSet: buildHostNamespaceCheck('hostPID', 'processes', 'Security', 'error'),
 };
 
 export const CONTAINER_CHECKS: Record<string, Check<ContainerSubject>> = {
-  cpuRequestsMissing: resource('requests', 'cpu'),
-  cpuLimitsMissing: resource('limits', 'cpu'),
-  memoryRequestsMissing: resource('requests', 'memory'),
-  memoryLimitsMissing: resource('limits', 'memory'),
+  cpuRequestsMissing: buildResourceCheck('requests', 'cpu'),
+  cpuLimitsMissing: buildResourceCheck('limits', 'cpu'),
+  memoryRequestsMissing: buildResourceCheck('requests', 'memory'),
+  memoryLimitsMissing: buildResourceCheck('limits', 'memory'),
   tagNotSpecified: {
     category: 'Images',
     severity: 'error',
@@ -52,8 +52,8 @@ export const CONTAINER_CHECKS: Record<string, Check<ContainerSubject>> = {
     messages: ['The image is pulled at each start', 'Set imagePullPolicy to Always'],
     passes: ({ container }) => container.imagePullPolicy === 'Always',
   },
-  readinessProbeMissing: probe('readinessProbe'),
-  livenessProbeMissing: probe('livenessProbe'),
+  readinessProbeMissing: buildProbeCheck('readinessProbe'),
+  livenessProbeMissing: buildProbeCheck('livenessProbe'),
   hostPortSet: {
     category: 'Networking',
     severity: 'warning',
@@ -91,19 +91,19 @@ export const CONTAINER_CHECKS: Record<string, Check<ContainerSubject>> = {
     category: 'Security',
     severity: 'warning',
     messages: ['It adds no unusual capability', 'Add no capabilities beyond those that containers have by default'],
-    passes: ({ container }) => addedCapabilities(container).every((name) => USUAL_CAPABILITIES.has(name)),
+    passes: ({ container }) => listAddedCapabilities(container).every((name) => USUAL_CAPABILITIES.has(name)),
   },
   dangerousCapabilities: {
     category: 'Security',
     severity: 'error',
     messages: ['It adds no dangerous capability', 'Do not add the capabilities ALL, SYS_ADMIN or NET_ADMIN'],
-    passes: ({ container }) => !addedCapabilities(container).some((name) => DANGEROUS_CAPABILITIES.has(name)),
+    passes: ({ container }) => !listAddedCapabilities(container).some((name) => DANGEROUS_CAPABILITIES.has(name)),
   },
 };
 
 export const CHECK_IDS: string[] = [...Object.keys(POD_CHECKS), ...Object.keys(CONTAINER_CHECKS)];
 
-function hostNamespace(
+function buildHostNamespaceCheck(
   field: 'hostNetwork' | 'hostIPC' | 'hostPID',
   what: string,
   category: 'Networking' | 'Security',
@@ -117,7 +117,7 @@ function hostNamespace(
   };
 }
 
-function resource(bound: 'requests' | 'limits', name: 'cpu' | 'memory'): Check<ContainerSubject> {
+function buildResourceCheck(bound: 'requests' | 'limits', name: 'cpu' | 'memory'): Check<ContainerSubject> {
   const field = `resources.${bound}.${name}`;
   return {
     category: 'Resources',
@@ -128,7 +128,7 @@ function resource(bound: 'requests' | 'limits', name: 'cpu' | 'memory'): Check<C
   };
 }
 
-function probe(field: 'readinessProbe' | 'livenessProbe'): Check<ContainerSubject> {
+function buildProbeCheck(field: 'readinessProbe' | 'livenessProbe'): Check<ContainerSubject> {
   return {
     category: 'Health Checks',
     severity: 'warning',
@@ -139,6 +139,6 @@ function probe(field: 'readinessProbe' | 'livenessProbe'): Check<ContainerSubjec
 }
 
 /** Runtimes take `sys_admin` and `CAP_SYS_ADMIN` for `SYS_ADMIN`. */
-function addedCapabilities({ securityContext }: Container): string[] {
+function listAddedCapabilities({ securityContext }: Container): string[] {
   return (securityContext?.capabilities?.add ?? []).map((name) => name.toUpperCase().replace(/^CAP_/, ''));
 }

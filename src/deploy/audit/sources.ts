@@ -17,7 +17,7 @@ import { AUDITED_KINDS } from './policy.js';
 export async function readPath(path: string): Promise<AuditSource> {
   const objects: Manifest[] = [];
   const problems: string[] = [];
-  for (const file of path === '-' ? [path] : filesAt(path)) {
+  for (const file of path === '-' ? [path] : listFiles(path)) {
     try {
       for (const object of await readObjects(file, file !== path)) {
         if (!getPodSpec(object, file)) refuseMisspeltWorkload(object, file);
@@ -60,7 +60,7 @@ async function checkNamespace(deployer: Deployer, namespace: string): Promise<vo
   throw new UserError(`the cluster has no namespace ${JSON.stringify(namespace)}; check the spelling`);
 }
 
-/** It would pass unseen. Only custom kinds have a dot in their group. */
+/** A misspelt workload would pass unchecked. Only custom kinds have a dot in their group. */
 function refuseMisspeltWorkload({ apiVersion, kind, metadata }: Manifest, file: string): void {
   const letters = kind
     .normalize('NFKC')
@@ -73,18 +73,18 @@ function refuseMisspeltWorkload({ apiVersion, kind, metadata }: Manifest, file: 
   throw new UserError(`${file}: ${metadata.name} must have "kind: ${meant}" and "apiVersion: ${right}"`);
 }
 
-function filesAt(path: string): string[] {
+function listFiles(path: string): string[] {
   const stats = statSync(path, { throwIfNoEntry: false });
   if (!stats) throw new UserError(`${path} does not exist; name a manifest, or a folder of them`);
-  return stats.isDirectory() ? filesBelow(path) : [path];
+  return stats.isDirectory() ? listFilesBelow(path) : [path];
 }
 
-function filesBelow(folder: string): string[] {
+function listFilesBelow(folder: string): string[] {
   return readdirSync(folder, { withFileTypes: true })
     .filter(({ name }) => !name.startsWith('.'))
     .flatMap((entry) => {
       const path = join(folder, entry.name);
-      if (entry.isDirectory()) return filesBelow(path);
+      if (entry.isDirectory()) return listFilesBelow(path);
       return MANIFEST_FILE.test(entry.name) ? [path] : [];
     })
     .sort();

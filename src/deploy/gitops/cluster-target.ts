@@ -48,7 +48,7 @@ export class ClusterTarget implements SyncTarget {
     const { deployer, namespace } = this.#options;
     const { wanted, unreadable } = await readDesiredState(revision, namespace);
     const result: SyncResult = { changed: [], errors: [...unreadable] };
-    // A misspelt kind or namespace must not cost the object that was meant.
+    // A misspelt kind or namespace must not get the intended object pruned.
     const sparedNames = new Set<string>();
     const sparedIds = new Set<string>();
     this.#pruner.track(wanted);

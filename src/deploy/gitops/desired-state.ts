@@ -53,15 +53,15 @@ export async function readDesiredState(
       unreadable.push({ id: '', path, commit, error: errorMessage(error) });
     }
   }
-  refuseTwins(wanted);
-  return { wanted: wanted.sort((a, b) => inApplyOrder(a.object, b.object)), unreadable };
+  refuseDuplicates(wanted);
+  return { wanted: wanted.sort((a, b) => compareApplyOrder(a.object, b.object)), unreadable };
 }
 
 export function getObjectId({ kind, metadata }: Manifest): string {
   return `${kind.toLowerCase()}/${metadata.name}`;
 }
 
-export function inApplyOrder(a: Manifest, b: Manifest): number {
+export function compareApplyOrder(a: Manifest, b: Manifest): number {
   const [first, second] = [a.metadata.name, b.metadata.name];
   return getApplyRank(a) - getApplyRank(b) || Number(first > second) - Number(first < second);
 }
@@ -71,7 +71,7 @@ function getApplyRank({ kind }: Manifest): number {
   return rank < 0 ? RANKS.length : rank;
 }
 
-function refuseTwins(wanted: DesiredState[]): void {
+function refuseDuplicates(wanted: DesiredState[]): void {
   const refusal = ({ path }: DesiredState): string => `it is also defined in ${path}; remove one of the two`;
   const byKey = new Map<string, DesiredState>();
   for (const entry of wanted) {

@@ -11,7 +11,7 @@ import { getObjectKey, type Manifest } from '../manifest.js';
 import { getObjectId } from './desired-state.js';
 import type { SyncResult, SyncTarget } from './follower.js';
 import type { Repository } from './repository.js';
-import { folderInRepository, type Revision, type RevisionFile } from './revision.js';
+import { normalizeFolder, type Revision, type RevisionFile } from './revision.js';
 
 /** A kustomization may name any file of the repository, so all are written out for it. */
 const MAX_CHECKOUT = { files: 50_000, bytes: 256 * 2 ** 20 };
@@ -44,7 +44,7 @@ export class FolderTarget implements SyncTarget {
     const wanted = new Map<string, { declared: Declared; id: string; path: string; commit: string }[]>();
     let isWhole = true;
 
-    const root = folderInRepository(this.#options.path);
+    const root = normalizeFolder(this.#options.path);
     const kustomization = revision.files.find(
       ({ path }) => isKustomization(path) && path === root + posix.basename(path),
     );

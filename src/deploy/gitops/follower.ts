@@ -59,7 +59,7 @@ export class Follower {
   #announced: string | undefined;
   #recorded: string | undefined;
   #recordFailure: string | undefined;
-  #nap = new AbortController();
+  #sleep = new AbortController();
 
   constructor(options: FollowerOptions) {
     this.#options = options;
@@ -74,7 +74,7 @@ export class Follower {
   async refresh(): Promise<void> {
     await this.#fetch();
     this.#announced = undefined;
-    this.#nap.abort();
+    this.#sleep.abort();
   }
 
   problem(): string | undefined {
@@ -109,18 +109,18 @@ export class Follower {
     this.#fetchFailure = undefined;
     if (commit === this.#wanted) return;
     this.#wanted = commit;
-    this.#nap.abort();
+    this.#sleep.abort();
   }
 
   async #keepApplied(signal: AbortSignal): Promise<void> {
     const { syncIntervalMs, syncAll, turns = new Semaphore(1), log } = this.#options;
-    signal.addEventListener('abort', () => this.#nap.abort(), { once: true });
+    signal.addEventListener('abort', () => this.#sleep.abort(), { once: true });
     let fullSyncDue = 0;
     for (let failures = 0; !signal.aborted; ) {
-      this.#nap = new AbortController();
+      this.#sleep = new AbortController();
       const commit = this.#wanted;
       if (!commit) {
-        await sleep(syncIntervalMs, this.#nap.signal);
+        await sleep(syncIntervalMs, this.#sleep.signal);
         continue;
       }
       const isDue = performance.now() >= fullSyncDue;
@@ -136,7 +136,7 @@ export class Follower {
       failures = this.#syncFailure || this.#errors.length > 0 ? failures + 1 : 0;
       const now = performance.now();
       const dueAt = this.#syncFailure ? now + syncIntervalMs : fullSyncDue;
-      await sleepUntil(failures ? Math.min(now + delayAfter(failures, RETRY), dueAt) : dueAt, this.#nap.signal);
+      await sleepUntil(failures ? Math.min(now + delayAfter(failures, RETRY), dueAt) : dueAt, this.#sleep.signal);
     }
   }
 
@@ -159,7 +159,7 @@ export class Follower {
     if (isNews) onResult?.({ ...result, commit, startedAt });
   }
 
-  /** A remote that may only be read is no fault. Each later sync tries again. */
+  /** A read-only remote is not an error. Each later sync tries again. */
   async #record(commit: string, note: string): Promise<void> {
     const { repository, log } = this.#options;
     try {

@@ -8,7 +8,7 @@ import { ClusterTarget, type ClusterTargetOptions } from './cluster-target.js';
 import { FolderTarget } from './folder-target.js';
 import { Follower, type FollowerOptions, type FollowOptions } from './follower.js';
 import { Repository, type RepositoryOptions } from './repository.js';
-import { folderInRepository } from './revision.js';
+import { normalizeFolder } from './revision.js';
 
 /** What holds for every repository of an agent. */
 export type GitSettings = FollowOptions & Omit<RepositoryOptions, 'url' | 'folder' | 'sshKeyFile' | 'sshHost'>;
@@ -23,7 +23,7 @@ type ClusterOptions = GitOpsOptions &
   Pick<ClusterTargetOptions, 'confined' | 'decorate'> &
   Pick<FollowerOptions, 'turns' | 'beforeSync' | 'onResult'>;
 
-export async function clusterFollower(
+export async function createClusterFollower(
   cluster: Cluster,
   options: ClusterOptions,
   signal: AbortSignal,
@@ -35,13 +35,13 @@ export async function clusterFollower(
     deployer: cluster.deployer,
     restricted: cluster.restricted,
     releases: cluster.controller,
-    owner: () => computeDigest([repository.url, repository.ref, folderInRepository(path), namespace]),
+    owner: () => computeDigest([repository.url, repository.ref, normalizeFolder(path), namespace]),
     ledgerFile: join(folder, 'applied.json'),
   });
   return new Follower({ ...options, repository, target });
 }
 
-export async function folderFollower(
+export async function createFolderFollower(
   manifests: string,
   options: GitOpsOptions,
   signal: AbortSignal,
@@ -51,6 +51,6 @@ export async function folderFollower(
   return new Follower({ ...options, repository, target });
 }
 
-export function startWorker(follower: Follower, signal: AbortSignal): Worker {
+export function startFollowing(follower: Follower, signal: AbortSignal): Worker {
   return { done: follower.run(signal), problem: () => follower.problem(), report: () => follower.report() };
 }

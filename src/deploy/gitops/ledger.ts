@@ -36,7 +36,7 @@ export class Ledger {
 
   /** Call it before applying, so that no crash leaves an object where nothing looks for it. */
   willUse(collection: Collection): void {
-    const key = collectionKey(collection);
+    const key = getCollectionKey(collection);
     if (this.collections.has(key)) return;
     this.collections.set(key, collection);
     this.save();
@@ -53,7 +53,7 @@ export class Ledger {
   }
 }
 
-export function collectionKey({ apiVersion, kind, namespace = '' }: Collection): string {
+export function getCollectionKey({ apiVersion, kind, namespace = '' }: Collection): string {
   return `${apiVersion}/${kind}/${namespace}`;
 }
 

@@ -12,8 +12,8 @@ import {
   type Manifest,
   PRUNE_ANNOTATION,
 } from '../manifest.js';
-import { type DesiredState, getObjectId, inApplyOrder } from './desired-state.js';
-import { collectionKey, type Ledger } from './ledger.js';
+import { compareApplyOrder, type DesiredState, getObjectId } from './desired-state.js';
+import { getCollectionKey, type Ledger } from './ledger.js';
 import type { SyncError } from './revision.js';
 
 export interface PrunerOptions {
@@ -81,7 +81,7 @@ export class Pruner {
     };
     // An object that has no namespace is known by its key without one.
     const kept = new Set(wanted.flatMap(({ key, object }) => [key, getObjectKey(object)]));
-    const unwanted = (await this.#owned(fail)).filter(
+    const unwanted = (await this.#listOwned(fail)).filter(
       (object) =>
         this.#tracked.has(getObjectKey(object, object.metadata.namespace)) &&
         !kept.has(getObjectKey(object, object.metadata.namespace)) &&
@@ -90,10 +90,10 @@ export class Pruner {
         !NEVER_PRUNED.includes(object.kind) &&
         !(restricted && object.kind === 'PersistentVolume'),
     );
-    for (const object of unwanted.sort((a, b) => inApplyOrder(b, a))) {
+    for (const object of unwanted.sort((a, b) => compareApplyOrder(b, a))) {
       const { name, namespace, uid } = object.metadata;
       if (isProtectedStorage(object)) {
-        // Said once: it is not tracked from here on.
+        // No longer tracked, so that the warning is logged once.
         this.#tracked.delete(getObjectKey(object, namespace));
         log.warn(
           { commit, namespace },
@@ -112,11 +112,11 @@ export class Pruner {
     return errors;
   }
 
-  async #owned(fail: (id: string, error: unknown) => void): Promise<Manifest[]> {
+  async #listOwned(fail: (id: string, error: unknown) => void): Promise<Manifest[]> {
     const { deployer, ledger, owner, namespace } = this.#options;
     const usual = USUAL_KINDS.map((kind) => toCollection(kind, namespace));
     const unlisted = (this.#unlisted ??= new Map(
-      [...usual, ...ledger.collections.values()].map((collection) => [collectionKey(collection), collection]),
+      [...usual, ...ledger.collections.values()].map((collection) => [getCollectionKey(collection), collection]),
     ));
     const owned = new Map<string, Manifest>();
     for (const [place, collection] of new Map([...unlisted, ...ledger.collections])) {

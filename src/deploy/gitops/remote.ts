@@ -3,7 +3,7 @@ import { existsSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { UserError } from '../../errors/errors.js';
 import { publishFile } from '../../host/files.js';
-import { cleartextRefusal } from '../cleartext.js';
+import { createCleartextError } from '../cleartext.js';
 
 export interface RemoteOptions {
   url: string;
@@ -45,7 +45,7 @@ const MALFORMED =
 /** Writes the remote's SSH settings into `folder`. Refuses, without quoting it, a URL whose secret could leak. */
 export function prepareRemote(options: RemoteOptions, folder: string): Remote {
   const sshConfig = join(folder, 'ssh_config');
-  publishFile(sshConfig, sshSettings(options, folder));
+  publishFile(sshConfig, formatSshConfig(options, folder));
   const env = {
     // Leaves out `ext::`, with which a URL names a command to run.
     GIT_ALLOW_PROTOCOL: 'file:git:http:https:ssh',
@@ -60,14 +60,15 @@ export function prepareRemote(options: RemoteOptions, folder: string): Remote {
   if (!/^https?:\/\//i.test(options.url)) return { url: checkOtherUrl(options.url), config: [], env };
   const url = parseHttpUrl(options.url);
   if (!url.username && !url.password) return { url: options.url, config: [], env };
-  if (url.protocol === 'http:' && !options.allowCleartextLogins) throw cleartextRefusal("the git URL's login", 'https');
+  if (url.protocol === 'http:' && !options.allowCleartextLogins)
+    throw createCleartextError("the git URL's login", 'https');
   return {
     url: `${url.origin}${url.pathname}`,
     config: [
       ['credential.helper', ''],
       [`credential.${url.origin}.helper`, CREDENTIAL_HELPER],
     ],
-    env: { ...env, SKIFF_GIT_USER: unescaped(url.username), SKIFF_GIT_PASSWORD: unescaped(url.password) },
+    env: { ...env, SKIFF_GIT_USER: percentDecode(url.username), SKIFF_GIT_PASSWORD: percentDecode(url.password) },
   };
 }
 
@@ -85,20 +86,20 @@ function checkOtherUrl(text: string): string {
   throw new UserError(MALFORMED);
 }
 
-function unescaped(text: string): string {
+function percentDecode(text: string): string {
   return text.replace(/(?:%[\da-f]{2})+/gi, (run) => Buffer.from(run.replaceAll('%', ''), 'hex').toString());
 }
 
-function sshSettings({ sshKeyFile, knownHostsFile, sshHost }: RemoteOptions, folder: string): string {
+function formatSshConfig({ sshKeyFile, knownHostsFile, sshHost }: RemoteOptions, folder: string): string {
   const [, host, port] = /^([\w.-]+)(?::(\d+))?$/.exec(sshHost ?? '') ?? [];
   if (sshHost && !host) throw new UserError(`${JSON.stringify(sshHost)} is not an SSH host; write HOST or HOST:PORT`);
   const settings = {
     BatchMode: 'yes',
     IdentitiesOnly: 'yes',
     IdentityAgent: 'none',
-    IdentityFile: sshKeyFile ? quoted(sshKeyFile) : 'none',
+    IdentityFile: sshKeyFile ? quotePath(sshKeyFile) : 'none',
     StrictHostKeyChecking: knownHostsFile ? 'yes' : 'accept-new',
-    UserKnownHostsFile: quoted(knownHostsFile ?? join(folder, 'known_hosts')),
+    UserKnownHostsFile: quotePath(knownHostsFile ?? join(folder, 'known_hosts')),
     GlobalKnownHostsFile: '/dev/null',
     UpdateHostKeys: 'no',
     LogLevel: 'ERROR',
@@ -110,7 +111,7 @@ function sshSettings({ sshKeyFile, knownHostsFile, sshHost }: RemoteOptions, fol
     .join('');
 }
 
-function quoted(path: string): string {
+function quotePath(path: string): string {
   if (/\n|\$\{/.test(path))
     throw new UserError(`ssh cannot use ${JSON.stringify(path)}; move it to a path with no special characters`);
   return `"${resolve(path).replace(/["\\]/g, '\\$&').replaceAll('%', '%%')}"`;

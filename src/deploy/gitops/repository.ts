@@ -76,7 +76,7 @@ export class Repository {
 
   /** Answers the wanted commit, and fetches it if it is new. */
   async fetch(): Promise<string> {
-    const { ref, id } = this.#followed.choose(await this.#remoteRefs(this.#followed.candidates));
+    const { ref, id } = this.#followed.choose(await this.#listRemoteRefs(this.#followed.candidates));
     if (id !== this.#fetched) {
       await this.#fetchRef(ref, id, WANTED);
       this.#fetched = await this.#resolve(WANTED);
@@ -89,7 +89,7 @@ export class Repository {
     const { appliedTag, notesRef } = this.#options;
     const tag = `refs/tags/${appliedTag}`;
     const notes = notesRef.startsWith('refs/notes/') ? notesRef : `refs/notes/${notesRef}`;
-    const { ids } = await this.#remoteRefs([tag, `${tag}^{}`, notes]);
+    const { ids } = await this.#listRemoteRefs([tag, `${tag}^{}`, notes]);
     const pushes: string[] = [];
 
     if (ids.get(`${tag}^{}`) !== commit) {
@@ -158,7 +158,7 @@ export class Repository {
     }
   }
 
-  async #remoteRefs(names: string[]): Promise<RemoteRefs> {
+  async #listRemoteRefs(names: string[]): Promise<RemoteRefs> {
     const listing = (await this.git(['ls-remote', '--symref', '--', this.url, ...names])).toString();
     const ids = new Map([...listing.matchAll(/^(\w+)\t(.+)$/gm)].map(([, id = '', name = '']) => [name, id]));
     return { ids, head: /^ref: (refs\/heads\/\S+)\tHEAD$/m.exec(listing)?.[1] };

@@ -43,23 +43,23 @@ const MAX_TOTAL_BYTES = 64 * 2 ** 20;
 
 /** Reads the manifests in `folder` and below. Hidden files and folders, such as `.gitlab-ci.yml`, are left out. */
 export async function readRevision(repository: Repository, commit: string, folder: string): Promise<Revision> {
-  const root = folderInRepository(folder);
+  const root = normalizeFolder(folder);
   const scope = ['--', ...(root ? [root] : [])];
   const listing = await repository.git(['ls-tree', '-r', '-z', '--long', '--full-tree', commit, ...scope]);
   if (root && listing.length === 0) {
-    await refuseStandIn(repository, commit, root);
+    await refuseNonFolder(repository, commit, root);
     throw new UserError(
       `${repository.url} has no folder ${folder} at ${commit.slice(0, 12)}, so nothing is changed; correct --git-path, ` +
         'or, to remove every object, keep the folder with a file such as .keep in it',
     );
   }
   const isManifest = (path: string): boolean => MANIFEST_FILE.test(path) && !/(?:^|\/)\./.test(path.slice(root.length));
-  const changes = lastChanges(
+  const changes = parseLastChanges(
     await repository.git(['log', '--format=%x01%H', '--name-only', '-z', '--no-renames', '-c', commit, ...scope]),
   );
   // A link or a submodule in the place of a folder of manifests must not look like their removal.
   const formerFolders = new Set([...changes.keys()].filter(isManifest).flatMap(listParents));
-  const entries = entriesIn(listing).filter(
+  const entries = parseEntries(listing).filter(
     ({ path, isLink }) => isManifest(path) || (isLink && formerFolders.has(path)),
   );
   const bytes = entries.reduce((sum, { size, refusal }) => sum + (refusal ? 0 : size), 0);
@@ -77,7 +77,7 @@ export async function readRevision(repository: Repository, commit: string, folde
 }
 
 /** A folder in one spelling: with a slash at its end, or empty for the root. */
-export function folderInRepository(folder: string): string {
+export function normalizeFolder(folder: string): string {
   const normal = posix.normalize(`./${folder}/`).replace(/^\.\//, '');
   if (normal.startsWith('../')) throw new UsageError(`the git path ${folder} leads out of the repository`);
   return normal;
@@ -88,7 +88,7 @@ function listParents(path: string): string[] {
 }
 
 /** Names a link or a submodule that is in the place of the folder, or of one above it. */
-async function refuseStandIn(repository: Repository, commit: string, root: string): Promise<void> {
+async function refuseNonFolder(repository: Repository, commit: string, root: string): Promise<void> {
   const places = listParents(root);
   const listing = await repository.git(['ls-tree', '-z', '--full-tree', commit, '--', ...places]);
   const leaves = listing.toString().matchAll(/(?:^|\0)\d+ (?:blob|commit) \w+\t([^\0]+)/g);
@@ -97,7 +97,7 @@ async function refuseStandIn(repository: Repository, commit: string, root: strin
 }
 
 /** Maps each path to the first commit of the log that names it. */
-function lastChanges(log: Buffer): Map<string, string> {
+function parseLastChanges(log: Buffer): Map<string, string> {
   const changes = new Map<string, string>();
   let commit = '';
   for (const field of log.toString().split('\0')) {
@@ -108,7 +108,7 @@ function lastChanges(log: Buffer): Map<string, string> {
   return changes;
 }
 
-function entriesIn(listing: Buffer): Entry[] {
+function parseEntries(listing: Buffer): Entry[] {
   return listing
     .toString()
     .split('\0')

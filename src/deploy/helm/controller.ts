@@ -58,7 +58,7 @@ export class ReleaseController {
     });
   }
 
-  /** Looks after a namespace, if it does not already. */
+  /** Starts to watch a namespace, unless it is watched already. */
   follow(namespace: string, operator?: Operator): void {
     const { deployer, log } = this.#options;
     if (operator) this.#operators.set(namespace, operator);
@@ -109,14 +109,14 @@ export class ReleaseController {
   async prepare(object: Manifest): Promise<void> {
     const { name, namespace = '' } = object.metadata;
     const live = await this.#options.deployer.find(toCollection('C7NHelmRelease', namespace), name);
-    const operation = operationFor(object, live);
+    const operation = chooseOperation(object, live);
     if (operation) addAnnotations(object, { [OPERATE]: operation });
     // If the operation ends meanwhile, the apply fails, rather than ask for it a second time.
     if (live?.metadata.annotations?.[OPERATE]) object.metadata.resourceVersion = live.metadata.resourceVersion;
     this.follow(namespace);
   }
 
-  /** Refuses a release that would take a claim or a volume with it, as one does that was deployed by other means. */
+  /** Refuses if that would delete a claim or a volume, as it can for a release that another tool deployed. */
   async uninstall({ metadata: { name, namespace = '' } }: Manifest): Promise<void> {
     const objects = await this.#options.releases.listObjects({ namespace, releaseName: name });
     const atRisk = objects.find(
@@ -177,12 +177,12 @@ export class ReleaseController {
   }
 
   #getOperator(namespace: string): Operator {
-    return this.#operators.get(namespace) ?? quietOperator(this.#options.releases);
+    return this.#operators.get(namespace) ?? createDefaultOperator(this.#options.releases);
   }
 }
 
 /** The operation that takes the release of `live` to `wanted`, counting one that is still to be done. */
-function operationFor(wanted: Manifest, live: Manifest | undefined): string | undefined {
+function chooseOperation(wanted: Manifest, live: Manifest | undefined): string | undefined {
   const spec = parseSpec(wanted);
   if (!live) return 'INSTALL';
   const { [OPERATE]: asked, [RETRY]: retry } = live.metadata.annotations ?? {};
@@ -192,7 +192,7 @@ function operationFor(wanted: Manifest, live: Manifest | undefined): string | un
   return spec.chartName !== present.chartName || pending === 'CROSS-UPGRADE' ? 'CROSS-UPGRADE' : 'UPGRADE';
 }
 
-function quietOperator(releases: Releases): Operator {
+function createDefaultOperator(releases: Releases): Operator {
   return {
     accepts: () => true,
     async deploy(request, mode): Promise<void> {

@@ -3,7 +3,7 @@ import { UserError } from '../../errors/errors.js';
 import { hasStatus } from '../../kube/errors.js';
 import type { Secret } from '../../kube/types.js';
 import { Semaphore } from '../../time/semaphore.js';
-import { cleartextRefusal, crossesNetworkInClear } from '../cleartext.js';
+import { createCleartextError, crossesNetworkInClear } from '../cleartext.js';
 import type { Deployer } from '../deployer.js';
 import { toCollection } from '../kinds.js';
 import type { Manifest } from '../manifest.js';
@@ -26,11 +26,11 @@ export class ChartLogins {
     this.#namespace = namespace;
   }
 
-  async for(repoUrl: string): Promise<ChartLogin | undefined> {
+  async find(repoUrl: string): Promise<ChartLogin | undefined> {
     try {
       const login = Object.values(await this.#read()).findLast(({ url }) => parseOrigin(url) === parseOrigin(repoUrl));
       if (login?.userName && !this.#allowCleartext && crossesNetworkInClear(new URL(login.url))) {
-        throw new ChartUnavailable(cleartextRefusal(`the login for ${parseOrigin(login.url)}`, 'https').message);
+        throw new ChartUnavailable(createCleartextError(`the login for ${parseOrigin(login.url)}`, 'https').message);
       }
       return login;
     } catch (error) {

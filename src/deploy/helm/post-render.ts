@@ -34,7 +34,7 @@ const CHART_REPLICAS = 'skiff/chart-replicas';
 const MAX_RENDERED_BYTES = 32 * 2 ** 20;
 
 export async function postRender(rendered: Buffer | string, stamp: Stamp): Promise<string> {
-  return (await renderedObjects(rendered))
+  return (await parseRendered(rendered))
     .map((object) => {
       stampObject(object, stamp);
       // With every string in quotes, no reader of any YAML version takes one for something else.
@@ -45,7 +45,7 @@ export async function postRender(rendered: Buffer | string, stamp: Stamp): Promi
 }
 
 /** Reads a chart's output as leniently as Helm does; it is for the API server to judge. */
-export async function renderedObjects(rendered: Buffer | string): Promise<Manifest[]> {
+export async function parseRendered(rendered: Buffer | string): Promise<Manifest[]> {
   const options = { maxBytes: MAX_RENDERED_BYTES, bigIntegers: true, repeatedKeys: true };
   return (await parseYamlAsync(rendered, 'the rendered chart', options)).flatMap(({ value }) =>
     isMapping(value) ? [value as unknown as Manifest] : [],

@@ -7,7 +7,7 @@ import type { Manifest } from '../manifest.js';
 import { ProgramError } from '../program.js';
 import type { Helm } from './helm.js';
 import type { ChartLogins } from './logins.js';
-import { getChartReplicas, renderedObjects } from './post-render.js';
+import { getChartReplicas, parseRendered } from './post-render.js';
 import type { ReleaseName, ReleaseRequest } from './request.js';
 import { buildStamp, SCALABLE } from './stamp.js';
 
@@ -68,11 +68,11 @@ export class Releases {
 
   deploy(request: ReleaseRequest, { mode, onHooks, set, keepDefinitions }: Deployment): Promise<Release> {
     const { helm, deployer, logins, restricted } = this.#options;
-    return this.inTurn(request, async (interrupted) => {
-      const exists = mode !== 'upgrade' && (await this.#metadata(request)) !== undefined;
+    return this.runExclusively(request, async (interrupted) => {
+      const exists = mode !== 'upgrade' && (await this.#fetchMetadata(request)) !== undefined;
       if (exists && mode === 'install') throw new UserError(`release ${request.releaseName} already exist`);
-      return helm.withChart(request, await logins.for(request.repoUrl), async (archive) => {
-        if (exists) await helm.run(['uninstall', ...naming(request)]);
+      return helm.withChart(request, await logins.find(request.repoUrl), async (archive) => {
+        if (exists) await helm.run(['uninstall', ...toArgs(request)]);
         const flags = ['--install', '--output=json', this.#historyFlag()];
         flags.push(request.reUseValues ? '--reuse-values' : '--reset-values');
         if (!restricted) flags.push('--create-namespace');
@@ -83,7 +83,7 @@ export class Releases {
         const rendering = { stamp, values: request.values, signal };
         const upgrade = async (...more: string[]): Promise<Release> =>
           parseExact(
-            await helm.write(['upgrade', ...flags, ...more, ...naming(request), archive], rendering),
+            await helm.write(['upgrade', ...flags, ...more, ...toArgs(request), archive], rendering),
           ) as Release;
         if (onHooks) onHooks((await upgrade('--dry-run=server')).hooks ?? []);
         return upgrade();
@@ -98,23 +98,23 @@ export class Releases {
 
   /** Revision 0 is the one before the present one. */
   rollback(name: ReleaseName, revision: number): Promise<Release> {
-    return this.inTurn(name, async () => {
-      await this.#options.helm.write(['rollback', this.#historyFlag(), ...naming(name), String(revision)]);
+    return this.runExclusively(name, async () => {
+      await this.#options.helm.write(['rollback', this.#historyFlag(), ...toArgs(name), String(revision)]);
       return this.#get(name);
     });
   }
 
   /** Answers what helm said, or undefined if there was no such release. */
   uninstall(name: ReleaseName): Promise<string | undefined> {
-    return this.inTurn(name, () => unlessAbsent(this.#options.helm.run(['uninstall', ...naming(name)])));
+    return this.runExclusively(name, () => unlessAbsent(this.#options.helm.run(['uninstall', ...toArgs(name)])));
   }
 
   /** Scales the release's workloads to nothing, or back to the chart's counts. */
   setRunning(name: ReleaseName, running: boolean): Promise<void> {
     const { helm, deployer } = this.#options;
-    return this.inTurn(name, async () => {
-      const manifest = await helm.run(['get', 'manifest', ...naming(name)]);
-      for (const workload of await renderedObjects(manifest)) {
+    return this.runExclusively(name, async () => {
+      const manifest = await helm.run(['get', 'manifest', ...toArgs(name)]);
+      for (const workload of await parseRendered(manifest)) {
         const { kind, metadata } = workload;
         const scalable = SCALABLE.find((each) => each === kind);
         if (!scalable) continue;
@@ -125,22 +125,25 @@ export class Releases {
   }
 
   find(name: ReleaseName): Promise<Release | undefined> {
-    return this.inTurn(name, () => unlessAbsent(this.#get(name)));
+    return this.runExclusively(name, () => unlessAbsent(this.#get(name)));
   }
 
   /** The objects of a release as it was rendered; none if there is no such release. */
   async listObjects(name: ReleaseName): Promise<Manifest[]> {
-    return renderedObjects((await unlessAbsent(this.#options.helm.run(['get', 'manifest', ...naming(name)]))) ?? '');
+    return parseRendered((await unlessAbsent(this.#options.helm.run(['get', 'manifest', ...toArgs(name)]))) ?? '');
   }
 
-  async namesIn(namespace: string): Promise<string[]> {
+  async listNames(namespace: string): Promise<string[]> {
     const states = ['--deployed', '--failed', '--pending', '--uninstalling'];
     const names = await this.#options.helm.run(['list', '--short', '--max=0', ...states, `--namespace=${namespace}`]);
     return names.split('\n').filter(Boolean);
   }
 
   /** Runs `work` once no earlier operation on the release is under way. */
-  inTurn<T>({ namespace, releaseName }: ReleaseName, work: (interrupted: AbortSignal) => Promise<T>): Promise<T> {
+  runExclusively<T>(
+    { namespace, releaseName }: ReleaseName,
+    work: (interrupted: AbortSignal) => Promise<T>,
+  ): Promise<T> {
     const key = `${namespace}/${releaseName}`;
     return this.#locks.hold(key, () => {
       const interruption = new AbortController();
@@ -150,14 +153,14 @@ export class Releases {
   }
 
   async #get(name: ReleaseName): Promise<Release> {
-    const status = parseExact(await this.#options.helm.run(['status', '--output=json', ...naming(name)])) as Release;
+    const status = parseExact(await this.#options.helm.run(['status', '--output=json', ...toArgs(name)])) as Release;
     // `status` leaves out the chart.
-    const { chart = '', version = '' } = (await this.#metadata(name)) ?? {};
+    const { chart = '', version = '' } = (await this.#fetchMetadata(name)) ?? {};
     return { ...status, chart: { metadata: { name: chart, version } } };
   }
 
-  async #metadata(name: ReleaseName): Promise<{ chart: string; version: string } | undefined> {
-    const printed = await unlessAbsent(this.#options.helm.run(['get', 'metadata', '--output=json', ...naming(name)]));
+  async #fetchMetadata(name: ReleaseName): Promise<{ chart: string; version: string } | undefined> {
+    const printed = await unlessAbsent(this.#options.helm.run(['get', 'metadata', '--output=json', ...toArgs(name)]));
     return printed === undefined ? undefined : JSON.parse(printed);
   }
 
@@ -166,7 +169,7 @@ export class Releases {
   }
 }
 
-function naming({ namespace, releaseName }: ReleaseName): string[] {
+function toArgs({ namespace, releaseName }: ReleaseName): string[] {
   return [`--namespace=${namespace}`, '--', releaseName];
 }
 

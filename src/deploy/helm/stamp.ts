@@ -1,6 +1,6 @@
 import type { Deployer } from '../deployer.js';
 import { toCollection } from '../kinds.js';
-import { LABEL, labelValue } from '../labels.js';
+import { LABEL, toLabelValue } from '../labels.js';
 import type { Manifest } from '../manifest.js';
 import { getChartReplicas, type Stamp } from './post-render.js';
 import type { ReleaseRequest } from './request.js';
@@ -39,5 +39,5 @@ export async function buildStamp(
 }
 
 function toLabels(values: Record<string, string | number | bigint>): Record<string, string> {
-  return Object.fromEntries(Object.entries(values).map(([name, value]) => [name, labelValue(String(value))]));
+  return Object.fromEntries(Object.entries(values).map(([name, value]) => [name, toLabelValue(String(value))]));
 }

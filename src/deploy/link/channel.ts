@@ -24,7 +24,7 @@ export async function withChannel(
 }
 
 /** Sends what is written to it in binary frames of at most `frameBytes`. */
-export function outputTo(channel: PlatformSocket, frameBytes: number): Writable {
+export function createOutputStream(channel: PlatformSocket, frameBytes: number): Writable {
   const send = async (bytes: Buffer): Promise<void> => {
     for (let start = 0; start < bytes.length; start += frameBytes) {
       await channel.send(bytes.subarray(start, start + frameBytes), 'binary');
@@ -39,7 +39,7 @@ export function outputTo(channel: PlatformSocket, frameBytes: number): Writable 
   return output.on('error', () => {});
 }
 
-export function inputFrom(channel: PlatformSocket): Readable {
+export function createInputStream(channel: PlatformSocket): Readable {
   const input = new Readable({ read: () => channel.resume() });
   channel.listen((frame) => input.push(frame));
   return input;

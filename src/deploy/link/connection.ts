@@ -46,7 +46,7 @@ export class Connection {
     const { address, log } = this.#options;
     for (let failures = 0; !signal.aborted; ) {
       const startedAt = performance.now();
-      const cause = await this.#converse(signal).catch((error: unknown) => error);
+      const cause = await this.#serveConnection(signal).catch((error: unknown) => error);
       if (signal.aborted) return;
       const problem = `no link to ${address.origin}: ${errorMessage(cause)}`;
       if (problem !== this.#problem) log.warn(problem);
@@ -57,7 +57,7 @@ export class Connection {
   }
 
   /** Lasts as long as one connection, and answers why that ended. */
-  async #converse(signal: AbortSignal): Promise<unknown> {
+  async #serveConnection(signal: AbortSignal): Promise<unknown> {
     const { address, outbox, onCommand, timing, log } = this.#options;
     const socket = await PlatformSocket.dial(address.link(), signal, timing);
     this.#socket = socket;

@@ -25,7 +25,7 @@ export function getCluster({ cluster }: Link): Cluster {
   throw new UserError("this needs a cluster, and the node's owner has given the agent no --deploy-kubeconfig");
 }
 
-/** An object as the platform may see it. Every object that is sent goes through here. */
+/** An object as the platform may see it. Every object that may be a Secret must go through here. */
 export function redactForPlatform<T extends KubeObject>({ allowed }: Link, object: T): T {
   const { managedFields: _, ...metadata } = object.metadata;
   if (allowed.includes('secrets') || object.kind !== 'Secret') return { ...object, metadata };

@@ -7,14 +7,14 @@ import { withTimeout } from '../../time/timers.js';
 const TIMEOUT_MS = 30_000;
 
 /** The platform's URLs hold the token, so only those with TLS go through a proxy. */
-export function routeToPlatform(address: string): Route {
+export function getPlatformRoute(address: string): Route {
   const url = new URL(address.replace(/^ws/i, 'http'));
   return { url, proxy: url.protocol === 'https:' ? findProxy(url) : undefined };
 }
 
-export async function dialServer(address: string, signal: AbortSignal): Promise<Socket> {
+export async function connectToPlatform(address: string, signal: AbortSignal): Promise<Socket> {
   try {
-    return await withTimeout(TIMEOUT_MS, signal, (limit) => connect(routeToPlatform(address), limit));
+    return await withTimeout(TIMEOUT_MS, signal, (limit) => connect(getPlatformRoute(address), limit));
   } catch (error) {
     signal.throwIfAborted();
     throw new UserError(errorMessage(error));

@@ -56,8 +56,8 @@ export class Dispatcher {
   dispatch(command: Command, connection: AbortSignal): void {
     const { handlers, log } = this.#options;
     const call = this.#createContext(command, connection);
-    const about = { command: brief(command.type), key: brief(command.key) };
-    const subject = LOGGED_FIELDS.map((field) => [field, brief(call.fields[field])]);
+    const about = { command: truncate(command.type), key: truncate(command.key) };
+    const subject = LOGGED_FIELDS.map((field) => [field, truncate(call.fields[field])]);
     log.info({ ...about, ...Object.fromEntries(subject) }, 'remote command');
     const handler = Object.hasOwn(handlers, command.type) ? handlers[command.type] : undefined;
     if (!handler) return log.warn(about, 'remote command ignored: its type is unknown');
@@ -88,7 +88,7 @@ export class Dispatcher {
 
   #createContext(command: Command, connection: AbortSignal): CommandContext {
     const { type, key } = command;
-    const value = tryParsing(command.payload);
+    const value = parseIfJson(command.payload);
     return {
       ...command,
       connection,
@@ -110,7 +110,7 @@ export function requireNamespace(call: CommandContext, given = ''): string {
 }
 
 /** Some payloads are bare names. */
-function tryParsing(payload: string): unknown {
+function parseIfJson(payload: string): unknown {
   try {
     return parseExact(payload);
   } catch {
@@ -118,6 +118,6 @@ function tryParsing(payload: string): unknown {
   }
 }
 
-function brief(value: unknown): string | undefined {
+function truncate(value: unknown): string | undefined {
   return typeof value === 'string' && value ? value.slice(0, MAX_LOGGED_LENGTH) : undefined;
 }

@@ -8,7 +8,7 @@ import { hasStatus } from '../../kube/errors.js';
 import type { Semaphore } from '../../time/semaphore.js';
 import { timestamp } from '../../time/timestamp.js';
 import type { Follower, SyncEvent } from '../gitops/follower.js';
-import { clusterFollower, type GitSettings } from '../gitops/gitops.js';
+import { createClusterFollower, type GitSettings } from '../gitops/gitops.js';
 import { OptionalText } from '../helm/request.js';
 import { toCollection } from '../kinds.js';
 import { getCluster, type Link } from './context.js';
@@ -52,7 +52,7 @@ export async function startEnvironment(
     if (!isPrepared) await prepareCluster(link, namespace);
     isPrepared = true;
   };
-  // The platform names its environments once per connection, so an API server that is away must not cost one.
+  // The platform names its environments once per connection, so one must start even while the API server is away.
   await prepare().catch((error) => {
     if (!hasStatus(error, 0, 429, 500, 502, 503, 504)) throw error;
   });
@@ -63,7 +63,7 @@ export async function startEnvironment(
 
   const stopper = new AbortController();
   const facts = { agentVersion, clusterId: link.clusterId, namespace, ownNamespace: cluster.namespace };
-  const follower = await clusterFollower(
+  const follower = await createClusterFollower(
     cluster,
     {
       ...git,
@@ -77,7 +77,7 @@ export async function startEnvironment(
       turns: syncs,
       beforeSync: prepare,
       onResult: (result) =>
-        link.outbox.putReport({ type: 'git_ops_sync_event', key: `env:${namespace}`, payload: syncEvent(result) }),
+        link.outbox.putReport({ type: 'git_ops_sync_event', key: `env:${namespace}`, payload: toSyncPayload(result) }),
       log: link.log.child({ namespace }),
     },
     stopper.signal,
@@ -95,7 +95,7 @@ export async function startEnvironment(
   };
 }
 
-/** It also names a folder. */
+/** The name is also that of the environment's folder, so it must be safe in a path. */
 export function checkNamespace(name: string): string {
   if (/^[a-z\d](?:[a-z\d-]{0,61}[a-z\d])?$/.test(name)) return name;
   throw new UserError('a namespace must be a DNS label: lower-case letters, digits and dashes');
@@ -116,7 +116,7 @@ async function prepareCluster(link: Link, namespace: string): Promise<void> {
   await controller.installDefinition().catch((error) => link.log.warn(`no C7NHelmRelease CRD: ${errorMessage(error)}`));
 }
 
-function syncEvent({ commit, startedAt, changed, errors }: SyncEvent): object {
+function toSyncPayload({ commit, startedAt, changed, errors }: SyncEvent): object {
   const files = new Map([...changed, ...errors].filter(({ path }) => path).map(({ path, commit }) => [path, commit]));
   const unlessEmpty = <T>(items: T[]): T[] | undefined => (items.length > 0 ? items : undefined);
   return {

@@ -78,7 +78,7 @@ export class Environments {
       await rm(this.#getFolder(namespace), { recursive: true, force: true });
       return wasRunning;
     });
-    // A namespace that is no environment, or that the agent lives in, is not the platform's to empty.
+    // The platform may not empty the agent's own namespace, or one that is not an environment.
     if (!existed || namespace === own) return;
     const warn = (error: unknown): undefined => {
       this.#link.log.warn({ namespace }, `cannot clean up: ${errorMessage(error)}`);
@@ -89,7 +89,7 @@ export class Environments {
       const isStamped = (object: Manifest): boolean => object.metadata?.labels?.[LABEL.release] !== undefined;
       if (created || (await releases.listObjects(name)).some(isStamped)) await releases.uninstall(name);
     };
-    for (const releaseName of (await releases.namesIn(namespace).catch(warn)) ?? []) {
+    for (const releaseName of (await releases.listNames(namespace).catch(warn)) ?? []) {
       await uninstall({ namespace, releaseName }).catch(warn);
     }
     if (!created || this.#options.keepNamespaces) return;

@@ -59,7 +59,7 @@ export interface LinkOptions extends AddressOptions {
 export function startLink(options: LinkOptions, signal: AbortSignal): Worker<() => LinkStatus> {
   const { cluster, clusterId, allowed, folder, log } = options;
   setMaxListeners(0, signal);
-  const policy = cluster?.restricted ? readPolicy(undefined) : policyIn(options.policyFile);
+  const policy = cluster?.restricted ? readPolicy(undefined) : readPolicyOrFail(options.policyFile);
   const address = new PlatformAddress(options);
   const outbox = new Outbox(options);
   const link: Link = { address, outbox, clusterId, cluster, allowed, signal, log };
@@ -125,7 +125,7 @@ export function startLink(options: LinkOptions, signal: AbortSignal): Worker<() 
   };
 }
 
-function policyIn(file: string | undefined): AuditPolicy {
+function readPolicyOrFail(file: string | undefined): AuditPolicy {
   try {
     return readPolicy(file);
   } catch (error) {

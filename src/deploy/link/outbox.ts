@@ -82,7 +82,7 @@ export class Outbox {
   }
 
   /** Waits until the queue is at most half full. Reporters do, so that replies always find room. */
-  async room(signal: AbortSignal): Promise<void> {
+  async waitForRoom(signal: AbortSignal): Promise<void> {
     while (!this.#isWithin(0.5) && !signal.aborted) await this.#waitForChange(signal);
   }
 

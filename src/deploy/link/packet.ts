@@ -20,8 +20,8 @@ export interface Packet {
 
 /** The platform wraps each command in an envelope, whose `message` is the command as JSON text. */
 export function decodeCommand(frame: string): Command {
-  const { message } = objectIn(frame, 'the frame');
-  const { type, key, payload } = objectIn(message, "the envelope's message");
+  const { message } = parseObject(frame, 'the frame');
+  const { type, key, payload } = parseObject(message, "the envelope's message");
   if (typeof type !== 'string' || typeof (key ?? '') !== 'string' || typeof (payload ?? '') !== 'string') {
     throw new UserError("a command's type, key and payload must be text");
   }
@@ -39,7 +39,7 @@ export function parseKeyNamespace(key: string): string {
 }
 
 /** The parser's own errors would quote the text, which may hold secrets. */
-function objectIn(text: unknown, what: string): Record<string, unknown> {
+function parseObject(text: unknown, what: string): Record<string, unknown> {
   let value: unknown;
   try {
     value = typeof text === 'string' && JSON.parse(text);

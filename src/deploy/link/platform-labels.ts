@@ -1,4 +1,4 @@
-import { LABEL, labelValue } from '../labels.js';
+import { LABEL, toLabelValue } from '../labels.js';
 import { addLabels, getPodTemplate, type Manifest } from '../manifest.js';
 
 export interface LabelFacts {
@@ -13,20 +13,20 @@ const WORKLOADS = ['Deployment', 'StatefulSet', 'DaemonSet', 'Job', 'CronJob'];
 
 /** Labels an object from an environment's repository as the platform expects. */
 export function addPlatformLabels(object: Manifest, commit: string, facts: LabelFacts): void {
-  addLabels(object, { [LABEL.agent]: labelValue(facts.agentVersion), ...labelsByKind(object, facts) });
+  addLabels(object, { [LABEL.agent]: toLabelValue(facts.agentVersion), ...chooseKindLabels(object, facts) });
   const template = WORKLOADS.includes(object.kind) && getPodTemplate(object);
   if (!template) return;
   addLabels(template, {
     [LABEL.parentWorkload]: object.kind,
-    [LABEL.parentWorkloadName]: labelValue(object.metadata.name),
+    [LABEL.parentWorkloadName]: toLabelValue(object.metadata.name),
     // A Job's template cannot be changed, and its file's commit can.
-    ...(object.kind !== 'Job' && { [LABEL.commit]: labelValue(commit) }),
+    ...(object.kind !== 'Job' && { [LABEL.commit]: toLabelValue(commit) }),
   });
 }
 
-function labelsByKind({ kind, metadata }: Manifest, facts: LabelFacts): Record<string, string> {
+function chooseKindLabels({ kind, metadata }: Manifest, facts: LabelFacts): Record<string, string> {
   const { clusterId, namespace, ownNamespace } = facts;
-  const name = labelValue(metadata.name);
+  const name = toLabelValue(metadata.name);
   switch (kind) {
     case 'Service':
     case 'Ingress':

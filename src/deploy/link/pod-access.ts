@@ -54,7 +54,7 @@ export class PodAccess {
     const pod = inCluster ?? view?.pod;
     const hasEnded = hasFinished((view ?? pod)?.status);
     if (local && view) {
-      const target = { podUid: view.pod.metadata.uid, container: containerIn(view.pod, name) };
+      const target = { podUid: view.pod.metadata.uid, container: findContainer(view.pod, name) };
       local.checkAccess(target.podUid, use === 'log' ? 'logs' : 'exec');
       if (deployer) await checkRight(deployer, name, use);
       return {
@@ -64,18 +64,18 @@ export class PodAccess {
       };
     }
     if (!deployer || !pod) throw new UserError(`there is no pod ${podName} in namespace ${namespace}`);
-    return { hasEnded, ...throughApi(deployer, name, containerIn(pod, name)) };
+    return { hasEnded, ...openViaApi(deployer, name, findContainer(pod, name)) };
   }
 }
 
-function containerIn({ spec }: Pod, { podName, containerName }: ContainerName): string {
+function findContainer({ spec }: Pod, { podName, containerName }: ContainerName): string {
   const names = [spec.containers, spec.initContainers ?? [], spec.ephemeralContainers ?? []].flat().map((c) => c.name);
   const found = names.find((name) => !containerName || name === containerName);
   if (found) return found;
   throw new UserError(`pod ${podName} has no container ${containerName}; it has ${names.join(', ')}`);
 }
 
-/** Going past the API server must not go past its rules. */
+/** Local access bypasses the API server, so this asks it whether the deploy credential has the right. */
 async function checkRight(deployer: Deployer, { namespace, podName }: ContainerName, use: string): Promise<void> {
   const verb = use === 'log' ? 'get' : 'create';
   const resourceAttributes = { namespace, verb, resource: 'pods', subresource: use, name: podName };
@@ -87,7 +87,7 @@ async function checkRight(deployer: Deployer, { namespace, podName }: ContainerN
   if (!status.allowed) throw new UserError(`the deploy credential may not ${verb} pods/${use} in ${namespace}`);
 }
 
-function throughApi({ client }: Deployer, name: ContainerName, container: string): Omit<ContainerAccess, 'hasEnded'> {
+function openViaApi({ client }: Deployer, name: ContainerName, container: string): Omit<ContainerAccess, 'hasEnded'> {
   const path = (use: string): string => apiPath('v1', 'pods', name.namespace, name.podName, use);
   return {
     async logs(options, out, signal): Promise<void> {

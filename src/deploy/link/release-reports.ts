@@ -4,11 +4,11 @@ import { errorMessage } from '../../errors/errors.js';
 import { UnknownKindError } from '../deployer.js';
 import { stringifyExact } from '../exact-json.js';
 import type { Operator } from '../helm/controller.js';
-import { renderedObjects } from '../helm/post-render.js';
+import { parseRendered } from '../helm/post-render.js';
 import type { Deployment, Hook, Release } from '../helm/releases.js';
 import type { ReleaseName, ReleaseRequest } from '../helm/request.js';
 import { toCollection } from '../kinds.js';
-import { LABEL, labelValue } from '../labels.js';
+import { LABEL, toLabelValue } from '../labels.js';
 import { getApiGroup, type Manifest } from '../manifest.js';
 import { getCluster, type Link, redactForPlatform } from './context.js';
 import { PacketTooLongError } from './outbox.js';
@@ -83,12 +83,12 @@ export async function reportRelease(
 }
 
 /** Helm's own account of an uninstall, without the chart and the manifest, which may hold Secrets. */
-export function uninstallResult({ namespace, releaseName }: ReleaseName, info: string): object {
+export function buildUninstallResult({ namespace, releaseName }: ReleaseName, info: string): object {
   return { release: { name: releaseName, namespace, info: { status: 'uninstalled' } }, info };
 }
 
 /** The platform matches a failed deployment to its request by the commit in the key. */
-export function deployFailure(key: string, commit: unknown, mode: Deployment['mode']): Packet {
+export function buildDeployFailure(key: string, commit: unknown, mode: Deployment['mode']): Packet {
   const type = mode === 'replace' ? 'helm_release_cross_upgrade_failed' : 'helm_release_install_failed';
   return { type, key: `${key}.commit:${typeof commit === 'string' ? commit : ''}` };
 }
@@ -110,7 +110,7 @@ export function createReportingOperator(link: Link): Operator {
           await reportRelease(link, { key, type: 'helm_install_resource_info' }, present, request);
         else await deployAndReport(link, request, { key, mode: present ? 'upgrade' : mode, verb, withHooks: true });
       } catch (error) {
-        link.outbox.putFailure({ ...deployFailure(key, request.commit, mode), payload: errorMessage(error) });
+        link.outbox.putFailure({ ...buildDeployFailure(key, request.commit, mode), payload: errorMessage(error) });
         throw error;
       }
     },
@@ -120,7 +120,7 @@ export function createReportingOperator(link: Link): Operator {
         requirePermission(link.allowed, 'helm');
         const said = await releases.uninstall(name);
         if (said !== undefined)
-          link.outbox.put({ key, type: 'helm_release_delete', payload: uninstallResult(name, said) });
+          link.outbox.put({ key, type: 'helm_release_delete', payload: buildUninstallResult(name, said) });
       } catch (error) {
         link.outbox.putFailure({ key, type: 'helm_release_delete_failed', payload: errorMessage(error) });
         throw error;
@@ -138,9 +138,12 @@ async function fetchLiveObjects(link: Link, { name, namespace, manifest = '' }: 
       throw error;
     });
   const objects: Manifest[] = [];
-  for (const rendered of await renderedObjects(manifest)) {
+  for (const rendered of await parseRendered(manifest)) {
     const live = rendered.kind !== 'Pod' && rendered.metadata?.name ? await find(rendered) : undefined;
     if (live) objects.push(live);
   }
-  return [...objects, ...(await deployer.list(toCollection('Pod', namespace), `${LABEL.release}=${labelValue(name)}`))];
+  return [
+    ...objects,
+    ...(await deployer.list(toCollection('Pod', namespace), `${LABEL.release}=${toLabelValue(name)}`)),
+  ];
 }

@@ -2,7 +2,7 @@
 import { once } from 'node:events';
 import { WebSocket } from 'ws';
 import { UserError } from '../../errors/errors.js';
-import { dialServer } from './dial.js';
+import { connectToPlatform } from './dial.js';
 
 export interface Timing {
   pingMs: number;
@@ -54,7 +54,7 @@ export class PlatformSocket {
 
   /** The connection lasts until `signal` aborts, at the most. */
   static async dial(url: string, signal: AbortSignal, timing = TIMING): Promise<PlatformSocket> {
-    const connection = await dialServer(url, signal);
+    const connection = await connectToPlatform(url, signal);
     const options = { createConnection: () => connection, maxPayload: MAX_INBOUND_BYTES, perMessageDeflate: false };
     const dialled = new PlatformSocket(new WebSocket(url, options), signal, timing);
     const deadline = setTimeout(() => dialled.#fail(new Error('the handshake got no answer')), timing.writeMs);

@@ -7,11 +7,11 @@ export interface LinkStatus {
   namespaces: string[];
 }
 
-export function healthyPage(link: LinkStatus | undefined): { status: number; text: string } {
+export function renderHealth(link: LinkStatus | undefined): { status: number; text: string } {
   return link?.initialised ? { status: 200, text: 'healthy' } : { status: 503, text: 'unhealthy' };
 }
 
-export function environmentsPage(link: LinkStatus | undefined): { status: number; text: string } {
+export function renderEnvStatus(link: LinkStatus | undefined): { status: number; text: string } {
   const { initialised = false, namespaces = [] } = link ?? {};
   const lines = [
     '',

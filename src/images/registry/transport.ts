@@ -1,6 +1,6 @@
 import { Agent, type IncomingHttpHeaders, type IncomingMessage, request } from 'node:http';
 import type { Duplex } from 'node:stream';
-import { requestTarget } from '../../net/connect.js';
+import { getRequestTarget } from '../../net/connect.js';
 import { withTimeout } from '../../time/timers.js';
 import { MAX_DOCUMENT_BYTES } from '../oci/documents.js';
 import { tooLargeError } from '../oci/resolve.js';
@@ -72,7 +72,7 @@ export class Transport {
 
   async #exchange(url: URL, { method, headers, authorization, body, rate }: RegistryRequest): Promise<Reply> {
     const route = this.#routeTo(url);
-    const target = requestTarget(route, url.pathname + url.search);
+    const target = getRequestTarget(route, url.pathname + url.search);
     const options = {
       agent: this.#agentFor(route),
       method,

@@ -3,10 +3,10 @@ import { statSync } from 'node:fs';
 import { resolve } from 'node:path';
 import { UserError } from '../../errors/errors.js';
 import { packageFile, packageVersion } from '../../host/package.js';
-import { agentImage } from '../fleet.js';
+import { getAgentImage } from '../fleet.js';
 import { writeImageArchive } from './archive.js';
 
-const [given, name = agentImage()] = process.argv.slice(2);
+const [given, name = getAgentImage()] = process.argv.slice(2);
 // npm runs a script in the package's folder, and says where it was called.
 const file = given
   ? resolve(process.env.INIT_CWD ?? '.', given)

@@ -2,8 +2,8 @@ import { stringify } from 'yaml';
 import { UsageError, UserError } from '../../errors/errors.js';
 import { KubeClient } from '../../kube/client.js';
 import { parseDuration } from '../../time/duration.js';
-import { administratorEndpoint, checkJoinAddress } from '../administrator.js';
-import { agentImage, DEFAULT_SYSTEM_NAMESPACE } from '../fleet.js';
+import { checkJoinAddress, loadAdministratorEndpoint } from '../administrator.js';
+import { DEFAULT_SYSTEM_NAMESPACE, getAgentImage } from '../fleet.js';
 import { isReservedLabel } from '../node-labels.js';
 import { checkTokenName } from '../tokens.js';
 import { buildObjects, type Plan } from './objects.js';
@@ -17,7 +17,7 @@ export async function generateManifest(options: ManifestOptions): Promise<string
   const reserved = Object.keys(options.labels ?? {}).find(isReservedLabel);
   if (reserved)
     throw new UsageError(`a node may not give itself the label ${reserved}; set it with "kubectl label node"`);
-  const endpoint = await administratorEndpoint(options.kubeconfig);
+  const endpoint = await loadAdministratorEndpoint(options.kubeconfig);
   const apiServerURL = options.host || endpoint.server;
   checkJoinAddress(apiServerURL);
   const client = new KubeClient(endpoint);
@@ -43,7 +43,7 @@ export async function generateManifest(options: ManifestOptions): Promise<string
   }
 }
 
-/** What the administrator has settled wins over the caller's options. */
+/** The ConfigMap `fleet-controller` overrides the caller's options. */
 function planWorkload(
   options: ManifestOptions,
   config: ControllerConfig,
@@ -59,15 +59,15 @@ function planWorkload(
       "failed to read the controller's configuration: agentCheckinInterval is not a duration such as 15m",
     );
   }
-  const image = settle('image', config.agentImage, options.image) ?? agentImage();
+  const image = settle('image', config.agentImage, options.image) ?? getAgentImage();
   return {
-    image: inRegistry(image, options.privateRegistry, config.systemDefaultRegistry),
+    image: addRegistry(image, options.privateRegistry, config.systemDefaultRegistry),
     imagePullPolicy: settle('pull policy', config.agentImagePullPolicy, options.imagePullPolicy),
     checkInIntervalMs: settle('check-in interval', intervalMs, options.checkInIntervalMs) ?? 0,
   };
 }
 
-function inRegistry(image: string, privateRegistry: string | undefined, systemRegistry: string | undefined): string {
+function addRegistry(image: string, privateRegistry: string | undefined, systemRegistry: string | undefined): string {
   if (!privateRegistry) return image;
   const asPrefix = (registry: string): string => `${registry.replace(/^https?:\/\/|\/+$/g, '')}/`;
   const prefix = asPrefix(privateRegistry);

@@ -7,7 +7,7 @@ import type { ConfigMap, Secret } from '../../kube/types.js';
 import { listAndWatch } from '../../kube/watch.js';
 import { parseYaml } from '../../kube/yaml.js';
 import { withTimeout } from '../../time/timers.js';
-import { decodeData, fleetPath, registrationNamespace, type Token } from '../fleet.js';
+import { decodeData, fleetPath, getRegistrationNamespace, type Token } from '../fleet.js';
 import { getExpiry } from '../tokens.js';
 
 export interface Lookup {
@@ -34,12 +34,12 @@ export async function readValues(lookup: Lookup): Promise<Record<string, string>
   const where = `${namespace}/${name}`;
   const secret = await client
     .get<Secret>(apiPath('v1', 'secrets', namespace, name), { signal })
-    .catch(failingTo(`read secret ${where}`, signal));
+    .catch(rethrowAs(`read secret ${where}`, signal));
   const text = decodeData(secret).values;
   if (!text) throw new UserError(`failed to find "values" on secret ${where}`);
-  const values = textsIn(text, `invalid YAML in "values" of secret ${where}`);
+  const values = parseStringFields(text, `invalid YAML in "values" of secret ${where}`);
   if (!values.token) throw new UserError('failed to find token in values');
-  const expected = registrationNamespace(systemNamespace);
+  const expected = getRegistrationNamespace(systemNamespace);
   const actual = values.systemRegistrationNamespace ?? '';
   if (actual !== expected) {
     throw new UserError(
@@ -52,15 +52,15 @@ export async function readValues(lookup: Lookup): Promise<Record<string, string>
 export async function readControllerConfig({ client, systemNamespace, signal }: Lookup): Promise<ControllerConfig> {
   const what = `read the controller's configuration, ConfigMap ${systemNamespace}/fleet-controller`;
   const path = apiPath('v1', 'configmaps', systemNamespace, 'fleet-controller');
-  const stored = await client.find<ConfigMap>(path, { signal }).catch(failingTo(what, signal));
-  return textsIn(stored?.data?.config ?? '', `failed to ${what}`);
+  const stored = await client.find<ConfigMap>(path, { signal }).catch(rethrowAs(what, signal));
+  return parseStringFields(stored?.data?.config ?? '', `failed to ${what}`);
 }
 
 async function findSecretName({ client, namespace, token: name, timeoutMs, signal }: Lookup): Promise<string> {
   const path = fleetPath('clusterregistrationtokens', namespace);
   const token = await client.get<Token>(`${path}/${encodeURIComponent(name)}`, { signal }).catch((error) => {
     const cause = hasStatus(error, 404) ? new Error(`not found in namespace ${namespace}; it may have expired`) : error;
-    return failingTo(`lookup token ${name}`, signal)(cause);
+    return rethrowAs(`lookup token ${name}`, signal)(cause);
   });
   if (getExpiry(token) <= Date.now()) throw new UserError(`failed to lookup token ${name}: it has expired`);
   let secretName = token.status?.secretName;
@@ -84,13 +84,13 @@ async function findSecretName({ client, namespace, token: name, timeoutMs, signa
   );
 }
 
-function textsIn(yaml: string, name: string): Record<string, string> {
+function parseStringFields(yaml: string, name: string): Record<string, string> {
   const value = parseYaml(yaml, name)[0]?.value ?? {};
   if (typeof value !== 'object' || Array.isArray(value)) throw new UserError(`${name}: it is not a mapping`);
   return Object.fromEntries(Object.entries(value).filter(([, each]) => typeof each === 'string'));
 }
 
-function failingTo(what: string, signal: AbortSignal | undefined): (cause: unknown) => never {
+function rethrowAs(what: string, signal: AbortSignal | undefined): (cause: unknown) => never {
   return (cause) => {
     signal?.throwIfAborted();
     throw new UserError(`failed to ${what}: ${errorMessage(cause)}`, { cause });

@@ -2,7 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { errorMessage, UserError } from '../../errors/errors.js';
 import { createIfAbsent } from '../../kube/apply.js';
 import { KubeClient } from '../../kube/client.js';
-import { tokenCredentials } from '../../kube/credentials.js';
+import { createTokenCredentials } from '../../kube/credentials.js';
 import { type Credentials, type Endpoint, getAddress } from '../../kube/endpoint.js';
 import { hasStatus, isInvalid } from '../../kube/errors.js';
 import { apiPath } from '../../kube/paths.js';
@@ -29,7 +29,7 @@ export interface Applicant {
 
 const BACKOFF = { initialMs: 50, maxMs: 2000 };
 /** A token's rights reach the API server's authorizer a moment after they are made. This is about three seconds. */
-const DENIALS_TO_BELIEVE = 6;
+const MAX_TRANSIENT_DENIALS = 6;
 
 export function buildEndpoint(
   server: string,
@@ -45,9 +45,9 @@ export function buildEndpoint(
 /** Registers with the bootstrap token, and waits for the answer through any outage. Fails with {@link JoinRefused}. */
 export async function enrol(invitation: Invitation, applicant: Applicant, signal: AbortSignal): Promise<Membership> {
   const { apiServerURL: server, apiServerCA: ca, clusterNamespace: namespace, labels, checkInIntervalMs } = invitation;
-  const client = new KubeClient(buildEndpoint(server, ca, tokenCredentials(invitation.token), applicant.route));
+  const client = new KubeClient(buildEndpoint(server, ca, createTokenCredentials(invitation.token), applicant.route));
   try {
-    const { token, clusterName, error } = await answerTo(client, invitation, applicant, signal);
+    const { token, clusterName, error } = await requestCredential(client, invitation, applicant, signal);
     if (!token || !clusterName)
       throw new JoinRefused(`the registrar refused this machine: ${error ?? 'its answer holds no credential'}`);
     return { server, ca, token, namespace, clusterName, nodeName: applicant.nodeName, labels, checkInIntervalMs };
@@ -56,7 +56,7 @@ export async function enrol(invitation: Invitation, applicant: Applicant, signal
   }
 }
 
-async function answerTo(
+async function requestCredential(
   client: KubeClient,
   invitation: Invitation,
   applicant: Applicant,
@@ -83,7 +83,7 @@ async function answerTo(
       await createIfAbsent(client, registration, { signal });
     } catch (error) {
       signal.throwIfAborted();
-      if (hasStatus(error, 401) || (hasStatus(error, 403) && ++denials > DENIALS_TO_BELIEVE)) {
+      if (hasStatus(error, 401) || (hasStatus(error, 403) && ++denials > MAX_TRANSIENT_DENIALS)) {
         throw new JoinRefused(
           `the token for the namespace ${namespace} has expired or been removed; create a new token, and a manifest from it`,
           { cause: error },
@@ -92,7 +92,7 @@ async function answerTo(
       if (isInvalid(error)) throw new JoinRefused(errorMessage(error), { cause: error });
       why = errorMessage(error);
     }
-    if (attempt > DENIALS_TO_BELIEVE) applicant.onWaiting(why);
+    if (attempt > MAX_TRANSIENT_DENIALS) applicant.onWaiting(why);
     await sleep(delayAfter(attempt, BACKOFF), signal);
   }
 }

@@ -11,7 +11,7 @@ import { type Invitation, readInvitation } from './invitation.js';
 import { fromKubeconfig, type Membership, toKubeconfig } from './membership.js';
 
 /** A bare machine. The manifest is the operator's file and may serve other machines, so it is only ever read. */
-export function fileStore(credentialFile: string, manifestFile: string | undefined): CredentialStore {
+export function createFileStore(credentialFile: string, manifestFile: string | undefined): CredentialStore {
   let unread = manifestFile;
   let invitation: Promise<Invitation | undefined> | undefined;
   return {

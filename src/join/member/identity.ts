@@ -1,8 +1,8 @@
 import { UsageError } from '../../errors/errors.js';
 import { getClusterName } from '../fleet.js';
 import type { CredentialStore } from './credential-store.js';
-import { fileStore } from './file-store.js';
-import { secretStore } from './secret-store.js';
+import { createFileStore } from './file-store.js';
+import { createSecretStore } from './secret-store.js';
 
 export interface JoinSettings {
   /** The manifest. */
@@ -19,7 +19,7 @@ export interface Identity {
 }
 
 export function openCredentialStore({ file, inCluster }: JoinSettings, credentialFile: string): CredentialStore {
-  return inCluster ? secretStore() : fileStore(credentialFile, file);
+  return inCluster ? createSecretStore() : createFileStore(credentialFile, file);
 }
 
 export async function loadIdentity(home: CredentialStore, { file, inCluster }: JoinSettings): Promise<Identity> {

@@ -29,13 +29,13 @@ export async function readInvitation(
   if (!secret) throw new UsageError(`${origin} has no Secret ${BOOTSTRAP_SECRET}; ${remedy}`);
   const data = decodeData(secret);
   // The token's own Secret, copied as it is, will do too.
-  const values = data.values ? await mappingIn<Partial<Values>>(data.values, `${origin}: values`) : data;
+  const values = data.values ? await parseMapping<Partial<Values>>(data.values, `${origin}: values`) : data;
   const required = (key: keyof Values): string => {
     const value = values[key];
     if (typeof value === 'string' && value) return value;
     throw new UsageError(`${origin}: the Secret ${BOOTSTRAP_SECRET} has no ${key}; ${remedy}`);
   };
-  const config = await mappingIn<AgentConfig>(configMap?.data?.config ?? '{}', `${origin}: ConfigMap ${AGENT}`);
+  const config = await parseMapping<AgentConfig>(configMap?.data?.config ?? '{}', `${origin}: ConfigMap ${AGENT}`);
   const intervalMs = parseDuration(config.agentCheckinInterval || '0');
   if (intervalMs === undefined) throw new UsageError(`${origin}: agentCheckinInterval is not a duration such as 15m`);
   return {
@@ -50,7 +50,7 @@ export async function readInvitation(
   };
 }
 
-async function mappingIn<T>(text: string, name: string): Promise<T> {
+async function parseMapping<T>(text: string, name: string): Promise<T> {
   const [document] = await parseYamlApart(text, name);
   return (document ?? {}) as T;
 }

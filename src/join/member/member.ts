@@ -29,7 +29,7 @@ const BACKOFF = { initialMs: 250, maxMs: 30_000, jitter: 0.25 };
 /** The first check-in comes before the node is ready, so the second follows soon. */
 const SECOND_CHECK_IN_MS = 15_000;
 /** New rights reach the authorizer a moment after the credential, so a 403 means little until it has been repeated. */
-const REFUSALS_TO_BELIEVE = 3;
+const LASTING_REFUSALS = 3;
 
 /** A machine's half of joining: gets a credential of its own, renews it, and checks in. */
 export class Member {
@@ -40,7 +40,7 @@ export class Member {
   #membership: Membership;
   #isSaved = true;
   #heldSince = performance.now();
-  #doubted = new AbortController();
+  #refused = new AbortController();
   #problem: string | undefined;
 
   /** Takes up the stored credential without asking the control plane, or else registers. Fails with {@link JoinRefused}. */
@@ -75,7 +75,7 @@ export class Member {
     this.#membership = membership;
     const credentials = {
       current: () => ({ authorization: bearer(this.#membership.token) }),
-      refused: () => this.#doubted.abort(),
+      refused: () => this.#refused.abort(),
     };
     this.endpoint = buildEndpoint(membership.server, membership.ca, credentials, options.route);
     this.#client = new KubeClient(this.endpoint, { connections: 1 });
@@ -88,16 +88,16 @@ export class Member {
 
   /** Checks in and renews until `signal` aborts. It never fails: whatever happens, the pods go on. */
   async keep(signal: AbortSignal): Promise<void> {
-    signal.addEventListener('abort', () => this.#doubted.abort(), { once: true });
+    signal.addEventListener('abort', () => this.#refused.abort(), { once: true });
     let failures = 0;
     for (let checkIns = 0; !signal.aborted; ) {
       try {
-        this.#doubted = new AbortController();
-        await this.#attend(signal);
+        this.#refused = new AbortController();
+        await this.#checkInAndRenew(signal);
         failures = 0;
         checkIns += 1;
-        const pauseMs = Math.min(this.#membership.checkInIntervalMs, Math.max(this.#untilRenewal(), 60_000));
-        await sleep(checkIns === 1 ? Math.min(pauseMs, SECOND_CHECK_IN_MS) : pauseMs, this.#doubted.signal);
+        const pauseMs = Math.min(this.#membership.checkInIntervalMs, Math.max(this.#getMsToRenewal(), 60_000));
+        await sleep(checkIns === 1 ? Math.min(pauseMs, SECOND_CHECK_IN_MS) : pauseMs, this.#refused.signal);
       } catch (error) {
         failures += 1;
         if (!signal.aborted && (await this.#recoverFrom(error, failures, signal))) failures = 0;
@@ -107,7 +107,7 @@ export class Member {
     this.#client.close();
   }
 
-  async #attend(signal: AbortSignal): Promise<void> {
+  async #checkInAndRenew(signal: AbortSignal): Promise<void> {
     const { home, log, onRecovery } = this.#options;
     await this.#checkIn(signal);
     if (this.#problem) {
@@ -116,7 +116,7 @@ export class Member {
       onRecovery?.();
     }
     const claims = parseClaims(this.#membership.token);
-    if (claims && this.#untilRenewal() <= 0) {
+    if (claims && this.#getMsToRenewal() <= 0) {
       const token = await requestToken(
         this.#client,
         claims.namespace,
@@ -124,7 +124,7 @@ export class Member {
         claims.expiresAt - claims.issuedAt,
         signal,
       );
-      this.#hold({ ...this.#membership, token });
+      this.#setMembership({ ...this.#membership, token });
       this.#isSaved = false;
     }
     if (!this.#isSaved) await home.save(this.#membership);
@@ -154,7 +154,7 @@ export class Member {
   }
 
   /** By the clock, or by how long the token has been held, in case the clock is wrong. */
-  #untilRenewal(): number {
+  #getMsToRenewal(): number {
     const claims = parseClaims(this.#membership.token);
     if (!claims) return Number.POSITIVE_INFINITY;
     const now = Math.max(Date.now(), claims.issuedAt + performance.now() - this.#heldSince);
@@ -164,9 +164,9 @@ export class Member {
   /** Answers whether there is a new credential. */
   async #recoverFrom(error: unknown, failures: number, signal: AbortSignal): Promise<boolean> {
     const { home, log } = this.#options;
-    const isDenied = (hasStatus(error, 403) || isNotFound(error)) && failures >= REFUSALS_TO_BELIEVE;
+    const isDenied = (hasStatus(error, 403) || isNotFound(error)) && failures >= LASTING_REFUSALS;
     if (!hasStatus(error, 401) && !isDenied) {
-      log[failures === REFUSALS_TO_BELIEVE ? 'warn' : 'debug'](
+      log[failures === LASTING_REFUSALS ? 'warn' : 'debug'](
         `cannot check in or renew the credential: ${errorMessage(error)}`,
       );
       return false;
@@ -179,7 +179,7 @@ export class Member {
         invitation?.clusterNamespace === this.#membership.namespace &&
         invitation.apiServerURL === this.#membership.server
       ) {
-        this.#hold(await register(this.#options, invitation, signal));
+        this.#setMembership(await register(this.#options, invitation, signal));
         log.info('the credential was refused, so this node has joined again with its token');
         return true;
       }
@@ -192,7 +192,7 @@ export class Member {
     return false;
   }
 
-  #hold(membership: Membership): void {
+  #setMembership(membership: Membership): void {
     this.#membership = membership;
     this.#heldSince = performance.now();
   }

@@ -1,7 +1,7 @@
 import { UsageError } from '../../errors/errors.js';
 import { apply, deleteIfPresent } from '../../kube/apply.js';
 import { KubeClient } from '../../kube/client.js';
-import { inClusterEndpoint } from '../../kube/in-cluster.js';
+import { loadInClusterEndpoint } from '../../kube/in-cluster.js';
 import { apiPath } from '../../kube/paths.js';
 import type { ConfigMap, KubeObject, Secret } from '../../kube/types.js';
 import { AGENT, BOOTSTRAP_SECRET, decodeData, encodeData } from '../fleet.js';
@@ -10,8 +10,8 @@ import { type Invitation, readInvitation } from './invitation.js';
 import { fromKubeconfig, type Membership, toKubeconfig } from './membership.js';
 
 /** The cluster that the manifest was applied to, and in which this agent is a pod. */
-export function secretStore(): CredentialStore {
-  const endpoint = inClusterEndpoint();
+export function createSecretStore(): CredentialStore {
+  const endpoint = loadInClusterEndpoint();
   if (!endpoint)
     throw new UsageError('--join-in-cluster is for an agent that runs as a pod; on a bare machine use --join FILE');
   const { namespace } = endpoint;

@@ -14,13 +14,13 @@ import {
   GROUP,
   getAnswerName,
   getClusterName,
-  joinedName,
+  joinName,
   NODE_NAME_ANNOTATION,
 } from '../fleet.js';
 import { RBAC } from '../rbac.js';
 import { buildMetadata, type Context, HOLDER_LABEL } from './context.js';
 import { checkEarlierMachine } from './rejoin.js';
-import { buildRbacObjects, nodeRoleName } from './rights.js';
+import { buildRbacObjects, getNodeRoleName } from './rights.js';
 import { remove } from './sweep.js';
 
 /** On a name's reservation: whose it is, as `NAMESPACE/CLUSTER`. */
@@ -73,7 +73,7 @@ async function admit(
   const nodeName = annotations?.[NODE_NAME_ANNOTATION] ?? clusterName;
   const owner = `${namespace}/${clusterName}`;
   await checkName(context, nodeName, owner);
-  const accountName = joinedName(name, uid);
+  const accountName = joinName(name, uid);
   const known = await findCluster(context, registration, clusterName, nodeName);
   const earlier = known
     ? (await listAccounts(context, known)).filter(({ metadata }) => metadata.name !== accountName)
@@ -109,11 +109,11 @@ async function admit(
   };
 }
 
-/** A token must never give rights over a Node that is another's. */
+/** A token must never give rights over another machine's Node. */
 async function checkName({ client, signal }: Context, nodeName: string, owner: string): Promise<void> {
   if (nodeName.length > 200 || !NODE_NAME.test(nodeName))
     throw new Refusal('the node name is not a DNS name of at most 200 characters');
-  const rolePath = apiPath(`${RBAC}/v1`, 'clusterroles', undefined, nodeRoleName(nodeName));
+  const rolePath = apiPath(`${RBAC}/v1`, 'clusterroles', undefined, getNodeRoleName(nodeName));
   const reservation = await client.find<KubeObject>(rolePath, { signal });
   const isTaken = reservation
     ? reservation.metadata.annotations?.[RESERVED_ANNOTATION] !== owner

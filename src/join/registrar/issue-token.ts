@@ -12,7 +12,7 @@ import {
   encodeData,
   fleetPath,
   GROUP,
-  joinedName,
+  joinName,
   type Token,
   type Values,
 } from '../fleet.js';
@@ -47,7 +47,7 @@ export async function issueToken(context: Context, token: Token): Promise<void> 
 async function writeValues(context: Context, token: Token): Promise<void> {
   const { client, signal, registrationNamespace, systemNamespace } = context;
   const { namespace, name, uid } = token.metadata;
-  const account = buildMetadata(token, joinedName(name, uid), namespace);
+  const account = buildMetadata(token, joinName(name, uid), namespace);
   const objects = [
     { apiVersion: 'v1', kind: 'ServiceAccount', metadata: account },
     ...grant(account, [allow('create', `clusterregistrations.${GROUP}`)], account),

@@ -4,7 +4,13 @@ import { list, listAndWatch } from '../../kube/watch.js';
 import { delayAfter } from '../../time/backoff.js';
 import { sleep } from '../../time/timers.js';
 import { installDefinitions } from '../crds.js';
-import { type ClusterRegistration, FLEET_RESOURCES, fleetPath, registrationNamespace, type Stored } from '../fleet.js';
+import {
+  type ClusterRegistration,
+  FLEET_RESOURCES,
+  fleetPath,
+  getRegistrationNamespace,
+  type Stored,
+} from '../fleet.js';
 import { getExpiry, listTokens } from '../tokens.js';
 import { answerRegistration } from './admit.js';
 import type { Context, RegistrarOptions } from './context.js';
@@ -25,7 +31,7 @@ const BACKOFF = { initialMs: 200, maxMs: 30_000, jitter: 0.25 };
  */
 export async function runRegistrar(options: RegistrarOptions, signal: AbortSignal): Promise<void> {
   const { client, log } = options;
-  const namespace = registrationNamespace(options.systemNamespace);
+  const namespace = getRegistrationNamespace(options.systemNamespace);
   const context: Context = { ...options, registrationNamespace: namespace, signal };
   await installDefinitions(client, signal);
   await createIfAbsent(client, { apiVersion: 'v1', kind: 'Namespace', metadata: { name: namespace } }, { signal });
@@ -45,7 +51,7 @@ export async function runRegistrar(options: RegistrarOptions, signal: AbortSigna
 
   for (let failures = 0; !signal.aborted; ) {
     prompted = new AbortController();
-    const { faults, dueAt } = await pass(context).catch((error) => ({
+    const { faults, dueAt } = await reconcile(context).catch((error) => ({
       faults: [errorMessage(error)],
       dueAt: Number.POSITIVE_INFINITY,
     }));
@@ -61,10 +67,10 @@ export async function runRegistrar(options: RegistrarOptions, signal: AbortSigna
 }
 
 /** Tokens end before anything is granted. One object's fault holds up no other. `dueAt` is when the next pass must run. */
-async function pass(context: Context): Promise<{ faults: string[]; dueAt: number }> {
+async function reconcile(context: Context): Promise<{ faults: string[]; dueAt: number }> {
   const { client, signal, log } = context;
   const faults: string[] = [];
-  const noting = ({ kind, metadata }: Stored, work: Promise<void>): Promise<unknown> =>
+  const recordFault = ({ kind, metadata }: Stored, work: Promise<void>): Promise<unknown> =>
     work.catch((error) => faults.push(`${kind} ${metadata.namespace}/${metadata.name}: ${errorMessage(error)}`));
   const registrations = async (): Promise<ClusterRegistration[]> =>
     (await list<ClusterRegistration>(client, fleetPath('clusterregistrations'), { signal })).items;
@@ -80,7 +86,7 @@ async function pass(context: Context): Promise<{ faults: string[]; dueAt: number
   }
   await sweep(context);
 
-  for (const token of tokens) await noting(token, issueToken(context, token));
+  for (const token of tokens) await recordFault(token, issueToken(context, token));
   let dueAt = Math.min(...tokens.map(getExpiry));
   const answer = async (registration: ClusterRegistration): Promise<void> => {
     if (!(await answerRegistration(context, registration))) dueAt = Math.min(dueAt, Date.now() + RECHECK_MS);
@@ -88,9 +94,9 @@ async function pass(context: Context): Promise<{ faults: string[]; dueAt: number
   for (const registration of await registrations()) {
     const { metadata, status } = registration;
     if (now - Date.parse(metadata.creationTimestamp) > ANSWER_LASTS_MS)
-      await noting(registration, remove(context, registration));
+      await recordFault(registration, remove(context, registration));
     else if (status?.granted === undefined && earlier.has(metadata.uid))
-      await noting(registration, answer(registration));
+      await recordFault(registration, answer(registration));
   }
   return { faults, dueAt };
 }

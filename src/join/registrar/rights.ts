@@ -1,11 +1,11 @@
 import type { TypedObject } from '../../kube/apply.js';
 import type { Metadata } from '../../kube/types.js';
-import { type Cluster, GROUP, joinedName } from '../fleet.js';
+import { type Cluster, GROUP, joinName } from '../fleet.js';
 import { allow, grant } from '../rbac.js';
 import { buildMetadata, type Context } from './context.js';
 
 /** The ClusterRole over a node's name. Only one can have that name, so it is also the name's reservation. */
-export function nodeRoleName(nodeName: string): string {
+export function getNodeRoleName(nodeName: string): string {
   return `skiff:node:${nodeName}`;
 }
 
@@ -18,7 +18,7 @@ export function buildRbacObjects(
 ): [reservation: TypedObject, ...others: TypedObject[]] {
   const { podAccounts, registrationNamespace } = context;
   const { namespace, name } = cluster.metadata;
-  const own = (where: string): Metadata => buildMetadata(cluster, joinedName('skiff', namespace, name), where);
+  const own = (where: string): Metadata => buildMetadata(cluster, joinName('skiff', namespace, name), where);
   const inNamespace = [
     allow('get list watch delete', 'pods'),
     allow('patch', 'pods/status'),
@@ -36,7 +36,7 @@ export function buildRbacObjects(
   ];
   const overLease = [allow('create get update patch', 'leases.coordination.k8s.io', [nodeName])];
   return [
-    ...grant(buildMetadata(cluster, nodeRoleName(nodeName)), overNode, account),
+    ...grant(buildMetadata(cluster, getNodeRoleName(nodeName)), overNode, account),
     ...grant(own(namespace), inNamespace, account),
     ...grant(own('kube-node-lease'), overLease, account),
     ...grant(own(registrationNamespace), [allow('create', 'serviceaccounts/token', [account.name])], account),

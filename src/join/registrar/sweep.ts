@@ -6,7 +6,7 @@ import { list } from '../../kube/watch.js';
 import { type ClusterRegistration, FLEET_RESOURCES, fleetPath } from '../fleet.js';
 import { RBAC } from '../rbac.js';
 import { type Context, HOLDER_LABEL } from './context.js';
-import { nodeRoleName } from './rights.js';
+import { getNodeRoleName } from './rights.js';
 
 /** Rights go first. An account goes last, so that a sweep that was cut short is known to be unfinished. */
 const GRANTED = [
@@ -49,7 +49,7 @@ function isLive({ metadata }: KubeObject): boolean {
 
 /** A revoked machine's name stays reserved while its Node is there, so that it alone can come back to its pods. */
 async function keepsNodeName({ client, signal }: Context, roleName: string): Promise<boolean> {
-  const nodeName = roleName.slice(nodeRoleName('').length);
+  const nodeName = roleName.slice(getNodeRoleName('').length);
   return (await client.find(apiPath('v1', 'nodes', undefined, nodeName), { signal })) !== undefined;
 }
 

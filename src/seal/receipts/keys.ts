@@ -2,7 +2,7 @@
 import { createPrivateKey, createPublicKey, generateKeyPairSync, type KeyObject, X509Certificate } from 'node:crypto';
 import { renameSync } from 'node:fs';
 import { readIfPresent } from '../../host/files.js';
-import { Authority, selfSignedAuthority } from '../../pki/authority.js';
+import { Authority, createSelfSignedAuthority } from '../../pki/authority.js';
 import { computeKeyId, type Signer } from './envelope.js';
 import { commitFile, type ReceiptPaths } from './layout.js';
 
@@ -115,7 +115,7 @@ function isUsable(pem: string, privateKey: KeyObject, authority?: CertificateAut
 
 function certify(privateKey: KeyObject, { nodeName, authority }: SignerOptions): string {
   const publicKey = createPublicKey(privateKey).export({ type: 'spki', format: 'der' });
-  if (!authority) return selfSignedAuthority(nodeName, privateKey, publicKey);
+  if (!authority) return createSelfSignedAuthority(nodeName, privateKey, publicKey);
   const issuer = new Authority(authority.certificate, authority.key, authority.certificate.toString());
   return issuer.issue({ commonName: nodeName, unit: UNIT, publicKey, usage: 'codeSigning', validDays: VALID_DAYS });
 }

@@ -12,9 +12,9 @@ const RENEW_BEFORE_MS = 365 * 86_400_000;
  */
 export async function keepServingCertificate(file: string, node: { name: string; ip: string }): Promise<void> {
   if (stillServes(readIfPresent(file), node)) return;
-  const { Authority, selfSignedAuthority } = await import('../../pki/authority.js');
+  const { Authority, createSelfSignedAuthority } = await import('../../pki/authority.js');
   const [issuer, own] = [newKeyPair(), newKeyPair()];
-  const issuerPem = selfSignedAuthority('skiff-serving-ca', issuer.privateKey, issuer.publicKey);
+  const issuerPem = createSelfSignedAuthority('skiff-serving-ca', issuer.privateKey, issuer.publicKey);
   const certificate = new Authority(new X509Certificate(issuerPem), issuer.privateKey, issuerPem).issue({
     commonName: node.name.slice(0, 64),
     publicKey: own.publicKey,

@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import test from 'ava';
-import { audit, runChecks } from '../../../src/deploy/audit/audit.js';
+import { audit, listFindings } from '../../../src/deploy/audit/audit.js';
 import { DEFAULT_POLICY, readPolicy } from '../../../src/deploy/audit/policy.js';
 import { readPath } from '../../../src/deploy/audit/sources.js';
 import { runCommand } from '../../support/agent.js';
@@ -30,7 +30,7 @@ function deployment(container = {}, pod = {}, name = 'web'): any {
 function failures(object: any, policy = DEFAULT_POLICY): string[] {
   const { results } = audit({ type: 'Path', name: '.', objects: [object] }, policy).auditData;
   return results
-    .flatMap(runChecks)
+    .flatMap(listFindings)
     .flatMap(({ finding }) => (finding.success ? [] : [`${finding.severity} ${finding.id}`]));
 }
 

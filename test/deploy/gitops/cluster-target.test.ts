@@ -7,7 +7,7 @@ import { type Cluster, startDeploying } from '../../../src/deploy/deploy.js';
 import { Deployer } from '../../../src/deploy/deployer.js';
 import { stringifyExact } from '../../../src/deploy/exact-json.js';
 import { ClusterTarget } from '../../../src/deploy/gitops/cluster-target.js';
-import { clusterFollower } from '../../../src/deploy/gitops/gitops.js';
+import { createClusterFollower } from '../../../src/deploy/gitops/gitops.js';
 import { Helm } from '../../../src/deploy/helm/helm.js';
 import { ChartLogins } from '../../../src/deploy/helm/logins.js';
 import { ReleaseRequest } from '../../../src/deploy/helm/request.js';
@@ -261,7 +261,7 @@ test('with no link, a C7NHelmRelease is installed, retried, upgraded, replaced a
   t.deepEqual([await names('ConfigMap'), await names('Secret')], [['two'], ['sh.helm.release.v1.app.v1']]);
   await sync({});
   t.deepEqual(
-    [await names('ConfigMap'), await names('C7NHelmRelease'), await cluster.releases.namesIn(namespace)],
+    [await names('ConfigMap'), await names('C7NHelmRelease'), await cluster.releases.listNames(namespace)],
     [[], [], []],
   );
 });
@@ -325,8 +325,8 @@ test("a chart's login is not sent over http:// to another machine", async (t) =>
   const logins = new ChartLogins(cluster.deployer, await plane.namespace());
   for (const url of ['http://charts.example', 'https://charts.example'])
     await logins.add({ url, userName: 'u', password: 'p' });
-  await t.throwsAsync(logins.for('http://charts.example/a'), { message: /would be sent unencrypted/ });
-  t.is((await logins.for('https://charts.example/a'))?.password, 'p');
+  await t.throwsAsync(logins.find('http://charts.example/a'), { message: /would be sent unencrypted/ });
+  t.is((await logins.find('https://charts.example/a'))?.password, 'p');
 });
 
 test("agents on one repository leave each other's objects, on another branch or a commit behind", async (t) => {
@@ -342,7 +342,7 @@ test("agents on one repository leave each other's objects, on another branch or 
       onResult: () => results++,
     };
     const options = { ...gitSettings, ...hooks, url: remote.url, branch, namespace, confined: true, log };
-    const follower = await clusterFollower(
+    const follower = await createClusterFollower(
       cluster,
       { ...options, folder: temporaryFolder(), syncIntervalMs: 200 },
       ending.signal,

@@ -1,6 +1,6 @@
 import test from 'ava';
 import fc from 'fast-check';
-import { postRender, renderedObjects } from '../../../src/deploy/helm/post-render.js';
+import { parseRendered, postRender } from '../../../src/deploy/helm/post-render.js';
 
 const stamp = {
   labels: { release: '007' },
@@ -8,7 +8,7 @@ const stamp = {
   imagePullSecrets: ['b'],
   replicas: { 'Deployment/web': { live: 0 } },
 };
-const rendered = async (text: string): Promise<any[]> => renderedObjects(await postRender(text, stamp));
+const rendered = async (text: string): Promise<any[]> => parseRendered(await postRender(text, stamp));
 
 test('pods are labelled, and a selector that shares their anchor is not', async (t) => {
   const [deployment, service] = await rendered(`
@@ -68,7 +68,7 @@ test('pods that run once get no label that a Service selects', async (t) => {
     { apiVersion: 'v1', kind: 'Pod', metadata: { name: 'd' }, spec: {} },
   ];
   const text = objects.map((object) => JSON.stringify(object)).join('\n---\n');
-  const [a, b, c, d]: any[] = await renderedObjects(await postRender(text, { ...stamp, labels, podLabels }));
+  const [a, b, c, d]: any[] = await parseRendered(await postRender(text, { ...stamp, labels, podLabels }));
   const commit = { 'choerodon.io/commit': 'abc' };
   t.deepEqual(
     [a, a.spec.template, b.spec.jobTemplate.spec.template, c, d].map(({ metadata }) => metadata.labels),

@@ -44,7 +44,7 @@ test('a packet whose write failed is the first to be sent again', async (t) => {
 test('a full queue drops its oldest, and holds reporters until it has room', async (t) => {
   const outbox = create();
   for (let count = 0; count < 1200; count += 1) outbox.put({ type: 'a', key: String(count) });
-  const lengthAtRoom = outbox.room(new AbortController().signal).then(() => outbox.length);
+  const lengthAtRoom = outbox.waitForRoom(new AbortController().signal).then(() => outbox.length);
   const packets = await drained(outbox);
   t.deepEqual([packets.length, packets[0].key], [1000, '200']);
   t.true((await lengthAtRoom) <= 500);

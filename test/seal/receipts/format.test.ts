@@ -6,7 +6,7 @@ import test from 'ava';
 import { execa } from 'execa';
 import * as v from 'valibot';
 import { packageFile } from '../../../src/host/package.js';
-import { selfSignedAuthority } from '../../../src/pki/authority.js';
+import { createSelfSignedAuthority } from '../../../src/pki/authority.js';
 import { PREDICATE_TYPE, Statement } from '../../../src/seal/receipts/statement.js';
 import { verifyChain } from '../../../src/seal/receipts/verify.js';
 import { temporaryFolder } from '../../support/folders.js';
@@ -60,7 +60,7 @@ test('a log as version 1 stored it verifies, is searched and goes on', async (t)
 suite('root', 'cosign')('cosign verifies an exported receipt against its output, and refuses a change', async (t) => {
   // As in a domain, the CA has an RSA key.
   const { privateKey: key, publicKey } = generateKeyPairSync('rsa', { modulusLength: 2048 });
-  const pem = selfSignedAuthority('bob', key, publicKey.export({ type: 'spki', format: 'der' }));
+  const pem = createSelfSignedAuthority('bob', key, publicKey.export({ type: 'spki', format: 'der' }));
   const node = new TestNode();
   node.authority = { certificate: new X509Certificate(pem), key };
   await node.log.append('run', everyFact);

@@ -8,7 +8,7 @@ import { readCluster } from '../../audit/sources.js';
 import { stringifyExact } from '../../exact-json.js';
 import { Id, OptionalText } from '../../helm/request.js';
 import { getCluster, type Link } from '../context.js';
-import { routeToPlatform } from '../dial.js';
+import { getPlatformRoute } from '../dial.js';
 import type { Handlers } from '../dispatcher.js';
 
 const ScanRequest = v.object({ recordId: Id, namespace: OptionalText });
@@ -31,7 +31,7 @@ export function auditCommands(link: Link, policy: AuditPolicy): Handlers {
 }
 
 async function sendReport(url: string, body: string, signal: AbortSignal): Promise<void> {
-  const platform = new RouteAgent(routeToPlatform(url));
+  const platform = new RouteAgent(getPlatformRoute(url));
   try {
     await platform.post('application/json', body, signal);
   } catch (error) {

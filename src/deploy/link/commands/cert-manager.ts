@@ -7,7 +7,7 @@ import type { Deployer } from '../../deployer.js';
 import { toCollection } from '../../kinds.js';
 import { getCluster, type Link } from '../context.js';
 import type { Handlers } from '../dispatcher.js';
-import { deployAndReport, deployFailure } from '../release-reports.js';
+import { buildDeployFailure, deployAndReport } from '../release-reports.js';
 import { parseReleaseName, parseReleaseRequest } from './helm.js';
 
 /** The name by which the platform's Certificates refer to their issuer. */
@@ -30,7 +30,7 @@ export function certManagerCommands(link: Link, acmeEmail: string | undefined): 
         await deployAndReport(link, request, { ...how, ...definitions });
         await createIssuer(deployer, acmeEmail);
       },
-      failure: ({ key, fields }) => deployFailure(key, fields.commit, 'upgrade'),
+      failure: ({ key, fields }) => buildDeployFailure(key, fields.commit, 'upgrade'),
     },
     cert_manager_uninstall: {
       permission: 'helm',

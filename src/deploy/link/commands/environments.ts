@@ -27,7 +27,7 @@ const InitRequest = v.object({
 
 export function environmentCommands(link: Link, options: EnvironmentCommandOptions): Handlers {
   const { environments, reports, sshHosts, onInitialised } = options;
-  const specsIn = (call: CommandContext): EnvironmentSpec[] => {
+  const readSpecs = (call: CommandContext): EnvironmentSpec[] => {
     const { envs, gitHost } = call.read(InitRequest);
     return envs.map((spec) => ({ ...spec, sshHost: sshHosts.get(gitHost) }));
   };
@@ -38,7 +38,7 @@ export function environmentCommands(link: Link, options: EnvironmentCommandOptio
       permission: undefined,
       async run(call): Promise<void> {
         if (initialised !== call.connection) {
-          const specs = specsIn(call);
+          const specs = readSpecs(call);
           if (specs.length > 0) requirePermission(link.allowed, 'environments');
           try {
             await environments.replace(specs, call.read(InitRequest).repoConcurrencySyncSize || 1);
@@ -49,7 +49,7 @@ export function environmentCommands(link: Link, options: EnvironmentCommandOptio
           initialised = call.connection;
           onInitialised(call.connection);
         }
-        await clusterInfo(link).then(
+        await fetchClusterInfo(link).then(
           (info) => call.reply(info, 'cluster_info'),
           (error: Error) => call.reply(error.message, 'cluster_info_failed'),
         );
@@ -59,7 +59,7 @@ export function environmentCommands(link: Link, options: EnvironmentCommandOptio
     env_create: {
       permission: 'environments',
       async run(call): Promise<void> {
-        const [spec] = specsIn(call);
+        const [spec] = readSpecs(call);
         if (!spec) throw new UserError('the payload of env_create names no environment');
         await environments.create(spec);
       },
@@ -82,7 +82,7 @@ export function environmentCommands(link: Link, options: EnvironmentCommandOptio
   };
 }
 
-async function clusterInfo({ cluster, clusterId }: Link): Promise<object> {
+async function fetchClusterInfo({ cluster, clusterId }: Link): Promise<object> {
   const countAll = async (kind: Kind): Promise<number> => {
     if (!cluster || cluster.restricted) return 0;
     const { deployer } = cluster;

@@ -5,11 +5,11 @@ import { getCluster, type Link, redactForPlatform } from '../context.js';
 import { type CommandContext, type Handler, type Handlers, requireNamespace } from '../dispatcher.js';
 import { requirePermission } from '../permissions.js';
 import {
+  buildDeployFailure,
+  buildUninstallResult,
   deployAndReport,
-  deployFailure,
   type ReleaseReport,
   reportRelease,
-  uninstallResult,
 } from '../release-reports.js';
 import type { JobLogs } from '../reports/job-logs.js';
 
@@ -24,7 +24,7 @@ export function helmCommands(link: Link, jobLogs: JobLogs): Handlers {
   const deploying = (how: Omit<ReleaseReport, 'key'>): Handler => ({
     permission: 'helm',
     run: (call) => deployAndReport(link, parseReleaseRequest(call), { ...how, key: call.key }),
-    failure: ({ key, fields }) => deployFailure(key, fields.commit, how.mode),
+    failure: ({ key, fields }) => buildDeployFailure(key, fields.commit, how.mode),
   });
   const scaling = (running: boolean): Handler => ({
     permission: 'helm',
@@ -58,7 +58,7 @@ export function helmCommands(link: Link, jobLogs: JobLogs): Handlers {
         const name = parseReleaseName(call);
         const said = await getCluster(link).releases.uninstall(name);
         if (said === undefined) throw new UserError(`release ${name.releaseName} not found in ${name.namespace}`);
-        call.reply(uninstallResult(name, said));
+        call.reply(buildUninstallResult(name, said));
       },
     },
     delete_helm_hook_job: {
@@ -97,7 +97,7 @@ export function upgradeCommands(link: Link, redial: () => void): Handlers {
       const set = restricted ? 'rbac.create=false' : undefined;
       await deployAndReport(link, request, { key: call.key, mode: 'upgrade', verb: 'upgrade', withHooks: false, set });
     },
-    failure: ({ key, fields }) => deployFailure(key, fields.commit, 'upgrade'),
+    failure: ({ key, fields }) => buildDeployFailure(key, fields.commit, 'upgrade'),
   };
   return { agent_upgrade: handler, helm_release_upgrade: handler };
 }

@@ -7,7 +7,7 @@ import { sleep, untilAborted } from '../../../time/timers.js';
 import { Name, OptionalText } from '../../helm/request.js';
 import { runTool } from '../../program.js';
 import type { AgentLog } from '../agent-log.js';
-import { inputFrom, outputTo, withChannel } from '../channel.js';
+import { createInputStream, createOutputStream, withChannel } from '../channel.js';
 import { getCluster, type Link } from '../context.js';
 import { type CommandContext, type Handlers, requireNamespace } from '../dispatcher.js';
 import { requirePermission } from '../permissions.js';
@@ -54,7 +54,7 @@ export function streamCommands(link: Link, options: StreamOptions): Handlers {
       async run(call): Promise<void> {
         const container = await open(call, 'log');
         await withChannel(address.channel('agent_log', call.key), signal, async (channel) => {
-          const out = outputTo(channel, LOG_FRAME_BYTES);
+          const out = createOutputStream(channel, LOG_FRAME_BYTES);
           channel.listen();
           await container.logs({ follow: true, tailLines: LOG_TAIL_LINES }, out, channel.closed);
           await finished(out.end());
@@ -68,7 +68,7 @@ export function streamCommands(link: Link, options: StreamOptions): Handlers {
         const container = await open(call, 'log');
         const { instanceId, previous } = call.read(ContainerRequest);
         await withChannel(address.channel('agent_download_log', call.key, { instanceId }), signal, async (channel) => {
-          const out = outputTo(channel, LOG_FRAME_BYTES);
+          const out = createOutputStream(channel, LOG_FRAME_BYTES);
           channel.listen();
           await container.logs({ previous }, out, channel.closed);
           await finished(out.end());
@@ -80,7 +80,7 @@ export function streamCommands(link: Link, options: StreamOptions): Handlers {
       run: (call) =>
         withChannel(address.channel('agent_log', call.key), signal, async (channel) => {
           channel.listen();
-          const stop = options.agentLog.follow(outputTo(channel, LOG_FRAME_BYTES));
+          const stop = options.agentLog.follow(createOutputStream(channel, LOG_FRAME_BYTES));
           await untilAborted(channel.closed);
           stop();
         }),
@@ -92,8 +92,8 @@ export function streamCommands(link: Link, options: StreamOptions): Handlers {
         if (container.hasEnded) throw new UserError('the pod has finished, so no shell can be opened in it');
         const shell = await findShell(container, signal);
         await withChannel(address.channel('agent_exec', call.key), signal, async (channel) => {
-          const stdout = outputTo(channel, SHELL_FRAME_BYTES);
-          await container.exec([shell], { stdin: inputFrom(channel), stdout, tty: true }, channel.closed);
+          const stdout = createOutputStream(channel, SHELL_FRAME_BYTES);
+          await container.exec([shell], { stdin: createInputStream(channel), stdout, tty: true }, channel.closed);
           await finished(stdout.end());
         });
       },

@@ -8,11 +8,11 @@ import type { Packet } from '../packet.js';
 
 export type Event = KubeObject & Pick<IEvent, 'involvedObject' | 'type' | 'message'>;
 
-export async function eventPacket(link: Link, event: Event): Promise<Packet | undefined> {
+export async function buildEventPacket(link: Link, event: Event): Promise<Packet | undefined> {
   const { namespace = '', name } = event.metadata;
   const { kind, name: subject } = event.involvedObject;
   if (kind === 'Certificate' && subject && event.type === 'Warning') {
-    const key = await certificateKey(link, namespace, subject);
+    const key = await findCertificateKey(link, namespace, subject);
     return key ? { type: 'cert_failed', key, payload: event.message } : undefined;
   }
   if ((kind !== 'Pod' && kind !== 'Job') || !subject) return undefined;
@@ -32,12 +32,12 @@ export async function eventPacket(link: Link, event: Event): Promise<Packet | un
 }
 
 /** For the Secret of an uploaded certificate, or of one that cert-manager has issued and named on it. */
-export async function issuedPacket(link: Link, secret: Secret): Promise<Packet | undefined> {
+export async function buildIssuedPacket(link: Link, secret: Secret): Promise<Packet | undefined> {
   const { name, namespace = '', labels, annotations } = secret.metadata;
   const certificate = annotations?.['cert-manager.io/certificate-name'];
   const key = labels?.[LABEL.uploadedCertificate]
-    ? formatKey(namespace, name, secret)
-    : certificate && (await certificateKey(link, namespace, certificate));
+    ? formatCertificateKey(namespace, name, secret)
+    : certificate && (await findCertificateKey(link, namespace, certificate));
   if (!key) return undefined;
   const payload = redactForPlatform(link, secret);
   return {
@@ -55,13 +55,13 @@ function getPublicPart({ data }: Secret): string {
 }
 
 /** Undefined for a certificate that did not come from git. */
-async function certificateKey(link: Link, namespace: string, name: string): Promise<string | undefined> {
+async function findCertificateKey(link: Link, namespace: string, name: string): Promise<string | undefined> {
   const { deployer, restricted } = getCluster(link);
   const certificate = restricted ? undefined : await deployer.find(toCollection('Certificate', namespace), name);
-  return formatKey(namespace, name, certificate);
+  return formatCertificateKey(namespace, name, certificate);
 }
 
-function formatKey(namespace: string, name: string, fromGit: KubeObject | undefined): string | undefined {
+function formatCertificateKey(namespace: string, name: string, fromGit: KubeObject | undefined): string | undefined {
   const commit = fromGit?.metadata.annotations?.[LABEL.commit];
   return commit && `env:${namespace}.Cert:${name}.commit:${commit}`;
 }

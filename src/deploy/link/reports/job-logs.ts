@@ -6,7 +6,7 @@ import { toCollection } from '../../kinds.js';
 import { LABEL } from '../../labels.js';
 import { getCluster, type Link, redactForPlatform } from '../context.js';
 import type { PodAccess } from '../pod-access.js';
-import { objectKey } from './keys.js';
+import { formatKey } from './keys.js';
 
 export type Job = KubeObject & Pick<IJob, 'status'>;
 
@@ -49,7 +49,7 @@ export class JobLogs {
     // Helm may still be waiting to see it complete, so it goes when Helm is done. Other Jobs' reports do not wait.
     const { releases, deployer } = getCluster(this.#link);
     releases
-      .inTurn({ namespace, releaseName }, () => deployer.delete(toCollection('Job', namespace), name, uid))
+      .runExclusively({ namespace, releaseName }, () => deployer.delete(toCollection('Job', namespace), name, uid))
       .catch((error) => this.#link.log.warn({ namespace }, `cannot delete Job ${name}: ${errorMessage(error)}`));
   }
 
@@ -69,7 +69,7 @@ export class JobLogs {
     await this.#send(job, await this.#findLastPod(job));
     await deployer.delete(jobs, name, job.metadata.uid);
     const payload = redactForPlatform(this.#link, { ...job, status: { ...job.status, failed: 1 } });
-    this.#link.outbox.put({ type: 'resource_update', key: objectKey(job), payload });
+    this.#link.outbox.put({ type: 'resource_update', key: formatKey(job), payload });
   }
 
   async #findLastPod({ metadata: { namespace, uid } }: Job): Promise<Pod | undefined> {
@@ -87,7 +87,7 @@ export class JobLogs {
       return;
     this.#sent.set(`${namespace}/${name}`, pod.metadata.uid);
     const payload = await this.#fetchLogTail(pod).catch((error) => `cannot read the log: ${errorMessage(error)}`);
-    if (payload.trim()) this.#link.outbox.putReport({ type: 'helm_job_log', key: objectKey(job), payload });
+    if (payload.trim()) this.#link.outbox.putReport({ type: 'helm_job_log', key: formatKey(job), payload });
   }
 
   async #fetchLogTail({ metadata: { namespace, name: podName } }: Pod): Promise<string> {

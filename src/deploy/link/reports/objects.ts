@@ -6,9 +6,9 @@ import { watchChanges } from '../../watch-changes.js';
 import { WorkQueue } from '../../work-queue.js';
 import { getCluster, type Link, redactForPlatform } from '../context.js';
 import type { Packet } from '../packet.js';
-import { type Event, eventPacket, issuedPacket } from './events.js';
+import { buildEventPacket, buildIssuedPacket, type Event } from './events.js';
 import type { JobLogs } from './job-logs.js';
-import { objectKey } from './keys.js';
+import { formatKey } from './keys.js';
 
 export interface ObjectReportOptions {
   /** How many objects of a kind are reported at once. Kinds are in lower case here. */
@@ -73,7 +73,7 @@ export class ObjectReporter {
       if (kind === 'PersistentVolume' && labels?.[LABEL.volume] !== `pv-cluster-${clusterId}`) return;
       if (platformId && (labels?.[LABEL.test] ?? platformId) !== platformId) return;
       this.#getQueue(kind).add(`${namespace}/${name}`, async () => {
-        await outbox.room(this.#signal);
+        await outbox.waitForRoom(this.#signal);
         if (!signal.aborted) await report();
       });
     };
@@ -82,7 +82,7 @@ export class ObjectReporter {
       deleted: (object) => {
         if (kind === 'Job') this.#options.jobLogs.forget(object);
         if (kind !== 'Event')
-          enqueue(object, () => this.#put({ type: 'resource_delete', key: objectKey(object, false) }));
+          enqueue(object, () => this.#put({ type: 'resource_delete', key: formatKey(object, false) }));
       },
       listed: (objects) => {
         if (!LISTED.includes(kind)) return;
@@ -98,13 +98,13 @@ export class ObjectReporter {
   async #reportChange(object: KubeObject): Promise<void> {
     const { jobLogs } = this.#options;
     const { kind, metadata } = object;
-    if (kind === 'Event') return this.#put(await eventPacket(this.#link, object as Event));
+    if (kind === 'Event') return this.#put(await buildEventPacket(this.#link, object as Event));
     if (
       [LABEL.release, LABEL.agent, LABEL.parentWorkload, LABEL.network].some((name) => name in (metadata.labels ?? {}))
     ) {
-      this.#put({ type: 'resource_update', key: objectKey(object), payload: redactForPlatform(this.#link, object) });
+      this.#put({ type: 'resource_update', key: formatKey(object), payload: redactForPlatform(this.#link, object) });
     }
-    if (kind === 'Secret') this.#put(await issuedPacket(this.#link, object));
+    if (kind === 'Secret') this.#put(await buildIssuedPacket(this.#link, object));
     if (kind === 'Pod') await jobLogs.onPod(object as Pod);
     if (kind === 'Job') await jobLogs.onJob(object);
   }

@@ -46,20 +46,20 @@ export class Reports {
     this.#stop();
     if (connection !== this.#connection) connection.addEventListener('abort', () => this.#stop());
     this.#connection = connection;
-    const stopper = widelyWatched();
+    const stopper = createUnlimitedController();
     const { signal } = stopper;
     const objects = new ObjectReporter(this.#link, this.#options, signal);
     this.#round = { stopper, objects, namespaces: new Map() };
     this.update();
-    void this.#inviteStatusQuestions(signal);
+    void this.#requestStatusSyncs(signal);
     if (cluster.restricted) return;
 
     const { deployer } = cluster;
     const key = `cluster:${this.#link.clusterId}`;
     objects.followVolumes();
     this.#followNamespaces(deployer, key, signal);
-    void this.#every(NODES_INTERVAL_MS, { type: 'node_sync', key: 'inter:inter' }, () => listNodes(deployer), signal);
-    void this.#every(
+    void this.#poll(NODES_INTERVAL_MS, { type: 'node_sync', key: 'inter:inter' }, () => listNodes(deployer), signal);
+    void this.#poll(
       CERT_MANAGER_INTERVAL_MS,
       { type: 'cert_manager_status', key },
       () => fetchCertManagerStatus(deployer),
@@ -78,7 +78,7 @@ export class Reports {
       namespaces.delete(namespace);
     }
     for (const namespace of wanted.filter((name) => !namespaces.has(name))) {
-      const stopper = widelyWatched();
+      const stopper = createUnlimitedController();
       namespaces.set(namespace, stopper);
       objects.followNamespace(namespace, stopper.signal);
     }
@@ -90,7 +90,7 @@ export class Reports {
     this.#round = undefined;
   }
 
-  async #inviteStatusQuestions(signal: AbortSignal): Promise<void> {
+  async #requestStatusSyncs(signal: AbortSignal): Promise<void> {
     for (;;) {
       await sleep(this.#options.statusIntervalMs, signal);
       if (signal.aborted) return;
@@ -126,7 +126,7 @@ export class Reports {
     });
   }
 
-  async #every(intervalMs: number, packet: Packet, look: () => Promise<unknown>, signal: AbortSignal): Promise<void> {
+  async #poll(intervalMs: number, packet: Packet, look: () => Promise<unknown>, signal: AbortSignal): Promise<void> {
     const { outbox, log } = this.#link;
     for (let hasFailed = false; !signal.aborted; await sleep(intervalMs, signal)) {
       try {
@@ -140,8 +140,8 @@ export class Reports {
   }
 }
 
-/** Every watch listens to its signal, and there are more of them than Node.js thinks usual. */
-function widelyWatched(): AbortController {
+/** Every watch listens to its signal, which exceeds the count of listeners at which Node.js warns. */
+function createUnlimitedController(): AbortController {
   const controller = new AbortController();
   setMaxListeners(0, controller.signal);
   return controller;
