@@ -1,7 +1,6 @@
 import { UserError } from '../errors/errors.js';
 import { podRoutes } from '../server/control/pods.js';
 import type { Route } from '../server/control/route.js';
-import { streamRoutes } from '../server/control/streams.js';
 import type { ManifestSource } from '../sources/manifests/source.js';
 import type { Context } from './context.js';
 import { introspectionRoutes } from './introspection.js';
@@ -23,10 +22,10 @@ export function controlRoutes(context: Context): Route[] {
     { method: 'GET', path: '/top', handle: async () => (await import('./snapshot.js')).takeSnapshot(context) },
     ...whyRoutes(context),
     ...jobRoutes(context),
-    ...streamRoutes(() => context.use('pods'), context.layout),
     ...podRoutes(
       () => context.use('pods'),
       () => context.use('play'),
+      context.layout,
     ),
   ];
 }

@@ -2,7 +2,7 @@ import type { Node, Pod } from '../kube/types.js';
 import { Cached, CachedResource, type CustomResource, type Fetcher, type ResourceFetcher } from './cached.js';
 import { describeMachine, KERNEL_FOLDERS, type KernelFolders, type Machine } from './machine.js';
 import type { RunningContainer } from './metrics/cgroup.js';
-import { kernelMetrics, Metrics, type MetricsFetcher } from './metrics/metrics.js';
+import { createKernelMetrics, Metrics, type MetricsFetcher } from './metrics/metrics.js';
 import { Pods } from './pods.js';
 
 /** The parts of a meta agent that can be replaced. */
@@ -35,7 +35,7 @@ export interface MetaOptions {
   podTtlMs?: number;
   /** How long the two custom resources are kept; 15 s unless given. */
   resourceTtlMs?: number;
-  /** Gets what has no caller to be thrown at: the failures of listeners, subscribers and their rounds. */
+  /** Gets the failures that have no caller: those of listeners, subscribers and their rounds. */
   onError?: (error: unknown) => void;
   /** In place of /proc and /sys. */
   folders?: KernelFolders;
@@ -58,7 +58,7 @@ export class MetaAgent {
       pods: new Cached(() => sources.pods(), podTtlMs),
       node: new Cached(() => sources.node(), 0, sources.knownNode),
       config: new Cached(() => sources.config(), 0),
-      metrics: kernelMetrics(folders, () => sources.containers()),
+      metrics: createKernelMetrics(folders, () => sources.containers()),
       cnr: new CachedResource(() => sources.cnr(), resourceTtlMs, onError),
       cnc: new CachedResource(() => sources.cnc(), resourceTtlMs, onError),
     };

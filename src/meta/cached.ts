@@ -31,7 +31,7 @@ export class Outdated extends Error {
   }
 }
 
-/** A copy that is refreshed when it is read and has aged. A failure restarts its time to live too, which spares a sick source. */
+/** A copy that is refreshed when it is read and has aged. A failure is cached too, so a failing source is not asked more often. */
 export class Cached<T> implements Fetcher<T> {
   readonly #fetch: () => Promise<T>;
   readonly #ttlMs: number;

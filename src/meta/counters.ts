@@ -3,10 +3,20 @@
 /** /proc counts in hundredths of a second on every architecture that Node.js runs on. */
 export const TICKS_PER_SECOND = 100;
 
-/** The number on the line `name NUMBER`, as in /proc/vmstat. In /proc/meminfo a name ends with a colon. */
+/** The number on the line `name NUMBER`, as in /proc/vmstat. */
 export function parseCounter(text: string, name: string): number | undefined {
-  const line = text.split('\n').find((candidate) => candidate.startsWith(`${name} `));
-  return line ? Number.parseInt(line.slice(name.length), 10) : undefined;
+  const start = `\n${text}`.indexOf(`\n${name} `);
+  return start < 0 ? undefined : Number.parseInt(text.slice(start + name.length), 10);
+}
+
+/** Gives a figure of /proc/meminfo in bytes, by its name. */
+export type Meminfo = (name: string) => number | undefined;
+
+export function parseMeminfo(text: string): Meminfo {
+  return (name) => {
+    const kilobytes = parseCounter(text, `${name}:`);
+    return kilobytes && kilobytes * 1024;
+  };
 }
 
 /** In ticks, from a `cpu` line of /proc/stat. */

@@ -4,7 +4,7 @@ import { networkInterfaces } from 'node:os';
 import { listIfPresent } from '../host/files.js';
 import { type MachineIdentity, machineIdentity, readFact } from '../host/machine.js';
 import { ARCHITECTURE } from '../images/oci/platform.js';
-import { parseCounter } from './counters.js';
+import { parseMeminfo } from './counters.js';
 import { readTopology, type Topology } from './topology.js';
 
 /** Where the kernel's file systems are mounted. */
@@ -68,7 +68,7 @@ export function describeMachine(folders = KERNEL_FOLDERS, addresses = networkInt
   const { proc, sys } = folders;
   const cpuInfo = readFact(`${proc}/cpuinfo`);
   const field = (names: string): string => new RegExp(`^(?:${names})\\s*: (.*)$`, 'm').exec(cpuInfo)?.[1] ?? '';
-  const memoryBytes = (parseCounter(readFact(`${proc}/meminfo`), 'MemTotal:') ?? 0) * 1024;
+  const memoryBytes = parseMeminfo(readFact(`${proc}/meminfo`))('MemTotal') ?? 0;
   return {
     ...machineIdentity(),
     architecture: ARCHITECTURE,
@@ -83,7 +83,7 @@ export function describeMachine(folders = KERNEL_FOLDERS, addresses = networkInt
       count: Number(readFact(`${sys}/kernel/mm/hugepages/${name}/nr_hugepages`)),
     })),
     topology: readTopology(sys, cpuInfo, memoryBytes),
-    disks: diskNames(sys).map((name) => ({
+    disks: listDisks(sys).map((name) => ({
       name,
       sizeBytes: Number(readFact(`${sys}/block/${name}/size`)) * SECTOR_BYTES,
       rotational: readFact(`${sys}/block/${name}/queue/rotational`) === '1',
@@ -93,7 +93,7 @@ export function describeMachine(folders = KERNEL_FOLDERS, addresses = networkInt
 }
 
 /** Whole disks, without those that are only files or memory. */
-export function diskNames(sys: string): string[] {
+export function listDisks(sys: string): string[] {
   return listIfPresent(`${sys}/block`).filter((name) => !/^(?:loop|z?ram|nbd)\d/.test(name));
 }
 

@@ -1,7 +1,7 @@
 import { UserError } from '../errors/errors.js';
 import { listIfPresent } from '../host/files.js';
 import { parseRangeList, readFact } from '../host/machine.js';
-import { parseCounter } from './counters.js';
+import { parseMeminfo } from './counters.js';
 
 /** Of the whole machine's online processors, whether or not the agent may use them all. */
 export interface Topology {
@@ -19,11 +19,11 @@ export interface Topology {
 }
 
 export function readTopology(sys: string, cpuInfo: string, memoryBytes: number): Topology {
-  const ids = onlineCpus(sys, cpuInfo);
-  const found = numaMemory(sys).map(({ id, meminfo }) => ({
+  const ids = listOnlineCpus(sys, cpuInfo);
+  const found = readNumaMemory(sys).map(({ id, meminfo }) => ({
     id,
     cpus: parseRangeList(readFact(`${sys}/devices/system/node/node${id}/cpulist`)).filter((cpu) => ids.includes(cpu)),
-    memoryBytes: (parseCounter(meminfo, 'MemTotal:') ?? 0) * 1024,
+    memoryBytes: parseMeminfo(meminfo)('MemTotal') ?? 0,
   }));
   const numaNodes = found.length > 0 ? found : [{ id: 0, cpus: ids, memoryBytes }];
   const cpus = ids.map((id) => {
@@ -48,7 +48,7 @@ export function readTopology(sys: string, cpuInfo: string, memoryBytes: number):
 }
 
 /** Each NUMA node's figures, in the format of /proc/meminfo. */
-export function numaMemory(sys: string): { id: number; meminfo: string }[] {
+export function readNumaMemory(sys: string): { id: number; meminfo: string }[] {
   const folder = `${sys}/devices/system/node`;
   return listIfPresent(folder)
     .flatMap((name) => (/^node\d+$/.test(name) ? Number(name.slice('node'.length)) : []))
@@ -57,7 +57,7 @@ export function numaMemory(sys: string): { id: number; meminfo: string }[] {
 }
 
 /** A sandbox may have no /sys. */
-function onlineCpus(sys: string, cpuInfo: string): number[] {
+function listOnlineCpus(sys: string, cpuInfo: string): number[] {
   const list = readFact(`${sys}/devices/system/cpu/online`) || String(cpuInfo.match(/^processor\s*: \d+/gm) ?? '');
   if (!list)
     throw new UserError('cannot describe this machine: neither /sys nor /proc lists its processors; mount them');

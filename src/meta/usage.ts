@@ -1,9 +1,9 @@
-import { statfsSync } from 'node:fs';
+import { type StatsFs, statfsSync } from 'node:fs';
 import { uptime } from 'node:os';
-import type { Cgroup, CgroupUsage } from '../host/cgroups.js';
+import type { Cgroup, CgroupLimits, CgroupUsage } from '../host/cgroups.js';
 import { readIfPresent } from '../host/files.js';
 import type { ContainerStats, Runtime, RuntimeContainer, StatsOptions } from '../runtime/contract.js';
-import { parseCounter, parseCpuTimes, TICKS_PER_SECOND } from './counters.js';
+import { parseCounter, parseCpuTimes, parseMeminfo, TICKS_PER_SECOND } from './counters.js';
 
 /** What this node and its containers use. Nothing is measured until someone asks. */
 export interface Usage {
@@ -31,7 +31,26 @@ export interface NodeUsage extends Sample {
   bootedAt: number;
   memoryCapacityBytes: number;
   /** The file system that holds the root folder. */
-  disk: { capacityBytes: number; availableBytes: number; usedBytes: number; inodes: number; freeInodes: number };
+  disk: FileSystemUsage;
+}
+
+/** The part of the node's usage that its capacity and its pressure conditions need. */
+export interface NodeResources extends Pick<NodeUsage, 'memoryCapacityBytes' | 'disk'> {
+  workingSetBytes: number;
+  /** Of the agent's cgroup. */
+  limits: CgroupLimits;
+  /** Absent unless that cgroup stands for the node. */
+  cgroupUsage?: CgroupUsage;
+}
+
+/** Under the names of kubelet's summary. */
+export interface FileSystemUsage {
+  capacityBytes: number;
+  availableBytes: number;
+  usedBytes: number;
+  inodes: number;
+  inodesFree: number;
+  inodesUsed: number;
 }
 
 export interface UsageOptions {
@@ -53,34 +72,23 @@ export class UsageMeter implements Usage {
 
   constructor(options: UsageOptions) {
     this.#options = options;
+    // This takes the sample from which the first rate is measured.
+    this.node();
   }
 
   node(): NodeUsage {
-    const { cgroup, rootDir, proc = '/proc' } = this.#options;
-    const { memoryBytes, cpuCores } = cgroup?.limits() ?? {};
-    const machine = machineUsage(proc);
-    const usage = ((memoryBytes ?? cpuCores) !== undefined && cgroup?.usage()) || machine.usage;
-    const sample = { ...usage, sampledAt: Date.now() };
-    this.#nodeBaseline = advance(this.#nodeBaseline, sample);
-    const { bsize, blocks, bfree, bavail, files, ffree } = statfsSync(rootDir);
-    return {
-      ...sample,
-      cpuCores: this.#nodeBaseline.cpuCores,
-      bootedAt: Date.now() - uptime() * 1000,
-      memoryCapacityBytes: Math.min(machine.memoryBytes, memoryBytes ?? Number.POSITIVE_INFINITY),
-      disk: {
-        capacityBytes: blocks * bsize,
-        availableBytes: bavail * bsize,
-        usedBytes: (blocks - bfree) * bsize,
-        inodes: files,
-        freeInodes: ffree,
-      },
-    };
+    const { memoryCapacityBytes, disk, cgroupUsage } = this.readResources();
+    const sample = { ...(cgroupUsage ?? readMachineUsage(this.#options.proc)), sampledAt: Date.now() };
+    this.#nodeBaseline = advanceBaseline(this.#nodeBaseline, sample);
+    const bootedAt = Date.now() - uptime() * 1000;
+    return { ...sample, cpuCores: this.#nodeBaseline.cpuCores, bootedAt, memoryCapacityBytes, disk };
   }
 
   async containers({ podUid, ...options }: UsageQuery = {}): Promise<Map<string, ContainerUsage>> {
     const all = (await this.#options.runtime()?.stats(podUid, options)) ?? [];
-    const baselines = new Map(all.map((stats) => [stats.id, advance(this.#containerBaselines.get(stats.id), stats)]));
+    const baselines = new Map(
+      all.map((stats) => [stats.id, advanceBaseline(this.#containerBaselines.get(stats.id), stats)]),
+    );
     // Only the whole list shows which containers are gone.
     if (!podUid) this.#containerBaselines = baselines;
     return new Map(all.map((stats) => [stats.id, { ...stats, cpuCores: baselines.get(stats.id)?.cpuCores }]));
@@ -89,33 +97,64 @@ export class UsageMeter implements Usage {
   async listRunningContainers(): Promise<RuntimeContainer[]> {
     return (await this.#options.runtime()?.listContainers())?.filter(({ state }) => state.is === 'running') ?? [];
   }
+
+  /** Reads fewer files than `node`, since an idle agent calls it every ten seconds. */
+  readResources(): NodeResources {
+    const { cgroup, rootDir, proc } = this.#options;
+    const limits = cgroup?.limits() ?? {};
+    const cgroupUsage = (limits.memoryBytes ?? limits.cpuCores) === undefined ? undefined : cgroup?.usage();
+    const machine = readMachineMemory(proc);
+    return {
+      limits,
+      cgroupUsage,
+      workingSetBytes: (cgroupUsage?.memory ?? machine.memory).workingSetBytes,
+      memoryCapacityBytes: Math.min(machine.totalBytes, limits.memoryBytes ?? Number.POSITIVE_INFINITY),
+      disk: toFileSystemUsage(statfsSync(rootDir)),
+    };
+  }
+}
+
+export function toFileSystemUsage({ bsize, blocks, bfree, bavail, files, ffree }: StatsFs): FileSystemUsage {
+  return {
+    capacityBytes: blocks * bsize,
+    availableBytes: bavail * bsize,
+    usedBytes: (blocks - bfree) * bsize,
+    inodes: files,
+    inodesFree: ffree,
+    inodesUsed: files - ffree,
+  };
 }
 
 /** The sample to measure the next rate from, carrying the newest rate. */
-function advance(baseline: Sample | undefined, sample: Sample): Sample {
+function advanceBaseline(baseline: Sample | undefined, sample: Sample): Sample {
   if (!baseline || sample.sampledAt < baseline.sampledAt || sample.cpuUsageNs < baseline.cpuUsageNs) return sample;
   const elapsedMs = sample.sampledAt - baseline.sampledAt;
   if (elapsedMs < MIN_RATE_WINDOW_MS) return baseline;
   return { ...sample, cpuCores: (sample.cpuUsageNs - baseline.cpuUsageNs) / (elapsedMs * 1e6) };
 }
 
-function machineUsage(proc: string): { usage: CgroupUsage; memoryBytes: number } {
-  const [stat = '', meminfo = '', vmstat = ''] = ['stat', 'meminfo', 'vmstat'].map((name) =>
-    readIfPresent(`${proc}/${name}`),
-  );
-  const bytes = (name: string): number => (parseCounter(meminfo, `${name}:`) ?? 0) * 1024;
-  const usageBytes = bytes('MemTotal') - bytes('MemFree');
+function readMachineUsage(proc = '/proc'): CgroupUsage {
+  const vmstat = readIfPresent(`${proc}/vmstat`) ?? '';
   return {
-    memoryBytes: bytes('MemTotal'),
-    usage: {
-      cpuUsageNs: parseCpuTimes(stat).busy * (1e9 / TICKS_PER_SECOND),
-      memory: {
-        usageBytes,
-        workingSetBytes: Math.max(0, usageBytes - bytes('Inactive(file)')),
-        rssBytes: bytes('AnonPages'),
-        pageFaults: parseCounter(vmstat, 'pgfault') ?? 0,
-        majorPageFaults: parseCounter(vmstat, 'pgmajfault') ?? 0,
-      },
+    cpuUsageNs: parseCpuTimes(readIfPresent(`${proc}/stat`) ?? '').busy * (1e9 / TICKS_PER_SECOND),
+    memory: {
+      ...readMachineMemory(proc).memory,
+      pageFaults: parseCounter(vmstat, 'pgfault') ?? 0,
+      majorPageFaults: parseCounter(vmstat, 'pgmajfault') ?? 0,
     },
   };
+}
+
+function readMachineMemory(proc = '/proc'): {
+  totalBytes: number;
+  memory: Omit<CgroupUsage['memory'], 'pageFaults' | 'majorPageFaults'>;
+} {
+  const [totalBytes = 0, free = 0, inactiveFile = 0, rssBytes = 0] = [
+    'MemTotal',
+    'MemFree',
+    'Inactive(file)',
+    'AnonPages',
+  ].map(parseMeminfo(readIfPresent(`${proc}/meminfo`) ?? ''));
+  const usageBytes = totalBytes - free;
+  return { totalBytes, memory: { usageBytes, workingSetBytes: Math.max(0, usageBytes - inactiveFile), rssBytes } };
 }

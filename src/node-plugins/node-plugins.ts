@@ -47,7 +47,7 @@ export class NodePlugins {
     setMaxListeners(0, this.#closing.signal);
   }
 
-  /** Fails only in a shortage. Any other fault becomes the `problem`, since most pods need no plugin. */
+  /** Fails only if descriptors or memory run out. Any other fault becomes the `problem`, since most pods need no plugin. */
   async open(): Promise<void> {
     const { folders, log } = this.#options;
     const path = join(folders.devicePlugins, 'kubelet.sock');

@@ -3,7 +3,7 @@ import { Fatal } from '../engine/outcomes.js';
 import { errorMessage } from '../errors/errors.js';
 import { NodeNameRefusedError } from './name-refused.js';
 
-/** What is wrong with a duty that is tried again and again. Each cause is logged once. */
+/** The last failure of work that is retried. Each cause is logged once. */
 export class ErrorTracker {
   problem: string | undefined;
   readonly #log: Logger;

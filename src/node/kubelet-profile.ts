@@ -29,10 +29,10 @@ export interface KubeletProfileOptions {
 const PRESSURE_LINGERS_MS = 30_000;
 
 /** The node as kubelet would present it. */
-export function kubeletProfile(options: KubeletProfileOptions): NodeProfile {
+export function createKubeletProfile(options: KubeletProfileOptions): NodeProfile {
   const { name, rootDir, thresholds = defaultThresholds } = options;
 
-  const lingering = lingeringShortages(thresholds);
+  const findShortage = trackShortages(thresholds);
   return {
     labels: {
       // A label's value is shorter than a node's name may be.
@@ -49,12 +49,12 @@ export function kubeletProfile(options: KubeletProfileOptions): NodeProfile {
     resources: (measurement) => computeResources(measurement, thresholds, options),
     conditions(measurement): Condition[] {
       const [memory, disk, inodes, pids] = (['memory', 'disk', 'inodes', 'pids'] as const).map((of) =>
-        lingering(of, measurement),
+        findShortage(of, measurement),
       );
       return [
-        pressure('MemoryPressure', memory, 'SufficientMemory', 'InsufficientMemory', 'memory'),
-        pressure('DiskPressure', disk ?? inodes, 'NoDiskPressure', 'DiskPressure', `the disk of ${rootDir}`),
-        pressure('PIDPressure', pids, 'SufficientPID', 'InsufficientPID', 'the supply of process IDs'),
+        buildCondition('MemoryPressure', memory, 'SufficientMemory', 'InsufficientMemory', 'memory'),
+        buildCondition('DiskPressure', disk ?? inodes, 'NoDiskPressure', 'DiskPressure', `the disk of ${rootDir}`),
+        buildCondition('PIDPressure', pids, 'SufficientPID', 'InsufficientPID', 'the supply of process IDs'),
       ];
     },
     ready: (problem) =>
@@ -87,7 +87,7 @@ function computeResources(
 }
 
 /** A shortage keeps the figures with which it began, and ends at once if the node is given more. */
-function lingeringShortages(
+function trackShortages(
   thresholds: Thresholds,
 ): (of: EvictionSignal, measurement: Measurement) => Pressure | undefined {
   const known = new Map<EvictionSignal, { shortage: Pressure; until: number }>();
@@ -102,7 +102,7 @@ function lingeringShortages(
   };
 }
 
-function pressure(
+function buildCondition(
   type: string,
   shortage: Pressure | undefined,
   eased: string,

@@ -1,8 +1,9 @@
-// Who holds a node's lease. Its `holderIdentity` is only the node's name, which two agents at odds have in common.
+// Who holds a node's lease. Its `holderIdentity` is only the node's name, which cannot tell two agents apart.
 import { randomUUID } from 'node:crypto';
 import { hostname } from 'node:os';
 import { join } from 'node:path';
 import { publishFile, readIfPresent } from '../host/files.js';
+import { tryParseJson } from '../host/json.js';
 import { machineIdentity } from '../host/machine.js';
 import type { KubeObject } from '../kube/types.js';
 
@@ -28,7 +29,7 @@ const MAX_RENEWAL_WAIT_MS = 40_000;
 /** Time for one renewal, which tells a copy of this machine from this machine before its reboot. */
 const WAIT_AFTER_REBOOT_MS = 15_000;
 
-export function newHolder(stateFolder: string): Holder {
+export function createHolder(stateFolder: string): Holder {
   const path = join(stateFolder, 'node-id');
   let root = readIfPresent(path)?.trim();
   if (!root) {
@@ -46,12 +47,8 @@ export function buildHolderAnnotation(holder: Holder, renewTime: string): Record
 }
 
 export function getHolder({ metadata, spec }: Lease): Holder | undefined {
-  try {
-    const signed: Holder & { renewTime: string } = JSON.parse(metadata.annotations?.[ANNOTATION] ?? '');
-    return signed.renewTime === spec.renewTime ? signed : undefined;
-  } catch {
-    return undefined;
-  }
+  const holder = tryParseJson<Holder & { renewTime: string }>(metadata.annotations?.[ANNOTATION]);
+  return holder?.renewTime === spec.renewTime ? holder : undefined;
 }
 
 /**

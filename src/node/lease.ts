@@ -23,7 +23,7 @@ export interface LeaseOptions {
 }
 
 const NAMESPACE = 'kube-node-lease';
-const LOOK_EVERY_MS = 1000;
+const POLL_EVERY_MS = 1000;
 
 /** The node's heartbeat, on a timer and a connection of its own, and its claim to the name. */
 export class NodeLease {
@@ -51,7 +51,7 @@ export class NodeLease {
     return this.#errors.problem;
   }
 
-  /** Takes the lease, waiting for another's to run out. Fails with {@link NodeNameRefusedError} if that one is renewed. */
+  /** Takes the lease, waiting for another's to run out. Fails with {@link NodeNameRefusedError} if the other renews it. */
   async take(signal: AbortSignal): Promise<void> {
     const { name, holder, settings, log } = this.#options;
     let first: { renewTime: string | undefined; at: number } | undefined;
@@ -73,7 +73,7 @@ export class NodeLease {
       this.#errors.problem = `${inUse}; if it has stopped, its lease runs out in ${Math.ceil(waitMs / 1000)} s`;
       if (!first) log.warn(this.#errors.problem);
       first ??= { renewTime: lease.spec.renewTime, at: performance.now() };
-      await sleep(Math.min(waitMs, LOOK_EVERY_MS), signal);
+      await sleep(Math.min(waitMs, POLL_EVERY_MS), signal);
     }
   }
 

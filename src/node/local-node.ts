@@ -50,7 +50,7 @@ export class LocalNode {
     this.secondaryIp = options.secondaryIp;
     this.profile = options.profile;
     this.#options = options;
-    this.#state = this.#stateAt(options.measure());
+    this.#state = this.#computeState(options.measure());
   }
 
   get state(): NodeState {
@@ -74,7 +74,7 @@ export class LocalNode {
 
   setShuttingDown(isShuttingDown: boolean): void {
     this.#isShuttingDown = isShuttingDown;
-    this.refresh();
+    this.#tryRefresh();
   }
 
   facts(): NodeFacts {
@@ -87,7 +87,7 @@ export class LocalNode {
       labels: registered ? (registered.metadata.labels ?? {}) : this.profile.labels,
       taints: registered ? (registered.spec?.taints ?? []) : this.profile.taints,
       // A pod that is already bound here waits for a device that is unhealthy, or whose plugin is restarting.
-      allocatable: { ...(registered && this.resourcesAddedTo(registered)), ...allocatable, ...this.devices },
+      allocatable: { ...(registered && this.listAddedResources(registered)), ...allocatable, ...this.devices },
       pressures: conditions.filter(({ type, status }) => status && type.endsWith('Pressure')).map(({ type }) => type),
     };
     return this.#facts;
@@ -106,7 +106,7 @@ export class LocalNode {
   }
 
   /** The extended resources that an administrator has advertised by patching the Node. */
-  resourcesAddedTo({ metadata, status }: Node): Amounts {
+  listAddedResources({ metadata, status }: Node): Amounts {
     const withdrawn = metadata.annotations?.[DEVICES_ANNOTATION]?.split(',') ?? [];
     const added = Object.entries(status?.capacity ?? {}).filter(
       ([resource]) => resource.includes('/') && !(resource in this.#state.capacity) && !withdrawn.includes(resource),
@@ -122,7 +122,7 @@ export class LocalNode {
 
   refresh(): Measurement {
     const measurement = this.#options.measure();
-    const state = this.#stateAt(measurement);
+    const state = this.#computeState(measurement);
     const hasChanged = !sameContent(state, this.#state);
     if (hasChanged) {
       this.#logChanges(state);
@@ -147,7 +147,7 @@ export class LocalNode {
     }
   }
 
-  #stateAt(measurement: Measurement): NodeState {
+  #computeState(measurement: Measurement): NodeState {
     const { capacity, allocatable } = this.profile.resources(measurement);
     return {
       capacity: { ...capacity, ...this.devices },

@@ -1,6 +1,6 @@
 import type { Cgroup } from '../host/cgroups.js';
 import { processIds, processorCount } from '../host/machine.js';
-import type { Usage } from '../meta/usage.js';
+import type { UsageMeter } from '../meta/usage.js';
 
 export interface Supply {
   capacity: number;
@@ -19,14 +19,13 @@ export interface Measurement {
   pids: Supply;
 }
 
-export function measure(usage: Pick<Usage, 'node'>, cgroup: Cgroup | undefined): Measurement {
-  const { memory, memoryCapacityBytes, disk } = usage.node();
-  const { cpuCores = Number.POSITIVE_INFINITY, pids } = cgroup?.limits() ?? {};
+export function measure(usage: Pick<UsageMeter, 'readResources'>, cgroup: Cgroup | undefined): Measurement {
+  const { workingSetBytes, memoryCapacityBytes, disk, limits } = usage.readResources();
   return {
-    cpuCores: Math.min(processorCount(), cpuCores),
-    memory: { capacity: memoryCapacityBytes, available: Math.max(0, memoryCapacityBytes - memory.workingSetBytes) },
+    cpuCores: Math.min(processorCount(), limits.cpuCores ?? Number.POSITIVE_INFINITY),
+    memory: { capacity: memoryCapacityBytes, available: Math.max(0, memoryCapacityBytes - workingSetBytes) },
     disk: { capacity: disk.capacityBytes, available: disk.availableBytes },
-    inodes: { capacity: disk.inodes, available: disk.freeInodes },
-    pids: processIds(cgroup, pids),
+    inodes: { capacity: disk.inodes, available: disk.inodesFree },
+    pids: processIds(cgroup, limits.pids),
   };
 }

@@ -1,7 +1,7 @@
 import { errorMessage } from '../errors/errors.js';
 import { createNamed } from '../kube/apply.js';
 import type { KubeClient } from '../kube/client.js';
-import { isNewer } from '../kube/compare.js';
+import { isNewer, sameContent } from '../kube/compare.js';
 import { hasStatus } from '../kube/errors.js';
 import { apiPath, fieldIs } from '../kube/paths.js';
 import type { Node } from '../kube/types.js';
@@ -23,6 +23,8 @@ export class NodeObject {
   #isWatched = false;
   #readAt = Number.NEGATIVE_INFINITY;
   #reportedAt = Number.NEGATIVE_INFINITY;
+  /** The last report that needed no write, and the Node that it was compared with. */
+  #compared: { own: Report; stored: Node | undefined } | undefined;
 
   constructor(client: KubeClient, node: LocalNode) {
     this.#client = client;
@@ -34,8 +36,8 @@ export class NodeObject {
     return this.#stored;
   }
 
-  /** Says that what was last seen may be out of date, though no watch has told so. */
-  doubt(): void {
+  /** Makes the next `readIfOlder` ask the API server, even while the Node is watched. */
+  invalidate(): void {
     this.#readAt = Number.NEGATIVE_INFINITY;
   }
 
@@ -64,8 +66,8 @@ export class NodeObject {
     return listAndWatch(this.#client, apiPath('v1', 'nodes'), listener, options);
   }
 
-  /** The merge patch that makes a Node from before this agent's. Fails with {@link NodeNameRefusedError} if it must not be. */
-  takeOverPatch(): object | undefined {
+  /** The merge patch with which this agent takes over an existing Node. Fails with {@link NodeNameRefusedError} if it may not. */
+  buildTakeoverPatch(): object | undefined {
     if (!this.#stored) return undefined;
     const { profile } = this.#node;
     const labels = this.#stored.metadata.labels ?? {};
@@ -90,10 +92,15 @@ export class NodeObject {
   async report(own: Report, signal: AbortSignal): Promise<Condition[]> {
     const { name, profile, devices } = this.#node;
     const stored = this.#stored;
-    const added = stored && this.#node.resourcesAddedTo(stored);
+    const isFresh = performance.now() - this.#reportedAt < HEARTBEAT_MS;
+    if (isFresh && this.#compared?.stored === stored && sameContent(own, this.#compared?.own)) return [];
+    const added = stored && this.#node.listAddedResources(stored);
     const report = { ...own, capacity: { ...added, ...own.capacity }, allocatable: { ...added, ...own.allocatable } };
     const before = stored?.status ?? {};
-    if (isReported(before, report) && performance.now() - this.#reportedAt < HEARTBEAT_MS) return [];
+    if (isFresh && isReported(before, report)) {
+      this.#compared = { own, stored };
+      return [];
+    }
 
     const status = generateNodeStatus(before, report);
     const offered = Object.keys(devices).join(',') || (stored?.metadata.annotations?.[DEVICES_ANNOTATION] && null);

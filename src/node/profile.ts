@@ -46,7 +46,7 @@ export interface NodeProfile {
   /** Words the `Ready` condition. `problem` says why no pod can start, if none can. */
   ready(problem: string | undefined): Pick<Condition, 'reason' | 'message'>;
 
-  /** Sees a Node of this name from before, ahead of any write. Throws to refuse it, or gives a merge patch for it. */
+  /** Called with an existing Node of this name, before any write. Throws to refuse it, or gives a merge patch for it. */
   takeOver?(existing: Node): { metadata?: object; spec?: object } | undefined;
   /** What becomes of the Node when the agent stops; `leave` unless given. `cordon` also makes it not ready. */
   onExit?(client: KubeClient, signal: AbortSignal): Promise<Exit> | Exit;

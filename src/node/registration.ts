@@ -4,7 +4,7 @@ import { delayAfter } from '../time/backoff.js';
 import { sleep } from '../time/timers.js';
 import { ErrorTracker } from './error-tracker.js';
 import { NodeLease } from './lease.js';
-import { newHolder } from './lease-holder.js';
+import { createHolder } from './lease-holder.js';
 import { NodeObject } from './node-object.js';
 import type { NodeProfile } from './profile.js';
 import { NODE_BACKOFF, NodeReporter, type ReporterOptions } from './reporter.js';
@@ -17,10 +17,10 @@ export interface RegistrationOptions extends ReporterOptions {
 }
 
 /** How long the last writes, and then the last events, may delay the agent's exit. */
-const FAREWELL_MS = 1000;
+const DEREGISTER_TIMEOUT_MS = 1000;
 const LAST_EVENTS_MS = 250;
 
-/** Makes this machine a node of a cluster: claims the name, and keeps the Node and its lease true. */
+/** Makes this machine a node of a cluster: claims the name, and keeps the Node and its lease up to date. */
 export class Registration {
   readonly #profile: NodeProfile;
   readonly #client: KubeClient;
@@ -42,12 +42,12 @@ export class Registration {
     this.#lease = new NodeLease({
       client,
       name: node.name,
-      holder: newHolder(options.stateFolder),
+      holder: createHolder(options.stateFolder),
       settings: node.profile.lease,
       nodeUid: () => this.stored?.metadata.uid,
       // The control plane may have marked the node unreachable meanwhile.
       onRecovery: () => {
-        this.#object.doubt();
+        this.#object.invalidate();
         this.recheck();
       },
       log,
@@ -66,7 +66,7 @@ export class Registration {
 
   /**
    * Tries until the name is this agent's and the Node is reported. Take no pod from the API server before that, or
-   * two agents may run it. Fails with `NameRefused`, or with the reason of `signal`.
+   * two agents may run it. Fails with `NodeNameRefusedError`, or with the reason of `signal`.
    */
   async register(signal: AbortSignal): Promise<void> {
     try {
@@ -81,7 +81,7 @@ export class Registration {
     }
   }
 
-  /** After `register`: works until `signal` aborts, then takes its leave. Fails only with `NameRefused`. */
+  /** After `register`: works until `signal` aborts, then deregisters. Fails only with `NodeNameRefusedError`. */
   async keep(signal: AbortSignal): Promise<void> {
     const ending = new AbortController();
     const reporting = this.#reporter.follow(() => this.#lease.isHeld, ending.signal);
@@ -91,7 +91,7 @@ export class Registration {
         return reporting;
       });
       await this.#errors.attempt('deregister from the control plane', () =>
-        this.#leave(AbortSignal.timeout(FAREWELL_MS)),
+        this.#leave(AbortSignal.timeout(DEREGISTER_TIMEOUT_MS)),
       );
     } finally {
       await this.#close();
@@ -105,9 +105,9 @@ export class Registration {
 
   async #claim(signal: AbortSignal): Promise<void> {
     await this.#checkCluster?.();
-    this.#object.doubt();
+    this.#object.invalidate();
     await this.#reporter.prepare(signal);
-    const patch = this.#object.takeOverPatch();
+    const patch = this.#object.buildTakeoverPatch();
     await this.#lease.take(signal);
     if (patch) await this.#object.patch(patch, signal);
     await this.#reporter.report(signal);

@@ -7,7 +7,8 @@ import { EventRecorder } from '../kube/events.js';
 import type { Node } from '../kube/types.js';
 import { listNodeIps } from '../pod-api/runner.js';
 import { type Backoff, delayAfter } from '../time/backoff.js';
-import { sleep } from '../time/timers.js';
+import { SyncLoop } from '../time/sync-loop.js';
+import { untilAborted } from '../time/timers.js';
 import { ErrorTracker } from './error-tracker.js';
 import type { NodeImage } from './images.js';
 import type { LocalNode } from './local-node.js';
@@ -19,8 +20,7 @@ import type { Report } from './status.js';
 export interface ReporterOptions {
   client: KubeClient;
   node: LocalNode;
-  /** What runs the pods. It throws, with the cause, while that is not up. */
-  runtime: () => Checkable;
+  runtime: Checkable;
   /** How long a runtime may be silent before the node is not ready; 5 s unless given. */
   runtimePatienceMs?: number;
   /** Of the kubelet API, if that is on. */
@@ -41,7 +41,7 @@ const READ_EVERY_MS = 30_000;
 const ASK_FAILED_RUNTIME_EVERY_MS = 1000;
 export const NODE_BACKOFF: Backoff = { initialMs: 200, maxMs: 5000, jitter: 0.25 };
 
-/** Keeps the Node's status true to the machine and its runtime. */
+/** Keeps the Node's status in step with the machine and its runtime. */
 export class NodeReporter {
   readonly #object: NodeObject;
   readonly #options: ReporterOptions;
@@ -55,7 +55,7 @@ export class NodeReporter {
     kubeletVersion: kubeletVersion(),
   };
   #announcedUid: string | undefined;
-  #prompted = new AbortController();
+  #loop: SyncLoop | undefined;
 
   constructor(object: NodeObject, options: ReporterOptions) {
     const { client, node, eventComponent: component, log } = options;
@@ -71,35 +71,38 @@ export class NodeReporter {
   }
 
   recheck(): void {
-    this.#prompted.abort();
+    this.#loop?.wake();
   }
 
   /** Learns what a report needs: how the runtime is and, unless that is known, what the stored Node says. */
   async prepare(signal: AbortSignal): Promise<void> {
     await Promise.all([this.#health.check(signal), this.#object.readIfOlder(READ_EVERY_MS, signal)]);
-    await this.#health.givePodCidrs(this.#object.stored?.spec?.podCIDRs ?? [], signal);
+    await this.#health.setPodCidrs(this.#object.stored?.spec?.podCIDRs ?? [], signal);
   }
 
   /** Reports after each change, while `mayWrite`, until `signal` aborts. */
   async follow(mayWrite: () => boolean, signal: AbortSignal): Promise<void> {
-    const recheck = (): void => this.recheck();
-    signal.addEventListener('abort', recheck, { once: true });
-    const stopListening = this.#options.node.onMeasured(recheck);
-    const watching = this.#options.watchNode === false ? undefined : this.#object.watch(recheck, signal);
     const work = async (): Promise<void> => {
       await this.prepare(signal);
       if (mayWrite()) await this.report(signal);
     };
-    for (let failures = 0; !signal.aborted; ) {
-      const pauseMs = this.#health.problem ? ASK_FAILED_RUNTIME_EVERY_MS : READ_EVERY_MS;
-      await sleep(failures > 0 ? delayAfter(failures, NODE_BACKOFF) : pauseMs, this.#prompted.signal);
-      if (signal.aborted) break;
-      this.#prompted = new AbortController();
-      failures = (await this.#errors.attempt("report the node's status", work, signal)) ? 0 : failures + 1;
-      if (failures > 0) this.#object.doubt();
-    }
+    let failures = 0;
+    const loop = new SyncLoop(async () => {
+      if (await this.#errors.attempt("report the node's status", work, signal)) {
+        failures = 0;
+        return Date.now() + (this.#health.problem ? ASK_FAILED_RUNTIME_EVERY_MS : READ_EVERY_MS);
+      }
+      this.#object.invalidate();
+      return Date.now() + delayAfter(++failures, NODE_BACKOFF);
+    });
+    this.#loop = loop;
+    const recheck = (): void => loop.wake();
+    const stopListening = this.#options.node.onMeasured(recheck);
+    const watching = this.#options.watchNode === false ? undefined : this.#object.watch(recheck, signal);
+    recheck();
+    await untilAborted(signal);
     stopListening();
-    await watching;
+    await Promise.all([loop.close(), watching]);
   }
 
   /** With `ready`, that condition stands in for what the runtime says. */

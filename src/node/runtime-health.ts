@@ -17,12 +17,12 @@ export class RuntimeHealth {
   /** Such as `containerd://1.7.28`; empty until the runtime has answered. */
   version = '';
   problem: string | undefined;
-  readonly #runtime: () => Checkable;
+  readonly #runtime: Checkable;
   readonly #patienceMs: number;
   #givenCidrs = '';
 
-  /** `runtime` throws while there is none. Silence becomes a problem after `patienceMs`. */
-  constructor(runtime: () => Checkable, patienceMs = 5000) {
+  /** Silence becomes a problem after `patienceMs`. */
+  constructor(runtime: Checkable, patienceMs = 5000) {
     this.#runtime = runtime;
     this.#patienceMs = patienceMs;
   }
@@ -43,11 +43,11 @@ export class RuntimeHealth {
   }
 
   /** A runtime may need these before its network is ready. It is told once, and again only if they change. */
-  async givePodCidrs(cidrs: string[], signal: AbortSignal): Promise<void> {
+  async setPodCidrs(cidrs: string[], signal: AbortSignal): Promise<void> {
     if (cidrs.length === 0 || cidrs.join() === this.#givenCidrs) return;
     try {
       await withTimeout(TIMEOUT_MS, signal, async (timeout) => {
-        await Promise.race([this.#runtime().setPodCidrs?.(cidrs), untilAborted(timeout)]);
+        await Promise.race([this.#runtime.setPodCidrs?.(cidrs), untilAborted(timeout)]);
         timeout.throwIfAborted();
       });
       this.#givenCidrs = cidrs.join();
@@ -58,10 +58,9 @@ export class RuntimeHealth {
   }
 
   async #ask(signal: AbortSignal): Promise<void> {
-    const runtime = this.#runtime();
-    const info = await Promise.race([runtime.info(), untilAborted(signal)]);
+    const info = await Promise.race([this.#runtime.info(), untilAborted(signal)]);
     if (!info) throw signal.reason;
-    this.version = `${runtime.name}://${info.version}`;
+    this.version = `${this.#runtime.name}://${info.version}`;
     this.problem =
       info.notReady ?? (info.networkNotReady && `container runtime network not ready: ${info.networkNotReady}`);
   }

@@ -87,14 +87,14 @@ async function ensureDelay(neededMs: number, log: Logger): Promise<void> {
 /** A pod from a file is left to the machine's own stop signal: failed, it would not start again after the boot. */
 async function stopInOrder(
   { groups, runner }: ShutdownOptions,
-  goesOn: () => boolean,
+  isShuttingDown: () => boolean,
   signal: AbortSignal,
 ): Promise<void> {
   const ascending = groups.toSorted((a, b) => a.priority - b.priority);
   const findGroup = ({ pod }: PodView): ShutdownGroup | undefined =>
     ascending.findLast(({ priority }) => priority <= (pod.spec.priority ?? 0)) ?? ascending[0];
   for (const group of ascending) {
-    if (!goesOn() || signal.aborted) return;
+    if (!isShuttingDown() || signal.aborted) return;
     const stops = runner
       .list()
       .filter((view) => view.source === 'api' && !hasFinished(view.status) && findGroup(view) === group)

@@ -28,15 +28,15 @@ export function isReported(stored: NodeStatus, report: Report): boolean {
   return (
     sameAmounts(stored.capacity, capacity) &&
     sameAmounts(stored.allocatable, allocatable) &&
-    sameContent(addressesFor(stored, report), stored.addresses) &&
+    sameContent(mergeAddresses(stored, report), stored.addresses) &&
     sameContent({ ...stored.nodeInfo, ...nodeInfo }, stored.nodeInfo) &&
     (stored.daemonEndpoints?.kubeletEndpoint?.Port ?? 0) === port &&
     (!images || sameContent(images, stored.images)) &&
     conditions.every((condition) => {
-      const { status, reason, message } = storedCondition(stored, condition) ?? {};
+      const { status, reason, message } = findCondition(stored, condition) ?? {};
       return sameContent(
-        { ...condition, status: getConditionStatus(condition) },
-        { type: condition.type, status, reason, message },
+        [status, reason, message],
+        [getConditionStatus(condition), condition.reason, condition.message],
       );
     })
   );
@@ -47,15 +47,15 @@ export function generateNodeStatus(stored: NodeStatus, report: Report): object {
   const now = timestamp();
   const replacing = stored.addresses ? [{ $patch: 'replace' }] : [];
   return {
-    capacity: quantitiesOver(stored.capacity, report.capacity),
-    allocatable: quantitiesOver(stored.allocatable, report.allocatable),
-    addresses: [...addressesFor(stored, report), ...replacing],
+    capacity: buildQuantityPatch(stored.capacity, report.capacity),
+    allocatable: buildQuantityPatch(stored.allocatable, report.allocatable),
+    addresses: [...mergeAddresses(stored, report), ...replacing],
     nodeInfo: report.nodeInfo,
     daemonEndpoints: { kubeletEndpoint: { Port: report.port } },
     images: report.images,
     conditions: report.conditions.map((condition) => {
       const status = getConditionStatus(condition);
-      const before = storedCondition(stored, condition);
+      const before = findCondition(stored, condition);
       const since = before?.status === status ? before.lastTransitionTime : undefined;
       return { ...condition, status, lastHeartbeatTime: now, lastTransitionTime: since ?? now };
     }),
@@ -65,11 +65,11 @@ export function generateNodeStatus(stored: NodeStatus, report: Report): object {
 /** The conditions whose status `report` changes. */
 export function listChangedConditions(stored: NodeStatus, report: Report): Condition[] {
   return report.conditions.filter(
-    (condition) => storedCondition(stored, condition)?.status !== getConditionStatus(condition),
+    (condition) => findCondition(stored, condition)?.status !== getConditionStatus(condition),
   );
 }
 
-function storedCondition(
+function findCondition(
   stored: NodeStatus,
   { type }: Condition,
 ): NonNullable<NodeStatus['conditions']>[number] | undefined {
@@ -81,21 +81,21 @@ function getConditionStatus({ status }: Condition): string {
 }
 
 /** A cloud's controller may add addresses of other types. */
-function addressesFor(stored: NodeStatus, { addresses, keepsAddresses }: Report): Report['addresses'] {
+function mergeAddresses(stored: NodeStatus, { addresses, keepsAddresses }: Report): Report['addresses'] {
   if (keepsAddresses && stored.addresses?.length) return stored.addresses;
   const others = stored.addresses?.filter(({ type }) => type !== 'InternalIP' && type !== 'Hostname') ?? [];
   return [...addresses, ...others];
 }
 
 function sameAmounts(stored: Quantities = {}, amounts: Amounts): boolean {
-  return Object.entries(quantitiesOver(stored, amounts)).every(([resource, quantity]) => {
+  return Object.entries(buildQuantityPatch(stored, amounts)).every(([resource, quantity]) => {
     const before = stored[resource];
     return quantity !== null && before !== undefined && milliValue(quantity) === milliValue(before);
   });
 }
 
 /** Null removes a resource that the node no longer has. */
-function quantitiesOver(stored: Quantities = {}, amounts: Amounts): Record<string, string | null> {
+function buildQuantityPatch(stored: Quantities = {}, amounts: Amounts): Record<string, string | null> {
   const resources = Object.keys({ ...stored, ...amounts });
   return Object.fromEntries(resources.map((resource) => [resource, formatQuantity(resource, amounts[resource])]));
 }

@@ -11,7 +11,7 @@ export interface Carrier {
   release(isComplete: boolean): void;
 }
 
-/** Stops reading from a connection while any of its channels is full: Kubernetes' protocols have no other brake. */
+/** Stops reading from a connection while any of its channels is full: Kubernetes' protocols have no flow control of their own. */
 export class FlowControl {
   readonly #source: { pause(): void; resume(): void };
   readonly #full = new Set<Channel>();
@@ -20,17 +20,17 @@ export class FlowControl {
     this.#source = source;
   }
 
-  get isOn(): boolean {
+  get isPaused(): boolean {
     return this.#full.size > 0;
   }
 
-  press(channel: Channel): void {
+  markFull(channel: Channel): void {
     this.#full.add(channel);
     this.#source.pause();
   }
 
-  lift(channel: Channel): void {
-    if (this.#full.delete(channel) && !this.isOn) this.#source.resume();
+  markDrained(channel: Channel): void {
+    if (this.#full.delete(channel) && !this.isPaused) this.#source.resume();
   }
 }
 
@@ -40,14 +40,14 @@ export class FlowControl {
  */
 export class Channel extends Duplex {
   readonly #carrier: Carrier;
-  readonly #brake: FlowControl;
+  readonly #flowControl: FlowControl;
   #hasReceivedEnd = false;
   #isCutOff = false;
 
-  constructor(carrier: Carrier, brake: FlowControl) {
+  constructor(carrier: Carrier, flowControl: FlowControl) {
     super({ highWaterMark: MAX_MESSAGE_BYTES });
     this.#carrier = carrier;
-    this.#brake = brake;
+    this.#flowControl = flowControl;
   }
 
   get isCutOff(): boolean {
@@ -55,14 +55,15 @@ export class Channel extends Duplex {
   }
 
   receive(chunk: Buffer): void {
-    if (chunk.length > 0 && !this.#hasReceivedEnd && !this.push(chunk) && !this.destroyed) this.#brake.press(this);
+    if (chunk.length > 0 && !this.#hasReceivedEnd && !this.push(chunk) && !this.destroyed)
+      this.#flowControl.markFull(this);
   }
 
   receiveEnd(): void {
     if (this.#hasReceivedEnd) return;
     this.#hasReceivedEnd = true;
     this.push(null);
-    this.#brake.lift(this);
+    this.#flowControl.markDrained(this);
   }
 
   cutOff(): void {
@@ -73,7 +74,7 @@ export class Channel extends Duplex {
   }
 
   override _read(): void {
-    this.#brake.lift(this);
+    this.#flowControl.markDrained(this);
   }
 
   override _write(chunk: Buffer, encoding: BufferEncoding, done: () => void): void {
@@ -91,7 +92,7 @@ export class Channel extends Duplex {
   override _destroy(error: Error | null, done: (error: Error | null) => void): void {
     this.#carrier.release(this.#isCutOff || (this.#hasReceivedEnd && this.writableFinished));
     this.#hasReceivedEnd = true;
-    this.#brake.lift(this);
+    this.#flowControl.markDrained(this);
     done(error);
   }
 }

@@ -1,5 +1,6 @@
 // What both ends of Kubernetes' remote command protocol agree on.
 import { Readable } from 'node:stream';
+import { tryParseJson } from '../host/json.js';
 import type { ProcessStreams, TerminalSize } from './contract.js';
 import { RemoteError } from './errors.js';
 
@@ -52,7 +53,9 @@ export function encodeOutcome(outcome: { exitCode: number } | { failure: string 
 /** The exit code in a v4 error stream. Anything else fails with a {@link RemoteError}. */
 export function decodeOutcome(text: string): number {
   if (!text) throw new RemoteError('the connection was lost before the command ended');
-  const status = parseJson<{ status: string; message: string; details: { causes?: Record<string, string>[] } }>(text);
+  const status = tryParseJson<{ status?: string; message?: string; details?: { causes?: Record<string, string>[] } }>(
+    text,
+  );
   if (status?.status === 'Success') return 0;
   const causes = Array.isArray(status?.details?.causes) ? status.details.causes : [];
   const exitCode = Number(causes.find((cause) => cause?.reason === 'ExitCode')?.message);
@@ -72,7 +75,7 @@ export function decodeSizes(input: Readable): AsyncIterable<TerminalSize> {
     const texts = (partial + chunk.toString('latin1')).toLowerCase().split('}');
     partial = (texts.pop() ?? '').slice(-MAX_SIZE_CHARACTERS);
     for (const text of texts.slice(-MAX_QUEUED_SIZES)) {
-      const { width, height } = parseJson<TerminalSize>(`${text}}`) ?? {};
+      const { width, height } = tryParseJson<Partial<TerminalSize>>(`${text}}`) ?? {};
       if (!isDimension(width) || !isDimension(height)) continue;
       if (sizes.readableLength >= MAX_QUEUED_SIZES) sizes.read();
       sizes.push({ width, height });
@@ -85,12 +88,4 @@ export function decodeSizes(input: Readable): AsyncIterable<TerminalSize> {
 
 function isDimension(value: unknown): value is number {
   return typeof value === 'number' && Number.isInteger(value) && value >= 0 && value <= 0xffff;
-}
-
-function parseJson<T>(text: string): Partial<T> | undefined {
-  try {
-    return JSON.parse(text) ?? undefined;
-  } catch {
-    return undefined;
-  }
 }

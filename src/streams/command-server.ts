@@ -49,7 +49,7 @@ export async function serveRemoteCommand(
   run: Run,
 ): Promise<void> {
   socket.on('error', () => socket.destroy());
-  const connect = wantsWebSocket(request) ? overWebSocket : overSpdy;
+  const connect = wantsWebSocket(request) ? connectWebSocket : connectSpdy;
   const connection = await connect(request, socket, head, listStreamTypes(wanted));
   if (!connection) return;
 
@@ -70,7 +70,7 @@ export async function serveRemoteCommand(
   connection.finish();
 }
 
-async function overSpdy(
+async function connectSpdy(
   request: IncomingMessage,
   socket: Duplex,
   head: Buffer,
@@ -102,7 +102,7 @@ async function overSpdy(
   });
 }
 
-async function overWebSocket(
+async function connectWebSocket(
   request: IncomingMessage,
   socket: Duplex,
   head: Buffer,

@@ -25,17 +25,17 @@ export async function servePortForward(
   socket: Duplex,
   head: Buffer,
   dial: Dial,
-  ports: number[] = portsIn(request),
+  ports: number[] = parsePorts(request),
 ): Promise<void> {
   socket.on('error', () => socket.destroy());
   if (!wantsWebSocket(request)) {
-    if (acceptSpdy(request, socket, head, [PORT_FORWARD])) await overSpdy(socket, dial);
+    if (acceptSpdy(request, socket, head, [PORT_FORWARD])) await serveSpdy(socket, dial);
     return;
   }
-  const { acceptWebSocket, toTunnel: tunnelOf, WebSocketChannels } = await import('./websocket.js');
+  const { acceptWebSocket, createWebSocketStream, WebSocketChannels } = await import('./websocket.js');
   if (listHeaderValues(request, 'sec-websocket-protocol').includes(TUNNEL)) {
     const accepted = await acceptWebSocket(request, socket, head, [TUNNEL]);
-    if (accepted) await overSpdy(tunnelOf(accepted), dial);
+    if (accepted) await serveSpdy(createWebSocketStream(accepted.webSocket), dial);
     return;
   }
   if (ports.length === 0 || ports.length > MAX_CHANNEL_PORTS || !ports.every(isPort)) {
@@ -54,7 +54,7 @@ export async function servePortForward(
 }
 
 /** The client opens two streams for each TCP connection, and gives both the same request ID. */
-function overSpdy(socket: Duplex, dial: Dial): Promise<void> {
+function serveSpdy(socket: Duplex, dial: Dial): Promise<void> {
   const halves = new Map<string, { type: string; channel: Channel; timer: NodeJS.Timeout }>();
   const accept: Acceptor = (headers, id) => {
     const [type, port] = [headers.get('streamtype'), Number(headers.get('port'))];
@@ -68,10 +68,8 @@ function overSpdy(socket: Duplex, dial: Dial): Promise<void> {
       if (other) {
         clearTimeout(other.timer);
         halves.delete(requestId);
-        void (type === 'data'
-          ? forward(port, channel, other.channel, dial)
-          : forward(port, other.channel, channel, dial));
-        return;
+        const [data, error] = type === 'data' ? [channel, other.channel] : [other.channel, channel];
+        return void forward(port, data, error, dial);
       }
       const abandon = (): void => {
         if (halves.get(requestId)?.channel !== channel) return;
@@ -108,7 +106,7 @@ async function forward(port: number, data: Channel, error: Channel, dial: Dial):
   await flush(error);
 }
 
-function portsIn(request: IncomingMessage): number[] {
+function parsePorts(request: IncomingMessage): number[] {
   const query = new URLSearchParams(request.url?.split('?')[1]);
   return query.getAll('port').flatMap((list) => list.split(',').map(Number));
 }

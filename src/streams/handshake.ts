@@ -33,7 +33,9 @@ export function acceptSpdy(
     const accepted = supported.map((name) => `X-Accepted-Stream-Protocol-Versions: ${name}`);
     refuseUpgrade(socket, 403, `unable to upgrade: the server speaks only ${supported.join(', ')}`, accepted);
   } else {
-    socket.write(responseHead(101, ['Connection: Upgrade', `Upgrade: ${SPDY}`, `${PROTOCOL_HEADER}: ${protocol}`]));
+    socket.write(
+      formatResponseHead(101, ['Connection: Upgrade', `Upgrade: ${SPDY}`, `${PROTOCOL_HEADER}: ${protocol}`]),
+    );
     if (head.length > 0) socket.unshift(head);
     return protocol;
   }
@@ -43,7 +45,7 @@ export function acceptSpdy(
 /** Answers a request for an upgrade with an ordinary error, and hangs up. */
 export function refuseUpgrade(socket: Duplex, status: number, message: string, headers: string[] = []): void {
   const length = `Content-Length: ${Buffer.byteLength(message)}`;
-  const head = responseHead(status, [
+  const head = formatResponseHead(status, [
     'Connection: close',
     'Content-Type: text/plain; charset=utf-8',
     length,
@@ -52,6 +54,6 @@ export function refuseUpgrade(socket: Duplex, status: number, message: string, h
   socket.on('error', () => socket.destroy()).end(head + message, () => socket.destroy());
 }
 
-function responseHead(status: number, headers: string[]): string {
+function formatResponseHead(status: number, headers: string[]): string {
   return [`HTTP/1.1 ${status} ${STATUS_CODES[status]}`, ...headers, '\r\n'].join('\r\n');
 }

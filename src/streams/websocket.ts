@@ -1,11 +1,13 @@
 // Loads `ws`: import this file on demand. The API server reaches a node by SPDY unless its own client insists.
 import type { IncomingMessage } from 'node:http';
 import type { Duplex } from 'node:stream';
-import { createWebSocketStream, type WebSocket, WebSocketServer } from 'ws';
+import { type WebSocket, WebSocketServer } from 'ws';
 import { Channel, FlowControl } from './channel.js';
 import { RemoteError } from './errors.js';
 import { listHeaderValues, refuseUpgrade } from './handshake.js';
 import { MAX_WEBSOCKET_MESSAGE_BYTES, PING_INTERVAL_MS } from './limits.js';
+
+export { createWebSocketStream } from 'ws';
 
 /** In protocol v5, a message on this channel names another whose input has ended. */
 const END_OF_INPUT = 255;
@@ -39,17 +41,12 @@ export function acceptWebSocket(
   });
 }
 
-/** The bytes of a WebSocket's messages, for a protocol that is tunnelled through it. */
-export function toTunnel({ webSocket }: Accepted): Duplex {
-  return createWebSocketStream(webSocket);
-}
-
 /** Kubernetes' channels over a WebSocket: a message starts with its channel's number, as a byte or, in base64, a digit. */
 export class WebSocketChannels {
   readonly #webSocket: WebSocket;
   readonly #isBase64: boolean;
   readonly #canEndInput: boolean;
-  readonly #brake: FlowControl;
+  readonly #flowControl: FlowControl;
   readonly #channels = new Map<number, Channel>();
   readonly #closed = new AbortController();
 
@@ -57,7 +54,7 @@ export class WebSocketChannels {
     this.#webSocket = webSocket;
     this.#isBase64 = protocol.includes('base64');
     this.#canEndInput = protocol.startsWith('v5.');
-    this.#brake = new FlowControl(webSocket);
+    this.#flowControl = new FlowControl(webSocket);
     const pinger = setInterval(() => webSocket.ping(), PING_INTERVAL_MS).unref();
     const lost = (reason: Error): void => {
       clearInterval(pinger);
@@ -81,13 +78,13 @@ export class WebSocketChannels {
         sendEnd: () => {},
         release: () => this.#channels.delete(number),
       },
-      this.#brake,
+      this.#flowControl,
     );
     this.#channels.set(number, channel);
     return channel;
   }
 
-  /** Says goodbye after all that has been sent. */
+  /** Closes the connection after all that has been sent. */
   close(): void {
     for (const channel of this.#channels.values()) channel.destroy();
     this.#webSocket.close(1000);

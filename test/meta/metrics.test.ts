@@ -1,7 +1,7 @@
 import { install } from '@sinonjs/fake-timers';
 import test from 'ava';
 import { Cgroup, CONTROLLERS } from '../../src/host/cgroups.js';
-import { kernelMetrics, Metrics } from '../../src/meta/metrics/metrics.js';
+import { createKernelMetrics, Metrics } from '../../src/meta/metrics/metrics.js';
 import { temporaryFolder, writeFiles } from '../support/folders.js';
 import { GiB, kernelOf, twoSockets } from './kernel.js';
 
@@ -11,7 +11,7 @@ const rethrow = (error) => {
 };
 const metricsOf = (folders, containers = () => []) =>
   new Metrics(
-    kernelMetrics(folders, async () => containers()),
+    createKernelMetrics(folders, async () => containers()),
     rethrow,
   );
 const valuesOf = async (metrics: Metrics, names: string[], subject = {}) =>

@@ -4,7 +4,7 @@ import { pino } from 'pino';
 import { KubeClient } from '../../src/kube/client.js';
 import { apiPath } from '../../src/kube/paths.js';
 import type { Node } from '../../src/kube/types.js';
-import { kubeletProfile } from '../../src/node/kubelet-profile.js';
+import { createKubeletProfile } from '../../src/node/kubelet-profile.js';
 import type { Lease } from '../../src/node/lease-holder.js';
 import { LocalNode } from '../../src/node/local-node.js';
 import type { NodeProfile } from '../../src/node/profile.js';
@@ -44,7 +44,7 @@ async function setUp(t: ExecutionContext) {
   const log = pino({ level: 'warn' }, { write: (line: string) => warnings.push(JSON.parse(line).msg) });
 
   const prepare = ({ profile: overrides, devices, ...options }: AgentOptions = {}) => {
-    const profile = { ...kubeletProfile({ name, rootDir: '/data' }), lease: quickLease, ...overrides };
+    const profile = { ...createKubeletProfile({ name, rootDir: '/data' }), lease: quickLease, ...overrides };
     const node = new LocalNode({
       name,
       ip: '192.0.2.7',
@@ -57,7 +57,7 @@ async function setUp(t: ExecutionContext) {
     const registration = new Registration({
       client,
       node,
-      runtime: () => runtime,
+      runtime,
       stateFolder,
       port: 10_250,
       log,
@@ -115,7 +115,7 @@ test('a restart after a kill takes the name at once, flips nothing, and withdraw
   await plane.client.patch(`${path}/status`, 'strategic', { status: { conditions } });
   let calls = 0;
   const info = async () => (calls++ === 0 ? Promise.reject(new Error('still starting')) : { version: '2' });
-  await start({ runtime: () => ({ name: 'test', info }) });
+  await start({ runtime: { name: 'test', info } });
   const { status } = await stored();
   t.like(
     status?.conditions?.find(({ type }) => type === 'Ready'),
@@ -273,7 +273,7 @@ test("the runtime is given the Node's pod CIDRs until it takes them, and the nod
       given.push(cidrs);
     },
   };
-  await start({ runtime: () => runtime });
+  await start({ runtime });
   const podCIDRs = ['198.18.0.0/24', 'fd00::/64'];
   await plane.client.patch(path, 'merge', { spec: { podCIDR: podCIDRs[0], podCIDRs } });
   await waitFor('the cause', async () => (await condition('Ready')).message.endsWith('pod CIDR: bad template'));

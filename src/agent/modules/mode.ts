@@ -1,5 +1,5 @@
 import { fatalUnlessExhausted } from '../../engine/outcomes.js';
-import { kubeletProfile } from '../../node/kubelet-profile.js';
+import { createKubeletProfile } from '../../node/kubelet-profile.js';
 import type { AgentModule, Context } from '../context.js';
 import { createImagePolicy } from '../image-store.js';
 
@@ -19,7 +19,7 @@ export function modeModule(context: Context): AgentModule {
       const options = { name, rootDir, labels, taints, maxPods, reserved, thresholds: pressure };
       const rights = config.joined && { namespaceRightsOnly: true, ownNodeRights: true };
       const plain = {
-        profile: kubeletProfile(options),
+        profile: createKubeletProfile(options),
         plugins: [],
         imagePolicy: createImagePolicy(config),
         ...rights,

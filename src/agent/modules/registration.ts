@@ -33,7 +33,7 @@ export function registrationModule({ config, layout, logs, readiness }: Context)
       const registration = new Registration({
         client: inputs.get('api'),
         node: inputs.get('node').node,
-        runtime: () => runtime,
+        runtime,
         listImages: () => (images ? images.list() : []),
         stateFolder: layout.state,
         port: config.kubeletApi.clientCaFile ? config.kubeletApi.port : undefined,

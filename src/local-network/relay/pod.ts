@@ -19,7 +19,7 @@ export class LocalPod extends AttachedPod<LocalPodRules> {
   protected readonly use: NamespaceUse = { mode: 'routed', onPacket: (packet) => this.#receive(packet) };
   readonly #network: Network;
   readonly #connecting = new Set<string>();
-  /** Those in its namespace. They would outlive the pod, and keep the namespace alive. */
+  /** The sockets in its namespace. Left open, they would keep it alive after the pod. */
   readonly #sockets = new Set<Socket>();
 
   constructor(uid: string, folder: string, network: Network) {

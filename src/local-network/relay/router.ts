@@ -67,7 +67,7 @@ export class Router {
   }
 }
 
-/** A pod would take the node's loopback for its own. */
+/** The client's address as a pod sees it. A loopback address would mean the pod itself. */
 export function translateClient(address: string): string {
   return isIPv4(address) && isRoutable(address) ? address : NODE_ADDRESS;
 }

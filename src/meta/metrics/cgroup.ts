@@ -13,13 +13,13 @@ export interface RunningContainer {
 type Values = Record<string, number | undefined>;
 
 /** What every runtime reports, and more where it names the container's cgroup. */
-export function containerFigures({ podUid, name, stats }: RunningContainer, pageBytes: number): Figure[] {
+export function readContainerFigures({ podUid, name, stats }: RunningContainer, pageBytes: number): Figure[] {
   const cgroup = stats.cgroup && new Cgroup(stats.cgroup.version, stats.cgroup.folders);
   return buildFigures({ podUid, container: name }, stats, cgroup, pageBytes);
 }
 
 /** None if there is no such cgroup. */
-export function cgroupFigures(path: string, cgroup: Cgroup | undefined, pageBytes: number): Figure[] {
+export function readCgroupFigures(path: string, cgroup: Cgroup | undefined, pageBytes: number): Figure[] {
   const usage = cgroup?.usage();
   return usage ? buildFigures({ cgroup: path }, usage, cgroup, pageBytes) : [];
 }
@@ -41,14 +41,14 @@ function buildFigures(
   const basics = toFigures(subject, suffix, usage, { 'cpu.usage': cpuUsageNs / 1e9 });
   if (!cgroup) return basics;
 
-  const { gauges, counters } = nameDetails(cgroup, memory.usageBytes);
-  const byNode = numaUsage(cgroup, pageBytes).flatMap(([numa, { anon = 0, file = 0 }]) =>
+  const { gauges, counters } = readDetails(cgroup, memory.usageBytes);
+  const byNode = readNumaUsage(cgroup, pageBytes).flatMap(([numa, { anon = 0, file = 0 }]) =>
     toFigures({ ...subject, numa }, `numa.${suffix}`, { 'mem.anon': anon, 'mem.file': file, 'mem.total': anon + file }),
   );
   return [...basics, ...toFigures(subject, suffix, gauges, counters), ...byNode];
 }
 
-function nameDetails(cgroup: Cgroup, usageBytes: number): { gauges: Values; counters: Values } {
+function readDetails(cgroup: Cgroup, usageBytes: number): { gauges: Values; counters: Values } {
   const { cpu, memory, disks } = readCgroupDetails(cgroup);
   const sumDisks = (key: keyof DiskTraffic): number | undefined =>
     disks && [...disks.values()].reduce((sum, disk) => sum + disk[key], 0);
@@ -82,7 +82,7 @@ function nameDetails(cgroup: Cgroup, usageBytes: number): { gauges: Values; coun
 }
 
 /** In bytes, by NUMA node. Version 1 counts in pages, and has the children's in lines of their own. */
-function numaUsage(cgroup: Cgroup, pageBytes: number): [number, Values][] {
+function readNumaUsage(cgroup: Cgroup, pageBytes: number): [number, Values][] {
   const [prefix, unit] = cgroup.version === 1 ? ['hierarchical_', pageBytes] : ['', 1];
   const text = cgroup.read('memory', 'memory.numa_stat') ?? '';
   const nodes = new Map<number, Values>();

@@ -1,11 +1,11 @@
 // The figures of the machine, its disks, processors and NUMA nodes.
 import { readFact } from '../../host/machine.js';
-import { parseCounter, parseCpuTimes, TICKS_PER_SECOND } from '../counters.js';
-import { diskNames, type KernelFolders, SECTOR_BYTES } from '../machine.js';
-import { numaMemory } from '../topology.js';
-import { type Figure, scaled, toFigures } from './metric.js';
+import { type Meminfo, parseCounter, parseCpuTimes, parseMeminfo, TICKS_PER_SECOND } from '../counters.js';
+import { type KernelFolders, listDisks, SECTOR_BYTES } from '../machine.js';
+import { readNumaMemory } from '../topology.js';
+import { type Figure, scale, toFigures } from './metric.js';
 
-export function systemFigures({ proc, sys }: KernelFolders): Figure[] {
+export function readSystemFigures({ proc, sys }: KernelFolders): Figure[] {
   const bytes = parseMeminfo(readFact(`${proc}/meminfo`));
   const [oneMinute, fiveMinutes, fifteenMinutes] = (readFact(`${proc}/loadavg`).match(/\S+/g) ?? []).map(Number);
   const gauges = {
@@ -26,34 +26,36 @@ export function systemFigures({ proc, sys }: KernelFolders): Figure[] {
     'mem.kswapdsteal': parseCounter(readFact(`${proc}/vmstat`), 'pgsteal_kswapd'),
     'mem.scale.factor': Number.parseInt(readFact(`${proc}/sys/vm/watermark_scale_factor`), 10),
   };
-  const disks = diskNames(sys).flatMap((device) => {
+  const disks = listDisks(sys).flatMap((device) => {
     const [, , read, , , , written, , , busyMs] = readFact(`${sys}/block/${device}/stat`).split(/\s+/).map(Number);
     const counters = {
-      'io.read': scaled(read, SECTOR_BYTES),
-      'io.write': scaled(written, SECTOR_BYTES),
-      'io.busy': scaled(busyMs, 1 / 1000),
+      'io.read': scale(read, SECTOR_BYTES),
+      'io.write': scale(written, SECTOR_BYTES),
+      'io.busy': scale(busyMs, 1 / 1000),
     };
     return toFigures({ device }, 'system', {}, counters);
   });
   return [...toFigures({}, 'system', gauges), ...disks];
 }
 
-export function cpuFigures({ proc }: KernelFolders): Figure[] {
-  const waits = new Map(processorLines(`${proc}/schedstat`).map(([cpu, line]) => [cpu, Number(line.split(' ')[8])]));
-  return processorLines(`${proc}/stat`).flatMap(([cpu, line]) => {
+export function readCpuFigures({ proc }: KernelFolders): Figure[] {
+  const waits = new Map(
+    readProcessorLines(`${proc}/schedstat`).map(([cpu, line]) => [cpu, Number(line.split(' ')[8])]),
+  );
+  return readProcessorLines(`${proc}/stat`).flatMap(([cpu, line]) => {
     const { busy, ioWait } = parseCpuTimes(line);
     const counters = {
       'cpu.usage': (100 * busy) / TICKS_PER_SECOND,
       'cpu.iowait.ratio': ioWait / TICKS_PER_SECOND,
-      'cpu.schedwait': scaled(waits.get(cpu), 1e-9),
+      'cpu.schedwait': scale(waits.get(cpu), 1e-9),
     };
     return toFigures({ cpu }, 'cpu', {}, counters);
   });
 }
 
 /** A kernel without NUMA has one node, as in the topology. */
-export function numaFigures({ proc, sys }: KernelFolders): Figure[] {
-  const found = numaMemory(sys);
+export function readNumaFigures({ proc, sys }: KernelFolders): Figure[] {
+  const found = readNumaMemory(sys);
   return (found.length > 0 ? found : [{ id: 0, meminfo: readFact(`${proc}/meminfo`) }]).flatMap(({ id, meminfo }) => {
     const bytes = parseMeminfo(meminfo);
     const sum = (...names: string[]): number => names.reduce((total, name) => total + (bytes(name) ?? 0), 0);
@@ -77,16 +79,10 @@ export function getPageBytes({ proc }: KernelFolders): number {
   return 2 ** Math.round(Math.log2(ratio));
 }
 
-type Bytes = (name: string) => number | undefined;
-
-function parseMeminfo(meminfo: string): Bytes {
-  return (name) => scaled(parseCounter(meminfo, `${name}:`), 1024);
-}
-
-function subtractFree(bytes: Bytes): number {
+function subtractFree(bytes: Meminfo): number {
   return Number(bytes('MemTotal')) - Number(bytes('MemFree'));
 }
 
-function processorLines(file: string): [cpu: number, line: string][] {
+function readProcessorLines(file: string): [cpu: number, line: string][] {
   return [...readFact(file).matchAll(/^cpu(\d+) .*/gm)].map(([line, cpu]) => [Number(cpu), line]);
 }

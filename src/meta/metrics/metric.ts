@@ -44,6 +44,6 @@ export function toFigures(
 }
 
 /** A value that is missing stays so. */
-export function scaled(value: number | undefined, factor: number): number | undefined {
+export function scale(value: number | undefined, factor: number): number | undefined {
   return value === undefined ? undefined : value * factor;
 }

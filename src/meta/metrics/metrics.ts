@@ -2,8 +2,8 @@ import { UserError } from '../../errors/errors.js';
 import { ownCgroup } from '../../host/cgroups.js';
 import { sleep } from '../../time/timers.js';
 import type { KernelFolders } from '../machine.js';
-import { cgroupFigures, containerFigures, type RunningContainer } from './cgroup.js';
-import { cpuFigures, getPageBytes, numaFigures, systemFigures } from './machine.js';
+import { type RunningContainer, readCgroupFigures, readContainerFigures } from './cgroup.js';
+import { getPageBytes, readCpuFigures, readNumaFigures, readSystemFigures } from './machine.js';
 import { type Collector, type Metric, type MetricQuery, SUBJECT_FIELDS } from './metric.js';
 import { Sampler } from './sampler.js';
 
@@ -28,16 +28,19 @@ export type Aggregate = 'sum' | 'avg';
 const ROUND_MS = 5000;
 
 /** Reads /proc, /sys and cgroups, and only the part that a name needs. */
-export function kernelMetrics(folders: KernelFolders, containers: () => Promise<RunningContainer[]>): MetricsFetcher {
-  const ofContainers: Collector = async () => {
+export function createKernelMetrics(
+  folders: KernelFolders,
+  containers: () => Promise<RunningContainer[]>,
+): MetricsFetcher {
+  const collectContainers: Collector = async () => {
     const pageBytes = getPageBytes(folders);
-    return (await containers()).flatMap((container) => containerFigures(container, pageBytes));
+    return (await containers()).flatMap((container) => readContainerFigures(container, pageBytes));
   };
   const bySuffix = new Map([
-    ['system', new Sampler(() => systemFigures(folders))],
-    ['cpu', new Sampler(() => cpuFigures(folders))],
-    ['numa', new Sampler(() => numaFigures(folders))],
-    ['container', new Sampler(ofContainers)],
+    ['system', new Sampler(() => readSystemFigures(folders))],
+    ['cpu', new Sampler(() => readCpuFigures(folders))],
+    ['numa', new Sampler(() => readNumaFigures(folders))],
+    ['container', new Sampler(collectContainers)],
   ]);
   return {
     async sample(name, path) {
@@ -45,7 +48,7 @@ export function kernelMetrics(folders: KernelFolders, containers: () => Promise<
       if (suffix !== 'cgroup') return (await bySuffix.get(suffix)?.sample(name)) ?? [];
       if (path === undefined) throw new UserError(`the metric ${name} is about a cgroup; give its path`);
       const cgroup = ownCgroup(path, `${folders.proc}/self`);
-      return new Sampler(() => cgroupFigures(path, cgroup, getPageBytes(folders))).sample(name);
+      return new Sampler(() => readCgroupFigures(path, cgroup, getPageBytes(folders))).sample(name);
     },
     // With no node to ask about containers, the machine still has its figures.
     names: async () =>

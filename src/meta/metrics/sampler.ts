@@ -2,7 +2,7 @@ import { sleepUntil } from '../../time/timers.js';
 import { type Collector, type Figure, type Metric, SUBJECT_FIELDS } from './metric.js';
 
 interface Round {
-  /** On the steady clock. */
+  /** By `performance.now()`. */
   at: number;
   time: number;
   figures: Map<string, Figure>;

@@ -1,5 +1,6 @@
 // What the control plane's storage controllers read of a node: its CSINode, and parts of its Node.
 import { errorMessage } from '../../errors/errors.js';
+import { tryParseJson } from '../../host/json.js';
 import type { KubeClient } from '../../kube/client.js';
 import { sameContent } from '../../kube/compare.js';
 import { hasStatus } from '../../kube/errors.js';
@@ -31,7 +32,7 @@ const NODE_IDS_ANNOTATION = 'csi.volume.kubernetes.io/nodeid';
 
 export const UNIQUE_NAME_PREFIX = 'kubernetes.io/csi/';
 
-/** Keeps the node's drivers and `volumesInUse` true in the API server, also if the Node is deleted and made again. */
+/** Keeps the node's drivers and `volumesInUse` up to date in the API server, also if the Node is deleted and made again. */
 export class NodeStorage {
   readonly #options: NodePluginsOptions;
   readonly #listUsed: () => Set<string>;
@@ -41,7 +42,7 @@ export class NodeStorage {
   /** Undefined stands for a driver that has gone. */
   readonly #drivers = new Map<string, DriverInfo | undefined>();
   #inUse = new Set<string>();
-  /** The UID of the Node that has all of it; undefined while something has yet to be written. */
+  /** The UID of the Node that was last brought up to date; undefined while something has yet to be written. */
   #writtenTo: string | undefined;
   #lastFault: string | undefined;
 
@@ -132,7 +133,7 @@ export class NodeStorage {
       if ((labels[key] ?? value) !== value)
         throw new Error(`CSI driver ${name} says that ${key} is "${value}", but the Node's label is "${labels[key]}"`);
     }
-    const nodeIds = JSON.stringify({ ...parseNodeIds(annotations[NODE_IDS_ANNOTATION]), [name]: info?.nodeId });
+    const nodeIds = JSON.stringify({ ...tryParseJson<object>(annotations[NODE_IDS_ANNOTATION]), [name]: info?.nodeId });
     const own = { [MANAGED_ANNOTATION]: 'true', [NODE_IDS_ANNOTATION]: nodeIds };
     if (!contains(annotations, own) || !contains(labels, topology))
       await client.patch(this.#path, 'merge', { metadata: { annotations: own, labels: topology } });
@@ -175,12 +176,4 @@ async function writeCsiNode(
 
 function contains(map: Record<string, string>, part: Record<string, string>): boolean {
   return Object.entries(part).every(([key, value]) => map[key] === value);
-}
-
-function parseNodeIds(annotation = '{}'): object {
-  try {
-    return Object(JSON.parse(annotation));
-  } catch {
-    return {};
-  }
 }

@@ -154,7 +154,7 @@ export class CsiVolumes {
     );
   }
 
-  /** Gives the attacher's publish context. The volume is marked in use first, so that it cannot be detached after the look. */
+  /** Gives the attacher's publish context. The volume is marked in use first, so that it cannot be detached after the check. */
   async #waitForAttachment(
     client: KubeClient,
     volume: VolumeId,
@@ -248,7 +248,7 @@ export class CsiVolumes {
   }
 }
 
-/** Has a driver mount at `path`, under a record. If it refuses a first call, there is nothing to ask it to undo. */
+/** Writes the record of `path`, then has a driver mount there. A refused first call needs no undoing, so its record goes. */
 async function mountRecorded(
   path: string,
   record: VolumeId & Record<string, string>,

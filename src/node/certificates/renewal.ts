@@ -3,7 +3,7 @@ import type { Logger } from 'pino';
 import { errorMessage } from '../../errors/errors.js';
 import { hasExpired } from '../../kube/certificate-store.js';
 import { delayAfter } from '../../time/backoff.js';
-import { sleep } from '../../time/timers.js';
+import { sleep, sleepToNextPeriod } from '../../time/timers.js';
 import { timestamp } from '../../time/timestamp.js';
 
 /** One certificate as it is at this moment. */
@@ -24,7 +24,7 @@ export interface RenewalOptions {
   log: Logger;
 }
 
-/** Timers stand still while a machine sleeps, and others may replace the certificate. */
+/** Timers stand still while a machine sleeps, and others may replace the certificate or put one in place of a token. */
 const CHECK_EVERY_MS = 60_000;
 /** For a certificate that only its operator can replace. */
 const WARN_AHEAD_MS = 30 * 86_400_000;
@@ -59,7 +59,7 @@ export class Renewal {
       }
       tries = 0;
       this.problem = undefined;
-      await sleep(Math.min(waitMs, CHECK_EVERY_MS), signal);
+      await (waitMs < CHECK_EVERY_MS ? sleep(waitMs, signal) : sleepToNextPeriod(CHECK_EVERY_MS, signal));
     }
   }
 
@@ -72,21 +72,21 @@ export class Renewal {
   async #renew(state: CertificateState, signal: AbortSignal): Promise<void> {
     const { name, log } = this.#options;
     const { certificate } = state;
-    const complain = (cause: string): void => {
+    const setProblem = (cause: string): void => {
       const end = certificate && `${hasExpired(certificate) ? 'expired' : 'expires'} at ${timestamp(this.expiresAt)}`;
       const problem = `${end ? `the ${name} ${end}, and is not renewed` : `the node needs a new ${name}`}: ${cause}`;
       if (problem !== this.problem) log.warn(problem);
       this.problem = problem;
     };
-    if (state.obstacle) return complain(state.obstacle);
+    if (state.obstacle) return setProblem(state.obstacle);
     try {
-      await state.renew(complain, signal);
+      await state.renew(setProblem, signal);
       this.problem = undefined;
       log.info(`the node has a new ${name}`);
     } catch (error) {
       if (signal.aborted) return;
       this.errors++;
-      complain(errorMessage(error));
+      setProblem(errorMessage(error));
     }
   }
 }

@@ -25,9 +25,9 @@ import {
 import {
   type Candidate,
   findStorageOverrun,
+  formatPressureMessage,
   hasStorageLimit,
   type PodStorage,
-  pressureMessage,
   selectPodToEvict,
   sumUsage,
 } from './ranking.js';
@@ -47,8 +47,8 @@ type Usages = Map<string, ContainerUsage>;
 
 /** Ending a pod that holds less than this would lose a task and free nothing, as when the disk is full of data. */
 const WORTH_EVICTING: Record<EvictionSignal, number> = { memory: 0, disk: 2 ** 20, inodes: 100, pids: 0 };
-/** The most urgent first. A shortage of process IDs only keeps new pods away. */
-const EVICTS_FOR = ['memory', 'disk', 'inodes'] as const;
+/** The most urgent first. */
+const STORAGE_SIGNALS = ['disk', 'inodes'] as const;
 /** As kubelet's metrics have them. */
 const SIGNAL_NAMES = {
   memory: 'memory.available',
@@ -59,9 +59,12 @@ const SIGNAL_NAMES = {
 /** An evicted pod's memory and files take a moment to show as free. */
 const SETTLE_MS = 2000;
 /** A pod that will not end, as in uninterruptible sleep, holds up the eviction of others for this long. */
-const PATIENCE_MS = 10_000;
+const EVICTION_TIMEOUT_MS = 10_000;
 
-/** Evicts pods that are over their own limits on storage and, while the node is short of memory or disk, one at a time. */
+/**
+ * Evicts pods that are over their own limits on storage and, while the node is short of memory or disk, one pod at a
+ * time for each. A shortage of process IDs only keeps new pods away.
+ */
 export class Evictor {
   readonly #options: EvictorOptions;
   /** The UIDs of pods that have been evicted and have yet to end. */
@@ -74,51 +77,53 @@ export class Evictor {
   /** Acts on the node's measurements until `signal` aborts. With no shortage and no such limit, it measures no pod. */
   async follow(signal: AbortSignal): Promise<void> {
     const { node, runner, log } = this.#options;
-    let round: Promise<void> | undefined;
-    const stopListening = node.onMeasured((measurement) => {
-      if (round || !(this.#shortageIn(measurement) || runner.list().some(isLimited))) return;
-      // The round measures the node again, so it must not begin before it is known to be under way.
-      round = Promise.resolve()
-        .then(() => this.#act(signal))
+    // Memory has rounds of its own, since counting a pod's files or removing images can take minutes.
+    const running = new Set<'memory' | 'storage'>();
+    const startRound = (kind: 'memory' | 'storage', round: () => Promise<void>): void => {
+      if (running.has(kind)) return;
+      running.add(kind);
+      void round()
         .catch((error) => log.warn(`cannot check whether a pod must be evicted: ${errorMessage(error)}`))
-        .finally(() => {
-          round = undefined;
-        });
+        .finally(() => running.delete(kind));
+    };
+    const stopListening = node.onMeasured((measurement) => {
+      const memory = this.#findShortage(['memory'], measurement);
+      if (memory) startRound('memory', () => this.#relieve(['memory'], memory, signal));
+      const isShort = this.#findShortage(STORAGE_SIGNALS, measurement) !== undefined;
+      if (isShort || runner.list().some(isLimited)) startRound('storage', () => this.#checkStorage(isShort, signal));
     });
     await untilAborted(signal);
     stopListening();
   }
 
-  async #act(signal: AbortSignal): Promise<void> {
+  async #checkStorage(wasShort: boolean, signal: AbortSignal): Promise<void> {
     const { node, reclaimDisk, log } = this.#options;
     if (await this.#evictOverruns(signal)) await sleep(SETTLE_MS, signal);
-    let hasReclaimed = false;
-    while (!signal.aborted) {
-      const shortage = this.#shortageIn(node.refresh());
-      if (!shortage) return;
-      if (shortage.of !== 'memory' && !hasReclaimed) {
-        hasReclaimed = true;
-        await reclaimDisk?.().catch((error) => log.warn(`cannot free disk space: ${errorMessage(error)}`));
-        continue;
-      }
-      const victim = selectPodToEvict(await this.#candidates(shortage, signal), shortage);
+    if (!wasShort || signal.aborted || !this.#findShortage(STORAGE_SIGNALS, node.refresh())) return;
+    await reclaimDisk?.().catch((error) => log.warn(`cannot free disk space: ${errorMessage(error)}`));
+    await this.#relieve(STORAGE_SIGNALS, this.#findShortage(STORAGE_SIGNALS, node.refresh()), signal);
+  }
+
+  /** Evicts one pod after another, until none of `signals` is short or no pod is left to evict. */
+  async #relieve(signals: readonly EvictionSignal[], first: Pressure | undefined, signal: AbortSignal): Promise<void> {
+    const { node } = this.#options;
+    for (let shortage = first; shortage && !signal.aborted; shortage = this.#findShortage(signals, node.refresh())) {
+      const victim = selectPodToEvict(await this.#listCandidates(shortage, signal), shortage);
       if (!victim || signal.aborted) return;
       publishActivity({ kind: 'eviction', signal: SIGNAL_NAMES[shortage.of] });
-      await this.#evict(victim.pod, pressureMessage(shortage, victim), signal);
+      await this.#evict(victim.pod, formatPressureMessage(shortage, victim), signal);
       await sleep(SETTLE_MS, signal);
     }
   }
 
-  #shortageIn(measurement: Measurement): Pressure | undefined {
+  #findShortage(signals: readonly EvictionSignal[], measurement: Measurement): Pressure | undefined {
     const { thresholds = defaultThresholds } = this.#options;
-    return EVICTS_FOR.map((of) => detectPressure(of, measurement, thresholds)).find(Boolean);
+    return signals.map((of) => detectPressure(of, measurement, thresholds)).find(Boolean);
   }
 
   async #evictOverruns(signal: AbortSignal): Promise<boolean> {
-    const limited = this.#listRemaining().filter(isLimited);
-    if (limited.length === 0) return false;
     const evictions: Promise<void>[] = [];
-    for (const view of limited) {
+    for (const view of this.#listRemaining().filter(isLimited)) {
       const overrun = findStorageOverrun(view.pod, await this.#measureStorage(view, signal));
       if (!overrun || signal.aborted) continue;
       publishActivity({ kind: 'eviction', signal: 'ephemeralpodfs.limit' });
@@ -127,14 +132,13 @@ export class Evictor {
     return (await Promise.all(evictions)).length > 0;
   }
 
-  async #candidates({ of }: Pressure, signal: AbortSignal): Promise<Candidate[]> {
-    const usages = await this.#options.usage.containers();
+  async #listCandidates({ of }: Pressure, signal: AbortSignal): Promise<Candidate[]> {
+    const usages = of === 'memory' ? await this.#options.usage.containers() : undefined;
     const candidates: Candidate[] = [];
     for (const view of this.#listRemaining().filter(isReplaceable)) {
-      const uses =
-        of === 'memory'
-          ? listContainerUsage(view, usages).reduce((sum, { usage }) => sum + (usage?.memory.workingSetBytes ?? 0), 0)
-          : sumUsage(await this.#measureStorage(view, signal))[of === 'disk' ? 'bytes' : 'inodes'];
+      const uses = usages
+        ? listContainerUsage(view, usages).reduce((sum, { usage }) => sum + (usage?.memory.workingSetBytes ?? 0), 0)
+        : sumUsage(await this.#measureStorage(view, signal))[of === 'disk' ? 'bytes' : 'inodes'];
       if (uses > WORTH_EVICTING[of]) candidates.push({ pod: view.pod, uses });
     }
     return candidates;
@@ -160,10 +164,8 @@ export class Evictor {
     }
     for (const { name, emptyDir } of pod.spec.volumes ?? []) {
       if (!emptyDir || emptyDir.medium === 'Memory') continue;
-      storage.volumes.set(
-        name,
-        await diskUsage(join(getVolumeParent(layout, pod.metadata.uid, { emptyDir: {} }), name), signal),
-      );
+      const folder = join(getVolumeParent(layout, pod.metadata.uid, { emptyDir: {} }), name);
+      storage.volumes.set(name, await diskUsage(folder, signal));
     }
     return storage;
   }
@@ -180,7 +182,7 @@ export class Evictor {
       .evict(uid, message)
       .catch((error) => log.warn(`cannot evict pod ${namespace}/${name}: ${errorMessage(error)}`))
       .finally(() => this.#ending.delete(uid));
-    await withTimeout(PATIENCE_MS, stop, (signal) => Promise.race([ended, untilAborted(signal)]));
+    await withTimeout(EVICTION_TIMEOUT_MS, stop, (signal) => Promise.race([ended, untilAborted(signal)]));
   }
 }
 

@@ -32,7 +32,7 @@ export function selectPodToEvict(candidates: Candidate[], { of }: Pressure): Can
   )[0];
 }
 
-export function pressureMessage({ of, threshold, available }: Pressure, { pod, uses }: Candidate): string {
+export function formatPressureMessage({ of, threshold, available }: Pressure, { pod, uses }: Candidate): string {
   const resource = RESOURCE_NAMES[of];
   const show = (amount: number): string =>
     of === 'inodes' ? String(amount) : formatBytes(Math.ceil(amount / 1024) * 1024);
@@ -44,9 +44,8 @@ export function pressureMessage({ of, threshold, available }: Pressure, { pod, u
 
 export function hasStorageLimit({ spec }: Pod): boolean {
   return (
-    (spec.volumes?.some(({ emptyDir }) => emptyDir?.sizeLimit !== undefined && emptyDir.medium !== 'Memory') ??
-      false) ||
-    allContainers(spec).some((container) => getAmount(container, 'limits', STORAGE) > 0)
+    spec.volumes?.some(({ emptyDir }) => emptyDir?.sizeLimit !== undefined && emptyDir.medium !== 'Memory') ||
+    allContainers(spec).some((container) => getStorageLimit(container) > 0)
   );
 }
 
@@ -58,22 +57,23 @@ export function findStorageOverrun({ spec }: Pod, storage: PodStorage): string |
       return `Usage of EmptyDir volume "${name}" exceeds the limit "${emptyDir?.sizeLimit}". `;
     }
   }
-  const getStorageLimit = (container: Container): number => getAmount(container, 'limits', STORAGE);
   const inits = spec.initContainers ?? [];
   const running = [...inits.filter(isSidecar), ...spec.containers];
   const podLimit = Math.max(sum(running.map(getStorageLimit)), ...inits.map(getStorageLimit));
   if (podLimit > 0 && sumUsage(storage).bytes > podLimit) {
     return `Pod ephemeral local storage usage exceeds the total limit of containers ${formatBytes(podLimit)}. `;
   }
-  const over = allContainers(spec).find(
-    (container) =>
-      getStorageLimit(container) > 0 &&
-      (storage.containers.get(container.name)?.bytes ?? 0) > getStorageLimit(container),
-  );
-  return (
-    over &&
-    `Container ${over.name} exceeded its local ephemeral storage limit "${formatBytes(getStorageLimit(over))}". `
-  );
+  for (const container of allContainers(spec)) {
+    const limit = getStorageLimit(container);
+    if (limit > 0 && (storage.containers.get(container.name)?.bytes ?? 0) > limit) {
+      return `Container ${container.name} exceeded its local ephemeral storage limit "${formatBytes(limit)}". `;
+    }
+  }
+  return undefined;
+}
+
+function getStorageLimit(container: Container): number {
+  return getAmount(container, 'limits', STORAGE);
 }
 
 export function sumUsage({ containers, volumes }: PodStorage): DiskUsage {

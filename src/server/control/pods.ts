@@ -1,16 +1,24 @@
+import type { Duplex } from 'node:stream';
+import { pipeline } from 'node:stream/promises';
 import { UserError } from '../../errors/errors.js';
-import type { PodRunner, Target } from '../../pod-api/runner.js';
+import type { Layout } from '../../host/layout.js';
+import type { PodRunner, PodView, Target } from '../../pod-api/runner.js';
 import { parseLogOptions } from '../../pods/logs/query.js';
 import type { PlaySource } from '../../sources/manifests/play.js';
 import { parseWantedStreams } from '../../streams/command-protocol.js';
+import { untilAborted } from '../../time/timers.js';
+import { followLog } from './follow-log.js';
 import type { Route } from './route.js';
 
-/** What `agent pods`, `why`, `logs`, `exec`, `stop`, `restart` and `play` call. Logs and commands take the kubelet API's parameters. */
-export function podRoutes(pods: () => PodRunner, plays: () => PlaySource): Route[] {
+/** A watcher that falls this far behind is cut off, so that it cannot fill the agent's memory. */
+const MAX_BACKLOG_BYTES = 32 * 2 ** 20;
+
+/** What the commands about pods call. Logs and exec take the kubelet API's parameters. */
+export function podRoutes(pods: () => PodRunner, plays: () => PlaySource, layout: Layout): Route[] {
   return [
     { method: 'GET', path: '/pods', handle: () => pods().list() },
     { method: 'GET', path: '/pods/dropped', handle: () => pods().recentlyDropped() },
-    { method: 'POST', path: '/pods/stop', handle: ({ query }) => pods().stop(targetIn(query).podUid) },
+    { method: 'POST', path: '/pods/stop', handle: ({ query }) => pods().stop(parseTarget(query).podUid) },
     {
       method: 'POST',
       path: '/pods/restart',
@@ -20,8 +28,39 @@ export function podRoutes(pods: () => PodRunner, plays: () => PlaySource): Route
       method: 'GET',
       path: '/logs',
       async handle({ query, response, signal }): Promise<void> {
-        await pods().logs(targetIn(query), parseLogOptions(query), response, signal);
+        await pods().logs(parseTarget(query), parseLogOptions(query), response, signal);
         response.end();
+      },
+    },
+    {
+      method: 'GET',
+      path: '/pods/watch',
+      // Each line is a JSON list of views: first all of them, then each one that changes.
+      async handle({ response, signal }): Promise<void> {
+        const send = (views: PodView[]): unknown =>
+          response.writableLength > MAX_BACKLOG_BYTES
+            ? response.destroy()
+            : response.write(`${JSON.stringify(views)}\n`);
+        const runner = pods();
+        send(runner.list());
+        await untilAborted(signal).finally(runner.onChange((view) => send([view])));
+      },
+    },
+    {
+      method: 'GET',
+      path: '/logs/follow',
+      async handle({ query, response, signal }): Promise<void> {
+        await followLog(pods(), layout, parseTarget(query), parseLogOptions(query), response, signal);
+        response.end();
+      },
+    },
+    {
+      path: '/port-forward',
+      async upgrade({ query, socket }): Promise<void> {
+        const inside = await pods().dial(query.get('uid') ?? '', Number(query.get('port')));
+        acceptUpgrade(socket, 'tcp');
+        // Either side may hang up at any time, which closes the other.
+        await pipeline(socket, inside, socket).catch(() => {});
       },
     },
     {
@@ -29,7 +68,7 @@ export function podRoutes(pods: () => PodRunner, plays: () => PlaySource): Route
       async upgrade({ request, query, socket, head }): Promise<void> {
         const { serveRemoteCommand } = await import('../../streams/command-server.js');
         await serveRemoteCommand(request, socket, head, parseWantedStreams(query), (streams, signal) =>
-          pods().exec(targetIn(query), query.getAll('command'), streams, signal),
+          pods().exec(parseTarget(query), query.getAll('command'), streams, signal),
         );
       },
     },
@@ -38,11 +77,15 @@ export function podRoutes(pods: () => PodRunner, plays: () => PlaySource): Route
       upgrade({ query, socket }): Promise<void> {
         const source = plays();
         source.checkCaller(Number(query.get('pid')));
-        socket.write('HTTP/1.1 101 Switching Protocols\r\nconnection: upgrade\r\nupgrade: play/1\r\n\r\n');
+        acceptUpgrade(socket, 'play/1');
         return source.serve(socket);
       },
     },
   ];
+}
+
+function acceptUpgrade(socket: Duplex, protocol: string): void {
+  socket.write(`HTTP/1.1 101 Switching Protocols\r\nconnection: upgrade\r\nupgrade: ${protocol}\r\n\r\n`);
 }
 
 function restartPod(runner: PodRunner, uid: string): void {
@@ -55,6 +98,6 @@ function restartPod(runner: PodRunner, uid: string): void {
   );
 }
 
-function targetIn(query: URLSearchParams): Target {
+function parseTarget(query: URLSearchParams): Target {
   return { podUid: query.get('uid') ?? '', container: query.get('container') ?? '' };
 }

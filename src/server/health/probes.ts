@@ -10,7 +10,7 @@ export interface Check {
 
 export type Probes = Record<'liveness' | 'readiness' | 'startup', () => Check[]>;
 
-/** Juju's probe server answers a failure so, and its three paths are kept as it has them. */
+/** The three named paths answer as Juju's probe server does, which gives this status for a failure. */
 const PROBE_FAILS = 418;
 
 /** `/liveness`, `/readiness` and `/startup`, and `/healthz`, which is one of them in kubelet's form. */

@@ -13,13 +13,13 @@ const LONGEST_PROFILE_SECONDS = 600;
  */
 export function profileRoutes(): Route[] {
   return [
-    sampling('/debug/pprof/profile', async (session, wait) => {
+    createSamplingRoute('/debug/pprof/profile', async (session, wait) => {
       await session.post('Profiler.enable');
       await session.post('Profiler.start');
       await wait();
       return (await session.post('Profiler.stop')).profile;
     }),
-    sampling('/debug/pprof/heap', async (session, wait) => {
+    createSamplingRoute('/debug/pprof/heap', async (session, wait) => {
       await session.post('HeapProfiler.startSampling');
       await wait();
       return (await session.post('HeapProfiler.stopSampling')).profile;
@@ -37,7 +37,10 @@ export const heapSnapshotRoute: Route = {
 /** V8 has one sampler of each kind. */
 const busy = new Set<string>();
 
-function sampling(path: string, record: (session: Session, wait: () => Promise<void>) => Promise<object>): Route {
+function createSamplingRoute(
+  path: string,
+  record: (session: Session, wait: () => Promise<void>) => Promise<object>,
+): Route {
   return {
     method: 'GET',
     path,

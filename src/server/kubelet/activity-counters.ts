@@ -50,7 +50,7 @@ export class ActivityCounters {
     }
   }
 
-  nodeMetrics(): MetricFamily[] {
+  collectNodeMetrics(): MetricFamily[] {
     return [
       toFamily('counter', 'rest_client_requests_total', 'Requests to API servers, by status.', this.#requests),
       toFamily('histogram', 'rest_client_request_duration_seconds', 'How long those took.', this.#requestTimes),
@@ -62,7 +62,7 @@ export class ActivityCounters {
     ];
   }
 
-  probeMetrics(pods: { namespace: string; pod: string; uid: string }[]): MetricFamily[] {
+  collectProbeMetrics(pods: { namespace: string; pod: string; uid: string }[]): MetricFamily[] {
     return [
       toFamily('counter', 'prober_probe_total', 'Probes, by result.', {
         samples: () =>

@@ -24,7 +24,7 @@ interface Subject extends Partial<CgroupDetails> {
 
 type Metric<T> = [name: string, help: string, getValue: (subject: T) => number | undefined];
 
-const ofQuota =
+const ifLimited =
   (getValue: (cpu: CgroupDetails['cpu']) => number | undefined) =>
   ({ cpu }: Subject): number | undefined =>
     cpu && cpu.quotaUs > 0 ? getValue(cpu) : undefined;
@@ -34,9 +34,9 @@ const METRICS: Metric<Subject>[] = [
   ['cpu_usage_seconds_total', 'Processor time used.', ({ usage }) => usage.cpuUsageNs / 1e9],
   ['cpu_user_seconds_total', 'Processor time used in user mode.', ({ cpu }) => cpu?.userSeconds],
   ['cpu_system_seconds_total', 'Processor time used in the kernel.', ({ cpu }) => cpu?.systemSeconds],
-  ['cpu_cfs_periods_total', 'Periods of the quota that have passed.', ofQuota((cpu) => cpu.periods)],
-  ['cpu_cfs_throttled_periods_total', 'Periods in which it was throttled.', ofQuota((cpu) => cpu.throttledPeriods)],
-  ['cpu_cfs_throttled_seconds_total', 'Time spent throttled.', ofQuota((cpu) => Number(cpu.throttledNs) / 1e9)],
+  ['cpu_cfs_periods_total', 'Periods of the quota that have passed.', ifLimited((cpu) => cpu.periods)],
+  ['cpu_cfs_throttled_periods_total', 'Periods in which it was throttled.', ifLimited((cpu) => cpu.throttledPeriods)],
+  ['cpu_cfs_throttled_seconds_total', 'Time spent throttled.', ifLimited((cpu) => Number(cpu.throttledNs) / 1e9)],
   ['memory_usage_bytes', 'Memory in use, file pages included.', ({ usage }) => usage.memory.usageBytes],
   ['memory_working_set_bytes', 'That, less inactive file pages.', ({ usage }) => usage.memory.workingSetBytes],
   ['memory_rss', 'Anonymous memory, in bytes.', ({ usage }) => usage.memory.rssBytes],
@@ -48,7 +48,7 @@ const METRICS: Metric<Subject>[] = [
   ['processes', 'Processes.', ({ processes }) => processes],
   ['threads', 'Threads.', ({ threads }) => threads],
   ['spec_cpu_period', 'The period of the quota, in microseconds.', ({ cpu }) => cpu?.periodUs],
-  ['spec_cpu_quota', 'The quota, in microseconds.', ofQuota((cpu) => cpu.quotaUs)],
+  ['spec_cpu_quota', 'The quota, in microseconds.', ifLimited((cpu) => cpu.quotaUs)],
   ['spec_cpu_shares', 'The share of the processors; 1024 for a core.', ({ cpuShares }) => cpuShares],
   ['spec_memory_limit_bytes', 'The memory limit, or 0.', ({ memory }) => memory && (memory.limitBytes ?? 0)],
   ['start_time_seconds', 'When it started, since the epoch.', ({ startedAt }) => Math.round(startedAt / 1000)],
@@ -81,7 +81,7 @@ const NETWORK_METRICS = (['receive', 'transmit'] as const).flatMap((direction) =
 
 const NODE_LABELS = { container: '', id: '/', image: '', name: '', namespace: '', pod: '' };
 
-export async function cadvisorMetrics(served: ServedNode): Promise<MetricFamily[]> {
+export async function collectCadvisorMetrics(served: ServedNode): Promise<MetricFamily[]> {
   const pods = await tryMeasuringPods(served);
   const node = served.usage.node();
   const subjects: Subject[] = [{ labels: NODE_LABELS, usage: node, startedAt: node.bootedAt }];

@@ -10,10 +10,10 @@ const RENEW_BEFORE_MS = 365 * 86_400_000;
  * Makes sure that `file` holds a serving certificate for this node, its issuer and its key. One that is there is kept,
  * since callers may have pinned it, unless it is damaged, near its end, or for another name or address.
  */
-export async function keepServingCertificate(file: string, node: { name: string; ip: string }): Promise<void> {
-  if (stillServes(readIfPresent(file), node)) return;
+export async function ensureServingCertificate(file: string, node: { name: string; ip: string }): Promise<void> {
+  if (isStillValid(readIfPresent(file), node)) return;
   const { Authority, createSelfSignedAuthority } = await import('../../pki/authority.js');
-  const [issuer, own] = [newKeyPair(), newKeyPair()];
+  const [issuer, own] = [createKeyPair(), createKeyPair()];
   const issuerPem = createSelfSignedAuthority('skiff-serving-ca', issuer.privateKey, issuer.publicKey);
   const certificate = new Authority(new X509Certificate(issuerPem), issuer.privateKey, issuerPem).issue({
     commonName: node.name.slice(0, 64),
@@ -27,7 +27,7 @@ export async function keepServingCertificate(file: string, node: { name: string;
   publishFile(file, certificate + issuerPem + own.privateKey.export({ type: 'pkcs8', format: 'pem' }).toString());
 }
 
-function stillServes(pem: string | undefined, { name, ip }: { name: string; ip: string }): boolean {
+function isStillValid(pem: string | undefined, { name, ip }: { name: string; ip: string }): boolean {
   if (!pem) return false;
   try {
     const certificate = new X509Certificate(pem);
@@ -40,7 +40,7 @@ function stillServes(pem: string | undefined, { name, ip }: { name: string; ip: 
   }
 }
 
-function newKeyPair(): { privateKey: KeyObject; publicKey: Buffer } {
+function createKeyPair(): { privateKey: KeyObject; publicKey: Buffer } {
   const { privateKey, publicKey } = generateKeyPairSync('ec', { namedCurve: 'P-256' });
   return { privateKey, publicKey: publicKey.export({ type: 'spki', format: 'der' }) };
 }

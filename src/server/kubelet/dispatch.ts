@@ -6,13 +6,13 @@ import { PodAccessError } from '../../pod-api/runner.js';
 import { refuseUpgrade } from '../../streams/handshake.js';
 import { type MetricFamily, sendMetrics } from '../prometheus.js';
 import { type AccessOptions, Authorizer, acceptsTokens, authenticate, type Right } from './access.js';
-import { cadvisorMetrics } from './cadvisor.js';
+import { collectCadvisorMetrics } from './cadvisor.js';
 import { HttpError } from './errors.js';
-import { containerLogs } from './logs.js';
-import { kubeletMetrics, probeMetrics, resourceMetrics } from './metrics.js';
+import { serveContainerLogs } from './logs.js';
+import { collectKubeletMetrics, collectProbeMetrics, collectResourceMetrics } from './metrics.js';
 import { type KubeletRequest, listVisiblePods, type Route, type ServedNode } from './route.js';
 import { attach, exec, portForward } from './streams.js';
-import { statsSummary } from './summary.js';
+import { buildStatsSummary } from './summary.js';
 import { TokenAuthenticator } from './tokens.js';
 
 const TEXT = 'text/plain; charset=utf-8';
@@ -25,18 +25,18 @@ const read = (...subresources: string[]): Right => ({ verb: 'get', subresources 
 const ENTER: Right = { verb: 'create', subresources: ['proxy'] };
 
 const ROUTES: Route[] = [
-  { path: pattern(`/containerLogs/${POD}/${CONTAINER}`), right: read('proxy'), answer: containerLogs },
-  { path: pattern(`/exec/${POD}${UID}/${CONTAINER}`), right: ENTER, upgrade: exec },
-  { path: pattern(`/attach/${POD}${UID}/${CONTAINER}`), right: ENTER, upgrade: attach },
-  { path: pattern(`/portForward/${POD}${UID}`), right: ENTER, upgrade: portForward },
-  document('/pods', read('pods', 'proxy'), podList),
-  document('/healthz(?:/ping)?', read('healthz', 'proxy'), health),
-  document('/configz', read('configz', 'proxy'), ({ settings }) => ({ kubeletconfig: settings })),
-  document('/stats/summary', read('stats'), statsSummary),
-  metrics('/metrics', kubeletMetrics),
-  metrics('/metrics/cadvisor', cadvisorMetrics),
-  metrics('/metrics/probes', probeMetrics),
-  metrics('/metrics/resource', resourceMetrics),
+  { path: compilePath(`/containerLogs/${POD}/${CONTAINER}`), right: read('proxy'), answer: serveContainerLogs },
+  { path: compilePath(`/exec/${POD}${UID}/${CONTAINER}`), right: ENTER, upgrade: exec },
+  { path: compilePath(`/attach/${POD}${UID}/${CONTAINER}`), right: ENTER, upgrade: attach },
+  { path: compilePath(`/portForward/${POD}${UID}`), right: ENTER, upgrade: portForward },
+  createDocumentRoute('/pods', read('pods', 'proxy'), buildPodList),
+  createDocumentRoute('/healthz(?:/ping)?', read('healthz', 'proxy'), checkHealth),
+  createDocumentRoute('/configz', read('configz', 'proxy'), ({ settings }) => ({ kubeletconfig: settings })),
+  createDocumentRoute('/stats/summary', read('stats'), buildStatsSummary),
+  createMetricsRoute('/metrics', collectKubeletMetrics),
+  createMetricsRoute('/metrics/cadvisor', collectCadvisorMetrics),
+  createMetricsRoute('/metrics/probes', collectProbeMetrics),
+  createMetricsRoute('/metrics/resource', collectResourceMetrics),
 ];
 
 /** Takes every request through authentication and authorization to its route. */
@@ -105,14 +105,18 @@ export class KubeletApi {
   }
 }
 
-function pattern(path: string): RegExp {
+function compilePath(path: string): RegExp {
   return new RegExp(`^${path}/?$`);
 }
 
 /** A route that answers with text, or with anything else as JSON. */
-function document(path: string, right: Right, make: (served: ServedNode, query: URLSearchParams) => unknown): Route {
+function createDocumentRoute(
+  path: string,
+  right: Right,
+  make: (served: ServedNode, query: URLSearchParams) => unknown,
+): Route {
   return {
-    path: pattern(path),
+    path: compilePath(path),
     right,
     async answer({ query }, response, served): Promise<void> {
       const content: unknown = await make(served, query);
@@ -123,15 +127,18 @@ function document(path: string, right: Right, make: (served: ServedNode, query: 
   };
 }
 
-function metrics(path: string, collect: (served: ServedNode) => Promise<MetricFamily[]> | MetricFamily[]): Route {
+function createMetricsRoute(
+  path: string,
+  collect: (served: ServedNode) => Promise<MetricFamily[]> | MetricFamily[],
+): Route {
   return {
-    path: pattern(path),
+    path: compilePath(path),
     right: read('metrics'),
     answer: async (_, response, served) => sendMetrics(response, await collect(served)),
   };
 }
 
-function podList(served: ServedNode): object {
+function buildPodList(served: ServedNode): object {
   const items = listVisiblePods(served)
     .filter(({ dropped }) => !dropped)
     .map((view) => ({
@@ -142,7 +149,7 @@ function podList(served: ServedNode): object {
   return { kind: 'PodList', apiVersion: 'v1', metadata: {}, items };
 }
 
-function health({ problem }: ServedNode): string {
+function checkHealth({ problem }: ServedNode): string {
   const reason = problem();
   if (reason) throw new HttpError(500, `healthz check failed: ${reason}`);
   return 'ok';

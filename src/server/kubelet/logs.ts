@@ -8,7 +8,7 @@ import { HttpError } from './errors.js';
 import { findPod, type KubeletRequest, type ServedNode } from './route.js';
 
 /** Unlike kubelet, also answers for a pod that is gone, as long as its logs are kept. */
-export async function containerLogs(
+export async function serveContainerLogs(
   { params, query }: KubeletRequest,
   response: ServerResponse,
   served: ServedNode,

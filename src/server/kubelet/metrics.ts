@@ -14,7 +14,7 @@ const CLAIM_METRICS: [name: string, help: string, field: Exclude<keyof FsStats, 
   ['inodes_used', 'The used inodes', 'inodesUsed'],
 ];
 
-export async function kubeletMetrics(served: ServedNode): Promise<MetricFamily[]> {
+export async function collectKubeletMetrics(served: ServedNode): Promise<MetricFamily[]> {
   const pods = listVisiblePods(served);
   const claims = (await measureClaims(pods, served)).map(({ pvcRef, stats }) => ({
     labels: { namespace: pvcRef.namespace, persistentvolumeclaim: pvcRef.name },
@@ -22,7 +22,7 @@ export async function kubeletMetrics(served: ServedNode): Promise<MetricFamily[]
   }));
   return [
     ...served.collectMetrics(pods),
-    ...(served.hidesOwnPods ? [] : served.activity.nodeMetrics()),
+    ...(served.hidesOwnPods ? [] : served.activity.collectNodeMetrics()),
     ...CLAIM_METRICS.map(([name, help, field]) =>
       createFamily(
         'gauge',
@@ -35,8 +35,8 @@ export async function kubeletMetrics(served: ServedNode): Promise<MetricFamily[]
   ];
 }
 
-export function probeMetrics(served: ServedNode): MetricFamily[] {
-  return served.activity.probeMetrics(
+export function collectProbeMetrics(served: ServedNode): MetricFamily[] {
+  return served.activity.collectProbeMetrics(
     listVisiblePods(served)
       .filter(({ dropped }) => !dropped)
       .map((view) => ({
@@ -48,7 +48,7 @@ export function probeMetrics(served: ServedNode): MetricFamily[] {
 }
 
 /** What metrics-server scrapes. */
-export async function resourceMetrics(served: ServedNode): Promise<MetricFamily[]> {
+export async function collectResourceMetrics(served: ServedNode): Promise<MetricFamily[]> {
   const measured = await tryMeasuringPods(served);
   const pods = (measured ?? []).map((each) => ({
     labels: { namespace: each.pod.metadata.namespace, pod: served.getPublicName(each) },
@@ -59,7 +59,7 @@ export async function resourceMetrics(served: ServedNode): Promise<MetricFamily[
     pod.containers.map(({ status, usage }) => ({ labels: { container: status.name, ...pod.labels }, status, usage })),
   );
   return [
-    ...usageFamilies('container', containers),
+    ...buildUsageFamilies('container', containers),
     createFamily(
       'gauge',
       'container_start_time_seconds',
@@ -67,15 +67,18 @@ export async function resourceMetrics(served: ServedNode): Promise<MetricFamily[
       containers,
       ({ status }) => Date.parse(status.state?.running?.startedAt ?? '') / 1000,
     ),
-    ...usageFamilies('node', [{ usage: served.usage.node() }]),
-    ...usageFamilies('pod', pods),
+    ...buildUsageFamilies('node', [{ usage: served.usage.node() }]),
+    ...buildUsageFamilies('pod', pods),
     createFamily('gauge', 'resource_scrape_error', '1 if the containers could not be measured.', [{}], () =>
       Number(!measured),
     ),
   ];
 }
 
-function usageFamilies(subject: string, series: { labels?: Record<string, string>; usage: Sample }[]): MetricFamily[] {
+function buildUsageFamilies(
+  subject: string,
+  series: { labels?: Record<string, string>; usage: Sample }[],
+): MetricFamily[] {
   const timed = series.map((each) => ({ ...each, at: each.usage.sampledAt }));
   return [
     createFamily(

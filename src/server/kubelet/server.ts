@@ -5,7 +5,7 @@ import { onActivity } from '../../log/activity.js';
 import { MAX_REQUEST_HEAD_BYTES } from '../../streams/limits.js';
 import { type AccessOptions, acceptsTokens } from './access.js';
 import { ActivityCounters } from './activity-counters.js';
-import { keepServingCertificate } from './certificate.js';
+import { ensureServingCertificate } from './certificate.js';
 import type { KubeletApi } from './dispatch.js';
 import { TlsListener } from './listener.js';
 import type { ServedNode } from './route.js';
@@ -31,7 +31,7 @@ export interface KubeletApiOptions extends Omit<ServedNode, 'activity'>, TlsPoli
 export async function serveKubeletApi(options: KubeletApiOptions): Promise<{ port: number; close(): Promise<void> }> {
   const { address, port, clientCaFile, issuedFile, log } = options;
   const certFile = options.certFile ?? join(options.layout.state, 'kubelet-api.pem');
-  if (!options.certFile) await keepServingCertificate(certFile, options.node);
+  if (!options.certFile) await ensureServingCertificate(certFile, options.node);
   const files = new TlsFiles({ clientCaFile, certFile, keyFile: options.keyFile ?? certFile, issuedFile }, options);
 
   const activity = new ActivityCounters(() => listPodUids(options));

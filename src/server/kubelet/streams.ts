@@ -8,7 +8,7 @@ import { HttpError } from './errors.js';
 import { findPod, type KubeletRequest, type ServedNode } from './route.js';
 
 export function exec(call: KubeletRequest, socket: Duplex, head: Buffer, served: ServedNode): Promise<void> {
-  const [target, command] = [runningContainer(call, served), call.query.getAll('command')];
+  const [target, command] = [findRunningContainer(call, served), call.query.getAll('command')];
   if (command.length === 0) throw new HttpError(400, 'you must specify a command');
   return serveCommand(call, socket, head, 'error executing command in container', (streams, signal) =>
     served.pods().exec(target, command, streams, signal),
@@ -16,7 +16,7 @@ export function exec(call: KubeletRequest, socket: Duplex, head: Buffer, served:
 }
 
 export function attach(call: KubeletRequest, socket: Duplex, head: Buffer, served: ServedNode): Promise<void> {
-  const target = runningContainer(call, served);
+  const target = findRunningContainer(call, served);
   return serveCommand(call, socket, head, 'error attaching to container', async (streams, signal) => {
     await served.pods().attach(target, streams, signal);
     return 0;
@@ -60,7 +60,7 @@ function findEnterablePod({ params }: KubeletRequest, served: ServedNode): PodVi
   return view;
 }
 
-function runningContainer(call: KubeletRequest, served: ServedNode): Target {
+function findRunningContainer(call: KubeletRequest, served: ServedNode): Target {
   const { pod, status } = findEnterablePod(call, served);
   const { container = '' } = call.params;
   if (!allStatuses(status).some(({ name, state }) => name === container && state?.running)) {

@@ -4,7 +4,7 @@ import { setImmediate } from 'node:timers/promises';
 import { throttledDiskUsage } from '../../host/disk-usage.js';
 import { wholeValue } from '../../kube/quantity.js';
 import { type InterfaceUsage, readInterfaces, readPodInterfaces } from '../../meta/network-usage.js';
-import type { NodeUsage, Sample } from '../../meta/usage.js';
+import type { Sample } from '../../meta/usage.js';
 import { allContainers } from '../../pod-api/pod.js';
 import { getLogDirectory } from '../../pods/logs/folders.js';
 import { timestamp } from '../../time/timestamp.js';
@@ -12,29 +12,32 @@ import { measurePods, type PodUsage } from './pod-usage.js';
 import type { ServedNode } from './route.js';
 import { type FsStats, measureVolumes, type VolumeStats } from './volume-stats.js';
 
-export async function statsSummary(served: ServedNode, query: URLSearchParams): Promise<object> {
+export async function buildStatsSummary(served: ServedNode, query: URLSearchParams): Promise<object> {
   const usage = served.usage.node();
   const node = {
     nodeName: served.node.name,
     startTime: timestamp(usage.bootedAt),
-    ...cpuAndMemory(usage, usage.memoryCapacityBytes),
+    ...buildCpuAndMemory(usage, usage.memoryCapacityBytes),
   };
   if (query.get('only_cpu_and_memory') === 'true')
-    return { node, pods: (await measurePods(served)).map((pod) => basicPodStats(pod, served)) };
+    return { node, pods: (await measurePods(served)).map((pod) => buildBasicPodStats(pod, served)) };
 
-  const fs = toFsStats(usage);
+  const fs = { time: timestamp(usage.sampledAt), ...usage.disk };
   const measured = await measurePods(served, { writableLayer: true });
   const volumes = await measureVolumes(measured, served);
   const pods: object[] = [];
   for (const pod of measured) {
-    pods.push(await podStats(pod, volumes.get(pod.pod.metadata.uid) ?? [], fs, served));
+    pods.push(await buildPodStats(pod, volumes.get(pod.pod.metadata.uid) ?? [], fs, served));
     // Small folders are walked without a pause, and there may be hundreds.
     await setImmediate();
   }
-  return { node: { ...node, network: networkStats(readInterfaces()), fs }, pods };
+  return { node: { ...node, network: buildNetworkStats(readInterfaces()), fs }, pods };
 }
 
-function basicPodStats(measured: PodUsage, served: ServedNode): { containers: object[] } & Record<string, unknown> {
+function buildBasicPodStats(
+  measured: PodUsage,
+  served: ServedNode,
+): { containers: object[] } & Record<string, unknown> {
   const { pod, containers, total } = measured;
   const { namespace, uid } = pod.metadata;
   const specs = allContainers(pod.spec);
@@ -46,21 +49,24 @@ function basicPodStats(measured: PodUsage, served: ServedNode): { containers: ob
       return {
         name: status.name,
         startTime: status.state?.running?.startedAt,
-        ...cpuAndMemory(usage, limit === undefined ? undefined : wholeValue(limit)),
+        ...buildCpuAndMemory(usage, limit === undefined ? undefined : wholeValue(limit)),
       };
     }),
-    ...cpuAndMemory(total),
+    ...buildCpuAndMemory(total),
   };
 }
 
-async function podStats(usage: PodUsage, volumes: VolumeStats[], fs: FsStats, served: ServedNode): Promise<object> {
-  const basics = basicPodStats(usage, served);
+async function buildPodStats(
+  usage: PodUsage,
+  volumes: VolumeStats[],
+  fs: FsStats,
+  served: ServedNode,
+): Promise<object> {
+  const basics = buildBasicPodStats(usage, served);
   const onDisk = (usedBytes: number, inodesUsed: number): FsStats => ({ ...fs, usedBytes, inodesUsed });
   const disks: { rootfs?: FsStats; logs: FsStats }[] = [];
-  for (const {
-    status,
-    usage: { writableLayer },
-  } of usage.containers) {
+  for (const { status, usage: measured } of usage.containers) {
+    const { writableLayer } = measured;
     const logs = await throttledDiskUsage(join(getLogDirectory(served.layout, usage.pod), status.name));
     disks.push({
       rootfs: writableLayer && onDisk(writableLayer.usedBytes, writableLayer.usedInodes),
@@ -75,7 +81,7 @@ async function podStats(usage: PodUsage, volumes: VolumeStats[], fs: FsStats, se
   return {
     ...basics,
     containers: basics.containers.map((container, index) => ({ ...container, ...disks[index] })),
-    network: networkStats(readPodInterfaces(usage.containers.map((container) => container.usage))),
+    network: buildNetworkStats(readPodInterfaces(usage.containers.map((container) => container.usage))),
     volume:
       volumes.length > 0
         ? volumes.map(({ volume, pvcRef, stats }) => ({ ...stats, name: volume.name, pvcRef }))
@@ -89,12 +95,8 @@ function isEphemeralStorage({ volume }: VolumeStats): boolean {
   return volume.emptyDir ? !volume.emptyDir.medium : Boolean(volume.configMap);
 }
 
-function toFsStats({ sampledAt, disk: { freeInodes, ...disk } }: NodeUsage): FsStats {
-  return { time: timestamp(sampledAt), ...disk, inodesFree: freeInodes, inodesUsed: disk.inodes - freeInodes };
-}
-
 /** The figures of `eth0` also stand for the whole. */
-function networkStats(usages: InterfaceUsage[]): object | undefined {
+function buildNetworkStats(usages: InterfaceUsage[]): object | undefined {
   if (usages.length === 0) return undefined;
   const interfaces = usages.map(({ name, receive, transmit }) => ({
     name,
@@ -106,7 +108,7 @@ function networkStats(usages: InterfaceUsage[]): object | undefined {
   return { time: timestamp(), name: '', ...interfaces.find(({ name }) => name === 'eth0'), interfaces };
 }
 
-function cpuAndMemory({ sampledAt, cpuUsageNs, cpuCores, memory }: Sample, limitBytes?: number): object {
+function buildCpuAndMemory({ sampledAt, cpuUsageNs, cpuCores, memory }: Sample, limitBytes?: number): object {
   const time = timestamp(sampledAt);
   return {
     cpu: { time, usageNanoCores: cpuCores && Math.round(cpuCores * 1e9), usageCoreNanoSeconds: cpuUsageNs },

@@ -1,6 +1,6 @@
-import { createHash } from 'node:crypto';
 import type { Logger } from 'pino';
 import { errorMessage } from '../../errors/errors.js';
+import { sha256 } from '../../host/sha256.js';
 import { apiPath } from '../../kube/paths.js';
 import type { AccessOptions, Caller, Reviewer } from './access.js';
 import { HttpError } from './errors.js';
@@ -34,7 +34,7 @@ export class TokenAuthenticator {
     const token = /^bearer +(\S+)$/i.exec(authorization)?.[1];
     const client = this.#reviewer();
     if (!token || !client) return undefined;
-    return this.#reviews.get(createHash('sha256').update(token).digest('base64'), () => {
+    return this.#reviews.get(sha256(token), () => {
       if (this.#reviews.pending >= MAX_PENDING_REVIEWS) throw new HttpError(429, 'Too many new tokens; try again');
       return this.#review(client, token);
     });

@@ -3,6 +3,7 @@ import { join, resolve } from 'node:path';
 import { errorMessage } from '../../errors/errors.js';
 import { throttledDiskUsage } from '../../host/disk-usage.js';
 import type { Pod, Volume } from '../../kube/types.js';
+import { type FileSystemUsage, toFileSystemUsage } from '../../meta/usage.js';
 import { allContainers, getEphemeralClaimName } from '../../pod-api/pod.js';
 import { getVolumeParent } from '../../pods/volumes/folders.js';
 import type { RuntimeContainer } from '../../runtime/contract.js';
@@ -10,14 +11,8 @@ import { untilAborted, withTimeout } from '../../time/timers.js';
 import { timestamp } from '../../time/timestamp.js';
 import type { ServedNode } from './route.js';
 
-export interface FsStats {
+export interface FsStats extends FileSystemUsage {
   time: string;
-  capacityBytes: number;
-  availableBytes: number;
-  usedBytes: number;
-  inodes: number;
-  inodesFree: number;
-  inodesUsed: number;
 }
 
 interface ClaimReference {
@@ -152,15 +147,5 @@ function startStatfs(path: string): StatfsCall {
 
 async function readFileSystem(path: string): Promise<FsStats | undefined> {
   const stats = await statfs(path).catch(() => undefined);
-  if (!stats) return undefined;
-  const { bsize, blocks, bfree, bavail, files, ffree } = stats;
-  return {
-    time: timestamp(),
-    capacityBytes: blocks * bsize,
-    availableBytes: bavail * bsize,
-    usedBytes: (blocks - bfree) * bsize,
-    inodes: files,
-    inodesFree: ffree,
-    inodesUsed: files - ffree,
-  };
+  return stats && { time: timestamp(), ...toFileSystemUsage(stats) };
 }

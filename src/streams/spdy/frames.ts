@@ -28,17 +28,23 @@ export class FrameCodec {
   encode(frame: Frame): Buffer {
     switch (frame.is) {
       case 'data':
-        return framed(frame.id, frame.fin, frame.data);
+        return buildFrame(frame.id, frame.fin, frame.data);
       case 'open':
-        return control(TYPE.open, frame.fin, uint32(frame.id), Buffer.alloc(6), this.#headers.encode(frame.headers));
+        return buildControlFrame(
+          TYPE.open,
+          frame.fin,
+          uint32(frame.id),
+          Buffer.alloc(6),
+          this.#headers.encode(frame.headers),
+        );
       case 'reply':
-        return control(TYPE.reply, frame.fin, uint32(frame.id), this.#headers.encode(frame.headers));
+        return buildControlFrame(TYPE.reply, frame.fin, uint32(frame.id), this.#headers.encode(frame.headers));
       case 'reset':
-        return control(TYPE.reset, false, uint32(frame.id), uint32(frame.status));
+        return buildControlFrame(TYPE.reset, false, uint32(frame.id), uint32(frame.status));
       case 'ping':
-        return control(TYPE.ping, false, uint32(frame.id));
+        return buildControlFrame(TYPE.ping, false, uint32(frame.id));
       case 'goaway':
-        return control(TYPE.goaway, false, Buffer.alloc(8));
+        return buildControlFrame(TYPE.goaway, false, Buffer.alloc(8));
     }
   }
 
@@ -80,14 +86,14 @@ export class FrameCodec {
     };
     switch (type) {
       case TYPE.open:
-        return { is: 'open', id: streamId(word(0)), headers: this.#headers.decode(body.subarray(10)), fin };
+        return { is: 'open', id: toStreamId(word(0)), headers: this.#headers.decode(body.subarray(10)), fin };
       case TYPE.reply:
-        return { is: 'reply', id: streamId(word(0)), headers: this.#headers.decode(body.subarray(4)), fin };
+        return { is: 'reply', id: toStreamId(word(0)), headers: this.#headers.decode(body.subarray(4)), fin };
       case TYPE.headers:
         this.#headers.decode(body.subarray(4));
-        return { is: 'data', id: streamId(word(0)), data: EMPTY, fin };
+        return { is: 'data', id: toStreamId(word(0)), data: EMPTY, fin };
       case TYPE.reset:
-        return { is: 'reset', id: streamId(word(0)), status: word(4) };
+        return { is: 'reset', id: toStreamId(word(0)), status: word(4) };
       case TYPE.ping:
         return { is: 'ping', id: word(0) };
       case TYPE.goaway:
@@ -98,15 +104,15 @@ export class FrameCodec {
   }
 }
 
-function streamId(word: number): number {
+function toStreamId(word: number): number {
   return word & 0x7fffffff;
 }
 
-function control(type: number, fin: boolean, ...body: Buffer[]): Buffer {
-  return framed(CONTROL_V3 * 0x10000 + type, fin, ...body);
+function buildControlFrame(type: number, fin: boolean, ...body: Buffer[]): Buffer {
+  return buildFrame(CONTROL_V3 * 0x10000 + type, fin, ...body);
 }
 
-function framed(firstWord: number, fin: boolean, ...body: Buffer[]): Buffer {
+function buildFrame(firstWord: number, fin: boolean, ...body: Buffer[]): Buffer {
   const frame = Buffer.concat([uint32(firstWord), uint32(0), ...body]);
   frame.writeUInt8(fin ? FIN : 0, 4);
   frame.writeUIntBE(frame.length - HEAD_BYTES, 5, 3);

@@ -21,7 +21,10 @@ const DICTIONARY_TEXT =
   ':00 Mon, Tue, Wed, Thu, Fri, Sat, Sun, GMTchunked,text/html,image/png,image/jpg,image/gif,application/xml,applic' +
   'ation/xhtml+xml,text/plain,text/javascript,publicprivatemax-age=gzip,deflate,sdchcharset=utf-8charset=iso-8859-1' +
   ',utf-,*,enq=0.';
-export const DICTIONARY = Buffer.concat([...DICTIONARY_WORDS.split(',').map(sized), Buffer.from(DICTIONARY_TEXT)]);
+export const DICTIONARY = Buffer.concat([
+  ...DICTIONARY_WORDS.split(',').map(prefixLength),
+  Buffer.from(DICTIONARY_TEXT),
+]);
 /** Opens a zlib stream that uses the dictionary, which it names by its Adler-32 sum. */
 const ZLIB_PREAMBLE = Buffer.from('78bbe3c6a7c2', 'hex');
 
@@ -34,7 +37,7 @@ export class HeaderCodec {
   #received: Buffer | undefined;
 
   encode(headers: Headers): Buffer {
-    const plain = Buffer.concat([uint32(headers.size), ...[...headers].flat().map(sized)]);
+    const plain = Buffer.concat([uint32(headers.size), ...[...headers].flat().map(prefixLength)]);
     const block = deflateRawSync(plain, { finishFlush: constants.Z_SYNC_FLUSH });
     if (this.#hasSent) return block;
     this.#hasSent = true;
@@ -72,7 +75,7 @@ function parse(plain: Buffer): Headers {
   return headers;
 }
 
-function sized(text: string): Buffer {
+function prefixLength(text: string): Buffer {
   return Buffer.concat([uint32(Buffer.byteLength(text)), Buffer.from(text)]);
 }
 

@@ -17,7 +17,7 @@ export class SpdySession {
   readonly #socket: Duplex;
   readonly #accept: Acceptor | undefined;
   readonly #codec = new FrameCodec();
-  readonly #brake: FlowControl;
+  readonly #flowControl: FlowControl;
   readonly #channels = new Map<number, Channel>();
   readonly #closed = new AbortController();
   readonly #pinger: NodeJS.Timeout;
@@ -28,7 +28,7 @@ export class SpdySession {
   constructor(socket: Duplex, accept?: Acceptor) {
     this.#socket = socket;
     this.#accept = accept;
-    this.#brake = new FlowControl(socket);
+    this.#flowControl = new FlowControl(socket);
     this.#pinger = setInterval(() => this.#ping(), PING_INTERVAL_MS).unref();
     const lost = (): void => this.destroy();
     socket.on('data', (chunk: Buffer) => this.#receive(chunk));
@@ -87,7 +87,7 @@ export class SpdySession {
       if (frame.id % 2 === (this.#accept ? 1 : 0)) this.#send(frame);
       return;
     }
-    if (frame.is === 'open') this.#consider(frame.id, frame.headers);
+    if (frame.is === 'open') this.#acceptStream(frame.id, frame.headers);
     const channel = this.#channels.get(frame.id);
     if (frame.is === 'reset') {
       this.#channels.delete(frame.id);
@@ -98,7 +98,7 @@ export class SpdySession {
     if (frame.fin) channel?.receiveEnd();
   }
 
-  #consider(id: number, headers: Headers): void {
+  #acceptStream(id: number, headers: Headers): void {
     if (!this.#accept || id % 2 === 0 || id <= this.#lastId) throw new ProtocolError(`stream ${id} is out of turn`);
     this.#lastId = id;
     const take = this.#channels.size < MAX_OPEN_STREAMS ? this.#accept(headers, id) : undefined;
@@ -117,7 +117,7 @@ export class SpdySession {
           if (this.#channels.delete(id) && !isComplete) this.#send({ is: 'reset', id, status: RESET_STATUS.cancel });
         },
       },
-      this.#brake,
+      this.#flowControl,
     );
     this.#channels.set(id, channel);
     return channel;
@@ -125,7 +125,7 @@ export class SpdySession {
 
   /** Finds a vanished peer and keeps proxies from timing out. A client that is behind keeps quiet: see `linger`. */
   #ping(): void {
-    const mayPing = this.#accept !== undefined || !this.#brake.isOn;
+    const mayPing = this.#accept !== undefined || !this.#flowControl.isPaused;
     if (mayPing && this.#unsentFrames === 0) this.#send({ is: 'ping', id: this.#accept ? 2 : 1 });
   }
 

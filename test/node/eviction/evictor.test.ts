@@ -5,7 +5,7 @@ import { pino } from 'pino';
 import { createLayout } from '../../../src/host/layout.js';
 import { Evictor, type EvictorOptions } from '../../../src/node/eviction/evictor.js';
 import { selectPodToEvict } from '../../../src/node/eviction/ranking.js';
-import { kubeletProfile } from '../../../src/node/kubelet-profile.js';
+import { createKubeletProfile } from '../../../src/node/kubelet-profile.js';
 import { LocalNode } from '../../../src/node/local-node.js';
 import type { PodView } from '../../../src/pod-api/runner.js';
 import { temporaryFolder, writeFiles } from '../../support/folders.js';
@@ -36,7 +36,7 @@ function setUp(
 ) {
   const layout = createLayout(temporaryFolder());
   const machine = roomyMachine();
-  const profile = kubeletProfile({ name: 'n', rootDir: layout.root });
+  const profile = createKubeletProfile({ name: 'n', rootDir: layout.root });
   const node = new LocalNode({ name: 'n', ip: '192.0.2.7', profile, measure: () => machine, log });
   const evicted = new Map<string, string>();
   const evict = async (uid: string, message: string) => {
@@ -124,6 +124,30 @@ test("a pod over its volume's, its own or a container's limit on storage is evic
     pod: 'Pod ephemeral local storage usage exceeds the total limit of containers 1Mi. ',
     logs: 'Container main exceeded its local ephemeral storage limit "1Mi". ',
   });
+});
+
+test('a shortage of memory does not wait while images are removed', async (t) => {
+  let isReclaiming = false;
+  const reclaimDisk = () => new Promise(() => (isReclaiming = true));
+  const { machine, node, evicted } = setUp(t, [view('large')], { large: GiB }, { reclaimDisk });
+  machine.disk.available = MiB;
+  node.refresh();
+  await waitFor('the removal', () => isReclaiming);
+  machine.memory.available = MiB;
+  node.refresh();
+  await waitFor('an eviction', () => evicted.size);
+  t.regex(evicted.get('large') ?? '', /low on resource: memory/);
+});
+
+test('a shortage of disk is relieved while no pod can be evicted for memory, and the runtime is silent', async (t) => {
+  const usage = { containers: () => Promise.reject(new Error('the runtime is down')) };
+  const { machine, node, evicted, fill } = setUp(t, [view('large', scratch())], {}, { usage });
+  fill('large', 2 * MiB);
+  machine.memory.available = MiB;
+  machine.disk.available = MiB;
+  node.refresh();
+  await waitFor('an eviction', () => evicted.size);
+  t.regex(evicted.get('large') ?? '', /low on resource: ephemeral-storage/);
 });
 
 test.serial('a pod that never ends, or cannot be measured, does not stop the eviction of others', async (t) => {

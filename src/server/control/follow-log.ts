@@ -1,60 +1,15 @@
 import { join } from 'node:path';
 import type { Writable } from 'node:stream';
-import { pipeline } from 'node:stream/promises';
 import type { Layout } from '../../host/layout.js';
 import { allContainers, hasFinished, isSidecar } from '../../pod-api/pod.js';
 import { getRun } from '../../pod-api/record.js';
 import { type LogOptions, PodAccessError, type PodRunner, type PodView, type Target } from '../../pod-api/runner.js';
 import { getLogDirectory } from '../../pods/logs/folders.js';
-import { parseLogOptions } from '../../pods/logs/query.js';
 import { readLog } from '../../pods/logs/read.js';
 import { restarts } from '../../pods/worker/progress.js';
-import { untilAborted } from '../../time/timers.js';
-import type { Route } from './route.js';
-
-/** A watcher that falls this far behind is cut off, so that it cannot fill the agent's memory. */
-const MAX_BACKLOG_BYTES = 32 * 2 ** 20;
-
-/** The long-lived calls of `agent pods -w`, `logs -f` and `port-forward`. */
-export function streamRoutes(pods: () => PodRunner, layout: Layout): Route[] {
-  return [
-    {
-      method: 'GET',
-      path: '/pods/watch',
-      // Each line is a JSON list of views: first all of them, then each one that changes.
-      async handle({ response, signal }): Promise<void> {
-        const send = (views: PodView[]): unknown =>
-          response.writableLength > MAX_BACKLOG_BYTES
-            ? response.destroy()
-            : response.write(`${JSON.stringify(views)}\n`);
-        const runner = pods();
-        send(runner.list());
-        await untilAborted(signal).finally(runner.onChange((view) => send([view])));
-      },
-    },
-    {
-      method: 'GET',
-      path: '/logs/follow',
-      async handle({ query, response, signal }): Promise<void> {
-        const target = { podUid: query.get('uid') ?? '', container: query.get('container') ?? '' };
-        await followLog(pods(), layout, target, parseLogOptions(query), response, signal);
-        response.end();
-      },
-    },
-    {
-      path: '/port-forward',
-      async upgrade({ query, socket }): Promise<void> {
-        const inside = await pods().dial(query.get('uid') ?? '', Number(query.get('port')));
-        socket.write('HTTP/1.1 101 Switching Protocols\r\nconnection: upgrade\r\nupgrade: tcp\r\n\r\n');
-        // Either side may hang up at any time, which closes the other.
-        await pipeline(socket, inside, socket).catch(() => {});
-      },
-    },
-  ];
-}
 
 /** Writes the output of a container's present run and of each later one, until no other can come. */
-async function followLog(
+export async function followLog(
   runner: PodRunner,
   layout: Layout,
   { podUid, container }: Target,
@@ -65,17 +20,17 @@ async function followLog(
   const first = runner.list().find(({ pod }) => pod.metadata.uid === podUid);
   if (!first) throw new PodAccessError('NotFound', 'the pod is gone');
   let view = first;
-  let onNews = (): void => {};
+  let onChange = (): void => {};
   const until = (isDone: () => boolean): Promise<void> =>
     new Promise((resolve) => {
-      onNews = () => (isDone() || signal.aborted) && resolve();
-      onNews();
+      onChange = () => (isDone() || signal.aborted) && resolve();
+      onChange();
     });
-  signal.addEventListener('abort', () => onNews());
+  signal.addEventListener('abort', () => onChange());
   const stopListening = runner.onChange((changed) => {
     if (changed.pod.metadata.uid !== podUid) return;
     view = changed;
-    onNews();
+    onChange();
   });
   const findRun = (): ReturnType<typeof getRun> => getRun({ runs: view.runs ?? {} }, container);
   const hasEnded = (attempt: number): boolean => {
