@@ -31,6 +31,7 @@ const NODE_PORT_ATTEMPTS = 5;
 export class LocalNetwork implements ServiceNetwork {
   readonly relay: RelaySupervisor<LocalPodRules, RoutingTable>;
   readonly #options: LocalNetworkOptions;
+  readonly #servicesFile: string;
   readonly #registry: ServiceRegistry;
   /** By the pod's UID. */
   readonly #addresses = new Map<string, string>();
@@ -46,6 +47,7 @@ export class LocalNetwork implements ServiceNetwork {
   constructor(options: LocalNetworkOptions) {
     const { folder, log, command = [process.execPath, packageFile('dist/local-relay.js')] } = options;
     this.#options = options;
+    this.#servicesFile = join(folder, 'services.json');
     this.relay = new RelaySupervisor({ folder, log, command });
     this.#isRecovering = this.relay.list().length > 0;
     this.#registry = new ServiceRegistry(this.#isRecovering ? this.#readServices() : []);
@@ -167,10 +169,6 @@ export class LocalNetwork implements ServiceNetwork {
     this.#sent = failures.length === 0 ? sent : { ...sent, table: '' };
     publishFile(this.#servicesFile, JSON.stringify(services));
     return failures;
-  }
-
-  get #servicesFile(): string {
-    return join(this.#options.folder, 'services.json');
   }
 
   #readServices(): RegisteredService[] {

@@ -66,12 +66,12 @@ export interface UsageOptions {
 const MIN_RATE_WINDOW_MS = 1000;
 
 export class UsageMeter implements Usage {
-  readonly #options: UsageOptions;
+  readonly #options: UsageOptions & { proc: string };
   #nodeBaseline: Sample | undefined;
   #containerBaselines = new Map<string, Sample>();
 
   constructor(options: UsageOptions) {
-    this.#options = options;
+    this.#options = { proc: '/proc', ...options };
     // This takes the sample from which the first rate is measured.
     this.node();
   }
@@ -103,12 +103,12 @@ export class UsageMeter implements Usage {
     const { cgroup, rootDir, proc } = this.#options;
     const limits = cgroup?.limits() ?? {};
     const cgroupUsage = (limits.memoryBytes ?? limits.cpuCores) === undefined ? undefined : cgroup?.usage();
-    const machine = readMachineMemory(proc);
+    const bytes = readMeminfo(proc);
     return {
       limits,
       cgroupUsage,
-      workingSetBytes: (cgroupUsage?.memory ?? machine.memory).workingSetBytes,
-      memoryCapacityBytes: Math.min(machine.totalBytes, limits.memoryBytes ?? Number.POSITIVE_INFINITY),
+      workingSetBytes: cgroupUsage?.memory.workingSetBytes ?? computeWorkingSet(bytes),
+      memoryCapacityBytes: Math.min(bytes('MemTotal'), limits.memoryBytes ?? Number.POSITIVE_INFINITY),
       disk: toFileSystemUsage(statfsSync(rootDir)),
     };
   }
@@ -133,28 +133,26 @@ function advanceBaseline(baseline: Sample | undefined, sample: Sample): Sample {
   return { ...sample, cpuCores: (sample.cpuUsageNs - baseline.cpuUsageNs) / (elapsedMs * 1e6) };
 }
 
-function readMachineUsage(proc = '/proc'): CgroupUsage {
+function readMachineUsage(proc: string): CgroupUsage {
+  const bytes = readMeminfo(proc);
   const vmstat = readIfPresent(`${proc}/vmstat`) ?? '';
   return {
     cpuUsageNs: parseCpuTimes(readIfPresent(`${proc}/stat`) ?? '').busy * (1e9 / TICKS_PER_SECOND),
     memory: {
-      ...readMachineMemory(proc).memory,
+      usageBytes: bytes('MemTotal') - bytes('MemFree'),
+      workingSetBytes: computeWorkingSet(bytes),
+      rssBytes: bytes('AnonPages'),
       pageFaults: parseCounter(vmstat, 'pgfault') ?? 0,
       majorPageFaults: parseCounter(vmstat, 'pgmajfault') ?? 0,
     },
   };
 }
 
-function readMachineMemory(proc = '/proc'): {
-  totalBytes: number;
-  memory: Omit<CgroupUsage['memory'], 'pageFaults' | 'majorPageFaults'>;
-} {
-  const [totalBytes = 0, free = 0, inactiveFile = 0, rssBytes = 0] = [
-    'MemTotal',
-    'MemFree',
-    'Inactive(file)',
-    'AnonPages',
-  ].map(parseMeminfo(readIfPresent(`${proc}/meminfo`) ?? ''));
-  const usageBytes = totalBytes - free;
-  return { totalBytes, memory: { usageBytes, workingSetBytes: Math.max(0, usageBytes - inactiveFile), rssBytes } };
+function readMeminfo(proc: string): (name: string) => number {
+  const bytes = parseMeminfo(readIfPresent(`${proc}/meminfo`) ?? '');
+  return (name) => bytes(name) ?? 0;
+}
+
+function computeWorkingSet(bytes: (name: string) => number): number {
+  return Math.max(0, bytes('MemTotal') - bytes('MemFree') - bytes('Inactive(file)'));
 }

@@ -36,9 +36,12 @@ export class PluginClient {
   readonly #path: string;
   readonly #socket: SocketPath;
   readonly #grpc: Client;
+  readonly #signal: AbortSignal;
   #isClosed = false;
 
-  constructor(subject: string, path: string) {
+  /** `signal` cancels every call. */
+  constructor(subject: string, path: string, signal: AbortSignal) {
+    this.#signal = signal;
     this.subject = subject;
     this.#path = path;
     this.#socket = shortSocketPath(path);
@@ -52,13 +55,13 @@ export class PluginClient {
     });
   }
 
-  /** Fails with a {@link PluginError}, or with the reason of `signal`. */
+  /** Fails with a {@link PluginError}, or with the reason of the signal. */
   call<Request, Response>(
     { path, requestSerialize, responseDeserialize }: Method<Request, Response>,
     request: NoInfer<Request>,
     options: CallOptions,
-    signal: AbortSignal,
   ): Promise<Response> {
+    const signal = this.#signal;
     return new Promise((resolve, reject) => {
       signal.throwIfAborted();
       const cancel = (): void => call.cancel();
@@ -79,13 +82,13 @@ export class PluginClient {
     });
   }
 
-  /** Passes on a stream's messages until it ends or `signal` aborts. Resolves with why it ended. */
+  /** Passes on a stream's messages until it ends or the signal aborts. Resolves with why it ended. */
   follow<Request, Message>(
     { path, requestSerialize, responseDeserialize }: Method<Request, Message>,
     request: NoInfer<Request>,
     listener: (message: Message) => void,
-    signal: AbortSignal,
   ): Promise<string> {
+    const signal = this.#signal;
     return new Promise((resolve) => {
       if (signal.aborted) return resolve('it was stopped');
       const stream = this.#grpc.makeServerStreamRequest(path, requestSerialize, responseDeserialize, request);

@@ -48,12 +48,12 @@ async function register(
 ): Promise<{ ended: Promise<unknown> }> {
   service ??= loadService<RegistrationDefinition>('plugin-registration.proto', 'pluginregistration.Registration');
   const { GetInfo, NotifyRegistrationStatus } = service;
-  const client = new PluginClient('the plugin', socket);
+  const client = new PluginClient('the plugin', socket, signal);
   try {
-    const { type, name, endpoint, supportedVersions: versions } = await client.call(GetInfo, {}, CALL, signal);
+    const { type, name, endpoint, supportedVersions: versions } = await client.call(GetInfo, {}, CALL);
     // Some plugins exit as soon as they hear of a refusal, without an answer.
     const notify = (error?: string): Promise<unknown> =>
-      client.call(NotifyRegistrationStatus, { pluginRegistered: !error, error }, CALL, signal).catch(() => {});
+      client.call(NotifyRegistrationStatus, { pluginRegistered: !error, error }, CALL).catch(() => {});
     try {
       if (endpoint && !isAbsolute(endpoint)) throw new Error('its endpoint is not an absolute path');
       const handler = await findHandler(type);

@@ -27,10 +27,8 @@ const RELOAD = { tries: 10, everyMs: 200 };
 /** Delays each shutdown of the machine until the pods have stopped. Runs until `signal` aborts, or logind is lost. */
 export async function guardShutdown(options: ShutdownOptions, signal: AbortSignal): Promise<void> {
   const { groups, node, log } = options;
-  await ensureDelay(
-    groups.reduce((sum, { period }) => sum + period, 0),
-    log,
-  );
+  const totalMs = groups.reduce((sum, { period }) => sum + period, 0);
+  await ensureDelay(totalMs, log);
   let isShuttingDown = false;
   let changed = new AbortController();
   const watch = watchShutdown((value) => {

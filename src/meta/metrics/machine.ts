@@ -39,10 +39,8 @@ export function readSystemFigures({ proc, sys }: KernelFolders): Figure[] {
 }
 
 export function readCpuFigures({ proc }: KernelFolders): Figure[] {
-  const waits = new Map(
-    readProcessorLines(`${proc}/schedstat`).map(([cpu, line]) => [cpu, Number(line.split(' ')[8])]),
-  );
-  return readProcessorLines(`${proc}/stat`).flatMap(([cpu, line]) => {
+  const waits = new Map(readCpuLines(`${proc}/schedstat`).map(([cpu, line]) => [cpu, Number(line.split(' ')[8])]));
+  return readCpuLines(`${proc}/stat`).flatMap(([cpu, line]) => {
     const { busy, ioWait } = parseCpuTimes(line);
     const counters = {
       'cpu.usage': (100 * busy) / TICKS_PER_SECOND,
@@ -83,6 +81,6 @@ function subtractFree(bytes: Meminfo): number {
   return Number(bytes('MemTotal')) - Number(bytes('MemFree'));
 }
 
-function readProcessorLines(file: string): [cpu: number, line: string][] {
+function readCpuLines(file: string): [cpu: number, line: string][] {
   return [...readFact(file).matchAll(/^cpu(\d+) .*/gm)].map(([line, cpu]) => [Number(cpu), line]);
 }

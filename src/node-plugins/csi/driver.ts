@@ -61,10 +61,10 @@ export class CsiDriver {
     secrets?: string[],
   ): Promise<ReturnType<NodeDefinition[Name]['responseDeserialize']>> {
     service ??= loadService<NodeDefinition>('csi.proto', 'csi.v1.Node');
-    const client = new PluginClient(`CSI driver ${this.name}`, this.#socket);
+    const client = new PluginClient(`CSI driver ${this.name}`, this.#socket, this.#signal);
     onStep?.(`${client.subject} to answer ${name}`);
     try {
-      return await client.call(service[name] as never, request, { timeoutMs: TIMEOUT_MS, secrets }, this.#signal);
+      return await client.call(service[name] as never, request, { timeoutMs: TIMEOUT_MS, secrets });
     } finally {
       client.close();
     }

@@ -1,5 +1,4 @@
 import { mkdirSync } from 'node:fs';
-import type { StageRequest } from '#proto/csi/v1/StageRequest.js';
 import { errorMessage } from '../../errors/errors.js';
 import type { KubeletFolders } from '../../host/layout.js';
 import type { KubeClient } from '../../kube/client.js';
@@ -11,7 +10,7 @@ import { KeyedLock } from '../../time/semaphore.js';
 import { sleep } from '../../time/timers.js';
 import type { NodePluginsOptions } from '../contract.js';
 import { FOLDER_MODE, getPublishPath, isMounted, listSubfolders } from '../folders.js';
-import { type CsiDriver, isRefusal } from './driver.js';
+import { isRefusal } from './driver.js';
 import { CsiDrivers } from './drivers.js';
 import { NodeStorage } from './node-storage.js';
 import {
@@ -116,10 +115,15 @@ export class CsiVolumes {
 
     await this.#hold(volume, onStep, async () => {
       if (signal.aborted || !this.#requested.get(uid)?.has(uniqueName)) throw new Error('the pod has ended');
-      if (isStaged)
-        await this.#stage(driver, volume, { ...common, volumeContext: request.attributes }, onStep, () =>
-          readSecrets(client, request.stageSecret),
-        );
+      if (isStaged && !this.#staged.has(uniqueName)) {
+        const stageSecrets = await readSecrets(client, request.stageSecret);
+        const path = getStagingPath(this.#folders, volume);
+        await mountRecorded(path, volume, () => {
+          if (!isMounted(path)) mkdirSync(path, { recursive: true, mode: FOLDER_MODE });
+          return driver.stage({ ...common, volumeContext: request.attributes, secrets: stageSecrets }, onStep);
+        });
+        this.#staged.add(uniqueName);
+      }
       await mountRecorded(targetPath, record, () =>
         driver.publish({ ...common, targetPath, readonly: request.readOnly, secrets, volumeContext }, tokens, onStep),
       );
@@ -176,23 +180,6 @@ export class CsiVolumes {
     );
     if (!status?.attached || metadata.deletionTimestamp) throw new Error(`VolumeAttachment ${name} is not attached`);
     return status.attachmentMetadata;
-  }
-
-  async #stage(
-    driver: CsiDriver,
-    volume: VolumeId,
-    request: StageRequest,
-    onStep: OnStep,
-    readStageSecrets: () => Promise<Record<string, string>>,
-  ): Promise<void> {
-    if (this.#staged.has(getUniqueName(volume))) return;
-    const path = getStagingPath(this.#folders, volume);
-    const secrets = await readStageSecrets();
-    await mountRecorded(path, volume, () => {
-      if (!isMounted(path)) mkdirSync(path, { recursive: true, mode: FOLDER_MODE });
-      return driver.stage({ ...request, secrets }, onStep);
-    });
-    this.#staged.add(getUniqueName(volume));
   }
 
   /** The pod's records go last, so that whatever fails or is cut short is tried again. */

@@ -50,50 +50,38 @@ export class DevicePlugin {
 
   constructor(resource: string, socket: string) {
     this.socket = socket;
-    this.#client = new PluginClient(`the device plugin of ${resource}`, socket);
+    this.#client = new PluginClient(`the device plugin of ${resource}`, socket, this.#closing.signal);
   }
 
   async connect(): Promise<void> {
-    this.options = await this.#client.call(this.#service.GetDevicePluginOptions, {}, CONNECT, this.#closing.signal);
+    this.options = await this.#client.call(this.#service.GetDevicePluginOptions, {}, CONNECT);
   }
 
   /** Keeps `devices` up to date until the plugin goes away. Resolves with why it did. */
   watch(onList: () => void): Promise<string> {
-    return this.#client.follow(
-      this.#service.ListAndWatch,
-      {},
-      ({ devices }) => {
-        this.devices = new Map(devices.filter(({ id }) => id).map(({ id, health }) => [id, health === 'Healthy']));
-        onList();
-      },
-      this.#closing.signal,
-    );
+    return this.#client.follow(this.#service.ListAndWatch, {}, ({ devices }) => {
+      this.devices = new Map(devices.filter(({ id }) => id).map(({ id, health }) => [id, health === 'Healthy']));
+      onList();
+    });
   }
 
   /** The devices that the plugin would choose. It may name any. */
   async getPreferred(available: string[], mustInclude: string[], size: number): Promise<string[]> {
     const request = { containers: [{ available, mustInclude, size }] };
-    const response = await this.#client.call(
-      this.#service.GetPreferredAllocation,
-      request,
-      ALLOCATE,
-      this.#closing.signal,
-    );
+    const response = await this.#client.call(this.#service.GetPreferredAllocation, request, ALLOCATE);
     return response.containers[0]?.ids ?? [];
   }
 
   /** Gives the plugin's answer in the form that the checkpoint keeps. */
   async allocate(ids: string[]): Promise<Buffer> {
-    const request = { containers: [{ ids }] };
-    const [answer] = (await this.#client.call(this.#service.Allocate, request, ALLOCATE, this.#closing.signal))
-      .containers;
+    const [answer] = (await this.#client.call(this.#service.Allocate, { containers: [{ ids }] }, ALLOCATE)).containers;
     const fault = answer ? findFault(answer) : 'nothing';
     if (!answer || fault) throw new Error(`${this.#client.subject} answered Allocate with ${fault}`);
     return loadApi().allocation.serialize(answer);
   }
 
   async preStart(ids: string[]): Promise<void> {
-    await this.#client.call(this.#service.PreStartContainer, { ids }, PRE_START, this.#closing.signal);
+    await this.#client.call(this.#service.PreStartContainer, { ids }, PRE_START);
   }
 
   close(): void {

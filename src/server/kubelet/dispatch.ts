@@ -109,17 +109,15 @@ function compilePath(path: string): RegExp {
   return new RegExp(`^${path}/?$`);
 }
 
+type Make<T> = (served: ServedNode, query: URLSearchParams) => Promise<T> | T;
+
 /** A route that answers with text, or with anything else as JSON. */
-function createDocumentRoute(
-  path: string,
-  right: Right,
-  make: (served: ServedNode, query: URLSearchParams) => unknown,
-): Route {
+function createDocumentRoute(path: string, right: Right, make: Make<string | object>): Route {
   return {
     path: compilePath(path),
     right,
     async answer({ query }, response, served): Promise<void> {
-      const content: unknown = await make(served, query);
+      const content = await make(served, query);
       const isText = typeof content === 'string';
       response.writeHead(200, { 'content-type': isText ? TEXT : 'application/json' });
       response.write(isText ? content : JSON.stringify(content));
@@ -127,14 +125,11 @@ function createDocumentRoute(
   };
 }
 
-function createMetricsRoute(
-  path: string,
-  collect: (served: ServedNode) => Promise<MetricFamily[]> | MetricFamily[],
-): Route {
+function createMetricsRoute(path: string, collect: Make<MetricFamily[]>): Route {
   return {
     path: compilePath(path),
     right: read('metrics'),
-    answer: async (_, response, served) => sendMetrics(response, await collect(served)),
+    answer: async ({ query }, response, served) => sendMetrics(response, await collect(served, query)),
   };
 }
 

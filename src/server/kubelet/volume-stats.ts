@@ -47,12 +47,16 @@ export async function measureVolumes(
     spec.volumes?.filter((each) => !each.hostPath && isWanted(each)) ?? [];
   const measured = new Map<string, VolumeStats[]>();
   if (!pods.some(({ pod }) => listWanted(pod).length > 0)) return measured;
-  const containers = await listRunningContainers(served);
+  const containers = await served.usage.listRunningContainers().catch((error: unknown) => {
+    served.log.warn(`cannot find the pods' volumes: ${errorMessage(error)}`);
+    return [];
+  });
   for (const { pod } of pods) {
     const { uid } = pod.metadata;
+    const running = containers.filter(({ podUid }) => podUid === uid);
     const volumes: VolumeStats[] = [];
     for (const volume of listWanted(pod)) {
-      const path = locateVolume(pod, volume, containers.get(uid) ?? [], served);
+      const path = locateVolume(pod, volume, running, served);
       const stats = path && (await (isNodeMade(volume) ? measureFolder(path) : measureFileSystem(path)));
       if (stats) volumes.push({ volume, pvcRef: getClaim(pod, volume), stats });
     }
@@ -84,18 +88,6 @@ async function measureFolder(path: string): Promise<FsStats | undefined> {
   if (!whole) return undefined;
   const { bytes, inodes } = await throttledDiskUsage(path);
   return { ...whole, usedBytes: bytes, inodesUsed: inodes };
-}
-
-async function listRunningContainers({ usage, log }: ServedNode): Promise<Map<string, RuntimeContainer[]>> {
-  const byPod = new Map<string, RuntimeContainer[]>();
-  try {
-    for (const container of await usage.listRunningContainers()) {
-      byPod.set(container.podUid, [...(byPod.get(container.podUid) ?? []), container]);
-    }
-  } catch (error) {
-    log.warn(`cannot find the pods' volumes: ${errorMessage(error)}`);
-  }
-  return byPod;
 }
 
 /** Where the runtime has mounted it from. Any part of a file system tells its size, but not of a folder. */
