@@ -63,8 +63,7 @@ export function checkPermissions(pod: Pod, policy: AdmissionPolicy): void {
 
   for (const container of allContainers(pod.spec)) {
     checkPrivileges(pod, container, policy);
-    // The agent makes these connections, from the node's network.
-    if (forbids('network') && namesHostToCall(container)) {
+    if (forbids('network') && callsOtherHost(container)) {
       refuse(`container "${container.name}" sets the host of a probe or hook`, 'allowedHostNamespaces');
     }
   }
@@ -128,7 +127,8 @@ function checkPrivileges(pod: Pod, container: Container, policy: AdmissionPolicy
   }
 }
 
-function namesHostToCall({ startupProbe, livenessProbe, readinessProbe, lifecycle }: Container): boolean {
+/** Whether a probe or hook names a host. The agent makes that connection, from the node's network. */
+export function callsOtherHost({ startupProbe, livenessProbe, readinessProbe, lifecycle }: Container): boolean {
   return [startupProbe, livenessProbe, readinessProbe, lifecycle?.postStart, lifecycle?.preStop].some(
     (handler) => handler?.httpGet?.host || handler?.tcpSocket?.host,
   );

@@ -28,8 +28,8 @@ export function openRuntime(config: Config, logs: Logs, logRotation: LogRotation
 }
 
 async function openContainerd(config: Config, logs: Logs, logRotation: LogRotation): Promise<OpenedRuntime> {
-  const { connectContainerd } = await import('../runtime/containerd/runtime.js');
-  const runtime = await connectContainerd({
+  const { ContainerdRuntime } = await import('../runtime/containerd/runtime.js');
+  const runtime = new ContainerdRuntime({
     endpoint: config.runtime.containerd,
     imageEndpoint: config.runtime.containerdImages,
     owner: config.node.name,
@@ -73,7 +73,7 @@ async function openProcesses(config: Config, logs: Logs, logRotation: LogRotatio
 
 async function openPodNetwork({ runtime, rootDir }: Config, logs: Logs): Promise<PodNetwork | undefined> {
   if (!runtime.cniConfDir) return undefined;
-  const { createCniNetwork } = await import('../runtime/process/cni/network.js');
+  const { CniNetwork } = await import('../runtime/process/cni/network.js');
   const stateDir = join(createLayout(rootDir).state, 'cni');
-  return createCniNetwork({ confDir: runtime.cniConfDir, binDir: runtime.cniBinDir, stateDir, log: logs.for('cni') });
+  return new CniNetwork({ confDir: runtime.cniConfDir, binDir: runtime.cniBinDir, stateDir, log: logs.for('cni') });
 }

@@ -25,7 +25,7 @@ export function readCheckpointedViews(layout: Layout): PodView[] {
     if (!record) return [];
     const status = generatePodStatus({
       record,
-      holds: new Map(),
+      backoffs: new Map(),
       hasSandbox: true,
       isStopping: false,
       isReleased: true,

@@ -11,38 +11,23 @@ export interface Reference {
   rename: (name: string) => void;
 }
 
-interface Named {
-  name?: string;
-  optional?: boolean;
-}
+type NameKey = 'name' | 'secretName';
+type Named = Partial<Record<NameKey, string>> & { optional?: boolean };
 
 export function listObjectReferences(spec: PodSpec): Reference[] {
   const references: Reference[] = [];
-  const add = (kind: Reference['kind'], holder: Named | undefined, inVolume = false): void => {
-    if (!holder?.name) return;
-    const forVolume = holder.optional ? 'omit' : 'wait';
-    const rename = (name: string): unknown => Object.assign(holder, { name });
-    references.push({
-      kind,
-      name: holder.name,
-      ifMissing: inVolume ? forVolume : 'theirs',
-      isOptional: holder.optional === true,
-      rename,
-    });
+  const add = (kind: Reference['kind'], holder: Named | undefined, inVolume = false, key: NameKey = 'name'): void => {
+    const name = holder?.[key];
+    if (!name) return;
+    const isOptional = holder.optional === true;
+    const forVolume = isOptional ? 'omit' : 'wait';
+    const rename = (newName: string): unknown => Object.assign(holder, { [key]: newName });
+    references.push({ kind, name, ifMissing: inVolume ? forVolume : 'theirs', isOptional, rename });
   };
 
   for (const { configMap, secret, projected } of spec.volumes ?? []) {
     add('configMaps', configMap, true);
-    if (secret?.secretName) {
-      const rename = (secretName: string): unknown => Object.assign(secret, { secretName });
-      references.push({
-        kind: 'secrets',
-        name: secret.secretName,
-        ifMissing: secret.optional ? 'omit' : 'wait',
-        isOptional: secret.optional === true,
-        rename,
-      });
-    }
+    add('secrets', secret, true, 'secretName');
     for (const source of projected?.sources ?? []) {
       add('configMaps', source.configMap, true);
       add('secrets', source.secret, true);

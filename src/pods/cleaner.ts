@@ -32,7 +32,7 @@ export class Cleaner {
   }
 
   removeFolder(uid: string): Promise<void> {
-    return this.#persist(
+    return this.#retryUntilDone(
       () => this.#remove(uid),
       () => !this.#options.isWanted(uid),
     );
@@ -40,7 +40,7 @@ export class Cleaner {
 
   /** Removes the sandboxes, mounts and folders of all pods that are not wanted. */
   sweep(): Promise<void> {
-    return this.#persist(() =>
+    return this.#retryUntilDone(() =>
       this.#sweepOnce().catch((cause: unknown) => {
         throw new Error(`cannot remove what earlier pods left: ${errorMessage(cause)}`, { cause });
       }),
@@ -77,13 +77,13 @@ export class Cleaner {
     await removeTree(join(this.#options.parent, uid));
   }
 
-  async #persist(work: () => Promise<void>, isStillDue = (): boolean => true, attempt = 1): Promise<void> {
+  async #retryUntilDone(work: () => Promise<void>, isStillDue = (): boolean => true, attempt = 1): Promise<void> {
     try {
       await work();
     } catch (error) {
       if (attempt === 1) this.#options.log.warn(`${errorMessage(error)}; it is tried again`);
       const retry = (): void => {
-        if (!this.#isClosed && isStillDue()) void this.#persist(work, isStillDue, attempt + 1);
+        if (!this.#isClosed && isStillDue()) void this.#retryUntilDone(work, isStillDue, attempt + 1);
       };
       setTimeout(retry, delayAfter(attempt, RETRY)).unref();
     }

@@ -27,7 +27,7 @@ export async function writeLogs(
   const path = join(
     getLogDirectory(layout, view.pod),
     container,
-    `${attemptToRead(view, status, options.previous)}.log`,
+    `${chooseAttempt(view, status, options.previous)}.log`,
   );
   if (!options.follow || options.previous || !status.state?.running) return readLog(path, options, out, signal);
 
@@ -47,7 +47,7 @@ export async function writeLogs(
 }
 
 /** The runtime's ID of a container that must be running. */
-export function runningId(view: PodView, container: string): string {
+export function getRunningId(view: PodView, container: string): string {
   const { containerID, state, lastState } = findContainerStatus(view, container);
   // One whose postStart hook has not finished shows as waiting, and this is how such a hook is looked into.
   const hasEnded = state?.terminated !== undefined || lastState?.terminated?.containerID === containerID;
@@ -62,7 +62,7 @@ function findContainerStatus({ pod, status }: PodView, container: string): Conta
 }
 
 /** kubelet's choice, and its words when there is none. While a container waits to restart, its last run is both. */
-function attemptToRead(
+function chooseAttempt(
   { pod }: PodView,
   { name, state, lastState, restartCount, containerID }: ContainerStatus,
   previous?: boolean,

@@ -30,7 +30,7 @@ import type { Backoff } from '../time/backoff.js';
 import { Cleaner } from './cleaner.js';
 import { type SetupSettings } from './config/settings.js';
 import { createPodSetups } from './config/setups.js';
-import { runningId, writeLogs } from './local-access.js';
+import { getRunningId, writeLogs } from './local-access.js';
 import { NodePorts } from './probes/node-ports.js';
 import { Checkpoint } from './worker/checkpoint.js';
 import type { WorkerDeps } from './worker/context.js';
@@ -211,11 +211,11 @@ export class LocalRunner implements PodRunner {
     streams: ProcessStreams,
     signal: AbortSignal,
   ): Promise<number> {
-    return this.#options.runtime.exec(runningId(this.#worker(podUid).view, container), command, streams, signal);
+    return this.#options.runtime.exec(getRunningId(this.#worker(podUid).view, container), command, streams, signal);
   }
 
   async attach({ podUid, container }: Target, streams: ProcessStreams, signal: AbortSignal): Promise<void> {
-    await this.#options.runtime.attach(runningId(this.#worker(podUid).view, container), streams, signal);
+    await this.#options.runtime.attach(getRunningId(this.#worker(podUid).view, container), streams, signal);
   }
 
   async dial(podUid: string, port: number): Promise<Duplex> {

@@ -18,7 +18,7 @@ const V2_CONTROLLERS: Controller[] = ['memory', 'cpu', 'cpuset', 'pids'];
 export function claimCgroup(base: Cgroup, name: string): Cgroup | undefined {
   const usable =
     base.version === 1
-      ? V1_CONTROLLERS.filter((controller) => makes(base.folders[controller], name))
+      ? V1_CONTROLLERS.filter((controller) => tryMakeChild(base.folders[controller], name))
       : claimUnified(base, name);
   const folders: CgroupFolders = {};
   // Only real root may filter devices.
@@ -49,14 +49,14 @@ export function listFolders(cgroup: Cgroup): string[] {
 
 function claimUnified(base: Cgroup, name: string): Controller[] {
   const folder = base.folders.cpuacct ?? '';
-  if (!makes(folder, name)) return [];
+  if (!tryMakeChild(folder, name)) return [];
   const listed = (file: string): string[] => (readIfPresent(join(folder, file)) ?? '').split(/\s+/).filter(Boolean);
   const offered = V2_CONTROLLERS.filter((controller) => listed('cgroup.controllers').includes(controller));
   try {
     // Only the machine's topmost cgroup, which has no type, may both hold processes and limit its children.
     const members = existsSync(join(folder, 'cgroup.type')) ? listed('cgroup.procs') : [];
     const isAlone = members.every((pid) => pid === String(process.pid));
-    if (isAlone && members.length > 0 && makes(folder, AGENT_LEAF))
+    if (isAlone && members.length > 0 && tryMakeChild(folder, AGENT_LEAF))
       writeFileSync(join(folder, AGENT_LEAF, 'cgroup.procs'), '0');
     if (isAlone) delegate(folder, offered);
   } catch (error) {
@@ -76,7 +76,7 @@ export function delegate(folder: string, controllers: Controller[]): void {
     writeFileSync(join(folder, 'cgroup.subtree_control'), controllers.map((name) => `+${name}`).join(' '));
 }
 
-function makes(folder: string | undefined, name: string): boolean {
+function tryMakeChild(folder: string | undefined, name: string): boolean {
   if (!folder) return false;
   try {
     mkdirSync(join(folder, name), { recursive: true });

@@ -6,7 +6,7 @@ import { type Approval, type Grants, pickGrants } from './approval/approval.js';
 import type { Shortfall } from './approval/decision.js';
 import type { Reading, Request, Task } from './approval/request.js';
 import type { MountedView } from './data/data-folder.js';
-import { type DataGrants, needsOverlay } from './data/views.js';
+import { type DataGrants, listOverlayViews, needsOverlay } from './data/views.js';
 import type { Isolation, SealDeps } from './deps.js';
 import type { RunFacts } from './receipts/statement.js';
 
@@ -48,9 +48,8 @@ export function admit(
   const views = deps.runtime ? deps.data.prepareViews(podUid, writesInPlace ? toInPlace(grants) : grants) : [];
   const isNetworkSealed = !gaps.network && !grants.allow.includes('node-network');
   const usesLandlock = gaps.underLandlock !== undefined && !grants.allow.includes('unconfined');
-  const listOverlays = (all: MountedView[]): MountedView[] => all.filter(({ access }) => access === 'overlay');
   const keepsSandbox =
-    before?.isNetworkSealed === isNetworkSealed && sameContent(listOverlays(before.views), listOverlays(views));
+    before?.isNetworkSealed === isNetworkSealed && sameContent(listOverlayViews(before.views), listOverlayViews(views));
   const notEnforced = [
     gaps.confinement && `confinement: ${gaps.confinement}`,
     gaps.underLandlock &&
@@ -76,7 +75,11 @@ export function admit(
     usesLandlock,
     sandboxToken: keepsSandbox ? before.sandboxToken : randomUUID(),
     bootId: bootId(),
-    isolation: { runtime: isolation.runtime, mechanisms: keepTexts(mechanisms), notEnforced: keepTexts(notEnforced) },
+    isolation: {
+      runtime: isolation.runtime,
+      mechanisms: listPresent(mechanisms),
+      notEnforced: listPresent(notEnforced),
+    },
   };
 }
 
@@ -105,6 +108,6 @@ function toInPlace({ read, create, write }: DataGrants): DataGrants {
   return { read, create, write: [...write, ...overlaid] };
 }
 
-function keepTexts(values: (string | false | undefined)[]): string[] {
+function listPresent(values: (string | false | undefined)[]): string[] {
   return values.flatMap((value) => value || []);
 }

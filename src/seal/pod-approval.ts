@@ -54,7 +54,7 @@ export class PodApproval {
     const { admission } = this;
     return (
       admission !== undefined &&
-      findStanding(this.#deps, admission.approval.name, admission.fingerprint)?.allow.includes(right) === true
+      findValidApproval(this.#deps, admission.approval.name, admission.fingerprint)?.allow.includes(right) === true
     );
   }
 
@@ -104,11 +104,11 @@ export class PodApproval {
     if ([...this.#waits.values()].some((each) => fingerprints.has(each) || fingerprints.has(ANY_APP)))
       this.#pod.retry();
     const { admission } = this;
-    const standing = admission && findStanding(this.#deps, admission.approval.name, admission.fingerprint);
-    if (!admission || !standing || this.#isReleased) return false;
-    const { peers, reach } = pickGrants(standing);
+    const current = admission && findValidApproval(this.#deps, admission.approval.name, admission.fingerprint);
+    if (!admission || !current || this.#isReleased) return false;
+    const { peers, reach } = pickGrants(current);
     if (sameContent([peers, reach], [admission.grants.peers, admission.grants.reach])) return false;
-    const approval = { name: standing.name, digest: standing.digest };
+    const approval = { name: current.name, digest: current.digest };
     this.#pod.saveState(STATE_KEY, { ...admission, approval, grants: { ...admission.grants, peers, reach } });
     return true;
   }
@@ -171,7 +171,7 @@ export class PodApproval {
 }
 
 /** The approval of that name, if it is in force and still is for that app. */
-export function findStanding({ approvals }: SealDeps, name: string, fingerprint: string): Approval | undefined {
+export function findValidApproval({ approvals }: SealDeps, name: string, fingerprint: string): Approval | undefined {
   const approval = approvals.get(name);
   const isForApp = approval?.images !== undefined || approval?.fingerprint === fingerprint;
   return approval && isForApp && !hasExpired(approval, Date.now()) ? approval : undefined;

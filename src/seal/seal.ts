@@ -1,4 +1,5 @@
 // The seal: only approved code runs, on granted data, with granted peers, and leaves a receipt. See docs/sealed.md.
+
 import { existsSync, mkdirSync, rmSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { errorMessage } from '../errors/errors.js';
@@ -15,14 +16,15 @@ import { DataFolder } from './data/data-folder.js';
 import type { Isolation, SealDeps, SealSettings } from './deps.js';
 import { locateSeal } from './layout.js';
 import { RelayClient } from './network/client.js';
-import { findStanding } from './pod-approval.js';
+import { findValidApproval } from './pod-approval.js';
 import { PodIndex } from './pod-index.js';
+import { describeUnsealedRun } from './pod-results.js';
 import type { CertificateAuthority } from './receipts/keys.js';
 import { locateReceipts } from './receipts/layout.js';
 import { ReceiptLog } from './receipts/log.js';
 import { ReceiptQueue } from './receipts/queue.js';
 import { RunRecorder, type SealFacts } from './receipts/recorder.js';
-import { describeUnsealedRun, SealedPod } from './sealed-pod.js';
+import { SealedPod } from './sealed-pod.js';
 
 export interface SealOptions extends SealSettings {
   dataDir: string;
@@ -134,7 +136,7 @@ export class Seal implements NodeHooks {
 
   /** Brings what `agent why` reads of a running pod up to date. */
   async refresh(podUid: string): Promise<void> {
-    await this.#pods.get(podUid)?.pod.readUsage();
+    await this.#pods.get(podUid)?.pod.results.readUsage();
   }
 
   summarize(): SealSummary {
@@ -195,7 +197,7 @@ export class Seal implements NodeHooks {
     const entry = key && admitted.read(key);
     return (
       !!entry?.approval &&
-      findStanding(this.#deps, entry.approval, entry.request.fingerprint)?.allow.includes(right) === true
+      findValidApproval(this.#deps, entry.approval, entry.request.fingerprint)?.allow.includes(right) === true
     );
   }
 

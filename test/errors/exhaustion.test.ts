@@ -73,9 +73,12 @@ test('a serving certificate is read after a shortage, though it has not changed 
 
 test('the containerd runtime opens after a shortage', async (t) => {
   const options = `{ endpoint: ${FOLDER} + '/none.sock', layout: { state: ${FOLDER} }, log: { warn() {} } }`;
-  const setUp = `import { connectContainerd } from 'src/runtime/containerd/runtime.js'`;
+  const setUp = `import { ContainerdRuntime } from 'src/runtime/containerd/runtime.js'`;
   t.is(
-    await afterShortage(setUp, `connectContainerd(${options}).then((it) => it.close().then(() => it.name))`),
+    await afterShortage(
+      setUp,
+      `Promise.resolve().then(() => new ContainerdRuntime(${options})).then((it) => it.close().then(() => it.name))`,
+    ),
     'containerd',
   );
 });

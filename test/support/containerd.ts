@@ -2,7 +2,7 @@ import { execFile } from 'node:child_process';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { pino } from 'pino';
-import { type ContainerdOptions, connectContainerd } from '../../src/runtime/containerd/runtime.js';
+import { type ContainerdOptions, ContainerdRuntime } from '../../src/runtime/containerd/runtime.js';
 import { CriClient } from '../../src/runtime/cri/client.js';
 import { bridgeNetwork } from './cni.js';
 import { temporaryFolder, writeFiles } from './folders.js';
@@ -86,8 +86,8 @@ export async function startContainerd({ cniTemplate = false } = {}) {
 }
 
 /** The runtime that drives any CRI socket. */
-export function connectTo(endpoint: string, options: Partial<ContainerdOptions> = {}) {
-  return connectContainerd({
+export async function connectTo(endpoint: string, options: Partial<ContainerdOptions> = {}) {
+  return new ContainerdRuntime({
     endpoint,
     owner: 'node-a',
     layout: { state: temporaryFolder() },

@@ -36,7 +36,7 @@ bool send_namespaces(int socket, const struct namespaces *namespaces) {
   return send_fds(socket, FRAME_DONE, names, fds, count);
 }
 
-struct namespaces namespaces_in(const struct frame *frame) {
+struct namespaces parse_namespaces(const struct frame *frame) {
   struct namespaces received = no_namespaces();
   for (int i = 0; i < frame->fd_count && frame->payload[i]; i++) {
     const char *letter = strchr(letters, frame->payload[i]);
@@ -53,7 +53,7 @@ struct namespaces ask_for_namespaces(const char *socket_name) {
     fail("join the namespaces of %s", socket_name);
   }
   if (answer.type == FRAME_FAILED) fail_with(answer.payload);
-  struct namespaces received = namespaces_in(&answer);
+  struct namespaces received = parse_namespaces(&answer);
   free_frame(&answer);
   close(owner);
   return received;

@@ -25,7 +25,7 @@ int open_namespace(int process, enum namespace_kind kind);
 void enter_namespace(const struct namespaces *namespaces, enum namespace_kind kind);
 
 bool send_namespaces(int socket, const struct namespaces *namespaces);
-struct namespaces namespaces_in(const struct frame *frame);
+struct namespaces parse_namespaces(const struct frame *frame);
 
 /* Asks the holder or keeper that listens on `socket_name` for its namespaces. */
 struct namespaces ask_for_namespaces(const char *socket_name);

@@ -90,7 +90,7 @@ static pid_t start_pod_init(struct holder *holder, int proc) {
   close(report[1]);
   if (!receive_frame(report[0], &answer)) REFUSE("the pod's first process ended at once");
   if (answer.type == FRAME_FAILED) fail_with(answer.payload);
-  holder->shared.fd[NS_PID] = namespaces_in(&answer).fd[NS_PID];
+  holder->shared.fd[NS_PID] = parse_namespaces(&answer).fd[NS_PID];
   free_frame(&answer);
   close(report[0]);
   return init;

@@ -157,7 +157,7 @@ bool prepare_workload(struct workload *workload, const struct spec *container, c
     workload->failure = answer;
     return false;
   }
-  workload->own = namespaces_in(&answer);
+  workload->own = parse_namespaces(&answer);
   free_frame(&answer);
   if (workload->own.fd[NS_TERMINAL] >= 0) {
     workload->output = workload->own.fd[NS_TERMINAL];

@@ -63,7 +63,7 @@ export async function generateContainerConfig(
     options.plugins,
     parts.memory,
   );
-  mounts.push(...implicitMounts(pod, container, launch, parts).filter((mount) => isFree(mount, mounts)));
+  mounts.push(...listImplicitMounts(pod, container, launch, parts).filter((mount) => isFree(mount, mounts)));
   for (const mount of granted?.mounts ?? []) if (isFree(mount, mounts)) mounts.push(mount);
   makeNestedMountPoints(mounts, volumes);
   if (!launch.ownNetwork) reportUnmappedPorts(container, record);
@@ -107,7 +107,7 @@ function buildSecurity(pod: Pod, container: Container, launch: Launch, options: 
 }
 
 /** What a container gets without asking. */
-function implicitMounts(pod: Pod, container: Container, launch: Launch, { files, options }: PodParts): Mount[] {
+function listImplicitMounts(pod: Pod, container: Container, launch: Launch, { files, options }: PodParts): Mount[] {
   const hosts = files.hostsFile(hostsFileContent(pod, launch.podIPs, options.clusterDomain));
   const mounts = [...(options.sharedMounts ?? []), { hostPath: hosts, containerPath: '/etc/hosts', readOnly: false }];
   if (container.terminationMessagePath) {

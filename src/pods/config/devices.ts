@@ -61,7 +61,7 @@ export function allocateDevices(
     if (units === 0) return [];
     if (exclusivePaths.length === 0) return shared;
     const first = findFirstUnit(pod, container, resource);
-    return [...shared, ...hold(pod, resource, exclusivePaths, podsFolder).slice(first, first + units)];
+    return [...shared, ...reserveDevices(pod, resource, exclusivePaths, podsFolder).slice(first, first + units)];
   });
   return [...new Set(paths)].map((path) => ({ hostPath: path, containerPath: path, permissions: 'rw' }));
 }
@@ -77,7 +77,7 @@ function findFirstUnit({ spec }: Pod, container: Container, resource: string): n
 }
 
 /** The record is on disk, so that a later agent gives a running pod's devices to no other. */
-function hold(pod: Pod, resource: string, candidates: string[], podsFolder: string): string[] {
+function reserveDevices(pod: Pod, resource: string, candidates: string[], podsFolder: string): string[] {
   const getRecordPath = (uid: string): string => join(podsFolder, uid, HELD_DEVICES_FILE);
   const heldBy = (uid: string): string[] => readIfPresent(getRecordPath(uid))?.split('\n') ?? [];
   const held = heldBy(pod.metadata.uid);

@@ -30,7 +30,7 @@ export function generateDnsConfig(
   );
   const base = usesCluster ? clusterConfig(pod.metadata.namespace, settings, inherited) : inherited;
   const options = (dnsConfig?.options ?? []).map(({ name = '', value }) => (value ? `${name}:${value}` : name));
-  return withinLimits(
+  return applyLimits(
     {
       servers: [...new Set([...base.servers, ...(dnsConfig?.nameservers ?? [])])],
       searches: [...new Set([...base.searches, ...(dnsConfig?.searches ?? [])])],
@@ -59,7 +59,7 @@ export function parseResolverFile(text: string): DnsConfig {
   return config;
 }
 
-function withinLimits(config: DnsConfig, record: (event: PodEvent) => void): DnsConfig {
+function applyLimits(config: DnsConfig, record: (event: PodEvent) => void): DnsConfig {
   const servers = config.servers.slice(0, LIMITS.servers);
   const searches = config.searches.filter((domain) => domain.length <= LIMITS.domainChars).slice(0, LIMITS.searches);
   while (searches.join(' ').length > LIMITS.searchChars) searches.pop();

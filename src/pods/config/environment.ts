@@ -17,7 +17,7 @@ interface Reference {
 }
 
 /** The data of the object that a reference names; undefined if that is optional and missing. */
-type DataOf = (reference: Reference) => Record<string, string> | undefined;
+type GetData = (reference: Reference) => Record<string, string> | undefined;
 
 export interface EnvironmentSources extends PodFacts {
   objects: Pick<PodObjects, 'configMap' | 'secret'>;
@@ -53,7 +53,7 @@ export async function resolveEnvironment(
 }
 
 /** Reads the objects side by side, and each only once, so that all its variables are of one version. */
-async function readAll(references: (Reference | undefined)[], { objects }: EnvironmentSources): Promise<DataOf> {
+async function readAll(references: (Reference | undefined)[], { objects }: EnvironmentSources): Promise<GetData> {
   const found = new Map<string, Pick<Secret, 'data'> | undefined>();
   const read = async ({ kind, name }: Reference): Promise<void> => {
     const id = `${kind}/${name}`;
@@ -71,7 +71,7 @@ async function readAll(references: (Reference | undefined)[], { objects }: Envir
 }
 
 /** Undefined leaves the variable unset. */
-function resolveValue(from: ValueSource, container: Container, facts: PodFacts, getData: DataOf): string | undefined {
+function resolveValue(from: ValueSource, container: Container, facts: PodFacts, getData: GetData): string | undefined {
   if (from.fieldRef) return fieldValue(from.fieldRef.fieldPath, facts);
   if (from.resourceFieldRef) return resourceValue(from.resourceFieldRef, facts, container);
   const reference = keyReference(from);
@@ -86,14 +86,14 @@ function resolveValue(from: ValueSource, container: Container, facts: PodFacts, 
 }
 
 function wholeReference({ configMapRef, secretRef }: NonNullable<Container['envFrom']>[number]): Reference | undefined {
-  return referenceTo(configMapRef, secretRef);
+  return toReference(configMapRef, secretRef);
 }
 
 function keyReference(from: ValueSource | undefined): Reference | undefined {
-  return referenceTo(from?.configMapKeyRef, from?.secretKeyRef);
+  return toReference(from?.configMapKeyRef, from?.secretKeyRef);
 }
 
-function referenceTo(configMap?: Partial<Reference>, secret?: Partial<Reference>): Reference | undefined {
+function toReference(configMap?: Partial<Reference>, secret?: Partial<Reference>): Reference | undefined {
   if (configMap) return { name: '', ...configMap, kind: 'ConfigMap' };
   return secret && { name: '', ...secret, kind: 'Secret' };
 }

@@ -18,14 +18,14 @@ const SHARES = { perCore: 1024, min: 2, max: 262_144 };
 const OOM_SCORE = { guaranteed: -997, burstableMin: 3, burstableMax: 999, bestEffort: 1000 };
 
 export function sandboxResources(pod: Pod): Resources {
-  return kernelTerms(getPodRequests(pod).cpu ?? 0, getPodLimit(pod, 'cpu'), getPodLimit(pod, 'memory'));
+  return toResources(getPodRequests(pod).cpu ?? 0, getPodLimit(pod, 'cpu'), getPodLimit(pod, 'memory'));
 }
 
 export function containerResources(pod: Pod, container: Container, machineMemoryBytes: number): Resources {
   const cpuLimit = getContainerLimit(pod, container, 'cpu');
   const statesCpu = container.resources?.requests?.cpu !== undefined;
   return {
-    ...kernelTerms(
+    ...toResources(
       statesCpu ? getAmount(container, 'requests', 'cpu') : cpuLimit,
       cpuLimit,
       getContainerLimit(pod, container, 'memory'),
@@ -38,7 +38,7 @@ export function toCpuShares(cores: number): number {
   return clamp(Math.floor((toMillis(cores) * SHARES.perCore) / 1000), SHARES.min, SHARES.max);
 }
 
-function kernelTerms(cpuRequest: number, cpuLimit?: number, memoryLimit?: number): Resources {
+function toResources(cpuRequest: number, cpuLimit?: number, memoryLimit?: number): Resources {
   const resources: Resources = { cpuShares: toCpuShares(cpuRequest) };
   if (cpuLimit) {
     resources.cpuPeriodUs = CPU_PERIOD_US;
@@ -57,7 +57,7 @@ function computeOomScore(pod: Pod, container: Container, machineMemoryBytes: num
   const isNodeCritical = isCritical(pod) && pod.spec.priorityClassName === 'system-node-critical';
   if (qos === 'Guaranteed' || isNodeCritical) return OOM_SCORE.guaranteed;
   if (qos === 'BestEffort') return OOM_SCORE.bestEffort;
-  const claimed = protectedMemory(pod, container) + unclaimedMemoryShare(pod);
+  const claimed = getProtectedMemory(pod, container) + getUnclaimedMemoryShare(pod);
   return clamp(
     1000 - Math.floor((1000 * claimed) / machineMemoryBytes),
     OOM_SCORE.burstableMin,
@@ -66,14 +66,14 @@ function computeOomScore(pod: Pod, container: Container, machineMemoryBytes: num
 }
 
 /** A sidecar must not be killed before the containers that it serves. */
-function protectedMemory({ spec }: Pod, container: Container): number {
+function getProtectedMemory({ spec }: Pod, container: Container): number {
   const own = getMemoryRequest(container);
   const serves = isSidecar(container) && spec.initContainers?.some(({ name }) => name === container.name);
   return serves ? Math.max(own, Math.min(...spec.containers.map(getMemoryRequest))) : own;
 }
 
 /** What the pod requests beyond its containers' requests is split evenly among them. */
-function unclaimedMemoryShare(pod: Pod): number {
+function getUnclaimedMemoryShare(pod: Pod): number {
   const { resources, overhead: _overhead, ...spec } = pod.spec;
   const ofPod = getAmount({ resources }, 'requests', 'memory');
   if (!ofPod) return 0;

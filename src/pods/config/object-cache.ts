@@ -10,7 +10,7 @@ import { sha256 } from '../../host/sha256.js';
 import type { Pod, Service } from '../../kube/types.js';
 import type { PodEvent, PodObjects } from '../../pod-api/source.js';
 
-export const REMEMBERED_SUFFIX = '.remembered';
+export const CACHE_SUFFIX = '.remembered';
 
 export interface Folders {
   onDisk: string;
@@ -26,10 +26,10 @@ export function startsContainersLater({ spec }: Pod): boolean {
 
 /** A view whose failed reads give the last answer instead, with an event. A token is always a new one. */
 export function withObjectCache(objects: PodObjects, folders: Folders, record: (event: PodEvent) => void): PodObjects {
-  async function remembered<T>(what: string, reading: Promise<T>, isSecret = false): Promise<T> {
+  async function readThrough<T>(what: string, reading: Promise<T>, isSecret = false): Promise<T> {
     const [outcome] = await Promise.allSettled([reading]);
     const folder = isSecret ? await folders.inMemory() : folders.onDisk;
-    const path = join(folder, sha256(what) + REMEMBERED_SUFFIX);
+    const path = join(folder, sha256(what) + CACHE_SUFFIX);
     if (outcome.status === 'fulfilled') {
       if (!existsSync(folder)) mkdirSync(folder, { recursive: true, mode: 0o700 });
       publishFile(path, JSON.stringify({ value: outcome.value }));
@@ -43,12 +43,12 @@ export function withObjectCache(objects: PodObjects, folders: Folders, record: (
   }
 
   return {
-    configMap: (name) => remembered(`configmap "${name}"`, objects.configMap(name)),
-    secret: (name) => remembered(`secret "${name}"`, objects.secret(name), true),
-    claimedVolume: (name) => remembered(`volume of claim "${name}"`, objects.claimedVolume(name)),
-    runtimeHandler: (name) => remembered(`runtime class "${name}"`, objects.runtimeHandler(name)),
+    configMap: (name) => readThrough(`configmap "${name}"`, objects.configMap(name)),
+    secret: (name) => readThrough(`secret "${name}"`, objects.secret(name), true),
+    claimedVolume: (name) => readThrough(`volume of claim "${name}"`, objects.claimedVolume(name)),
+    runtimeHandler: (name) => readThrough(`runtime class "${name}"`, objects.runtimeHandler(name)),
     services: () =>
-      remembered(
+      readThrough(
         'services',
         objects.services().then((services) => services.map(trimService)),
       ),

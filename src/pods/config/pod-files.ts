@@ -15,11 +15,11 @@ import { listIfPresent } from '../../host/files.js';
 import { removeTree } from '../../host/mounts.js';
 import type { RuntimeContainer } from '../../runtime/contract.js';
 import { HELD_DEVICES_FILE } from './devices.js';
-import { REMEMBERED_SUFFIX } from './object-cache.js';
+import { CACHE_SUFFIX } from './object-cache.js';
 
 const HOSTS_FILE = 'etc-hosts';
 const TERMINATION_SUFFIX = '.termination-log';
-const OWN_ENDINGS = [HOSTS_FILE, HELD_DEVICES_FILE, TERMINATION_SUFFIX, REMEMBERED_SUFFIX];
+const OWN_ENDINGS = [HOSTS_FILE, HELD_DEVICES_FILE, TERMINATION_SUFFIX, CACHE_SUFFIX];
 const MAX_TERMINATION_BYTES = 4096;
 
 /** The files in a pod's folder that are made for its containers. They lie side by side: a folder costs more than a file. */

@@ -18,7 +18,7 @@ export async function runProbe(probe: Probe, target: Target, stop: AbortSignal):
   if (!handler) throw new Error('the probe has no handler');
   const port = resolvePort(handler.port, target.container);
   const rpc = grpc && (await import('./grpc.js'));
-  const verdict = await withTimeout(timeoutSeconds * 1000, stop, async (signal): Promise<ProbeResult> => {
+  const result = await withTimeout(timeoutSeconds * 1000, stop, async (signal): Promise<ProbeResult> => {
     if (http) return httpGet(buildRequest(http, target, 'probe'), target, signal, judgeResponse);
     if (!rpc) return checkTcp(target, tcpSocket?.host || target.host, port, signal);
     const output = await rpc.checkGrpcHealth(target, port, grpc.service ?? '', signal);
@@ -27,8 +27,8 @@ export async function runProbe(probe: Probe, target: Target, stop: AbortSignal):
     if (!(error instanceof RequestFailed)) throw error;
     return { passed: false, output: error.message, error };
   });
-  if (!verdict.passed) target.ports?.distrust(port);
-  return verdict;
+  if (!result.passed) target.ports?.distrust(port);
+  return result;
 }
 
 async function checkCommand(
@@ -51,7 +51,7 @@ async function checkCommand(
 }
 
 /**
- * The body of a failure stays out of the verdict, and so of events: it may hold private data. As with kubelet, a good
+ * The body of a failure stays out of the result, and so of events: it may hold private data. As with kubelet, a good
  * status whose body breaks off is neither a pass nor a failure.
  */
 async function judgeResponse(response: HttpResponse): Promise<ProbeResult> {

@@ -29,7 +29,7 @@ export async function checkGrpcHealth(
   const address = hostAndPort(target.host, port);
   let reply: Reply;
   try {
-    reply = await callCheck(await dial(target, target.host, port, signal), address, requestFor(service), signal);
+    reply = await callCheck(await dial(target, target.host, port, signal), address, encodeRequest(service), signal);
   } catch (error) {
     if (isInconclusive(error)) throw error;
     if (signal.aborted) return `timeout: health rpc to "${address}" did not complete in time`;
@@ -46,7 +46,7 @@ export async function checkGrpcHealth(
     : `service unhealthy (responded with "${STATUSES[status] ?? status}")`;
 }
 
-function requestFor(service: string): Buffer {
+function encodeRequest(service: string): Buffer {
   const name = Buffer.from(service);
   const message = service ? Buffer.from([FIELD_ONE.text, ...varint(name.length), ...name]) : name;
   const header = Buffer.alloc(FRAME_HEADER_BYTES);

@@ -86,7 +86,7 @@ export class NodePorts {
       const socket = await dialTcp(ip, port, signal);
       try {
         const listeners = before.length > 0 ? before : await look();
-        if (listeners.length > 0 && listeners.every((listener) => countsFor(pod, listener))) return socket;
+        if (listeners.length > 0 && listeners.every((listener) => belongsToPod(pod, listener))) return socket;
         // The port is shared, or its listener has closed, or a NAT rule took the connection elsewhere.
         const isOwn = await this.#wasAcceptedBy(pod, port, socket);
         if (isOwn ?? (listeners.length > 0 || pod.spec.hostNetwork)) return socket;
@@ -165,12 +165,12 @@ export class NodePorts {
 }
 
 /** A pod that asked for the node's network may, as under kubelet, probe one of the machine's own services. */
-function countsFor({ metadata, spec }: Pod, { holder, mayBeOwn }: OwnedSocket): boolean {
+function belongsToPod({ metadata, spec }: Pod, { holder, mayBeOwn }: OwnedSocket): boolean {
   return holder ? holder.pod.uid === metadata.uid : spec.hostNetwork === true || mayBeOwn === true;
 }
 
 function describeConflict(pod: Pod, port: number, listeners: OwnedSocket[]): string | undefined {
-  if (listeners.length === 0 || listeners.some((listener) => countsFor(pod, listener))) return undefined;
+  if (listeners.length === 0 || listeners.some((listener) => belongsToPod(pod, listener))) return undefined;
   const other = listeners.find(({ holder }) => holder)?.holder?.pod;
   const holder = other ? `pod ${other.namespace}/${other.name}` : 'a process outside the pod';
   return `port ${port} is held by ${holder}, which shares the node's network; stop that, or use another port`;

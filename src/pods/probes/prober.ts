@@ -96,45 +96,45 @@ export class Prober {
     const threshold = probe.failureThreshold || DEFAULT_FAILURE_THRESHOLD;
     const run = { passes: 0, failures: 0 };
     let isAwaited = kind !== 'Liveness' && !this.ready;
-    let hasSpoken = false;
+    let wasReported = false;
 
     for (let next = schedule.first; await waitUntil(next, signal); next = schedule.next(performance.now(), isAwaited)) {
       const now = performance.now();
       const counts = schedule.begin(now);
-      const speaks: boolean = counts || (!hasSpoken && now - schedule.first >= QUIET_MS);
+      const isReported: boolean = counts || (!wasReported && now - schedule.first >= QUIET_MS);
       // Finding a pod's listeners is dear, so it is done as the failures reach the threshold, and each time they double.
       const findsListeners =
-        counts && Number.isInteger(Math.log2((run.failures + 1) / threshold)) && run.failures + 1 >= threshold;
-      const verdict = await this.#try(kind, probe, { speaks, findsListeners }, signal);
-      hasSpoken ||= speaks;
-      if (!signal.aborted && (counts || verdict?.passed)) this.#publish(kind, verdict, now);
-      if (verdict?.passed) {
+        counts && run.failures + 1 >= threshold && Number.isInteger(Math.log2((run.failures + 1) / threshold));
+      const result = await this.#try(kind, probe, { isReported, findsListeners }, signal);
+      wasReported ||= isReported;
+      if (!signal.aborted && (counts || result?.passed)) this.#publish(kind, result, now);
+      if (result?.passed) {
         isAwaited = false;
         run.failures = 0;
         if (++run.passes >= (probe.successThreshold || 1)) settle(true);
-      } else if (verdict && counts) {
+      } else if (result && counts) {
         run.passes = 0;
         if (++run.failures >= threshold) settle(false);
       }
     }
   }
 
-  #publish(type: Kind, verdict: ProbeResult | undefined, began: number): void {
+  #publish(type: Kind, result: ProbeResult | undefined, began: number): void {
     const { podUid, container } = this.#options;
     const seconds = secondsSince(began);
-    publishActivity({ kind: 'probe', podUid, container: container.name, type, passed: verdict?.passed, seconds });
+    publishActivity({ kind: 'probe', podUid, container: container.name, type, passed: result?.passed, seconds });
   }
 
   /** Undefined if the try says nothing of the container. */
   async #try(
     kind: Kind,
     probe: Probe,
-    { speaks, findsListeners }: { speaks: boolean; findsListeners: boolean },
+    { isReported, findsListeners }: { isReported: boolean; findsListeners: boolean },
     signal: AbortSignal,
   ): Promise<ProbeResult | undefined> {
     const warn = (reason: string, what: string, cause?: Cause): void => {
       const { record, container } = this.#options;
-      if (speaks)
+      if (isReported)
         record({
           type: 'Warning',
           reason,
@@ -144,13 +144,13 @@ export class Prober {
         });
     };
     try {
-      const verdict = await runProbe(probe, this.#options, signal);
-      const error = verdict.passed ? undefined : verdict.error;
+      const result = await runProbe(probe, this.#options, signal);
+      const error = result.passed ? undefined : result.error;
       const closed = findsListeners && error ? await explainClosedPort(probe, error, this.#options) : undefined;
       if (signal.aborted) return undefined;
-      if (!verdict.passed) warn('Unhealthy', `failed: ${verdict.output}`, closed ?? findCause(error));
-      else if (verdict.warning) warn('ProbeWarning', `warning: ${verdict.warning}`);
-      return verdict;
+      if (!result.passed) warn('Unhealthy', `failed: ${result.output}`, closed ?? findCause(error));
+      else if (result.warning) warn('ProbeWarning', `warning: ${result.warning}`);
+      return result;
     } catch (error) {
       const hasEnded = signal.aborted || hasCode(error, 'NotFound', 'WrongState');
       if (!hasEnded) warn('Unhealthy', `errored and resulted in unknown state: ${errorMessage(error)}`);

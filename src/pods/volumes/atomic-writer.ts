@@ -32,29 +32,29 @@ const DATA_LINK = '..data';
 
 /** Makes `folder` hold exactly these files; of two with one path, the later. If it already does, nothing is touched. */
 export function writeAtomically(folder: string, list: ProjectedFile[], fsGroup: number | undefined): void {
-  const files = new Map(list.map((file) => [checkedPath(file.path), file]));
+  const files = new Map(list.map((file) => [checkPath(file.path), file]));
   const data = join(folder, DATA_LINK);
   let current = existsSync(data) ? realpathSync.native(data) : undefined;
-  if (!current || !holds(current, files)) {
+  if (!current || !hasSameFiles(current, files)) {
     current = writeGeneration(folder, files, fsGroup);
     const draft = `${current}.link`;
     symlinkSync(basename(current), draft);
     renameSync(draft, data);
   }
-  tidy(folder, basename(current), new Set([...files.keys()].map((path) => path.split('/')[0] ?? path)));
+  updateLinks(folder, basename(current), new Set([...files.keys()].map((path) => path.split('/')[0] ?? path)));
 }
 
 export function hasFiles(folder: string): boolean {
   return existsSync(join(folder, DATA_LINK));
 }
 
-function checkedPath(written: string): string {
+function checkPath(written: string): string {
   const path = normalize(written).replace(/\/$/, '');
   if (isPathBeneath(written) && path !== '.' && !path.startsWith('..')) return path;
   throw new Error(`invalid path ${JSON.stringify(written)}: it must be relative, and neither hold nor start with '..'`);
 }
 
-function holds(generation: string, files: Map<string, ProjectedFile>): boolean {
+function hasSameFiles(generation: string, files: Map<string, ProjectedFile>): boolean {
   const present = readdirSync(generation, { recursive: true, withFileTypes: true }).filter((entry) => entry.isFile());
   const isWritten = ([path, { content }]: [string, ProjectedFile]): boolean =>
     existsSync(join(generation, path)) &&
@@ -95,7 +95,7 @@ function writeFile(path: string, { content, mode, owner }: ProjectedFile, fsGrou
 }
 
 /** Links the current names, and drops earlier generations and their names. Mount points made in the volume stay. */
-function tidy(folder: string, generation: string, names: Set<string>): void {
+function updateLinks(folder: string, generation: string, names: Set<string>): void {
   for (const entry of readdirSync(folder, { withFileTypes: true })) {
     if (names.delete(entry.name) || entry.name === DATA_LINK || entry.name === generation) continue;
     if (entry.isSymbolicLink() || entry.name.startsWith('..')) rmSync(join(folder, entry.name), { recursive: true });

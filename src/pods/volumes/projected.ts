@@ -9,7 +9,7 @@ import { earliest } from '../../time/timers.js';
 import { hasFiles, writeAtomically } from './atomic-writer.js';
 import { ensureTmpfs, makeTopFolder, TOP_MODE } from './empty-dir.js';
 import { getVolumeParent } from './folders.js';
-import { projectionReader, type ReadProjection } from './projections.js';
+import { createProjectionReader, type ReadProjection } from './projections.js';
 import type { ReadyVolume, VolumeSources } from './volume.js';
 
 const DEFAULT_FILE_MODE = 0o644;
@@ -38,7 +38,7 @@ export class ProjectedVolume {
     this.#medium = volume.configMap ? 'disk' : 'memory';
     this.#sources = sources;
     const mode = spec.defaultMode ?? DEFAULT_FILE_MODE;
-    this.#readers = (spec.sources ?? []).map((source) => projectionReader(source, mode, sources.objects));
+    this.#readers = (spec.sources ?? []).map((source) => createProjectionReader(source, mode, sources.objects));
   }
 
   /** Once it has files, a source that is deleted or out of reach leaves them as they are, and containers still start. */

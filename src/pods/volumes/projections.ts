@@ -34,7 +34,11 @@ const MISSING_KEY = {
   secret: 'references non-existent secret key',
 };
 
-export function projectionReader(source: IVolumeProjection, defaultMode: number, objects: PodObjects): ReadProjection {
+export function createProjectionReader(
+  source: IVolumeProjection,
+  defaultMode: number,
+  objects: PodObjects,
+): ReadProjection {
   const { configMap, secret, serviceAccountToken, downwardAPI } = source;
   if (configMap) {
     return async () =>
@@ -42,7 +46,7 @@ export function projectionReader(source: IVolumeProjection, defaultMode: number,
   }
   if (secret) return async () => projectObject('secret', await objects.secret(secret.name ?? ''), secret, defaultMode);
   if (serviceAccountToken) {
-    const currentToken = tokenKeeper(serviceAccountToken, objects);
+    const currentToken = createTokenCache(serviceAccountToken, objects);
     return async ({ pod }) => {
       const { token, renewAt } = await currentToken();
       return { version: token, renewAt, files: () => [tokenFile(serviceAccountToken.path, token, defaultMode, pod)] };
@@ -109,7 +113,7 @@ interface HeldToken {
 }
 
 /** Makes a function that gives a service account token, and asks for a new one only when that is due. */
-function tokenKeeper(
+function createTokenCache(
   { audience, expirationSeconds = TOKEN_LIFE_SECONDS }: { audience?: string; expirationSeconds?: number },
   objects: Pick<PodObjects, 'token'>,
 ): () => Promise<HeldToken> {

@@ -14,7 +14,7 @@ import type { RuntimeContainer, Sandbox } from '../../runtime/contract.js';
 import type { Backoff } from '../../time/backoff.js';
 import { earliest } from '../../time/timers.js';
 import {
-  backoffAfter,
+  computeRestartBackoff,
   isInit,
   isTerminating,
   letsNextStart,
@@ -36,7 +36,7 @@ export interface PodState {
   observed: RuntimeState;
   /** `unmade` until this agent has made them once; after that, when they next need attention, if ever. */
   volumes: 'unmade' | 'removed' | { dueAt?: number };
-  holds: ReadonlyMap<string, BackoffEntry>;
+  backoffs: ReadonlyMap<string, BackoffEntry>;
   /** When a pod that is deleted or evicted must have stopped. */
   stopBy?: number;
   /** Whether the hooks that the final phase waits for have yet to succeed. */
@@ -75,7 +75,7 @@ export interface PodActions {
 }
 
 const DEFAULT_GRACE_SECONDS = 30;
-/** A finished pod's status goes out first, with the processor to itself. */
+/** Clean-up waits this long after a pod ends, so that it does not slow the pod's final status. */
 const TIDYING_DELAY_MS = 100;
 const COMMON_RESOURCES = new Set(['cpu', 'memory', 'ephemeral-storage']);
 
@@ -95,7 +95,7 @@ export function computePodActions(podState: PodState): PodActions {
   return merge(
     { actions: [], wakeAt: deadline },
     planVolumes(podState),
-    { actions: planResize(record, podState.observed.sandboxes.find(({ ready }) => ready)?.id, podState.holds) },
+    { actions: planResize(record, podState.observed.sandboxes.find(({ ready }) => ready)?.id, podState.backoffs) },
     planRunning(podState, members),
     planStarting(podState, members),
   );
@@ -151,7 +151,7 @@ function planRunning({ record, observed, now }: PodState, members: PodContainer[
 }
 
 function planStarting(podState: PodState, members: PodContainer[]): PodActions {
-  const { record, observed, holds, backoff, now } = podState;
+  const { record, observed, backoffs, backoff, now } = podState;
   const dead = observed.sandboxes.filter(({ ready }) => !ready);
   if (dead.length > 0) {
     const isEmpty = ({ id }: Sandbox): boolean => !members.some(({ run }) => isLive(run) && run.sandboxId === id);
@@ -164,16 +164,17 @@ function planStarting(podState: PodState, members: PodContainer[]): PodActions {
     return { actions: members.some(({ run }) => isLive(run)) ? [] : [{ do: 'runSandbox', attempt }] };
   }
 
-  const starts = dueMembers(record, members, sandbox).map((member) => {
+  const starts = listDueContainers(record, members, sandbox).map((member) => {
     const { container, run } = member;
-    const { waitMs, streak } = run?.sandboxId === sandbox.id ? backoffAfter(member, backoff) : { waitMs: 0, streak: 0 };
+    const { waitMs, streak } =
+      run?.sandboxId === sandbox.id ? computeRestartBackoff(member, backoff) : { waitMs: 0, streak: 0 };
     const attempt = run ? run.attempt + 1 : 0;
     const created = observed.containers.find((made) => made.name === container.name && made.attempt === attempt);
     const isUsable =
       created?.state.is === 'created' && created.sandboxId === sandbox.id && created.imageName === container.image;
     const at = Math.max(
       run?.end && waitMs > 0 ? run.end.finishedAt + waitMs : 0,
-      holds.get(startOperationKey(container.name))?.retryAt ?? 0,
+      backoffs.get(startOperationKey(container.name))?.retryAt ?? 0,
     );
     const action = { do: 'start', member, sandbox, attempt, streak, created: isUsable ? created : undefined } as const;
     return { action, at, isBlocked: created !== undefined && !isUsable };
@@ -193,7 +194,7 @@ function planStarting(podState: PodState, members: PodContainer[]): PodActions {
 }
 
 /** The containers whose turn it is to run, and that do not. */
-function dueMembers({ pod }: PodRecord, members: PodContainer[], sandbox: Sandbox): PodContainer[] {
+function listDueContainers({ pod }: PodRecord, members: PodContainer[], sandbox: Sandbox): PodContainer[] {
   // Init containers prepare a sandbox, so a new one needs them again, unless nothing of this pod may run twice.
   const isStale = ({ role, run }: PodContainer): boolean =>
     role === 'init' && run?.sandboxId !== sandbox.id && pod.spec.restartPolicy !== 'Never';

@@ -18,7 +18,7 @@ export function applyMutableFields(before: Pod, newer: Pod): Pod {
   // The API server keeps no order among ephemeral containers, so they are told apart by name.
   const names = new Set(allContainers(spec).map(({ name }) => name));
   const added = ephemeralContainers.filter(({ name }) => !names.has(name) && names.add(name));
-  const lawful = {
+  const allowed = {
     ...spec,
     activeDeadlineSeconds,
     terminationGracePeriodSeconds,
@@ -31,7 +31,7 @@ export function applyMutableFields(before: Pod, newer: Pod): Pod {
   return {
     ...newer,
     metadata: { ...newer.metadata, name, namespace },
-    spec: sameContent(lawful, spec) ? spec : lawful,
+    spec: sameContent(allowed, spec) ? spec : allowed,
   };
 }
 

@@ -20,7 +20,7 @@ export class Checkpoint {
   #record: PodRecord;
   /** Undefined while the file does not hold the record, and must be written whole. */
   #changes: number | undefined;
-  #linking: Promise<unknown> | undefined;
+  #foldersFlushed: Promise<unknown> | undefined;
 
   /** Undefined if the folder has no readable checkpoint. */
   static load(folder: string): Checkpoint | undefined {
@@ -67,8 +67,8 @@ export class Checkpoint {
   /** Resolves once the record would survive a power cut. */
   async sync(): Promise<void> {
     if (this.#changes === undefined) this.#write({});
-    this.#linking ??= this.#link();
-    await Promise.all([flush(this.#file), this.#linking]);
+    this.#foldersFlushed ??= this.#flushFolders();
+    await Promise.all([flush(this.#file), this.#foldersFlushed]);
   }
 
   #write(change: Partial<PodRecord>): void {
@@ -83,17 +83,17 @@ export class Checkpoint {
     if (Object.keys(this.#record.runs).length > 0) publishFile(this.#file, whole, { durable: true });
     else writeFileSync(this.#file, whole, { mode: 0o600 });
     this.#changes = 0;
-    this.#linking = this.#link();
+    this.#foldersFlushed = this.#flushFolders();
   }
 
   /** Flushes the folders that lead to the file. It runs while the sandbox is made, so no start waits for it. */
-  #link(): Promise<unknown> {
+  #flushFolders(): Promise<unknown> {
     const folder = dirname(this.#file);
-    const linking = nextTurn().then(() => Promise.all([flush(folder), flush(dirname(folder))]));
-    linking.catch(() => {
-      this.#linking = undefined;
+    const flushed = nextTurn().then(() => Promise.all([flush(folder), flush(dirname(folder))]));
+    flushed.catch(() => {
+      this.#foldersFlushed = undefined;
     });
-    return linking;
+    return flushed;
   }
 }
 

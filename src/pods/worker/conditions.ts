@@ -6,34 +6,34 @@ import { timestamp } from '../../time/timestamp.js';
 import { findHiddenCause } from './messages.js';
 import { isInit, letsNextStart, type PodContainer } from './progress.js';
 
-export type Finding = Pick<PodCondition, 'reason' | 'message' | 'observedGeneration'> & { holds: boolean };
+export type ConditionState = Pick<PodCondition, 'reason' | 'message' | 'observedGeneration'> & { isTrue: boolean };
 
 interface Facts {
   record: PodRecord;
   hasSandbox: boolean;
   isInitialized: boolean;
-  resizing: Record<string, Finding>;
+  resizing: Record<string, ConditionState>;
   now: number;
 }
 
 /** The conditions that kubelet owns, with its reasons and messages. A transition time moves only with the status. */
 export function generateConditions(status: PodStatus, members: PodContainer[], facts: Facts): PodCondition[] {
   const { pod, verdict, conditions: before } = facts.record;
-  const containersReady = containersReadiness(status, members);
-  const findings: Record<string, Finding> = {
-    PodReadyToStartContainers: { holds: facts.hasSandbox && !hasFinished(status) },
-    Initialized: initialization(status, members, facts),
-    Ready: containersReady.holds ? gateReadiness(pod) : withCauses(containersReady, members),
+  const containersReady = generateContainersReady(status, members);
+  const states: Record<string, ConditionState> = {
+    PodReadyToStartContainers: { isTrue: facts.hasSandbox && !hasFinished(status) },
+    Initialized: generateInitialized(status, members, facts),
+    Ready: containersReady.isTrue ? checkReadinessGates(pod) : withCauses(containersReady, members),
     ContainersReady: containersReady,
-    PodScheduled: { holds: true },
+    PodScheduled: { isTrue: true },
     ...facts.resizing,
   };
   if (verdict?.reason === 'Evicted' || verdict?.reason === SHUT_DOWN.reason)
-    findings.DisruptionTarget = { holds: true, reason: 'TerminationByKubelet', message: verdict.message };
+    states.DisruptionTarget = { isTrue: true, reason: 'TerminationByKubelet', message: verdict.message };
 
-  return Object.entries(findings).map(
-    ([type, { holds, reason, message, observedGeneration = pod.metadata.generation }]) => {
-      const value = holds ? 'True' : 'False';
+  return Object.entries(states).map(
+    ([type, { isTrue, reason, message, observedGeneration = pod.metadata.generation }]) => {
+      const value = isTrue ? 'True' : 'False';
       const earlier =
         before.find((condition) => condition.type === type) ??
         pod.status?.conditions?.find((condition) => condition.type === type);
@@ -43,41 +43,46 @@ export function generateConditions(status: PodStatus, members: PodContainer[], f
   );
 }
 
-function initialization({ phase }: PodStatus, members: PodContainer[], { record, isInitialized }: Facts): Finding {
-  if (phase === 'Succeeded') return { holds: true, reason: 'PodCompleted' };
-  if (isInitialized) return { holds: true };
+function generateInitialized(
+  { phase }: PodStatus,
+  members: PodContainer[],
+  { record, isInitialized }: Facts,
+): ConditionState {
+  if (phase === 'Succeeded') return { isTrue: true, reason: 'PodCompleted' };
+  if (isInitialized) return { isTrue: true };
   const incomplete = members.filter((member) => isInit(member) && !letsNextStart(record.pod, member));
   return {
-    holds: false,
+    isTrue: false,
     reason: 'ContainersNotInitialized',
     message: `containers with incomplete status: ${formatNames(incomplete)}`,
   };
 }
 
-function containersReadiness(status: PodStatus, members: PodContainer[]): Finding {
-  if (hasFinished(status)) return { holds: false, reason: status.phase === 'Succeeded' ? 'PodCompleted' : 'PodFailed' };
+function generateContainersReady(status: PodStatus, members: PodContainer[]): ConditionState {
+  if (hasFinished(status))
+    return { isTrue: false, reason: status.phase === 'Succeeded' ? 'PodCompleted' : 'PodFailed' };
   const ready = new Set(allStatuses(status).flatMap((container) => (container.ready ? container.name : [])));
   const unready = members.filter(
     ({ role, container }) => (role === 'regular' || role === 'sidecar') && !ready.has(container.name),
   );
-  if (unready.length === 0) return { holds: true };
+  if (unready.length === 0) return { isTrue: true };
   return {
-    holds: false,
+    isTrue: false,
     reason: 'ContainersNotReady',
     message: `containers with unready status: ${formatNames(unready)}`,
   };
 }
 
 /** Only `Ready` says more than kubelet would, so tools that match on the other messages still do. */
-function withCauses(finding: Finding, members: PodContainer[]): Finding {
+function withCauses(state: ConditionState, members: PodContainer[]): ConditionState {
   const causes = members.flatMap(({ container, run }) => {
     const cause = findHiddenCause(run);
     return cause ? `${container.name}: ${cause}` : [];
   });
-  return causes.length === 0 ? finding : { ...finding, message: [finding.message ?? [], causes].flat().join('; ') };
+  return causes.length === 0 ? state : { ...state, message: [state.message ?? [], causes].flat().join('; ') };
 }
 
-function gateReadiness({ spec, status }: Pod): Finding {
+function checkReadinessGates({ spec, status }: Pod): ConditionState {
   const faults = (spec.readinessGates ?? []).flatMap(({ conditionType }) => {
     const gate = status?.conditions?.find(({ type }) => type === conditionType);
     if (!gate) return `corresponding condition of pod readiness gate "${conditionType}" does not exist.`;
@@ -86,8 +91,8 @@ function gateReadiness({ spec, status }: Pod): Finding {
       : `the status of pod readiness gate "${conditionType}" is not "True", but ${gate.status}`;
   });
   return faults.length === 0
-    ? { holds: true }
-    : { holds: false, reason: 'ReadinessGatesNotReady', message: faults.join(', ') };
+    ? { isTrue: true }
+    : { isTrue: false, reason: 'ReadinessGatesNotReady', message: faults.join(', ') };
 }
 
 function formatNames(members: PodContainer[]): string {

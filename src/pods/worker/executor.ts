@@ -57,7 +57,7 @@ export class ActionExecutor {
           name: 'admit',
           failureEvent: 'FailedAdmission',
           isOptional: true,
-          perform: (signal) => this.#refusable(() => this.#admit(signal)),
+          perform: (signal) => this.#handleRefusal(() => this.#admit(signal)),
         };
       case 'fail':
         return { name: 'fail', failureEvent: 'Failed', perform: () => this.fail(action.verdict) };
@@ -66,7 +66,7 @@ export class ActionExecutor {
           name: 'volumes',
           failureEvent: 'FailedMount',
           isOptional: this.volumes === 'unmade',
-          perform: (signal) => this.#refusable(() => this.#syncVolumes(signal)),
+          perform: (signal) => this.#handleRefusal(() => this.#syncVolumes(signal)),
         };
       case 'allocate':
         return {
@@ -85,7 +85,7 @@ export class ActionExecutor {
           name: 'sandbox',
           failureEvent: 'FailedCreatePodSandBox',
           isOptional: true,
-          perform: (signal) => this.#refusable(() => this.#runSandbox(action.attempt, signal)),
+          perform: (signal) => this.#handleRefusal(() => this.#runSandbox(action.attempt, signal)),
         };
       case 'removeSandbox':
         return this.#removal('remove sandbox', () => runtime.removeSandbox(action.id));
@@ -102,11 +102,11 @@ export class ActionExecutor {
         return { name: 'finalize', failureEvent: 'FailedFinalize', isRemoval: true, perform: () => this.#finalize() };
       case 'start':
         return starting(action.member.container.name, (signal) =>
-          this.#refusable(() => startContainer(context, this.#createChecks(signal), action)),
+          this.#handleRefusal(() => startContainer(context, this.#createChecks(signal), action)),
         );
       case 'resume':
         return starting(action.container.name, (signal) =>
-          this.#refusable(() => resumeContainer(context, this.#createChecks(signal), action)),
+          this.#handleRefusal(() => resumeContainer(context, this.#createChecks(signal), action)),
         );
       case 'postStart': {
         const { container, run } = action;
@@ -174,7 +174,7 @@ export class ActionExecutor {
     }
   }
 
-  async #refusable(work: () => Promise<void>): Promise<void> {
+  async #handleRefusal(work: () => Promise<void>): Promise<void> {
     try {
       await work();
     } catch (error) {
@@ -240,7 +240,7 @@ export class ActionExecutor {
     const known = this.#stops.get(container.name);
     const stop = known?.runId === run.id ? known : new ContainerStop(this.#context, container, run);
     this.#stops.set(container.name, stop);
-    stop.steer(deadline, mayBeSignalled);
+    stop.update(deadline, mayBeSignalled);
     return {
       name: `stop ${run.id}`,
       failureEvent: 'FailedKillPod',

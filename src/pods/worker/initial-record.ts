@@ -25,7 +25,7 @@ function parseRun(status: ContainerStatus, spec: PodSpec): Run {
   const { state, lastState, name } = status;
   const id = (status.containerID ?? '').replace(/^.*:\/\//, '');
   const container = allContainers(spec).find((each) => each.name === name);
-  const previousEnd = state?.waiting ? undefined : endIn(lastState);
+  const previousEnd = state?.waiting ? undefined : parseTermination(lastState);
   return {
     id,
     sandboxId: '',
@@ -36,12 +36,12 @@ function parseRun(status: ContainerStatus, spec: PodSpec): Run {
     startedAt: Date.parse(state?.running?.startedAt ?? '') || undefined,
     started: status.started,
     ready: status.ready,
-    end: endIn(state?.waiting ? lastState : state),
+    end: parseTermination(state?.waiting ? lastState : state),
     ...(previousEnd && { previous: { id: parseContainerId(lastState?.terminated ?? {}), end: previousEnd } }),
   };
 }
 
-function endIn(state: ContainerState | undefined): Exited | undefined {
+function parseTermination(state: ContainerState | undefined): Exited | undefined {
   if (!state?.terminated) return undefined;
   const { exitCode, reason = 'Error', message, startedAt = '', finishedAt = '' } = state.terminated;
   return {

@@ -24,11 +24,11 @@ const RETRY: Backoff = { initialMs: 500, maxMs: 8000, jitter: 0.1 };
 
 /** A worker's running operations, and the back-off of those that have failed. */
 export class Operations {
-  readonly holds = new Map<string, BackoffEntry>();
+  readonly backoffs = new Map<string, BackoffEntry>();
   readonly #running = new Map<string, { operation: Operation; controller: AbortController }>();
   readonly #events: PodEventRecorder;
   readonly #onSettled: () => void;
-  #hurries = 0;
+  #retryRequests = 0;
 
   constructor(events: PodEventRecorder, onSettled: () => void) {
     this.#events = events;
@@ -45,7 +45,7 @@ export class Operations {
 
   /** Starts an operation, unless it runs already or is backing off. Returns when to try again in the second case. */
   ensure(operation: Operation, now: number): number | undefined {
-    const retryAt = this.holds.get(operation.name)?.retryAt ?? 0;
+    const retryAt = this.backoffs.get(operation.name)?.retryAt ?? 0;
     if (retryAt > now) return retryAt;
     if (this.#running.has(operation.name) || (operation.isStart && this.isRunning(({ isStart }) => isStart === true)))
       return undefined;
@@ -60,35 +60,35 @@ export class Operations {
   }
 
   /** Makes every failed operation due, since what it waited for may have come. */
-  hurry(): void {
-    this.#hurries++;
-    for (const hold of this.holds.values()) hold.retryAt = 0;
+  retryNow(): void {
+    this.#retryRequests++;
+    for (const entry of this.backoffs.values()) entry.retryAt = 0;
   }
 
   /** Notes a failure, records an event unless it repeats the last, and returns when to try again. */
-  hold({ name, failureEvent, container }: Omit<Operation, 'perform'>, error: unknown): number {
-    const before = this.holds.get(name);
+  recordFailure({ name, failureEvent, container }: Omit<Operation, 'perform'>, error: unknown): number {
+    const before = this.backoffs.get(name);
     const failures = (before?.failures ?? 0) + 1;
     const { reason, event } =
       error instanceof WaitingError ? error : { reason: 'ContainerCreating', event: failureEvent };
     const message = errorMessage(error);
     const isRetried = !(error instanceof WaitingError) || error.isRetried;
     const retryAt = isRetried ? Date.now() + delayAfter(failures, RETRY) : Number.POSITIVE_INFINITY;
-    this.holds.set(name, { reason, message, failures, retryAt });
+    this.backoffs.set(name, { reason, message, failures, retryAt });
     if (message !== before?.message) this.#events.warn(event, message, container, findCause(error));
     return retryAt;
   }
 
   async #run(operation: Operation, signal: AbortSignal): Promise<void> {
-    const hurries = this.#hurries;
+    const retryRequests = this.#retryRequests;
     try {
       await operation.perform(signal);
-      this.holds.delete(operation.name);
+      this.backoffs.delete(operation.name);
     } catch (error) {
-      if (!signal.aborted) this.hold(operation, error);
+      if (!signal.aborted) this.recordFailure(operation, error);
       // What it waits for may have come while it ran.
-      const hold = this.holds.get(operation.name);
-      if (hold && hurries !== this.#hurries) hold.retryAt = 0;
+      const entry = this.backoffs.get(operation.name);
+      if (entry && retryRequests !== this.#retryRequests) entry.retryAt = 0;
     }
     this.#running.delete(operation.name);
     this.#onSettled();

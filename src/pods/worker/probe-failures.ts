@@ -2,7 +2,7 @@ import type { PodEvent } from '../../pod-api/source.js';
 import { truncateOutput } from './messages.js';
 
 /** What is shown may change only once the count of failures has grown by this factor. */
-const PATIENCE_FACTOR = 4;
+const GROWTH_FACTOR = 4;
 
 /**
  * Remembers what one container's probes last complained of, and chooses what its pod's status shows. A probe's output
@@ -33,14 +33,14 @@ export class ProbeFailures {
   }
 
   /** Why the container is not ready; undefined if it is, or if no probe has failed yet. */
-  toShow({ started, ready }: { started: boolean; ready: boolean }): string | undefined {
+  getShown({ started, ready }: { started: boolean; ready: boolean }): string | undefined {
     if (ready || (started && this.#shown?.startsWith('Startup'))) {
       this.#shown = undefined;
       this.#count = 0;
       this.#shownAtCount = 0;
     }
     const last = ready ? undefined : this.getLast(started ? 'readiness' : 'startup');
-    if (last && last !== this.#shown && this.#count >= this.#shownAtCount * PATIENCE_FACTOR) {
+    if (last && last !== this.#shown && this.#count >= this.#shownAtCount * GROWTH_FACTOR) {
       this.#shown = last;
       this.#shownAtCount = Math.max(1, this.#count);
     }

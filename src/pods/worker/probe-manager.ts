@@ -58,7 +58,7 @@ export class ProbeManager {
           evidence: failures.getLast(failed.probe),
           graceSeconds: failed.graceSeconds,
         });
-      const probeFailure = failures.toShow(prober);
+      const probeFailure = failures.getShown(prober);
       const isNews =
         started !== now?.started || ready !== now.ready || stopFor !== now.stopFor || probeFailure !== now.probeFailure;
       if (isNews) updateRun(context, name, run.id, { started, ready, stopFor, probeFailure });

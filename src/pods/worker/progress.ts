@@ -81,7 +81,7 @@ export function computeTerminalPhase(record: PodRecord, members = listContainers
   return members.every(({ role, run }) => role !== 'regular' || run?.end?.exitCode === 0) ? 'Succeeded' : 'Failed';
 }
 
-/** Whether something other than its own work ends the pod. Nothing starts after that. */
+/** Whether the pod was deleted, failed by the node, or already reported as finished. Nothing starts after that. */
 function isCutShort({ pod, verdict }: PodRecord): boolean {
   return verdict !== undefined || pod.metadata.deletionTimestamp !== undefined || hasFinished(pod.status);
 }
@@ -92,9 +92,12 @@ export function isTerminating(record: PodRecord, members = listContainers(record
 
 /**
  * The wait before a run that has ended is followed by another, and that run's `streak`. As under kubelet, the first
- * restart is at once, and a run that lasts twice the longest wait wipes the slate.
+ * restart is at once, and a run that lasts twice the longest wait resets the count.
  */
-export function backoffAfter({ container, run }: PodContainer, backoff: Backoff): { waitMs: number; streak: number } {
+export function computeRestartBackoff(
+  { container, run }: PodContainer,
+  backoff: Backoff,
+): { waitMs: number; streak: number } {
   if (!run?.end || run.image !== container.image) return { waitMs: 0, streak: 0 };
   const lastedMs = run.end.finishedAt - (run.startedAt ?? run.end.finishedAt);
   const streak = lastedMs > 2 * backoff.maxMs ? 0 : run.streak;

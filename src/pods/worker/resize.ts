@@ -5,11 +5,11 @@ import type { Container, ContainerStatus, Pod } from '../../kube/types.js';
 import { allStatuses, isSidecar } from '../../pod-api/pod.js';
 import { type BackoffEntry, type ContainerSize, isLive, type PodRecord } from '../../pod-api/record.js';
 import { getAmount, getPodRequests, getQosClass, toMillis } from '../../pod-api/resources.js';
-import type { Finding } from './conditions.js';
+import type { ConditionState } from './conditions.js';
 import { listContainers, type PodContainer } from './progress.js';
 
 type Size = ContainerSize['resources'];
-type Holds = ReadonlyMap<string, BackoffEntry>;
+type Backoffs = ReadonlyMap<string, BackoffEntry>;
 
 /** The names of the two operations. Their failures are what the pod's conditions show. */
 export const ALLOCATE = 'allocate';
@@ -72,14 +72,14 @@ export function withSizes(pod: Pod, sizes: ContainerSize[] | undefined): Pod {
 export function planResize(
   record: PodRecord,
   sandboxId: string | undefined,
-  holds: Holds,
+  backoffs: Backoffs,
 ): ({ do: 'allocate' } | { do: 'actuate'; sandboxId: string })[] {
   const outdated = listOutdated(record);
   const isDue =
     outdated.length > 0 ? outdated.some(({ run }) => !run?.stopFor) : record.resize?.allocatedGeneration !== undefined;
   return [
-    ...(record.resize?.desired || holds.has(ALLOCATE) ? [{ do: 'allocate' } as const] : []),
-    ...(sandboxId && (isDue || holds.has(ACTUATE)) ? [{ do: 'actuate', sandboxId } as const] : []),
+    ...(record.resize?.desired || backoffs.has(ALLOCATE) ? [{ do: 'allocate' } as const] : []),
+    ...(sandboxId && (isDue || backoffs.has(ACTUATE)) ? [{ do: 'actuate', sandboxId } as const] : []),
   ];
 }
 
@@ -153,16 +153,16 @@ export function generateSizeStatus({
   };
 }
 
-export function findResizeConditions(record: PodRecord, holds: Holds): Record<string, Finding> {
+export function findResizeConditions(record: PodRecord, backoffs: Backoffs): Record<string, ConditionState> {
   const { desired, allocatedGeneration } = record.resize ?? {};
-  const [refusal, failure] = [holds.get(ALLOCATE), holds.get(ACTUATE)];
-  const findings: Record<string, Finding> = {};
-  if (desired && refusal) findings.PodResizePending = { holds: true, reason: refusal.reason, message: refusal.message };
+  const [refusal, failure] = [backoffs.get(ALLOCATE), backoffs.get(ACTUATE)];
+  const states: Record<string, ConditionState> = {};
+  if (desired && refusal) states.PodResizePending = { isTrue: true, reason: refusal.reason, message: refusal.message };
   if (allocatedGeneration !== undefined) {
     const error = failure && { reason: 'Error', message: failure.message };
-    findings.PodResizeInProgress = { holds: true, ...error, observedGeneration: allocatedGeneration };
+    states.PodResizeInProgress = { isTrue: true, ...error, observedGeneration: allocatedGeneration };
   }
-  return findings;
+  return states;
 }
 
 function listResizable({ spec }: Pod): Container[] {

@@ -13,8 +13,8 @@ import { listContainers } from './progress.js';
 
 /** kubelet's limits on a termination message that is taken from the log. */
 const LOG_TAIL = { lines: 80, bytes: 2048 };
-/** A program that the kernel refuses has ended within this time. */
-const STILLBORN_MS = 1000;
+/** A container whose program the kernel refuses to execute ends within this time. */
+const EXEC_FAILURE_MS = 1000;
 
 /** `observed` must have been read after the newest run was recorded: a container that is not in it is taken for lost. */
 export async function updateFromRuntime(context: PodContext, observed: RuntimeState): Promise<void> {
@@ -30,7 +30,7 @@ export async function updateFromRuntime(context: PodContext, observed: RuntimeSt
     if (actual && run?.end && !run.sandboxId)
       updateRun(context, container.name, run.id, { sandboxId: actual.sandboxId });
     if (!isLive(run)) continue;
-    const change = actual ? await computeRunUpdate(context, container, run, actual) : { end: vanished(run) };
+    const change = actual ? await computeRunUpdate(context, container, run, actual) : { end: describeLostRun(run) };
     if (change) updateRun(context, container.name, run.id, change);
   }
 }
@@ -108,12 +108,12 @@ async function buildTermination(
 async function hadWrongFormat({ logPath }: RuntimeContainer, end: Exited): Promise<boolean> {
   const { reason, message = '', exitCode, finishedAt, startedAt = finishedAt } = end;
   if (reason === 'StartError') return end.causeCode !== 'no-shebang' && WRONG_FORMAT.test(message);
-  if ((exitCode !== 1 && exitCode !== 255) || finishedAt - startedAt > STILLBORN_MS) return false;
+  if ((exitCode !== 1 && exitCode !== 255) || finishedAt - startedAt > EXEC_FAILURE_MS) return false;
   const output = await logTail(logPath, { lines: 2, bytes: LOG_TAIL.bytes }).catch(() => '');
   return /^(exec |standard_init_linux).*exec format error"?\n?$/.test(output);
 }
 
-function vanished({ startedAt }: Run): Exited {
+function describeLostRun({ startedAt }: Run): Exited {
   const message = 'The container could not be located, so its outcome is unknown.';
   return { is: 'exited', startedAt, finishedAt: Date.now(), ...UNKNOWN_OUTCOME, message };
 }

@@ -46,7 +46,7 @@ export class StatusManager {
     if (!sameContent(status, before)) {
       this.status = status;
       this.#isReported = false;
-      this.#tellOfChanges(before);
+      this.#reportBackoff(before);
     }
     if (isQuiet || this.#isReported) return isQuiet ? this.#quietUntil : undefined;
 
@@ -66,7 +66,7 @@ export class StatusManager {
     this.#stage = 'extended';
   }
 
-  #tellOfChanges(before: PodStatus): void {
+  #reportBackoff(before: PodStatus): void {
     const { checkpoint, events } = this.#context;
     const { name: pod, namespace, uid } = checkpoint.record.pod.metadata;
     const backingOff = (status: PodStatus): string[] =>

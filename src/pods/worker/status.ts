@@ -17,7 +17,7 @@ import { timestamp } from '../../time/timestamp.js';
 import { generateConditions } from './conditions.js';
 import { describeTermination } from './messages.js';
 import {
-  backoffAfter,
+  computeRestartBackoff,
   computeTerminalPhase,
   isInit,
   isInitialized,
@@ -30,7 +30,7 @@ import { findResizeConditions, generateSizeStatus } from './resize.js';
 
 export interface StatusInput {
   record: PodRecord;
-  holds: ReadonlyMap<string, BackoffEntry>;
+  backoffs: ReadonlyMap<string, BackoffEntry>;
   hasSandbox: boolean;
   /** Whether the pod is being stopped for a reason that its record does not show. */
   isStopping: boolean;
@@ -63,7 +63,7 @@ export function generatePodStatus(input: StatusInput): PodStatus {
   if (!record.admitted && verdict) return { ...common, ...verdict, phase: 'Failed' };
 
   const members = listContainers(record);
-  const summary = summarise(input, members);
+  const summary = summarize(input, members);
   const statuses = (isWanted: (member: PodContainer) => boolean): ContainerStatus[] | undefined => {
     const wanted = members.filter(isWanted);
     return wanted.length > 0 ? wanted.map((member) => generateContainerStatus(member, summary)) : undefined;
@@ -83,7 +83,7 @@ export function generatePodStatus(input: StatusInput): PodStatus {
     containerStatuses: statuses(({ role }) => role === 'regular'),
     ephemeralContainerStatuses: statuses(({ role }) => role === 'ephemeral'),
   };
-  const resizing = summary.isEnding ? {} : findResizeConditions(record, input.holds);
+  const resizing = summary.isEnding ? {} : findResizeConditions(record, input.backoffs);
   status.conditions = generateConditions(status, members, { ...summary, resizing });
   return status;
 }
@@ -92,7 +92,7 @@ export function getPodIps({ ips }: PodRecord, node: NodeAddresses): string[] {
   return ips.length > 0 ? ips : listNodeIps(node);
 }
 
-function summarise(input: StatusInput, members: PodContainer[]): Summary {
+function summarize(input: StatusInput, members: PodContainer[]): Summary {
   const { record } = input;
   const regular = members.filter(({ role }) => role === 'regular');
   const ends = input.isStopping || isTerminating(record, members);
@@ -154,17 +154,18 @@ function generateMountStatuses({ volumeMounts = [] }: Container): ContainerStatu
 /** Undefined for a container that runs, or that is not waiting to. */
 function generateWaitingState(member: PodContainer, summary: Summary): ContainerState['waiting'] {
   const { container, run } = member;
-  const { record, holds, now } = summary;
+  const { record, backoffs, now } = summary;
   const hasInitContainers = (record.pod.spec.initContainers?.length ?? 0) > 0;
   const plain = { reason: hasInitContainers ? 'PodInitializing' : 'ContainerCreating' };
   if (isLive(run)) return hasBegun(run) ? undefined : plain;
   if (summary.isEnding) return run || (hasFinished(summary) && summary.isInitialized) ? undefined : plain;
   if (run && !restarts(record.pod, member)) return undefined;
 
-  const hold = [startOperationKey(container.name), ...POD_OPERATIONS].map((key) => holds.get(key)).find(Boolean);
-  if (hold) return { reason: hold.reason === 'ContainerCreating' ? plain.reason : hold.reason, message: hold.message };
+  const failure = [startOperationKey(container.name), ...POD_OPERATIONS].map((key) => backoffs.get(key)).find(Boolean);
+  if (failure)
+    return { reason: failure.reason === 'ContainerCreating' ? plain.reason : failure.reason, message: failure.message };
   if (!run?.end) return plain;
-  const { waitMs } = backoffAfter(member, summary.backoff);
+  const { waitMs } = computeRestartBackoff(member, summary.backoff);
   // Unless the policy alone restarts it, the API server would never let a container leave the terminated state.
   if (waitMs === 0 || now >= run.end.finishedAt + waitMs) return run.stopFor ? plain : undefined;
   const { name, namespace, uid } = record.pod.metadata;

@@ -32,7 +32,7 @@ export class ContainerStop {
   }
 
   /** A later deadline than the one that stands is ignored. */
-  steer(deadline: number, mayBeSignalled: boolean): void {
+  update(deadline: number, mayBeSignalled: boolean): void {
     if (deadline >= this.#deadline && mayBeSignalled === this.#mayBeSignalled) return;
     this.#deadline = Math.min(deadline, this.#deadline);
     this.#mayBeSignalled = mayBeSignalled;

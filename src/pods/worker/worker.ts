@@ -175,7 +175,7 @@ export class PodWorker {
       loadState: (key) => checkpoint.record.hooks?.[key],
       saveState: (key, value) => checkpoint.update({ hooks: { ...checkpoint.record.hooks, [key]: value } }),
       retry: () => {
-        this.#operations.hurry();
+        this.#operations.retryNow();
         this.wake();
       },
       stop: (failure) => void this.stop(failure),
@@ -190,7 +190,7 @@ export class PodWorker {
       if (this.#loop.isCurrent) await updateFromRuntime(this.#context, observed);
       return this.#loop.isCurrent ? this.#act(observed) : undefined;
     } catch (error) {
-      return this.#loop.isCurrent ? this.#publish(this.#operations.hold(OBSERVING, error)) : undefined;
+      return this.#loop.isCurrent ? this.#publish(this.#operations.recordFailure(OBSERVING, error)) : undefined;
     }
   }
 
@@ -209,7 +209,7 @@ export class PodWorker {
     const operations = this.#operations;
     const ends = this.#stopBy !== undefined || isTerminating(this.record);
     this.#observed = observed;
-    this.#dropOutdatedHolds(observed);
+    this.#dropOutdatedBackoffs(observed);
     this.#probes.follow(ends || this.isOrphaned);
 
     const { record } = this;
@@ -218,7 +218,7 @@ export class PodWorker {
       record,
       observed,
       volumes: this.#executor.volumes,
-      holds: operations.holds,
+      backoffs: operations.backoffs,
       stopBy: this.#stopBy,
       needsFinalizing: this.#needsFinalizing,
       backoff,
@@ -244,13 +244,13 @@ export class PodWorker {
   }
 
   /** A call can take effect though it fails. It is then never made again, and its failure would explain later waits. */
-  #dropOutdatedHolds({ sandboxes }: RuntimeState): void {
-    const { holds } = this.#operations;
-    holds.delete(OBSERVING.name);
-    if (sandboxes.some(({ ready }) => ready)) holds.delete('sandbox');
-    if (sandboxes.length === 0) holds.delete('remove sandbox');
+  #dropOutdatedBackoffs({ sandboxes }: RuntimeState): void {
+    const { backoffs } = this.#operations;
+    backoffs.delete(OBSERVING.name);
+    if (sandboxes.some(({ ready }) => ready)) backoffs.delete('sandbox');
+    if (sandboxes.length === 0) backoffs.delete('remove sandbox');
     for (const [name, run] of Object.entries(this.record.runs))
-      if (isLive(run) && run.startedAt !== undefined) holds.delete(startOperationKey(name));
+      if (isLive(run) && run.startedAt !== undefined) backoffs.delete(startOperationKey(name));
   }
 
   #publish(wakeAt: number | undefined): number | undefined {
@@ -260,7 +260,7 @@ export class PodWorker {
       if (now < this.#quietUntil) return earliest([wakeAt, this.#quietUntil]);
     }
     const before = this.#statusManager.status;
-    const isStarting = !this.#operations.isIdle && this.#operations.holds.size === 0;
+    const isStarting = !this.#operations.isIdle && this.#operations.backoffs.size === 0;
     const hasNews = !isStarting || Object.keys(this.record.runs).length > 0;
     const publishAt =
       (!hasNews && this.#statusManager.quietUntil(now)) ||
@@ -282,7 +282,7 @@ export class PodWorker {
     const holdsNothing = this.#isGone || hasReportedFinalPhase(record) || !holdsScarceResources(record);
     const status = generatePodStatus({
       record,
-      holds: this.#operations.holds,
+      backoffs: this.#operations.backoffs,
       hasSandbox: this.#observed ? this.sandboxId !== undefined : hadSandbox,
       isStopping: this.#stopBy !== undefined,
       isReleased: holdsNothing && !this.#needsFinalizing,
@@ -297,7 +297,7 @@ export class PodWorker {
 
   #inputsChanged(): void {
     this.#executor.inputsChanged();
-    this.#operations.hurry();
+    this.#operations.retryNow();
     this.wake();
   }
 

@@ -28,42 +28,32 @@ export interface ContainerdImagesOptions {
 
 /** The runtime's images. They have no owner: everyone who uses the runtime shares them. */
 export class ContainerdImages implements ImageService {
-  readonly #client: CriClient;
-  readonly #timing: Timing;
-  readonly #profile: () => Promise<Profile>;
-  readonly #records: PullRecords;
-  readonly #reconciles: boolean;
-  readonly #collectsAll: boolean;
+  readonly #options: ContainerdImagesOptions;
 
-  constructor({ client, timing, profile, records, reconciles, collectsAll = false }: ContainerdImagesOptions) {
-    this.#client = client;
-    this.#timing = timing;
-    this.#profile = profile;
-    this.#records = records;
-    this.#reconciles = reconciles;
-    this.#collectsAll = collectsAll;
+  constructor(options: ContainerdImagesOptions) {
+    this.#options = options;
   }
 
   async inspect(reference: string): Promise<Image | undefined> {
     const image = await this.#status(reference);
-    return image && this.#pin(image, await this.#profile());
+    return image && this.#pin(image, await this.#options.profile());
   }
 
   mayUse(image: Image, reference: string, credentialIds: string[]): boolean {
-    return hasAccess(this.#records.find(image).access, reference, credentialIds);
+    return hasAccess(this.#options.records.find(image).access, reference, credentialIds);
   }
 
   async pull(reference: string, options: PullOptions = {}): Promise<Image> {
     const { credentialIds, kept, signal } = options;
     const { name, full } = parseReference(reference);
-    const records = this.#records;
+    const { client, records } = this.#options;
     const before = await this.#list();
     const owners = before.filter((image) => !records.find(image).access);
     const intent = { name: full, before: before.map(({ id }) => id), expiresAt: Date.now() + PULL_TIMEOUT_MS };
     const key = credentialIds && (await records.putIntent(intent));
 
     const request = { image: { image: reference }, auth: options.login };
-    const { imageRef } = await this.#client
+    const { imageRef } = await client
       .call('PullImage', request, { timeoutMs: PULL_TIMEOUT_MS, signal })
       .catch(async (error: unknown) => {
         const mayHaveArrived = signal?.aborted || hasCode(error, 'Timeout', 'Unavailable');
@@ -77,47 +67,61 @@ export class ContainerdImages implements ImageService {
       await records.addPull(image.id, { names: [full], access: grantAccess(name, credentialIds), kept });
     }
     if (key) records.removeIntent(key);
-    return this.#pin(image, await this.#profile());
+    return this.#pin(image, await this.#options.profile());
   }
 
   /** Of each image's configuration, a list has only the user. */
   async list(): Promise<Image[]> {
     const images = await this.#list();
-    const profile = await this.#profile();
+    const profile = await this.#options.profile();
     return images.map((image) => this.#pin(image, profile));
   }
 
   async remove(reference: string): Promise<void> {
     const image = await this.#status(reference);
-    await this.#client.call('RemoveImage', { image: { image: reference } }, { timeoutMs: this.#timing.actionMs });
-    if (image) this.#records.remove(image.id);
+    await this.#options.client.call(
+      'RemoveImage',
+      { image: { image: reference } },
+      { timeoutMs: this.#options.timing.actionMs },
+    );
+    if (image) this.#options.records.remove(image.id);
   }
 
   async usage(): Promise<DiskUsage> {
-    const { imageFilesystems } = await this.#client.call('ImageFsInfo', {}, { timeoutMs: this.#timing.readMs });
+    const { imageFilesystems } = await this.#options.client.call(
+      'ImageFsInfo',
+      {},
+      { timeoutMs: this.#options.timing.readMs },
+    );
     return fromFilesystemUsage(imageFilesystems[0]);
   }
 
   async copyImage(reference: string, target: string): Promise<void> {
-    const { name, snapshotter } = await this.#profile();
+    const { name, snapshotter } = await this.#options.profile();
     if (!snapshotter)
       throw new RuntimeError('Invalid', `an image's files can be read from containerd, but not from ${name}`);
     const { copySnapshot } = await import('./snapshots.js');
-    await copySnapshot(this.#client, { reference, snapshotter, timeoutMs: this.#timing.actionMs }, target);
+    await copySnapshot(
+      this.#options.client,
+      { reference, snapshotter, timeoutMs: this.#options.timing.actionMs },
+      target,
+    );
   }
 
   async #status(reference: string): Promise<Image | undefined> {
     const request = { image: { image: reference }, verbose: true };
-    const { image, info } = await this.#client.call('ImageStatus', request, { timeoutMs: this.#timing.readMs });
+    const { image, info } = await this.#options.client.call('ImageStatus', request, {
+      timeoutMs: this.#options.timing.readMs,
+    });
     return image ? fromImage(image, info) : undefined;
   }
 
   #list(): Promise<Image[]> {
     const list = async (): Promise<Image[]> => {
-      const { images } = await this.#client.call('ListImages', {}, { timeoutMs: this.#timing.readMs });
+      const { images } = await this.#options.client.call('ListImages', {}, { timeoutMs: this.#options.timing.readMs });
       return images.map((image) => fromImage(image));
     };
-    return this.#reconciles ? this.#records.reconcile(list) : list();
+    return this.#options.reconciles ? this.#options.records.reconcile(list) : list();
   }
 
   /**
@@ -125,9 +129,13 @@ export class ContainerdImages implements ImageService {
    * nothing, since imports can have one. containerd 1.6 pins nothing itself, and 2 does not name its pause image.
    */
   #pin(image: Image, { sandboxImage = '' }: Profile): Image {
-    const { names, kept } = this.#records.find(image);
+    const { names, kept } = this.#options.records.find(image);
     const wasPulled = names.length > 0 && image.tags.every((tag) => names.includes(tag));
     const isPause = [...image.tags, ...image.digests].includes(tryParseReference(sandboxImage)?.full ?? '');
-    return { ...image, pinned: image.pinned || isPause || !(wasPulled || this.#collectsAll), ...(kept && { kept }) };
+    return {
+      ...image,
+      pinned: image.pinned || isPause || !(wasPulled || this.#options.collectsAll),
+      ...(kept && { kept }),
+    };
   }
 }

@@ -37,7 +37,7 @@ export class Inventory {
 
   async sandboxes(podUid?: string): Promise<Sandbox[]> {
     return mapPresent(await this.#lists.sandboxes({ podUid }), async (listed) => {
-      const status = await this.#patiently(podUid, this.#sandboxes.get(listed));
+      const status = await this.#withListTimeout(podUid, this.#sandboxes.get(listed));
       if (status === 'late') return fromSandboxStatus({ ...listed, network: null, linux: null });
       return status && describeSandbox(status);
     });
@@ -50,7 +50,7 @@ export class Inventory {
 
   async containers(podUid?: string): Promise<RuntimeContainer[]> {
     return mapPresent(await this.#lists.containers({ podUid }), async (listed) => {
-      const status = await this.#patiently(podUid, this.#containers.get(listed));
+      const status = await this.#withListTimeout(podUid, this.#containers.get(listed));
       if (status === 'late') return describe(listed, undefined);
       if (status && mayGetReason(status)) this.#containers.forget(listed.id);
       return status && describe(listed, status);
@@ -69,7 +69,7 @@ export class Inventory {
   }
 
   /** One pod's caller needs the truth or a failure. A caller that asks for all must not be held up by one of them. */
-  #patiently<Status>(podUid: string | undefined, status: Promise<Status>): Promise<Status | 'late'> {
+  #withListTimeout<Status>(podUid: string | undefined, status: Promise<Status>): Promise<Status | 'late'> {
     if (podUid !== undefined) return status;
     const late = (): 'late' => 'late';
     return withTimeout(this.#timing.stragglerMs, undefined, (signal) =>
@@ -78,12 +78,12 @@ export class Inventory {
   }
 
   async #readSandbox(podSandboxId: string): Promise<Received<'PodSandboxStatus'> | undefined> {
-    return statusIn(this.#client.call('PodSandboxStatus', { podSandboxId }, { timeoutMs: this.#timing.readMs }));
+    return unwrapStatus(this.#client.call('PodSandboxStatus', { podSandboxId }, { timeoutMs: this.#timing.readMs }));
   }
 
   async #readContainer(containerId: string): Promise<Received<'ContainerStatus'> | undefined> {
     const read = (): Promise<Received<'ContainerStatus'> | undefined> =>
-      statusIn(this.#client.call('ContainerStatus', { containerId }, { timeoutMs: this.#timing.readMs }));
+      unwrapStatus(this.#client.call('ContainerStatus', { containerId }, { timeoutMs: this.#timing.readMs }));
     const status = await read();
     if (!status || !mayGetReason(status)) return status;
     await sleep(Math.max(0, LATE_REASON.awaitedMs - ageOfExit(status)));
@@ -103,7 +103,7 @@ function describe(listed: Received<'Container'>, status: Received<'ContainerStat
   return {
     ...container,
     imageName,
-    state: explained(container),
+    state: normalizeState(container),
     ...(unenforced && { unenforced: unenforced.split('\n') }),
   };
 }
@@ -117,7 +117,7 @@ const START_CALLED_OFF = /^failed to (create|wait for) containerd task.*(context
  * containerd calls a start failed when it was only cut short, and has a reason of its own for an exit that it did not
  * see. And it says that memory ran out, but not whose.
  */
-function explained({ state, resources: { memoryLimitBytes } }: RuntimeContainer): RunState {
+function normalizeState({ state, resources: { memoryLimitBytes } }: RuntimeContainer): RunState {
   if (state.is !== 'exited') return state;
   if (state.reason === 'StartError' && START_CUT_SHORT.test(state.message ?? '')) {
     const message = `The container's start was cut short, so it may have run, and its outcome is unknown: ${state.message}`;
@@ -142,7 +142,7 @@ function ageOfExit({ finishedAt }: Received<'ContainerStatus'>): number {
   return Math.abs(Date.now() - fromNanoseconds(finishedAt));
 }
 
-async function statusIn<Status>(response: Promise<{ status: Status | null }>): Promise<Status | undefined> {
+async function unwrapStatus<Status>(response: Promise<{ status: Status | null }>): Promise<Status | undefined> {
   try {
     return (await response).status ?? undefined;
   } catch (error) {

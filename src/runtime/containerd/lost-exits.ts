@@ -23,7 +23,7 @@ export class LostExits {
   readonly #timing: Timing;
   readonly #log: Logger;
   /** Seen running since containerd last started, so it will hear of their exits. */
-  readonly #vouchedFor = new Set<string>();
+  readonly #seenRunning = new Set<string>();
   /** Every exit reaches CRI a little late, so each is only suspected at first. */
   readonly #exits = new Map<string, { exit: Exited; sandboxId: string; since: number; isLost: boolean }>();
   /** Of unknown containers whose task is gone. Stopping one would have containerd make up an exit code. */
@@ -40,7 +40,7 @@ export class LostExits {
   }
 
   runtimeMayHaveRestarted(): void {
-    this.#vouchedFor.clear();
+    this.#seenRunning.clear();
   }
 
   /** Takes a full list, and tells of each container whose exit it finds. What fails is tried again with the next. */
@@ -48,13 +48,13 @@ export class LostExits {
     if (this.#isReviewing) return;
     this.#isReviewing = true;
     const running = all.filter(({ state }) => state === 'CONTAINER_RUNNING');
-    keepOnly(running, this.#vouchedFor, this.#exits);
+    keepOnly(running, this.#seenRunning, this.#exits);
     keepOnly(all, this.#hidden, this.#unseenExits);
     for (const item of all) {
       try {
         if (item.state === 'CONTAINER_UNKNOWN' && (await this.#settleIfEnded(item.id))) onFound(item);
-        if (item.state === 'CONTAINER_RUNNING' && (await this.#provesLost(item))) onFound(item);
-        if (this.#hidden.has(item.id) && this.#lostIn(item.id).length === 0) await this.#remove(item);
+        if (item.state === 'CONTAINER_RUNNING' && (await this.#isExitLost(item))) onFound(item);
+        if (this.#hidden.has(item.id) && this.#listLost(item.id).length === 0) await this.#remove(item);
       } catch (error) {
         this.#log.debug(`cannot check ${item.id} for a lost exit: ${errorMessage(error)}`);
       }
@@ -77,7 +77,7 @@ export class LostExits {
 
   /** Stands in for the removal of a container or a sandbox that containerd cannot remove. False for any other. */
   async abandon(id: string): Promise<boolean> {
-    const lost = this.#lostIn(id);
+    const lost = this.#listLost(id);
     if (lost.length === 0) return false;
     const timeoutMs = this.#timing.actionMs;
     // With the task gone, stopping the sandbox no longer waits for the container.
@@ -99,15 +99,15 @@ export class LostExits {
     return true;
   }
 
-  async #provesLost({ id, podSandboxId: sandboxId }: Received<'Container'>): Promise<boolean> {
+  async #isExitLost({ id, podSandboxId: sandboxId }: Received<'Container'>): Promise<boolean> {
     const { readMs, lostExitMs } = this.#timing;
     const known = this.#exits.get(id);
-    if (this.#vouchedFor.has(id) || (known && (known.isLost || performance.now() - known.since < lostExitMs)))
+    if (this.#seenRunning.has(id) || (known && (known.isLost || performance.now() - known.since < lostExitMs)))
       return false;
     const exit = await this.#tasks.waitForExit(id, readMs);
     if (!exit) {
       this.#exits.delete(id);
-      this.#vouchedFor.add(id);
+      this.#seenRunning.add(id);
     } else if (!known) {
       this.#exits.set(id, { exit, sandboxId, since: performance.now(), isLost: false });
     } else {
@@ -120,7 +120,7 @@ export class LostExits {
   }
 
   /** The container itself, or those in the sandbox. */
-  #lostIn(id: string): string[] {
+  #listLost(id: string): string[] {
     return [...this.#exits].flatMap(([lost, { isLost, sandboxId }]) =>
       isLost && [lost, sandboxId].includes(id) ? lost : [],
     );

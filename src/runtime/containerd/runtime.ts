@@ -77,11 +77,7 @@ export interface ContainerdOptions {
 }
 
 /** Drives containerd, or any other CRI runtime. It need not be running yet: `info` fails until it is. */
-export async function connectContainerd(options: ContainerdOptions): Promise<Runtime> {
-  return new ContainerdRuntime(options);
-}
-
-class ContainerdRuntime implements Runtime {
+export class ContainerdRuntime implements Runtime {
   readonly name = 'containerd';
   readonly images: ImageService;
   readonly #owner: string;

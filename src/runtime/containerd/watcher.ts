@@ -22,7 +22,7 @@ export interface WatcherOptions {
   onGap: () => void;
 }
 
-interface Sighting {
+interface Seen {
   podUid: string | undefined;
   /** As of the last full list. */
   state?: string;
@@ -40,8 +40,8 @@ export class Watcher {
   readonly #loops: Promise<unknown>;
   /** The newest wait for each exit. A further event starts a new one, which the older one gives way to. */
   readonly #awaitedExits = new Map<string, object>();
-  #nap = new AbortController();
-  #known = new Map<string, Sighting>();
+  #wakeRelist = new AbortController();
+  #known = new Map<string, Seen>();
   #fault: string | undefined;
   #hasEvents = true;
   #urgentUntil = 0;
@@ -60,7 +60,7 @@ export class Watcher {
   /** Lists often for a while, since a call whose outcome is unknown may yet take effect with no event to tell of it. */
   expectChange(): void {
     this.#urgentUntil = Date.now() + this.#options.timing.actionMs;
-    this.#nap.abort();
+    this.#wakeRelist.abort();
   }
 
   /** A caller has been told that the runtime answers, so its next outage is reported even if no list saw it return. */
@@ -70,7 +70,7 @@ export class Watcher {
 
   async stop(): Promise<void> {
     this.#stop.abort();
-    this.#nap.abort();
+    this.#wakeRelist.abort();
     await this.#loops;
   }
 
@@ -78,17 +78,17 @@ export class Watcher {
     const { timing } = this.#options;
     const { signal } = this.#stop;
     while (!signal.aborted) {
-      const outcome = await followEvents((id, hint) => void this.#lookInto(id, hint), signal);
+      const outcome = await followEvents((id, hint) => void this.#handleEvent(id, hint), signal);
       this.#hasEvents = outcome !== 'unimplemented';
       if (this.#hasEvents) this.#options.onGap();
       // The runtime may have gone, and what happens before the next subscription is told to nobody.
       this.#urgentUntil = Math.max(this.#urgentUntil, Date.now() + RESUBSCRIBE_MS + timing.urgentRelistMs);
-      this.#nap.abort();
+      this.#wakeRelist.abort();
       await sleep(this.#hasEvents ? RESUBSCRIBE_MS : timing.relistMs, signal);
     }
   }
 
-  async #lookInto(id: string, hint: Hint): Promise<void> {
+  async #handleEvent(id: string, hint: Hint): Promise<void> {
     const wait = {};
     if (hint === 'exiting') this.#awaitedExits.set(id, wait);
     try {
@@ -96,7 +96,7 @@ export class Watcher {
         const found = await this.#find(id);
         if (hint === 'exiting' && this.#awaitedExits.get(id) !== wait) return;
         if (!found || hint === 'changed' || hasEnded(found))
-          return this.#report(id, found ? toSighting(found) : this.#known.get(id));
+          return this.#report(id, found ? toSeen(found) : this.#known.get(id));
         await sleep(delayAfter(tries, AWAIT_EXIT));
       }
     } catch {
@@ -115,10 +115,10 @@ export class Watcher {
   async #relist(): Promise<void> {
     const { timing } = this.#options;
     while (!this.#stop.signal.aborted) {
-      this.#nap = new AbortController();
+      this.#wakeRelist = new AbortController();
       await this.#compareLists();
       const urgent = this.#fault !== undefined || !this.#hasEvents || Date.now() < this.#urgentUntil;
-      await sleep(urgent ? timing.urgentRelistMs : timing.relistMs, this.#nap.signal);
+      await sleep(urgent ? timing.urgentRelistMs : timing.relistMs, this.#wakeRelist.signal);
     }
   }
 
@@ -133,11 +133,11 @@ export class Watcher {
       return;
     }
     const before = this.#known;
-    this.#known = new Map(listed.map((item) => [item.id, toSighting(item)]));
+    this.#known = new Map(listed.map((item) => [item.id, toSeen(item)]));
     const gone = [...before.keys()].filter((id) => !this.#known.has(id));
     onList(listed, gone);
     this.#setFault(undefined);
-    for (const item of listed) if (item.state !== before.get(item.id)?.state) this.#report(item.id, toSighting(item));
+    for (const item of listed) if (item.state !== before.get(item.id)?.state) this.#report(item.id, toSeen(item));
     for (const id of gone) this.#report(id, before.get(id));
   }
 
@@ -151,12 +151,12 @@ export class Watcher {
     onChange({});
   }
 
-  #report(id: string, sighting: Sighting | undefined): void {
-    if (sighting) this.#options.onChange({ podUid: sighting.podUid, id });
+  #report(id: string, seen: Seen | undefined): void {
+    if (seen) this.#options.onChange({ podUid: seen.podUid, id });
   }
 }
 
-function toSighting({ labels, state }: Listed): Sighting {
+function toSeen({ labels, state }: Listed): Seen {
   return { podUid: labels[POD_UID], state };
 }
 

@@ -56,7 +56,7 @@ export class CgroupTree {
    * Where a sandbox's containers go. It has a cgroup of its own (`isOwn`) only if it has limits of its own.
    * Nothing is made before `make`, so that the caller can first record what is to be removed.
    */
-  parentFor(
+  planParent(
     sandboxId: string,
     { cgroupParent, resources }: SandboxConfig,
   ): { cgroup: Cgroup; isOwn: boolean; make(): void } {

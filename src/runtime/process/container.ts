@@ -145,9 +145,9 @@ export class ProcessContainer {
     await this.untilExited();
   }
 
-  /** Resolves on exit, or after `patienceMs`. */
-  untilExited(patienceMs?: number): Promise<void> {
-    return this.#link.until(() => this.#link.journal.end !== undefined, patienceMs);
+  /** Resolves on exit, or after `timeoutMs`. */
+  untilExited(timeoutMs?: number): Promise<void> {
+    return this.#link.until(() => this.#link.journal.end !== undefined, timeoutMs);
   }
 
   async remove(): Promise<void> {

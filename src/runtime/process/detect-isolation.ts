@@ -14,7 +14,7 @@ import { newId, type RuntimeDeps, undo } from './deps.js';
 import { ISOLATIONS, type Isolation, type IsolationName, listIsolationForms } from './isolation.js';
 import { ProcessSandbox } from './sandbox.js';
 
-const PROOT_PATIENCE_MS = 10_000;
+const PROOT_TIMEOUT_MS = 10_000;
 
 /** Marks what a trial makes, so that the next agent can remove what a crash left of one. */
 export const TRIAL_POD_PREFIX = 'isolation-trial-';
@@ -22,6 +22,7 @@ export const TRIAL_POD_PREFIX = 'isolation-trial-';
 /** A keeper that was killed looks like one that a seccomp filter ends, but only the second happens every time. */
 const TRIES_IF_UNEXPLAINED = 3;
 const PAUSE_MS = 100;
+const SAVED_FILE = 'isolation.json';
 
 const SANDBOX: Omit<SandboxConfig, 'pod'> = {
   attempt: 0,
@@ -45,17 +46,17 @@ export type DetectionDeps = Pick<RuntimeDeps, 'folder' | 'root' | 'spawner' | 'c
 export async function detectIsolation(parts: DetectionDeps, wanted: IsolationName | 'auto'): Promise<Isolation> {
   const names = wanted === 'auto' ? ISOLATIONS : [wanted];
   try {
-    const isolation = await firstThatWorks(parts, names);
-    rememberChoice(parts.folder, isolation);
+    const isolation = await findWorkingIsolation(parts, names);
+    saveIsolation(parts.folder, isolation);
     return isolation;
   } catch (error) {
-    const earlier = isResourceExhausted(error) && lastChoiceAmong(parts.folder, names);
+    const earlier = isResourceExhausted(error) && findSavedIsolation(parts.folder, names);
     if (earlier) return earlier;
     throw error;
   }
 }
 
-async function firstThatWorks(parts: DetectionDeps, names: readonly IsolationName[]): Promise<Isolation> {
+async function findWorkingIsolation(parts: DetectionDeps, names: readonly IsolationName[]): Promise<Isolation> {
   const reasons: string[] = [];
   for (const name of names) {
     const outcome = await tryIsolation(parts, name);
@@ -89,10 +90,10 @@ export async function tryIsolation(parts: DetectionDeps, name: IsolationName): P
   return reason;
 }
 
-async function repeatTrial(machinery: RuntimeDeps): Promise<void> {
+async function repeatTrial(deps: RuntimeDeps): Promise<void> {
   for (let tries = 1; ; tries++) {
     try {
-      return await runTrial(machinery);
+      return await runTrial(deps);
     } catch (error) {
       if (tries === TRIES_IF_UNEXPLAINED || !hasCode(error, 'Unavailable')) throw error;
       await sleep(PAUSE_MS);
@@ -100,17 +101,17 @@ async function repeatTrial(machinery: RuntimeDeps): Promise<void> {
   }
 }
 
-async function runTrial(machinery: RuntimeDeps): Promise<void> {
-  const sandbox = await ProcessSandbox.run(machinery, {
+async function runTrial(deps: RuntimeDeps): Promise<void> {
+  const sandbox = await ProcessSandbox.run(deps, {
     ...SANDBOX,
     pod: { name: 'trial', namespace: '', uid: TRIAL_POD_PREFIX + newId() },
   });
   let container: ProcessContainer | undefined;
   try {
-    container = await ProcessContainer.create(machinery, sandbox, trialContainer());
+    container = await ProcessContainer.create(deps, sandbox, trialContainer());
     if (container.pendingFailure) throw new Error(container.pendingFailure);
     // Namespaces have proved themselves once the root is built. proot proves nothing until it has run a program.
-    if (machinery.isolation.name === 'proot') await runToSuccess(container);
+    if (deps.isolation.name === 'proot') await runToSuccess(container);
   } finally {
     await undo(async () => {
       await container?.remove();
@@ -121,7 +122,7 @@ async function runTrial(machinery: RuntimeDeps): Promise<void> {
 
 async function runToSuccess(container: ProcessContainer): Promise<void> {
   await container.start();
-  await container.untilExited(PROOT_PATIENCE_MS);
+  await container.untilExited(PROOT_TIMEOUT_MS);
   const { state } = container;
   if (state.is !== 'exited') throw new Error('the test container did not exit');
   if (state.exitCode !== 0) throw new Error(`the test container exited with code ${state.exitCode}`);
@@ -172,25 +173,21 @@ function trialContainer(): ContainerConfig {
 }
 
 /** Records the isolation that last worked in a runtime's folder. */
-function rememberChoice(folder: string, isolation: Isolation): void {
+function saveIsolation(folder: string, isolation: Isolation): void {
   try {
-    if (readIfPresent(fileIn(folder)) !== serializeChoice(isolation))
-      publishFile(fileIn(folder), serializeChoice(isolation));
+    if (readIfPresent(join(folder, SAVED_FILE)) !== serializeChoice(isolation))
+      publishFile(join(folder, SAVED_FILE), serializeChoice(isolation));
   } catch (error) {
     if (!isResourceExhausted(error)) throw error;
   }
 }
 
 /** Undefined unless it is still a form of one of `names`, for this user. */
-function lastChoiceAmong(folder: string, names: readonly IsolationName[]): Isolation | undefined {
-  const stored = readIfPresent(fileIn(folder));
+function findSavedIsolation(folder: string, names: readonly IsolationName[]): Isolation | undefined {
+  const stored = readIfPresent(join(folder, SAVED_FILE));
   return names
     .flatMap<Isolation | string>(listIsolationForms)
     .find((form): form is Isolation => typeof form !== 'string' && serializeChoice(form) === stored);
-}
-
-function fileIn(folder: string): string {
-  return join(folder, 'isolation.json');
 }
 
 function serializeChoice(isolation: Isolation): string {

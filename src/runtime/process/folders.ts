@@ -25,3 +25,9 @@ export function makeOpenFolder(path: string, mode = 0o755): void {
   mkdirSync(path, { recursive: true });
   chmodSync(path, mode);
 }
+
+/** Likewise, for a file that every user of a container must be able to read. */
+export function writeOpenFile(path: string, content: string): void {
+  writeFileSync(path, content);
+  chmodSync(path, 0o644);
+}

@@ -10,13 +10,13 @@ import { TRIAL_POD_PREFIX } from './detect-isolation.js';
 import { recordFile, type Stored } from './records.js';
 import { ProcessSandbox, type SandboxRecord } from './sandbox.js';
 
-export interface Survivors {
+export interface Recovered {
   sandboxes: ProcessSandbox[];
   containers: ProcessContainer[];
 }
 
 /** What decides whether a sandbox or container is kept. */
-interface Claim {
+interface Candidate {
   name: string;
   isUsed: boolean;
   /** No caller will ever ask for it, or for its removal. */
@@ -24,22 +24,23 @@ interface Claim {
   createdAt: number;
 }
 
-/** Adopts what is in the runtime's folder. No two survivors share a name; the rest is removed in the background. */
-export async function recover(deps: RuntimeDeps): Promise<Survivors> {
+/** Adopts what is in the runtime's folder. No two of them share a name; the rest is removed in the background. */
+export async function recover(deps: RuntimeDeps): Promise<Recovered> {
   const found = await adoptAll(deps);
   const started = found.containers.filter(({ wasStarted }) => wasStarted);
-  const inhabited = new Set(started.map(({ record }) => record.description.sandboxId));
-  const sandboxes = settle(found.sandboxes, ({ id, name, record: { pod, createdAt } }) => ({
+  const used = new Set(started.map(({ record }) => record.description.sandboxId));
+  const sandboxes = dropDuplicates(found.sandboxes, ({ id, name, record: { pod, createdAt } }) => ({
     name: `${pod.uid}/${name}`,
-    isUsed: inhabited.has(id),
+    isUsed: used.has(id),
     isStray: pod.uid.startsWith(TRIAL_POD_PREFIX),
     createdAt,
   }));
-  const homes = new Set(sandboxes.kept.map(({ id }) => id));
-  const containers = settle(found.containers, ({ name, wasStarted, record: { description } }) => ({
+  const keptSandboxes = new Set(sandboxes.kept.map(({ id }) => id));
+  const containers = dropDuplicates(found.containers, ({ name, wasStarted, record: { description } }) => ({
     name: `${description.podUid}/${name}`,
     isUsed: wasStarted,
-    isStray: description.podUid.startsWith(TRIAL_POD_PREFIX) || !(wasStarted || homes.has(description.sandboxId)),
+    isStray:
+      description.podUid.startsWith(TRIAL_POD_PREFIX) || !(wasStarted || keptSandboxes.has(description.sandboxId)),
     createdAt: description.createdAt,
   }));
   void undo(async () => {
@@ -50,9 +51,9 @@ export async function recover(deps: RuntimeDeps): Promise<Survivors> {
 }
 
 /** If one cannot be adopted, none is, so that the attempt can be repeated. */
-async function adoptAll(deps: RuntimeDeps): Promise<Survivors> {
-  const sandboxRecords = recordsIn<SandboxRecord>(join(deps.folder, 'sandboxes'), (_, path) => removeTree(path));
-  const containerRecords = recordsIn<ContainerRecord>(join(deps.folder, 'containers'), (id) =>
+async function adoptAll(deps: RuntimeDeps): Promise<Recovered> {
+  const sandboxRecords = readRecords<SandboxRecord>(join(deps.folder, 'sandboxes'), (_, path) => removeTree(path));
+  const containerRecords = readRecords<ContainerRecord>(join(deps.folder, 'containers'), (id) =>
     discardContainer(deps, id),
   );
   const sandboxes = sandboxRecords.map((record) => ProcessSandbox.adopt(deps, record));
@@ -67,7 +68,10 @@ async function adoptAll(deps: RuntimeDeps): Promise<Survivors> {
 }
 
 /** A folder without a whole record never had a process, and is given to `discard`. */
-function recordsIn<Kind extends Stored>(folder: string, discard: (id: string, path: string) => Promise<void>): Kind[] {
+function readRecords<Kind extends Stored>(
+  folder: string,
+  discard: (id: string, path: string) => Promise<void>,
+): Kind[] {
   return listIfPresent(folder).flatMap((id) => {
     const record = readJson<Kind>(recordFile(join(folder, id)));
     if (!record) void undo(() => discard(id, join(folder, id)));
@@ -79,13 +83,13 @@ function recordsIn<Kind extends Stored>(folder: string, discard: (id: string, pa
  * A creation that fails gives up its name at once, but its folder only when the machine allows. So a name may be on
  * disk twice, and only the later of the two can have been used. Use goes before time, since a clock can be set back.
  */
-function settle<Item>(items: Item[], claimOf: (item: Item) => Claim): { kept: Item[]; dropped: Item[] } {
-  const claims = items.map((item) => ({ item, ...claimOf(item) }));
-  claims.sort((one, other) => Number(other.isUsed) - Number(one.isUsed) || other.createdAt - one.createdAt);
+function dropDuplicates<Item>(items: Item[], describe: (item: Item) => Candidate): { kept: Item[]; dropped: Item[] } {
+  const candidates = items.map((item) => ({ item, ...describe(item) }));
+  candidates.sort((one, other) => Number(other.isUsed) - Number(one.isUsed) || other.createdAt - one.createdAt);
   const taken = new Set<string>();
   const kept: Item[] = [];
   const dropped: Item[] = [];
-  for (const { item, name, isStray } of claims) {
+  for (const { item, name, isStray } of candidates) {
     if (isStray || taken.has(name)) {
       dropped.push(item);
     } else {

@@ -75,7 +75,7 @@ export class ProcessRuntime implements Runtime {
 
   async runSandbox(config: SandboxConfig): Promise<Sandbox> {
     const sandbox = await this.#sandboxes.add(config.pod.uid, sandboxName(config), () =>
-      coded(ProcessSandbox.run(this.#deps, config)),
+      withErrorCode(ProcessSandbox.run(this.#deps, config)),
     );
     this.#announce({ podUid: config.pod.uid, id: sandbox.id });
     return sandbox.describe();
@@ -89,15 +89,15 @@ export class ProcessRuntime implements Runtime {
 
   async stopSandbox(id: string): Promise<void> {
     const sandbox = this.#sandboxes.find(id);
-    await sandbox?.stop(() => Promise.all(this.#containersIn(sandbox).map((container) => container.stop(0))));
+    await sandbox?.stop(() => Promise.all(this.#listContainersIn(sandbox).map((container) => container.stop(0))));
   }
 
   async removeSandbox(id: string): Promise<void> {
     const sandbox = this.#sandboxes.find(id);
     if (!sandbox) return;
     await this.stopSandbox(id);
-    await Promise.all(this.#containersIn(sandbox).map((container) => this.removeContainer(container.id)));
-    await coded(sandbox.remove());
+    await Promise.all(this.#listContainersIn(sandbox).map((container) => this.removeContainer(container.id)));
+    await withErrorCode(sandbox.remove());
     this.#sandboxes.delete(id);
     this.#announce({ podUid: sandbox.record.pod.uid, id });
   }
@@ -115,7 +115,7 @@ export class ProcessRuntime implements Runtime {
     if (!sandbox.ready) throw stopped();
     if (typeof config.pidNamespace === 'object') this.#containers.get(config.pidNamespace.target);
 
-    const make = (): Promise<ProcessContainer> => coded(ProcessContainer.create(this.#deps, sandbox, config));
+    const make = (): Promise<ProcessContainer> => withErrorCode(ProcessContainer.create(this.#deps, sandbox, config));
     const { id } = await this.#containers.add(podUid, containerName(config), make);
     if (!sandbox.ready) {
       await this.removeContainer(id);
@@ -136,7 +136,7 @@ export class ProcessRuntime implements Runtime {
   async removeContainer(id: string): Promise<void> {
     const container = this.#containers.find(id);
     if (!container) return;
-    await coded(container.remove());
+    await withErrorCode(container.remove());
     this.#containers.delete(id);
     this.#announce({ podUid: container.record.description.podUid, id });
   }
@@ -219,7 +219,7 @@ export class ProcessRuntime implements Runtime {
     if (sandboxes.length === 0) this.#deps.cgroups?.release();
   }
 
-  #containersIn({ record }: ProcessSandbox): ProcessContainer[] {
+  #listContainersIn({ record }: ProcessSandbox): ProcessContainer[] {
     return this.#containers
       .list(record.pod.uid)
       .filter((container) => container.record.description.sandboxId === record.id);
@@ -231,7 +231,7 @@ export class ProcessRuntime implements Runtime {
 }
 
 /** Gives the errors of the file system and the image store the contract's codes. */
-async function coded<T>(work: Promise<T>): Promise<T> {
+async function withErrorCode<T>(work: Promise<T>): Promise<T> {
   try {
     return await work;
   } catch (error) {

@@ -43,7 +43,7 @@ export class ProcessSandbox {
     const ownNetwork = deps.network !== undefined && namespaces.network === 'pod' && !isolatedNetwork;
     const directives = holderDirectives(config, deps.isolation, ownNetwork || isolatedNetwork !== undefined);
     const id = newId();
-    const parent = deps.cgroups?.parentFor(id, config);
+    const parent = deps.cgroups?.planParent(id, config);
     const sandbox = new ProcessSandbox(deps, {
       version: 1,
       bootId: bootId(),

@@ -5,7 +5,7 @@
 import { sha256 } from '../../host/sha256.js';
 import { isMapping, type Mapping } from '../../kube/plain-data.js';
 import type { Container, Pod, PodSpec } from '../../kube/types.js';
-import { allContainers } from '../../pod-api/pod.js';
+import { allContainers, getEphemeralClaimName } from '../../pod-api/pod.js';
 import { listObjectReferences } from '../../pod-api/references.js';
 import { type ObjectKind, type ObjectSnapshot, summarizeObject } from './objects.js';
 
@@ -129,14 +129,15 @@ export function computeFingerprint(app: App): string {
 }
 
 /** The objects that a pod's volumes, variables and runtime class name. */
-export function listObjects({ metadata, spec }: Pod): { kind: ObjectKind; name: string; isRequired: boolean }[] {
+export function listObjects(pod: Pod): { kind: ObjectKind; name: string; isRequired: boolean }[] {
+  const { spec } = pod;
   const named = listObjectReferences({ ...spec, imagePullSecrets: [] }).map(({ kind, name, isOptional }) => ({
     kind: kind === 'secrets' ? ('secret' as const) : ('configMap' as const),
     name,
     isRequired: !isOptional,
   }));
   const claims = (spec.volumes ?? []).flatMap(({ name, persistentVolumeClaim, ephemeral }) =>
-    ephemeral ? `${metadata.name}-${name}` : (persistentVolumeClaim?.claimName ?? []),
+    ephemeral ? getEphemeralClaimName(pod, name) : (persistentVolumeClaim?.claimName ?? []),
   );
   return [
     ...named,

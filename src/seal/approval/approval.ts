@@ -18,7 +18,7 @@ export const MAX_APPROVAL_BYTES = 4 * 1024 * 1024;
 const VERSION = 1;
 
 /** Text that `parse` accepts. Its error is the message. */
-function checkedBy(parse: (text: string) => unknown): v.GenericSchema<string> {
+function acceptedBy(parse: (text: string) => unknown): v.GenericSchema<string> {
   return v.pipe(
     v.string(),
     v.rawCheck(({ dataset, addIssue }) => {
@@ -31,7 +31,7 @@ function checkedBy(parse: (text: string) => unknown): v.GenericSchema<string> {
   );
 }
 
-const paths = v.optional(v.array(v.pipe(checkedBy(normalizeDataPath), v.transform(normalizeDataPath))), []);
+const paths = v.optional(v.array(v.pipe(acceptedBy(normalizeDataPath), v.transform(normalizeDataPath))), []);
 const time = v.pipe(v.string(), v.isoTimestamp('must be a time such as 2025-01-31T15:04:05Z'));
 
 const GrantFields = v.object({
@@ -40,7 +40,7 @@ const GrantFields = v.object({
   create: paths,
   write: paths,
   peers: v.optional(v.array(v.pipe(v.string(), v.regex(PEER, "must be a domain's ID, or *"))), []),
-  reach: v.optional(v.array(checkedBy(parseReach)), []),
+  reach: v.optional(v.array(acceptedBy(parseReach)), []),
   allow: v.optional(v.array(v.picklist(RIGHTS, `must be one of ${RIGHTS.join(', ')}`)), []),
 });
 

@@ -16,7 +16,7 @@ export type Selection =
   /** `nearest` is the approval that lacks the least; none if the app has no approval at all. */
   | { approval?: undefined; nearest?: Approval; shortfalls: Shortfall[] };
 
-export interface Circumstances {
+export interface SelectionContext {
   now: number;
   /** Why an input does not satisfy that approval's schema, if it does not. */
   checkInput: (approval: Approval, input: string) => string | undefined;
@@ -27,7 +27,7 @@ export interface Circumstances {
 const NO_GRANTS = { peers: [], allow: [] };
 
 /** Of those that cover the request: one for this pod before one for its app, that before one for images, then the newest. */
-export function selectApproval(request: Request, approvals: Approval[], circumstances: Circumstances): Selection {
+export function selectApproval(request: Request, approvals: Approval[], context: SelectionContext): Selection {
   const rank = ({ once, fingerprint }: Approval): number =>
     Number(once !== undefined) + Number(fingerprint !== undefined);
   const candidates = approvals
@@ -41,11 +41,11 @@ export function selectApproval(request: Request, approvals: Approval[], circumst
   for (const approval of candidates) {
     const shortfalls = [
       // The grants of an approval that has expired must all be given again.
-      ...(hasExpired(approval, circumstances.now)
+      ...(hasExpired(approval, context.now)
         ? [{ cause: `it expired at ${approval.expiresAt}` }, ...listShortfalls(request, NO_GRANTS)]
         : listShortfalls(request, approval)),
-      ...checkInputs(request, approval, circumstances),
-      ...(circumstances.checkGrants?.(approval) ?? []),
+      ...checkInputs(request, approval, context),
+      ...(context.checkGrants?.(approval) ?? []),
     ];
     if (shortfalls.length === 0) return { approval };
     if (!nearest.nearest || shortfalls.length < nearest.shortfalls.length) nearest = { nearest: approval, shortfalls };
@@ -58,9 +58,9 @@ export function listShortfalls(
   { task, needs }: Request,
   { peers, allow }: Pick<Approval, 'peers' | 'allow'>,
 ): Shortfall[] {
-  const strangers = peers.includes(ANY_PEER) ? [] : task.parties.filter((party) => !peers.includes(party));
+  const ungranted = peers.includes(ANY_PEER) ? [] : task.parties.filter((party) => !peers.includes(party));
   return [
-    ...strangers.map(describeStranger),
+    ...ungranted.map(describeUngrantedParty),
     ...needs
       .filter(({ rights }) => !rights.some((right) => allow.includes(right)))
       .map(({ rights: [right], cause }) => ({ cause, flag: `--allow ${right}` })),
@@ -73,7 +73,7 @@ export function formatRemedy(podName: string, shortfalls: Shortfall[]): string {
 }
 
 /** The control plane chose the name, so only a domain's ID may become a part of a command. */
-function describeStranger(party: string): Shortfall {
+function describeUngrantedParty(party: string): Shortfall {
   return PEER.test(party) && party !== ANY_PEER
     ? { cause: `${party} takes part`, flag: `--peer ${party}` }
     : { cause: `${JSON.stringify(party)} takes part, and is not a domain's ID` };
@@ -94,7 +94,7 @@ export function matchesImage(pattern: string, name: string): boolean {
   return full !== undefined && (expression.test(name) || expression.test(full));
 }
 
-function checkInputs({ task }: Request, approval: Approval, { checkInput }: Circumstances): Shortfall[] {
+function checkInputs({ task }: Request, approval: Approval, { checkInput }: SelectionContext): Shortfall[] {
   if (approval.once && approval.once.inputDigest !== task.inputDigest)
     return [{ cause: 'the input is not the one that was approved' }];
   if (approval.inputSchema === undefined) return [];

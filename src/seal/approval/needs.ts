@@ -1,4 +1,5 @@
 // The rights without which an app cannot run on this node.
+import { callsOtherHost } from '../../admission/policy.js';
 import { pathWithin, tryResolveLinks } from '../../host/beneath.js';
 import { valueAt } from '../../kube/plain-data.js';
 import type { Container, PodSpec } from '../../kube/types.js';
@@ -75,11 +76,6 @@ function findPrivilege(spec: PodSpec, { name, securityContext = {} }: Container)
     (seccompProfile?.type === 'Unconfined' && 'no seccomp filter') ||
     (added && `the capability ${added}`);
   return privilege ? `container ${name} asks for ${privilege}` : undefined;
-}
-
-function callsOtherHost({ startupProbe, livenessProbe, readinessProbe, lifecycle }: Container): boolean {
-  const handlers = [startupProbe, livenessProbe, readinessProbe, lifecycle?.postStart, lifecycle?.preStop];
-  return handlers.some((handler) => handler?.httpGet?.host || handler?.tcpSocket?.host);
 }
 
 function listHostPaths({ spec, objects = {} }: App): string[] {

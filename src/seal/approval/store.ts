@@ -5,7 +5,7 @@ import { readFileVersion } from '../../host/files.js';
 import { FolderWatch } from '../../host/folder-watch.js';
 import { Semaphore } from '../../time/semaphore.js';
 import type { Approval } from './approval.js';
-import { type Circumstances, type Selection, selectApproval } from './decision.js';
+import { type Selection, type SelectionContext, selectApproval } from './decision.js';
 import { type ApprovalEntry, getApprovalFile, listApprovalNames, readApproval } from './folder.js';
 import type { InputCheck } from './input-schema.js';
 import type { Request } from './request.js';
@@ -55,7 +55,7 @@ export class ApprovalStore {
   }
 
   /** Never answers from an approval that was revoked or edited before the call. */
-  async select(request: Request, checkGrants: Circumstances['checkGrants']): Promise<Selection> {
+  async select(request: Request, checkGrants: SelectionContext['checkGrants']): Promise<Selection> {
     const listCandidates = (): Approval[] =>
       [request.fingerprint, ANY_APP].flatMap((key) => [...(this.#byApp.get(key) ?? [])]);
     for (let isStale = this.#folderVersion !== readFileVersion(this.#folder); ; isStale = true) {

@@ -1,10 +1,12 @@
 // Which of the data a run may have read: the files that it opened where the kernel told, else all that it was granted.
+
 import { existsSync, readdirSync } from 'node:fs';
 import { join, normalize } from 'node:path';
 import { readIfPresent } from '../../host/files.js';
 import { FILES, type MountedView } from './data-folder.js';
 import { isWithin } from './paths.js';
 import type { DataGrants, DataView } from './views.js';
+import { listOverlayViews } from './views.js';
 
 /** Paths in the data folder. */
 export interface Inputs {
@@ -22,7 +24,7 @@ export function isWatched({ access }: DataView): boolean {
 export function findInputs(dataDir: string, grants: DataGrants, views: MountedView[], opensFiles: string[]): Inputs {
   const everything = { opened: [], granted: [...grants.read, ...grants.write] };
   const lists = opensFiles.map(readOpens);
-  const overlays = views.filter(({ access }) => access === 'overlay');
+  const overlays = listOverlayViews(views);
   const changed = overlays.map(listChanged);
   if (!lists.every((list) => list !== undefined) || !changed.every((list) => list !== undefined)) return everything;
   // A name that is not UTF-8 cannot be looked up, and is kept so that the receipt shows the gap.

@@ -1,4 +1,5 @@
 // Replaces every mount that would show a container the data folder, or a part of it, with the pod's views.
+
 import { chmodSync, closeSync, existsSync, mkdtempSync, renameSync, writeFileSync } from 'node:fs';
 import { dirname, join, relative } from 'node:path';
 import { openFolderBeneath, pathWithin, tryResolveLinks } from '../../host/beneath.js';
@@ -8,6 +9,7 @@ import type { Mount, Overlays } from '../../runtime/config.js';
 import { type DataFolder, FILES, type MountedView } from './data-folder.js';
 import { isWatched } from './inputs.js';
 import { isWithin } from './paths.js';
+import { listOverlayViews } from './views.js';
 
 export interface PodData {
   data: DataFolder;
@@ -92,10 +94,6 @@ function locate(
   const hostPath = join(view.staging, FILES);
   if (subPath) closeSync(openFolderBeneath(hostPath, subPath, 0o777));
   return { hostPath, subPath };
-}
-
-function listOverlayViews(views: MountedView[]): MountedView[] {
-  return views.filter(({ access }) => access === 'overlay');
 }
 
 /** A folder with nothing in it but these mount points. It is mounted read-only, so pods with the same grants share it. */

@@ -66,3 +66,7 @@ function isShownBy(outer: DataView | undefined, access: DataView['access']): boo
 function countSteps(path: string): number {
   return path === '.' ? 0 : path.split('/').length;
 }
+
+export function listOverlayViews<View extends DataView>(views: View[]): View[] {
+  return views.filter(({ access }) => access === 'overlay');
+}

@@ -149,7 +149,7 @@ export function parseReach(text: string): Required<HostPort> {
 function* listCandidates({ domain, peers, reach }: NetworkFacts): Generator<Target | Omission> {
   if (domain) {
     const { id, clusterDefinition, taskId } = domain;
-    for (const endpoint of readEndpoints(clusterDefinition)) yield judgeEndpoint(endpoint, id, peers);
+    for (const endpoint of readEndpoints(clusterDefinition)) yield classifyEndpoint(endpoint, id, peers);
     if (taskId) yield { host: REPORTER_HOST, port: GATEWAY_PORT, protocol: 'progress', grantedBy: 'task', taskId };
   }
   for (const { host, port } of reach.map(parseReach)) {
@@ -163,7 +163,7 @@ function* listCandidates({ domain, peers, reach }: NetworkFacts): Generator<Targ
 }
 
 /** The control plane writes the definition, and no approval covers it. So only the name says whose an endpoint is. */
-function judgeEndpoint(endpoint: string, ownDomain: string, peers: string[]): Target | Omission {
+function classifyEndpoint(endpoint: string, ownDomain: string, peers: string[]): Target | Omission {
   const { host = printable(endpoint.slice(0, 260)), port = GATEWAY_PORT } = parseHostPort(endpoint) ?? {};
   const domain = parseHostPort(endpoint) && parseDomain(host);
   if (!domain) return { host, port, reason: 'it is not of the form SERVICE.DOMAIN.svc' };

@@ -4,6 +4,7 @@ import { readFileVersion } from '../../host/files.js';
 import { waitForLock } from '../../host/locks.js';
 import { packageVersion } from '../../host/package.js';
 import { sha256 } from '../../host/sha256.js';
+import { Semaphore } from '../../time/semaphore.js';
 import { IN_TOTO, type Receipt, type Signer, signEnvelope } from './envelope.js';
 import { generateKey, loadSigner, type SignerOptions } from './keys.js';
 import type { ReceiptPaths } from './layout.js';
@@ -44,7 +45,7 @@ export class ReceiptLog {
   #signer?: Signer & { version: string; loadedAt: number; issuer: unknown };
   #head?: Head;
   #lastDamage?: string;
-  #turn: Promise<unknown> = Promise.resolve();
+  readonly #writing = new Semaphore(1);
   #draining?: Promise<void>;
   #merging?: Promise<void>;
 
@@ -103,8 +104,8 @@ export class ReceiptLog {
   async close(): Promise<void> {
     await this.#draining;
     this.#closing.abort();
-    await Promise.all([this.#turn, this.#merging]);
-    this.#dropWriter();
+    await this.#writing.take(async () => this.#dropWriter());
+    await this.#merging;
   }
 
   async #drain(): Promise<void> {
@@ -168,7 +169,7 @@ export class ReceiptLog {
 
   /** Runs `work` under the lock, after all that was asked before it. */
   #withWriter<T>(work: (writer: LogWriter) => T | Promise<T>): Promise<T> {
-    const result = this.#turn.then(async () => {
+    return this.#writing.take(async () => {
       this.#closing.signal.throwIfAborted();
       mkdirSync(this.#paths.folder, { recursive: true, mode: 0o700 });
       const lock = await waitForLock(this.#paths.lock, { signal: this.#closing.signal });
@@ -187,8 +188,6 @@ export class ReceiptLog {
         lock.release();
       }
     });
-    this.#turn = result.catch(() => {});
-    return result;
   }
 
   async #recover(): Promise<LogWriter> {

@@ -75,10 +75,10 @@ export class ReceiptQueue {
     this.#begin(name);
   }
 
-  /** Waits up to `patienceMs` for the receipts that are being made. The rest fall to the next agent. */
-  async close(patienceMs: number): Promise<void> {
+  /** Waits up to `timeoutMs` for the receipts that are being made. The rest fall to the next agent. */
+  async close(timeoutMs: number): Promise<void> {
     const finished = Promise.all(this.#working.values());
-    await Promise.race([finished, sleep(patienceMs, this.#closing.signal)]);
+    await Promise.race([finished, sleep(timeoutMs, this.#closing.signal)]);
     this.#closing.abort();
     await this.#digests.close();
     await finished;
@@ -88,11 +88,11 @@ export class ReceiptQueue {
     if (!this.#working.has(name))
       this.#working.set(
         name,
-        this.#persist(name).finally(() => this.#working.delete(name)),
+        this.#appendUntilDone(name).finally(() => this.#working.delete(name)),
       );
   }
 
-  async #persist(name: string): Promise<void> {
+  async #appendUntilDone(name: string): Promise<void> {
     const { signal } = this.#closing;
     await sleep(DELAY_MS, signal);
     for (let failures = 1; !signal.aborted; failures++) {

@@ -2,7 +2,7 @@ import { UserError } from '../../errors/errors.js';
 import type { Receipt } from './envelope.js';
 import type { ReceiptPaths } from './layout.js';
 import { readPruned } from './pruned.js';
-import { digestTerm, ReceiptIndex } from './receipt-index.js';
+import { ReceiptIndex, toDigestTerm } from './receipt-index.js';
 import { findSegment, locateSegment, type Position, readLog, readPosition, readSegment } from './segments.js';
 import type { Input } from './statement.js';
 
@@ -56,7 +56,7 @@ export class ReceiptReader {
   }
 
   findFile(kind: 'input' | 'output', { names, digest }: FileQuery): Position[] {
-    const terms = digest ? [...names, digestTerm(digest)] : names;
+    const terms = digest ? [...names, toDigestTerm(digest)] : names;
     return this.#dropPruned(unite(terms.flatMap((term) => this.#index.find(kind, term))));
   }
 

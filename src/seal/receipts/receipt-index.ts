@@ -15,7 +15,7 @@ import {
   writeTable,
 } from './tables.js';
 
-/** A key's first byte. `input` and `output` take a path or, after {@link digestTerm}, a digest. */
+/** A key's first byte. `input` and `output` take a path or, after {@link toDigestTerm}, a digest. */
 const KINDS = { run: 1, pod: 2, input: 3, output: 4, time: 5 };
 const KEYS_PER_TURN = 2000;
 
@@ -108,7 +108,7 @@ export class ReceiptIndex {
 }
 
 /** No path holds a NUL, so a task cannot name a file after another's digest. */
-export function digestTerm(digest: string): string {
+export function toDigestTerm(digest: string): string {
   return `\0${digest}`;
 }
 
@@ -128,7 +128,7 @@ function* listKeys(statement: Statement): Generator<string> {
   ] as const) {
     for (const { name, digest } of files) {
       yield hashKey(kind, name);
-      if (digest) yield hashKey(kind, digestTerm(digest.sha256));
+      if (digest) yield hashKey(kind, toDigestTerm(digest.sha256));
     }
   }
   for (const { name, kind } of unhashed) if (kind === 'output') yield hashKey(kind, name);

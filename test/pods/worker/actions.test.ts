@@ -28,7 +28,7 @@ const table: [string, any, object, string[], number?][] = [
   [
     'a held container lets the next go',
     recordOf({ a: null, b: null }),
-    { holds: new Map([['start a', { retryAt: NOW + 7 }]]) },
+    { backoffs: new Map([['start a', { retryAt: NOW + 7 }]]) },
     ['start b'],
     7,
   ],

@@ -56,10 +56,10 @@ export function situationOf(record, more = {}): PodState {
       state: { is: run.startedAt ? 'running' : 'created' },
     }));
   const observed = { sandboxes: [{ id: 'box', ready: true }], containers };
-  return { record, observed, volumes: {}, holds: new Map(), backoff, now: NOW, ...more } as PodState;
+  return { record, observed, volumes: {}, backoffs: new Map(), backoff, now: NOW, ...more } as PodState;
 }
 
 export function standingOf(record, more = {}): StatusInput {
   const facts = { hasSandbox: true, isStopping: false, isReleased: true, nodeIp: '192.0.2.1', runtimeName: 'rt' };
-  return { record, holds: new Map(), ...facts, backoff, now: NOW, ...more };
+  return { record, backoffs: new Map(), ...facts, backoff, now: NOW, ...more };
 }

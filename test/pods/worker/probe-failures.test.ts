@@ -5,7 +5,7 @@ const UNREADY = { started: true, ready: false };
 
 function fail(failures: ProbeFailures, message: string, state = UNREADY) {
   failures.note({ type: 'Warning', reason: 'Unhealthy', message });
-  return failures.toShow(state);
+  return failures.getShown(state);
 }
 
 test('a probe whose output always differs changes the status five times in a thousand tries', (t) => {
@@ -31,9 +31,9 @@ test('nothing shows of a probe that has passed since, or that does not decide re
   );
   t.is(fail(failures, 'Liveness probe failed: slow'), undefined);
   t.is(fail(failures, 'Readiness probe failed: once', { started: true, ready: true }), undefined);
-  t.is(failures.toShow(UNREADY), 'Readiness probe failed: once');
+  t.is(failures.getShown(UNREADY), 'Readiness probe failed: once');
 });
 
 test("an earlier agent's finding stands until the probe speaks", (t) => {
-  t.is(new ProbeFailures('Readiness probe failed: old').toShow(UNREADY), 'Readiness probe failed: old');
+  t.is(new ProbeFailures('Readiness probe failed: old').getShown(UNREADY), 'Readiness probe failed: old');
 });

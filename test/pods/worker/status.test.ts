@@ -6,7 +6,7 @@ import { ended, NOW, recordOf, running, standingOf } from './fixtures.js';
 
 const always = { restartPolicy: 'Always' };
 const evicted = { verdict: { reason: 'Evicted', message: 'low on memory' } };
-const held = (task: string, reason: string) => ({ holds: new Map([[task, { reason, message: 'why' }]]) });
+const held = (task: string, reason: string) => ({ backoffs: new Map([[task, { reason, message: 'why' }]]) });
 
 /** The title, the record, what else is so, and then the phase, each container's state, and why it is not ready. */
 const table: [string, any, object, string][] = [

@@ -2,7 +2,7 @@ import { join } from 'node:path';
 import { pino } from 'pino';
 import { prepareRoot } from '../../../src/agent/root.js';
 import { createLayout } from '../../../src/host/layout.js';
-import { createCniNetwork } from '../../../src/runtime/process/cni/network.js';
+import { CniNetwork } from '../../../src/runtime/process/cni/network.js';
 import { openProcessRuntime } from '../../../src/runtime/process/open.js';
 import { bridgeNetwork } from '../../support/cni.js';
 import { temporaryFolder } from '../../support/folders.js';
@@ -30,7 +30,7 @@ export async function processSubject({ isolation, uid, cni }: ProcessVariant): P
   const images = await openTestStore({ folder: layout.images, log });
   const stateDir = join(layout.state, 'cni');
   const network = cni
-    ? createCniNetwork({ confDir: bridgeNetwork().confDir, binDir: cniPlugins, stateDir, log })
+    ? new CniNetwork({ confDir: bridgeNetwork().confDir, binDir: cniPlugins, stateDir, log })
     : undefined;
   return {
     open: () => openProcessRuntime({ layout, images, isolation, network, logRotation: LOG_ROTATION, log }),

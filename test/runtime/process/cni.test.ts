@@ -5,7 +5,7 @@ import { join } from 'node:path';
 import type { ExecutionContext } from 'ava';
 import { pino } from 'pino';
 import { listIfPresent } from '../../../src/host/files.js';
-import { createCniNetwork } from '../../../src/runtime/process/cni/network.js';
+import { CniNetwork } from '../../../src/runtime/process/cni/network.js';
 import { bridgeNetwork } from '../../support/cni.js';
 import { temporaryFolder, writeFiles } from '../../support/folders.js';
 import { startProgram } from '../../support/programs.js';
@@ -47,7 +47,7 @@ function setUp(t: ExecutionContext, scripts: Record<string, string> = {}, fields
     path,
     leased,
     dropNamespace,
-    open: () => createCniNetwork({ ...options, log }),
+    open: () => new CniNetwork({ ...options, log }),
   };
 }
 
@@ -70,7 +70,7 @@ test.serial('an address is given back after a crash in the middle of attaching',
   const { id, path, open, leased, options } = setUp(t, { crash: '[ $CNI_COMMAND = DEL ] || kill -KILL $PPID' });
   const source = new URL('../../../src/runtime/process/cni/network.js', import.meta.url).href;
   const code = `const [source, options, ...args] = JSON.parse(process.argv[1]);
-    import(source).then(({ createCniNetwork }) => createCniNetwork(options).attach(...args));`;
+    import(source).then(({ CniNetwork }) => new CniNetwork(options).attach(...args));`;
   const agent = startProgram(process.execPath, [
     '-e',
     code,
@@ -126,7 +126,7 @@ test.serial('a host port is refused by a network that cannot map it', async (t) 
 
 test('the network is ready once its first file is usable, and says why until then', (t) => {
   const confDir = join(temporaryFolder(), 'later');
-  const network = createCniNetwork({ confDir, binDir: cniPlugins, stateDir: temporaryFolder(), log });
+  const network = new CniNetwork({ confDir, binDir: cniPlugins, stateDir: temporaryFolder(), log });
   t.regex(network.notReady() ?? '', /holds no CNI configuration/);
   const good = JSON.stringify(bridgeNetwork().config, null, 2);
   const cases: [string | Buffer, RegExp][] = [

@@ -62,6 +62,14 @@ async function podOf(t, image = 'busybox', changes = {}) {
   return pod;
 }
 
+test.serial("any user reads the files of /etc, whatever the agent's umask", async (t) => {
+  const before = process.umask(0o077);
+  t.teardown(() => void process.umask(before));
+  const pod = await podOf(t);
+  const script = 'for name in hostname hosts resolv.conf; do cat /etc/$name >/dev/null && echo $name; done';
+  t.deepEqual(await pod.output(script, { security: { user: 1000 } }), ['hostname', 'hosts', 'resolv.conf']);
+});
+
 test.serial('pods add nothing to the mount table, and leave nothing behind', async (t) => {
   const pod = await TestPod.run(runtime, 'busybox', { resources: { memoryLimitBytes: 1 << 26 } });
   await pod.start(IDLE);

@@ -30,8 +30,8 @@ for (const uid of [0, 1000]) {
     const domain = await startDomain(t, 1, { uid });
     const gateway = await startGateway(t, domain.address);
     const mesh = await listen(t, domain.address, 0, echo);
-    let strangers = 0;
-    const stranger = await listen(t, '0.0.0.0', 0, (socket) => socket.end(String(++strangers)));
+    let ungranted = 0;
+    const stranger = await listen(t, '0.0.0.0', 0, (socket) => socket.end(String(++ungranted)));
     const pod = await domain.startPod({ reach: [`datamesh:${mesh}`] });
 
     const results = await pod.run(
@@ -50,7 +50,7 @@ for (const uid of [0, 1000]) {
       nodeIp,
     );
     t.deepEqual(results, [`from ${PEER}\n`, 'hello', ...Array(4).fill('ECONNREFUSED'), 'ENOTFOUND', 'ENOTFOUND']);
-    t.deepEqual([strangers, gateway.heard.length], [0, 1]);
+    t.deepEqual([ungranted, gateway.heard.length], [0, 1]);
     t.deepEqual(domain.asked, [PEER, 'datamesh.bob.svc.cluster.local']);
 
     const { outbound, refused, incomplete } = await pod.usage();

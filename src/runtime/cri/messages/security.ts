@@ -1,3 +1,4 @@
+import { capabilityName } from '../../capabilities.js';
 import type { SecurityConfig } from '../../config.js';
 import { RuntimeError } from '../../contract.js';
 import { omitZeroFields, type Received, type Sent } from '../wire.js';
@@ -40,8 +41,8 @@ export function fromSecurity(context: Context): SecurityConfig {
     supplementalGroups: context?.supplementalGroups ?? [],
     ...omitZeroFields({ strictGroups: context?.supplementalGroupsPolicy === 'Strict' }),
     capabilities: {
-      add: context?.capabilities?.addCapabilities.map(bareCapability) ?? [],
-      drop: context?.capabilities?.dropCapabilities.map(bareCapability) ?? [],
+      add: context?.capabilities?.addCapabilities.map(capabilityName) ?? [],
+      drop: context?.capabilities?.dropCapabilities.map(capabilityName) ?? [],
     },
     noNewPrivileges: context?.noNewPrivs ?? false,
     readOnlyRoot: context?.readonlyRootfs ?? false,
@@ -50,10 +51,6 @@ export function fromSecurity(context: Context): SecurityConfig {
     maskedPaths: context?.maskedPaths ?? [],
     readOnlyPaths: context?.readonlyPaths ?? [],
   };
-}
-
-function bareCapability(name: string): string {
-  return name.toUpperCase().replace(/^CAP_/, '');
 }
 
 /** Older runtimes read only the string. */

@@ -15,14 +15,14 @@ export function imageHandlers(images: ImageService): Handlers<Calls> {
       return { images: found.filter((image) => image !== undefined).map(toImage) };
     },
     async ImageStatus({ image: spec, verbose }) {
-      const image = await images.inspect(referenceIn(spec));
+      const image = await images.inspect(requireReference(spec));
       return image ? { image: toImage(image), info: verbose ? toImageInfo(image) : {} } : {};
     },
     async PullImage({ image, auth }, signal) {
-      return { imageRef: (await images.pull(referenceIn(image), { login: fromAuth(auth), signal })).id };
+      return { imageRef: (await images.pull(requireReference(image), { login: fromAuth(auth), signal })).id };
     },
     async RemoveImage({ image }) {
-      await images.remove(referenceIn(image));
+      await images.remove(requireReference(image));
       return {};
     },
     async ImageFsInfo() {
@@ -31,7 +31,7 @@ export function imageHandlers(images: ImageService): Handlers<Calls> {
   };
 }
 
-function referenceIn(spec: Received<'ImageSpec'> | null): string {
+function requireReference(spec: Received<'ImageSpec'> | null): string {
   if (!spec?.image) throw new RuntimeError('Invalid', 'the request names no image');
   return spec.image;
 }

@@ -28,11 +28,7 @@ interface Attachment {
 }
 
 /** Pod networks by the standard CNI plugins. The configuration is read for each pod, so it may come later or change. */
-export function createCniNetwork(options: CniOptions): PodNetwork {
-  return new CniNetwork(options);
-}
-
-class CniNetwork implements PodNetwork {
+export class CniNetwork implements PodNetwork {
   readonly #options: CniOptions;
 
   constructor(options: CniOptions) {
@@ -59,7 +55,7 @@ class CniNetwork implements PodNetwork {
     try {
       let result: Result | undefined;
       for (const plugin of network.plugins) {
-        const input = inputFor(plugin, { ...attachment, result });
+        const input = buildPluginInput(plugin, { ...attachment, result });
         result = await runPlugin(input, { command: 'ADD', binDir, sandboxId, path, args });
       }
       const addresses = listPodAddresses(result ?? {});
@@ -90,7 +86,7 @@ class CniNetwork implements PodNetwork {
     // One plugin's failure must not keep another from giving back the address.
     const failures: unknown[] = [];
     for (const plugin of attachment.network.plugins.toReversed()) {
-      await runPlugin(inputFor(plugin, attachment), invocation).catch((error: unknown) => failures.push(error));
+      await runPlugin(buildPluginInput(plugin, attachment), invocation).catch((error: unknown) => failures.push(error));
     }
     if (failures.length > 0) throw new Error(failures.map(errorMessage).join('; '));
     rmSync(this.#getResultFile(sandboxId), { force: true });
@@ -105,7 +101,7 @@ class CniNetwork implements PodNetwork {
   }
 }
 
-function inputFor(plugin: PluginConfig, { network, capabilities, result }: Attachment): PluginConfig {
+function buildPluginInput(plugin: PluginConfig, { network, capabilities, result }: Attachment): PluginConfig {
   const granted = Object.entries(capabilities).filter(([name, value]) => value && plugin.capabilities?.[name]);
   const added = {
     cniVersion: network.cniVersion,

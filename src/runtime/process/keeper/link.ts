@@ -69,13 +69,13 @@ export class KeeperLink {
     return this.#followed && !this.#gone;
   }
 
-  /** Resolves once `holds` does, or the process is gone and has left its last word, or `patienceMs` have passed. */
-  until(holds: () => boolean, patienceMs?: number): Promise<void> {
+  /** Resolves once `condition` holds, or the process is gone and its journal has been read, or `timeoutMs` have passed. */
+  until(condition: () => boolean, timeoutMs?: number): Promise<void> {
     return new Promise((resolve, reject) => {
       const timer =
-        patienceMs === undefined ? undefined : setTimeout(() => check(true), Math.min(patienceMs, LONGEST_TIMER_MS));
+        timeoutMs === undefined ? undefined : setTimeout(() => check(true), Math.min(timeoutMs, LONGEST_TIMER_MS));
       const check = (expired = false): void => {
-        if (expired || this.#gone || holds()) resolve();
+        if (expired || this.#gone || condition()) resolve();
         else if (this.#closed) reject(new RuntimeError('Unavailable', 'the runtime has been closed'));
         else return;
         clearTimeout(timer);
@@ -176,7 +176,8 @@ export class KeeperLink {
   #disconnected(failure: unknown): void {
     this.#watch = undefined;
     if (this.#closed) return;
-    if (this.journal.end || isAbsence(failure)) this.#bury().catch((error: unknown) => this.#tryAgainLater(error));
+    if (this.journal.end || isAbsence(failure))
+      this.#handleExit().catch((error: unknown) => this.#tryAgainLater(error));
     else if (failure === undefined || isHangUp(failure)) this.#connect();
     else this.#tryAgainLater(failure);
   }
@@ -187,7 +188,7 @@ export class KeeperLink {
     this.#wake();
   }
 
-  async #bury(): Promise<void> {
+  async #handleExit(): Promise<void> {
     if (!this.journal.end) this.#readFile();
     if (!this.journal.end) {
       const entry = `\nlost ${Date.now()} ${await this.#owner.lost(this.#seenAlive)}\n`;

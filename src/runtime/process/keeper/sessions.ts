@@ -22,7 +22,7 @@ export function pipeSession(session: Socket, streams: ProcessStreams, signal: Ab
       await writeAndDrain(out, bytes, signal);
       if (--blockedWrites === 0) session.resume();
     };
-    const input = inputTo(session);
+    const input = createStdinWriter(session);
     const abort = (): void => void session.destroy();
     let cause = 'its keeper is gone';
 
@@ -90,7 +90,7 @@ export function awaitDialled(socket: Socket): Promise<Duplex> {
   });
 }
 
-function inputTo(session: Socket): Writable {
+function createStdinWriter(session: Socket): Writable {
   return new Writable({
     write(chunk: Buffer, _encoding, done): void {
       for (let at = 0; at < chunk.length && session.writable; at += MAX_INPUT_FRAME_BYTES) {

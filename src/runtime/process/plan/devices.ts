@@ -5,7 +5,7 @@ import type { ContainerConfig, Device } from '../../config.js';
 import { RuntimeError } from '../../contract.js';
 import type { Directive } from '../keeper/wire.js';
 
-const STANDARD_NODES = ['null', 'zero', 'full', 'random', 'urandom', 'tty'].map((name) => `/dev/${name}`);
+export const STANDARD_NODES = ['null', 'zero', 'full', 'random', 'urandom', 'tty'].map((name) => `/dev/${name}`);
 
 /** Any node may be made, as image builders expect; only the standard ones and terminals may be opened. */
 const STANDARD_RULES: Directive[] = [
@@ -21,7 +21,7 @@ const NOT_INHERITED = new Set(['pts', 'shm', 'mqueue', 'fd', 'ptmx', 'console'])
 
 /** The nodes in the container's /dev. A privileged container has all of the machine's. */
 export function deviceNodes({ devices, security, tty }: ContainerConfig): Directive[] {
-  const machine = security.privileged ? nodesBelow('/dev') : STANDARD_NODES;
+  const machine = security.privileged ? listDeviceNodes('/dev') : STANDARD_NODES;
   return [
     ...devices.map(({ hostPath, containerPath }): Directive => ['device', resolve('/', containerPath), hostPath]),
     ...machine
@@ -32,10 +32,10 @@ export function deviceNodes({ devices, security, tty }: ContainerConfig): Direct
 }
 
 export function deviceRules(devices: Device[]): Directive[] {
-  return [...STANDARD_RULES, ...devices.map(ruleFor)];
+  return [...STANDARD_RULES, ...devices.map(toDeviceRule)];
 }
 
-function ruleFor({ hostPath, permissions }: Device): Directive {
+function toDeviceRule({ hostPath, permissions }: Device): Directive {
   const node = statSync(hostPath, { bigint: true, throwIfNoEntry: false });
   if (!node?.isCharacterDevice() && !node?.isBlockDevice()) {
     throw new RuntimeError('Invalid', `${hostPath} is not a device on this node`);
@@ -45,11 +45,11 @@ function ruleFor({ hostPath, permissions }: Device): Directive {
   return ['allow-device', node.isBlockDevice() ? 'b' : 'c', major, minor, permissions.replace(/[^rwm]/g, '') || 'rwm'];
 }
 
-function nodesBelow(folder: string): string[] {
+function listDeviceNodes(folder: string): string[] {
   return listIfPresent(folder).flatMap((name) => {
     const path = join(folder, name);
     const entry = NOT_INHERITED.has(name) ? undefined : lstatSync(path, { throwIfNoEntry: false });
-    if (entry?.isDirectory()) return nodesBelow(path);
+    if (entry?.isDirectory()) return listDeviceNodes(path);
     return entry?.isCharacterDevice() || entry?.isBlockDevice() ? [path] : [];
   });
 }

@@ -3,12 +3,12 @@ import { join } from 'node:path';
 import { nativeProgram } from '../../../host/package.js';
 import type { Isolation } from '../isolation.js';
 import type { Directive } from '../keeper/wire.js';
+import { STANDARD_NODES } from './devices.js';
 import { isWithin, locateAll, PRIVATE_FOLDERS } from './machine-root.js';
 import { ROOT_FOLDER, type RootPlan } from './root.js';
 
 /** What proot itself is loaded from. */
 const LIBRARIES = ['/lib', '/lib64', '/usr/lib', '/usr/lib64', '/etc/ld.so.cache'];
-const DEVICES = ['null', 'zero', 'full', 'random', 'urandom', 'tty'].map((name) => `/dev/${name}`);
 
 /** What Landlock must confine because the isolation does not: signals without a PID namespace, and under proot files. */
 export function landlockDirectives(plan: RootPlan, isolation: Isolation, folder: string): Directive[] {
@@ -20,7 +20,7 @@ export function landlockDirectives(plan: RootPlan, isolation: Isolation, folder:
   const writable = [
     ...[ROOT_FOLDER, 'binds', 'empty'].map((name) => join(folder, name)),
     join(sandbox.folder, 'shm'),
-    ...DEVICES,
+    ...STANDARD_NODES,
     ...config.devices.map(({ hostPath }) => hostPath),
   ];
   for (const { hostPath, subPath = '', readOnly } of mounts)

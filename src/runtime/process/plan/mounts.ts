@@ -1,27 +1,26 @@
-import { existsSync, mkdirSync, writeFileSync } from 'node:fs';
+import { existsSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { readIfPresent } from '../../../host/files.js';
 import type { ContainerConfig, DnsConfig, Mount } from '../../config.js';
+import { makeOpenFolder, writeOpenFile } from '../folders.js';
 import type { Directive } from '../keeper/wire.js';
 
 /** Writes the files of /etc that a sandbox's containers share, unless they mount their own. */
 export function writeEtcFiles(sandboxFolder: string, hostname: string, dns: DnsConfig | undefined): void {
-  writeFileSync(join(sandboxFolder, 'hostname'), `${hostname}\n`);
-  writeFileSync(
-    join(sandboxFolder, 'resolv.conf'),
-    dns ? resolverFile(dns) : (readIfPresent('/etc/resolv.conf') ?? ''),
-  );
+  writeOpenFile(join(sandboxFolder, 'hostname'), `${hostname}\n`);
+  const resolver = dns ? formatResolverFile(dns) : readIfPresent('/etc/resolv.conf');
+  writeOpenFile(join(sandboxFolder, 'resolv.conf'), resolver ?? '');
 }
 
 /** The container's mounts and the sandbox's files, with absolute targets, outer ones first. Every source exists. */
 export function listMounts(config: ContainerConfig, sandboxFolder: string): Mount[] {
   const mounts = config.mounts.map((mount) => ({ ...mount, containerPath: resolve('/', mount.containerPath) }));
-  for (const { hostPath } of mounts) if (!existsSync(hostPath)) mkdirSync(hostPath, { recursive: true });
+  for (const { hostPath } of mounts) if (!existsSync(hostPath)) makeOpenFolder(hostPath);
 
   for (const name of ['hostname', 'resolv.conf', 'hosts']) {
     const [hostPath, containerPath] = [join(sandboxFolder, name), `/etc/${name}`];
     if (mounts.some((mount) => mount.containerPath === containerPath)) continue;
-    if (name === 'hosts' && !existsSync(hostPath)) writeFileSync(hostPath, readIfPresent(containerPath) ?? '');
+    if (name === 'hosts' && !existsSync(hostPath)) writeOpenFile(hostPath, readIfPresent(containerPath) ?? '');
     mounts.push({ hostPath, containerPath, readOnly: config.security.readOnlyRoot });
   }
   const countDepth = (mount: Mount): number => mount.containerPath.split('/').length;
@@ -36,7 +35,7 @@ export function watchDirectives(opensFile: string | undefined, mounts: Mount[]):
   return [['opens-file', opensFile], ...watches];
 }
 
-function resolverFile({ searches, servers, options }: DnsConfig): string {
+function formatResolverFile({ searches, servers, options }: DnsConfig): string {
   const lines = [
     ...(searches.length > 0 ? [`search ${searches.join(' ')}`] : []),
     ...servers.map((server) => `nameserver ${server}`),

@@ -1,5 +1,6 @@
 import { readFileSync } from 'node:fs';
 import { constants, release } from 'node:os';
+import { legacyHookDecode } from '@exodus/bytes/encoding-lite.js';
 import { errorMessage } from '../../../errors/errors.js';
 import { rethrowIfExhausted } from '../../../errors/exhaustion.js';
 import { isAtLeast } from '../../../host/version.js';
@@ -38,6 +39,9 @@ const PERSONALITIES = [0, 0x8, 0x20000, 0x20008, 0xffffffff];
 /** From here on calls are numbered alike on all processors, and are newer than proot 5.1. */
 const FIRST_UNIFIED_SYSCALL = 424;
 
+/** Compiled default filters. Most containers of a node have the same capabilities, and so the same filter. */
+const defaultFilters = new Map<string, string>();
+
 const allow = (name: string, test: NonNullable<SeccompRule['args']>[number]): SeccompRule => ({
   names: [name],
   action: 'SCMP_ACT_ALLOW',
@@ -56,11 +60,14 @@ export function seccompFilter(
   { underProot = false, kernel = release() }: { underProot?: boolean; kernel?: string } = {},
 ): string {
   if (choice === 'runtimeDefault') {
-    const needsPtrace = underProot || has('SYS_PTRACE');
-    return compileProfile(defaultProfile(has, !needsPtrace && canPtraceBypassFilter(kernel)));
+    const refusesPtrace = !underProot && !has('SYS_PTRACE') && canPtraceBypassFilter(kernel);
+    const key = [refusesPtrace, ...Object.keys(REFUSED_WITHOUT).filter(has)].join();
+    const filter = defaultFilters.get(key) ?? compileProfile(defaultProfile(has, refusesPtrace));
+    defaultFilters.set(key, filter);
+    return filter;
   }
   try {
-    return compileProfile(JSON.parse(readFileSync(choice.file, 'utf8').replace(/^\uFEFF/, '')) as SeccompProfile);
+    return compileProfile(JSON.parse(legacyHookDecode(readFileSync(choice.file))) as SeccompProfile);
   } catch (error) {
     rethrowIfExhausted(error);
     throw new RuntimeError('Invalid', `cannot use the seccomp profile ${choice.file}: ${errorMessage(error)}`);

@@ -12,7 +12,7 @@ import { Connections } from './connections.js';
 import { NameServer } from './dns.js';
 import { Usage } from './usage.js';
 
-export class SealedPod extends AttachedPod<NetworkRules> {
+export class SealedNetwork extends AttachedPod<NetworkRules> {
   readonly usage: Usage;
   protected readonly use: NamespaceUse = {
     mode: 'sealed',
