@@ -28,7 +28,7 @@ export async function withLocalNode<T>(config: Config, options: LocalNodeOptions
   const [{ Agent }, { selectModules }, { playModule }] = await Promise.all([
     import('../agent/agent.js'),
     import('../agent/modules.js'),
-    import('../agent/modules/play.js'),
+    import('../agent/modules/standalone.js'),
   ]);
   const modules = (context: Context): AgentModule[] => {
     const others = selectModules(context).filter(({ name }) => name !== 'play' && name !== 'api');

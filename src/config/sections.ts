@@ -1,17 +1,14 @@
 import { list, path, scalar, text } from './kinds.js';
-import { cluster } from './sections/cluster.js';
+import { cluster, join } from './sections/cluster.js';
 import { audit, deploy, git, link } from './sections/deploy.js';
-import { devices } from './sections/devices.js';
 import { forward } from './sections/forward.js';
-import { health } from './sections/health.js';
 import { images } from './sections/images.js';
-import { join } from './sections/join.js';
-import { kubeletApi } from './sections/kubelet-api.js';
 import { log } from './sections/log.js';
 import { node } from './sections/node.js';
-import { pods } from './sections/pods.js';
+import { devices, pods } from './sections/pods.js';
 import { policy } from './sections/policy.js';
 import { runtime } from './sections/runtime.js';
+import { health, kubeletApi } from './sections/servers.js';
 import { type LayerOf, setting, type ValuesOf } from './setting.js';
 
 /** The whole configuration, in the shape of its file. */

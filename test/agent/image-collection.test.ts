@@ -1,6 +1,6 @@
 import test from 'ava';
 import { pino } from 'pino';
-import { imageCollectionModule } from '../../src/agent/modules/image-collection.js';
+import { imageCollectionModule } from '../../src/agent/modules/resources.js';
 import { createDomainImagePolicy } from '../../src/kuscia/image-policy.js';
 import { blobsOf, startFakeRegistry } from '../support/fake-registry.js';
 import { imageOf, openTestStore } from '../support/images.js';

@@ -1,5 +1,6 @@
 import { fatalUnlessExhausted } from '../../engine/outcomes.js';
 import { createKubeletProfile } from '../../node/kubelet-profile.js';
+import type { DomainSettings } from '../../kuscia/settings.js';
 import type { AgentModule, Context } from '../context.js';
 import { createImagePolicy } from '../image-store.js';
 
@@ -29,5 +30,23 @@ export function modeModule(context: Context): AgentModule {
       return { output: await kubeletMode(context, config.kubelet, plain) };
     },
     filter: fatalUnlessExhausted,
+  };
+}
+
+/** Tells the control plane the domain's public key, with which the domain's settings are encrypted. */
+export function domainKeyModule(domain: DomainSettings): AgentModule {
+  return {
+    name: 'domain-key',
+    inputs: ['api', 'registration'],
+    async start(inputs, signal) {
+      const client = inputs.get('api');
+      await inputs.get('registration').registered;
+      const [{ publishPublicKey }, { loadIdentity }] = await Promise.all([
+        import('../../kuscia/domain-config.js'),
+        import('../../kuscia/identity.js'),
+      ]);
+      await publishPublicKey(client, await loadIdentity(domain.identity), signal);
+      return {};
+    },
   };
 }

@@ -14,14 +14,13 @@ import { makeMounts, makeNestedMountPoints, type NamedMount } from '../volumes/m
 import type { PodVolumes } from '../volumes/volumes.js';
 import type { AmendedConfig, Launch } from './contract.js';
 import { allocateDevices, type PluginDevices } from './devices.js';
-import { resolveEnvironment } from './environment.js';
+import { resolveEnvironment, serviceVariables } from './environment.js';
 import { hostsFileContent } from './hosts.js';
 import { containerAnnotations, containerLabels } from './labels.js';
 import { containerResources } from './limits.js';
 import type { PodFiles } from './pod-files.js';
 import { getPidNamespaceMode } from './sandbox.js';
 import { generateSecurityConfig } from './security.js';
-import { serviceVariables } from './service-links.js';
 import type { SetupOptions } from './settings.js';
 
 /** What lasts from one of a pod's containers to the next. */

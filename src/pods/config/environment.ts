@@ -1,6 +1,7 @@
 import { isUtf8 } from 'node:buffer';
 import { withCause } from '../../errors/causes.js';
-import type { Container, Secret } from '../../kube/types.js';
+import type { Container, Pod, Secret, Service } from '../../kube/types.js';
+import { hostAndPort } from '../../net/address.js';
 import { fieldValue, getOwnValue, type PodFacts, resourceValue } from '../../pod-api/downward.js';
 import { createExpander } from '../../pod-api/expand.js';
 import { ConfigError } from '../../pod-api/plugin.js';
@@ -102,4 +103,36 @@ function decodeValue({ kind, name, key }: Reference, stored: string): string {
   const bytes = Buffer.from(stored, kind === 'Secret' ? 'base64' : 'utf8');
   if (isUtf8(bytes) && !bytes.includes(0)) return bytes.toString();
   throw new ConfigError(`key ${key} of ${kind} "${name}" is binary, so it cannot be a variable; mount it as a file`);
+}
+
+/** The variables that tell a pod where services are. The API server's are given even with links turned off. */
+export function serviceVariables(pod: Pod, services: Service[]): Map<string, string> {
+  const linked = new Map<string, Service>();
+  for (const service of services) {
+    const { name, namespace } = service.metadata;
+    if (!service.spec?.clusterIP || service.spec.clusterIP === 'None') continue;
+    const isApiServer = namespace === 'default' && name === 'kubernetes' && !linked.has(name);
+    const isNeighbour = namespace === pod.metadata.namespace && pod.spec.enableServiceLinks !== false;
+    if (isApiServer || isNeighbour) linked.set(name, service);
+  }
+  return new Map([...linked.values()].flatMap(listLinkVariables));
+}
+
+function listLinkVariables({ metadata, spec }: Service): [string, string][] {
+  const prefix = variableName(metadata.name);
+  const ip = spec?.clusterIP ?? '';
+  const variables: [string, string][] = [[`${prefix}_SERVICE_HOST`, ip]];
+  for (const [index, { name, port, protocol = 'TCP' }] of (spec?.ports ?? []).entries()) {
+    const scheme = protocol.toLowerCase();
+    const url = `${scheme}://${hostAndPort(ip, port)}`;
+    const link = `${prefix}_PORT_${port}_${protocol}`;
+    if (index === 0) variables.push([`${prefix}_SERVICE_PORT`, `${port}`], [`${prefix}_PORT`, url]);
+    if (name) variables.push([`${prefix}_SERVICE_PORT_${variableName(name)}`, `${port}`]);
+    variables.push([link, url], [`${link}_PROTO`, scheme], [`${link}_PORT`, `${port}`], [`${link}_ADDR`, ip]);
+  }
+  return variables;
+}
+
+function variableName(name: string): string {
+  return name.toUpperCase().replaceAll('-', '_');
 }

@@ -4,8 +4,7 @@ import type { Probe } from '../../kube/types.js';
 import { publishActivity, secondsSince } from '../../log/activity.js';
 import type { PodEvent } from '../../pod-api/source.js';
 import { sleepUntil } from '../../time/timers.js';
-import { type ProbeResult, runProbe } from './check.js';
-import { explainClosedPort } from './listeners.js';
+import { explainClosedPort, type ProbeResult, runProbe } from './check.js';
 import { Schedule } from './schedule.js';
 import type { Target } from './target.js';
 

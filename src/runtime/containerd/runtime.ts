@@ -24,9 +24,9 @@ import {
 } from '../contract.js';
 import { CriClient } from '../cri/client.js';
 import { unlessGone } from '../cri/errors.js';
-import { toContainerConfig } from '../cri/messages/container-config.js';
+import { toContainerConfig } from '../cri/messages/container.js';
 import { parseInfo } from '../cri/messages/info.js';
-import { toResources } from '../cri/messages/resources.js';
+import { toResources } from '../cri/messages/linux.js';
 import { toSandboxConfig } from '../cri/messages/sandbox.js';
 import { fromContainerStats } from '../cri/messages/stats.js';
 import type { Received, RpcName, Sent } from '../cri/wire.js';

@@ -13,9 +13,9 @@ import { type RunState, type RuntimeContainer, RuntimeError } from '../contract.
 import { destroyCgroup, unenforcedLimits } from './cgroups.js';
 import { type ContainerPlan, keeperDirectives, makeFolders } from './creation.js';
 import { newId, type RuntimeDeps, undo } from './deps.js';
+import { computeRunState, oomMessage } from './keeper/journal.js';
 import { KeeperLink } from './keeper/link.js';
 import { type Directive, encodeSpec, Frame, toRuntimeError } from './keeper/wire.js';
-import { computeRunState, oomMessage } from './outcome.js';
 import { parseSignal } from './plan/command.js';
 import { listUnenforced } from './plan/confinement.js';
 import { getCgroup, recordFile, type Stored, writeRecord } from './records.js';

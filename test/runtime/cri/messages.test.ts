@@ -1,7 +1,7 @@
 import test from 'ava';
 import fc from 'fast-check';
 import { loadDefinitions } from '../../../src/net/protos.js';
-import { fromContainerConfig, toContainerConfig } from '../../../src/runtime/cri/messages/container-config.js';
+import { fromContainerConfig, toContainerConfig } from '../../../src/runtime/cri/messages/container.js';
 import { fromAuth } from '../../../src/runtime/cri/messages/image.js';
 import { fromSandboxConfig, toSandboxConfig } from '../../../src/runtime/cri/messages/sandbox.js';
 import { fromNanoseconds, toNanoseconds } from '../../../src/runtime/cri/wire.js';

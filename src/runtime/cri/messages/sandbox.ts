@@ -1,8 +1,7 @@
 import type { SandboxConfig } from '../../config.js';
 import { RuntimeError, type Sandbox } from '../../contract.js';
 import { fromNanoseconds, omitZeroFields, type Received, type Sent, toNanoseconds } from '../wire.js';
-import { fromNamespaces, refuseUserNamespace, toNamespaces } from './namespaces.js';
-import { toResources } from './resources.js';
+import { fromNamespaces, refuseUserNamespace, toNamespaces, toResources } from './linux.js';
 
 /** The runtime handler travels beside this message, not in it. */
 export function toSandboxConfig(config: SandboxConfig): Sent<'PodSandboxConfig'> {

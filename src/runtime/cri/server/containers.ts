@@ -1,7 +1,6 @@
 import type { Runtime, RuntimeContainer } from '../../contract.js';
-import { CONTAINER_STATES, toContainerStatus, toListedContainer } from '../messages/container.js';
-import { fromContainerConfig } from '../messages/container-config.js';
-import { fromResources } from '../messages/resources.js';
+import { CONTAINER_STATES, fromContainerConfig, toContainerStatus, toListedContainer } from '../messages/container.js';
+import { fromResources } from '../messages/linux.js';
 import { fromSandboxConfig } from '../messages/sandbox.js';
 import { findById, type Handlers, matchesFilter, requireById } from './handlers.js';
 

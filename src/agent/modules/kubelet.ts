@@ -1,3 +1,5 @@
+// What only `agent kubelet` runs.
+
 import type { KubeletSettings } from '../../config/kubelet/settings.js';
 import { errorMessage } from '../../errors/errors.js';
 import { sameContent } from '../../kube/compare.js';
@@ -6,6 +8,20 @@ import type { Measurement } from '../../node/measure.js';
 import { hasFinished } from '../../pod-api/pod.js';
 import type { Resources } from '../../runtime/config.js';
 import type { AgentModule, Context } from '../context.js';
+
+/** Keeps kubelet's folders as log collectors and a returning kubelet expect them. */
+export function housekeepingModule({ layout, logs, readiness }: Context): AgentModule {
+  return {
+    name: 'housekeeping',
+    inputs: ['pods', 'runtime'],
+    async start(inputs, signal) {
+      const { runHousekeeping } = await import('../../kubelet/housekeeping.js');
+      const [runner, runtime] = [inputs.get('pods'), inputs.get('runtime')];
+      const log = logs.for('housekeeping');
+      return { done: runHousekeeping({ layout, runner, runtime, listed: readiness.ready, log }, signal) };
+    },
+  };
+}
 
 /** Brings the limits of `kubepods` and its classes up to date with each of the node's measurements. */
 export function qosCgroupsModule({ config, logs }: Context, { cgroups }: KubeletSettings): AgentModule {
