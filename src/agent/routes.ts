@@ -61,7 +61,9 @@ function whyRoutes(context: Context): Route[] {
 /** For `agent restart job/NAME`, since a finished Job may have no pod left by which to name it. */
 function jobRoutes(context: Context): Route[] {
   const listSources = (): ManifestSource[] =>
-    [context.peek('manifests'), context.peek('git-pods')].filter((source) => source !== undefined);
+    [context.peek('manifests'), context.peek('git-pods'), context.peek('play')?.detachedSource].filter(
+      (source) => source !== undefined,
+    );
   return [
     { method: 'GET', path: '/jobs/finished', handle: () => listSources().flatMap((each) => each.listFinishedJobs()) },
     {

@@ -1,8 +1,10 @@
 // What the commands share that act on a control plane as its administrator.
+
 import { readFileSync } from 'node:fs';
 import { type Command, InvalidArgumentError } from 'commander';
 import { errorMessage } from '../errors/errors.js';
 import { DEFAULT_SYSTEM_NAMESPACE } from '../join/fleet.js';
+import { findPemCertificates } from '../net/pem.js';
 
 export function withKubeconfig(command: Command): Command {
   return command.option('--kubeconfig <file>', "an administrator's kubeconfig; kubectl's own unless given");
@@ -32,7 +34,7 @@ function readPem(path: string): string {
     throw new InvalidArgumentError(errorMessage(error));
   }
   // Only the certificates: a file that also holds the authority's key must not be handed to every machine.
-  const certificates = pem.match(/-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g);
-  if (!certificates) throw new InvalidArgumentError('It holds no PEM certificate.');
+  const certificates = findPemCertificates(pem);
+  if (certificates.length === 0) throw new InvalidArgumentError('It holds no PEM certificate.');
   return `${certificates.join('\n')}\n`;
 }

@@ -1,3 +1,4 @@
+import { isReady } from '../kube/conditions.js';
 import { allContainers, allStatuses, hasFinished, isSidecar } from '../pod-api/pod.js';
 import { getRun } from '../pod-api/record.js';
 import type { PodView } from '../pod-api/runner.js';
@@ -28,7 +29,7 @@ export interface Explanation {
 export function explain(view: PodView): Explanation {
   const { pod, status, history } = view;
   const { namespace, name, uid, deletionTimestamp } = pod.metadata;
-  const ready = status.conditions?.some(({ type, status: value }) => type === 'Ready' && value === 'True') ?? false;
+  const ready = isReady(status);
   const deleted = view.dropped || deletionTimestamp !== undefined;
   const findings = diagnosePod(view);
   return {

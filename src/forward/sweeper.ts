@@ -1,7 +1,9 @@
 // Removes the backing pods and copies that dead nodes left behind. Only the owner's elected node runs it.
+
 import type { Logger } from 'pino';
 import { errorMessage } from '../errors/errors.js';
 import type { KubeClient } from '../kube/client.js';
+import { isReady } from '../kube/conditions.js';
 import { apiPath, fieldIs } from '../kube/paths.js';
 import type { KubeObject, Node, Pod } from '../kube/types.js';
 import { list } from '../kube/watch.js';
@@ -66,14 +68,15 @@ async function findDeadNode(
   if (deletionTimestamp || origin.source !== front.source || !nodeName) return undefined;
   const pod = await front.client.find<Pod>(apiPath('v1', 'pods', front.namespace, origin.name), { signal });
   if (pod?.metadata.uid === getPodUid(backing, backend.marks) && !pod.metadata.deletionTimestamp) return undefined;
-  return isReady(await front.client.find<Node>(getNodePath(nodeName), { signal })) ? undefined : nodeName;
+  const node = await front.client.find<Node>(getNodePath(nodeName), { signal });
+  return isReady(node?.status) ? undefined : nodeName;
 }
 
 /** A dead node never confirms its pods' deletion. Once all are being deleted, removing the Node lets them go. */
 async function retireNode(name: string, { front, backing, log }: SweepOptions, signal: AbortSignal): Promise<void> {
   const { client, namespace } = front;
   const node = await client.find<Node>(getNodePath(name), { signal });
-  if (!node || isReady(node) || !isOwned(node, backing.marks)) return;
+  if (!node || isReady(node.status) || !isOwned(node, backing.marks)) return;
   const fieldSelector = fieldIs('spec.nodeName', name);
   const { items } = await list<Pod>(client, apiPath('v1', 'pods', namespace), { fieldSelector, signal });
   if (items.some(({ metadata }) => !metadata.deletionTimestamp)) return;
@@ -83,8 +86,4 @@ async function retireNode(name: string, { front, backing, log }: SweepOptions, s
 
 function getNodePath(name: string): string {
   return apiPath('v1', 'nodes', undefined, name);
-}
-
-function isReady(node: Node | undefined): boolean {
-  return node?.status?.conditions?.some(({ type, status }) => type === 'Ready' && status === 'True') ?? false;
 }

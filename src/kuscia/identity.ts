@@ -3,6 +3,7 @@ import { existsSync, mkdirSync, readFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { errorMessage, UserError } from '../errors/errors.js';
 import { publishFile } from '../host/files.js';
+import { parseCertificates } from '../net/pem.js';
 import { Authority, createSelfSignedAuthority } from '../pki/authority.js';
 import { generateRsaKey } from './key-pool.js';
 
@@ -86,7 +87,7 @@ function loadAuthority(settings: IdentitySettings, domainKey: FoundKey): Authori
     write(file, createSelfSignedAuthority(settings.domainId, key, publicKey), 0o644);
     if (!keyFile && !existsSync(usualKeyFile)) write(usualKeyFile, key.export({ type: 'pkcs1', format: 'pem' }), 0o600);
   }
-  const certificates = parseCertificates(read(file, "the CA's certificate"), file);
+  const certificates = parseCertificateFile(read(file, "the CA's certificate"), file);
   const own = certificates.find((certificate) => certificate.checkPrivateKey(key));
   if (!own) {
     throw new UserError(
@@ -116,10 +117,9 @@ function parseKey(pem: Buffer | string, origin: string): FoundKey {
   }
 }
 
-function parseCertificates(content: Buffer, file: string): X509Certificate[] {
-  const blocks = content.toString().match(/-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g);
+function parseCertificateFile(content: Buffer, file: string): X509Certificate[] {
   try {
-    return (blocks ?? [content]).map((block) => new X509Certificate(block));
+    return parseCertificates(content);
   } catch {
     throw new UserError(`${file} does not hold a certificate in PEM or DER`);
   }

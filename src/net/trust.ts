@@ -1,7 +1,9 @@
 // Which authorities a TLS peer's certificate may come from.
+
 import { X509Certificate } from 'node:crypto';
 import { createSecureContext, rootCertificates, type SecureContext } from 'node:tls';
 import { readIfPresent } from '../host/files.js';
+import { findPemCertificates } from './pem.js';
 
 /** Where Debian, Red Hat and SUSE keep the authorities that the machine's owner trusts. */
 const SYSTEM_BUNDLES = [
@@ -47,8 +49,8 @@ export function trustMachine({ ca, cert, key }: TlsMaterial = {}): SecureContext
  * `tls.Server` ignores `allowPartialTrustChain`, so each is marked as trusted, as `openssl x509 -addtrust` does.
  */
 export function clientAuthorities(pem: string): string[] {
-  const certificates = pem.match(/-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g);
-  if (!certificates) throw new Error('it holds no certificate');
+  const certificates = findPemCertificates(pem);
+  if (certificates.length === 0) throw new Error('it holds no certificate');
   return certificates.map((certificate) => {
     const marked = Buffer.concat([new X509Certificate(certificate).raw, TRUSTED_FOR_CLIENTS]).toString('base64');
     return `-----BEGIN TRUSTED CERTIFICATE-----\n${marked.replace(/.{1,64}/g, '$&\n')}-----END TRUSTED CERTIFICATE-----\n`;

@@ -177,16 +177,20 @@ test('a finished Job of a folder runs again, once, when it is restarted', async 
   t.is(readClaim(agent, 'again/runs').length, 6);
 });
 
-test('a finished Job that has no pod left can be restarted', async (t) => {
-  const job = workload('Job', 'swept', 'true', { ttlSecondsAfterFinished: 0 });
-  writeFiles(folder, { 'swept.yaml': json(job) });
-  const countEnds = () => agent.output().split('Job default/swept is Complete').length - 1;
-  await waitForValue(countEnds, 1);
-  await waitForValue(() => listPods(agent, 'swept'), []);
-  t.regex((await agent.cli('restart', 'job/swept', '-n', 'other')).stderr, /has no pod job\/swept/);
-  t.is((await agent.cli('restart', 'job/swept')).stdout, 'Job default/swept is restarting');
-  await waitForValue(countEnds, 2);
-});
+for (const [name, place] of [
+  ['swept', (manifest: string) => writeFiles(folder, { 'swept.yaml': manifest })],
+  ['detached', (manifest: string) => play(agent, manifest, '-d')],
+] as const) {
+  test(`the finished Job ${name}, which has no pod left, can be restarted`, async (t) => {
+    await place(json(workload('Job', name, 'sleep 1', { ttlSecondsAfterFinished: 0 })));
+    const countEnds = () => agent.output().split(`Job default/${name} is Complete`).length - 1;
+    await waitForValue(countEnds, 1);
+    await waitForValue(() => listPods(agent, name), []);
+    t.regex((await agent.cli('restart', `job/${name}`, '-n', 'other')).stderr, /has no pod job\//);
+    t.is((await agent.cli('restart', `job/${name}`)).stdout, `Job default/${name} is restarting`);
+    await waitForValue(countEnds, 2);
+  });
+}
 
 test('the chart that helm create makes plays until it is stopped, without its test hook', async (t) => {
   const cwd = temporaryFolder();

@@ -1,4 +1,5 @@
 // `agent play -d` and `agent play --down`.
+
 import { randomUUID } from 'node:crypto';
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
@@ -6,6 +7,7 @@ import { WAITING_FOR_ROOM } from '../../admission/fit.js';
 import { UserError } from '../../errors/errors.js';
 import { createLayout } from '../../host/layout.js';
 import { waitForLock } from '../../host/locks.js';
+import { isReady } from '../../kube/conditions.js';
 import { allStatuses, hasFinished } from '../../pod-api/pod.js';
 import type { PodView } from '../../pod-api/runner.js';
 import { ControlClient } from '../../server/control/client.js';
@@ -96,12 +98,8 @@ async function ask({ config, cancelled }: PlayContext, request: PlayRequest): Pr
 }
 
 function isUp(declared: Declared, views: PodView[]): boolean {
-  const isReady = ({ status }: PodView): boolean =>
-    hasFinished(status) ||
-    status.conditions?.some(({ type, status }) => type === 'Ready' && status === 'True') === true;
-  return (
-    views.filter(isReady).length >= (isWorkload(declared) && declared.kind !== 'Job' ? countPods(declared.object) : 1)
-  );
+  const up = views.filter(({ status }) => hasFinished(status) || isReady(status));
+  return up.length >= (isWorkload(declared) && declared.kind !== 'Job' ? countPods(declared.object) : 1);
 }
 
 function describeUp({ kind }: Declared, [first]: PodView[]): string | undefined {

@@ -1,9 +1,11 @@
 // The files that people hand to `agent receipts`.
+
 import { createHash, createPublicKey, type KeyObject, X509Certificate } from 'node:crypto';
 import { createReadStream, readFileSync, statSync } from 'node:fs';
 import { legacyHookDecode } from '@exodus/bytes/encoding-lite.js';
 import { InvalidArgumentError } from 'commander';
 import { errorMessage, UserError } from '../../errors/errors.js';
+import { parseCertificates } from '../../net/pem.js';
 import { parseReceipt, type Receipt } from '../../seal/receipts/envelope.js';
 
 /** Room for a million files in one receipt. */
@@ -34,11 +36,7 @@ export async function hashFile(path: string): Promise<string> {
 
 /** Reads a repeatable flag that names a bundle of certificates in PEM, or one in DER. */
 export function addCertificates(path: string, earlier: X509Certificate[] = []): X509Certificate[] {
-  const certificates = parseFlagFile(path, 'certificate', (bytes) => {
-    const blocks = bytes.toString().match(/-----BEGIN CERTIFICATE-----[^-]+-----END CERTIFICATE-----/g);
-    return (blocks ?? [bytes]).map((block) => new X509Certificate(block));
-  });
-  return [...earlier, ...certificates];
+  return [...earlier, ...parseFlagFile(path, 'certificate', parseCertificates)];
 }
 
 export function addPublicKey(path: string, earlier: KeyObject[] = []): KeyObject[] {

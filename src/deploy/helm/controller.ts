@@ -1,14 +1,13 @@
 import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from 'pino';
-import { errorMessage, UserError } from '../../errors/errors.js';
+import { errorMessage } from '../../errors/errors.js';
 import { hasStatus } from '../../kube/errors.js';
 import type { Deployer } from '../deployer.js';
 import { toCollection } from '../kinds.js';
-import { addAnnotations, getApiGroup, isProtectedStorage, type Manifest } from '../manifest.js';
+import { addAnnotations, getApiGroup, type Manifest } from '../manifest.js';
 import { watchChanges } from '../watch-changes.js';
 import { WorkQueue } from '../work-queue.js';
 import { ChartUnavailable } from './helm.js';
-import { RESOURCE_POLICY } from './post-render.js';
 import type { Deployment, Releases } from './releases.js';
 import type { ReleaseName, ReleaseRequest } from './request.js';
 import { installDefinition, isDefinitionTerminating, parseSpec, toReleaseRequest } from './resource.js';
@@ -116,18 +115,12 @@ export class ReleaseController {
     this.follow(namespace);
   }
 
-  /** Refuses if that would delete a claim or a volume, as it can for a release that another tool deployed. */
+  /** Refuses if that would delete a claim or a volume. */
   async uninstall({ metadata: { name, namespace = '' } }: Manifest): Promise<void> {
-    const objects = await this.#options.releases.listObjects({ namespace, releaseName: name });
-    const atRisk = objects.find(
-      (it) => isProtectedStorage(it) && it.metadata.annotations?.[RESOURCE_POLICY] !== 'keep',
+    await this.#options.releases.requireStorageKept(
+      { namespace, releaseName: name },
+      'restore the release in git and upgrade it once, or, to let it go, delete the C7NHelmRelease with kubectl',
     );
-    if (atRisk) {
-      throw new UserError(
-        `uninstalling it would delete the ${atRisk.kind} ${atRisk.metadata.name}; to keep that, restore the release ` +
-          'in git and upgrade it once, or, to let it go, delete the C7NHelmRelease with kubectl',
-      );
-    }
     await this.#uninstall(this.#getOperator(namespace), namespace, name);
   }
 

@@ -3,11 +3,11 @@ import { KeyedLock, Semaphore } from '../../time/semaphore.js';
 import type { Deployer } from '../deployer.js';
 import { parseExact } from '../exact-json.js';
 import { toCollection } from '../kinds.js';
-import type { Manifest } from '../manifest.js';
+import { isProtectedStorage, type Manifest } from '../manifest.js';
 import { ProgramError } from '../program.js';
 import type { Helm } from './helm.js';
 import type { ChartLogins } from './logins.js';
-import { getChartReplicas, parseRendered } from './post-render.js';
+import { getChartReplicas, parseRendered, RESOURCE_POLICY } from './post-render.js';
 import type { ReleaseName, ReleaseRequest } from './request.js';
 import { buildStamp, SCALABLE } from './stamp.js';
 
@@ -71,6 +71,11 @@ export class Releases {
     return this.runExclusively(request, async (interrupted) => {
       const exists = mode !== 'upgrade' && (await this.#fetchMetadata(request)) !== undefined;
       if (exists && mode === 'install') throw new UserError(`release ${request.releaseName} already exist`);
+      if (exists)
+        await this.requireStorageKept(
+          request,
+          'upgrade it once with its present chart, or, to let it go, uninstall it',
+        );
       return helm.withChart(request, await logins.find(request.repoUrl), async (archive) => {
         if (exists) await helm.run(['uninstall', ...toArgs(request)]);
         const flags = ['--install', '--output=json', this.#historyFlag()];
@@ -131,6 +136,17 @@ export class Releases {
   /** The objects of a release as it was rendered; none if there is no such release. */
   async listObjects(name: ReleaseName): Promise<Manifest[]> {
     return parseRendered((await unlessAbsent(this.#options.helm.run(['get', 'manifest', ...toArgs(name)]))) ?? '');
+  }
+
+  /** Fails if uninstalling would delete a claim or a volume, as it can for a release that another tool deployed. */
+  async requireStorageKept(name: ReleaseName, remedy: string): Promise<void> {
+    const atRisk = (await this.listObjects(name)).find(
+      (it) => isProtectedStorage(it) && it.metadata.annotations?.[RESOURCE_POLICY] !== 'keep',
+    );
+    if (atRisk)
+      throw new UserError(
+        `uninstalling it would delete the ${atRisk.kind} ${atRisk.metadata.name}; to keep that, ${remedy}`,
+      );
   }
 
   async listNames(namespace: string): Promise<string[]> {

@@ -1,6 +1,7 @@
 import type { Logger } from 'pino';
 import { errorMessage } from '../../errors/errors.js';
 import { KubeClient } from '../../kube/client.js';
+import { isReady } from '../../kube/conditions.js';
 import { bearer } from '../../kube/credentials.js';
 import type { Endpoint } from '../../kube/endpoint.js';
 import { hasStatus, isNotFound } from '../../kube/errors.js';
@@ -135,8 +136,7 @@ export class Member {
   async #checkIn(signal: AbortSignal): Promise<void> {
     const { namespace, clusterName, nodeName } = this.#membership;
     const node = await this.#client.find<Node>(apiPath('v1', 'nodes', undefined, nodeName), { signal });
-    const isReady = node?.status?.conditions?.some(({ type, status }) => type === 'Ready' && status === 'True');
-    const [ready, notReady] = isReady ? [[nodeName], []] : [[], [nodeName]];
+    const [ready, notReady] = isReady(node?.status) ? [[nodeName], []] : [[], [nodeName]];
     const agent = {
       lastSeen: timestamp(),
       namespace,

@@ -1,4 +1,5 @@
 import { sameContent } from '../../kube/compare.js';
+import { isReady } from '../../kube/conditions.js';
 import type { PodStatus } from '../../kube/types.js';
 import { allStatuses } from '../../pod-api/pod.js';
 import type { PodSource } from '../../pod-api/source.js';
@@ -55,8 +56,7 @@ export class StatusManager {
     this.#source.report(checkpoint.record.pod, status);
     if (status.conditions && !sameContent(status.conditions, checkpoint.record.conditions))
       checkpoint.update({ conditions: status.conditions });
-    if (status.conditions?.some(({ type, status: value }) => type === 'Ready' && value === 'True'))
-      events.mark('ready');
+    if (isReady(status)) events.mark('ready');
     return undefined;
   }
 

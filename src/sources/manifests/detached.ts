@@ -13,9 +13,9 @@ import { ManifestSource, type ManifestSourceOptions } from './source.js';
 
 /** What `agent play -d` has left running: a folder of manifests, a file for each object, that only this node writes. */
 export class DetachedPlays {
+  readonly source: ManifestSource;
   readonly #folder: string;
   readonly #runner: PodRunner;
-  readonly #source: ManifestSource;
   readonly #closing = new AbortController();
   #connected: Promise<void> | undefined;
   #following: Promise<void> | undefined;
@@ -23,12 +23,8 @@ export class DetachedPlays {
   constructor(runner: PodRunner, options: Omit<ManifestSourceOptions, 'name' | 'isPrivate'>) {
     this.#folder = options.folder;
     this.#runner = runner;
-    this.#source = new ManifestSource({ ...options, name: DETACHED, isPrivate: true });
+    this.source = new ManifestSource({ ...options, name: DETACHED, isPrivate: true });
     mkdirSync(this.#folder, { recursive: true, mode: 0o700 });
-  }
-
-  get faults(): readonly string[] {
-    return this.#source.faults;
   }
 
   get isEmpty(): boolean {
@@ -37,11 +33,11 @@ export class DetachedPlays {
 
   /** Resolves once the node has the pods of the folder as it is now, and goes on following it. */
   async follow(): Promise<void> {
-    this.#connected ??= this.#source.preload().then(() => {
-      this.#following = this.#source.follow(this.#runner.connect(this.#source), this.#closing.signal);
+    this.#connected ??= this.source.preload().then(() => {
+      this.#following = this.source.follow(this.#runner.connect(this.source), this.#closing.signal);
     });
     await this.#connected;
-    await this.#source.sync();
+    await this.source.sync();
   }
 
   /** Every pod and workload is marked with `id`, so it runs anew even if its manifest is as it was. */
@@ -57,7 +53,7 @@ export class DetachedPlays {
     await this.follow();
 
     const faults = files.flatMap(({ path, place }) =>
-      this.faults
+      this.source.faults
         .filter((fault) => fault.startsWith(path))
         .map((fault) => place + fault.slice(path.length).replace(/^[:\d]*\d/, '')),
     );

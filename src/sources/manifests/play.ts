@@ -50,7 +50,12 @@ export class PlaySource implements PodSource {
 
   /** What is wrong with detached plays at this moment. */
   get faults(): readonly string[] {
-    return this.#detached?.faults ?? [];
+    return this.detachedSource?.faults ?? [];
+  }
+
+  /** Undefined until there has been a detached play. */
+  get detachedSource(): DetachedPlays['source'] | undefined {
+    return this.#detached?.source;
   }
 
   /** Takes up the detached plays of earlier nodes. */

@@ -318,6 +318,8 @@ test("a release's claims outlast it, and one that would not keeps the release fr
   await sync({ 'new.yaml': release('new'), 'old.yaml': release('old') });
   t.regex((await sync({})).errors.join(), /would delete the PersistentVolumeClaim unmarked/);
   t.deepEqual(await names('C7NHelmRelease'), ['old']);
+  const anotherChart = v.parse(ReleaseRequest, { repoUrl, chartName: 'new', releaseName: 'old', namespace });
+  await t.throwsAsync(cluster.releases.deploy(anotherChart, { mode: 'replace' }), { message: /Claim unmarked/ });
   t.deepEqual(await liveNames('PersistentVolumeClaim', namespace), ['kept', 'unmarked']);
 });
 
