@@ -46,12 +46,12 @@ void attributes_free(struct attributes *attributes) {
 static bool was_refused(void) { return errno == EPERM || errno == EACCES || errno == EINVAL || errno == ENOTSUP; }
 
 // The permissions to set, given how the change of owner went.
-static mode_t permissions(const struct attributes *attributes, int chown_result, const char *path) {
+static mode_t choose_mode(const struct attributes *attributes, int chown_result, const char *path) {
   static int privileged = -1;
   mode_t mode = attributes->mode & 07777;
   if (chown_result < 0) {
     if (!was_refused()) fail_on("set the owner of", path);
-    // The file stays with the container's root, whose identity it was never meant to lend.
+    // The file stays with the container's root, so a set-ID bit meant for another owner would grant root.
     if (attributes->uid != 0) mode &= ~(mode_t)S_ISUID;
     if (attributes->gid != 0) mode &= ~(mode_t)S_ISGID;
   }
@@ -63,7 +63,7 @@ static mode_t permissions(const struct attributes *attributes, int chown_result,
 
 // A change of owner clears set-ID bits and file capabilities, so it comes first.
 void attributes_apply(const struct attributes *attributes, int fd, const char *path) {
-  mode_t mode = permissions(attributes, fchown(fd, attributes->uid, attributes->gid), path);
+  mode_t mode = choose_mode(attributes, fchown(fd, attributes->uid, attributes->gid), path);
   for (const struct xattr *xattr = attributes->xattrs; xattr; xattr = xattr->next) {
     if (fsetxattr(fd, xattr->name, xattr->value, xattr->size, 0) < 0 && !was_refused())
       fail_on("set an extended attribute of", path);
@@ -74,7 +74,7 @@ void attributes_apply(const struct attributes *attributes, int fd, const char *p
 
 void attributes_apply_at(const struct attributes *attributes, int folder, const char *name, const char *path) {
   int owned = fchownat(folder, name, attributes->uid, attributes->gid, AT_SYMLINK_NOFOLLOW);
-  mode_t mode = permissions(attributes, owned, path);
+  mode_t mode = choose_mode(attributes, owned, path);
   if (!S_ISLNK(attributes->mode) && fchmodat(folder, name, mode, 0) < 0) fail_on("set the mode of", path);
   const struct timespec times[] = {attributes->mtime, attributes->mtime};
   if (utimensat(folder, name, times, AT_SYMLINK_NOFOLLOW) < 0) fail_on("set the time of", path);

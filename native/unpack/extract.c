@@ -20,7 +20,7 @@ static char **lower_paths;
 static size_t lower_path_count;
 
 // Waits until the caller says that the lower layers are complete.
-static struct stack lowers(void) {
+static struct stack await_lowers(void) {
   static struct stack stack;
   char ready;
   if (stack.layers) return stack;
@@ -72,7 +72,7 @@ static int find_target(char *target, const char *path) {
   const struct place *place = tree_enter(parent);
   path_step(strcpy(target, place->path), name);
   if (fstatat(place->fd, name, &status, AT_SYMLINK_NOFOLLOW) == 0) return open_folder(place->fd, "");
-  int folder = stack_find(lowers(), target, &status);
+  int folder = stack_find(await_lowers(), target, &status);
   if (folder < 0) fail("%.300s is a hard link to %.300s, which the image does not have", path, target);
   return folder;
 }
@@ -128,6 +128,6 @@ void extract_layer(const char *target, char **paths, size_t count) {
     add(&entry);
   }
   input_drain();
-  settle(root, lowers());
+  settle(root, await_lowers());
   printf("%" PRIu64 "\n", entries);
 }

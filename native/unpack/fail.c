@@ -21,13 +21,13 @@ void fail(const char *format, ...) {
 
 void fail_on(const char *action, const char *path) { fail("cannot %s %.300s: %s", action, path, strerror(errno)); }
 
-static void *present(void *memory) {
+static void *require_memory(void *memory) {
   if (!memory) fail("out of memory");
   return memory;
 }
 
-void *allocate(size_t size) { return present(calloc(1, size)); }
+void *allocate(size_t size) { return require_memory(calloc(1, size)); }
 
-void *resize(void *memory, size_t size) { return present(realloc(memory, size)); }
+void *resize(void *memory, size_t size) { return require_memory(realloc(memory, size)); }
 
-char *duplicate(const char *text) { return present(strdup(text)); }
+char *duplicate(const char *text) { return require_memory(strdup(text)); }

@@ -68,7 +68,7 @@ void make_opaque(int folder, const char *path) {
   make_marker(folder, OPAQUE_MARKER, path);
 }
 
-// Like stack_find for one layer. Sets `*hides` if the layers below it can have no say.
+// Like stack_find for one layer. Sets `*hides` if this layer hides `path` in those below it.
 static int layer_find(int layer, const char *path, struct stat *status, bool *hides) {
   char *names = duplicate(path), *rest = names;
   int folder = open_folder(layer, "");

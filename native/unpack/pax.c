@@ -10,7 +10,7 @@
 
 #define XATTR_PREFIX "SCHILY.xattr."
 
-static uint64_t number(const char *text) {
+static uint64_t parse_number(const char *text) {
   uint64_t value = read_decimal(&text);
   if (*text) fail("an extended header holds a damaged number");
   return value;
@@ -34,10 +34,11 @@ static void replace(char **field, const char *value) {
 static void apply_sparse(struct tar_entry *entry, const char *key, const char *value) {
   entry->is_sparse = true;
   if (!strcmp(key, "name")) replace(&entry->path, value);
-  if (!strcmp(key, "size") || !strcmp(key, "realsize")) entry->sparse_size = number(value);
-  if (!strcmp(key, "major")) entry->map_in_content = number(value) == 1;
-  if (!strcmp(key, "offset")) sparse_add(entry, number(value), 0);
-  if (!strcmp(key, "numbytes") && entry->extent_count > 0) entry->extents[entry->extent_count - 1].size = number(value);
+  if (!strcmp(key, "size") || !strcmp(key, "realsize")) entry->sparse_size = parse_number(value);
+  if (!strcmp(key, "major")) entry->map_in_content = parse_number(value) == 1;
+  if (!strcmp(key, "offset")) sparse_add(entry, parse_number(value), 0);
+  if (!strcmp(key, "numbytes") && entry->extent_count > 0)
+    entry->extents[entry->extent_count - 1].size = parse_number(value);
   if (!strcmp(key, "map")) sparse_add_list(entry, value);
 }
 
@@ -51,9 +52,9 @@ static void apply_record(struct tar_entry *entry, const char *key, const char *v
   // A sparse file's "path" is a stand-in for readers that know nothing of holes.
   if (!strcmp(key, "path") && !entry->is_sparse) replace(&entry->path, value);
   if (!strcmp(key, "linkpath")) replace(&entry->link, value);
-  if (!strcmp(key, "size")) entry->unread = number(value);
-  if (!strcmp(key, "uid")) entry->attributes.uid = (uid_t)number(value);
-  if (!strcmp(key, "gid")) entry->attributes.gid = (gid_t)number(value);
+  if (!strcmp(key, "size")) entry->unread = parse_number(value);
+  if (!strcmp(key, "uid")) entry->attributes.uid = (uid_t)parse_number(value);
+  if (!strcmp(key, "gid")) entry->attributes.gid = (gid_t)parse_number(value);
   if (!strcmp(key, "mtime")) entry->attributes.mtime = parse_time(value);
 }
 

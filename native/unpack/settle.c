@@ -44,7 +44,7 @@ static void hide_lower_folder(int root, const char *path) {
   close(folder);
 }
 
-// A whiteout with nothing to hide would show up in listings, so it is made only where the lower file shines through.
+// A whiteout with nothing to hide would show up in listings, so it is made only where a lower file is visible.
 static void hide_lower_file(int root, struct stack all, const char *path) {
   struct stat status;
   int shown = stack_find(all, path, &status);
@@ -76,7 +76,7 @@ static void mark_removals(int root, struct stack lowers) {
 }
 
 // A mount shows the highest layer's attributes, so a folder that the archive only implies repeats those below it.
-static struct attributes inherited(struct stack lowers, const char *path) {
+static struct attributes inherit_attributes(struct stack lowers, const char *path) {
   struct attributes attributes = {.mode = S_IFDIR | 0755, .mtime.tv_nsec = UTIME_OMIT};
   struct stat status;
   int parent = stack_find(lowers, path, &status);
@@ -97,7 +97,7 @@ void settle(int root, struct stack lowers) {
     if (fd < 0) continue;
     if (folder->is_implied) {
       attributes_free(&folder->attributes);
-      folder->attributes = inherited(lowers, folder->path);
+      folder->attributes = inherit_attributes(lowers, folder->path);
     }
     attributes_apply(&folder->attributes, fd, folder->path);
     close(fd);

@@ -11,7 +11,7 @@
 #include "sparse.h"
 
 #define MAX_EXTENSION_BYTES (1 << 20)
-#define NUMBER(field) number(field, sizeof field)
+#define NUMBER(field) parse_number(field, sizeof field)
 
 struct gnu_extent {
   char offset[12], size[12];
@@ -34,7 +34,7 @@ struct header {
 _Static_assert(sizeof(struct header) == BLOCK, "a header fills a block");
 
 // Octal, or base 256 if the top bit is set. A negative number counts as 0.
-static uint64_t number(const char *field, size_t size) {
+static uint64_t parse_number(const char *field, size_t size) {
   const unsigned char *at = (const unsigned char *)field, *end = at + size;
   uint64_t value = 0;
   if (*at == 0xff) return 0;
@@ -77,7 +77,7 @@ static size_t read_extension(const struct header *header, char **text) {
   return size;
 }
 
-static char *path_in(const struct header *header) {
+static char *read_path(const struct header *header) {
   int prefix = 0;
   // GNU keeps other fields where ustar has the prefix, and star keeps times in the end of it.
   if (!memcmp(header->magic, "ustar", 6)) prefix = memcmp(header->ustar.trailer, "tar", 4) ? 155 : 131;
@@ -124,7 +124,7 @@ static void read_gnu_map(struct tar_entry *entry, const struct header *header) {
 }
 
 static void describe(struct tar_entry *entry, const struct header *header, char *records, size_t records_size) {
-  if (!entry->path) entry->path = path_in(header);
+  if (!entry->path) entry->path = read_path(header);
   if (!entry->link) entry->link = memcpy(allocate(sizeof header->link + 1), header->link, sizeof header->link);
   entry->unread = NUMBER(header->size);
   entry->attributes.uid = (uid_t)NUMBER(header->uid);

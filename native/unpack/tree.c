@@ -32,7 +32,7 @@ static int by_path(const void *a, const void *b) {
   return strcmp(((const struct folder *)a)->path, ((const struct folder *)b)->path);
 }
 
-static struct folder *folder_at(const struct place *place, const char *name) {
+static struct folder *find_or_add_folder(const struct place *place, const char *name) {
   char path[PATH_MAX];
   path_step(strcpy(path, place->path), name);
   struct folder **known = tfind(&(struct folder){.path = path}, &folders_by_path, by_path);
@@ -44,7 +44,7 @@ static struct folder *folder_at(const struct place *place, const char *name) {
 }
 
 void tree_describe(const struct place *place, const char *name, struct attributes *attributes) {
-  struct folder *folder = folder_at(place, name);
+  struct folder *folder = find_or_add_folder(place, name);
   attributes_free(&folder->attributes);
   folder->attributes = *attributes;
   folder->is_implied = false;
@@ -68,7 +68,7 @@ static void step(const char *name, int *links_left) {
   int child = open_folder(here.fd, name);
   if (child < 0 && errno == ENOENT) {
     if (mkdirat(here.fd, name, 0700) < 0) fail_on("create", name);
-    folder_at(&here, name)->is_implied = true;
+    find_or_add_folder(&here, name)->is_implied = true;
     child = open_folder(here.fd, name);
   } else if (child < 0) {
     char target[PATH_MAX] = "";

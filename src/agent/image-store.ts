@@ -5,7 +5,7 @@ import type { Logger } from 'pino';
 import { type Config, type ConfigSources, loadConfig } from '../config/config.js';
 import { publishFile, readIfPresent } from '../host/files.js';
 import { createLayout } from '../host/layout.js';
-import { inDefaultRegistry } from '../images/reference.js';
+import { applyDefaultRegistry } from '../images/reference.js';
 import type { DelegatedPulls } from '../images/registry/delegated.js';
 import { type ImageStore, type ImageStoreOptions, openImageStore } from '../images/store.js';
 import type { ImagePolicy } from '../pod-api/plugin.js';
@@ -47,7 +47,7 @@ export function openConfiguredStore(
 /** The policy of a node that is in no domain. Its logins are applied where the pull is made. */
 export function createImagePolicy({ images }: Config): ImagePolicy {
   return {
-    resolve: (name) => inDefaultRegistry(name, images.defaultRegistry),
+    resolve: (name) => applyDefaultRegistry(name, images.defaultRegistry),
     findLogin: () => undefined,
     whyNotPull: () => undefined,
   };

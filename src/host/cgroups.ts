@@ -1,5 +1,6 @@
 import { existsSync } from 'node:fs';
 import { dirname, join, relative } from 'node:path';
+import { pathWithin } from './beneath.js';
 import { readIfPresent } from './files.js';
 import { type MountEntry, readMounts } from './mounts.js';
 
@@ -92,21 +93,21 @@ export class Cgroup {
     const memory =
       this.version === 1
         ? this.counters('memory', 'memory.stat').hierarchical_memory_limit
-        : tightest(this.folders.memory, (folder) => numberIn(folder, 'memory.max'));
+        : findTightestLimit(this.folders.memory, (folder) => readNumber(folder, 'memory.max'));
     return {
       cpuCores: this.cpuLimit(),
       memoryBytes: memory !== undefined && memory < UNLIMITED_BYTES ? memory : undefined,
-      pids: tightest(this.folders.pids, (folder) => numberIn(folder, 'pids.max')),
+      pids: findTightestLimit(this.folders.pids, (folder) => readNumber(folder, 'pids.max')),
     };
   }
 
   /** The `cpuCores` of {@link limits} alone, for a pod's start. */
   cpuLimit(): number | undefined {
-    return tightest(this.folders.cpu, (folder) => this.#coresIn(folder));
+    return findTightestLimit(this.folders.cpu, (folder) => this.#readCpuQuota(folder));
   }
 
-  #coresIn(folder: string): number {
-    if (this.version === 1) return numberIn(folder, 'cpu.cfs_quota_us') / numberIn(folder, 'cpu.cfs_period_us');
+  #readCpuQuota(folder: string): number {
+    if (this.version === 1) return readNumber(folder, 'cpu.cfs_quota_us') / readNumber(folder, 'cpu.cfs_period_us');
     const [quota, period] = (readIfPresent(join(folder, 'cpu.max')) ?? '').split(' ');
     return Number(quota) / Number(period);
   }
@@ -142,18 +143,18 @@ export function ownCgroup(parent?: string, proc = '/proc/self'): Cgroup | undefi
 /** A container may have only its own part of a hierarchy mounted. The last mount covers earlier ones. */
 function locate(hierarchy: MountEntry[], path: string | undefined): string | undefined {
   if (path === undefined) return undefined;
-  const mount = hierarchy.findLast(({ root }) => !root.startsWith('/..') && !relative(root, path).startsWith('..'));
+  const mount = hierarchy.findLast(({ root }) => !root.startsWith('/..') && pathWithin(root, path) !== undefined);
   return mount && join(mount.mountPoint, relative(mount.root, path));
 }
 
-function numberIn(folder: string, file: string): number {
+function readNumber(folder: string, file: string): number {
   return Number(readIfPresent(join(folder, file)));
 }
 
 /** The least positive value from `folder` up to the top of its hierarchy. `max` and -1 both mean no limit. */
-function tightest(folder: string | undefined, valueIn: (folder: string) => number): number | undefined {
+function findTightestLimit(folder: string | undefined, readValue: (folder: string) => number): number | undefined {
   const values: number[] = [];
-  for (let at = folder; at && existsSync(join(at, 'cgroup.procs')); at = dirname(at)) values.push(valueIn(at));
+  for (let at = folder; at && existsSync(join(at, 'cgroup.procs')); at = dirname(at)) values.push(readValue(at));
   const limits = values.filter((value) => value > 0);
   return limits.length > 0 ? Math.min(...limits) : undefined;
 }

@@ -26,7 +26,7 @@ function requireRoomToStart(program: string): void {
   }
 }
 
-/** The `spawn` of Node.js, except that a lack of descriptors is thrown, and costs nothing. */
+/** The `spawn` of Node.js, except that a lack of descriptors throws, and leaks none. */
 export const spawn = ((...args: Parameters<typeof childProcess.spawn>): childProcess.ChildProcess => {
   requireRoomToStart(args[0]);
   return childProcess.spawn(...args);

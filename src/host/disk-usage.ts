@@ -8,21 +8,21 @@ export interface DiskUsage {
 
 /** Other work gets its turn after this many entries, about a millisecond's worth. */
 const ENTRIES_AT_ONCE = 200;
-/** A walk's result stands for this many times as long as the walk took. */
+/** A walk's result is reused for this many times as long as the walk took. */
 const REST_PER_WALK = 20;
 
-const recentWalks = new Map<string, { result: Promise<DiskUsage>; standsUntil: number }>();
+const recentWalks = new Map<string, { result: Promise<DiskUsage>; expiresAt: number }>();
 
-/** Like {@link diskUsage}, but shares and keeps results, so that eager callers cannot keep the agent busy. */
-export function throttledDiskUsage(folder: string, changedSince?: number): Promise<DiskUsage> {
+/** Like {@link measureDiskUsage}, but shares and keeps results, so that eager callers cannot keep the agent busy. */
+export function measureDiskUsageThrottled(folder: string, changedSince?: number): Promise<DiskUsage> {
   const began = performance.now();
   const known = recentWalks.get(folder);
-  if (known && began < known.standsUntil) return known.result;
+  if (known && began < known.expiresAt) return known.result;
   const walk = {
-    standsUntil: Number.POSITIVE_INFINITY,
-    result: diskUsage(folder, undefined, changedSince).finally(() => {
+    expiresAt: Number.POSITIVE_INFINITY,
+    result: measureDiskUsage(folder, undefined, changedSince).finally(() => {
       const restMs = (performance.now() - began) * REST_PER_WALK;
-      walk.standsUntil = began + restMs;
+      walk.expiresAt = began + restMs;
       setTimeout(() => recentWalks.get(folder) === walk && recentWalks.delete(folder), restMs).unref();
     }),
   };
@@ -35,7 +35,7 @@ export function throttledDiskUsage(folder: string, changedSince?: number): Promi
  * with several names counts once. What is missing or cannot be read counts as nothing, and so does what
  * was last changed before the time `changedSince`.
  */
-export async function diskUsage(folder: string, signal?: AbortSignal, changedSince = 0): Promise<DiskUsage> {
+export async function measureDiskUsage(folder: string, signal?: AbortSignal, changedSince = 0): Promise<DiskUsage> {
   const total = { bytes: 0, inodes: 0 };
   const linked = new Set<number>();
   const folders: Buffer[] = [];
@@ -43,7 +43,7 @@ export async function diskUsage(folder: string, signal?: AbortSignal, changedSin
   let entries = 0;
 
   const count = (path: Buffer): void => {
-    const stats = unlessRefused(() => lstatSync(path));
+    const stats = tryRead(() => lstatSync(path));
     device ??= stats?.dev;
     if (!stats || stats.dev !== device || linked.has(stats.ino)) return;
     if (stats.isDirectory()) folders.push(path);
@@ -56,7 +56,7 @@ export async function diskUsage(folder: string, signal?: AbortSignal, changedSin
   count(Buffer.from(folder));
   while (folders.length > 0 && !signal?.aborted) {
     const parent = folders.pop() as Buffer;
-    for (const name of namesIn(parent)) {
+    for (const name of listNames(parent)) {
       count(Buffer.concat([parent, Buffer.from(`/${name}`, 'latin1')]));
       entries += 1;
       if (entries % ENTRIES_AT_ONCE === 0) await setImmediate();
@@ -66,11 +66,11 @@ export async function diskUsage(folder: string, signal?: AbortSignal, changedSin
 }
 
 /** In Latin-1, which keeps every byte of a name that is not UTF-8. */
-function* namesIn(folder: Buffer): Generator<string> {
-  const dir: Dir | undefined = unlessRefused(() => opendirSync(folder, { encoding: 'latin1' }));
+function* listNames(folder: Buffer): Generator<string> {
+  const dir: Dir | undefined = tryRead(() => opendirSync(folder, { encoding: 'latin1' }));
   if (!dir) return;
   try {
-    for (let entry = unlessRefused(() => dir.readSync()); entry; entry = unlessRefused(() => dir.readSync())) {
+    for (let entry = tryRead(() => dir.readSync()); entry; entry = tryRead(() => dir.readSync())) {
       yield entry.name;
     }
   } finally {
@@ -79,7 +79,7 @@ function* namesIn(folder: Buffer): Generator<string> {
 }
 
 /** A workload changes its files while they are counted. */
-function unlessRefused<T>(read: () => T): T | undefined {
+function tryRead<T>(read: () => T): T | undefined {
   try {
     return read();
   } catch {

@@ -13,7 +13,7 @@ const DROP_IN = '/run/systemd/logind.conf.d/99-kubelet.conf';
 
 /** A program that does its job for as long as it runs. */
 export interface Helper {
-  /** Rejects, with its last words, when it ends without having been stopped. */
+  /** Rejects, with its last error output, when it ends without having been stopped. */
   failed: Promise<never>;
   stop(): void;
 }
@@ -52,13 +52,13 @@ export function watchShutdown(listener: (isShuttingDown: boolean) => void): Help
 
 function supervise(child: ChildProcess, end: () => void): Helper {
   let isStopped = false;
-  let lastWords = '';
-  child.stderr?.on('data', (chunk: Buffer) => (lastWords = chunk.toString().trim()));
+  let lastError = '';
+  child.stderr?.on('data', (chunk: Buffer) => (lastError = chunk.toString().trim()));
   const failed = new Promise<never>((_, reject) => {
     const fail = (cause: string): void => {
       if (!isStopped) reject(new Error(`${child.spawnfile} has ended: ${cause}`));
     };
-    child.on('error', ({ message }) => fail(message)).on('close', () => fail(lastWords));
+    child.on('error', ({ message }) => fail(message)).on('close', () => fail(lastError));
   });
   failed.catch(() => {});
   const stop = (): void => {

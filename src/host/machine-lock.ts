@@ -65,14 +65,14 @@ export class MachineLock {
   }
 
   async report(): Promise<LockReport> {
-    let [holder] = holdsIn(this.#file);
+    let [holder] = readHolds(this.#file);
     // A holder that was killed leaves its record behind, but not its lock.
     const free = holder && (await tryLock(this.#file));
     if (free) {
       free.release();
       holder = undefined;
     }
-    const history = [...holdsIn(`${this.#historyFile}.1`), ...holdsIn(this.#historyFile)];
+    const history = [...readHolds(`${this.#historyFile}.1`), ...readHolds(this.#historyFile)];
     return { holder, waiting: [...this.#waiting], history: history.slice(-HISTORY_SHOWN).reverse() };
   }
 }
@@ -86,7 +86,7 @@ function keepRecord(write: () => void): void {
   }
 }
 
-function holdsIn(file: string): HeldLock[] {
+function readHolds(file: string): HeldLock[] {
   return (readIfPresent(file) ?? '').split('\n').flatMap((line) => {
     try {
       return [JSON.parse(line) as HeldLock];

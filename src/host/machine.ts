@@ -12,7 +12,7 @@ export interface MachineIdentity {
   osImage: string;
 }
 
-export function machineIdentity(): MachineIdentity {
+export function readMachineIdentity(): MachineIdentity {
   const osRelease = readFact('/etc/os-release') || readFact('/usr/lib/os-release');
   return {
     machineID: readFact('/etc/machine-id') || readFact('/var/lib/dbus/machine-id'),
@@ -24,7 +24,7 @@ export function machineIdentity(): MachineIdentity {
 }
 
 /** The address of the default route's interface. A machine that is offline may have none; then any, or loopback. */
-export function defaultAddress(routes = readFact('/proc/net/route'), interfaces = networkInterfaces()): string {
+export function findDefaultAddress(routes = readFact('/proc/net/route'), interfaces = networkInterfaces()): string {
   const defaults = routes
     .split('\n')
     .map((line) => line.split('\t'))
@@ -39,7 +39,7 @@ export function defaultAddress(routes = readFact('/proc/net/route'), interfaces 
 }
 
 /** How many processors this process may run on. A quota on their time is not counted. */
-export function processorCount(): number {
+export function countProcessors(): number {
   const allowed = /^Cpus_allowed_list:\s*(.*)$/m.exec(readFact('/proc/self/status'))?.[1] ?? '';
   const counts = [allowed, readFact('/sys/devices/system/cpu/online')]
     .filter(Boolean)
@@ -48,7 +48,7 @@ export function processorCount(): number {
 }
 
 /** The process IDs of the machine or of `cgroup`, whichever has fewer left. */
-export function processIds(
+export function readPidCapacity(
   cgroup: Cgroup | undefined,
   limit: number | undefined,
 ): { capacity: number; available: number } {

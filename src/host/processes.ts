@@ -53,7 +53,7 @@ export function selectProcessTree(
   return [...tree];
 }
 
-/** A process and its parent; neither if it has ended. A container's parent is a subreaper, so it has the strays too. */
+/** A process and its parent; neither if it has ended. A container's parent is a subreaper, so orphans are its children. */
 export function listWithParent(pid: number): number[] {
   const parent = /^PPid:\s+(\d+)/m.exec(readIfPresent(`/proc/${pid}/status`) ?? '')?.[1];
   return parent === undefined ? [] : [pid, Number(parent)].filter((each) => each > 1);

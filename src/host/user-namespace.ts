@@ -22,7 +22,7 @@ export function isRoot(): boolean {
 
 /** The widest mapping that really works for this user; undefined for root, and where user namespaces are forbidden. */
 export function idMapping(): IdMapping | undefined {
-  found ??= { mapping: isRoot() ? undefined : [...subordinateMapping(), ROOT_ALONE].find(works) };
+  found ??= { mapping: isRoot() ? undefined : [...readSubordinateMappings(), ROOT_ALONE].find(isUsable) };
   return found.mapping;
 }
 
@@ -33,7 +33,7 @@ export function asNamespaceRoot(command: string[]): string[] {
 }
 
 /** The first range that a file in the form of /etc/subuid gives to an owner, who may be named in several ways. */
-export function subordinateRange(text: string, owners: string[]): { first: number; count: number } | undefined {
+export function findSubordinateRange(text: string, owners: string[]): { first: number; count: number } | undefined {
   for (const line of text.split('\n')) {
     const [, owner = '', first, count] = /^([^:]+):(\d+):([1-9]\d*)$/.exec(line.trim()) ?? [];
     if (owners.includes(owner)) return { first: Number(first), count: Number(count) };
@@ -41,12 +41,12 @@ export function subordinateRange(text: string, owners: string[]): { first: numbe
   return undefined;
 }
 
-function subordinateMapping(): IdMapping[] {
+function readSubordinateMappings(): IdMapping[] {
   const owners = [String(process.geteuid?.())];
   try {
     owners.push(userInfo().username);
     const [uids, gids] = ['/etc/subuid', '/etc/subgid'].map((file) =>
-      subordinateRange(readIfPresent(file) ?? '', owners),
+      findSubordinateRange(readIfPresent(file) ?? '', owners),
     );
     if (!uids || !gids) return [];
     const count = Math.min(uids.count, gids.count);
@@ -58,7 +58,7 @@ function subordinateMapping(): IdMapping[] {
   }
 }
 
-function works({ uids, gids }: IdMapping): boolean {
+function isUsable({ uids, gids }: IdMapping): boolean {
   // Some systems allow the namespace and then withhold its capabilities, so use one.
   const keeper = nativeProgram('keeper');
   const { status, error } = spawnSync(keeper, ['as-root', uids, gids, keeper, 'try-mounting'], { stdio: 'ignore' });

@@ -1,5 +1,5 @@
 // Who may use an image that is on the node, by the rules of kubelet's KubeletEnsureSecretPulledImages.
-import { imageIdIn, tryParseReference } from './reference.js';
+import { parseImageId, tryParseReference } from './reference.js';
 
 /**
  * For each repository that an image was pulled from, the credential IDs that those pulls were made with.
@@ -29,7 +29,7 @@ export function mergeAccess(known: ImageAccess, added: ImageAccess): ImageAccess
 export function hasAccess(access: ImageAccess | undefined, reference: string, credentialIds: string[]): boolean {
   if (!access) return true;
   const repository = tryParseReference(reference)?.name ?? '';
-  const granted = imageIdIn(reference) ? Object.values(access).flat() : (access[repository] ?? []);
+  const granted = parseImageId(reference) ? Object.values(access).flat() : (access[repository] ?? []);
   return isGranted(granted, credentialIds);
 }
 

@@ -3,7 +3,7 @@ import type { Logger } from 'pino';
 import { errorMessage } from '../errors/errors.js';
 import { sleep } from '../time/timers.js';
 import type { Image, ImageService } from './contract.js';
-import { imageIdIn, tryParseReference } from './reference.js';
+import { parseImageId, tryParseReference } from './reference.js';
 
 const PERIOD_MS = 300_000;
 
@@ -40,10 +40,10 @@ export class ImageCollector {
     const { highPercent, lowPercent, log } = this.#options;
     while (!signal.aborted) {
       try {
-        await this.#unused();
-        if (highPercent < 100 && (await this.#percentUsed()) >= highPercent) {
+        await this.#listRemovable();
+        if (highPercent < 100 && (await this.#readPercentUsed()) >= highPercent) {
           const goal = Math.min(lowPercent, highPercent);
-          await this.reclaim(async () => signal.aborted || (await this.#percentUsed()) <= goal);
+          await this.reclaim(async () => signal.aborted || (await this.#readPercentUsed()) <= goal);
         }
       } catch (error) {
         log.warn(`cannot collect unused images: ${errorMessage(error)}`);
@@ -58,7 +58,7 @@ export class ImageCollector {
     const tried = new Set<string>();
     while (!(await isEnough())) {
       // Asked afresh each time, since a removal takes long enough for a pod to arrive.
-      const next = (await this.#unused()).find(({ id }) => !tried.has(id));
+      const next = (await this.#listRemovable()).find(({ id }) => !tried.has(id));
       if (!next) return false;
       tried.add(next.id);
       const name = next.tags[0] ?? next.digests[0] ?? next.id;
@@ -71,7 +71,7 @@ export class ImageCollector {
   }
 
   /** Notes which images are in use, and returns those that may go. */
-  async #unused(): Promise<Image[]> {
+  async #listRemovable(): Promise<Image[]> {
     const all = await this.#options.images.list();
     const unused = new Set(filterUnused(all, await this.#options.inUse()));
     const now = Date.now();
@@ -92,7 +92,7 @@ export class ImageCollector {
     return !pinned && !kept && (tags.length > 0 ? tags : digests).every((name) => this.#options.mayPull(name));
   }
 
-  async #percentUsed(): Promise<number> {
+  async #readPercentUsed(): Promise<number> {
     const { blocks, bavail } = await statfs((await this.#options.images.usage()).path);
     return 100 * (1 - bavail / blocks);
   }
@@ -100,6 +100,6 @@ export class ImageCollector {
 
 /** `used` holds IDs, and names as users write them. */
 export function filterUnused(images: Image[], used: string[]): Image[] {
-  const keys = new Set(used.map((text) => imageIdIn(text) ?? tryParseReference(text)?.full));
+  const keys = new Set(used.map((text) => parseImageId(text) ?? tryParseReference(text)?.full));
   return images.filter(({ id, tags, digests }) => ![id, ...tags, ...digests].some((key) => keys.has(key)));
 }

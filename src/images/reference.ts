@@ -68,20 +68,20 @@ export function tryParseReference(text: string): Reference | undefined {
  * Moves a short name into a default registry, by Kuscia's rule. With the endpoint `reg.example/sf`, `app:1`,
  * `team/app:1` and `other.example/app:1` all become `reg.example/sf/app:1`; a name with two slashes stays.
  */
-export function inDefaultRegistry(text: string, endpoint: string | undefined): string {
+export function applyDefaultRegistry(text: string, endpoint: string | undefined): string {
   const parts = text.split('/');
-  if (!endpoint || parts.length > 2 || imageIdIn(text)) return text;
+  if (!endpoint || parts.length > 2 || parseImageId(text)) return text;
   return `${endpoint.replace(/^https?:\/\//i, '').replace(/\/+$/, '')}/${parts.at(-1)}`;
 }
 
 /** The image ID that `text` spells, with or without `sha256:`. */
-export function imageIdIn(text: string): string | undefined {
+export function parseImageId(text: string): string | undefined {
   return /^(?:sha256:)?[a-f\d]{64}$/.test(text) ? `sha256:${text.slice(-64)}` : undefined;
 }
 
-/** How a store knows what `text` names: as an image ID, or by its full name. */
+/** The key under which a store finds `text`: an image ID, or a full name. */
 export function getImageKey(text: string): string {
-  return imageIdIn(text) ?? parseReference(text).full;
+  return parseImageId(text) ?? parseReference(text).full;
 }
 
 export function isDigest(text: unknown): text is string {

@@ -5,7 +5,7 @@ import { tryParseReference } from './reference.js';
 const MAX_NAMES = 3;
 
 /** The local names that someone who asked for a missing image may have meant, the likeliest first. */
-export function similarNames(wanted: string, images: Pick<Image, 'tags'>[]): string[] {
+export function findSimilarNames(wanted: string, images: Pick<Image, 'tags'>[]): string[] {
   const reference = tryParseReference(wanted);
   if (!reference) return [];
   const lastPart = (repository: string): string => repository.slice(repository.lastIndexOf('/') + 1);
@@ -27,7 +27,7 @@ export function similarNames(wanted: string, images: Pick<Image, 'tags'>[]): str
 
 /** A sentence that says an image is missing, with what is here instead. */
 export function describeMissing(wanted: string, images: Pick<Image, 'tags'>[]): string {
-  const similar = similarNames(wanted, images);
+  const similar = findSimilarNames(wanted, images);
   const hint = similar.length > 0 ? `it has ${similar.join(', ')}` : '"agent image ls" lists the images that it has';
   return `the image ${tryParseReference(wanted)?.full ?? wanted} is not on this node; ${hint}`;
 }

@@ -13,9 +13,8 @@ import type { LoadedImage } from './archive/transfer.js';
 import { Background } from './catalog/background.js';
 import { Catalog, type Entry } from './catalog/catalog.js';
 import { StoreFolders } from './catalog/folders.js';
-import { dropLease, leasedLayers, takeLease } from './catalog/leases.js';
-import type { ImageRecord } from './catalog/records.js';
-import { putImage, removeName } from './catalog/records.js';
+import { dropLease, listLeasedLayers, takeLease } from './catalog/leases.js';
+import { type ImageRecord, putImage, removeName } from './catalog/records.js';
 import { Staging } from './catalog/staging.js';
 import { makeDurable, sweep } from './catalog/upkeep.js';
 import type { DiskUsage, Image, ImageConfig, LayerStore, PullOptions, UnpackedImage } from './contract.js';
@@ -23,7 +22,7 @@ import { describePrivilege } from './install/privilege.js';
 import { SharedWork } from './install/shared-work.js';
 import { computeDigest } from './oci/digest.js';
 import { ARCHITECTURE } from './oci/platform.js';
-import { getImageKey, imageIdIn, parseReference, parseTagged } from './reference.js';
+import { getImageKey, parseImageId, parseReference, parseTagged } from './reference.js';
 import type { NetworkSettings } from './registry/settings.js';
 
 export interface ImageStoreOptions extends NetworkSettings {
@@ -72,12 +71,12 @@ export class ImageStore implements LayerStore {
   }
 
   async list(): Promise<Image[]> {
-    return (await this.#kuscia())?.listBoth() ?? this.#catalog.read().entries.map(({ image }) => image);
+    return (await this.#openKusciaStore())?.listBoth() ?? this.#catalog.read().entries.map(({ image }) => image);
   }
 
   async pull(text: string, options: PullOptions = {}): Promise<Image> {
     const local = this.#catalog.find(text) ?? (await this.#takeOver(text));
-    if (local && (local.layers.length === 0 || imageIdIn(text))) return local.image;
+    if (local && (local.layers.length === 0 || parseImageId(text))) return local.image;
     const reference = parseReference(text);
     const { registries, proxy, stallMs, maxLayerBytes, log } = this.#options;
     const { login, credentialIds, kept } = options;
@@ -88,7 +87,7 @@ export class ImageStore implements LayerStore {
       const network = { registries, proxy, stallMs };
       const request = { catalog: this.#catalog, reference, network, maxLayerBytes, log, ...caller, ...shared };
       // The error leaves the image's name out, since every caller adds it.
-      return this.#explained(this.#background.syncAfter(() => pullImage(request)));
+      return this.#explainFailure(this.#background.syncAfter(() => pullImage(request)));
     });
     return this.#catalog.require(id).image;
   }
@@ -97,7 +96,10 @@ export class ImageStore implements LayerStore {
   async load(source: ArchiveSource, options: Omit<PullOptions, 'login'> = {}): Promise<LoadedImage[]> {
     const { loadArchive } = await import('./archive/transfer.js');
     const { maxLayerBytes } = this.#options;
-    return this.#explained(loadArchive(this.#catalog, source, { ...options, maxLayerBytes }), describeLoad(source));
+    return this.#explainFailure(
+      loadArchive(this.#catalog, source, { ...options, maxLayerBytes }),
+      describeLoad(source),
+    );
   }
 
   /** Verifies an archive and hands it to `consume` as a plain OCI archive, for another runtime. Nothing is stored. */
@@ -108,7 +110,7 @@ export class ImageStore implements LayerStore {
   ): Promise<LoadedImage[]> {
     const { repackArchive } = await import('./archive/transfer.js');
     const { maxLayerBytes } = this.#options;
-    return this.#explained(
+    return this.#explainFailure(
       repackArchive(this.#catalog, source, { ...options, maxLayerBytes }, consume),
       describeLoad(source),
     );
@@ -122,7 +124,7 @@ export class ImageStore implements LayerStore {
   }
 
   async addBuiltin(image: BuiltinImage): Promise<Image> {
-    const record = builtinRecord(image);
+    const record = createBuiltinRecord(image);
     if (this.#catalog.find(image.name)?.image.id !== record.id) {
       await this.#catalog.update((records) => putImage(records, record));
     }
@@ -142,7 +144,7 @@ export class ImageStore implements LayerStore {
 
   /** Removes an image by its ID, or one name of it. The image goes with its last tag. */
   async remove(reference: string): Promise<void> {
-    await (await this.#kuscia())?.dismiss(getImageKey(reference));
+    await (await this.#openKusciaStore())?.dismiss(getImageKey(reference));
     await this.#catalog.update((records) => removeName(records, getImageKey(reference)));
     await sweep(this.#catalog);
   }
@@ -176,14 +178,14 @@ export class ImageStore implements LayerStore {
 
   /** The IDs of the images whose layers are leased. */
   async inUse(): Promise<string[]> {
-    const leased = leasedLayers(this.#catalog.folders);
+    const leased = listLeasedLayers(this.#catalog.folders);
     const { images } = this.#catalog.read().records;
     return images.flatMap(({ id, top = '', formerTop = '' }) => (leased.has(top) || leased.has(formerTop) ? id : []));
   }
 
   async copyTo({ image, layers }: UnpackedImage, target: string): Promise<void> {
     const copying = runNative(asNamespaceRoot([nativeProgram('unpack'), 'merge', target, ...layers]));
-    await this.#explained(copying, `copy ${image.tags[0] ?? image.id} to ${target}`);
+    await this.#explainFailure(copying, `copy ${image.tags[0] ?? image.id} to ${target}`);
   }
 
   /** Like `copyTo`, for a caller with no container: its hold on the layers ends with its process, however that ends. */
@@ -209,7 +211,7 @@ export class ImageStore implements LayerStore {
     this.#catalog.close();
   }
 
-  async #kuscia(): Promise<KusciaStore | undefined> {
+  async #openKusciaStore(): Promise<KusciaStore | undefined> {
     const { kusciaFolder, log } = this.#options;
     const layout = kusciaFolder && join(kusciaFolder, 'repositories');
     if (!layout || !existsSync(join(layout, 'index.json'))) return undefined;
@@ -217,14 +219,14 @@ export class ImageStore implements LayerStore {
   }
 
   async #takeOver(reference: string): Promise<Entry | undefined> {
-    const kuscia = await this.#kuscia();
+    const kuscia = await this.#openKusciaStore();
     if (!kuscia) return undefined;
     const { maxLayerBytes } = this.#options;
     const key = getImageKey(reference);
     const taking = this.#takeOvers.join(key, {}, ({ signal }) =>
       this.#background.syncAfter(() => kuscia.takeOver(key, { signal, maxLayerBytes })),
     );
-    await this.#explained(taking, `take ${key} from Kuscia's store ("agent image rm" makes the node ignore it)`);
+    await this.#explainFailure(taking, `take ${key} from Kuscia's store ("agent image rm" makes the node ignore it)`);
     return this.#catalog.find(key);
   }
 
@@ -242,15 +244,15 @@ export class ImageStore implements LayerStore {
       this.#background.sweep();
     });
     try {
-      await this.#explained(unpacking, `unpack ${name} again for this process's privileges`);
+      await this.#explainFailure(unpacking, `unpack ${name} again for this process's privileges`);
     } catch (error) {
       if (privilege) throw error;
-      // With no record of a difference there most likely is none, and a full disk must not stop what ran before.
+      // An image with no recorded privilege most likely had this one, and a full disk must not stop what ran before.
       log.warn(`${errorMessage(error)}; using its layers as they are`);
     }
   }
 
-  async #explained<T>(work: Promise<T>, action?: string): Promise<T> {
+  async #explainFailure<T>(work: Promise<T>, action?: string): Promise<T> {
     try {
       return await work;
     } catch (error) {
@@ -274,7 +276,7 @@ export interface BuiltinImage {
 }
 
 /** The ID follows from the name and the configuration, so it is the same on every machine. */
-function builtinRecord({ name, config = {} }: BuiltinImage): ImageRecord {
+function createBuiltinRecord({ name, config = {} }: BuiltinImage): ImageRecord {
   const tag = parseTagged(name).full;
   const id = computeDigest(JSON.stringify({ builtin: tag, config }));
   return { id, tags: [tag], digests: [], config, architecture: ARCHITECTURE, pinned: true };

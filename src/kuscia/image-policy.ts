@@ -1,5 +1,5 @@
 import type { RegistryLogin } from '../images/contract.js';
-import { canonicalRegistry, inDefaultRegistry, tryParseReference } from '../images/reference.js';
+import { applyDefaultRegistry, canonicalRegistry, tryParseReference } from '../images/reference.js';
 import type { ImagePolicy } from '../pod-api/plugin.js';
 
 export interface Registry {
@@ -21,11 +21,11 @@ export function createDomainImagePolicy({ defaultEndpoint, registries, pull }: I
   const getHost = ({ endpoint }: Registry): string => canonicalRegistry(endpoint);
   const findEntries = (reference: string): Registry[] => {
     const { registry, name = '' } = tryParseReference(reference) ?? {};
-    const holds = ({ endpoint }: Registry): number => Number(name.startsWith(inDefaultRegistry('', endpoint)));
+    const holds = ({ endpoint }: Registry): number => Number(name.startsWith(applyDefaultRegistry('', endpoint)));
     return registries.filter((entry) => getHost(entry) === registry).sort((a, b) => holds(b) - holds(a));
   };
   return {
-    resolve: (name) => inDefaultRegistry(name, defaultEndpoint),
+    resolve: (name) => applyDefaultRegistry(name, defaultEndpoint),
     findLogin: (reference) => findEntries(reference).find(({ login }) => login)?.login,
     whyNotPull(reference) {
       if (pull === 'never') return 'image.pullPolicy is local; load the image with "agent image load"';

@@ -2,7 +2,7 @@
 import { existsSync } from 'node:fs';
 import { networkInterfaces } from 'node:os';
 import { listIfPresent } from '../host/files.js';
-import { type MachineIdentity, machineIdentity, readFact } from '../host/machine.js';
+import { type MachineIdentity, readFact, readMachineIdentity } from '../host/machine.js';
 import { ARCHITECTURE } from '../images/oci/platform.js';
 import { parseMeminfo } from './counters.js';
 import { readTopology, type Topology } from './topology.js';
@@ -70,7 +70,7 @@ export function describeMachine(folders = KERNEL_FOLDERS, addresses = networkInt
   const field = (names: string): string => new RegExp(`^(?:${names})\\s*: (.*)$`, 'm').exec(cpuInfo)?.[1] ?? '';
   const memoryBytes = parseMeminfo(readFact(`${proc}/meminfo`))('MemTotal') ?? 0;
   return {
-    ...machineIdentity(),
+    ...readMachineIdentity(),
     architecture: ARCHITECTURE,
     cpuModel: field('model name'),
     instructionSets: field('flags|Features')

@@ -4,7 +4,7 @@ import { hostname } from 'node:os';
 import { join } from 'node:path';
 import { publishFile, readIfPresent } from '../host/files.js';
 import { tryParseJson } from '../host/json.js';
-import { machineIdentity } from '../host/machine.js';
+import { readMachineIdentity } from '../host/machine.js';
 import type { KubeObject } from '../kube/types.js';
 
 export interface Lease extends KubeObject {
@@ -36,7 +36,7 @@ export function createHolder(stateFolder: string): Holder {
     root = randomUUID();
     publishFile(path, `${root}\n`);
   }
-  const { machineID, bootID } = machineIdentity();
+  const { machineID, bootID } = readMachineIdentity();
   const who = `Skiff on host ${hostname()} (process ${process.pid}, machine ID ${machineID || 'unknown'})`;
   return { who, root, boot: bootID, run: randomUUID() };
 }

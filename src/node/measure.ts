@@ -1,5 +1,5 @@
 import type { Cgroup } from '../host/cgroups.js';
-import { processIds, processorCount } from '../host/machine.js';
+import { countProcessors, readPidCapacity } from '../host/machine.js';
 import type { UsageMeter } from '../meta/usage.js';
 
 export interface Supply {
@@ -22,10 +22,10 @@ export interface Measurement {
 export function measure(usage: Pick<UsageMeter, 'readResources'>, cgroup: Cgroup | undefined): Measurement {
   const { workingSetBytes, memoryCapacityBytes, disk, limits } = usage.readResources();
   return {
-    cpuCores: Math.min(processorCount(), limits.cpuCores ?? Number.POSITIVE_INFINITY),
+    cpuCores: Math.min(countProcessors(), limits.cpuCores ?? Number.POSITIVE_INFINITY),
     memory: { capacity: memoryCapacityBytes, available: Math.max(0, memoryCapacityBytes - workingSetBytes) },
     disk: { capacity: disk.capacityBytes, available: disk.availableBytes },
     inodes: { capacity: disk.inodes, available: disk.inodesFree },
-    pids: processIds(cgroup, limits.pids),
+    pids: readPidCapacity(cgroup, limits.pids),
   };
 }

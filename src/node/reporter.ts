@@ -1,5 +1,5 @@
 import type { Logger } from 'pino';
-import { machineIdentity } from '../host/machine.js';
+import { readMachineIdentity } from '../host/machine.js';
 import { kubeletVersion } from '../host/package.js';
 import { ARCHITECTURE } from '../images/oci/platform.js';
 import type { KubeClient } from '../kube/client.js';
@@ -49,7 +49,7 @@ export class NodeReporter {
   readonly #events: EventRecorder;
   readonly #errors: ErrorTracker;
   readonly #nodeInfo = {
-    ...machineIdentity(),
+    ...readMachineIdentity(),
     architecture: ARCHITECTURE,
     operatingSystem: 'linux',
     kubeletVersion: kubeletVersion(),

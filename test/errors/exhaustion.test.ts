@@ -13,8 +13,8 @@ const [FOLDER, FILE] = [folder, join(folder, 'file')].map((path) => JSON.stringi
 const PINNED = `{ metadata: { annotations: { 'kuscia.secretflow/image-id': 'sha256:${'a'.repeat(64)}' } }, spec: { containers: [{}] } }`;
 
 for (const [what, module, call] of [
-  ["the machine's identity", 'host/machine', 'machineIdentity()'],
-  ['the number of processors', 'host/machine', 'processorCount()'],
+  ["the machine's identity", 'host/machine', 'readMachineIdentity()'],
+  ['the number of processors', 'host/machine', 'countProcessors()'],
   ['the speed of the link', 'kuscia/node/resources', 'createResourceCalculator({}, {})'],
   ["the kernel's settings", 'kuscia/node/conditions', 'computeKernelCondition()'],
   ["a builtin image's root", 'runtime/process/plan/machine-root', `machineRoot({ root: ${FOLDER}, given: [] }, [])`],
@@ -29,7 +29,7 @@ for (const [what, module, call] of [
     'kuscia/plugins/image-security',
     `imageSecurity(${FOLDER}).amendContainer({ container: {}, image: { digests: [] } }, { pod: ${PINNED} })`,
   ],
-  ["the node's registry login", 'images/registry/node-login', `nodeLogin({ registry: 'r' }, {}, { warn() {} })`],
+  ["the node's registry login", 'images/registry/node-login', `findNodeLogin({ registry: 'r' }, {}, { warn() {} })`],
   ['a kubeconfig', 'kube/kubeconfig', `loadKubeconfig(${FILE})`],
   ['a credential', 'kube/credentials', `readCredentialFile(${FILE}, 'the token')`],
   ['an audit configuration', 'deploy/audit/policy', `readPolicy(${FILE})`],

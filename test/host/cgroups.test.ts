@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import test from 'ava';
 import { ownCgroup } from '../../src/host/cgroups.js';
-import { subordinateRange } from '../../src/host/user-namespace.js';
+import { findSubordinateRange } from '../../src/host/user-namespace.js';
 import { temporaryFolder, writeFiles } from '../support/folders.js';
 
 /** The cgroup of a process whose /proc files say this, with hierarchies mounted below one folder. */
@@ -49,6 +49,6 @@ test('version 2 takes the tightest limit above it, and is not misled by having s
 
 test("a user's subordinate IDs are found by name or by number", (t) => {
   const table = 'other:100000:65536\r\n1000:165536:0\r\n1000:231072:1000\r\n';
-  t.deepEqual(subordinateRange(table, ['1000', 'app']), { first: 231072, count: 1000 });
-  t.is(subordinateRange(table, ['app']), undefined);
+  t.deepEqual(findSubordinateRange(table, ['1000', 'app']), { first: 231072, count: 1000 });
+  t.is(findSubordinateRange(table, ['app']), undefined);
 });

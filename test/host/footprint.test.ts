@@ -2,7 +2,7 @@ import { execFileSync } from 'node:child_process';
 import { linkSync, symlinkSync, truncateSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import test from 'ava';
-import { diskUsage } from '../../src/host/disk-usage.js';
+import { measureDiskUsage } from '../../src/host/disk-usage.js';
 import { temporaryFolder } from '../support/folders.js';
 
 test('a folder is counted as du counts it', async (t) => {
@@ -13,6 +13,6 @@ test('a folder is counted as du counts it', async (t) => {
   symlinkSync(temporaryFolder({ outside: Buffer.alloc(2 ** 20, 1) }), join(folder, 'link'));
   writeFileSync(Buffer.from(`${folder}/not utf-8 \xff`, 'latin1'), 'x');
   const du = (flag: string) => Number.parseInt(execFileSync('du', ['-s', flag, folder], { encoding: 'utf8' }), 10);
-  t.deepEqual(await diskUsage(folder), { bytes: du('-B1'), inodes: du('--inodes') });
-  t.deepEqual(await diskUsage(join(folder, 'absent')), { bytes: 0, inodes: 0 });
+  t.deepEqual(await measureDiskUsage(folder), { bytes: du('-B1'), inodes: du('--inodes') });
+  t.deepEqual(await measureDiskUsage(join(folder, 'absent')), { bytes: 0, inodes: 0 });
 });

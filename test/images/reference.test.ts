@@ -1,7 +1,12 @@
 import test from 'ava';
 import fc from 'fast-check';
-import { InvalidReference, inDefaultRegistry, parseReference, tryParseReference } from '../../src/images/reference.js';
-import { describeMissing, similarNames } from '../../src/images/similar.js';
+import {
+  applyDefaultRegistry,
+  InvalidReference,
+  parseReference,
+  tryParseReference,
+} from '../../src/images/reference.js';
+import { describeMissing, findSimilarNames } from '../../src/images/similar.js';
 
 const digest = `sha256:${'a'.repeat(64)}`;
 
@@ -64,7 +69,7 @@ test("a default registry rewrites names as Kuscia's manual says", (t) => {
     ['reg.example/sf', 'other.example/team/app:v1', 'other.example/team/app:v1'],
     ['reg.example/sf', digest, digest],
   ]) {
-    t.is(inDefaultRegistry(text, endpoint), rewritten);
+    t.is(applyDefaultRegistry(text, endpoint), rewritten);
   }
 });
 
@@ -74,6 +79,6 @@ test('a miss names what was looked for, and the local names that are like it', (
     describeMissing('reg.example/sf/app:v1', images),
     'the image reg.example/sf/app:v1 is not on this node; it has docker.io/team/app:v1, docker.io/team/app:v2',
   );
-  t.deepEqual(similarNames('team/enigne:v1', images), ['docker.io/team/engine:v1']);
-  t.deepEqual(similarNames('team/web:v1', images), []);
+  t.deepEqual(findSimilarNames('team/enigne:v1', images), ['docker.io/team/engine:v1']);
+  t.deepEqual(findSimilarNames('team/web:v1', images), []);
 });

@@ -1,5 +1,5 @@
 import { fatalUnlessExhausted } from '../../engine/outcomes.js';
-import { defaultAddress } from '../../host/machine.js';
+import { findDefaultAddress } from '../../host/machine.js';
 import type { LogRotation } from '../../runtime/contract.js';
 import { serveCri } from '../../runtime/cri/server/server.js';
 import type { AgentModule, Context } from '../context.js';
@@ -16,7 +16,7 @@ export function criModule({ config, logs }: Context, endpoint: string): AgentMod
     inputs: [],
     essential: true,
     async start() {
-      const nodeIP = config.node.ip ?? defaultAddress();
+      const nodeIP = config.node.ip ?? findDefaultAddress();
       const opened = await openRuntime(
         { ...config, runtime: { ...config.runtime, kind: 'process' } },
         logs,

@@ -1,6 +1,6 @@
 import { fatalIfUserError } from '../../engine/outcomes.js';
 import { ownCgroup } from '../../host/cgroups.js';
-import { defaultAddress } from '../../host/machine.js';
+import { findDefaultAddress } from '../../host/machine.js';
 import { UsageMeter } from '../../meta/usage.js';
 import { LocalNode } from '../../node/local-node.js';
 import { measure } from '../../node/measure.js';
@@ -20,7 +20,7 @@ export function nodeModule(context: Context): AgentModule {
       const usage = new UsageMeter({ runtime: () => context.peek('runtime'), cgroup, rootDir });
       const node = new LocalNode({
         name: config.node.name,
-        ip: config.node.ip ?? defaultAddress(),
+        ip: config.node.ip ?? findDefaultAddress(),
         secondaryIp: config.node.secondaryIp,
         profile,
         measure: () => measure(usage, cgroup),

@@ -7,7 +7,7 @@ import { filterUnused } from '../../images/collection.js';
 import { type Image, type ImageConfig } from '../../images/contract.js';
 import { getDigestHex } from '../../images/oci/digest.js';
 import { parseConfiguration } from '../../images/oci/documents.js';
-import { isHostPlatform, wrongPlatform } from '../../images/oci/platform.js';
+import { isHostPlatform, wrongPlatformError } from '../../images/oci/platform.js';
 import { parseTagged, tryParseReference } from '../../images/reference.js';
 import { withExamples } from '../command.js';
 import { formatSize, print, printData, table, withJson } from '../output.js';
@@ -106,7 +106,7 @@ function defineMount(image: Command): void {
 function readManifest(path: string): ImageConfig {
   try {
     const configuration = parseConfiguration(readFileSync(path));
-    if (!isHostPlatform(configuration)) throw wrongPlatform([configuration]);
+    if (!isHostPlatform(configuration)) throw wrongPlatformError([configuration]);
     return configuration.config;
   } catch (cause) {
     throw new UserError(`cannot use ${path}: ${errorMessage(cause)}`, { cause });

@@ -10,7 +10,7 @@ import { hasCode, UserError } from '../../errors/errors.js';
 import { spawn } from '../../host/children.js';
 import { createLayout } from '../../host/layout.js';
 import type { Image } from '../../images/contract.js';
-import { imageIdIn, parseReference, parseTagged } from '../../images/reference.js';
+import { parseImageId, parseReference, parseTagged } from '../../images/reference.js';
 import { withDelegatedPulls } from '../../images/registry/delegated.js';
 import type { ImageStore } from '../../images/store.js';
 import { ContainerdImages } from '../../runtime/containerd/images.js';
@@ -59,7 +59,7 @@ export async function openContainerdBackend(config: Config, store: ImageStore, l
     list: () => images.list(),
     pull: (reference, options) => images.pull(reference, options),
     async remove(reference) {
-      const tag = imageIdIn(reference) ? undefined : parseReference(reference).full;
+      const tag = parseImageId(reference) ? undefined : parseReference(reference).full;
       const tags = (await images.inspect(reference))?.tags ?? [];
       if (!tag || !tags.includes(tag) || tags.length === 1) return images.remove(reference);
       await ctr(['rm', tag]);
@@ -111,7 +111,7 @@ export async function openContainerdBackend(config: Config, store: ImageStore, l
 
 /** containerd's own names for what a user named. */
 function listImageNames(reference: string, image: Image | undefined): string[] {
-  const id = imageIdIn(reference);
+  const id = parseImageId(reference);
   if (!id) return [parseReference(reference).full];
   return image?.tags.length ? image.tags : [id];
 }

@@ -2,13 +2,13 @@ import type { Config } from '../../config/config.js';
 import { UserError } from '../../errors/errors.js';
 import type { Image } from '../../images/contract.js';
 import { getDigestHex } from '../../images/oci/digest.js';
-import { inDefaultRegistry, tryParseReference } from '../../images/reference.js';
+import { applyDefaultRegistry, tryParseReference } from '../../images/reference.js';
 import { describeMissing } from '../../images/similar.js';
 import type { ImageBackend } from './backend.js';
 
 /** The name that a pod on this node would pull for `text`. */
 export function resolvePullName(text: string, config: Config): string {
-  return inDefaultRegistry(text, config.images.defaultRegistry);
+  return applyDefaultRegistry(text, config.images.defaultRegistry);
 }
 
 /** Finds what a user typed as a pod would, or as the start of an ID. `reference` is the name or ID that matched. */

@@ -7,7 +7,7 @@ import type { Command } from 'commander';
 import { errorMessage, UsageError, UserError } from '../../errors/errors.js';
 import type { PullOptions, RegistryLogin } from '../../images/contract.js';
 import { parseReference } from '../../images/reference.js';
-import { loginFromPair } from '../../images/registry/docker-config.js';
+import { parseLoginPair } from '../../images/registry/docker-config.js';
 import { abortOnInterrupt } from '../command.js';
 import { formatSize, printData, withJson } from '../output.js';
 import { findImage, resolvePullName } from './names.js';
@@ -73,7 +73,7 @@ export function defineTransfers(image: Command): void {
 }
 
 async function readLogin(creds: string): Promise<RegistryLogin> {
-  const login = loginFromPair(creds);
+  const login = parseLoginPair(creds);
   if (login) return login;
   if (process.stdin.isTTY) throw new UsageError('--creds takes USER:PASSWORD, or USER with the password piped in');
   return { username: creds, password: (await text(process.stdin)).replace(/\r?\n$/, '') };

@@ -2,7 +2,7 @@
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { UsageError } from '../../errors/errors.js';
-import { processorCount } from '../../host/machine.js';
+import { countProcessors } from '../../host/machine.js';
 import { parseLevels } from '../../log/levels.js';
 import type { EvictionSignal, Threshold, Thresholds } from '../../node/thresholds.js';
 import type { Layer, Settings } from '../sections.js';
@@ -47,7 +47,7 @@ export function buildLayer(values: KubeletValues, [ip, secondaryIp]: string[]): 
           ? [{ key: 'node.cloudprovider.kubernetes.io/uninitialized', value: 'true', effect: 'NoSchedule' } as const]
           : []),
       ],
-      maxPods: values.podsPerCore ? Math.min(maxPods, values.podsPerCore * processorCount()) : maxPods,
+      maxPods: values.podsPerCore ? Math.min(maxPods, values.podsPerCore * countProcessors()) : maxPods,
       maxImages: values.nodeStatusMaxImages === -1 ? Number.MAX_SAFE_INTEGER : values.nodeStatusMaxImages,
       reserved: sumReserved(values),
       pressure: buildThresholds(values),

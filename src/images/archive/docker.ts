@@ -10,7 +10,7 @@ import { parseTagged } from '../reference.js';
 import type { ArchiveFiles } from './files.js';
 
 /** `entries` is the content of manifest.json. */
-export function imagesInDockerArchive(files: ArchiveFiles, entries: unknown[]): OfferedImage[] {
+export function readDockerImages(files: ArchiveFiles, entries: unknown[]): OfferedImage[] {
   return entries.map((entry) => {
     const { Config, RepoTags, Layers } = asFields(entry);
     const configPath = asText(Config);
@@ -20,7 +20,7 @@ export function imagesInDockerArchive(files: ArchiveFiles, entries: unknown[]): 
     checkDigest(
       "the image's configuration",
       id,
-      digestInName(configPath, /(?:^|sha256[:/])(\w{64})(?:\.json)?$/) ?? id,
+      extractDigest(configPath, /(?:^|sha256[:/])(\w{64})(?:\.json)?$/) ?? id,
     );
     return {
       tags: (asTextList(RepoTags, 'RepoTags in manifest.json') ?? []).map((tag) => parseTagged(tag).full),
@@ -28,24 +28,24 @@ export function imagesInDockerArchive(files: ArchiveFiles, entries: unknown[]): 
       config,
       layers: (asTextList(Layers, 'Layers in manifest.json') ?? []).map((path) => ({
         ...files.file(path),
-        digest: digestInName(path, /^blobs\/sha256\/(\w{64})$/),
+        digest: extractDigest(path, /^blobs\/sha256\/(\w{64})$/),
       })),
     };
   });
 }
 
-function digestInName(path: string, pattern: RegExp): string | undefined {
+function extractDigest(path: string, pattern: RegExp): string | undefined {
   const [, hex] = pattern.exec(path) ?? [];
   return hex && `sha256:${hex}`;
 }
 
-export async function imagesInLegacyArchive(files: ArchiveFiles): Promise<OfferedImage[]> {
+export async function readLegacyImages(files: ArchiveFiles): Promise<OfferedImage[]> {
   const repositories = asFields(parseJson(files.read('repositories'), 'its list of repositories'));
   const images: OfferedImage[] = [];
   for (const [name, tags] of Object.entries(repositories)) {
     for (const [tag, top] of Object.entries(asFields(tags))) {
       images.push({
-        ...(await legacyImage(files, asText(top))),
+        ...(await readLegacyImage(files, asText(top))),
         tags: [parseTagged(`${name}:${tag}`).full],
         digests: [],
       });
@@ -55,7 +55,7 @@ export async function imagesInLegacyArchive(files: ArchiveFiles): Promise<Offere
 }
 
 /** Such an image has no configuration of today's kind, so one is made from its highest layer's. */
-async function legacyImage(
+async function readLegacyImage(
   files: ArchiveFiles,
   top: string | undefined,
 ): Promise<Pick<OfferedImage, 'config' | 'layers'>> {

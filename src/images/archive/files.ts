@@ -19,11 +19,11 @@ export class ArchiveFiles {
   }
 
   has(name: string): boolean {
-    return this.#lookUp(cleaned(name)) !== undefined;
+    return this.#lookUp(cleanName(name)) !== undefined;
   }
 
   file(name: string): LayerFile {
-    const file = this.#lookUp(cleaned(name));
+    const file = this.#lookUp(cleanName(name));
     if (file) return file;
     throw new UserError(`it lacks ${name.slice(0, 200)}; it is cut short, or was saved for another platform`);
   }
@@ -35,7 +35,7 @@ export class ArchiveFiles {
   }
 }
 
-export function filesInFolder(folder: string): ArchiveFiles {
+export function openFolderFiles(folder: string): ArchiveFiles {
   return new ArchiveFiles((name) => {
     const path = join(folder, name);
     const status = statSync(path, { throwIfNoEntry: false });
@@ -67,9 +67,9 @@ export async function spoolFiles(source: AsyncIterable<Buffer>, folder: string):
       if (++count > MAX_FILES)
         throw new UserError(`it has more than ${MAX_FILES} files, so it is not an image archive`);
       const { type, size, linkpath = '' } = entry;
-      const name = cleaned(entry.path);
-      if (type === 'Link') links.set(name, cleaned(linkpath));
-      if (type === 'SymbolicLink') links.set(name, cleaned(posix.resolve('/', name, '..', linkpath)));
+      const name = cleanName(entry.path);
+      if (type === 'Link') links.set(name, cleanName(linkpath));
+      if (type === 'SymbolicLink') links.set(name, cleanName(posix.resolve('/', name, '..', linkpath)));
       if (type !== 'File' && type !== 'OldFile') return entry.resume();
       const path = join(folder, `file-${count}`);
       files.set(name, { path, size, spooled: true });
@@ -101,6 +101,6 @@ export async function spoolFiles(source: AsyncIterable<Buffer>, folder: string):
   });
 }
 
-function cleaned(name: string): string {
+function cleanName(name: string): string {
   return posix.resolve('/', name).slice(1);
 }

@@ -9,8 +9,8 @@ import { type OfferedImage, planImage } from '../install/plan.js';
 import { computeDigest } from '../oci/digest.js';
 import { type Descriptor, parseConfiguration } from '../oci/documents.js';
 import { IMPLIED_REGISTRY, tryParseReference } from '../reference.js';
-import { type ArchiveFiles, filesInFolder } from './files.js';
-import { layoutEntries, REF_NAME, readLayoutImage } from './layout.js';
+import { type ArchiveFiles, openFolderFiles } from './files.js';
+import { REF_NAME, readLayoutEntries, readLayoutImage } from './layout.js';
 
 interface Offer {
   /** How the catalog remembers that it was removed. */
@@ -29,14 +29,14 @@ export class KusciaStore {
   readonly #log: Logger;
 
   constructor(layout: string, catalog: Catalog, log: Logger) {
-    this.#files = filesInFolder(layout);
+    this.#files = openFolderFiles(layout);
     this.#catalog = catalog;
     this.#log = log;
   }
 
   /** The node's own images together with those that have not been taken over. */
   async listBoth(): Promise<Image[]> {
-    const waiting = await this.#waiting();
+    const waiting = await this.#listNotTakenOver();
     const images = new Map(this.#catalog.read().entries.map(({ image }) => [image.id, image]));
     for (const { image } of waiting) {
       const same = images.get(image.id);
@@ -48,7 +48,7 @@ export class KusciaStore {
   /** Does nothing if no image has this full name or ID. */
   async takeOver(name: string, options: InstallOptions): Promise<void> {
     const catalog = this.#catalog;
-    const waiting = (await this.#waiting()).filter(({ image }) => isCalled(image, name));
+    const waiting = (await this.#listNotTakenOver()).filter(({ image }) => hasName(image, name));
     for (const { image, offered } of waiting) {
       if (offered.layers.length === 0) {
         const { sizeBytes: _, ...builtin } = image;
@@ -64,26 +64,28 @@ export class KusciaStore {
 
   /** Keeps an image that is being removed from being taken over afterwards. */
   async dismiss(name: string): Promise<void> {
-    const keys = (await this.#all()).filter(({ image }) => isCalled(image, name)).map(({ key }) => key);
+    const keys = (await this.#listOffers()).filter(({ image }) => hasName(image, name)).map(({ key }) => key);
     await this.#catalog.update((records) => {
       records.dismissed = [...new Set([...records.dismissed, ...keys])];
     });
   }
 
-  async #waiting(): Promise<Offer[]> {
-    const all = await this.#all();
+  async #listNotTakenOver(): Promise<Offer[]> {
+    const all = await this.#listOffers();
     const { records, byName } = this.#catalog.read();
     return all.filter(({ key, image }) => !records.dismissed.includes(key) && !byName.has(image.tags[0] ?? image.id));
   }
 
   /** A damaged entry is left out, so that it stops neither the others nor a pull. */
-  async #all(): Promise<Offer[]> {
+  async #listOffers(): Promise<Offer[]> {
     const skip = (error: unknown): never[] => {
       this.#log.warn(`ignoring a part of Kuscia's image store: ${errorMessage(error)}`);
       return [];
     };
     try {
-      return (await Promise.all(layoutEntries(this.#files).map((entry) => this.#readOffers(entry).catch(skip)))).flat();
+      return (
+        await Promise.all(readLayoutEntries(this.#files).map((entry) => this.#readOffers(entry).catch(skip)))
+      ).flat();
     } catch (error) {
       return skip(error);
     }
@@ -103,6 +105,6 @@ export class KusciaStore {
   }
 }
 
-function isCalled({ id, tags, digests }: Image, name: string): boolean {
+function hasName({ id, tags, digests }: Image, name: string): boolean {
   return [id, ...tags, ...digests].includes(name);
 }

@@ -14,11 +14,11 @@ export const FULL_NAME = 'io.containerd.image.name';
 /** Signatures and build records, which are listed beside the image that they are about. */
 const ATTACHMENT_MARKS = ['io.containerd.manifest.subject', 'vnd.docker.reference.type'];
 
-export function blobPath(digest: string): string {
+export function getBlobPath(digest: string): string {
   return `blobs/${digest.replace(':', '/')}`;
 }
 
-export function layoutEntries(files: ArchiveFiles): Descriptor[] {
+export function readLayoutEntries(files: ArchiveFiles): Descriptor[] {
   const content = files.read('index.json');
   // Docker writes this for an image that was saved by its ID.
   if (/"manifests":\s*null/.test(content.toString())) return [];
@@ -28,10 +28,10 @@ export function layoutEntries(files: ArchiveFiles): Descriptor[] {
 }
 
 /** `fallbackName` is the repository of an entry that has only a tag. */
-export function imagesInLayout(files: ArchiveFiles, fallbackName: string | undefined): Promise<OfferedImage[]> {
+export function readLayoutImages(files: ArchiveFiles, fallbackName: string | undefined): Promise<OfferedImage[]> {
   // Entries under one name are one image for several platforms.
   const groups = new Map<string, Descriptor[]>();
-  for (const entry of layoutEntries(files)) {
+  for (const entry of readLayoutEntries(files)) {
     const key = readRefName(entry, fallbackName) ?? (entry.platform?.architecture ? '' : entry.digest);
     if (!groups.has(key)) groups.set(key, []);
     groups.get(key)?.push(entry);
@@ -44,7 +44,7 @@ export async function readLayoutImage(
   files: ArchiveFiles,
   entry: Descriptor,
   name: string | undefined,
-  pathOf = blobPath,
+  pathOf = getBlobPath,
 ): Promise<OfferedImage> {
   const read = async (digest: string): Promise<Buffer> => files.read(pathOf(digest));
   const source = { manifest: read, config: read };

@@ -15,7 +15,7 @@ import { withProgress } from './progress.js';
 import { type ArchiveSource, readArchive } from './read.js';
 import { type SavedImage, writeArchive } from './write.js';
 
-export type LoadOptions = Omit<InstallOptions, 'repository'>;
+type LoadOptions = Omit<InstallOptions, 'repository'>;
 
 /** An image of an archive, with the names that the archive gives it. */
 export type LoadedImage = Pick<ImageRecord, 'id' | 'tags'>;
@@ -32,7 +32,7 @@ export function loadArchive(catalog: Catalog, source: ArchiveSource, options: Lo
   });
 }
 
-/** Verifies an archive of any format, and hands it on as a plain OCI archive. The store only lends its disk. */
+/** Verifies an archive of any format, and hands it on as a plain OCI archive. The store holds only temporary files. */
 export function repackArchive(
   catalog: Catalog,
   source: ArchiveSource,

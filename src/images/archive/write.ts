@@ -4,7 +4,7 @@ import { PIECE_BYTES } from '../install/decompress.js';
 import { checkDigest, computeDigest, Digester } from '../oci/digest.js';
 import { type Descriptor, MEDIA_TYPES, parseManifest } from '../oci/documents.js';
 import type { Platform } from '../oci/platform.js';
-import { blobPath, FULL_NAME, REF_NAME } from './layout.js';
+import { FULL_NAME, getBlobPath, REF_NAME } from './layout.js';
 
 const BLOCK = 512;
 
@@ -25,11 +25,11 @@ export async function* writeArchive(images: SavedImage[]): AsyncGenerator<Buffer
   try {
     // Open files can be read to their end even if the image is removed meanwhile.
     for (const { digest, path } of layers.values()) files.set(digest, openSync(path, 'r'));
-    for (const [name, content] of buildDocuments(images)) yield* entry(name, content.length, [content]);
+    for (const [name, content] of buildDocuments(images)) yield* writeEntry(name, content.length, [content]);
     for (const { digest, size, path } of layers.values()) {
       const content = createReadStream(path, { fd: files.get(digest), highWaterMark: PIECE_BYTES });
       files.delete(digest);
-      yield* entry(blobPath(digest), size, verified(content, digest));
+      yield* writeEntry(getBlobPath(digest), size, verifyStream(content, digest));
     }
     yield Buffer.alloc(2 * BLOCK);
   } finally {
@@ -40,7 +40,7 @@ export async function* writeArchive(images: SavedImage[]): AsyncGenerator<Buffer
 function buildDocuments(images: SavedImage[]): Map<string, Buffer> {
   const blobs = new Map<string, Buffer>();
   const add = (mediaType: string, content: Buffer): Descriptor => {
-    blobs.set(blobPath(computeDigest(content)), content);
+    blobs.set(getBlobPath(computeDigest(content)), content);
     return { mediaType, digest: computeDigest(content), size: content.length };
   };
   const manifests = images.flatMap((image): Descriptor[] => {
@@ -50,34 +50,38 @@ function buildDocuments(images: SavedImage[]): Map<string, Buffer> {
     return named.length > 0 ? named : [descriptor];
   });
   const forDocker = images.map(({ tags, config, layers }) => ({
-    Config: blobPath(computeDigest(config)),
+    Config: getBlobPath(computeDigest(config)),
     RepoTags: tags,
-    Layers: layers.map(({ digest }) => blobPath(digest)),
+    Layers: layers.map(({ digest }) => getBlobPath(digest)),
   }));
   return new Map([
-    ['oci-layout', json({ imageLayoutVersion: '1.0.0' })],
-    ['index.json', json({ schemaVersion: 2, mediaType: MEDIA_TYPES.index, manifests })],
-    ['manifest.json', json(forDocker)],
+    ['oci-layout', encodeJson({ imageLayoutVersion: '1.0.0' })],
+    ['index.json', encodeJson({ schemaVersion: 2, mediaType: MEDIA_TYPES.index, manifests })],
+    ['manifest.json', encodeJson(forDocker)],
     ...blobs,
   ]);
 }
 
-/** The original keeps the image's digest, but serves only if a layout may hold it and it describes these very blobs. */
+/** Reuses the original manifest, which keeps the image's digest, if it is in OCI's format and lists the same blobs. */
 function buildManifest({ manifest, layers }: SavedImage, config: Descriptor): Buffer {
   const descriptors = layers.map(({ digest, size, compression }) => ({
     mediaType: compression === 'none' ? MEDIA_TYPES.layer : `${MEDIA_TYPES.layer}+${compression}`,
     digest,
     size,
   }));
-  const summary = (list: Descriptor[]): string => list.map((each) => `${each.mediaType} ${each.digest}`).join();
+  const summarize = (list: Descriptor[]): string => list.map((each) => `${each.mediaType} ${each.digest}`).join();
   const original = manifest && parseManifest(manifest);
   if (original && 'layers' in original && original.mediaType === MEDIA_TYPES.manifest) {
-    if (summary(original.layers) === summary(descriptors)) return manifest;
+    if (summarize(original.layers) === summarize(descriptors)) return manifest;
   }
-  return json({ schemaVersion: 2, mediaType: MEDIA_TYPES.manifest, config, layers: descriptors });
+  return encodeJson({ schemaVersion: 2, mediaType: MEDIA_TYPES.manifest, config, layers: descriptors });
 }
 
-async function* entry(path: string, size: number, content: AsyncIterable<Buffer> | Buffer[]): AsyncGenerator<Buffer> {
+async function* writeEntry(
+  path: string,
+  size: number,
+  content: AsyncIterable<Buffer> | Buffer[],
+): AsyncGenerator<Buffer> {
   const { Header } = await import('tar/header');
   const { Pax } = await import('tar/pax');
   const header = Buffer.alloc(BLOCK);
@@ -90,7 +94,7 @@ async function* entry(path: string, size: number, content: AsyncIterable<Buffer>
   yield Buffer.alloc((BLOCK - (size % BLOCK)) % BLOCK);
 }
 
-async function* verified(content: AsyncIterable<Buffer>, digest: string): AsyncGenerator<Buffer> {
+async function* verifyStream(content: AsyncIterable<Buffer>, digest: string): AsyncGenerator<Buffer> {
   const digester = new Digester(digest);
   for await (const piece of content) {
     digester.add(piece);
@@ -99,6 +103,6 @@ async function* verified(content: AsyncIterable<Buffer>, digest: string): AsyncG
   checkDigest('a stored layer', digester.finish(), digest);
 }
 
-function json(value: unknown): Buffer {
+function encodeJson(value: unknown): Buffer {
   return Buffer.from(JSON.stringify(value));
 }

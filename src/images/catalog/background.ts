@@ -10,7 +10,7 @@ const SYNC_DELAY_MS = 10_000;
 const LONGEST_SYNC_DELAY_MS = 60_000;
 const CLOSE_PATIENCE_MS = 750;
 
-/** The upkeep that nobody waits for. It begins with whatever an earlier process left undone. */
+/** Sweeps and syncs the store in the background, starting with whatever an earlier process left undone. */
 export class Background {
   readonly #catalog: Catalog;
   readonly #log: Logger;
@@ -46,7 +46,7 @@ export class Background {
     }
   }
 
-  /** Gives the rest a moment. It is safe to cut short, and the next process to open the store takes it up. */
+  /** Waits briefly for pending work. Cutting it short is safe: the next process to open the store resumes it. */
   async close(): Promise<void> {
     if (this.#syncDeadline !== undefined) this.#sync();
     await withTimeout(CLOSE_PATIENCE_MS, undefined, (signal) => Promise.race([this.#tasks, untilAborted(signal)]));

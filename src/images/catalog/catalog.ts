@@ -145,7 +145,7 @@ export class Catalog {
   }
 
   #parse(text: string): Records {
-    // Read apart, so that its failure is not taken for damage to the catalog.
+    // Read outside the `try`, so that its failure is not taken for damage to the catalog.
     const boot = bootId();
     let records: Records;
     try {

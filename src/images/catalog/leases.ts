@@ -24,7 +24,7 @@ export function dropLease(folders: StoreFolders, holder: string): string | undef
   return top;
 }
 
-export function leasedLayers(folders: StoreFolders): Set<string> {
+export function listLeasedLayers(folders: StoreFolders): Set<string> {
   return new Set(listIfPresent(folders.leases).flatMap((name) => readLease(`${folders.leases}/${name}`) ?? []));
 }
 

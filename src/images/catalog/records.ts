@@ -100,7 +100,7 @@ export function removeName(records: Records, key: string): void {
   if (key === image.id || image.tags.length === 0) records.images = records.images.filter((other) => other !== image);
 }
 
-/** Forgets what an earlier boot wrote and did not see reach the disk, and everything that stands on it. */
+/** Forgets the records that an earlier boot left unsynced, and the layers and images that depend on them. */
 export function dropUnsynced(records: Records, bootId: string): void {
   const isSafe = ({ unsynced }: Unsynced): boolean => !unsynced || unsynced.startsWith(`${bootId}/`);
   const safe = Object.entries(records.layers).filter(([name]) => listLayerStack(records, name).every(isSafe));

@@ -58,7 +58,7 @@ export async function sweepStaging(folders: StoreFolders): Promise<string[]> {
   return kept;
 }
 
-/** Takes a tree out of sight at once. Deleting it can take long, and is left to whoever empties the trash. */
+/** Moves a tree to the trash. Deleting it can take long, and is left to the next sweep. */
 export function discard(folders: StoreFolders, path: string): void {
   try {
     renameSync(path, join(folders.trash, randomUUID()));

@@ -7,7 +7,7 @@ import { nativeProgram } from '../../host/package.js';
 import { getDigestHex } from '../oci/digest.js';
 import type { Catalog } from './catalog.js';
 import type { StoreFolders } from './folders.js';
-import { leasedLayers } from './leases.js';
+import { listLeasedLayers } from './leases.js';
 import { listBlobs, listLayerStack, type Records, type Unsynced } from './records.js';
 import { discard, sweepStaging } from './staging.js';
 
@@ -20,7 +20,11 @@ import { discard, sweepStaging } from './staging.js';
 export async function sweep(catalog: Catalog): Promise<void> {
   const { folders } = catalog;
   await catalog.exclusively(async (records, save) => {
-    const tops = [...records.images.map(({ top }) => top), ...leasedLayers(folders), ...(await sweepStaging(folders))];
+    const tops = [
+      ...records.images.map(({ top }) => top),
+      ...listLeasedLayers(folders),
+      ...(await sweepStaging(folders)),
+    ];
     const needed = new Set(tops.flatMap((top) => [top, ...listLayerStack(records, top).map(({ name }) => name)]));
     records.layers = Object.fromEntries(Object.entries(records.layers).filter(([name]) => needed.has(name)));
     await save();

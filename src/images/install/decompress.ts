@@ -52,7 +52,7 @@ async function* gunzip(source: Bytes): Bytes {
   try {
     yield* stream;
   } catch (error) {
-    throw hasCode(error, 'Z_DATA_ERROR', 'Z_BUF_ERROR') ? damaged('gzip', errorMessage(error)) : error;
+    throw hasCode(error, 'Z_DATA_ERROR', 'Z_BUF_ERROR') ? damagedError('gzip', errorMessage(error)) : error;
   }
   await feeding;
 }
@@ -72,7 +72,7 @@ async function* unzstd(source: Bytes): Bytes {
     const fault = await feeding;
     if (fault && !hasCode(fault, 'EPIPE', 'ECONNRESET', 'ERR_STREAM_PREMATURE_CLOSE')) throw fault;
     const [complaint, [code]] = await ended;
-    if (code !== 0) throw damaged('zstd', complaint.join('').replace(/^.*: /s, '').trim());
+    if (code !== 0) throw damagedError('zstd', complaint.join('').replace(/^.*: /s, '').trim());
   } finally {
     child.kill();
   }
@@ -86,7 +86,7 @@ async function* unzstdInProcess(source: Bytes): Bytes {
     try {
       decoder.push(piece, isLast);
     } catch (error) {
-      throw damaged('zstd', errorMessage(error));
+      throw damagedError('zstd', errorMessage(error));
     }
     return output.splice(0);
   };
@@ -103,6 +103,6 @@ function feed(source: Bytes, sink: Writable): Promise<unknown> {
   return pipeline(Readable.from(source, { highWaterMark: 1 }), sink).catch((error: unknown) => error);
 }
 
-function damaged(format: string, cause: string): UserError {
+function damagedError(format: string, cause: string): UserError {
   return new UserError(`its ${format} data is damaged or cut short (${cause})`);
 }

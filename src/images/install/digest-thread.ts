@@ -1,4 +1,4 @@
-// The other end of a `DigestThread`. It hands each piece's buffer back, and answers no piece with the digest.
+// The other end of a `DigestThread`. It hands each piece's buffer back, and answers an empty message with the digest.
 import { parentPort, workerData } from 'node:worker_threads';
 import { Digester } from '../oci/digest.js';
 

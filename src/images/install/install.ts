@@ -83,7 +83,7 @@ export async function commit(
   const unsynced = durable ? undefined : `${bootId()}/${randomUUID()}`;
   if (durable && staged.length > 0) await syncFileSystem(folders);
   await catalog.exclusively(async (records, save) => {
-    // A blob that is in use may be on disk already, and its replacement would not be.
+    // A blob that is in use is never replaced: it may be synced already, and the new copy is not.
     const blobs = listBlobs(records);
     for (const { name, target, ...layer } of staged) {
       if (name in records.layers) continue;

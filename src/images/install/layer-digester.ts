@@ -22,7 +22,7 @@ export interface LayerDigester {
  * calling thread. So each digest of a large layer gets a thread of its own, unless inflating and writing already keep
  * every core busy.
  */
-export function layerDigester(
+export function createLayerDigester(
   expected: string | undefined,
   archiveBytes: number,
   cores = availableParallelism(),
@@ -55,7 +55,7 @@ class DigestThread implements LayerDigester {
   /** Resolves once the bytes are copied, which waits only while the thread is behind. */
   async add(bytes: Buffer): Promise<void> {
     for (let at = 0; at < bytes.length; at += PIECE_BYTES) {
-      const buffer = await this.#freeBuffer();
+      const buffer = await this.#takeBuffer();
       const length = bytes.copy(new Uint8Array(buffer), 0, at);
       this.#thread.postMessage(new Uint8Array(buffer, 0, length), [buffer]);
     }
@@ -73,7 +73,7 @@ class DigestThread implements LayerDigester {
     await this.#thread.terminate();
   }
 
-  async #freeBuffer(): Promise<ArrayBuffer> {
+  async #takeBuffer(): Promise<ArrayBuffer> {
     if (this.#buffersMade === BUFFERS) return (await this.#nextAnswer()) as ArrayBuffer;
     this.#buffersMade++;
     return new ArrayBuffer(PIECE_BYTES);

@@ -2,7 +2,7 @@ import { UserError } from '../../errors/errors.js';
 import { type ImageRecord, type Names, nameLayers } from '../catalog/records.js';
 import { computeDigest } from '../oci/digest.js';
 import { parseConfiguration } from '../oci/documents.js';
-import { isHostPlatform, type Platform, wrongPlatform } from '../oci/platform.js';
+import { isHostPlatform, type Platform, wrongPlatformError } from '../oci/platform.js';
 import type { LayerSource } from './job.js';
 import { describePrivilege } from './privilege.js';
 
@@ -35,7 +35,7 @@ export function planImage(offered: OfferedImage, pinned: boolean): PlannedImage 
   const configuration = parseConfiguration(offered.config);
   const { config, diffIds } = configuration;
   const platform = offered.platform?.architecture ? offered.platform : configuration;
-  if (!isHostPlatform(platform)) throw wrongPlatform([platform]);
+  if (!isHostPlatform(platform)) throw wrongPlatformError([platform]);
   if (diffIds.length !== offered.layers.length) {
     throw new UserError(`the image has ${offered.layers.length} layers, but its configuration lists ${diffIds.length}`);
   }

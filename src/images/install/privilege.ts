@@ -7,7 +7,7 @@ const CAPABILITIES = { chown: 0n, fowner: 3n, fsetid: 4n, sys_admin: 21n, mknod:
 
 let privilege: string | undefined;
 
-/** All that makes this process unpack an archive differently from another one. Only equality has a meaning. */
+/** The IDs and capabilities that affect how this process unpacks an archive. Callers only compare the text. */
 export function describePrivilege(): string {
   privilege ??= [
     `user ${process.geteuid?.()}:${process.getegid?.()}`,

@@ -11,7 +11,7 @@ import type { PullOptions } from '../contract.js';
 import { checkDigest, computeDigest } from '../oci/digest.js';
 import { resolveImage } from '../oci/resolve.js';
 import type { Reference } from '../reference.js';
-import { nodeLogin } from '../registry/node-login.js';
+import { findNodeLogin } from '../registry/node-login.js';
 import { Repository } from '../registry/repository.js';
 import { listEndpoints, type NetworkSettings } from '../registry/settings.js';
 import { commit, type InstallOptions, stageLayers } from './install.js';
@@ -32,7 +32,7 @@ export async function pullImage(pull: Pull): Promise<string> {
   const { reference, network, signal, log } = pull;
   const faults: Error[] = [];
   for (const endpoint of listEndpoints(reference, network)) {
-    const login = (endpoint.mirrorOf ? undefined : pull.login) ?? (await nodeLogin(endpoint, network, log));
+    const login = (endpoint.mirrorOf ? undefined : pull.login) ?? (await findNodeLogin(endpoint, network, log));
     const repository = new Repository({ ...endpoint, login }, network, signal);
     try {
       return await pullFrom(repository, pull);
@@ -53,7 +53,7 @@ async function pullFrom(repository: Repository, pull: Pull): Promise<string> {
   const { name, full, digest: wanted, tag = '' } = pull.reference;
   const access = grantAccess(name, credentialIds);
   if (catalog.find(full)) {
-    const current = await repository.currentDigest(wanted ?? tag);
+    const current = await repository.fetchDigest(wanted ?? tag);
     const known = catalog.find(full)?.record;
     if (known?.digests.includes(`${name}@${current}`)) {
       if (kept || !hasAccess(known.access, full, credentialIds ?? [])) {
@@ -78,7 +78,7 @@ async function pullFrom(repository: Repository, pull: Pull): Promise<string> {
     signal,
     onProgress,
   };
-  await whenItsTurn(image, pull, () =>
+  await withLayerLock(image, pull, () =>
     Staging.during(catalog, async (staging) =>
       commit(catalog, [image], await stageLayers(catalog, staging, [image], options)),
     ),
@@ -90,16 +90,16 @@ async function pullFrom(repository: Repository, pull: Pull): Promise<string> {
  * Lets one pull at a time, in any process, fetch a missing layer. Layers are named by their whole stack, so two images
  * that lack a common layer lack the same lowest one. This only saves work: pulls that overlap are still right.
  */
-async function whenItsTurn(image: PlannedImage, { catalog, signal }: Pull, work: () => Promise<void>): Promise<void> {
-  const lowestMissing = (): string | undefined => {
+async function withLayerLock(image: PlannedImage, { catalog, signal }: Pull, work: () => Promise<void>): Promise<void> {
+  const findLowestMissing = (): string | undefined => {
     const present = catalog.read().records.layers;
     return image.layers.find(({ name }) => !(name in present))?.name;
   };
-  for (let name = lowestMissing(); name; name = lowestMissing()) {
+  for (let name = findLowestMissing(); name; name = findLowestMissing()) {
     const path = join(catalog.folders.locks, name);
     const lock = await waitForLock(path, { signal });
     try {
-      if (name === lowestMissing()) return await work();
+      if (name === findLowestMissing()) return await work();
     } finally {
       rmSync(path, { force: true });
       lock.release();

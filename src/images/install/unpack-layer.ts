@@ -5,7 +5,7 @@ import type { Repository } from '../registry/repository.js';
 import { decompress, PIECE_BYTES } from './decompress.js';
 import type { Extractor } from './extractor.js';
 import type { LayerJob, LayerSource, UnpackedLayer } from './job.js';
-import { type LayerDigester, layerDigester } from './layer-digester.js';
+import { createLayerDigester, type LayerDigester } from './layer-digester.js';
 
 export interface UnpackContext {
   repository?: Repository;
@@ -21,14 +21,14 @@ export async function feedLayer(
   context: UnpackContext,
 ): Promise<Omit<UnpackedLayer, 'entries'>> {
   const { source, diffId } = task;
-  const packed = layerDigester(source.digest, source.size);
+  const packed = createLayerDigester(source.digest, source.size);
   let unpacked: LayerDigester | undefined;
   try {
     const { compression, content } = await decompress(receive(task, packed, context));
     // An archive that is not compressed has just one digest.
     const isOwnDigest = compression === 'none' && (source.digest ?? 'sha256').slice(0, 6) === diffId.slice(0, 6);
-    unpacked = isOwnDigest ? undefined : layerDigester(diffId, source.size);
-    const unpackedBytes = await pass(content, unpacked, extractor, context);
+    unpacked = isOwnDigest ? undefined : createLayerDigester(diffId, source.size);
+    const unpackedBytes = await extractContent(content, unpacked, extractor, context);
     const digest = await packed.finish();
     checkDigest('it', digest, source.digest ?? digest);
     checkDigest('its content', (await unpacked?.finish()) ?? digest, diffId);
@@ -39,7 +39,7 @@ export async function feedLayer(
 }
 
 /** Returns how many bytes there were. */
-async function pass(
+async function extractContent(
   content: AsyncIterable<Buffer>,
   digester: LayerDigester | undefined,
   extractor: Extractor | undefined,

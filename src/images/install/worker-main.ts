@@ -10,7 +10,7 @@ import { runJob } from './run-job.js';
 
 const PROGRESS_INTERVAL_MS = 100;
 
-// See `workerEnvironment`.
+// See `createWorkerEnvironment`.
 process.env.NODE_EXTRA_CA_CERTS = process.env.SKIFF_EXTRA_CA_CERTS ?? '';
 
 const stop = new AbortController();

@@ -12,7 +12,7 @@ export async function runInWorker(
   signal?: AbortSignal,
 ): Promise<UnpackedLayer[]> {
   signal?.throwIfAborted();
-  const child = spawn(process.execPath, [packageFile('dist/image-worker.js')], { env: workerEnvironment() });
+  const child = spawn(process.execPath, [packageFile('dist/image-worker.js')], { env: createWorkerEnvironment() });
   // A child that could not start may have no streams, and an `error` event that nobody awaits ends the agent.
   await once(child, 'spawn');
   const giveUp = (): void => void child.stdin.end();
@@ -42,7 +42,7 @@ export async function runInWorker(
   }
 }
 
-function workerEnvironment(): NodeJS.ProcessEnv {
+function createWorkerEnvironment(): NodeJS.ProcessEnv {
   // Under its own name, this variable makes Node.js parse every authority at its start, which triples that start.
   const { NODE_EXTRA_CA_CERTS, ...rest } = process.env;
   return { ...rest, SKIFF_EXTRA_CA_CERTS: NODE_EXTRA_CA_CERTS };

@@ -15,7 +15,7 @@ export interface ResolvedImage {
   manifest: Buffer;
   config: Buffer;
   layers: Descriptor[];
-  /** What the index that led to it says. That counts for more than the configuration, which cross-builds get wrong. */
+  /** The platform that its index lists. It overrides the configuration's, which cross-builds get wrong. */
   platform?: Platform;
 }
 

@@ -22,17 +22,17 @@ export function parseChallenges(header: string): Challenge[] {
 
 /** The `Authorization` header that answers a 401, or undefined if there is nothing to answer with. */
 export async function authorize(header: string, endpoint: Endpoint, transport: Transport): Promise<string | undefined> {
-  if (endpoint.login?.registryToken) return bearer(endpoint.login.registryToken, endpoint);
+  if (endpoint.login?.registryToken) return formatBearer(endpoint.login.registryToken, endpoint);
   const challenges = parseChallenges(header);
   const challenge = challenges.find(({ scheme }) => scheme === 'bearer');
-  if (!challenge) return challenges.some(({ scheme }) => scheme === 'basic') ? basic(endpoint) : undefined;
+  if (!challenge) return challenges.some(({ scheme }) => scheme === 'basic') ? formatBasic(endpoint) : undefined;
 
   const reply = await askForToken(challenge, endpoint, transport);
   const body = await readDocument(reply);
   if (reply.status === 400) throw loginError(endpoint, extractDetail(reply.status, body));
   if (reply.status !== 200) throw statusError(endpoint, 'a token', reply.status, body);
   const { token, access_token } = asFields(parseJson(body, `the token from ${reply.url.host}`));
-  return bearer(asText(token) ?? asText(access_token) ?? '', endpoint);
+  return formatBearer(asText(token) ?? asText(access_token) ?? '', endpoint);
 }
 
 /** Identity tokens are traded by POST. Passwords go by GET, which is all that some services know. */
@@ -52,7 +52,7 @@ function askForToken({ parameters }: Challenge, endpoint: Endpoint, transport: T
   }
   if (service) url.searchParams.set('service', service);
   for (const scope of scopes) url.searchParams.append('scope', scope);
-  return transport.send(url, { authorization: basic(endpoint) });
+  return transport.send(url, { authorization: formatBasic(endpoint) });
 }
 
 function parseRealm(realm: string, { registry, origin, login }: Endpoint): URL {
@@ -62,12 +62,12 @@ function parseRealm(realm: string, { registry, origin, login }: Endpoint): URL {
   throw new RegistryError(`${registry} names a token service that is not an HTTPS address; correct its external URL`);
 }
 
-function basic({ login }: Endpoint): string | undefined {
+function formatBasic({ login }: Endpoint): string | undefined {
   if (!login?.username && !login?.password) return undefined;
   return `Basic ${Buffer.from(`${login.username ?? ''}:${login.password ?? ''}`).toString('base64')}`;
 }
 
-function bearer(token: string, { registry }: Endpoint): string {
+function formatBearer(token: string, { registry }: Endpoint): string {
   if (/^[!-~]+$/.test(token)) return `Bearer ${token}`;
   throw new RegistryError(`the token for ${registry} is empty or is not a token; see its token service's log`);
 }

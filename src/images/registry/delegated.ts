@@ -7,7 +7,7 @@ import { publishFile, readIfPresent } from '../../host/files.js';
 import { Semaphore } from '../../time/semaphore.js';
 import type { ImageService } from '../contract.js';
 import { type Reference, tryParseReference } from '../reference.js';
-import { nodeLogin } from './node-login.js';
+import { findNodeLogin } from './node-login.js';
 import { type Endpoint, findRegistrySettings, listEndpoints, type RegistrySettings } from './settings.js';
 
 const OWN_FILE_MARK = '# Written by Skiff from images.registries. Remove this line to keep your own changes.';
@@ -35,12 +35,12 @@ export function withDelegatedPulls(images: ImageService, settings: DelegatedPull
       if (!reference) return images.pull(text, options);
       if (settings.hostsDir)
         updateHostsFile(join(settings.hostsDir, reference.registry, 'hosts.toml'), reference, settings);
-      const login = options?.login ?? (await nodeLogin(reference, settings, log));
+      const login = options?.login ?? (await findNodeLogin(reference, settings, log));
       return turns
         .take(() => images.pull(text, { ...options, login }))
         .catch((error: unknown) => {
           if (error instanceof Error && !options?.signal?.aborted)
-            error.message += remedyFor(error.message, reference, settings);
+            error.message += suggestRemedy(error.message, reference, settings);
           throw error;
         });
     },
@@ -48,7 +48,7 @@ export function withDelegatedPulls(images: ImageService, settings: DelegatedPull
 }
 
 function updateHostsFile(path: string, reference: Reference, settings: DelegatedPulls): void {
-  const wanted = needsHostsFile(reference, settings) ? hostsFile(reference, settings) : undefined;
+  const wanted = needsHostsFile(reference, settings) ? formatHostsFile(reference, settings) : undefined;
   const present = readIfPresent(path);
   if (present === wanted || present?.startsWith(OWN_FILE_MARK) === false) return;
   if (wanted === undefined) return rmSync(path);
@@ -57,7 +57,7 @@ function updateHostsFile(path: string, reference: Reference, settings: Delegated
 }
 
 /** What to add to containerd's own words when its pull fails, if they point to a setting. */
-function remedyFor(failure: string, reference: Reference, settings: DelegatedPulls): string {
+function suggestRemedy(failure: string, reference: Reference, settings: DelegatedPulls): string {
   const { registry } = reference;
   const hostsDir = "set images.containerdHostsDir to the config_path of containerd's registry settings";
   if (needsHostsFile(reference, settings) && !settings.hostsDir) {
@@ -75,7 +75,7 @@ function needsHostsFile({ registry }: Reference, settings: DelegatedPulls): bool
 }
 
 /** JSON's strings and arrays are TOML's too. */
-function hostsFile(reference: Reference, settings: DelegatedPulls): string {
+function formatHostsFile(reference: Reference, settings: DelegatedPulls): string {
   const endpoints = listEndpoints(reference, settings);
   const formatTable = ({ registry, origin, repository }: Endpoint): string[] => {
     const { caFile, certFile, keyFile, skipVerify } = findRegistrySettings(registry, settings) ?? {};

@@ -32,7 +32,7 @@ export function matchLogins<T extends Omit<LoginEntry, 'login'>>(
 }
 
 /** Splits `user:password`. The password may hold colons. */
-export function loginFromPair(pair: string): RegistryLogin | undefined {
+export function parseLoginPair(pair: string): RegistryLogin | undefined {
   const colon = pair.indexOf(':');
   return colon < 0 ? undefined : { username: pair.slice(0, colon), password: pair.slice(colon + 1) };
 }
@@ -67,7 +67,7 @@ function parseLogin(entry: unknown): RegistryLogin | undefined {
   const login = {
     username: asText(username),
     password: asText(password),
-    ...loginFromPair(Buffer.from(asText(auth) ?? '', 'base64').toString()),
+    ...parseLoginPair(Buffer.from(asText(auth) ?? '', 'base64').toString()),
     identityToken: asText(identitytoken),
     registryToken: asText(registrytoken),
   };

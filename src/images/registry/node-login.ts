@@ -14,7 +14,7 @@ import { type Endpoint, findRegistrySettings, type NetworkSettings } from './set
 const HELPER_TIMEOUT_MS = 20_000;
 
 /** The node's own login for a repository: from its configuration, or else from `docker login`. */
-export async function nodeLogin(
+export async function findNodeLogin(
   { registry, repository }: Pick<Endpoint, 'registry' | 'repository'>,
   network: NetworkSettings,
   log: Logger,
@@ -37,9 +37,9 @@ export async function nodeLogin(
 
 async function askHelper(content: Buffer, registry: string): Promise<RegistryLogin | undefined> {
   const { auths, credHelpers, credsStore } = asFields(parseJson(content, 'the file'));
-  const entryIn = (map: unknown): [string, unknown] | undefined =>
+  const findEntry = (map: unknown): [string, unknown] | undefined =>
     Object.entries(asFields(map)).find(([key]) => canonicalRegistry(key) === registry);
-  const helper = asText(entryIn(credHelpers)?.[1]) ?? (entryIn(auths) && asText(credsStore));
+  const helper = asText(findEntry(credHelpers)?.[1]) ?? (findEntry(auths) && asText(credsStore));
   if (!helper) return undefined;
 
   const program = `docker-credential-${helper}`;

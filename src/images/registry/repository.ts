@@ -32,22 +32,22 @@ export class Repository implements DocumentSource {
   }
 
   /** The digest that a tag has now, if the registry says. Unlike a download, this counts against no pull limit. */
-  async currentDigest(tagOrDigest: string): Promise<string | undefined> {
+  async fetchDigest(tagOrDigest: string): Promise<string | undefined> {
     const call = { method: 'HEAD', headers: ACCEPT_MANIFESTS };
-    const reply = await this.#retrying(() => this.#send(`manifests/${tagOrDigest}`, call));
+    const reply = await this.#retry(() => this.#send(`manifests/${tagOrDigest}`, call));
     reply.discard();
     return reply.status === 200 ? reply.headers['docker-content-digest']?.toString() : undefined;
   }
 
   manifest(tagOrDigest: string): Promise<Buffer> {
     const wanted = `${tagOrDigest.includes(':') ? 'the manifest' : 'the tag'} ${tagOrDigest}`;
-    return this.#retrying(async () =>
+    return this.#retry(async () =>
       readDocument(await this.#get(`manifests/${tagOrDigest}`, wanted, { headers: ACCEPT_MANIFESTS })),
     );
   }
 
   config(digest: string): Promise<Buffer> {
-    return this.#retrying(async () =>
+    return this.#retry(async () =>
       readDocument(await this.#get(`blobs/${digest}`, `the configuration ${digest}`, { isVerified: true })),
     );
   }
@@ -84,7 +84,7 @@ export class Repository implements DocumentSource {
     this.#transport.close();
   }
 
-  async #retrying<T>(attempt: () => Promise<T>): Promise<T> {
+  async #retry<T>(attempt: () => Promise<T>): Promise<T> {
     for (let failures = 1; ; failures++) {
       try {
         return await attempt();

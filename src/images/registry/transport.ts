@@ -71,10 +71,10 @@ export class Transport {
   }
 
   async #exchange(url: URL, { method, headers, authorization, body, rate }: RegistryRequest): Promise<Reply> {
-    const route = this.#routeTo(url);
+    const route = this.#chooseRoute(url);
     const target = getRequestTarget(route, url.pathname + url.search);
     const options = {
-      agent: this.#agentFor(route),
+      agent: this.#getAgent(route),
       method,
       path: target.path,
       headers: {
@@ -86,7 +86,7 @@ export class Transport {
         ...target.headers,
       },
     };
-    const response = await this.#guarded(route, (signal) => {
+    const response = await this.#withStallTimeout(route, (signal) => {
       return new Promise<IncomingMessage>((resolve, reject) => {
         request({ ...options, signal }, resolve)
           .on('error', reject)
@@ -128,7 +128,7 @@ export class Transport {
     }
   }
 
-  #guarded<T>({ url, proxy }: Route, work: (signal: AbortSignal) => Promise<T>): Promise<T> {
+  #withStallTimeout<T>({ url, proxy }: Route, work: (signal: AbortSignal) => Promise<T>): Promise<T> {
     return withTimeout(this.#stallMs, this.#signal, (signal) =>
       work(signal).catch((error: unknown) => {
         this.#signal.throwIfAborted();
@@ -138,18 +138,18 @@ export class Transport {
   }
 
   /** A registry's token service and storage are usually under its own authority, so they inherit its settings. */
-  #routeTo(url: URL): Route {
+  #chooseRoute(url: URL): Route {
     const settings =
       findRegistrySettings(url.host, this.#network) ?? findRegistrySettings(this.#registry, this.#network);
     return { url, proxy: chooseProxy(url, this.#network.proxy), settings };
   }
 
-  #agentFor(route: Route): Agent {
+  #getAgent(route: Route): Agent {
     const agent =
       this.#agents.get(route.url.origin) ??
       Object.assign(new Agent({ keepAlive: true }), {
         createConnection: (_: unknown, done: (error: unknown, socket?: Duplex) => void): void => {
-          this.#guarded(route, (signal) => connect(route, signal)).then((socket) => done(null, socket), done);
+          this.#withStallTimeout(route, (signal) => connect(route, signal)).then((socket) => done(null, socket), done);
         },
       });
     this.#agents.set(route.url.origin, agent);

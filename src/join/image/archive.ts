@@ -3,7 +3,7 @@ import { tmpdir } from 'node:os';
 import { dirname, join, relative } from 'node:path';
 import { gzipSync } from 'node:zlib';
 import { create, type WriteEntry } from 'tar';
-import { blobPath, FULL_NAME, REF_NAME } from '../../images/archive/layout.js';
+import { FULL_NAME, getBlobPath, REF_NAME } from '../../images/archive/layout.js';
 import { computeDigest } from '../../images/oci/digest.js';
 import { type Descriptor, MEDIA_TYPES } from '../../images/oci/documents.js';
 import { ARCHITECTURE } from '../../images/oci/platform.js';
@@ -17,7 +17,7 @@ export async function writeImageArchive(file: string, name: string): Promise<str
   const layout = join(work, 'layout');
   const addBlob = (mediaType: string, content: string | Buffer): Descriptor => {
     const descriptor = { mediaType, digest: computeDigest(content), size: Buffer.byteLength(content) };
-    write(layout, blobPath(descriptor.digest), content);
+    write(layout, getBlobPath(descriptor.digest), content);
     return descriptor;
   };
   try {
@@ -44,7 +44,11 @@ export async function writeImageArchive(file: string, name: string): Promise<str
       layout,
       'manifest.json',
       JSON.stringify([
-        { Config: blobPath(config.digest), RepoTags: [full], Layers: layers.map(({ digest }) => blobPath(digest)) },
+        {
+          Config: getBlobPath(config.digest),
+          RepoTags: [full],
+          Layers: layers.map(({ digest }) => getBlobPath(digest)),
+        },
       ]),
     );
 

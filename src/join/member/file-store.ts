@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs';
 import { hostname } from 'node:os';
 import { errorMessage, hasCode, UsageError } from '../../errors/errors.js';
 import { publishFile, readIfPresent } from '../../host/files.js';
-import { machineIdentity } from '../../host/machine.js';
+import { readMachineIdentity } from '../../host/machine.js';
 import type { KubeObject } from '../../kube/types.js';
 import { parseYamlApart } from '../../kube/yaml-apart.js';
 import { AGENT, BOOTSTRAP_SECRET } from '../fleet.js';
@@ -34,7 +34,7 @@ export function createFileStore(credentialFile: string, manifestFile: string | u
       unread = undefined;
       invitation = undefined;
     },
-    clientId: async (nodeName) => `${machineIdentity().machineID || hostname()}-${nodeName}`,
+    clientId: async (nodeName) => `${readMachineIdentity().machineID || hostname()}-${nodeName}`,
     disconnect(): void {},
   };
 }

@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import type { Logger } from 'pino';
 import { errorMessage } from '../../errors/errors.js';
-import { diskUsage } from '../../host/disk-usage.js';
+import { measureDiskUsage } from '../../host/disk-usage.js';
 import type { Layout } from '../../host/layout.js';
 import { parseContainerId } from '../../kube/container-id.js';
 import type { Pod } from '../../kube/types.js';
@@ -158,14 +158,14 @@ export class Evictor {
       });
     const storage: PodStorage = { containers: new Map(), volumes: new Map() };
     for (const { name, usage } of listContainerUsage(view, usages)) {
-      const logs = await diskUsage(join(getLogDirectory(layout, pod), name), signal);
+      const logs = await measureDiskUsage(join(getLogDirectory(layout, pod), name), signal);
       const { usedBytes = 0, usedInodes = 0 } = usage?.writableLayer ?? {};
       storage.containers.set(name, { bytes: logs.bytes + usedBytes, inodes: logs.inodes + usedInodes });
     }
     for (const { name, emptyDir } of pod.spec.volumes ?? []) {
       if (!emptyDir || emptyDir.medium === 'Memory') continue;
       const folder = join(getVolumeParent(layout, pod.metadata.uid, { emptyDir: {} }), name);
-      storage.volumes.set(name, await diskUsage(folder, signal));
+      storage.volumes.set(name, await measureDiskUsage(folder, signal));
     }
     return storage;
   }

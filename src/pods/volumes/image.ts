@@ -1,7 +1,7 @@
 import { existsSync, mkdirSync, renameSync } from 'node:fs';
 import { join } from 'node:path';
 import type { IImageVolumeSource } from 'kubernetes-models/v1';
-import { machineIdentity } from '../../host/machine.js';
+import { readMachineIdentity } from '../../host/machine.js';
 import { removeTree } from '../../host/mounts.js';
 import type { ReadyVolume, VolumeSources } from './volume.js';
 
@@ -15,7 +15,7 @@ export function setUpImage(
   sources: VolumeSources,
 ): ReadyVolume {
   const folder = join(sources.folder, name);
-  const hostPath = join(folder, `boot-${machineIdentity().bootID}`);
+  const hostPath = join(folder, `boot-${readMachineIdentity().bootID}`);
   return {
     hostPath,
     readOnly: true,

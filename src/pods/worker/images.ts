@@ -1,8 +1,8 @@
 import { findCause, withCause } from '../../errors/causes.js';
 import { errorMessage } from '../../errors/errors.js';
 import type { Image, PodLogin } from '../../images/contract.js';
-import { imageIdIn, parseReference } from '../../images/reference.js';
-import { describeMissing, similarNames } from '../../images/similar.js';
+import { parseImageId, parseReference } from '../../images/reference.js';
+import { describeMissing, findSimilarNames } from '../../images/similar.js';
 import { formatBytes } from '../../kube/quantity.js';
 import type { Container } from '../../kube/types.js';
 import { WaitingError } from '../../pod-api/plugin.js';
@@ -62,14 +62,14 @@ export class PodImages {
       const images = await deps.runtime.images.list();
       const message = `Container image "${name}" is not present with pull policy of Never: ${describeMissing(name, images)}. It is not pulled: ${ban}`;
       const error = new WaitingError('ErrImageNeverPull', 'ErrImageNeverPull', message);
-      throw withCause(error, 'image-absent', ...similarNames(name, images));
+      throw withCause(error, 'image-absent', ...findSimilarNames(name, images));
     }
     return this.#pullWithBackoff(name, container.name, signal);
   }
 
   #whyNotPull({ imagePullPolicy }: Container, name: string): string | undefined {
     if (imagePullPolicy === 'Never') return 'its pull policy is Never';
-    return imageIdIn(name) ? 'it is named by its ID' : this.#context.deps.imagePolicy?.whyNotPull(name);
+    return parseImageId(name) ? 'it is named by its ID' : this.#context.deps.imagePolicy?.whyNotPull(name);
   }
 
   async #find(references: Iterable<string>): Promise<{ image: Image; reference: string } | undefined> {
@@ -95,7 +95,7 @@ export class PodImages {
   #resolve(written: string): string {
     try {
       const name = this.#context.deps.imagePolicy?.resolve(written) ?? written;
-      if (!imageIdIn(name)) parseReference(name);
+      if (!parseImageId(name)) parseReference(name);
       return name;
     } catch (error) {
       throw new WaitingError(
@@ -127,7 +127,7 @@ export class PodImages {
       return image;
     } catch (error) {
       signal.throwIfAborted();
-      const similar = similarNames(name, await deps.runtime.images.list());
+      const similar = findSimilarNames(name, await deps.runtime.images.list());
       const message = `Failed to pull image "${name}": ${errorMessage(error)}${similar.length > 0 ? ` (this node has ${similar.join(', ')})` : ''}`;
       const count = (before?.count ?? 0) + 1;
       const failure = new WaitingError('ErrImagePull', 'Failed', message);

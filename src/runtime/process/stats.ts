@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
 import type { CgroupUsage } from '../../host/cgroups.js';
-import { type DiskUsage, throttledDiskUsage } from '../../host/disk-usage.js';
+import { type DiskUsage, measureDiskUsageThrottled } from '../../host/disk-usage.js';
 import { listProcesses, type ProcessFacts, residentBytes, selectProcessTree } from '../../host/processes.js';
 import type { ContainerStats, StatsOptions } from '../contract.js';
 import type { ProcessContainer } from './container.js';
@@ -39,8 +39,8 @@ export async function collectStats(
 /** Of a root that is a copy of the image, only what has changed since the start is the container's own. */
 function walkRoot({ folder, state }: ProcessContainer): Promise<DiskUsage> {
   const upper = join(folder, UPPER_FOLDER);
-  if (existsSync(upper)) return throttledDiskUsage(upper);
-  return throttledDiskUsage(join(folder, ROOT_FOLDER), ('startedAt' in state && state.startedAt) || Date.now());
+  if (existsSync(upper)) return measureDiskUsageThrottled(upper);
+  return measureDiskUsageThrottled(join(folder, ROOT_FOLDER), ('startedAt' in state && state.startedAt) || Date.now());
 }
 
 function sumUsage(processes: ProcessFacts[]): CgroupUsage {

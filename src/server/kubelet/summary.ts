@@ -1,7 +1,7 @@
 // /stats/summary, in kubelet's shape.
 import { join } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
-import { throttledDiskUsage } from '../../host/disk-usage.js';
+import { measureDiskUsageThrottled } from '../../host/disk-usage.js';
 import { wholeValue } from '../../kube/quantity.js';
 import { type InterfaceUsage, readInterfaces, readPodInterfaces } from '../../meta/network-usage.js';
 import type { Sample } from '../../meta/usage.js';
@@ -67,7 +67,7 @@ async function buildPodStats(
   const disks: { rootfs?: FsStats; logs: FsStats }[] = [];
   for (const { status, usage: measured } of usage.containers) {
     const { writableLayer } = measured;
-    const logs = await throttledDiskUsage(join(getLogDirectory(served.layout, usage.pod), status.name));
+    const logs = await measureDiskUsageThrottled(join(getLogDirectory(served.layout, usage.pod), status.name));
     disks.push({
       rootfs: writableLayer && onDisk(writableLayer.usedBytes, writableLayer.usedInodes),
       logs: onDisk(logs.bytes, logs.inodes),

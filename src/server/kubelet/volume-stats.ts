@@ -1,7 +1,7 @@
 import { statfs } from 'node:fs/promises';
 import { join, resolve } from 'node:path';
 import { errorMessage } from '../../errors/errors.js';
-import { throttledDiskUsage } from '../../host/disk-usage.js';
+import { measureDiskUsageThrottled } from '../../host/disk-usage.js';
 import type { Pod, Volume } from '../../kube/types.js';
 import { type FileSystemUsage, toFileSystemUsage } from '../../meta/usage.js';
 import { allContainers, getEphemeralClaimName } from '../../pod-api/pod.js';
@@ -86,7 +86,7 @@ function isNodeMade({ emptyDir, configMap, secret, downwardAPI, projected }: Vol
 async function measureFolder(path: string): Promise<FsStats | undefined> {
   const whole = await measureFileSystem(path);
   if (!whole) return undefined;
-  const { bytes, inodes } = await throttledDiskUsage(path);
+  const { bytes, inodes } = await measureDiskUsageThrottled(path);
   return { ...whole, usedBytes: bytes, inodesUsed: inodes };
 }
 
