@@ -1,5 +1,5 @@
 import { closeSync, openSync } from 'node:fs';
-import { runNative } from './native.js';
+import { queryNative } from './native.js';
 import { nativeProgram } from './package.js';
 
 /** A lock on a file, across processes. The kernel releases it if the holder dies. */
@@ -37,7 +37,7 @@ async function lock(path: string, flags: string[], { shared, signal }: LockOptio
   };
   try {
     const command = [nativeProgram('keeper'), 'lock', ...flags, ...(shared ? ['--shared'] : [])];
-    if ((await runNative(command, { fd, signal })) === 0) return { fd, release };
+    if ((await queryNative(command, { fd, signal })) === 0) return { fd, release };
   } catch (error) {
     release();
     throw error;

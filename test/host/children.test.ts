@@ -1,5 +1,6 @@
 import test from 'ava';
 import { runProgram } from '../../src/host/children.js';
+import { queryNative, runNative } from '../../src/host/native.js';
 import { withFewDescriptors } from '../support/shortage.js';
 
 const STARTS = {
@@ -51,4 +52,11 @@ test('a program is stopped when it prints too much, or when the caller gives up'
 
 test('a missing program has no exit code', async (t) => {
   t.like(await runProgram('no-such-program', []), { exitCode: null, error: { code: 'ENOENT' } });
+});
+
+test('any exit code but 0 fails a native command, unless the code is its answer', async (t) => {
+  await t.throwsAsync(runNative(['sh', '-c', 'echo refused >&2; exit 1']), { message: 'refused' });
+  await t.throwsAsync(runNative(['sh', '-c', 'exit 2']), { message: 'sh failed (exit code 2)' });
+  t.is(await queryNative(['sh', '-c', 'exit 2']), 2);
+  await t.throwsAsync(queryNative(['sh', '-c', 'echo broken >&2; exit 125']), { message: 'broken' });
 });

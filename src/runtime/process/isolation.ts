@@ -1,5 +1,5 @@
 import { readFile } from 'node:fs/promises';
-import { runNative } from '../../host/native.js';
+import { queryNative } from '../../host/native.js';
 import { nativeProgram } from '../../host/package.js';
 import { findProgram } from '../../host/programs.js';
 import { type IdMapping, idMapping, isRoot } from '../../host/user-namespace.js';
@@ -52,7 +52,7 @@ const LANDLOCK_ABI = { signals: 6, sockets: 9 };
 export async function findGaps(isolation: Isolation): Promise<IsolationGaps> {
   const overlays = isolation.overlay ? undefined : 'overlayfs cannot be mounted here';
   if (isolation.name !== 'proot' && isolation.freshProc) return { overlays };
-  const abi = await runNative([nativeProgram('keeper'), 'landlock-abi']);
+  const abi = await queryNative([nativeProgram('keeper'), 'landlock-abi']);
   const seesProcesses = "see the names and arguments of the node's processes";
   if (isolation.name !== 'proot') {
     if (abi >= LANDLOCK_ABI.signals) return { overlays, underLandlock: seesProcesses };
