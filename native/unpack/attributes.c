@@ -61,15 +61,22 @@ static mode_t choose_mode(const struct attributes *attributes, int chown_result,
   return mode;
 }
 
-// A change of owner clears set-ID bits and file capabilities, so it comes first.
+// A change of owner clears set-ID bits and file capabilities, so it comes first. Most files are created with the right
+// owner and mode, and checking them costs less than setting them.
 void attributes_apply(const struct attributes *attributes, int fd, const char *path) {
-  mode_t mode = choose_mode(attributes, fchown(fd, attributes->uid, attributes->gid), path);
+  struct stat status;
+  if (fstat(fd, &status) < 0) fail_on("examine", path);
+  bool has_owner = status.st_uid == attributes->uid && status.st_gid == attributes->gid;
+  mode_t mode = choose_mode(attributes, has_owner ? 0 : fchown(fd, attributes->uid, attributes->gid), path);
   for (const struct xattr *xattr = attributes->xattrs; xattr; xattr = xattr->next) {
     if (fsetxattr(fd, xattr->name, xattr->value, xattr->size, 0) < 0 && !was_refused())
       fail_on("set an extended attribute of", path);
   }
+  // A new owner or an access control list may have changed the mode since.
+  bool has_mode = has_owner && !attributes->xattrs && (status.st_mode & 07777) == mode;
+  if (!has_mode && fchmod(fd, mode) < 0) fail_on("set the mode of", path);
   const struct timespec times[] = {attributes->mtime, attributes->mtime};
-  if (fchmod(fd, mode) < 0 || futimens(fd, times) < 0) fail_on("set the mode and time of", path);
+  if (futimens(fd, times) < 0) fail_on("set the time of", path);
 }
 
 void attributes_apply_at(const struct attributes *attributes, int folder, const char *name, const char *path) {

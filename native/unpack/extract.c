@@ -37,8 +37,10 @@ static void write_file(struct tar_entry *entry, int fd, const char *path) {
 // Makes anything but a hard link. Returns false if the name is taken.
 static bool create(struct tar_entry *entry, const struct place *place, const char *name, const char *path) {
   mode_t type = entry->attributes.mode & S_IFMT;
+  // The final mode of most files. Set-ID bits and others' right to write wait until the file has its owner.
+  mode_t file_mode = (entry->attributes.mode & 0755) | 0600;
   int result;
-  if (type == S_IFREG) result = openat(place->fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0600);
+  if (type == S_IFREG) result = openat(place->fd, name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, file_mode);
   else if (type == S_IFDIR) result = mkdirat(place->fd, name, 0700);
   else if (type == S_IFLNK) result = symlinkat(entry->link, place->fd, name);
   else result = mknodat(place->fd, name, type | 0600, entry->device);

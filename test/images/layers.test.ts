@@ -315,3 +315,11 @@ test('random layers add up to what the specification says, mounted or copied', (
   });
   fc.assert(property, { seed: 2, numRuns: 60 });
 });
+
+test('a file gets its mode whether or not its owner changes', (t) => {
+  const modes = [0, 0o444, 0o600, 0o644, 0o666, 0o755, 0o1777, 0o6755];
+  const entries = [0, 7].flatMap((uid) => modes.map((mode) => ({ ...file(`${uid}-${mode}`), uid, mode })));
+  inBoth([entries], (root) => {
+    for (const { path, uid, mode } of entries) t.like(lstatSync(join(root, path)), { uid, mode: 0o100000 | mode });
+  });
+});
