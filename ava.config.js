@@ -1,7 +1,12 @@
+/** These take longest. Started last, they would run on alone while a processor idles. */
+const SLOW =
+  /\/(shared-\d|soak\/soak|receipts\/(log|commands)|registry-faults|containerd\/(agent|faults)|manifests\/source)\.test/;
+
 export default {
   files: ['build/test/**/*.test.js', ...(process.env.SKIFF_TEST_VM ? [] : ['!build/test/vm'])],
-  nodeArguments: ['--enable-source-maps'],
+  sortTestFiles: (a, b) => SLOW.test(b) - SLOW.test(a) || a.localeCompare(b),
   workerThreads: false,
-  concurrency: 3,
+  // The other tests start servers, which keep the processors busy.
+  concurrency: process.env.SKIFF_TEST_UNIT ? 5 : 3,
   timeout: '4m',
 };

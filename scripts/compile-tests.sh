@@ -4,4 +4,5 @@ set -eu
 cd "$(dirname "$0")/.."
 rm -rf build/src build/test
 find src test -name '*.ts' -print0 |
-  xargs -0 node_modules/.bin/esbuild --outbase=. --outdir=build --format=esm --target=node20 --sourcemap --log-level=warning
+  xargs -0 node_modules/.bin/esbuild --outbase=. --outdir=build --format=esm --target=node20 --sourcemap \
+    --sources-content=false --log-level=warning

@@ -7,5 +7,8 @@ else
   export SKIFF_TEST_TOOLS PATH=$SKIFF_TEST_TOOLS/bin:$PATH
 fi
 export PATH=${SKIFF_TEST_PATH:+$SKIFF_TEST_PATH:}$PATH:/usr/sbin:/sbin
+# Tests trust only their own authorities, and Node.js 20 would read these at each start.
+unset NODE_EXTRA_CA_CERTS
+sh scripts/compile-tests.sh &
 sh scripts/build.sh --no-types
-sh scripts/compile-tests.sh
+wait $!

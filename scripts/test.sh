@@ -7,6 +7,10 @@ if [[ ${1:-} == --unit ]]; then export SKIFF_TEST_UNIT=1; shift; fi
 source scripts/test-setup.sh
 
 files=("${@/#test\//build/test/}")
+if [[ -n ${SKIFF_TEST_UNIT:-} && $* != *test/* ]]; then
+  selected=$(node build/test/unit/select.js)
+  mapfile -t -O $# files <<<"$selected"
+fi
 command=(node_modules/.bin/ava "${files[@]/%.ts/.js}")
 [[ -t 1 ]] && command+=(--color)
 if [[ $EUID == 0 ]] && unshare --mount --net true 2>/dev/null; then command=(bash scripts/test-sandbox.sh "${command[@]}"); fi
