@@ -32,7 +32,7 @@ int main(int argc, char **argv) {
 
   int root = open(argv[1], O_PATH), frames = 0, specs = 0;
   for (struct frame frame; receive_frame(STDIN_FILENO, &frame); free_frame(&frame), frames++) {
-    namespaces_in(&frame);
+    parse_namespaces(&frame);
     if (frame.type == FRAME_STDOUT) log_output(STREAM_OUT, frame.payload, frame.length);
     /* A copy of the exact size, so that reading one byte too far is caught. */
     char *exact = memcpy(malloc(frame.length), frame.payload, frame.length);
