@@ -6,7 +6,7 @@ import { readdirSync, readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 
-const SHARED_PROCESSES = 3;
+const SHARED_PROCESSES = 4;
 
 const IMPORTS_AVA = /^import test(?:, \{\})? from "ava";$/m;
 const DECLARES_SUITE = /^const test = (suite\(.*\));$/m;
