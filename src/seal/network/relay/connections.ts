@@ -1,7 +1,7 @@
 // A pod's open connections: admits each, sends it on its way, and ends those that new rules no longer allow.
-import type { Socket } from 'node:net';
+import { Socket } from 'node:net';
 import { errorMessage } from '../../../errors/errors.js';
-import { reset, splice } from '../../../relay/splice.js';
+import { reset, SplicedSocket, splice } from '../../../relay/splice.js';
 import { formatHostPort } from '../hosts.js';
 import type { Destination, NetworkRules } from '../rules.js';
 import { Dialer } from './dialer.js';
@@ -26,7 +26,7 @@ export class Connections {
     this.#gateway = new Gateway({
       usage,
       quota: this.#quota,
-      dial: (destination) => this.#dial(destination),
+      dial: (destination) => this.#dial(destination, new Socket()),
       use: (socket, destination) => this.#use(socket, destination),
     });
   }
@@ -43,25 +43,26 @@ export class Connections {
     socket.on('error', () => {});
     const destination = this.#byAddress.get(formatHostPort({ host: address, port }));
     if (!destination || !this.#quota.take('outbound')) return reset(socket);
-    this.#track(socket);
     const release = (): void => this.#quota.release('outbound');
-    if (destination.protocol === 'tcp') {
-      this.#use(socket, destination);
-      void splice(socket, this.#dial(destination), this.#usage.meter('outbound', destination)).then(release);
-    } else serveHttp(socket.once('close', release), destination.host, this.#gateway);
+    if (destination.protocol !== 'tcp')
+      return serveHttp(this.#track(socket).once('close', release), destination.host, this.#gateway);
+    const pod = this.#track(new SplicedSocket(socket));
+    this.#use(pod, destination);
+    const outside = this.#dial(destination, new SplicedSocket());
+    void splice(pod, outside, this.#usage.meter('outbound', destination)).then(release);
   }
 
   acceptInbound(socket: Socket, port: number, connectInwards: (from: string) => Promise<Socket>): void {
     const host = socket.on('error', () => {}).remoteAddress;
     if (host === undefined || !this.#quota.take('inbound')) return reset(socket);
-    this.#track(socket, String(port));
+    const client = this.#track(new SplicedSocket(socket), String(port));
     const meter = this.#usage.meter('inbound', { host, port });
     meter.connected();
     void connectInwards(host)
-      .then((inner) => splice(this.#track(inner, String(port)), socket, meter))
+      .then((inner) => splice(this.#track(inner, String(port)), client, meter))
       .catch((error: unknown) => {
         meter.failed(errorMessage(error));
-        reset(socket);
+        reset(client);
       })
       .finally(() => this.#quota.release('inbound'));
   }
@@ -70,8 +71,8 @@ export class Connections {
     for (const socket of this.#open.keys()) socket.destroy();
   }
 
-  #dial(destination: Destination): Socket {
-    const socket = this.#track(this.#dialer.dial(destination), nameGrant(destination));
+  #dial(destination: Destination, socket: Socket): Socket {
+    this.#track(this.#dialer.dial(destination, socket), nameGrant(destination));
     const fail = (error: Error): void => this.#usage.meter('outbound', destination).failed(errorMessage(error));
     return socket.once('error', fail).once('connect', () => socket.off('error', fail));
   }

@@ -1,6 +1,6 @@
 // Connects to a pod's destinations, from the node. Only the names in its rules are ever looked up.
 import { lookup, Resolver } from 'node:dns/promises';
-import { BlockList, connect, isIP, type LookupFunction, type Socket } from 'node:net';
+import { BlockList, isIP, type LookupFunction, type Socket } from 'node:net';
 import { networkInterfaces } from 'node:os';
 import type { Destination, NetworkRules } from '../rules.js';
 
@@ -17,8 +17,8 @@ export class Dialer {
     this.#dns = dns;
   }
 
-  /** A socket that is still connecting. */
-  dial(destination: Destination): Socket {
+  /** Begins to connect `socket`, and returns it. */
+  dial(destination: Destination, socket: Socket): Socket {
     const find: LookupFunction = (_host, _options, done) =>
       void this.#resolveCached(destination).then(
         (addresses) =>
@@ -29,7 +29,7 @@ export class Dialer {
         (error: Error) => done(error, []),
       );
     const { host, port } = destination;
-    const socket = connect({ host, port, lookup: find, autoSelectFamily: true, noDelay: true });
+    socket.setNoDelay().connect({ host, port, lookup: find, autoSelectFamily: true });
     const timer = setTimeout(() => socket.destroy(new Error(`connecting to ${host} timed out`)), CONNECT_TIMEOUT_MS);
     const cancel = (): void => clearTimeout(timer);
     return socket.once('connect', cancel).once('close', cancel);

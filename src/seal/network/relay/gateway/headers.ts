@@ -33,12 +33,13 @@ export function measureHeaders(headers: Headers): number {
 }
 
 function copyEndToEnd(headers: NodeJS.Dict<string | string[]>, passes: (name: string) => boolean): Headers {
-  const named = String(headers.connection ?? '')
-    .toLowerCase()
-    .split(',')
-    .map((name) => name.trim());
+  const named: string[] =
+    String(headers.connection ?? '')
+      .toLowerCase()
+      .match(/[^\s,]+/g) ?? [];
   const copy = Object.create(null) as Headers;
-  for (const [name, value] of Object.entries(headers)) {
+  for (const name in headers) {
+    const value = headers[name];
     if (value !== undefined && !HOP_BY_HOP.test(name) && !named.includes(name) && passes(name)) copy[name] = value;
   }
   return copy;
