@@ -1,6 +1,6 @@
 import { fatalUnlessExhausted } from '../../engine/outcomes.js';
-import { createKubeletProfile } from '../../node/kubelet-profile.js';
 import type { DomainSettings } from '../../kuscia/settings.js';
+import { createKubeletProfile } from '../../node/kubelet-profile.js';
 import type { AgentModule, Context } from '../context.js';
 import { createImagePolicy } from '../image-store.js';
 
