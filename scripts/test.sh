@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Sets itself up, builds, then runs the test files named (test/….test.ts), or all of them. Options go to ava.
-# With --unit first, it installs nothing, and skips the tests that need root or a server.
+# With --unit first, it installs nothing, and leaves out the files that need root, a server or the built command.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 if [[ ${1:-} == --unit ]]; then export SKIFF_TEST_UNIT=1; shift; fi
@@ -8,8 +8,8 @@ source scripts/test-setup.sh
 
 files=("${@/#test\//build/test/}")
 if [[ -n ${SKIFF_TEST_UNIT:-} && $* != *test/* ]]; then
-  selected=$(node build/test/unit/select.js)
-  mapfile -t -O $# files <<<"$selected"
+  needs_more='support/(suite|agent|fake-registry|fake-cri|git|namespaces)\.js|createServer'
+  mapfile -t -O $# files < <(grep -rLE --include='*.test.js' --exclude-dir=vm "$needs_more" build/test)
 fi
 command=(node_modules/.bin/ava "${files[@]/%.ts/.js}")
 [[ -t 1 ]] && command+=(--color)

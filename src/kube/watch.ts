@@ -48,8 +48,12 @@ const PAGE_SIZE = 500;
 const BACKOFF: Backoff = { initialMs: 100, maxMs: 5000, jitter: 0.25 };
 /** A watch that lasts this long ends an outage. One that ends sooner counts as a failure, so that nothing can spin. */
 const STEADY_MS = 1000;
-/** A server sends a bookmark every minute, so a longer silence means a dead connection whatever the period. */
+/**
+ * A longer silence means a dead connection. Most servers send a bookmark every minute, but some send none while a
+ * collection does not change, so a watch asks for at most a minute until it has seen one.
+ */
 const LONGEST_SILENCE_MS = 90_000;
+const BOOKMARK_EVERY_SECONDS = 60;
 
 /**
  * Reads a collection, page by page. The objects get their `kind` and `apiVersion`, which the server leaves out of lists.
@@ -104,12 +108,14 @@ export async function listAndWatch<T extends KubeObject>(
   let { resourceVersion } = options;
   let endpoint = client.endpoint;
   let failures = 0;
+  let getsBookmarks = false;
 
   const take = (event: WatchEvent<T>): void => {
     if (event.type === 'ERROR') throw new KubeError(`watch ${path}`, event.object);
     resourceVersion = event.object.metadata.resourceVersion;
-    if (event.type === 'DELETED') listener.drop(dropManagedFields(event.object));
-    else if (event.type !== 'BOOKMARK') listener.put(dropManagedFields(event.object));
+    if (event.type === 'BOOKMARK') getsBookmarks = true;
+    else if (event.type === 'DELETED') listener.drop(dropManagedFields(event.object));
+    else listener.put(dropManagedFields(event.object));
   };
 
   while (!signal.aborted) {
@@ -122,7 +128,8 @@ export async function listAndWatch<T extends KubeObject>(
         resourceVersion = listed.resourceVersion;
         listener.replace(listed.items);
       }
-      const timeoutSeconds = Math.ceil(periodSeconds * (1 + Math.random() / 4));
+      const seconds = getsBookmarks ? periodSeconds : Math.min(periodSeconds, BOOKMARK_EVERY_SECONDS);
+      const timeoutSeconds = Math.ceil(seconds * (1 + Math.random() / 4));
       const query = { watch: true, allowWatchBookmarks: true, fieldSelector, labelSelector, timeoutSeconds };
       const stream = await client.stream(path, { signal, query: { ...query, resourceVersion } });
       openedAt = performance.now();
@@ -130,6 +137,7 @@ export async function listAndWatch<T extends KubeObject>(
       const silenceMs = Math.min(timeoutSeconds * 1200, LONGEST_SILENCE_MS);
       const ending = await readLines(stream, silenceMs, (line) => take(JSON.parse(line)));
       if (ending === 'silent') {
+        getsBookmarks = false;
         client.dropIdleConnections();
         failure = new KubeError(`watch ${path}`, { code: 0, message: 'the connection fell silent' });
       }

@@ -79,6 +79,20 @@ test('a connection that falls silent is replaced, and the watch resumes without 
   t.not(after?.clientPort, before?.clientPort, 'idle connections are not trusted either');
 });
 
+test('a watch outlasts the silence that means a dead connection only once it has had a bookmark', async (t) => {
+  const { gateway } = await follow(t, { periodSeconds: 300 });
+  const listTimeouts = () => gateway.calls.filter(isWatch).map(({ query }) => Number(query.get('timeoutSeconds')));
+  t.true(listTimeouts()[0] < 90);
+  gateway.intercept = async ({ query }, response) => {
+    gateway.intercept = undefined;
+    const object = { metadata: { resourceVersion: query.get('resourceVersion') } };
+    response.writeHead(200).end(`${JSON.stringify({ type: 'BOOKMARK', object })}\n`);
+    return true;
+  };
+  gateway.cut();
+  await waitFor('a long watch', () => listTimeouts().some((seconds) => seconds >= 300));
+});
+
 test('a connection that a gateway cuts is resumed without a list', async (t) => {
   const { create, gateway, holds, lists } = await follow(t);
   gateway.cut();
