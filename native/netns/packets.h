@@ -7,5 +7,5 @@
 int watch_packets(const union address *pod_ip);
 // Sends the relay one that waits, if any does.
 void report_packet(int watcher);
-// Hands the pod a packet, or drops it.
+// Sends a hex-encoded IPv4 packet to the pod, ignoring failure.
 void inject_packet(const char *hex, const union address *pod_ip);

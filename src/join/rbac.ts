@@ -1,7 +1,7 @@
 import type { TypedObject } from '../kube/apply.js';
 import type { Metadata } from '../kube/types.js';
 
-export const RBAC = 'rbac.authorization.k8s.io';
+export const RBAC_API_GROUP = 'rbac.authorization.k8s.io';
 
 export interface Rule {
   apiGroups: string[];
@@ -18,11 +18,17 @@ export function allow(verbs: string, resource: string, resourceNames?: string[])
 
 /** A role and its binding to one service account. With no namespace in `metadata` they are the whole cluster's. */
 export function grant(metadata: Metadata, rules: Rule[], account: Metadata): [role: TypedObject, binding: TypedObject] {
-  const apiVersion = `${RBAC}/v1`;
+  const apiVersion = `${RBAC_API_GROUP}/v1`;
   const kind = metadata.namespace ? 'Role' : 'ClusterRole';
   const subjects = [{ kind: 'ServiceAccount', namespace: account.namespace, name: account.name }];
   return [
     { apiVersion, kind, metadata, rules },
-    { apiVersion, kind: `${kind}Binding`, metadata, roleRef: { apiGroup: RBAC, kind, name: metadata.name }, subjects },
+    {
+      apiVersion,
+      kind: `${kind}Binding`,
+      metadata,
+      roleRef: { apiGroup: RBAC_API_GROUP, kind, name: metadata.name },
+      subjects,
+    },
   ];
 }

@@ -52,7 +52,7 @@ export class Cleaner {
     this.#isClosed = true;
   }
 
-  /** One failure does not keep the others. A folder stays for as long as a sandbox may use it. */
+  /** A failed removal does not stop the others. A pod's folder stays while it has a sandbox. */
   async #sweepOnce(): Promise<void> {
     const { runtime, parent, nodePlugins } = this.#options;
     const failures: unknown[] = [];

@@ -7,7 +7,7 @@ import type { ApprovalStore } from './approval/store.js';
 import type { DataFolder } from './data/data-folder.js';
 import type { SealPaths } from './layout.js';
 import type { RelayClient } from './network/client.js';
-import type { PodIndex } from './pod-index.js';
+import type { SealedPodIndex } from './pod-index.js';
 import type { ReceiptQueue } from './receipts/queue.js';
 
 export interface SealSettings {
@@ -34,8 +34,8 @@ export interface SealDeps extends SealSettings {
   data: DataFolder;
   relay: RelayClient;
   receipts: ReceiptQueue;
-  waiting: PodIndex;
-  admitted: PodIndex;
+  waiting: SealedPodIndex;
+  admitted: SealedPodIndex;
   /** Fails while the runtime does not answer. */
   getIsolation: () => Promise<Isolation>;
 }

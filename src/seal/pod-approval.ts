@@ -6,7 +6,7 @@ import type { Container } from '../kube/types.js';
 import type { Decision, PodHandle, StartRequest } from '../pod-api/hooks.js';
 import { type Admission, admit, checkDataGrants, checkTakeover } from './admission.js';
 import { type Approval, hasExpired, pickGrants, type Right } from './approval/approval.js';
-import { formatRemedy, type Selection } from './approval/decision.js';
+import { formatApproveCommand, type Selection } from './approval/decision.js';
 import type { ObjectSnapshot } from './approval/objects.js';
 import { type Reading, readRequest } from './approval/request.js';
 import { ANY_APP } from './approval/store.js';
@@ -148,7 +148,7 @@ export class PodApproval {
     const causes = new Set(shortfalls.flatMap(({ flag, cause }) => (flag ? cause : [])));
     const state = nearest ? 'its approval does not cover this pod' : "the node's owner has not approved this app";
     const detail = causes.size > 0 ? ` (${[...causes].join('; ')})` : '';
-    const message = `${state}${detail}; on the node, run: ${formatRemedy(metadata.name, shortfalls)}`;
+    const message = `${state}${detail}; on the node, run: ${formatApproveCommand(metadata.name, shortfalls)}`;
     return { is: 'wait', reason: AWAITING_APPROVAL, message };
   }
 

@@ -40,7 +40,7 @@ export function createEntry(pod: PodEntry['pod'], request: Request): PodEntry {
 }
 
 /** A folder of entries. Each file is named by its pod, so that finding one reads no other. */
-export class PodIndex {
+export class SealedPodIndex {
   readonly #folder: string;
 
   constructor(folder: string) {

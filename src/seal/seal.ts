@@ -17,7 +17,7 @@ import type { Isolation, SealDeps, SealSettings } from './deps.js';
 import { locateSeal } from './layout.js';
 import { RelayClient } from './network/client.js';
 import { findValidApproval } from './pod-approval.js';
-import { PodIndex } from './pod-index.js';
+import { SealedPodIndex } from './pod-index.js';
 import { describeUnsealedRun } from './pod-results.js';
 import type { CertificateAuthority } from './receipts/keys.js';
 import { locateReceipts } from './receipts/layout.js';
@@ -81,8 +81,8 @@ export class Seal implements NodeHooks {
       data: new DataFolder(dataDir, paths.staging, nodeName),
       relay: new RelayClient({ folder: relay, log }),
       receipts: new ReceiptQueue(receiptPaths, this.#receiptLog, log, () => this.#onReceipt?.()),
-      waiting: new PodIndex(paths.waiting),
-      admitted: new PodIndex(paths.admitted),
+      waiting: new SealedPodIndex(paths.waiting),
+      admitted: new SealedPodIndex(paths.admitted),
       getIsolation: () => this.#getIsolation(),
     };
   }

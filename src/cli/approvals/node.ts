@@ -7,7 +7,7 @@ import type { Config } from '../../config/config.js';
 import { readIfPresent } from '../../host/files.js';
 import { createLayout } from '../../host/layout.js';
 import { locateSeal, type SealPaths } from '../../seal/layout.js';
-import { PodIndex } from '../../seal/pod-index.js';
+import { SealedPodIndex } from '../../seal/pod-index.js';
 import { getConfigSources } from '../command.js';
 
 /** The seal's files on the node that a command names. No agent need be running. */
@@ -15,8 +15,8 @@ export interface SealedNode {
   config: Config;
   paths: SealPaths;
   dataDir: string;
-  waiting: PodIndex;
-  admitted: PodIndex;
+  waiting: SealedPodIndex;
+  admitted: SealedPodIndex;
 }
 
 export async function findSealedNode(command: Command): Promise<SealedNode> {
@@ -27,8 +27,8 @@ export async function findSealedNode(command: Command): Promise<SealedNode> {
     paths,
     // The agent may have been given it by a flag, which this command does not see.
     dataDir: config.policy.dataDir ?? readIfPresent(paths.dataDirFile) ?? getDataDir(config),
-    waiting: new PodIndex(paths.waiting),
-    admitted: new PodIndex(paths.admitted),
+    waiting: new SealedPodIndex(paths.waiting),
+    admitted: new SealedPodIndex(paths.admitted),
   };
 }
 

@@ -1,9 +1,9 @@
 import type { Explanation } from '../../explain/explain.js';
 import type { Finding } from '../../explain/finding.js';
 import type { Layout } from '../../host/layout.js';
-import { formatRemedy } from '../../seal/approval/decision.js';
+import { formatApproveCommand } from '../../seal/approval/decision.js';
 import { locateSeal } from '../../seal/layout.js';
-import { type PodEntry, PodIndex } from '../../seal/pod-index.js';
+import { type PodEntry, SealedPodIndex } from '../../seal/pod-index.js';
 import { ControlClient } from '../../server/control/client.js';
 
 const MAX_REFUSALS = 10;
@@ -11,8 +11,8 @@ const MAX_REFUSALS = 10;
 /** Adds what only the seal knows of a pod: what it waits for, what its network refused, and where its outputs are. */
 export async function addSealFindings(layout: Layout, explanation: Explanation): Promise<void> {
   const paths = locateSeal(layout);
-  const admitted = new PodIndex(paths.admitted);
-  const waiting = new PodIndex(paths.waiting).read(explanation);
+  const admitted = new SealedPodIndex(paths.admitted);
+  const waiting = new SealedPodIndex(paths.waiting).read(explanation);
   if (waiting) {
     const others = explanation.findings.filter(({ cause }) => cause !== 'awaiting-approval');
     explanation.findings = [describeWait(waiting), ...others];
@@ -33,7 +33,7 @@ function describeWait({ pod, approval, shortfalls = [] }: PodEntry): Finding {
       ? `The approval ${approval} does not cover it.`
       : 'The node is sealed, and this app has not been approved.',
     evidence: shortfalls.map(({ cause }) => cause),
-    advice: `Look at it, and decide: ${formatRemedy(pod.name, shortfalls)}`,
+    advice: `Look at it, and decide: ${formatApproveCommand(pod.name, shortfalls)}`,
   };
 }
 

@@ -138,7 +138,7 @@ export class Releases {
     return parseRendered((await unlessAbsent(this.#options.helm.run(['get', 'manifest', ...toArgs(name)]))) ?? '');
   }
 
-  /** Fails if uninstalling would delete a claim or a volume, as it can for a release that another tool deployed. */
+  /** Fails if uninstalling would delete a claim or a volume, as it can for a release that has no `keep` policy. */
   async requireStorageKept(name: ReleaseName, remedy: string): Promise<void> {
     const atRisk = (await this.listObjects(name)).find(
       (it) => isProtectedStorage(it) && it.metadata.annotations?.[RESOURCE_POLICY] !== 'keep',

@@ -35,7 +35,7 @@ export class SharedWork<T> {
     }
   }
 
-  /** Stops all work, and waits until it has cleanName up. */
+  /** Stops all work, and waits until it has cleaned up. */
   async stop(): Promise<void> {
     for (const { stop } of this.#running) stop.abort();
     await Promise.allSettled([...this.#running].map(({ result }) => result));

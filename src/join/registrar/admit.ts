@@ -17,7 +17,7 @@ import {
   joinName,
   NODE_NAME_ANNOTATION,
 } from '../fleet.js';
-import { RBAC } from '../rbac.js';
+import { RBAC_API_GROUP } from '../rbac.js';
 import { buildMetadata, type Context, HOLDER_LABEL } from './context.js';
 import { checkEarlierMachine } from './rejoin.js';
 import { buildRbacObjects, getNodeRoleName } from './rights.js';
@@ -113,7 +113,7 @@ async function admit(
 async function checkName({ client, signal }: Context, nodeName: string, owner: string): Promise<void> {
   if (nodeName.length > 200 || !NODE_NAME.test(nodeName))
     throw new Refusal('the node name is not a DNS name of at most 200 characters');
-  const rolePath = apiPath(`${RBAC}/v1`, 'clusterroles', undefined, getNodeRoleName(nodeName));
+  const rolePath = apiPath(`${RBAC_API_GROUP}/v1`, 'clusterroles', undefined, getNodeRoleName(nodeName));
   const reservation = await client.find<KubeObject>(rolePath, { signal });
   const isTaken = reservation
     ? reservation.metadata.annotations?.[RESERVED_ANNOTATION] !== owner

@@ -4,13 +4,16 @@ import { apiPath } from '../../kube/paths.js';
 import type { KubeObject } from '../../kube/types.js';
 import { list } from '../../kube/watch.js';
 import { type ClusterRegistration, FLEET_RESOURCES, fleetPath } from '../fleet.js';
-import { RBAC } from '../rbac.js';
+import { RBAC_API_GROUP } from '../rbac.js';
 import { type Context, HOLDER_LABEL } from './context.js';
 import { getNodeRoleName } from './rights.js';
 
 /** Rights go first. An account goes last, so that a sweep that was cut short is known to be unfinished. */
 const GRANTED = [
-  ...['ClusterRoleBinding', 'RoleBinding', 'ClusterRole', 'Role'].map((kind) => ({ apiVersion: `${RBAC}/v1`, kind })),
+  ...['ClusterRoleBinding', 'RoleBinding', 'ClusterRole', 'Role'].map((kind) => ({
+    apiVersion: `${RBAC_API_GROUP}/v1`,
+    kind,
+  })),
   ...['Secret', 'ServiceAccount'].map((kind) => ({ apiVersion: 'v1', kind })),
 ];
 

@@ -43,7 +43,7 @@ export class Sampler {
     });
   }
 
-  /** Each name that the collector has now. */
+  /** The names of the metrics that have a value now. */
   async names(): Promise<string[]> {
     return (await this.#collect()).flatMap(({ name, value }) => (Number.isFinite(value) ? name : []));
   }

@@ -125,7 +125,7 @@ export class Evictor {
     const evictions: Promise<void>[] = [];
     for (const view of this.#listRemaining().filter(isLimited)) {
       const overrun = findStorageOverrun(view.pod, await this.#measureStorage(view, signal));
-      if (!overrun || signal.aborted) continue;
+      if (!overrun || signal.aborted || this.#isEnding(view)) continue;
       publishActivity({ kind: 'eviction', signal: 'ephemeralpodfs.limit' });
       evictions.push(this.#evict(view.pod, overrun, signal));
     }
@@ -141,7 +141,8 @@ export class Evictor {
         : sumUsage(await this.#measureStorage(view, signal))[of === 'disk' ? 'bytes' : 'inodes'];
       if (uses > WORTH_EVICTING[of]) candidates.push({ pod: view.pod, uses });
     }
-    return candidates;
+    // The other kind of shortage may have taken a pod while these were measured.
+    return candidates.filter((candidate) => !this.#isEnding(candidate));
   }
 
   async #measureStorage(view: PodView, signal: AbortSignal): Promise<PodStorage> {
@@ -171,7 +172,11 @@ export class Evictor {
   }
 
   #listRemaining(): PodView[] {
-    return this.#options.runner.list().filter(({ pod }) => !this.#ending.has(pod.metadata.uid));
+    return this.#options.runner.list().filter((view) => !this.#isEnding(view));
+  }
+
+  #isEnding({ pod }: Pick<PodView, 'pod'>): boolean {
+    return this.#ending.has(pod.metadata.uid);
   }
 
   async #evict({ metadata: { namespace, name, uid } }: Pod, message: string, stop: AbortSignal): Promise<void> {

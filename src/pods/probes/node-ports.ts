@@ -71,7 +71,7 @@ export class NodePorts {
 
   /**
    * Connects to a pod's own listener. Fails, naming the holder, if the port is another's. It looks before it connects,
-   * since a listener may close as it accepts; but a port that `wasClosed` is likely to be so still, and looking is dear.
+   * since a listener may close as it accepts; but a port that `wasClosed` is likely to be so still, and looking is costly.
    */
   async #dial(pod: Pod, ip: string, port: number, wasClosed: boolean, signal: AbortSignal): Promise<Socket> {
     const refuse = (cause: string): Error => new Error(`dial tcp ${hostAndPort(ip, port)}: ${cause}`);

@@ -101,7 +101,7 @@ export class Prober {
       const now = performance.now();
       const counts = schedule.begin(now);
       const isReported: boolean = counts || (!wasReported && now - schedule.first >= QUIET_MS);
-      // Finding a pod's listeners is dear, so it is done as the failures reach the threshold, and each time they double.
+      // Listing the pod's listening ports is costly, so it happens at 1, 2, 4… times failureThreshold.
       const findsListeners =
         counts && run.failures + 1 >= threshold && Number.isInteger(Math.log2((run.failures + 1) / threshold));
       const result = await this.#try(kind, probe, { isReported, findsListeners }, signal);

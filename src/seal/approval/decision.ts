@@ -68,7 +68,7 @@ export function listShortfalls(
 }
 
 /** The command that would let a pod run, for the owner to paste. */
-export function formatRemedy(podName: string, shortfalls: Shortfall[]): string {
+export function formatApproveCommand(podName: string, shortfalls: Shortfall[]): string {
   return ['agent approve', podName, ...new Set(shortfalls.flatMap(({ flag }) => flag ?? []))].join(' ');
 }
 

@@ -6,7 +6,7 @@ import { type FileHandle, open } from 'node:fs/promises';
 import { join } from 'node:path';
 import { setImmediate } from 'node:timers/promises';
 import { hasCode } from '../../errors/errors.js';
-import { runNative } from '../../host/native.js';
+import { queryNative, runNative } from '../../host/native.js';
 import { nativeProgram } from '../../host/package.js';
 import { sha256 } from '../../host/sha256.js';
 import { asNamespaceRoot, idMapping, isRoot } from '../../host/user-namespace.js';
@@ -59,8 +59,9 @@ export function joinBytes(folder: Buffer | string, name: Buffer): Buffer {
 /** `views` are all of the pod's, since the mount points of the others are no outputs. */
 export async function findOutputs(view: MountedView, views: MountedView[]): Promise<StagedOutputs> {
   const top = join(view.staging ?? '', FILES);
-  // Without root, a container's other users own files that the agent could not read.
-  if ((idMapping()?.size ?? 1) > 1) await runNative(asNamespaceRoot(['chown', '-RhP', '0:0', top]));
+  // Without root, a container's other users own files that the agent could not read. Whatever chown fails on,
+  // the scan reports with an error code.
+  if ((idMapping()?.size ?? 1) > 1) await queryNative(asNamespaceRoot(['chown', '-RhP', '0:0', top]));
   const mountPoints = new Set(views.map(({ path }) => path));
   const skipped: string[] = [];
   async function scan(folder: Buffer, folderPath: string): Promise<Output[]> {

@@ -7,7 +7,7 @@ import type { Pod, PodStatus } from '../../kube/types.js';
 import { listPods, type WorkloadRecords } from '../workloads/record.js';
 import type { Declared } from './declared.js';
 
-/** Version 1 has no workloads. */
+/** Version 1 has no workloads. A ledger with none is written as that, so that going back to an older release works. */
 const VERSION = 2;
 
 export interface Entry {
@@ -54,7 +54,8 @@ export function readLedger(path: string): Ledger {
 
 export function writeLedger(path: string, ledger: Ledger): void {
   mkdirSync(dirname(path), { recursive: true, mode: 0o700 });
-  publishFile(path, JSON.stringify({ version: VERSION, ...ledger }), { durable: true });
+  const version = Object.keys(ledger.workloads).length > 0 ? VERSION : 1;
+  publishFile(path, JSON.stringify({ version, ...ledger }), { durable: true });
 }
 
 export function listLedgerPods({ pods, workloads }: Ledger): Pod[] {

@@ -1,7 +1,7 @@
 import test from 'ava';
 import { checkTakeover } from '../../../src/seal/admission.js';
 import { pickGrants } from '../../../src/seal/approval/approval.js';
-import { formatRemedy, matchesImage, selectApproval } from '../../../src/seal/approval/decision.js';
+import { formatApproveCommand, matchesImage, selectApproval } from '../../../src/seal/approval/decision.js';
 import { compileInputSchema } from '../../../src/seal/approval/input-schema.js';
 import { task } from '../../support/kuscia.js';
 import { approval, changed, read } from './requests.js';
@@ -24,7 +24,9 @@ async function decide(approvals: Record<string, object>, asked = request): Promi
   });
   if (!('shortfalls' in selection)) return selection.approval.name;
   const { nearest, shortfalls } = selection;
-  return [nearest?.name ?? 'none', ...shortfalls.map(({ cause }) => cause), formatRemedy('p', shortfalls)].join('; ');
+  return [nearest?.name ?? 'none', ...shortfalls.map(({ cause }) => cause), formatApproveCommand('p', shortfalls)].join(
+    '; ',
+  );
 }
 
 const NONE = 'none; bob takes part; agent approve p --peer bob';

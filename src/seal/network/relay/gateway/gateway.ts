@@ -57,7 +57,7 @@ export class Gateway {
   check(socket: Socket, { method, authority, path, headers }: RequestHead): Route | LocalReply {
     const { host, port = GATEWAY_PORT } = parseHostPort(authority) ?? {};
     if (host === undefined) return this.refuse(400, { host: authority }, 'the host is malformed');
-    // The gateway feeds a tunnel's bytes back into its own listener, as requests that nobody has checked.
+    // Kuscia's gateway would read a tunnel's bytes as new requests, bypassing these checks.
     if (method === 'CONNECT') return this.refuse(403, { host, port }, 'CONNECT is never passed on');
     const destination = port === GATEWAY_PORT ? this.#byHost.get(host) : undefined;
     if (!destination) return this.refuse(403, { host, port });
