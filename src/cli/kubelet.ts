@@ -6,7 +6,7 @@ import { protectCodeLoading } from '../host/code-loading.js';
 import { kubeletVersion } from '../host/package.js';
 import { checkTakeover } from '../kubelet/takeover.js';
 import { abortOnInterrupt, getConfigSources, withExamples } from './command.js';
-import { runAgent } from './run.js';
+import { createNodeAgent, runAgent } from './run.js';
 
 export function define(command: Command): void {
   command
@@ -19,7 +19,7 @@ export function define(command: Command): void {
       const interrupted = abortOnInterrupt();
       protectCodeLoading();
       const config = await loadConfig({ ...getConfigSources(command), findsNode: false, kubeletFlags: flags });
-      const agent = new Agent(config);
+      const agent = createNodeAgent(config);
       await checkSettings(agent);
       await runAgent(agent, interrupted);
     });

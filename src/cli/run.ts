@@ -1,6 +1,8 @@
 import type { Command } from 'commander';
 import { Agent } from '../agent/agent.js';
 import { rememberImageSettings } from '../agent/image-store.js';
+import { heapModule } from '../agent/modules/heap.js';
+import { selectModules } from '../agent/modules.js';
 import { type Config, hasControlPlane, loadConfig } from '../config/config.js';
 import { errorMessage } from '../errors/errors.js';
 import { protectCodeLoading } from '../host/code-loading.js';
@@ -32,7 +34,7 @@ export function define(command: Command): void {
       const interrupted = abortOnInterrupt();
       protectCodeLoading();
       appendEnv(options.appendEnv ?? [], process.env);
-      await runAgent(new Agent(await loadRunConfig(command, options)), interrupted);
+      await runAgent(createNodeAgent(await loadRunConfig(command, options)), interrupted);
     });
   withExamples(
     command,
@@ -47,6 +49,11 @@ async function loadRunConfig(command: Command, { configTemplate }: Options): Pro
   if (!configTemplate) return loadConfig(sources);
   const { installTemplate } = await import('./config-template.js');
   return loadConfig({ ...sources, inputs: [configTemplate], file: await installTemplate(configTemplate, sources) });
+}
+
+/** An agent that has this process to itself. */
+export function createNodeAgent(config: Config): Agent {
+  return new Agent(config, { modules: (context) => [...selectModules(context), heapModule(context)] });
 }
 
 /** Runs a node until it is interrupted. */
