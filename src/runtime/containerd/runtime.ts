@@ -10,6 +10,7 @@ import { listWithParent } from '../../host/processes.js';
 import type { ImageService } from '../../images/contract.js';
 import { type DelegatedPulls, withDelegatedPulls } from '../../images/registry/delegated.js';
 import type { ProcessStreams } from '../../streams/contract.js';
+import { untilAborted, withTimeout } from '../../time/timers.js';
 import type { ContainerConfig, Resources, SandboxConfig } from '../config.js';
 import {
   type Change,
@@ -97,6 +98,7 @@ export class ContainerdRuntime implements Runtime {
   readonly #rotator: LogRotator;
   readonly #watcher: Watcher;
   readonly #listeners = new Set<(change: Change) => void>();
+  readonly #starts = new Set<Promise<unknown>>();
   #knownProfile: Profile | undefined;
 
   constructor({ endpoint, imageEndpoint, owner, layout, logRotation, log, ...options }: ContainerdOptions) {
@@ -225,10 +227,14 @@ export class ContainerdRuntime implements Runtime {
   }
 
   async startContainer(containerId: string): Promise<void> {
+    const start = this.#act('StartContainer', { containerId });
+    this.#starts.add(start);
     try {
-      await this.#act('StartContainer', { containerId });
+      await start;
     } catch (error) {
       throw hasCode(error, 'Failed') ? new RuntimeError('StartFailed', errorMessage(error), { cause: error }) : error;
+    } finally {
+      this.#starts.delete(start);
     }
   }
 
@@ -335,6 +341,10 @@ export class ContainerdRuntime implements Runtime {
     await Promise.all([this.#watcher.stop(), this.#rotator.close()]);
     this.#client.close();
     this.#imageClient.close();
+    // Calls under way outlive the client, but not the process, and containerd kills a container whose starter is gone.
+    await withTimeout(this.#timing.closeMs, undefined, (late) =>
+      Promise.race([Promise.allSettled(this.#starts), untilAborted(late)]),
+    );
   }
 
   async #profile(): Promise<Profile> {

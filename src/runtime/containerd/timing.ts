@@ -12,6 +12,8 @@ export interface Timing {
   urgentRelistMs: number;
   /** How long CRI may call a container running after its process has ended. */
   lostExitMs: number;
+  /** How long closing waits for the starts that are under way. It must fit in the time that the agent has to stop. */
+  closeMs: number;
 }
 
 export const DEFAULT_TIMING: Timing = {
@@ -21,4 +23,5 @@ export const DEFAULT_TIMING: Timing = {
   relistMs: 10_000,
   urgentRelistMs: 1000,
   lostExitMs: 30_000,
+  closeMs: 1200,
 };

@@ -257,6 +257,35 @@ test('a start that was cut short has an unknown outcome, unless the command cann
   }
 });
 
+/** Begins a start that the runtime holds until `release`. */
+async function holdStart(t: ExecutionContext, closeMs: number) {
+  const cri = await new FakeCri().start();
+  const { runtime } = await connect(t, cri, { timing: { closeMs } });
+  const config = sandboxConfig();
+  const id = await runtime.createContainer((await runtime.runSandbox(config)).id, containerConfig('app'), config);
+  const release = new AbortController();
+  cri.intercept.StartContainer = (_, proceed) => untilAborted(release.signal).then(proceed);
+  const started = runtime.startContainer(id).then(
+    () => 'started',
+    () => 'failed',
+  );
+  await waitFor('the start', () => cri.count('StartContainer') > 0);
+  return { runtime, started, release: () => release.abort() };
+}
+
+test('closing lets a start that is under way end first', async (t) => {
+  const { runtime, started, release } = await holdStart(t, HOUR);
+  const first = Promise.race([started, runtime.close().then(() => 'closed')]);
+  setTimeout(release, 100);
+  t.is(await first, 'started');
+});
+
+test('closing gives up on a start that hangs', async (t) => {
+  const { runtime, started, release } = await holdStart(t, 10);
+  t.is(await Promise.race([started, runtime.close().then(() => 'closed')]), 'closed');
+  release();
+});
+
 test('a reason that is only a moment late is in the first answer', async (t) => {
   const cri = await new FakeCri().start();
   const { id, state } = await (await connect(t, cri, { timing: NO_RELIST })).startPod();
