@@ -1,7 +1,7 @@
 import type { ModuleReport } from '../engine/report.js';
 import { UserError } from '../errors/errors.js';
 import type { Check } from '../server/health/probes.js';
-import { untilAborted, withTimeout } from '../time/timers.js';
+import { waitAtMost } from '../time/timers.js';
 
 export interface WaitOptions {
   signal?: AbortSignal;
@@ -55,7 +55,7 @@ export class Readiness {
   }
 
   async wait({ signal, timeout = 60_000 }: WaitOptions = {}): Promise<void> {
-    await withTimeout(timeout, signal, (limit) => Promise.race([this.ready, untilAborted(limit)]));
+    await waitAtMost(timeout, signal, this.ready);
     if (this.#reached) return;
     signal?.throwIfAborted();
     throw new UserError(`the agent is not ready after ${timeout / 1000} s: ${this.whyNot()}`);

@@ -4,7 +4,7 @@ import { errorMessage, UserError } from '../errors/errors.js';
 import { inhibitShutdown, readMaxDelayMs, requestMaxDelay, watchShutdown } from '../host/logind.js';
 import { hasFinished } from '../pod-api/pod.js';
 import { type PodRunner, type PodView, SHUT_DOWN } from '../pod-api/runner.js';
-import { sleep, untilAborted, withTimeout } from '../time/timers.js';
+import { sleep, untilAborted, waitAtMost } from '../time/timers.js';
 import type { LocalNode } from './local-node.js';
 
 /** Pods of this priority and above, up to the next group's, get `period` milliseconds to stop. */
@@ -97,7 +97,7 @@ async function stopInOrder(
       .list()
       .filter((view) => view.source === 'api' && !hasFinished(view.status) && findGroup(view) === group)
       .map(({ pod }) => runner.stop(pod.metadata.uid, { verdict: SHUT_DOWN, maxGraceMs: group.period }));
-    await withTimeout(group.period, signal, (over) => Promise.race([Promise.allSettled(stops), untilAborted(over)]));
+    await waitAtMost(group.period, signal, Promise.allSettled(stops));
   }
   await sleep(STATUS_FLUSH_MS, signal);
 }

@@ -62,6 +62,11 @@ export async function withTimeout<T>(
   }
 }
 
+/** Waits for `work`, but no longer than `ms` or until `parent` aborts. The work goes on. Rejects if `parent` already has. */
+export async function waitAtMost(ms: number, parent: AbortSignal | undefined, work: Promise<unknown>): Promise<void> {
+  await withTimeout(ms, parent, (late) => Promise.race([work, untilAborted(late)]));
+}
+
 /** The first of the times that are set, if any is. */
 export function earliest(times: (number | undefined)[]): number | undefined {
   const known = times.filter((time) => time !== undefined);

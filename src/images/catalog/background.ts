@@ -1,6 +1,6 @@
 import type { Logger } from 'pino';
 import { errorMessage } from '../../errors/errors.js';
-import { untilAborted, withTimeout } from '../../time/timers.js';
+import { waitAtMost } from '../../time/timers.js';
 import type { Catalog } from './catalog.js';
 import { hasLeftovers, listUnsynced, makeDurable, sweep } from './upkeep.js';
 
@@ -49,7 +49,7 @@ export class Background {
   /** Waits briefly for pending work. Cutting it short is safe: the next process to open the store resumes it. */
   async close(): Promise<void> {
     if (this.#syncDeadline !== undefined) this.#sync();
-    await withTimeout(CLOSE_PATIENCE_MS, undefined, (signal) => Promise.race([this.#tasks, untilAborted(signal)]));
+    await waitAtMost(CLOSE_PATIENCE_MS, undefined, this.#tasks);
   }
 
   #noteUnsynced(): void {

@@ -12,7 +12,7 @@ import { isCritical } from '../../pod-api/resources.js';
 import type { PodRunner, PodView } from '../../pod-api/runner.js';
 import { getLogDirectory } from '../../pods/logs/folders.js';
 import { getVolumeParent } from '../../pods/volumes/folders.js';
-import { sleep, untilAborted, withTimeout } from '../../time/timers.js';
+import { sleep, untilAborted, waitAtMost } from '../../time/timers.js';
 import type { LocalNode } from '../local-node.js';
 import type { Measurement } from '../measure.js';
 import {
@@ -187,7 +187,7 @@ export class Evictor {
       .evict(uid, message)
       .catch((error) => log.warn(`cannot evict pod ${namespace}/${name}: ${errorMessage(error)}`))
       .finally(() => this.#ending.delete(uid));
-    await withTimeout(EVICTION_TIMEOUT_MS, stop, (signal) => Promise.race([ended, untilAborted(signal)]));
+    await waitAtMost(EVICTION_TIMEOUT_MS, stop, ended);
   }
 }
 

@@ -10,7 +10,7 @@ import { listWithParent } from '../../host/processes.js';
 import type { ImageService } from '../../images/contract.js';
 import { type DelegatedPulls, withDelegatedPulls } from '../../images/registry/delegated.js';
 import type { ProcessStreams } from '../../streams/contract.js';
-import { untilAborted, withTimeout } from '../../time/timers.js';
+import { waitAtMost } from '../../time/timers.js';
 import type { ContainerConfig, Resources, SandboxConfig } from '../config.js';
 import {
   type Change,
@@ -342,9 +342,7 @@ export class ContainerdRuntime implements Runtime {
     this.#client.close();
     this.#imageClient.close();
     // Calls under way outlive the client, but not the process, and containerd kills a container whose starter is gone.
-    await withTimeout(this.#timing.closeMs, undefined, (late) =>
-      Promise.race([Promise.allSettled(this.#starts), untilAborted(late)]),
-    );
+    await waitAtMost(this.#timing.closeMs, undefined, Promise.allSettled(this.#starts));
   }
 
   async #profile(): Promise<Profile> {

@@ -9,7 +9,7 @@ import {
 import type { Logger } from 'pino';
 import { errorMessage, UserError } from '../../../errors/errors.js';
 import { listenPrivately } from '../../../net/private-socket.js';
-import { untilAborted, withTimeout } from '../../../time/timers.js';
+import { waitAtMost } from '../../../time/timers.js';
 import type { Runtime } from '../../contract.js';
 import { parseSocketPath } from '../endpoint.js';
 import { toStatus } from '../errors.js';
@@ -86,9 +86,7 @@ export async function serveCri({ runtime, endpoint, nodeIP, log }: CriServerOpti
       listener.close();
       streaming.close();
       for (const stream of subscriptions) stream.end();
-      await withTimeout(SHUTDOWN_GRACE_MS, undefined, (signal) =>
-        Promise.race([new Promise((resolve) => grpc.tryShutdown(resolve)), untilAborted(signal)]),
-      );
+      await waitAtMost(SHUTDOWN_GRACE_MS, undefined, new Promise((resolve) => grpc.tryShutdown(resolve)));
       grpc.forceShutdown();
     },
   };
