@@ -4,6 +4,7 @@ import { readFile } from 'node:fs/promises';
 import { isIPv4, SocketAddress } from 'node:net';
 import { endianness } from 'node:os';
 import { hasCode } from '../errors/errors.js';
+import { Semaphore } from '../time/semaphore.js';
 
 export interface TcpSocket {
   /** An IPv4 address is given as such, even for an IPv6 socket. */
@@ -23,13 +24,18 @@ export interface Descriptor {
 const GONE = ['ENOENT', 'ESRCH'];
 const DENIED = ['EACCES', 'EPERM'];
 
-let reading: Promise<string> | undefined;
+const oneAtATime = new Semaphore(1);
+let nextReading: Promise<string> | undefined;
 
-/** The sockets on a local port. The kernel walks a large table for this, so callers at one time share a reading. */
+/**
+ * The sockets on a local port, read after the call. The kernel walks a large table for this, so all who call during
+ * one reading share the next.
+ */
 export async function listTcpSockets(port: number): Promise<TcpSocket[]> {
-  reading ??= readTables().finally(() => {
-    reading = undefined;
-  });
+  const reading = (nextReading ??= oneAtATime.take(() => {
+    nextReading = undefined;
+    return readTables();
+  }));
   const hexPort = port.toString(16).toUpperCase().padStart(4, '0');
   const row = new RegExp(`^ *\\d+: (\\w+):${hexPort} \\w+:(\\w+)(?: +\\S+){6} +(\\d+)`, 'gm');
   return Array.from((await reading).matchAll(row), ([, address = '', remotePort = '', inode]) => ({

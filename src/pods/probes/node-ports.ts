@@ -29,8 +29,8 @@ interface OwnedSocket {
 
 /** How long a port's one listener is trusted to have no company. Another can join it only with SO_REUSEPORT. */
 const TRUST_MS = 60_000;
-/** One search of all pods can miss a server that is just forking. */
-const FULL_SEARCHES = 2;
+/** One search can miss a socket that a server is just handing to a child, or moving to another descriptor. */
+const SEARCHES = 2;
 /** The kernel deals connections out at random among listeners that share a port. */
 const SHARED_PORT_DIALS = 20;
 /** How long to wait, time after time, for a connection to be accepted. */
@@ -108,15 +108,20 @@ export class NodePorts {
     const isSoleHolder = before.length === 1 && held[0]?.holder?.pod.uid === pod.metadata.uid;
     if (isSoleHolder && isTrusted && now - at < TRUST_MS) return held;
 
-    const listeners: OwnedSocket[] = [];
+    let listeners: OwnedSocket[] = [];
     for (const { inode } of selectListeners(await listTcpSockets(port), ip)) {
       const isSame = (other: OwnedSocket): boolean => other.inode === inode;
       const misses = before.find(isSame)?.misses ?? 0;
-      const isInNoPod = misses >= FULL_SEARCHES;
+      const isInNoPod = misses >= SEARCHES;
       const listener =
         held.find(isSame) ??
         (isInNoPod && pod.spec.hostNetwork ? { inode } : await this.#findHolder(pod, inode, !isInNoPod));
       listeners.push({ ...listener, misses: listener.holder ? 0 : misses + 1 });
+    }
+    // A listener that closed during the search was found nowhere, and is no outsider's.
+    if (listeners.some((listener) => !listener.holder && !belongsToPod(pod, listener))) {
+      const open = new Set((await listTcpSockets(port)).map(({ inode }) => inode));
+      listeners = listeners.filter(({ inode }) => open.has(inode));
     }
     this.#known.delete(address);
     if (listeners.length > 0) this.#known.set(address, { listeners, at: now, isTrusted: true });
@@ -133,8 +138,11 @@ export class NodePorts {
       await sleep(ms);
       const accepted = (await listTcpSockets(port)).find(({ remotePort, inode }) => remotePort === localPort && inode);
       if (!accepted) continue;
-      const { holder, mayBeOwn = false } = await this.#findHolder(pod, accepted.inode, false);
-      return holder !== undefined || mayBeOwn;
+      for (let searches = 0; searches < SEARCHES; searches++) {
+        const { holder, mayBeOwn } = await this.#findHolder(pod, accepted.inode, false);
+        if (holder || mayBeOwn) return true;
+      }
+      return false;
     }
     return undefined;
   }

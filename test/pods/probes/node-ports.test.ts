@@ -1,5 +1,6 @@
 // Without root, with the real process runtime.
 import { once } from 'node:events';
+import { createServer } from 'node:net';
 import { text } from 'node:stream/consumers';
 import { execa } from 'execa';
 import { runProbe } from '../../../src/pods/probes/check.js';
@@ -78,6 +79,34 @@ test('a server that accepts one connection and stops listening passes, though it
   await pod.start(`nc -l -p ${port} -e sleep 3600`);
   await waitFor('the probe to pass', async () => (await probe({ tcpSocket: { port } })).passed);
 });
+
+for (const [what, closesAtOnce] of [
+  ['a listener that closes during the search for its holder is not taken for an outsider', false],
+  ['a connection that one search misses, as while it is handed to a child, is sought again', true],
+]) {
+  test(what, async (t) => {
+    const port = await freePort();
+    const server = createServer((socket) => {
+      if (closesAtOnce) server.close();
+      socket.once('data', () => socket.end('hello'));
+    });
+    const accepted = once(server, 'connection');
+    const idle = execa('sleep', ['3600'], { reject: false });
+    t.teardown(() => idle.kill());
+    t.teardown(() => server.close());
+    let searches = 0;
+    const listRootPids = async () => {
+      await accepted;
+      server.close();
+      return [searches++ === 0 ? idle.pid : process.pid];
+    };
+    const nodePorts = new NodePorts({ listRootPids, listSandboxes: async () => [] });
+    const ports = nodePorts.for({ metadata: { uid: 'a' }, spec: {} }, HOST);
+    await t.throwsAsync(ports.dial(port, never()), { message: /connection refused$/ });
+    await once(server.listen(port, HOST), 'listening');
+    t.is(await text((await ports.dial(port, never())).end('hi')), 'hello');
+  });
+}
 
 test('a runtime that is away fails no probe, and is not asked again about a known listener', async (t) => {
   let isAway = true;
