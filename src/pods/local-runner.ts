@@ -129,7 +129,7 @@ export class LocalRunner implements PodRunner {
     for (const [uid, checkpoint] of this.#unclaimed) {
       if (checkpoint.record.source !== source.name) continue;
       this.#unclaimed.delete(uid);
-      this.#workers.set(uid, new PodWorker(this.#deps, source, checkpoint));
+      this.#addWorker(uid, new PodWorker(this.#deps, source, checkpoint));
     }
     return {
       put: (pod) => this.#put(source, pod),
@@ -157,7 +157,7 @@ export class LocalRunner implements PodRunner {
     for (const [uid, checkpoint] of this.#unclaimed) {
       if (!present.has(uid)) continue;
       this.#unclaimed.delete(uid);
-      this.#workers.set(uid, new PodWorker(this.#deps, absentSource(checkpoint.record.source), checkpoint, true));
+      this.#addWorker(uid, new PodWorker(this.#deps, absentSource(checkpoint.record.source), checkpoint, true));
     }
   }
 
@@ -266,7 +266,10 @@ export class LocalRunner implements PodRunner {
       this.#unclaimed.get(uid) ??
       new Checkpoint(join(this.#options.layout.pods, uid), createInitialRecord(pod, source.name, Date.now()));
     if (this.#unclaimed.delete(uid)) checkpoint.update({ source: source.name, pod });
-    const worker = new PodWorker(this.#deps, source, checkpoint);
+    this.#addWorker(uid, new PodWorker(this.#deps, source, checkpoint));
+  }
+
+  #addWorker(uid: string, worker: PodWorker): void {
     this.#workers.set(uid, worker);
     this.#announce(worker.view);
   }

@@ -56,6 +56,8 @@ async function run(t, pod, options = {}, runtime = new FakeRuntime()) {
         ...options,
         ...changes,
       });
+      bench.announced = [];
+      bench.runner.onChange((view) => bench.announced.push(view.status.phase));
       await bench.runner.open();
       bench.listener = bench.runner.connect(source);
       bench.listener.replace([pod]);
@@ -212,6 +214,13 @@ test('a pod that a hook holds back is asked about again only when the hook says 
   answer = { is: 'allow' };
   handle.retry();
   await phase('Running');
+});
+
+test('listeners hear of an adopted pod, though its status does not change', async (t) => {
+  const bench = await run(t, service());
+  await bench.phase('Running');
+  await bench.restart();
+  t.deepEqual(bench.announced, ['Running']);
 });
 
 test('the final phase waits for its hook, also across a restart of the agent', async (t) => {
