@@ -231,6 +231,12 @@ test('a full disk delays the status, and loses neither an output nor the receipt
   t.deepEqual(outputs, [{ 'data/a': sha256('1\n'), 'data/job/b': sha256('2\n') }]);
 });
 
+test('a task that writes where it may only read is told of the grant', async (t) => {
+  const task = await shared.run('echo 1 >$S/data/unasked', ['--read', 'data']);
+  t.is(task.phase, 'Failed');
+  t.regex(await shared.must(['why', task.name]), /Read-only file system.*--create or --write.*agent approve/s);
+});
+
 test("on a disk of their own, outputs wait beside the data, where no task sees another's", async (t) => {
   const root = temporaryFolder();
   mountDisk(join(root, 'var/storage'));

@@ -7,6 +7,8 @@ import { type PodEntry, SealedPodIndex } from '../../seal/pod-index.js';
 import { ControlClient } from '../../server/control/client.js';
 
 const MAX_REFUSALS = 10;
+/** What a program meets when it writes data that it may only read, or opens data that it was not granted. */
+const DATA_ERROR = /read-only file ?system|EROFS|no such file|ENOENT/i;
 
 /** Adds what only the seal knows of a pod: what it waits for, what its network refused, and where its outputs are. */
 export async function addSealFindings(layout: Layout, explanation: Explanation): Promise<void> {
@@ -23,7 +25,17 @@ export async function addSealFindings(layout: Layout, explanation: Explanation):
     .json('/seal/refresh', { method: 'POST', query: { uid: explanation.uid } })
     .catch(() => {});
   const entry = admitted.read(explanation);
-  if (entry) explanation.findings.push(...describeRefusals(entry), ...describeUnpublished(entry));
+  if (!entry) return;
+  const findings = explanation.findings.map((finding) => adviseOnGrants(finding, entry));
+  explanation.findings = [...findings, ...describeRefusals(entry), ...describeUnpublished(entry)];
+}
+
+function adviseOnGrants(finding: Finding, { pod }: PodEntry): Finding {
+  if (finding.cause !== 'exit-code' || !finding.output?.some((line) => DATA_ERROR.test(line))) return finding;
+  const advice =
+    'If that file is among the data, it may lack a grant: the task sees only what was granted, and writes only under ' +
+    `--create or --write. Add the flag to: agent approve ${pod.name}`;
+  return { ...finding, advice };
 }
 
 function describeWait({ pod, approval, shortfalls = [] }: PodEntry): Finding {
