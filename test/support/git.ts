@@ -22,11 +22,11 @@ export interface TestRepository {
   work: string;
 }
 
-export async function createRepository(name = 'remote.git'): Promise<TestRepository> {
+export async function createRepository(name = 'remote.git', hash = 'sha1'): Promise<TestRepository> {
   const [url, work] = [join(temporaryFolder(), name), temporaryFolder()];
   const run = async (cwd: string, ...args: string[]) => (await execa('git', args, { cwd, env })).stdout;
-  await run(work, 'init', '--quiet');
-  await run(work, 'init', '--quiet', '--bare', '--initial-branch=master', url);
+  await run(work, 'init', '--quiet', `--object-format=${hash}`);
+  await run(work, 'init', '--quiet', '--bare', `--object-format=${hash}`, '--initial-branch=master', url);
   return {
     url,
     work,

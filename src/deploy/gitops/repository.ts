@@ -78,6 +78,7 @@ export class Repository {
   async fetch(): Promise<string> {
     const { ref, id } = this.#followed.choose(await this.#listRemoteRefs(this.#followed.candidates));
     if (id !== this.#fetched) {
+      await this.#matchObjectFormat(id);
       await this.#fetchRef(ref, id, WANTED);
       this.#fetched = await this.#resolve(WANTED);
     }
@@ -145,10 +146,23 @@ export class Repository {
     }
   }
 
-  async #initialize(): Promise<void> {
+  async #initialize(...flags: string[]): Promise<void> {
     mkdirSync(this.#clone, { recursive: true, mode: 0o700 });
     this.#removeLeftovers();
-    await this.git(['init', '--quiet', '--bare', '--template=']);
+    await this.git(['init', '--quiet', '--bare', '--template=', ...flags]);
+  }
+
+  /** Git cannot fetch between SHA-1 and SHA-256 repositories. `id` is one of the remote's. */
+  async #matchObjectFormat(id: string): Promise<void> {
+    const present = (await this.git(['rev-parse', '--show-object-format'])).toString().trim();
+    if (present !== getObjectFormat(id)) await this.#empty(id);
+  }
+
+  /** Starts the clone afresh, for objects with names like `id`. */
+  async #empty(id: string): Promise<void> {
+    this.#fetched = undefined;
+    await rm(this.#clone, { recursive: true, force: true });
+    await this.#initialize(`--object-format=${getObjectFormat(id)}`);
   }
 
   /** A git that was killed leaves locks, which stop every later one, and partial downloads. */
@@ -171,9 +185,7 @@ export class Repository {
       const isFinal = local !== WANTED || (await this.#measure()) === 0;
       if (await this.#fetchWithinLimit(`+${ref}:${local}`)) return;
       if (isFinal) this.#oversized.set(ref, id);
-      this.#fetched = undefined;
-      await rm(this.#clone, { recursive: true, force: true });
-      await this.#initialize();
+      await this.#empty(id);
     }
     throw new UserError(
       `${ref} of ${this.url}, with its history, is larger than the limit of ${maxBytes / 2 ** 20} MiB; ` +
@@ -188,7 +200,9 @@ export class Repository {
     const watch = async (): Promise<void> => {
       while (!stopper.signal.aborted && (await fits())) await sleep(SIZE_CHECK_INTERVAL_MS, stopper.signal);
     };
-    const args = ['fetch', '--quiet', '--no-tags', '--no-recurse-submodules', '--', this.url, refspec];
+    // Without --update-shallow, a fetch from a shallow remote succeeds but does not write the ref.
+    const flags = ['--quiet', '--no-tags', '--no-recurse-submodules', '--update-shallow'];
+    const args = ['fetch', ...flags, '--', this.url, refspec];
     const fetching = this.git(args, undefined, AbortSignal.any([this.#signal, stopper.signal]));
     const outcomes = await Promise.allSettled([watch(), fetching].map((task) => task.finally(() => stopper.abort())));
     if (!(await fits())) return false;
@@ -215,4 +229,8 @@ export class Repository {
   async #resolve(revision: string): Promise<string> {
     return (await this.git(['rev-parse', '--verify', revision])).toString().trim();
   }
+}
+
+function getObjectFormat(id: string): string {
+  return id.length === 64 ? 'sha256' : 'sha1';
 }

@@ -53,6 +53,32 @@ test('a branch that is named wins over the tag', async (t) => {
   await t.throwsAsync((await open(remote.url, { branch: 'stie' })).fetch(), { message: /has no branch stie/ });
 });
 
+test('a remote that is itself a shallow clone is followed', async (t) => {
+  const remote = await createRepository();
+  await remote.push({ 'a.yaml': 'a' });
+  const commit = await remote.push({ 'b.yaml': 'b' });
+  const shallow = temporaryFolder();
+  await remote.git('clone', '--bare', '--depth=1', `file://${remote.url}`, shallow);
+  const repository = await open(shallow);
+  const { files } = await readRevision(repository, await repository.fetch(), '.');
+  t.like(files, [
+    { path: 'a.yaml', commit },
+    { path: 'b.yaml', commit },
+  ]);
+  await t.notThrowsAsync(repository.record(commit, 'note'));
+});
+
+test('a remote with SHA-256 object names is followed, also after a restart', async (t) => {
+  const remote = await createRepository('remote.git', 'sha256');
+  const commit = await remote.push({ 'a.yaml': 'a' });
+  const folder = temporaryFolder();
+  t.is(await (await open(remote.url, { folder })).fetch(), commit);
+  const repository = await open(remote.url, { folder });
+  t.like((await readRevision(repository, await repository.fetch(), '.')).files, [{ path: 'a.yaml', commit }]);
+  await repository.record(commit, 'note');
+  t.is(await remote.git('rev-parse', 'agent-sync^{}'), commit);
+});
+
 test('a clone over its limit is refused and removed, until the history is smaller', async (t) => {
   const remote = await createRepository();
   const small = await remote.push({ 'a.yaml': 'a' });
