@@ -34,7 +34,9 @@ export const DEFAULT_POLICY: AuditPolicy = {
 const CheckId = v.picklist(CHECK_IDS, 'is not a check; docs/audit.md lists them');
 const KindName = v.pipe(
   v.string(),
-  v.transform((name) => AUDITED_KINDS.find((kind) => kind.toLowerCase() === name.toLowerCase().replace(/s$/, ''))),
+  v.toLowerCase(),
+  // Polaris takes plurals, and calls a Pod a NakedPod.
+  v.transform((name) => AUDITED_KINDS.find((kind) => kind.toLowerCase() === name.replace(/^naked(?=pod)|s$/g, ''))),
   v.picklist(AUDITED_KINDS, `must be one of ${AUDITED_KINDS.join(', ')}`),
 );
 const SeverityName = v.pipe(
@@ -54,6 +56,7 @@ const PolicyFile = v.strictObject({
   checks: v.optional(v.record(CheckId, SeverityName)),
   controllersToScan: v.nullish(v.array(KindName), [...AUDITED_KINDS]),
   exemptions: v.nullish(v.array(Exemption), []),
+  disallowExemptions: v.nullish(v.boolean(), false),
 });
 
 export function readPolicy(path: string | undefined): AuditPolicy {
@@ -66,5 +69,7 @@ export function readPolicy(path: string | undefined): AuditPolicy {
   }
   const [document, second] = parseYaml(content, path);
   if (second) throw new UserError(`${second.locate()}: a second document; an audit configuration has only one`);
-  return document ? checkShape(PolicyFile, document.value, (field) => document.locate(field)) : DEFAULT_POLICY;
+  if (!document) return DEFAULT_POLICY;
+  const { disallowExemptions, ...policy } = checkShape(PolicyFile, document.value, (field) => document.locate(field));
+  return disallowExemptions ? { ...policy, exemptions: [] } : policy;
 }

@@ -118,6 +118,14 @@ test('what a built-in workload made is skipped only if that workload is there to
   t.deepEqual(audited('example.com/v1', { ...deployment(), apiVersion: 'example.com/v1' }), ['web-1']);
 });
 
+test("a policy may say NakedPods and disallowExemptions, as one for Choerodon's agent does", (t) => {
+  const policy = readPolicy(
+    policyFile('{controllersToScan: [NakedPods], disallowExemptions: true, exemptions: [{rules: [hostPIDSet]}]}'),
+  );
+  const { metadata, spec } = deployment({}, { hostPID: true });
+  t.deepEqual(failures({ apiVersion: 'v1', kind: 'Pod', metadata, ...spec.template }, policy), ['error hostPIDSet']);
+});
+
 test('a policy sets severities, kinds, and exemptions by the start of a name', (t) => {
   const policy = readPolicy(
     policyFile(`\uFEFFchecks: {hostPIDSet: Warning, pullPolicyNotAlways: danger}\r
