@@ -1,6 +1,7 @@
 import type { Logger } from 'pino';
 import { errorMessage, UserError } from '../../errors/errors.js';
 import { hasStatus } from '../../kube/errors.js';
+import { isMapping } from '../../kube/plain-data.js';
 import type { PodSpec } from '../../kube/types.js';
 import { type Deployer, UnknownKindError } from '../deployer.js';
 import { computeDigest } from '../digest.js';
@@ -116,8 +117,23 @@ export class ClusterTarget implements SyncTarget {
     object.metadata = metadata;
     addAnnotations(object, { [LABEL.commit]: commit });
     markOwned(object, owner());
+    encodeStringData(object);
     decorate?.(object, commit);
   }
+}
+
+/** Server-side apply removes a key that has left a Secret's `data`, but not one that has left its `stringData`. */
+function encodeStringData(object: Manifest & { data?: unknown; stringData?: unknown }): void {
+  const { apiVersion, kind, stringData } = object;
+  const data = object.data ?? {};
+  if (apiVersion !== 'v1' || kind !== 'Secret' || !isMapping(stringData) || !isMapping(data)) return;
+  for (const [key, text] of Object.entries(stringData)) {
+    // Any other value stays, for the API server to judge.
+    if (typeof text !== 'string') continue;
+    data[key] = Buffer.from(text).toString('base64');
+    delete stringData[key];
+  }
+  object.data = data;
 }
 
 /** A task that has ended and been cleared away is not drift: making it again would run it again. */

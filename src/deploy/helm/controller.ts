@@ -2,12 +2,15 @@ import { isDeepStrictEqual } from 'node:util';
 import type { Logger } from 'pino';
 import { errorMessage } from '../../errors/errors.js';
 import { hasStatus } from '../../kube/errors.js';
+import { delayAfter } from '../../time/backoff.js';
+import { sleep } from '../../time/timers.js';
 import type { Deployer } from '../deployer.js';
 import { toCollection } from '../kinds.js';
 import { addAnnotations, getApiGroup, type Manifest } from '../manifest.js';
 import { watchChanges } from '../watch-changes.js';
 import { WorkQueue } from '../work-queue.js';
 import { ChartUnavailable } from './helm.js';
+import { ReleasePending } from './pending.js';
 import type { Deployment, Releases } from './releases.js';
 import type { ReleaseName, ReleaseRequest } from './request.js';
 import { installDefinition, isDefinitionTerminating, parseSpec, toReleaseRequest } from './resource.js';
@@ -31,13 +34,14 @@ export interface ControllerOptions {
 
 /** Asks for one operation, and is removed when that has ended, however it ended. */
 const OPERATE = 'choerodon.io/C7NHelmRelease-operate';
-/** Holds an operation whose chart could not be had. The next full sync from git asks for it again. */
+/** Holds an operation that could not begin. The next full sync from git asks for it again. */
 const RETRY = 'skiff/retry-operation';
 const MODES = new Map<string | undefined, Deployment['mode']>([
   ['INSTALL', 'install'],
   ['UPGRADE', 'upgrade'],
   ['CROSS-UPGRADE', 'replace'],
 ]);
+const BACKOFF = { initialMs: 250, maxMs: 30_000, jitter: 0.25 };
 
 /** Installs, upgrades and uninstalls releases as C7NHelmRelease objects say. */
 export class ReleaseController {
@@ -47,6 +51,7 @@ export class ReleaseController {
   readonly #operators = new Map<string, Operator>();
   /** Why each release's last operation failed. */
   readonly #failures = new Map<string, string>();
+  readonly #closing = new AbortController();
 
   constructor(options: ControllerOptions) {
     this.#options = options;
@@ -92,6 +97,7 @@ export class ReleaseController {
   }
 
   async close(): Promise<void> {
+    this.#closing.abort();
     for (const namespace of this.#watches.keys()) this.leave(namespace);
     await this.#queue.close();
   }
@@ -131,9 +137,9 @@ export class ReleaseController {
 
   async #reconcile(operator: Operator, namespace: string, name: string, wasDeleted: boolean): Promise<void> {
     const { deployer, log } = this.#options;
-    if (wasDeleted && (await isDefinitionTerminating(deployer))) return;
+    if (wasDeleted && (await this.#retryInOutage(() => isDefinitionTerminating(deployer)))) return;
     const collection = toCollection('C7NHelmRelease', namespace);
-    const object = await deployer.find(collection, name);
+    const object = await this.#retryInOutage(() => deployer.find(collection, name));
     if (!object) return this.#uninstall(operator, namespace, name);
 
     const operation = object.metadata.annotations?.[OPERATE];
@@ -145,10 +151,10 @@ export class ReleaseController {
       this.#failures.delete(`${namespace}/${name}`);
       log.info({ namespace, operation }, `release ${name} is deployed`);
     } catch (error) {
-      if (error instanceof ChartUnavailable) retry = operation;
+      if (error instanceof ChartUnavailable || error instanceof ReleasePending) retry = operation;
       throw error;
     } finally {
-      await this.#finish(object, retry);
+      await this.#retryInOutage(() => this.#finish(object, retry));
     }
   }
 
@@ -165,6 +171,19 @@ export class ReleaseController {
         return await deployer.client.patch(await deployer.resolvePath(collection, name), 'merge', patch);
       } catch (error) {
         if (!hasStatus(error, 404, 409)) throw error;
+      }
+    }
+  }
+
+  /** The watch reports each change once, so work that an outage ended would wait for the agent's next start. */
+  async #retryInOutage<T>(call: () => Promise<T>): Promise<T> {
+    const { signal } = this.#closing;
+    for (let failures = 1; ; failures += 1) {
+      try {
+        return await call();
+      } catch (error) {
+        if (signal.aborted || !hasStatus(error, 0, 429, 502, 503, 504)) throw error;
+        await sleep(delayAfter(failures, BACKOFF), signal);
       }
     }
   }

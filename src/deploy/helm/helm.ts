@@ -22,6 +22,8 @@ export interface Rendering {
   stamp: Stamp;
   /** YAML. */
   values: string;
+  /** Lays `values` over those that the release was given before. */
+  reuseValues: boolean;
   /** Ends helm, which then marks the release as failed. */
   signal: AbortSignal;
 }
@@ -32,7 +34,7 @@ export class ChartUnavailable extends UserError {
 }
 
 /** Helm gives each hook five minutes, and a release may have several. */
-const TIMEOUT_MS = 30 * 60_000;
+export const TIMEOUT_MS = 30 * 60_000;
 const DOWNLOAD_TIMEOUT_MS = 5 * 60_000;
 const PLUGIN = 'skiff-labels';
 
@@ -73,11 +75,15 @@ export class Helm {
 
   /** Runs a command that writes a release's objects. With `rendering`, they are rendered anew. */
   async write([command = '', ...args]: string[], rendering?: Rendering): Promise<string> {
-    const isHelm3 = !isAtLeast(await this.#checkVersion(), 4, 0);
+    const version = await this.#checkVersion();
+    const isHelm3 = !isAtLeast(version, 4, 0);
     // Helm 4's own default, server-side apply, fails on a workload that has been scaled.
     const flags = isHelm3 ? [] : ['--server-side=false'];
     if (!rendering) return this.run([command, ...flags, ...args]);
 
+    // `--reuse-values` also keeps the old chart's defaults, such as its image tag. Helm 3.13 has nothing better.
+    const reuse = isAtLeast(version, 3, 14) ? '--reset-then-reuse-values' : '--reuse-values';
+    flags.push(rendering.reuseValues ? reuse : '--reset-values');
     const agent = packageFile('dist/agent.js');
     const renderer = isHelm3 ? [process.execPath, agent, 'post-render'] : [PLUGIN];
     flags.push('--values=-', ...renderer.map((word, index) => `--post-renderer${index ? '-args' : ''}=${word}`));

@@ -3,12 +3,14 @@
 import { stringify } from 'yaml';
 import { isMapping } from '../../kube/plain-data.js';
 import { parseYamlAsync } from '../../kube/yaml.js';
+import { escapeForYaml } from '../exact-json.js';
 import { LABEL } from '../labels.js';
 import {
   addAnnotations,
   addLabels,
   getPodTemplate,
   isProtectedStorage,
+  isWorkload,
   type Manifest,
   type PodTemplate,
 } from '../manifest.js';
@@ -28,28 +30,64 @@ export interface Stamp {
 }
 
 /** Helm leaves an object whose policy is `keep` when its release is uninstalled, or no longer holds it. */
-export const RESOURCE_POLICY = 'helm.sh/resource-policy';
+const RESOURCE_POLICY = 'helm.sh/resource-policy';
 /** On a workload whose count in the release's manifest is not the chart's own. */
 const CHART_REPLICAS = 'skiff/chart-replicas';
 const MAX_RENDERED_BYTES = 32 * 2 ** 20;
 
 export async function postRender(rendered: Buffer | string, stamp: Stamp): Promise<string> {
-  return (await parseRendered(rendered))
-    .map((object) => {
-      stampObject(object, stamp);
-      // With every string in quotes, no reader of any YAML version takes one for something else.
-      const options = { defaultStringType: 'QUOTE_DOUBLE', doubleQuotedAsJSON: true, lineWidth: 0 } as const;
-      return `---\n${stringify(object, { ...options, version: '1.1', defaultKeyType: 'PLAIN', aliasDuplicateObjects: false })}`;
-    })
-    .join('');
+  const documents = (await parseDocuments(rendered)).flatMap((document) => {
+    const objects = openList(document);
+    for (const object of objects) stampObject(object, stamp);
+    // An uninstall reads the policy of whole documents only, so each item of a list becomes a document.
+    return isHook(document) ? [document] : objects;
+  });
+  // With every string in quotes, no reader of any YAML version takes one for something else.
+  const quoting = { defaultStringType: 'QUOTE_DOUBLE', doubleQuotedAsJSON: true, defaultKeyType: 'PLAIN' } as const;
+  const options = { ...quoting, version: '1.1', lineWidth: 0, aliasDuplicateObjects: false } as const;
+  return escapeForYaml(documents.map((document) => `---\n${stringify(document, options)}`).join(''));
+}
+
+/** The objects in a chart's output, with lists opened. */
+export async function parseRendered(rendered: Buffer | string): Promise<Manifest[]> {
+  return (await parseDocuments(rendered)).flatMap(openList);
+}
+
+/** The objects of a release's manifest that an uninstall deletes. */
+export async function listUninstalled(manifest: string): Promise<Manifest[]> {
+  return (await parseDocuments(manifest)).filter((document) => !isKept(document)).flatMap(openList);
 }
 
 /** Reads a chart's output as leniently as Helm does; it is for the API server to judge. */
-export async function parseRendered(rendered: Buffer | string): Promise<Manifest[]> {
+async function parseDocuments(rendered: Buffer | string): Promise<Manifest[]> {
   const options = { maxBytes: MAX_RENDERED_BYTES, bigIntegers: true, repeatedKeys: true };
   return (await parseYamlAsync(rendered, 'the rendered chart', options)).flatMap(({ value }) =>
     isMapping(value) ? [value as unknown as Manifest] : [],
   );
+}
+
+/** An item takes a list's policy, and its type if it names none. Anything but a list is returned alone. */
+function openList(list: Manifest & { items?: Manifest[] }): Manifest[] {
+  if (!Array.isArray(list.items)) return [list];
+  return list.items.filter(isMapping).flatMap((item) => {
+    item.apiVersion ??= list.apiVersion;
+    item.kind ??= list.kind?.replace(/List$/, '');
+    if (isKept(list)) addAnnotations(item, { [RESOURCE_POLICY]: 'keep' });
+    return openList(item);
+  });
+}
+
+function isKept({ metadata }: Manifest): boolean {
+  return metadata?.annotations?.[RESOURCE_POLICY] === 'keep';
+}
+
+function isHook({ metadata }: Manifest): boolean {
+  return metadata?.annotations?.['helm.sh/hook'] !== undefined;
+}
+
+/** Whether a release's object is a built-in workload that is stopped, started and kept at its live count. */
+export function isScalable(object: Manifest): boolean {
+  return isWorkload(object) && ['Deployment', 'StatefulSet', 'ReplicaSet'].includes(object.kind);
 }
 
 /** The count that the chart gave a workload in a release's manifest. */
@@ -58,15 +96,11 @@ export function getChartReplicas({ metadata, spec }: Manifest): number {
 }
 
 function stampObject(object: Manifest, stamp: Stamp): void {
-  const { kind, items } = object as Manifest & { items?: Manifest[] };
-  if (Array.isArray(items)) {
-    for (const item of items) stampObject(item, stamp);
-    return;
-  }
+  const { kind } = object;
   if (kind !== 'Pod') addLabels(object, stamp.labels);
   // A namespace would take its claims with it.
-  const isKept = kind === 'Namespace' || (kind === 'CustomResourceDefinition' && stamp.keepDefinitions);
-  if (isKept || isProtectedStorage(object)) addAnnotations(object, { [RESOURCE_POLICY]: 'keep' });
+  const mustStay = kind === 'Namespace' || (kind === 'CustomResourceDefinition' && stamp.keepDefinitions);
+  if (mustStay || isProtectedStorage(object)) addAnnotations(object, { [RESOURCE_POLICY]: 'keep' });
   if (kind === 'Service' || kind === 'Ingress') {
     addLabels(object, { [LABEL.network]: kind.toLowerCase(), [LABEL.noDelete]: 'true' });
   }
@@ -75,12 +109,13 @@ function stampObject(object: Manifest, stamp: Stamp): void {
     addLabels(pod, choosePodLabels(object, pod, stamp));
     addPullSecrets(pod, stamp.imagePullSecrets);
   }
-  keepReplicas(object, stamp);
+  if (isScalable(object)) keepReplicas(object, stamp);
 }
 
 /** The platform's Services select by release or by service ID, so only pods that serve get those labels. */
-function choosePodLabels({ kind, metadata }: Manifest, pod: PodTemplate, stamp: Stamp): Record<string, string> {
-  const isHookPod = kind === 'Pod' && metadata?.annotations?.['helm.sh/hook'] !== undefined;
+function choosePodLabels(object: Manifest, pod: PodTemplate, stamp: Stamp): Record<string, string> {
+  const { kind } = object;
+  const isHookPod = kind === 'Pod' && isHook(object);
   const runsOnce =
     isHookPod || kind === 'Job' || kind === 'CronJob' || (pod.spec?.restartPolicy ?? 'Always') !== 'Always';
   if (!runsOnce) return { ...stamp.labels, ...stamp.podLabels };

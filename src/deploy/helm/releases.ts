@@ -1,4 +1,5 @@
 import { UserError } from '../../errors/errors.js';
+import { hasStatus } from '../../kube/errors.js';
 import { KeyedLock, Semaphore } from '../../time/semaphore.js';
 import type { Deployer } from '../deployer.js';
 import { parseExact } from '../exact-json.js';
@@ -7,9 +8,10 @@ import { isProtectedStorage, type Manifest } from '../manifest.js';
 import { ProgramError } from '../program.js';
 import type { Helm } from './helm.js';
 import type { ChartLogins } from './logins.js';
-import { getChartReplicas, parseRendered, RESOURCE_POLICY } from './post-render.js';
+import { failAbandonedRevisions, ReleasePending } from './pending.js';
+import { getChartReplicas, isScalable, listUninstalled, parseRendered } from './post-render.js';
 import type { ReleaseName, ReleaseRequest } from './request.js';
-import { buildStamp, SCALABLE } from './stamp.js';
+import { buildStamp } from './stamp.js';
 
 export interface ReleasesOptions {
   helm: Helm;
@@ -44,7 +46,7 @@ export interface Hook {
 export interface Deployment {
   /** `install` refuses a release that exists, `upgrade` installs one that does not, and `replace` uninstalls first. */
   mode: 'install' | 'upgrade' | 'replace';
-  /** Told of the hooks before anything is changed. If it throws, nothing is. */
+  /** Told of the hooks before the new chart is applied. If it throws, the chart is not. */
   onHooks?: (hooks: Hook[]) => void;
   /** Helm's `--set`, for fixed values of the agent's own. */
   set?: string;
@@ -67,7 +69,7 @@ export class Releases {
   }
 
   deploy(request: ReleaseRequest, { mode, onHooks, set, keepDefinitions }: Deployment): Promise<Release> {
-    const { helm, deployer, logins, restricted } = this.#options;
+    const { helm, deployer, logins } = this.#options;
     return this.runExclusively(request, async (interrupted) => {
       const exists = mode !== 'upgrade' && (await this.#fetchMetadata(request)) !== undefined;
       if (exists && mode === 'install') throw new UserError(`release ${request.releaseName} already exist`);
@@ -79,18 +81,22 @@ export class Releases {
       return helm.withChart(request, await logins.find(request.repoUrl), async (archive) => {
         if (exists) await helm.run(['uninstall', ...toArgs(request)]);
         const flags = ['--install', '--output=json', this.#historyFlag()];
-        flags.push(request.reUseValues ? '--reuse-values' : '--reset-values');
-        if (!restricted) flags.push('--create-namespace');
+        if (mode === 'upgrade') await failAbandonedRevisions(deployer, request);
+        if (await this.#needsNamespace(request.namespace)) flags.push('--create-namespace');
         if (set) flags.push(`--set=${set}`);
         const signal = AbortSignal.any([deployer.signal, interrupted]);
         const previous = mode === 'upgrade' ? await this.listObjects(request) : [];
         const stamp = { ...(await buildStamp(request, previous, this.#options)), keepDefinitions };
-        const rendering = { stamp, values: request.values, signal };
-        const upgrade = async (...more: string[]): Promise<Release> =>
-          parseExact(
-            await helm.write(['upgrade', ...flags, ...more, ...toArgs(request), archive], rendering),
-          ) as Release;
-        if (onHooks) onHooks((await upgrade('--dry-run=server')).hooks ?? []);
+        const rendering = { stamp, values: request.values, reuseValues: request.reUseValues, signal };
+        const upgrade = async (...more: string[]): Promise<Release> => {
+          try {
+            const printed = await helm.write(['upgrade', ...flags, ...more, ...toArgs(request), archive], rendering);
+            return parseExact(printed) as Release;
+          } catch (error) {
+            throw helmSaid(error, /another operation .* is in progress$/) ? new ReleasePending(request) : error;
+          }
+        };
+        if (onHooks) onHooks(await listHooks(upgrade('--dry-run=server')));
         return upgrade();
       });
     });
@@ -119,11 +125,9 @@ export class Releases {
     const { helm, deployer } = this.#options;
     return this.runExclusively(name, async () => {
       const manifest = await helm.run(['get', 'manifest', ...toArgs(name)]);
-      for (const workload of await parseRendered(manifest)) {
-        const { kind, metadata } = workload;
-        const scalable = SCALABLE.find((each) => each === kind);
-        if (!scalable) continue;
-        const collection = toCollection(scalable, metadata.namespace || name.namespace);
+      for (const workload of (await parseRendered(manifest)).filter(isScalable)) {
+        const { apiVersion, kind, metadata } = workload;
+        const collection = { apiVersion, kind, namespace: metadata.namespace || name.namespace };
         await deployer.scale(collection, metadata.name, running ? getChartReplicas(workload) : 0);
       }
     });
@@ -135,14 +139,12 @@ export class Releases {
 
   /** The objects of a release as it was rendered; none if there is no such release. */
   async listObjects(name: ReleaseName): Promise<Manifest[]> {
-    return parseRendered((await unlessAbsent(this.#options.helm.run(['get', 'manifest', ...toArgs(name)]))) ?? '');
+    return parseRendered(await this.#fetchManifest(name));
   }
 
   /** Fails if uninstalling would delete a claim or a volume, as it can for a release that has no `keep` policy. */
   async requireStorageKept(name: ReleaseName, remedy: string): Promise<void> {
-    const atRisk = (await this.listObjects(name)).find(
-      (it) => isProtectedStorage(it) && it.metadata.annotations?.[RESOURCE_POLICY] !== 'keep',
-    );
+    const atRisk = (await listUninstalled(await this.#fetchManifest(name))).find(isProtectedStorage);
     if (atRisk)
       throw new UserError(
         `uninstalling it would delete the ${atRisk.kind} ${atRisk.metadata.name}; to keep that, ${remedy}`,
@@ -180,6 +182,21 @@ export class Releases {
     return printed === undefined ? undefined : JSON.parse(printed);
   }
 
+  async #fetchManifest(name: ReleaseName): Promise<string> {
+    return (await unlessAbsent(this.#options.helm.run(['get', 'manifest', ...toArgs(name)]))) ?? '';
+  }
+
+  /** `--create-namespace` fails for a credential that may not create namespaces, even if this one exists. */
+  async #needsNamespace(namespace: string): Promise<boolean> {
+    const { deployer, restricted } = this.#options;
+    try {
+      return !restricted && !(await deployer.find(toCollection('Namespace'), namespace));
+    } catch (error) {
+      if (hasStatus(error, 403)) return false;
+      throw error;
+    }
+  }
+
   #historyFlag(): string {
     return `--history-max=${this.#options.trimHistory ? 2 : 0}`;
   }
@@ -193,7 +210,21 @@ async function unlessAbsent<T>(operation: Promise<T>): Promise<T | undefined> {
   try {
     return await operation;
   } catch (error) {
-    if (error instanceof ProgramError && error.message.endsWith('release: not found')) return undefined;
+    if (helmSaid(error, /release: not found$/)) return undefined;
     throw error;
   }
+}
+
+/** A dry run installs no CRDs, so it fails for a chart that uses the kinds in its own `crds` folder. */
+async function listHooks(dryRun: Promise<Release>): Promise<Hook[]> {
+  try {
+    return (await dryRun).hooks ?? [];
+  } catch (error) {
+    if (helmSaid(error, /no matches for kind/)) return [];
+    throw error;
+  }
+}
+
+function helmSaid(error: unknown, complaint: RegExp): boolean {
+  return error instanceof ProgramError && complaint.test(error.message);
 }

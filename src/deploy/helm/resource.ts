@@ -101,7 +101,10 @@ export async function isDefinitionTerminating(deployer: Deployer): Promise<boole
     // With no right to see definitions, discovery tells: a kind that is going can no longer be created.
     type Discovery = { resources: { kind: string; verbs: string[] }[] };
     const path = `/apis/${toCollection('C7NHelmRelease').apiVersion}`;
-    const served = await deployer.client.get<Discovery>(path).catch(() => undefined);
+    const served = await deployer.client.get<Discovery>(path, { signal: deployer.signal }).catch((failure) => {
+      if (hasStatus(failure, 404)) return undefined;
+      throw failure;
+    });
     return !served?.resources.some(({ kind, verbs }) => kind === 'C7NHelmRelease' && verbs.includes('create'));
   }
 }

@@ -1,11 +1,8 @@
 import type { Deployer } from '../deployer.js';
-import { toCollection } from '../kinds.js';
 import { LABEL, toLabelValue } from '../labels.js';
 import type { Manifest } from '../manifest.js';
-import { getChartReplicas, type Stamp } from './post-render.js';
+import { getChartReplicas, isScalable, type Stamp } from './post-render.js';
 import type { ReleaseRequest } from './request.js';
-
-export const SCALABLE = ['Deployment', 'StatefulSet', 'ReplicaSet'] as const;
 
 /** What the post-renderer is to add to a release. `previous` is the manifest of the revision that is being upgraded. */
 export async function buildStamp(
@@ -27,11 +24,10 @@ export async function buildStamp(
     [LABEL.v1AppServiceId]: request.v1AppServiceId,
   });
   const replicas: Stamp['replicas'] = {};
-  for (const workload of request.replicasStrategy === 'values' ? [] : previous) {
-    const kind = SCALABLE.find((each) => each === workload.kind);
-    if (!kind) continue;
+  for (const workload of request.replicasStrategy === 'values' ? [] : previous.filter(isScalable)) {
+    const { apiVersion, kind } = workload;
     const { name, namespace } = workload.metadata;
-    const live = await deployer.find(toCollection(kind, namespace || request.namespace), name);
+    const live = await deployer.find({ apiVersion, kind, namespace: namespace || request.namespace }, name);
     const whileChartSays = request.replicasStrategy === 'replicas' ? undefined : getChartReplicas(workload);
     if (live) replicas[`${kind}/${name}`] = { live: live.spec?.replicas ?? 1, whileChartSays };
   }

@@ -1,5 +1,6 @@
 import { rmSync } from 'node:fs';
 import { basename, join } from 'node:path';
+import { gunzipSync, gzipSync } from 'node:zlib';
 import { execa } from 'execa';
 import { pino } from 'pino';
 import * as v from 'valibot';
@@ -8,20 +9,23 @@ import { Deployer } from '../../../src/deploy/deployer.js';
 import { stringifyExact } from '../../../src/deploy/exact-json.js';
 import { ClusterTarget } from '../../../src/deploy/gitops/cluster-target.js';
 import { createClusterFollower } from '../../../src/deploy/gitops/gitops.js';
+import { ReleaseController } from '../../../src/deploy/helm/controller.js';
 import { Helm } from '../../../src/deploy/helm/helm.js';
 import { ChartLogins } from '../../../src/deploy/helm/logins.js';
+import { Releases } from '../../../src/deploy/helm/releases.js';
 import { ReleaseRequest } from '../../../src/deploy/helm/request.js';
 import { type Kind, toCollection } from '../../../src/deploy/kinds.js';
 import { KubeClient } from '../../../src/kube/client.js';
-import { startChartRepository } from '../../support/charts.js';
+import { type Chart, startChartRepository } from '../../support/charts.js';
 import { type ControlPlane, startControlPlane } from '../../support/control-plane.js';
 import { temporaryFolder } from '../../support/folders.js';
 import { startGateway } from '../../support/gateway.js';
 import { createRepository, gitSettings } from '../../support/git.js';
 import { controlPlane, suite } from '../../support/suite.js';
-import { waitFor } from '../../support/wait.js';
+import { waitFor, waitForValue } from '../../support/wait.js';
 
 const test = suite('git', 'helm', ...controlPlane);
+const OPERATE = 'choerodon.io/C7NHelmRelease-operate';
 const log = pino({ enabled: false });
 const stopper = new AbortController();
 let plane: ControlPlane;
@@ -175,6 +179,25 @@ test('a password of the wrong type is not quoted', async (t) => {
   t.regex(errors.join(), /\.stringData\.pin: expected string$/);
 });
 
+test('a key that leaves the stringData of a Secret leaves the Secret', async (t) => {
+  const { sync, get } = await place();
+  const secret = { ...toCollection('Secret'), metadata: { name: 'logins' }, data: { kept: 'eA==', other: 'eA==' } };
+  await sync({ 'a.yaml': { ...secret, stringData: { kept: 'é', revoked: 'b' } } });
+  await sync({ 'a.yaml': { ...secret, stringData: { kept: 'é' } } });
+  t.deepEqual((await get('Secret', 'logins')).data, { kept: 'w6k=', other: 'eA==' });
+});
+
+/** JSON allows these characters in a string. Go's YAML reader folds the first three as line breaks, and refuses the rest. */
+const ODD_TEXT = { breaks: 'a\u0085b \u2028 c \u2029 d', controls: '\u007f\u009f\uffff' };
+const ODD_YAML = String.raw`{apiVersion: v1, kind: ConfigMap, metadata: {name: odd},
+  data: {breaks: "a\u0085b \u2028 c \u2029 d", controls: "\u007f\u009f\uffff"}}`;
+
+test('text that YAML must escape is applied unchanged', async (t) => {
+  const { sync, get } = await place();
+  t.deepEqual((await sync({ 'a.yaml': ODD_YAML })).errors, []);
+  t.deepEqual((await get('ConfigMap', 'odd')).data, ODD_TEXT);
+});
+
 test('any kind is pruned, with or without a namespace, but never a Namespace', async (t) => {
   const { sync } = await place();
   const role = { apiVersion: 'rbac.authorization.k8s.io/v1', kind: 'ClusterRole', metadata: { name: 'from-git' } };
@@ -239,8 +262,7 @@ test('with no link, a C7NHelmRelease is installed, retried, upgraded, replaced a
     const spec = { repoUrl: charts.url, chartName, values: JSON.stringify({ word }), commandId: 2n ** 62n + 1n };
     const release = { ...toCollection('C7NHelmRelease'), metadata: { name: 'app' }, spec };
     t.deepEqual((await sync({ 'release.yaml': release }, all)).errors, []);
-    const isDone = async () =>
-      !(await get('C7NHelmRelease', 'app')).metadata.annotations['choerodon.io/C7NHelmRelease-operate'];
+    const isDone = async () => !(await get('C7NHelmRelease', 'app')).metadata.annotations[OPERATE];
     await waitFor('the operation', isDone);
   };
 
@@ -321,6 +343,141 @@ test("a release's claims outlast it, and one that would not keeps the release fr
   const anotherChart = v.parse(ReleaseRequest, { repoUrl, chartName: 'new', releaseName: 'old', namespace });
   await t.throwsAsync(cluster.releases.deploy(anotherChart, { mode: 'replace' }), { message: /Claim unmarked/ });
   t.deepEqual(await liveNames('PersistentVolumeClaim', namespace), ['kept', 'unmarked']);
+});
+
+/** A namespace, and a request for the first of these versions of a chart. Each is given by its files. */
+async function serveChart(...versions: Chart['files'][]) {
+  const where = await place();
+  const { url } = await startChartRepository(versions.map((files, n) => ({ name: 'app', version: `${n}.0.0`, files })));
+  const spec = { repoUrl: url, chartName: 'app', chartVersion: '0.0.0' };
+  const request = v.parse(ReleaseRequest, { ...spec, releaseName: 'app', namespace: where.namespace });
+  return { ...where, spec, request };
+}
+
+test.serial('text that YAML must escape comes through a chart unchanged', async (t) => {
+  const { request, get } = await serveChart({ 'templates/a.yaml': ODD_YAML });
+  await cluster.releases.deploy(request, { mode: 'install' });
+  t.deepEqual((await get('ConfigMap', 'odd')).data, ODD_TEXT);
+});
+
+test.serial(
+  'claims in a list outlast their release, and keep one from another tool from being uninstalled',
+  async (t) => {
+    const items = [claim('listed', { 'helm.sh/resource-policy': 'keep' })];
+    const list = { apiVersion: 'v1', kind: 'PersistentVolumeClaimList', metadata: {}, items };
+    const { namespace, request } = await serveChart({ 'templates/a.yaml': JSON.stringify(list) });
+    const env = { KUBECONFIG: plane.admin.kubeconfig, HOME: temporaryFolder() };
+    await execa('helm', ['install', 'app', `${request.repoUrl}app-0.0.0.tgz`, '--namespace', namespace], { env });
+    await t.throwsAsync(cluster.releases.requireStorageKept(request, ''), { message: /Claim listed/ });
+    await cluster.releases.deploy(request, { mode: 'upgrade' });
+    await cluster.releases.uninstall(request);
+    t.deepEqual(await liveNames('PersistentVolumeClaim', namespace), ['listed']);
+  },
+);
+
+test.serial(
+  'a chart installs with kinds that its own crds folder defines, and a custom StatefulSet is not scaled',
+  async (t) => {
+    const schema = { openAPIV3Schema: { type: 'object', 'x-kubernetes-preserve-unknown-fields': true } };
+    const definition = {
+      ...toCollection('CustomResourceDefinition'),
+      metadata: { name: 'statefulsets.example.com' },
+      spec: {
+        group: 'example.com',
+        scope: 'Namespaced',
+        names: { kind: 'StatefulSet', plural: 'statefulsets' },
+        versions: [{ name: 'v1', served: true, storage: true, schema }],
+      },
+    };
+    const custom = {
+      apiVersion: 'example.com/v1',
+      kind: 'StatefulSet',
+      metadata: { name: 'a' },
+      spec: { replicas: 2 },
+    };
+    const { request } = await serveChart({
+      'crds/a.yaml': JSON.stringify(definition),
+      'templates/a.yaml': JSON.stringify(custom),
+    });
+    const announced: unknown[] = [];
+    const release = await cluster.releases.deploy(request, { mode: 'install', onHooks: (it) => announced.push(it) });
+    t.deepEqual([release.info.status, announced], ['deployed', [[]]]);
+    await t.notThrowsAsync(cluster.releases.setRunning(request, false));
+  },
+);
+
+test.serial("an upgrade that keeps the release's values takes the new chart's defaults", async (t) => {
+  const template = '{apiVersion: v1, kind: ConfigMap, metadata: {name: a}, data: {{ toJson .Values }} }';
+  const { request, get } = await serveChart(
+    { 'templates/a.yaml': template, 'values.yaml': 'image: old' },
+    { 'templates/a.yaml': template, 'values.yaml': 'image: new' },
+  );
+  await cluster.releases.deploy({ ...request, values: 'word: mine' }, { mode: 'install' });
+  await cluster.releases.deploy({ ...request, chartVersion: '1.0.0', reUseValues: true }, { mode: 'upgrade' });
+  t.deepEqual((await get('ConfigMap', 'a')).data, { image: 'new', word: 'mine' });
+});
+
+test.serial(
+  'a credential with rights in one namespace installs there, and a missing namespace is created',
+  async (t) => {
+    const { namespace, request } = await serveChart({ 'templates/a.yaml': JSON.stringify(configMap('a')) });
+    const grant = ['create', 'rolebinding', 'tenant', '--clusterrole=cluster-admin', '--user=tenant'];
+    await plane.kubectl([...grant, '--namespace', namespace]);
+    const { kubeconfig, client } = plane.user('tenant');
+    const deployer = new Deployer(client, stopper.signal);
+    await waitFor('the grant', () => deployer.list(toCollection('Secret', namespace)));
+    const helm = new Helm({ folder: temporaryFolder(), kubeconfig, signal: stopper.signal });
+    const settings = { logins: cluster.logins, agentVersion: '1', restricted: false, trimHistory: false };
+    await t.notThrowsAsync(new Releases({ ...settings, helm, deployer }).deploy(request, { mode: 'install' }));
+    await t.notThrowsAsync(cluster.releases.deploy({ ...request, namespace: 'made-by-helm' }, { mode: 'install' }));
+  },
+);
+
+test.serial('a release that a killed helm left pending is deployed, once no helm can still be at work', async (t) => {
+  const { namespace, spec, request, sync, get } = await serveChart({ 'templates/a.yaml': '' });
+  await cluster.releases.deploy(request, { mode: 'install' });
+  const leavePending = async (since: Date) => {
+    const { metadata, data } = await get('Secret', 'sh.helm.release.v1.app.v1');
+    const record = JSON.parse(gunzipSync(Buffer.from(atob(data.release), 'base64')).toString());
+    Object.assign(record.info, { status: 'pending-install', last_deployed: since });
+    await plane.client.patch(`/api/v1/namespaces/${namespace}/secrets/${metadata.name}`, 'merge', {
+      metadata: { labels: { status: 'pending-install' } },
+      data: { release: btoa(gzipSync(JSON.stringify(record)).toString('base64')) },
+    });
+  };
+  const syncAndWait = async () => {
+    await sync({ 'a.yaml': { ...toCollection('C7NHelmRelease'), metadata: { name: 'app' }, spec } }, true);
+    await waitForValue(async () => (await get('C7NHelmRelease', 'app')).metadata.annotations[OPERATE], undefined);
+  };
+  await leavePending(new Date());
+  await syncAndWait();
+  t.like(await cluster.releases.find(request), { version: 1, info: { status: 'pending-install' } });
+  await leavePending(new Date(Date.now() - 3_600_000));
+  await syncAndWait();
+  t.like(await cluster.releases.find(request), { version: 2, info: { status: 'deployed' } });
+});
+
+test('an operation is done once, though the API server fails before and after it', async (t) => {
+  const { namespace, get } = await place();
+  const gateway = await startGateway(plane.admin);
+  const deployer = new Deployer(new KubeClient({ server: gateway.url }), stopper.signal);
+  const controller = new ReleaseController({ ...cluster, deployer, concurrency: 1, log });
+  t.teardown(async () => (await controller.close(), deployer.client.close(), gateway.close()));
+  const refused = new Set<string>();
+  gateway.intercept = ({ method, path }, response) =>
+    path.endsWith('/app') && !refused.has(method) && Boolean(refused.add(method) && response.writeHead(503).end());
+  const done: string[] = [];
+  await controller.installDefinition();
+  controller.follow(namespace, {
+    accepts: () => true,
+    deploy: async (_, mode) => void done.push(mode),
+    uninstall: async () => {},
+  });
+  const metadata = { name: 'app', namespace, annotations: { [OPERATE]: 'INSTALL', 'choerodon.io/commit': 'c0ffee' } };
+  const release: any = { ...toCollection('C7NHelmRelease'), metadata, spec: { repoUrl: 'none', chartName: 'one' } };
+  await cluster.deployer.apply(release);
+  await waitForValue(async () => (await get('C7NHelmRelease', 'app')).metadata.annotations[OPERATE], undefined);
+  t.deepEqual([done, [...refused]], [['install'], ['GET', 'PATCH']]);
 });
 
 test("a chart's login is not sent over http:// to another machine", async (t) => {
