@@ -2,6 +2,9 @@ import { execFile } from 'node:child_process';
 import { join } from 'node:path';
 import { promisify } from 'node:util';
 import { pino } from 'pino';
+import { ImageCollector } from '../../src/images/collection.js';
+import type { ImageService } from '../../src/images/contract.js';
+import { parseReference } from '../../src/images/reference.js';
 import { type ContainerdOptions, ContainerdRuntime } from '../../src/runtime/containerd/runtime.js';
 import { CriClient } from '../../src/runtime/cri/client.js';
 import { bridgeNetwork } from './cni.js';
@@ -19,8 +22,11 @@ const timeoutMs = 60_000;
 
 export type Containerd = Awaited<ReturnType<typeof startContainerd>>;
 
-/** A real containerd of its own, with a pod network, a pause image, and a runtime handler `second` beside the default. */
-export async function startContainerd({ cniTemplate = false } = {}) {
+/**
+ * A real containerd of its own, with a pod network, a pause image, and a runtime handler `second` beside the default.
+ * Its configuration names the pause image as `sandboxImage` spells it.
+ */
+export async function startContainerd({ cniTemplate = false, sandboxImage = PAUSE_IMAGE } = {}) {
   const network = bridgeNetwork();
   const folder = temporaryFolder();
   const endpoint = join(folder, 'containerd.sock');
@@ -38,7 +44,7 @@ export async function startContainerd({ cniTemplate = false } = {}) {
       disabled_plugins = ["io.containerd.internal.v1.opt"]
       grpc = { address = "${endpoint}" }
       [plugins."io.containerd.grpc.v1.cri"]
-      sandbox_image = "${PAUSE_IMAGE}"
+      sandbox_image = "${sandboxImage}"
       restrict_oom_score_adj = true
       disable_apparmor = true
       registry = { config_path = "${folder}/hosts" }
@@ -64,7 +70,7 @@ export async function startContainerd({ cniTemplate = false } = {}) {
   }
 
   await start();
-  await load({ [PAUSE_IMAGE]: busyboxImage({ Entrypoint: ['sleep', '1000000'], Cmd: null }) });
+  await load({ [parseReference(sandboxImage).full]: busyboxImage({ Entrypoint: ['sleep', '1000000'], Cmd: null }) });
   return {
     endpoint,
     subnet: network.subnet,
@@ -97,4 +103,11 @@ export async function connectTo(endpoint: string, options: Partial<ContainerdOpt
     // A deadline must never end a test that a busy machine has only slowed down.
     timing: { readMs: 120_000, stragglerMs: 120_000, ...options.timing },
   });
+}
+
+/** Collects every image that may go when no container uses any, as on a disk that stays full. */
+export async function collectImages(images: ImageService): Promise<void> {
+  const policy = { highPercent: 0, lowPercent: 0, minAgeMs: 0 };
+  const log = pino({ enabled: false });
+  await new ImageCollector({ ...policy, images, inUse: async () => [], mayPull: () => true, log }).reclaim(() => false);
 }

@@ -121,6 +121,7 @@ export class FakeCri {
     RemovePodSandbox: ({ podSandboxId }) => void this.sandboxes.delete(podSandboxId),
     ImageStatus: ({ image }) => ({ image: { id: `sha256:${'0'.repeat(64)}`, repoTags: [image.image] } }),
     ListImages: () => ({}),
+    RemoveImage: () => ({}),
     PullImage: ({ image }) => ({ imageRef: image.image }),
   };
 }
@@ -137,7 +138,8 @@ function find(items: Map<string, Message>, id: string): Message {
   return item;
 }
 
-function select(items: Map<string, Message>, filter: Message): Message[] {
+function select(items: Map<string, Message>, filter: Message | null): Message[] {
+  if (!filter) return [...items.values()];
   const hasLabels = (item: Message) =>
     Object.entries(filter.labelSelector).every(([key, value]) => item.labels[key] === value);
   return [...items.values()].filter((item) => item.id.startsWith(filter.id) && hasLabels(item));

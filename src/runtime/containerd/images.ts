@@ -1,7 +1,8 @@
 import { hasCode } from '../../errors/errors.js';
 import { grantAccess, hasAccess } from '../../images/access.js';
+import { filterUnused } from '../../images/collection.js';
 import type { DiskUsage, Image, ImageService, PullOptions } from '../../images/contract.js';
-import { parseReference, tryParseReference } from '../../images/reference.js';
+import { parseReference } from '../../images/reference.js';
 import { RuntimeError } from '../contract.js';
 import type { CriClient } from '../cri/client.js';
 import { fromImage } from '../cri/messages/image.js';
@@ -24,11 +25,15 @@ export interface ContainerdImagesOptions {
   reconciles: boolean;
   /** As under kubelet, an unused image may go even if Skiff did not pull it. */
   collectsAll?: boolean;
+  /** Asks the runtime's sandboxes for their pause image. */
+  findSandboxImage?: () => Promise<string | undefined>;
 }
 
 /** The runtime's images. They have no owner: everyone who uses the runtime shares them. */
 export class ContainerdImages implements ImageService {
   readonly #options: ContainerdImagesOptions;
+  /** The pause image that a sandbox last named. */
+  #seenSandboxImage: string | undefined;
 
   constructor(options: ContainerdImagesOptions) {
     this.#options = options;
@@ -74,7 +79,8 @@ export class ContainerdImages implements ImageService {
   async list(): Promise<Image[]> {
     const images = await this.#list();
     const profile = await this.#options.profile();
-    return images.map((image) => this.#pin(image, profile));
+    const collectsAll = this.#options.collectsAll && (await this.#identifySandboxImage(images, profile));
+    return images.map((image) => this.#pin(image, profile, collectsAll));
   }
 
   async remove(reference: string): Promise<void> {
@@ -125,16 +131,30 @@ export class ContainerdImages implements ImageService {
   }
 
   /**
-   * Only an image that Skiff pulled, under each of its tags, is known to be in a registry. A repository digest says
-   * nothing, since imports can have one. containerd 1.6 pins nothing itself, and 2 does not name its pause image.
+   * Returns whether the pause image can be told from the others. containerd 1 names it. containerd 2 does not, and
+   * pins it only if its configuration has the full name, so not as `rancher/pause:3`.
    */
-  #pin(image: Image, { sandboxImage = '' }: Profile): Image {
+  async #identifySandboxImage(images: Image[], { name, sandboxImage }: Profile): Promise<boolean> {
+    if (sandboxImage || name !== 'containerd') return true;
+    // A sandbox that cannot be read must not fail the list. The next list asks again.
+    const found = await this.#options.findSandboxImage?.().catch(() => undefined);
+    this.#seenSandboxImage = found ?? this.#seenSandboxImage;
+    // With no sandbox to ask, a pin is trusted: a full disk admits no pod, and so would never be freed.
+    return this.#seenSandboxImage !== undefined || images.some(({ pinned }) => pinned);
+  }
+
+  /**
+   * Only an image that Skiff pulled, under each of its tags, is known to be in a registry. A repository digest says
+   * nothing, since imports can have one. containerd 1.6 pins nothing itself.
+   */
+  #pin(image: Image, profile: Profile, collectsAll = this.#options.collectsAll): Image {
     const { names, kept } = this.#options.records.find(image);
     const wasPulled = names.length > 0 && image.tags.every((tag) => names.includes(tag));
-    const isPause = [...image.tags, ...image.digests].includes(tryParseReference(sandboxImage)?.full ?? '');
+    const sandboxImage = profile.sandboxImage ?? this.#seenSandboxImage;
+    const isPause = sandboxImage !== undefined && filterUnused([image], [sandboxImage]).length === 0;
     return {
       ...image,
-      pinned: image.pinned || isPause || !(wasPulled || this.#options.collectsAll),
+      pinned: image.pinned || isPause || !(wasPulled || collectsAll),
       ...(kept && { kept }),
     };
   }

@@ -47,6 +47,7 @@ import { PodCgroups } from './pod-cgroups.js';
 import { ContainerProcesses } from './processes.js';
 import { type Profile, readProfile } from './profile.js';
 import { PullRecords } from './pull-records.js';
+import { findSandboxImage } from './sandbox-image.js';
 import { SubPaths } from './sub-paths.js';
 import { DEFAULT_TIMING, type Timing } from './timing.js';
 import { Watcher } from './watcher.js';
@@ -127,6 +128,7 @@ export class ContainerdRuntime implements Runtime {
       records: new PullRecords(layout.state),
       reconciles: true,
       collectsAll: options.asKubelet,
+      findSandboxImage: () => findSandboxImage(client, timing.readMs),
     });
     this.images = withDelegatedPulls(images, options.pulls ?? {}, log);
     this.#watcher = new Watcher({

@@ -65,6 +65,14 @@ test('a task whose creation and start both outlast their deadlines runs exactly 
   t.deepEqual([cri.count('RunPodSandbox'), cri.count('StartContainer')], [1, 1]);
 });
 
+// containerd then applies its default where AppArmor is enabled. Asked for by name, the default fails where it is not.
+test('for a pod that names no AppArmor profile, none is sent', async (t) => {
+  const cri = await new FakeCri().start();
+  await launch(t, cri, 'task').untilPhase('task', 'Running');
+  const [{ linux }] = cri.containers.values();
+  t.like(linux.securityContext, { apparmor: null, apparmorProfile: '' });
+});
+
 test('a pod that waits for its dead sandbox to go says so, and not why the sandbox died', async (t) => {
   const cri = await new FakeCri().start();
   cri.intercept.RunPodSandbox = (_, proceed) => {

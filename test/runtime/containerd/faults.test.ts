@@ -466,6 +466,19 @@ test("SELinux may relabel what the agent made, and never the machine's own folde
   );
 });
 
+test('a named AppArmor profile is sent in both fields, as kubelet sends it', async (t) => {
+  const cri = await new FakeCri().start();
+  const pod = await TestPod.run((await connect(t, cri)).runtime, 'app');
+  for (const [appArmor, profileType, localhostRef, apparmorProfile] of [
+    ['runtimeDefault', 'RuntimeDefault', '', 'runtime/default'],
+    ['unconfined', 'Unconfined', '', 'unconfined'],
+    [{ profile: 'mine' }, 'Localhost', 'mine', 'localhost/mine'],
+  ] as const) {
+    const { linux } = cri.containers.get(await pod.create('', { security: { appArmor } }));
+    t.like(linux.securityContext, { apparmor: { profileType, localhostRef }, apparmorProfile });
+  }
+});
+
 test("containerd 2's refusal of a reserved name means that the sandbox exists", async (t) => {
   const cri = await new FakeCri().start();
   const { runtime } = await connect(t, cri);

@@ -1,7 +1,10 @@
+import { status } from '@grpc/grpc-js';
 import test from 'ava';
-import { connectTo } from '../../support/containerd.js';
-import { FakeCri } from '../../support/fake-cri.js';
+import type { ContainerdOptions } from '../../../src/runtime/containerd/runtime.js';
+import { collectImages, connectTo } from '../../support/containerd.js';
+import { FakeCri, grpcError } from '../../support/fake-cri.js';
 import { temporaryFolder } from '../../support/folders.js';
+import { sandboxConfig } from '../../support/runtime-configs.js';
 
 const imageNamed = (id: string) => ({ id, repoTags: [`reg.example/${id}:1`], repoDigests: [`reg.example/${id}@d`] });
 
@@ -9,7 +12,9 @@ const imageNamed = (id: string) => ({ id, repoTags: [`reg.example/${id}:1`], rep
 async function start(t, ...present: string[]) {
   const cri = await new FakeCri().start();
   t.teardown(() => cri.stop());
-  const held = new Map(present.map((id) => [id, imageNamed(id)]));
+  const held = new Map<string, ReturnType<typeof imageNamed> & { pinned?: boolean }>(
+    present.map((id) => [id, imageNamed(id)]),
+  );
   const idIn = ({ image }) => image.image.replace(/^reg.example\/|:1$/g, '');
   cri.config = {};
   cri.intercept.ListImages = () => ({ images: [...held.values()] });
@@ -18,9 +23,13 @@ async function start(t, ...present: string[]) {
     held.set(idIn(request), imageNamed(idIn(request)));
     return { imageRef: idIn(request) };
   };
+  cri.intercept.RemoveImage = (request) => {
+    held.delete(idIn(request));
+    return {};
+  };
   const layout = { state: temporaryFolder() };
-  async function connect() {
-    const runtime = await connectTo(`unix://${cri.endpoint}`, { layout });
+  async function connect(options: Partial<ContainerdOptions> = {}) {
+    const runtime = await connectTo(`unix://${cri.endpoint}`, { layout, ...options });
     t.teardown(() => runtime.close());
     return runtime.images;
   }
@@ -37,6 +46,35 @@ test('only what Skiff pulled, and under each of its tags, may be collected', asy
   held.set('replaced', imageNamed('replaced'));
   const collectable = (await (await connect()).list()).filter(({ pinned }) => !pinned).map(({ id }) => id);
   t.deepEqual(collectable, ['pulled']);
+});
+
+test("in kubelet's place, every unused image is collected but one that the runtime pins", async (t) => {
+  const { held, connect } = await start(t, 'pause', 'imported');
+  held.get('pause').pinned = true;
+  await collectImages(await connect({ asKubelet: true }));
+  t.deepEqual([...held.keys()], ['pause']);
+});
+
+test("in kubelet's place, a pause image that is neither named nor pinned is learned from a sandbox", async (t) => {
+  const { cri, held, connect } = await start(t, 'pause', 'imported');
+  const images = await connect({ asKubelet: true });
+  const collect = () => collectImages(images).then(() => [...held.keys()]);
+  await images.pull('reg.example/pulled:1');
+  t.deepEqual(await collect(), ['pause', 'imported'], 'with no sandbox');
+
+  const other = await connectTo(cri.endpoint, { owner: 'other' });
+  t.teardown(() => other.close());
+  await other.runSandbox(sandboxConfig());
+  cri.intercept.PodSandboxStatus = () => Promise.reject(grpcError(status.UNKNOWN, 'failed to get task status'));
+  t.deepEqual(await collect(), ['pause', 'imported'], 'with a sandbox that cannot be read');
+
+  const info = { info: JSON.stringify({ image: 'reg.example/pause:1' }) };
+  cri.intercept.PodSandboxStatus = ({ verbose }, proceed) => ({ ...proceed(), ...(verbose && { info }) });
+  t.deepEqual(await collect(), ['pause']);
+
+  cri.sandboxes.clear();
+  held.set('later', imageNamed('later'));
+  t.deepEqual(await collect(), ['pause'], 'after the last sandbox');
 });
 
 test('an image is closed while the end of its pull with a secret is unknown, and until one succeeds', async (t) => {

@@ -16,7 +16,14 @@ import { readMounts } from '../../../src/host/mounts.js';
 import type { ContainerdOptions } from '../../../src/runtime/containerd/runtime.js';
 import type { Exited } from '../../../src/runtime/contract.js';
 import { toSandboxConfig } from '../../../src/runtime/cri/messages/sandbox.js';
-import { type Containerd, connectTo, containerdNeeds, PAUSE_IMAGE, startContainerd } from '../../support/containerd.js';
+import {
+  type Containerd,
+  collectImages,
+  connectTo,
+  containerdNeeds,
+  PAUSE_IMAGE,
+  startContainerd,
+} from '../../support/containerd.js';
 import { FakeCri, grpcError } from '../../support/fake-cri.js';
 import { temporaryFolder } from '../../support/folders.js';
 import { busyboxImage } from '../../support/images.js';
@@ -192,6 +199,25 @@ test('a pull sends its login, and only images that can be pulled again may be co
   });
   for (const loaded of [IMAGE, PAUSE_IMAGE]) t.true((await runtime.images.inspect(loaded))?.pinned);
 });
+
+// containerd 2 pins its pause image only if its configuration has the full name.
+for (const sandboxImage of [PAUSE_IMAGE, 'localhost/pause']) {
+  test(`in kubelet's place, an imported pause image configured as ${sandboxImage} is never collected`, async (t) => {
+    const own = await startContainerd({ sandboxImage });
+    const runtime = await connectTo(own.endpoint, { asKubelet: true });
+    t.teardown(() => runtime.close().then(() => own.close()));
+    async function collect() {
+      await collectImages(runtime.images);
+      return (await runtime.images.list()).map(({ id }) => id);
+    }
+    const { id } = await runtime.images.inspect(sandboxImage);
+    t.deepEqual(await collect(), [id], 'before the first sandbox');
+
+    await own.load({ [IMAGE]: busyboxImage() });
+    await runtime.runSandbox(sandboxConfig());
+    await t.notThrowsAsync(waitForValue(collect, [id]));
+  });
+}
 
 test('a sub-path stays what it was when checked, and its bind goes with the container', async (t) => {
   const state = temporaryFolder();
