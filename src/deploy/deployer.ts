@@ -6,7 +6,7 @@ import { hasStatus, isNotFound } from '../kube/errors.js';
 import { apiPath } from '../kube/paths.js';
 import type { KubeObject } from '../kube/types.js';
 import { list } from '../kube/watch.js';
-import { escapeForYaml, parseExact, stringifyExact } from './exact-json.js';
+import { parseExact, stringifyExact } from './exact-json.js';
 import type { Manifest, ObjectType } from './manifest.js';
 
 /** The objects of one type in one namespace. The namespace is ignored for a type that has none. */
@@ -76,8 +76,7 @@ export class Deployer {
     const { name, namespace } = object.metadata;
     const path = await this.resolvePath({ ...object, namespace }, name);
     const query = { fieldManager, force: true, fieldValidation: 'Strict' };
-    const body = Buffer.from(escapeForYaml(stringifyExact(object)));
-    return this.client.patch(path, 'apply', body, { query, signal: this.signal });
+    return this.client.patch(path, 'apply', Buffer.from(stringifyExact(object)), { query, signal: this.signal });
   }
 
   /** Deletes an object and what it owns. With `uid`, a namesake is spared. */

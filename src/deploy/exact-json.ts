@@ -21,9 +21,3 @@ export function stringifyExact(value: unknown): string {
   const marked = JSON.stringify(value, (_key, item) => (typeof item === 'bigint' ? `${MARK}${item}` : item));
   return marked.replace(MARKED, '$1');
 }
-
-/** For JSON that Go will read as YAML, which refuses some characters of JSON's strings and folds others as line breaks. */
-export function escapeForYaml(json: string): string {
-  const toEscape = (character: string): string => `\\u${character.charCodeAt(0).toString(16).padStart(4, '0')}`;
-  return json.replace(/[\x7f-\x9f\u2028\u2029\ufeff\ufffe\uffff]/g, toEscape);
-}

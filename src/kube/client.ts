@@ -8,6 +8,7 @@ import { type Credential, checkEndpoint, type Endpoint } from './endpoint.js';
 import { createNoAnswerError, isNotFound, parseRefusal } from './errors.js';
 import { type Answer, exchange, isSuccess } from './exchange.js';
 import { type Query, withQuery } from './paths.js';
+import { escapeForYaml } from './plain-data.js';
 
 export interface ClientOptions {
   /** How many calls may be under way at once, each on a connection of its own; 16 unless given. Others wait. */
@@ -103,7 +104,8 @@ export class KubeClient {
 
   patch<T>(path: string, type: keyof typeof PATCH_TYPES, patch: object, options?: RequestOptions): Promise<T> {
     const headers = { 'content-type': PATCH_TYPES[type], ...options?.headers };
-    return this.#call('PATCH', path, patch, { ...options, headers });
+    const body = type === 'apply' ? Buffer.from(escapeForYaml(String(encode(patch)))) : patch;
+    return this.#call('PATCH', path, body, { ...options, headers });
   }
 
   /** `deleteOptions` is the API's own, such as `{ gracePeriodSeconds: 0, preconditions: { uid } }`. */

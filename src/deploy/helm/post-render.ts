@@ -1,9 +1,8 @@
 // Helm pipes what a chart renders through `agent post-render`, which adds what reporting depends on.
 
 import { stringify } from 'yaml';
-import { isMapping } from '../../kube/plain-data.js';
+import { escapeForYaml, isMapping } from '../../kube/plain-data.js';
 import { parseYamlAsync } from '../../kube/yaml.js';
-import { escapeForYaml } from '../exact-json.js';
 import { LABEL } from '../labels.js';
 import {
   addAnnotations,
