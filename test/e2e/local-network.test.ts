@@ -18,7 +18,7 @@ const server = (port = {}) =>
   container('hostname > /tmp/index.html; exec httpd -f -h /tmp', {
     securityContext: { runAsUser: 1000 },
     ports: [{ name: 'http', containerPort: 80, ...port }],
-    readinessProbe: { httpGet: { port: 'http' }, periodSeconds: 1 },
+    readinessProbe: { httpGet: { port: 'http' }, periodSeconds: 1, timeoutSeconds: 30 },
   });
 const service = (spec = {}, port = {}) => ({
   apiVersion: 'v1',

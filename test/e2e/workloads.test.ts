@@ -121,8 +121,10 @@ test('-d needs no agent, --replace replaces, and --down leaves nothing but the c
   const listContainers = async () =>
     (await listPods(node, 'db')).map(({ status }) => status.containerStatuses?.[0].containerID).sort();
   const before = await listContainers();
-  process.kill((await node.status()).pid);
-  await waitFor('the node to end', async () => (await node.cli('status')).exitCode === 1);
+  const { pid } = await node.status();
+  process.kill(pid);
+  // It stops answering before it lets go of the root folder.
+  await waitFor('the node to end', () => !existsSync(`/proc/${pid}`));
   await node.start();
   await waitForValue(listContainers, before);
   await node.stop();
@@ -141,12 +143,10 @@ test('-d does not call a pod ready that has failed', async (t) => {
 });
 
 test("an edit of a folder's Deployment waits for the new pod's readiness", async (t) => {
-  const container = {
-    readinessProbe: { exec: { command: ['sh', '-c', 'test -e /data/$(cat /word)'] }, periodSeconds: 1 },
-  };
   const write = (word) => {
-    const web = workload('Deployment', 'roll', `echo ${word} > /word; touch /data/one; ${SERVE}`, {
-      container,
+    const exec = { command: ['test', '-e', `/data/${word}`] };
+    const web = workload('Deployment', 'roll', `echo ${word} && touch /data/one; ${SERVE}`, {
+      container: { readinessProbe: { exec, periodSeconds: 1, timeoutSeconds: 30 } },
       claimName: 'roll',
     });
     writeFiles(folder, { 'roll.yaml': json(claim('roll'), web) });

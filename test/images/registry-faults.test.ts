@@ -47,12 +47,14 @@ test('silence before or within an answer ends the pull, and leaves nothing', asy
   }
 });
 
-for (const [what, slow, hangsUp] of [
-  ['a manifest', image.manifest, false],
-  ['a layer', large, false],
-  ['a layer whose connection ends after each byte', large, true],
-] as const) {
-  test(`${what} that only drips ends the pull`, async (t) => {
+// Serial, since other tests block this thread, and a registry that is silent for a second ends a pull in another way.
+test.serial('a download that only drips ends the pull', async (t) => {
+  const cases = [
+    ['a manifest', image.manifest, false],
+    ['a layer', large, false],
+    ['a layer whose connection ends after each byte', large, true],
+  ] as const;
+  const pulls = cases.map(async ([what, slow, hangsUp]) => {
     const registry = await startFakeRegistry(t, blobsOf(image), ({ blob, headers, response }) => {
       if (blob !== slow) return false;
       let at = Number(/\d+/.exec(headers.range ?? '') ?? 0);
@@ -62,11 +64,11 @@ for (const [what, slow, hangsUp] of [
       return response.on('close', () => clearInterval(timer));
     });
     const store = await openTestStore({ stallMs: 1000 });
-    await t.throwsAsync(store.pull(registry.name), {
-      message: /sent only \d+ bytes in \d+ s, below the minimum of 1 KiB/,
-    });
+    const message = /sent only \d+ bytes in \d+ s, below the minimum of 1 KiB/;
+    await t.throwsAsync(store.pull(registry.name), { message }, what);
   });
-}
+  await Promise.all(pulls);
+});
 
 test("an index's word on the processor counts, also after saving and loading", async (t) => {
   const crossBuilt = imageOf([[{ path: 'file' }]], {}, 'mips');

@@ -89,7 +89,7 @@ for (const uid of [0, 1000]) {
       await startPod('b', { app: 'web' }),
       await startPod('client'),
     ];
-    const outside = await listen(t, nodeIp, 0, (socket) => socket.pipe(socket));
+    const outside = await listen(t, nodeIp, await freePort(), (socket) => socket.pipe(socket));
     const echo = createSocket('udp4').on('message', (data, from) => echo.send(data, from.port, from.address));
     await once(echo.bind(outside, nodeIp).unref(), 'listening');
 

@@ -60,7 +60,7 @@ export async function makeNamespace(
   { uid = 0, nameserver, searches, prelude = '' }: NamespaceOptions,
 ) {
   const files = temporaryFolder({
-    'resolv.conf': `nameserver ${nameserver}\nsearch ${searches.join(' ')}\noptions ndots:5 timeout:1\n`,
+    'resolv.conf': `nameserver ${nameserver}\nsearch ${searches.join(' ')}\noptions ndots:5 timeout:1 attempts:5\n`,
   });
   const script = 'mount --bind "$0/resolv.conf" /etc/resolv.conf && echo ready && exec sleep infinity';
   const unshare = ['unshare', '--net', '--mount', ...(uid ? ['--map-root-user'] : [])];

@@ -274,7 +274,8 @@ async function runResizable(t, more = {}, spec = {}) {
   // From here on the node has a copy, and `pod` is the source's.
   bench.listener.put(structuredClone(pod));
   bench.runtime.calls.length = 0;
-  const last = () => bench.reports.at(-1);
+  // Another pod's reports may come at any time.
+  const last = () => bench.reports.findLast(({ containerStatuses }) => containerStatuses[0].name === 'a');
   const listConditions = () => last().conditions.filter(({ type }) => type.startsWith('PodResize'));
   return Object.assign(bench, {
     pod,
@@ -335,7 +336,7 @@ test('a resize waits for room, and one that never fits or lifts a limit is infea
 
   const other = podOf({ name: 'other', resources: size(half, half) });
   listener.put(other);
-  await waitFor('the other pod', () => reports.at(-1).containerStatuses[0].name === 'other');
+  await waitFor('the other pod', () => reports.some(({ containerStatuses }) => containerStatuses[0].name === 'other'));
   resize(size(half, half));
   await shows([100, 100], 'PodResizePending Deferred');
   listener.replace([pod]);

@@ -63,7 +63,8 @@ test('connections past the limit are reset, for that pod alone and until it clos
 test('a flood of names fills a bounded list', async (t) => {
   const { pod, checkNeighbour } = await setUp(t);
   await pod.run(async () => {
-    const resolver = new (load('node:dns/promises').Resolver)();
+    // After some quick answers it would repeat a query within 250 ms, and the relay would count that name twice.
+    const resolver = new (load('node:dns/promises').Resolver)({ tries: 1 });
     for (let index = 0; index < 1000; index++) await resolver.resolve4(`row${index}.example`).catch(() => {});
   });
   const { refused, refusedUnlisted } = await pod.usage();

@@ -147,7 +147,8 @@ test('pruning and a new key work while receipts are appended', async (t) => {
   await node.fill(1, 5);
   const time = await markTime();
   t.is((await node.cli('prune', '--before', time, '--dry-run')).stdout, 'This would prune 5 receipts.');
-  let [last, isDone] = [5, false];
+  await node.fill(6, 6);
+  let [last, isDone] = [6, false];
   const appending = (async () => {
     while (!isDone) await Promise.all([node.fill(++last, last), setTimeout(10)]);
   })();
