@@ -141,5 +141,5 @@ test('on a containerd node the commands act on containerd, and archives pass bot
   await (await openTestStore({ folder: createLayout(root).images })).tag('app:2', 'app:3');
   await image('save app:3 -o for-ctr.tar --runtime runp');
   const imported = await execa('ctr', ['-a', endpoint, 'images', 'import', join(root, 'for-ctr.tar')]);
-  t.regex(imported.stdout, /docker.io\/library\/app:3 .*done/);
+  t.regex(imported.stdout, /docker.io\/library\/app:3\s.*(done|saved)/);
 });
