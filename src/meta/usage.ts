@@ -39,7 +39,7 @@ export interface NodeResources extends Pick<NodeUsage, 'memoryCapacityBytes' | '
   workingSetBytes: number;
   /** Of the agent's cgroup. */
   limits: CgroupLimits;
-  /** Absent unless that cgroup stands for the node. */
+  /** Absent unless that cgroup's memory limit is the node's capacity. */
   cgroupUsage?: CgroupUsage;
 }
 
@@ -56,7 +56,7 @@ export interface FileSystemUsage {
 export interface UsageOptions {
   /** Undefined where pods run elsewhere. */
   runtime: () => Pick<Runtime, 'stats' | 'listContainers'> | undefined;
-  /** The agent's own. If it is limited, as in a container, it is the node; otherwise the whole machine is. */
+  /** The agent's own. Where it is limited, as in a container, it is the node; otherwise the whole machine is. */
   cgroup: Cgroup | undefined;
   rootDir: string;
   proc?: string;
@@ -77,8 +77,11 @@ export class UsageMeter implements Usage {
   }
 
   node(): NodeUsage {
-    const { memoryCapacityBytes, disk, cgroupUsage } = this.readResources();
-    const sample = { ...(cgroupUsage ?? readMachineUsage(this.#options.proc)), sampledAt: Date.now() };
+    const { cgroup, proc } = this.#options;
+    const { memoryCapacityBytes, disk, limits, cgroupUsage } = this.readResources();
+    const { cpuUsageNs, memory } = cgroupUsage ?? readMachineUsage(proc);
+    const underQuota = limits.cpuCores === undefined ? undefined : (cgroupUsage ?? cgroup?.usage());
+    const sample = { cpuUsageNs: underQuota?.cpuUsageNs ?? cpuUsageNs, memory, sampledAt: Date.now() };
     this.#nodeBaseline = advanceBaseline(this.#nodeBaseline, sample);
     const bootedAt = Date.now() - uptime() * 1000;
     return { ...sample, cpuCores: this.#nodeBaseline.cpuCores, bootedAt, memoryCapacityBytes, disk };
@@ -102,13 +105,15 @@ export class UsageMeter implements Usage {
   readResources(): NodeResources {
     const { cgroup, rootDir, proc } = this.#options;
     const limits = cgroup?.limits() ?? {};
-    const cgroupUsage = (limits.memoryBytes ?? limits.cpuCores) === undefined ? undefined : cgroup?.usage();
     const bytes = readMeminfo(proc);
+    const limitBytes = limits.memoryBytes ?? Number.POSITIVE_INFINITY;
+    // Where the capacity is the machine's, what other programs use of it must count too.
+    const cgroupUsage = limitBytes <= bytes('MemTotal') ? cgroup?.usage() : undefined;
     return {
       limits,
       cgroupUsage,
       workingSetBytes: cgroupUsage?.memory.workingSetBytes ?? computeWorkingSet(bytes),
-      memoryCapacityBytes: Math.min(bytes('MemTotal'), limits.memoryBytes ?? Number.POSITIVE_INFINITY),
+      memoryCapacityBytes: Math.min(bytes('MemTotal'), limitBytes),
       disk: toFileSystemUsage(statfsSync(rootDir)),
     };
   }
@@ -153,6 +158,10 @@ function readMeminfo(proc: string): (name: string) => number {
   return (name) => bytes(name) ?? 0;
 }
 
+/**
+ * Reclaimable slab is left out, as in kubelet: cached names and inodes can fill a machine that is not short of memory.
+ * Unlike in kubelet, the kernel's other memory and huge pages count, since no pod can have them as ordinary memory.
+ */
 function computeWorkingSet(bytes: (name: string) => number): number {
-  return Math.max(0, bytes('MemTotal') - bytes('MemFree') - bytes('Inactive(file)'));
+  return Math.max(0, bytes('MemTotal') - bytes('MemFree') - bytes('Inactive(file)') - bytes('SReclaimable'));
 }
