@@ -40,6 +40,9 @@ export const KERNEL_FOLDERS: KernelFolders = { proc: '/proc', sys: '/sys' };
 /** The kernel counts a disk in these, whatever its own sectors are. */
 export const SECTOR_BYTES = 512;
 
+/** What drivers report for a speed that they do not know: 0, or -1, also as an unsigned number of 16 or 32 bits. */
+const UNKNOWN_SPEEDS = [0, -1, 2 ** 16 - 1, 2 ** 32 - 1];
+
 /** By their flags in /proc/cpuinfo, x86's and then ARM's. */
 const INSTRUCTION_SETS = new Map(
   Object.entries({
@@ -92,28 +95,33 @@ export function describeMachine(folders = KERNEL_FOLDERS, addresses = networkInt
   };
 }
 
-/** Whole disks, without those that are only files or memory. */
+/** Whole disks, without optical drives and those that are only files or memory. A hidden one is a path to an NVMe disk. */
 export function listDisks(sys: string): string[] {
-  return listIfPresent(`${sys}/block`).filter((name) => !/^(?:loop|z?ram|nbd)\d/.test(name));
+  return listIfPresent(`${sys}/block`).filter(
+    (name) => !/^(?:loop|z?ram|nbd|sr)\d/.test(name) && readFact(`${sys}/block/${name}/hidden`) !== '1',
+  );
 }
 
 /** Those that are hardware, or have an address of their own. That leaves out loopback and the pods' links. */
 function listInterfaces(sys: string, addresses: ReturnType<typeof networkInterfaces>): NetworkInterface[] {
   return listIfPresent(`${sys}/class/net`).flatMap((name) => {
     const folder = `${sys}/class/net/${name}`;
-    const own = (addresses[name] ?? []).filter(({ internal, address }) => !internal && !address.startsWith('fe80:'));
+    // Node.js lists an address under its label, such as `eth0:1`.
+    const own = Object.entries(addresses)
+      .flatMap(([label, each = []]) => (label.split(':')[0] === name ? each : []))
+      .filter(({ internal, address }) => !internal && !address.startsWith('fe80:'));
     if (own.length === 0 && !existsSync(`${folder}/device`)) return [];
-    // The kernel writes -1 for what it does not know.
-    const known = (file: string): number | undefined => {
-      const value = Number.parseInt(readFact(`${folder}/${file}`), 10);
-      return value >= 0 ? value : undefined;
-    };
+    const read = (file: string): string => readFact(`${folder}/${file}`);
+    const speed = Number(read('speed'));
+    const numaNode = Number.parseInt(read('device/numa_node'), 10);
+    // Only a PCI function has this file. A driver that does not track its link has the state `unknown`.
+    const enable = read('device/enable');
     const of = (family: string): string[] => own.filter((each) => each.family === family).map(({ address }) => address);
     return {
       name,
-      speed: known('speed'),
-      numaNode: known('device/numa_node'),
-      enabled: known('device/enable') !== 0,
+      speed: UNKNOWN_SPEEDS.includes(speed) ? undefined : speed,
+      numaNode: numaNode >= 0 ? numaNode : undefined,
+      enabled: enable ? enable !== '0' : ['up', 'unknown'].includes(read('operstate')),
       ipv4: of('IPv4'),
       ipv6: of('IPv6'),
     };

@@ -2,7 +2,7 @@
 import type { KubeClient } from '../kube/client.js';
 import { apiPath } from '../kube/paths.js';
 import { formatBytes } from '../kube/quantity.js';
-import type { Machine } from './machine.js';
+import type { Machine, NetworkInterface } from './machine.js';
 import { getApiVersion, getResourcePath, NODE_RESOURCE } from './resources.js';
 
 const NEEDED_RIGHTS = [{ verb: 'create' }, { verb: 'patch' }, { verb: 'patch', subresource: 'status' }];
@@ -34,17 +34,24 @@ export async function publishTopology(
   return true;
 }
 
-function buildProperties({ topology, memoryBytes, instructionSets, interfaces }: Machine): object[] {
-  const { numCpus, numCores, numSockets, numNumaNodes } = topology;
-  const megabits = interfaces.reduce((sum, { speed = 0, enabled }) => sum + (enabled ? speed : 0), 0);
+/** As Katalyst's agent reports them: `numa` counts the nodes that have processors, and -1 is an unknown bandwidth. */
+export function buildProperties({ topology, memoryBytes, instructionSets, interfaces }: Machine): object[] {
+  const numaNodes = new Set(topology.cpus.map(({ numaNode }) => numaNode));
+  const megabits = Math.max(-1, ...interfaces.filter(({ enabled }) => enabled).map(({ speed = -1 }) => speed));
   return [
-    { propertyName: 'cpu', propertyQuantity: String(numCpus) },
+    { propertyName: 'cpu', propertyQuantity: String(topology.numCpus) },
     { propertyName: 'memory', propertyQuantity: formatBytes(memoryBytes) },
-    { propertyName: 'numa', propertyQuantity: String(numNumaNodes) },
+    { propertyName: 'numa', propertyQuantity: String(numaNodes.size) },
     { propertyName: 'nbw', propertyQuantity: String(megabits) },
     { propertyName: 'cis', propertyValues: instructionSets },
-    { propertyName: 'topology', propertyValues: [JSON.stringify({ numCpus, numCores, numSockets, numNumaNodes })] },
+    { propertyName: 'topology', propertyValues: interfaces.map(formatInterface) },
   ];
+}
+
+/** Katalyst's InterfaceInfo. The addresses stay on the machine, since the control plane may be another party's. */
+function formatInterface({ name, speed = -1, numaNode = -1, enabled }: NetworkInterface): string {
+  const addresses = { IPV4: null, IPV6: null };
+  return JSON.stringify({ Iface: name, Speed: speed, NumaNode: numaNode, Enable: enabled, Addr: addresses });
 }
 
 /** Sockets hold NUMA nodes and interfaces. What belongs to no socket, such as a node of memory alone, goes to the first. */

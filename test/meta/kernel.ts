@@ -5,8 +5,11 @@ export const GiB = 2 ** 30;
 
 const PROC = {
   'proc/meminfo':
-    'MemTotal:       16777216 kB\nMemFree:         4194304 kB\nMemAvailable:    8388608 kB\nCached:          1048576 kB\nMapped:            64000 kB\n',
-  'proc/vmstat': 'nr_mapped 1000\npgsteal_kswapd 7\n',
+    'MemTotal:       16777216 kB\nMemFree:         4194304 kB\nMemAvailable:    8388608 kB\nCached:          1048576 kB\n',
+  'proc/vmstat': 'pgsteal_kswapd 7\npgsteal_direct 100\n',
+  // Pages of 64 KiB.
+  'proc/self/status': 'VmPeak:\t  256000 kB\nVmSize:\t   64000 kB\n',
+  'proc/self/statm': '1000 200 100 1 0 300 0\n',
   'proc/loadavg': '0.50 0.25 0.10 1/100 4242\n',
 };
 
@@ -25,6 +28,7 @@ export function twoSockets() {
     'sys/block/sda/size': '2097152\n',
     'sys/block/sda/stat': '     10 0 100 0 10 0 200 0 0 50 0\n',
     'sys/block/loop0/size': '8\n',
+    'sys/class/net/ens1/operstate': 'up\n',
     'sys/class/net/ens1/speed': '25000\n',
     'sys/class/net/ens1/device/numa_node': '1\n',
     'sys/class/net/ens1/device/enable': '1\n',

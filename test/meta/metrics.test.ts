@@ -83,7 +83,8 @@ const CGROUPS = {
     'memory.kmem.usage_in_bytes': '100',
     'memory.stat': 'total_rss 600\ntotal_cache 300',
     'memory.oom_control': 'under_oom 0\noom_kill 2',
-    'memory.numa_stat': 'anon=9 N0=9 N1=0\nhierarchical_file=1 N0=0 N1=1\nhierarchical_anon=2 N0=0 N1=2\n',
+    'memory.numa_stat':
+      'total=9 N0=9 N1=0\nanon=9 N0=9 N1=0\nhierarchical_total=4 N0=0 N1=4\nhierarchical_file=1 N0=0 N1=1\nhierarchical_anon=2 N0=0 N1=2\nhierarchical_unevictable=1 N0=0 N1=1\n',
     'cpu.cfs_quota_us': '150000',
     'cpu.cfs_period_us': '100000',
     'cpu.stat': 'nr_periods 9\nnr_throttled 4\nthrottled_time 5000',
@@ -95,7 +96,7 @@ const CGROUPS = {
     'memory.max': '4096',
     'memory.stat': 'anon 600\nfile 300\nkernel 100',
     'memory.events': 'oom 3\noom_kill 2',
-    'memory.numa_stat': 'anon N0=0 N1=131072\nfile N0=0 N1=65536\nfile_mapped N0=0 N1=1\n',
+    'memory.numa_stat': 'anon N0=0 N1=196608\nfile N0=0 N1=65536\nfile_mapped N0=0 N1=1\nunevictable N0=0 N1=65536\n',
     'cpu.max': '150000 100000',
     'cpu.stat': `usage_usec ${seconds * 1e6}\nuser_usec ${seconds * 5e5}\nnr_periods 9\nnr_throttled 4\nthrottled_usec 5`,
   }),
@@ -128,9 +129,39 @@ for (const version of [1, 2] as const) {
       () => valuesOf(metrics, names, { podUid: 'u', container: 'main' }),
     );
     t.deepEqual(values, Object.values(expected));
-    t.deepEqual(await valuesOf(metrics, ['mem.total.numa.container'], { numa: 1 }), [3 * 65_536]);
+    // One of these pages is locked.
+    t.deepEqual(await valuesOf(metrics, ['mem.total.numa.container'], { numa: 1 }), [4 * 65_536]);
   });
 }
+
+test.serial('before Linux 4.8, the pages that kswapd took are summed over the zones', async (t) => {
+  const vmstat = 'pgsteal_kswapd_dma 1\npgsteal_kswapd_dma32 2\npgsteal_kswapd_normal 4\npgsteal_direct_dma 8\n';
+  for (const folders of [kernelOf({ 'proc/vmstat': vmstat }), kernelOf({})]) {
+    t.deepEqual(await valuesOf(metricsOf(folders), ['mem.kswapdsteal.system']), [7]);
+  }
+  await t.throwsAsync(metricsOf(kernelOf({ 'proc/vmstat': '' })).get({ name: 'mem.kswapdsteal.system' }), {
+    message: /no value/,
+  });
+});
+
+/** The memory on NUMA node 0 of a container in cgroup v1. */
+async function readNumaTotal(folders, files: Record<string, string>): Promise<number[]> {
+  const cgroup = new Cgroup(1, { memory: temporaryFolder({ ...CGROUPS[1](1), ...files }) });
+  const metrics = metricsOf(folders, () => [{ podUid: 'u', name: 'main', stats: { ...cgroup.usage(), cgroup } }]);
+  return (await metrics.list({ name: 'mem.total.numa.container', numa: 0 })).map(({ value }) => value);
+}
+
+test.serial('before Linux 3.13, only a cgroup without children has its memory by NUMA node', async (t) => {
+  const files = { 'memory.numa_stat': 'total=3 N0=3\nfile=1 N0=1\nanon=2 N0=2\nunevictable=0 N0=0\n' };
+  t.deepEqual(await readNumaTotal(kernelOf({}), files), [3 * 65_536]);
+  t.deepEqual(await readNumaTotal(kernelOf({}), { ...files, 'child/tasks': '' }), []);
+});
+
+test.serial("the size of a page is right where LXCFS shows the container's own meminfo", async (t) => {
+  const folders = kernelOf({ 'proc/meminfo': 'Mapped:  4000 kB\n', 'proc/vmstat': 'nr_mapped 1000\n' });
+  const files = { 'memory.numa_stat': 'hierarchical_total=1 N0=1\nhierarchical_anon=1 N0=1\n' };
+  t.deepEqual(await readNumaTotal(folders, files), [65_536]);
+});
 
 test.serial('a cgroup by its path', async (t) => {
   const folders = kernelOf({ 'proc/self/cgroup': '0::/\n', 'cgroup/burstable/memory.current': '77\n' });

@@ -1,5 +1,7 @@
 // The figures of containers and of other cgroups, in either version.
+import { existsSync } from 'node:fs';
 import { Cgroup, type CgroupUsage } from '../../host/cgroups.js';
+import { listIfPresent } from '../../host/files.js';
 import type { ContainerStats } from '../../runtime/contract.js';
 import { type DiskTraffic, readCgroupDetails } from '../cgroup-details.js';
 import { type Figure, type MetricSubject, toFigures } from './metric.js';
@@ -42,8 +44,9 @@ function buildFigures(
   if (!cgroup) return basics;
 
   const { gauges, counters } = readDetails(cgroup, memory.usageBytes);
-  const byNode = readNumaUsage(cgroup, pageBytes).flatMap(([numa, { anon = 0, file = 0 }]) =>
-    toFigures({ ...subject, numa }, `numa.${suffix}`, { 'mem.anon': anon, 'mem.file': file, 'mem.total': anon + file }),
+  // Version 1 counts locked pages only in its total. Version 2 has no total, and counts them as anon or file.
+  const byNode = readNumaUsage(cgroup, pageBytes).flatMap(([numa, { anon = 0, file = 0, total = anon + file }]) =>
+    toFigures({ ...subject, numa }, `numa.${suffix}`, { 'mem.anon': anon, 'mem.file': file, 'mem.total': total }),
   );
   return [...basics, ...toFigures(subject, suffix, gauges, counters), ...byNode];
 }
@@ -81,15 +84,22 @@ function readDetails(cgroup: Cgroup, usageBytes: number): { gauges: Values; coun
   };
 }
 
-/** In bytes, by NUMA node. Version 1 counts in pages, and has the children's in lines of their own. */
+/** In bytes, by NUMA node, with the children's. Version 1 counts in pages. */
 function readNumaUsage(cgroup: Cgroup, pageBytes: number): [number, Values][] {
-  const [prefix, unit] = cgroup.version === 1 ? ['hierarchical_', pageBytes] : ['', 1];
   const text = cgroup.read('memory', 'memory.numa_stat') ?? '';
+  const prefix = text.includes('hierarchical_') ? 'hierarchical_' : '';
+  // Before Linux 3.13 there are no such lines, and version 1's plain ones leave out the children.
+  if (cgroup.version === 1 && !prefix && hasChildren(cgroup)) return [];
+  const unit = cgroup.version === 1 ? pageBytes : 1;
   const nodes = new Map<number, Values>();
-  for (const [line, kind = ''] of text.matchAll(new RegExp(`^${prefix}(anon|file)[= ].*`, 'gm'))) {
+  for (const [line, kind = ''] of text.matchAll(new RegExp(`^${prefix}(anon|file|total)[= ].*`, 'gm'))) {
     for (const [, node, count] of line.matchAll(/N(\d+)=(\d+)/g)) {
       nodes.set(Number(node), { ...nodes.get(Number(node)), [kind]: Number(count) * unit });
     }
   }
   return [...nodes];
+}
+
+function hasChildren({ folders: { memory } }: Cgroup): boolean {
+  return memory !== undefined && listIfPresent(memory).some((name) => existsSync(`${memory}/${name}/tasks`));
 }

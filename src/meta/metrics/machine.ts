@@ -1,6 +1,6 @@
 // The figures of the machine, its disks, processors and NUMA nodes.
 import { readFact } from '../../host/machine.js';
-import { type Meminfo, parseCounter, parseCpuTimes, parseMeminfo, TICKS_PER_SECOND } from '../counters.js';
+import { type Meminfo, parseCpuTimes, parseMeminfo, TICKS_PER_SECOND } from '../counters.js';
 import { type KernelFolders, listDisks, SECTOR_BYTES } from '../machine.js';
 import { readNumaMemory } from '../topology.js';
 import { type Figure, scale, toFigures } from './metric.js';
@@ -23,7 +23,7 @@ export function readSystemFigures({ proc, sys }: KernelFolders): Figure[] {
     'mem.swap.total': bytes('SwapTotal'),
     'mem.swap.free': bytes('SwapFree'),
     'mem.slab.reclaimable': bytes('SReclaimable'),
-    'mem.kswapdsteal': parseCounter(readFact(`${proc}/vmstat`), 'pgsteal_kswapd'),
+    'mem.kswapdsteal': countKswapdSteals(readFact(`${proc}/vmstat`)),
     'mem.scale.factor': Number.parseInt(readFact(`${proc}/sys/vm/watermark_scale_factor`), 10),
   };
   const disks = listDisks(sys).flatMap((device) => {
@@ -69,12 +69,17 @@ export function readNumaFigures({ proc, sys }: KernelFolders): Figure[] {
   });
 }
 
-/** Node.js does not tell it, but the kernel reports mapped memory both in pages and in kilobytes. */
+/** Node.js does not tell it, but the kernel reports a process's size both in kilobytes and in pages. */
 export function getPageBytes({ proc }: KernelFolders): number {
-  const ratio =
-    Number(parseMeminfo(readFact(`${proc}/meminfo`))('Mapped')) /
-    Number(parseCounter(readFact(`${proc}/vmstat`), 'nr_mapped'));
-  return 2 ** Math.round(Math.log2(ratio));
+  const bytes = Number(/^VmSize:\s*(\d+)/m.exec(readFact(`${proc}/self/status`))?.[1]) * 1024;
+  const pages = Number.parseInt(readFact(`${proc}/self/statm`), 10);
+  return 2 ** Math.round(Math.log2(bytes / pages));
+}
+
+/** Before Linux 4.8 each zone has a counter of its own, such as `pgsteal_kswapd_normal`. */
+function countKswapdSteals(vmstat: string): number | undefined {
+  const counts = [...vmstat.matchAll(/^pgsteal_kswapd(?:_\w+)? (\d+)/gm)].map(([, count]) => Number(count));
+  return counts.length > 0 ? counts.reduce((sum, count) => sum + count) : undefined;
 }
 
 function subtractFree(bytes: Meminfo): number {
