@@ -11,6 +11,7 @@ export interface TcpSocket {
   address: string;
   /** 0 for a listener. */
   remotePort: number;
+  isEstablished: boolean;
   /** 0 while no process has it open, as before a connection is accepted. */
   inode: number;
 }
@@ -37,10 +38,11 @@ export async function listTcpSockets(port: number): Promise<TcpSocket[]> {
     return readTables();
   }));
   const hexPort = port.toString(16).toUpperCase().padStart(4, '0');
-  const row = new RegExp(`^ *\\d+: (\\w+):${hexPort} \\w+:(\\w+)(?: +\\S+){6} +(\\d+)`, 'gm');
-  return Array.from((await reading).matchAll(row), ([, address = '', remotePort = '', inode]) => ({
+  const row = new RegExp(`^ *\\d+: (\\w+):${hexPort} \\w+:(\\w+) (\\w+)(?: +\\S+){5} +(\\d+)`, 'gm');
+  return Array.from((await reading).matchAll(row), ([, address = '', remotePort = '', state, inode]) => ({
     address: decodeAddress(address),
     remotePort: Number.parseInt(remotePort, 16),
+    isEstablished: state === '01',
     inode: Number(inode),
   }));
 }

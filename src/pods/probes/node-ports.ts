@@ -97,7 +97,7 @@ export class NodePorts {
       }
       socket.destroy();
     }
-    throw refuse('others that listen on this port took every connection');
+    throw refuse('others listen on this port too, and the pod accepted none of the connections');
   }
 
   async #findListeners(pod: Pod, ip: string, port: number): Promise<OwnedSocket[]> {
@@ -132,11 +132,17 @@ export class NodePorts {
     return listeners;
   }
 
-  /** Undefined if nobody is seen to accept it, as when a server puts that off until it has a request. */
+  /**
+   * False also if it stays in a listener's queue, which may be anyone's. Undefined if it reaches no queue, as when a
+   * server puts off accepting until it has a request.
+   */
   async #wasAcceptedBy(pod: Pod, port: number, { localPort }: Socket): Promise<boolean | undefined> {
+    let isQueued = false;
     for (const ms of ACCEPT_WAITS_MS) {
       await sleep(ms);
-      const accepted = (await listTcpSockets(port)).find(({ remotePort, inode }) => remotePort === localPort && inode);
+      const ends = (await listTcpSockets(port)).filter(({ remotePort }) => remotePort === localPort);
+      const accepted = ends.find(({ inode }) => inode);
+      isQueued ||= ends.some(({ isEstablished }) => isEstablished);
       if (!accepted) continue;
       for (let searches = 0; searches < SEARCHES; searches++) {
         const { holder, mayBeOwn } = await this.#findHolder(pod, accepted.inode, false);
@@ -144,7 +150,7 @@ export class NodePorts {
       }
       return false;
     }
-    return undefined;
+    return isQueued ? false : undefined;
   }
 
   /** Looks in the pod's first processes, then in the rest of it, and then, if `searchesAll`, in the other pods. */

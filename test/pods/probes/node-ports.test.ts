@@ -126,12 +126,12 @@ test('a runtime that is away fails no probe, and is not asked again about a know
 test('where two pods share a port by SO_REUSEPORT, each reaches its own server', async (t) => {
   const port = await freePort();
   const script = `use IO::Socket::INET; $| = 1;
-    $server = IO::Socket::INET->new(LocalPort => ${port}, Listen => 9, ReusePort => 1) or die; print "up";
+    $server = IO::Socket::INET->new(LocalPort => ${port}, Listen => 128, ReusePort => 1) or die; print "up";
     while ($client = $server->accept) { print $client $ARGV[0] if <$client>; close $client }`;
   const pids = {};
   for (const name of ['a', 'b']) {
     const server = execa('perl', ['-e', script, name], { reject: false });
-    t.teardown(() => server.kill());
+    t.teardown(() => server.kill('SIGKILL'));
     await once(server.stdout, 'data');
     pids[name] = [server.pid];
   }
@@ -139,8 +139,11 @@ test('where two pods share a port by SO_REUSEPORT, each reaches its own server',
     listRootPids: async (uid) => pids[uid],
     listSandboxes: async () => ['a', 'b'].map((uid) => ({ ready: true, ips: [], pod: { uid } })),
   });
-  for (const uid of 'abababab') {
+  const askWho = async (uid) => {
     const socket = await nodePorts.for({ metadata: { uid }, spec: {} }, HOST).dial(port, never());
-    t.is(await text(socket.end('who\n')), uid);
-  }
+    return text(socket.end('who\n'));
+  };
+  for (const uid of 'abababab') t.is(await askWho(uid), uid);
+  process.kill(pids.b[0], 'SIGSTOP');
+  for (const uid of 'aaaaaa') t.is(await askWho(uid), uid, 'though the other server accepts nothing');
 });
