@@ -40,6 +40,18 @@ async function linked(t: ExecutionContext, flags: string[], files = {}) {
   return { platform, agent, namespace, commit, init, key: `env:${namespace}` };
 }
 
+/** A gateway to the API server, and the flag that makes an agent deploy through it. */
+async function startDeployGateway(t: ExecutionContext) {
+  const gateway = await startGateway(plane.admin);
+  t.teardown(() => gateway.close());
+  const kubeconfig = JSON.stringify({
+    'current-context': 'a',
+    contexts: [{ name: 'a', context: { cluster: 'a' } }],
+    clusters: [{ name: 'a', cluster: { server: gateway.url } }],
+  });
+  return { gateway, flag: `--deploy-kubeconfig=${join(temporaryFolder({ kubeconfig }), 'kubeconfig')}` };
+}
+
 const asAdmin = (...flags: string[]) => [`--deploy-kubeconfig=${plane.admin.kubeconfig}`, ...flags];
 const small = (fields = {}) => ({ repoUrl, chartName: 'small', releaseName: 'app', ...fields });
 
@@ -99,15 +111,8 @@ test('--git-url deploys to a cluster with no link, and repairs drift', async (t)
 });
 
 test('an environment that is named while the API server is away starts when it is back', async (t) => {
-  const gateway = await startGateway(plane.admin);
-  t.teardown(() => gateway.close());
+  const { gateway, flag } = await startDeployGateway(t);
   gateway.intercept = (_, response) => Boolean(response.writeHead(503).end());
-  const kubeconfig = JSON.stringify({
-    'current-context': 'a',
-    contexts: [{ name: 'a', context: { cluster: 'a' } }],
-    clusters: [{ name: 'a', cluster: { server: gateway.url } }],
-  });
-  const flag = `--deploy-kubeconfig=${join(temporaryFolder({ kubeconfig }), 'kubeconfig')}`;
   const { platform, init } = await linked(t, [flag], { 'a.yaml': configMap('a') });
   await platform.ask(
     'agent_init',
@@ -118,6 +123,92 @@ test('an environment that is named while the API server is away starts when it i
   gateway.intercept = undefined;
   t.deepEqual((await platform.take('git_ops_sync_event', 'env:later')).json.resourceIDs, ['configmap/a']);
   await platform.take('resource_update', 'env:later.ConfigMap:a');
+});
+
+test('a namespace that another makes just before the agent does is adopted, and outlasts its environment', async (t) => {
+  const { gateway, flag } = await startDeployGateway(t);
+  const { platform, init } = await linked(t, [flag]);
+  const environment = { ...init.envs[0], namespace: 'contested' };
+  let theirs: any;
+  gateway.intercept = async ({ method, path }) => {
+    if (method === 'GET' || !/^\/api\/v1\/namespaces(\/contested)?$/.test(path)) return;
+    theirs ??= await plane.client.create(apiPath('v1', 'namespaces'), { metadata: { name: 'contested' } });
+  };
+  await platform.ask('agent_init', 'cluster:0', { envs: [environment] }, 'cluster_info');
+  await platform.ask('env_delete', 'cluster:0', environment, 'env_stop_succeed');
+  const { metadata, status } = await plane.client.get<any>(apiPath('v1', 'namespaces', '', 'contested'));
+  t.deepEqual([metadata.uid, metadata.annotations, status.phase], [theirs.metadata.uid, undefined, 'Active']);
+});
+
+test('a question that the API server cannot answer now is left open, since no commit means failure', async (t) => {
+  const { gateway, flag } = await startDeployGateway(t);
+  const { platform, key } = await linked(t, [flag]);
+  gateway.intercept = ({ path }, response) => path.endsWith('/away') && Boolean(response.writeHead(503).end());
+  const questions = ['away', 'absent'].map((resourceName) => ({ resourceType: 'configmap', resourceName, id: 1 }));
+  const { json } = await platform.ask('resource_status_sync', key, questions);
+  t.deepEqual(
+    json.map(({ resourceName, commit }) => [resourceName, commit]),
+    [['absent', undefined]],
+  );
+});
+
+test("the list by which the platform drops pods names a workload's too", async (t) => {
+  const { platform, namespace, init } = await linked(t, asAdmin());
+  const pods = {
+    release: { 'choerodon.io/release': 'a' },
+    workload: { 'choerodon.io/parent-workload': 'Job' },
+    other: {},
+  };
+  for (const [name, labels] of Object.entries(pods)) {
+    const spec = { containers: [{ name: 'main', image: 'busybox:1' }] };
+    await plane.client.create(apiPath('v1', 'pods', namespace), { metadata: { name, labels }, spec });
+  }
+  await platform.send('agent_init', 'cluster:0', init);
+  t.deepEqual((await platform.take('resource_sync', '"Pod"')).json.resources, ['release', 'workload']);
+});
+
+test('the platform can read a node with no status, and one with terabytes', async (t) => {
+  const { platform } = await linked(t, asAdmin());
+  const status = { capacity: { cpu: '64', memory: '1Ti', pods: '110' } };
+  await plane.client.create(apiPath('v1', 'nodes'), { metadata: { name: 'bare' } });
+  await plane.client.create(apiPath('v1', 'nodes'), { metadata: { name: 'large' }, status });
+  await platform.send('agent_init', 'cluster:0', {});
+  t.like((await platform.take('node_sync')).json, [
+    { nodeName: 'bare', podAllocatable: '0' },
+    { nodeName: 'large', cpuAllocatable: '64', memoryAllocatable: String(2 ** 40), podAllocatable: '110' },
+  ]);
+});
+
+test("a file's errors are cut to what the platform can keep", async (t) => {
+  const items = Array.from({ length: 30 }, (_, index) => ({ ...configMap(`map-${index}`), data: { 'bad key': '' } }));
+  const { platform, init } = await linked(t, asAdmin(), { 'a.yaml': { kind: 'List', items } });
+  await platform.send('agent_init', 'cluster:0', init);
+  const { errors } = (await platform.take('git_ops_sync_event')).json.metadata;
+  t.is(errors.length, 30);
+  t.regex(errors[0].error, /bad key/);
+});
+
+test('a failed change of chart is reported under a type that the platform knows', async (t) => {
+  const { platform, key } = await linked(t, asAdmin());
+  await platform.send('helm_cross_upgrade_job_info', key, small({ chartName: 'absent', commit: 'abc' }));
+  const failure = await waitFor('the failure', () => platform.packets[0], { seconds: 120 });
+  t.like(failure, { type: 'helm_release_install_failed', key: `${key}.commit:abc` });
+});
+
+test('a chart with no hooks announces null', async (t) => {
+  const { platform, key } = await linked(t, asAdmin());
+  t.is((await platform.ask('helm_install_job_info', key, small())).payload, 'null');
+});
+
+test('a release whose hooks, objects and values outgrow a packet is deployed, and reported with what fits', async (t) => {
+  const { platform, key } = await linked(t, asAdmin());
+  await platform.send('helm_install_job_info', key, small({ chartName: 'large', values: `a: ${'x'.repeat(140_000)}` }));
+  const outcome = await waitFor('the outcome', () => platform.packets.find(({ type }) => !type.endsWith('job_info')), {
+    seconds: 120,
+  });
+  t.is(outcome.type, 'helm_install_resource_info');
+  const { status, resources } = JSON.parse(outcome.payload ?? '');
+  t.deepEqual([status, resources.map(({ name }) => name)], ['deployed', ['little']]);
 });
 
 test("a bad environment stops no other, and the owner's list also holds for what comes through git", async (t) => {
@@ -303,6 +394,10 @@ test('certificates and volumes are reported, and claims are deleted by their lab
   await platform.take('git_ops_sync_event', `"metadata":{"commit":"${commit}","filesCommit"`);
   await platform.take('resource_update', `${key}.PersistentVolume:disk`);
 
+  const askCommit = async () =>
+    (await platform.ask('resource_status_sync', key, [{ resourceType: 'certificate', resourceName: 'site', commit }]))
+      .json[0].commit;
+  t.is(await askCommit(), undefined, 'the platform would call a certificate active that was never issued');
   const involvedObject = { kind: 'Certificate', name: 'site', namespace };
   await plane.client.create(apiPath('v1', 'events', namespace), {
     metadata: { name: 'a' },
@@ -311,9 +406,10 @@ test('certificates and volumes are reported, and claims are deleted by their lab
     message: 'refused',
   });
   t.like(await platform.take('cert_failed'), { key: `${key}.Cert:site.commit:${commit}`, payload: 'refused' });
-  const metadata = { name: 'tls', annotations: { 'cert-manager.io/certificate-name': 'site' } };
-  await plane.client.create(apiPath('v1', 'secrets', namespace), { ...secret('tls'), metadata });
+  const metadata = { name: 'site', annotations: { 'cert-manager.io/certificate-name': 'site' } };
+  await plane.client.create(apiPath('v1', 'secrets', namespace), { ...secret('site'), metadata });
   t.is((await platform.take('cert_issued', `${key}.Cert:site.commit:${commit}`)).json.data.password, undefined);
+  t.is(await askCommit(), commit);
 
   await platform.send('delete_persistent_volume_claim_by_labels', key, {
     Labels: { app: 'old' },

@@ -83,5 +83,17 @@ export const charts = [
       'templates/hook.yaml': JSON.stringify(hook),
     },
   })),
+  {
+    name: 'large',
+    version: '1.0.0',
+    files: {
+      'templates/a.yaml': JSON.stringify(configMap('large', 'x'.repeat(140_000))),
+      'templates/b.yaml': JSON.stringify(configMap('little')),
+      'templates/hook.yaml': JSON.stringify({
+        ...configMap('', 'x'.repeat(140_000)),
+        metadata: { name: 'schema', annotations: { 'helm.sh/hook': 'pre-install' } },
+      }),
+    },
+  },
   { name: 'small', version: '1.0.0', files: { 'templates/a.yaml': JSON.stringify(configMap('{{ .Release.Name }}')) } },
 ];

@@ -229,11 +229,14 @@ test.serial('a shell, a download, a description and the log of the agent come on
   await platform.send('kubernetes_exec', 'exec:1', { namespace: 'shop', podName, containerName: 'main' });
   const shell = await platform.channel('agent_exec');
   t.deepEqual([shell.query.get('group'), shell.query.get('token')], ['from_agent:exec:1', TOKEN]);
-  shell.socket.send('test -t 0 && seq 1000 && echo sum=$((40 + 2)); exit\n');
+  const wide = String.raw`printf '\344\270\255%.0s' $(seq 1000)`;
+  shell.socket.send(`test -t 0 && ${wide} && seq 1000 && echo sum=$((40 + 2)); exit\n`);
   await waitFor('the shell to end', () => shell.socket.readyState === shell.socket.CLOSED);
   t.regex(shell.text(), /999\r\n1000\r\nsum=42/);
+  t.true(shell.text().includes('中'.repeat(1000)), 'no character is split between frames');
   t.true(shell.frames.every(({ data, isBinary }) => isBinary && data.length <= 1024));
 
+  platform.otherReplicas = 6;
   await platform.send('kubernetes_download_logs', 'log:2', { namespace: 'shop', podName, instanceId: '5' });
   const download = await platform.channel('agent_download_log');
   await waitFor('the download to end', () => download.socket.readyState === download.socket.CLOSED);

@@ -18,6 +18,9 @@ export interface Peer {
   text(): string;
 }
 
+/** The width of the columns in which the platform keeps an error. A longer one rolls back all that its packet did. */
+const ERROR_COLUMN = 5000;
+
 /** Stands in for Choerodon's server, which cannot be had: the link, its side channels, and the audit's endpoint. */
 export class Platform {
   readonly packets: Received[] = [];
@@ -27,6 +30,10 @@ export class Platform {
   /** The status with which handshakes are refused, if any. */
   refusal: number | undefined;
   refused = 0;
+  /** If set, a link with another token is turned down. */
+  token: string | undefined;
+  /** How many handshakes of downloads reach other replicas, which turn them down, before one reaches the right one. */
+  otherReplicas = 0;
   /** If set, each link is greeted as the real one does: with `agent_init` if it has this version, else with an upgrade. */
   expected: { version: string; init: object } | undefined;
   readonly #taken = new Set<object>();
@@ -39,9 +46,10 @@ export class Platform {
     const platform = new Platform();
     const sockets = new WebSocketServer({ noServer: true, autoPong });
     platform.server.on('upgrade', (request, socket, head) => {
-      if (platform.refusal) {
+      const status = platform.#chooseRefusal(new URL(request.url ?? '', platform.url).searchParams);
+      if (status) {
         platform.refused += 1;
-        socket.end(`HTTP/1.1 ${platform.refusal} Refused\r\n\r\n`);
+        socket.end(`HTTP/1.1 ${status} Refused\r\n\r\n`);
       } else sockets.handleUpgrade(request, socket, head, (opened) => platform.#accept(opened, request.url ?? ''));
     });
     await once(platform.server.listen(0, '127.0.0.1'), 'listening');
@@ -66,7 +74,10 @@ export class Platform {
   async take(type: string, holding = ''): Promise<Received & { json: any }> {
     const matches = (packet: Received) => packet.type === type && `${packet.key} ${packet.payload}`.includes(holding);
     const packet = await this.#takeFrom(this.packets, matches, `${type} ${holding}`);
-    return { ...packet, json: /^[[{]/.test(packet.payload ?? '') ? JSON.parse(packet.payload ?? '') : undefined };
+    const json = /^[[{]/.test(packet.payload ?? '') ? JSON.parse(packet.payload ?? '') : undefined;
+    const fault = findFault(packet, json);
+    if (fault) throw new Error(`the platform cannot take this ${type}: ${fault}`);
+    return { ...packet, json };
   }
 
   /** Sends a command, and takes the reply of the given type that bears its key. */
@@ -94,6 +105,14 @@ export class Platform {
     return waitFor(what, find, { seconds: 120 });
   }
 
+  /** The platform's own checks set no status when they turn a handshake down, so it answers 200. */
+  #chooseRefusal(query: URLSearchParams): number | undefined {
+    const processor = query.get('processor');
+    if (processor === 'agent' && this.token && query.get('token') !== this.token) return 200;
+    if (processor === 'agent_download_log' && this.otherReplicas-- > 0) return 200;
+    return this.refusal;
+  }
+
   #greet({ socket, query }: Peer): void {
     if (!this.expected) return;
     const { version, init } = this.expected;
@@ -112,7 +131,12 @@ export class Platform {
     const frames: Peer['frames'] = [];
     const query = new URL(url, this.url).searchParams;
     const isLink = query.get('processor') === 'agent';
-    const peer = { socket, query, frames, text: () => Buffer.concat(frames.map(({ data }) => data)).toString() };
+    const text = (): string => {
+      const parts = frames.map(({ data }) => data);
+      // The platform decodes each frame of a shell by itself.
+      return query.get('processor') === 'agent_exec' ? parts.join('') : Buffer.concat(parts).toString();
+    };
+    const peer = { socket, query, frames, text };
     (isLink ? this.links : this.channels).push(peer);
     if (isLink) this.#greet(peer);
     socket.on('error', () => {});
@@ -121,6 +145,22 @@ export class Platform {
       if (isLink) this.packets.push(JSON.parse(data.toString()));
     });
   }
+}
+
+/** Why the platform's handler would throw on a packet, or misread it. */
+function findFault({ type, payload = '' }: Received, json: any): string | undefined {
+  if (type.endsWith('_failed') && payload.length > ERROR_COLUMN) return 'the error is too long';
+  if (type.endsWith('_job_info') && json?.length === 0) return 'no hooks must be written as null';
+  if (type === 'git_ops_sync_event') {
+    const joined: Record<string, string> = {};
+    for (const { path, error } of json.metadata.errors ?? []) joined[path] = (joined[path] ?? '') + error;
+    if (Object.values(joined).some(({ length }) => length > ERROR_COLUMN)) return "a file's errors are too long";
+  }
+  if (type === 'node_sync') {
+    const quantities = json.flatMap((node) => [node.cpuAllocatable, node.memoryAllocatable, node.podAllocatable]);
+    if (!quantities.every((it) => /^\d+(?:m|[KMG]i)?$/.test(it))) return `it cannot read all of ${quantities}`;
+  }
+  return undefined;
 }
 
 function toFrame(type: string, key: string, payload: object | string): string {

@@ -4,19 +4,22 @@ import * as v from 'valibot';
 import { errorMessage, UserError } from '../../errors/errors.js';
 import { publishFile } from '../../host/files.js';
 import { createIfAbsent } from '../../kube/apply.js';
-import { hasStatus } from '../../kube/errors.js';
 import type { Semaphore } from '../../time/semaphore.js';
 import { timestamp } from '../../time/timestamp.js';
 import type { Follower, SyncEvent } from '../gitops/follower.js';
 import { createClusterFollower, type GitSettings } from '../gitops/gitops.js';
+import type { SyncError } from '../gitops/revision.js';
 import { OptionalText } from '../helm/request.js';
 import { toCollection } from '../kinds.js';
-import { getCluster, type Link } from './context.js';
+import { getCluster, isOutage, type Link } from './context.js';
 import { addPlatformLabels } from './platform-labels.js';
 import { createReportingOperator } from './release-reports.js';
 
 /** On a namespace that was created for an environment: the cluster's ID. Any other was adopted, and is never deleted. */
 export const CREATED_FOR = 'skiff/created-for-cluster';
+
+/** The platform joins a file's errors in a column of this many characters. A longer text would lose the whole event. */
+const MAX_FILE_ERRORS_LENGTH = 5000;
 
 export const EnvironmentSpec = v.object({ namespace: OptionalText, gitUrl: OptionalText, gitRsaKey: OptionalText });
 
@@ -54,7 +57,7 @@ export async function startEnvironment(
   };
   // The platform names its environments once per connection, so one must start even while the API server is away.
   await prepare().catch((error) => {
-    if (!hasStatus(error, 0, 429, 500, 502, 503, 504)) throw error;
+    if (!isOutage(error)) throw error;
   });
   mkdirSync(folder, { recursive: true, mode: 0o700 });
   const sshKeyFile = gitRsaKey ? join(folder, 'ssh_key') : undefined;
@@ -127,9 +130,20 @@ function toSyncPayload({ commit, startedAt, changed, errors }: SyncEvent): objec
     endedAt: timestamp(),
     metadata: {
       commit,
-      errors: unlessEmpty(errors),
+      errors: unlessEmpty(truncateErrors(errors)),
       filesCommit: unlessEmpty([...files].map(([file, commit]) => ({ file, commit }))),
       resourceCommits: unlessEmpty(changed.map(({ id, path, commit }) => ({ resourceId: id, file: path, commit }))),
     },
   };
+}
+
+/** Cuts the texts of a file's later errors. Each still names its object. */
+function truncateErrors(errors: SyncError[]): SyncError[] {
+  const room = new Map<string, number>();
+  return errors.map((failure) => {
+    const left = room.get(failure.path) ?? MAX_FILE_ERRORS_LENGTH;
+    const error = failure.error.slice(0, left);
+    room.set(failure.path, left - error.length);
+    return { ...failure, error };
+  });
 }

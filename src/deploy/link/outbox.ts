@@ -71,6 +71,11 @@ export class Outbox {
     }
   }
 
+  /** How many more bytes a packet's frame could hold; negative if it is too long. */
+  measureRoom(packet: Packet): number {
+    return this.#options.maxPacketBytes - 1 - Buffer.byteLength(encodePacket(packet));
+  }
+
   /** The frame for a packet. Throws {@link PacketTooLongError}. */
   encode(packet: Packet): Buffer {
     const { maxPacketBytes } = this.#options;

@@ -11,7 +11,6 @@ import { toCollection } from '../kinds.js';
 import { LABEL, toLabelValue } from '../labels.js';
 import { getApiGroup, type Manifest } from '../manifest.js';
 import { getCluster, type Link, redactForPlatform } from './context.js';
-import { PacketTooLongError } from './outbox.js';
 import type { Packet } from './packet.js';
 import { requirePermission } from './permissions.js';
 
@@ -29,20 +28,24 @@ const CLUSTER_COMPONENTS = ['cert-manager', 'prometheus-operator'];
 export async function deployAndReport(link: Link, request: ReleaseRequest, announcement: ReleaseReport): Promise<void> {
   const { key, verb, withHooks, ...deployment } = announcement;
   const tellHooks = (hooks: Hook[]): void => {
-    const payload = hooks.map(({ name, kind, manifest, weight = 0 }) => ({
+    const described = hooks.map(({ name, kind, manifest, weight = 0 }) => ({
       name,
       kind,
       manifest: link.allowed.includes('secrets') || !/^Secret|List$/.test(kind) ? manifest : '',
       weight,
       releaseName: request.releaseName,
     }));
-    link.outbox.put({ key, type: `helm_${verb}_job_info`, payload });
+    const packet = { key, type: `helm_${verb}_job_info` };
+    const payload = selectFitting(described, link.outbox.measureRoom({ ...packet, payload: [] }));
+    // The platform fails on an empty list.
+    link.outbox.put({ ...packet, payload: payload.length > 0 ? payload : 'null' });
   };
   const onHooks = withHooks ? tellHooks : undefined;
   const release = await getCluster(link).releases.deploy(request, { ...deployment, onHooks });
   await reportRelease(link, { key, type: `helm_${verb}_resource_info` }, release, request);
 }
 
+/** Leaves out what does not fit a packet, since a failure would make the platform call a running release failed. */
 export async function reportRelease(
   link: Link,
   packet: Packet,
@@ -59,7 +62,7 @@ export async function reportRelease(
     resourceVersion: object.metadata.resourceVersion,
     object: stringifyExact(redactForPlatform(link, object)),
   }));
-  const payload = {
+  const summary = {
     name,
     revision: version,
     namespace,
@@ -67,19 +70,28 @@ export async function reportRelease(
     chartName: chart.metadata.name,
     chartVersion: chart.metadata.version,
     hooks: hooks.map(({ name, kind }) => ({ name, kind })),
-    config: stringify(config ?? {}, { version: '1.1' }),
     commit: request?.commit,
     command: request?.command,
     v1Command: request?.v1Command,
-    resources,
   };
-  try {
-    link.outbox.put({ ...packet, payload });
-  } catch (error) {
-    throw error instanceof PacketTooLongError
-      ? new PacketTooLongError(`release ${name} is ${info.status}, but ${error.message}`)
-      : error;
+  const measureRoom = (payload: object): number => link.outbox.measureRoom({ ...packet, payload });
+  const payload = { ...summary, resources: selectFitting(resources, measureRoom({ ...summary, resources: [] })) };
+  // The platform does not read the values, so they give way to the objects.
+  const withValues = { ...payload, config: stringify(config ?? {}, { version: '1.1' }) };
+  link.outbox.put({ ...packet, payload: measureRoom(withValues) < 0 ? payload : withValues });
+}
+
+/** The items of a list in a payload, in order, without the largest if they would take more than `room` bytes of a frame. */
+function selectFitting<T>(items: T[], room: number): T[] {
+  // A payload is JSON inside a JSON string. The two quotes that are counted here leave room for a comma.
+  const sized = items.map((item) => ({ item, bytes: Buffer.byteLength(JSON.stringify(stringifyExact(item))) }));
+  const kept = new Set<T>();
+  let used = 0;
+  for (const { item, bytes } of sized.sort((a, b) => a.bytes - b.bytes)) {
+    used += bytes;
+    if (used <= room) kept.add(item);
   }
+  return items.filter((item) => kept.has(item));
 }
 
 /** Helm's own account of an uninstall, without the chart and the manifest, which may hold Secrets. */
@@ -87,10 +99,9 @@ export function buildUninstallResult({ namespace, releaseName }: ReleaseName, in
   return { release: { name: releaseName, namespace, info: { status: 'uninstalled' } }, info };
 }
 
-/** The platform matches a failed deployment to its request by the commit in the key. */
-export function buildDeployFailure(key: string, commit: unknown, mode: Deployment['mode']): Packet {
-  const type = mode === 'replace' ? 'helm_release_cross_upgrade_failed' : 'helm_release_install_failed';
-  return { type, key: `${key}.commit:${typeof commit === 'string' ? commit : ''}` };
+/** The platform acts on this type whatever the operation was. It does not know `helm_release_cross_upgrade_failed`. */
+export function buildDeployFailure(key: string, commit: unknown): Packet {
+  return { type: 'helm_release_install_failed', key: `${key}.commit:${typeof commit === 'string' ? commit : ''}` };
 }
 
 /** Acts on an environment's C7NHelmRelease objects as if the platform had sent the commands. */
@@ -110,7 +121,7 @@ export function createReportingOperator(link: Link): Operator {
           await reportRelease(link, { key, type: 'helm_install_resource_info' }, present, request);
         else await deployAndReport(link, request, { key, mode: present ? 'upgrade' : mode, verb, withHooks: true });
       } catch (error) {
-        link.outbox.putFailure({ ...buildDeployFailure(key, request.commit, mode), payload: errorMessage(error) });
+        link.outbox.putFailure({ ...buildDeployFailure(key, request.commit), payload: errorMessage(error) });
         throw error;
       }
     },

@@ -22,8 +22,7 @@ export class HandshakeRefused extends UserError {
   readonly status: number;
 
   constructor(status: number) {
-    const remedy = status === 401 || status === 403 ? 'the token and --clusterId' : 'the URL in --connect';
-    super(`the platform answered HTTP ${status}; check ${remedy}`);
+    super(`the platform answered HTTP ${status}; check ${suggestSettings(status)}`);
     this.status = status;
   }
 }
@@ -111,4 +110,10 @@ export class PlatformSocket {
       clearTimeout(silence);
     });
   }
+}
+
+function suggestSettings(status: number): string {
+  // The platform sets no status when it turns a token down. A web page at the wrong URL answers 200 too.
+  if (status === 200) return 'the token and --clusterId, and then the URL in --connect';
+  return status === 401 || status === 403 ? 'the token and --clusterId' : 'the URL in --connect';
 }

@@ -83,12 +83,12 @@ test('past 100 commands at once, the next is refused', async (t) => {
 
 test('a refused link says why, comes back with the new token, and delivers what waited', async (t) => {
   const platform = await Platform.start();
-  platform.refusal = 401;
+  platform.token = 'second-secret';
   const { connection, outbox, tokenFile, logged } = connect(t, platform);
-  await waitFor('the refusal', () => connection.problem?.includes('HTTP 401; check the token'));
+  await waitFor('the refusal', () => connection.problem?.includes('HTTP 200'));
+  t.regex(connection.problem ?? '', /check the token/);
   outbox.put({ type: 'waited', key: '' });
   writeFileSync(tokenFile, 'second-secret');
-  platform.refusal = undefined;
   await platform.take('waited');
   t.is((await platform.link()).query.get('token'), 'second-secret');
   t.is(connection.problem, undefined);

@@ -30,7 +30,7 @@ export function certManagerCommands(link: Link, acmeEmail: string | undefined): 
         await deployAndReport(link, request, { ...how, ...definitions });
         await createIssuer(deployer, acmeEmail);
       },
-      failure: ({ key, fields }) => buildDeployFailure(key, fields.commit, 'upgrade'),
+      failure: ({ key, fields }) => buildDeployFailure(key, fields.commit),
     },
     cert_manager_uninstall: {
       permission: 'helm',

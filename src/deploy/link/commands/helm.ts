@@ -24,7 +24,7 @@ export function helmCommands(link: Link, jobLogs: JobLogs): Handlers {
   const deploying = (how: Omit<ReleaseReport, 'key'>): Handler => ({
     permission: 'helm',
     run: (call) => deployAndReport(link, parseReleaseRequest(call), { ...how, key: call.key }),
-    failure: ({ key, fields }) => buildDeployFailure(key, fields.commit, how.mode),
+    failure: ({ key, fields }) => buildDeployFailure(key, fields.commit),
   });
   const scaling = (running: boolean): Handler => ({
     permission: 'helm',
@@ -97,7 +97,7 @@ export function upgradeCommands(link: Link, redial: () => void): Handlers {
       const set = restricted ? 'rbac.create=false' : undefined;
       await deployAndReport(link, request, { key: call.key, mode: 'upgrade', verb: 'upgrade', withHooks: false, set });
     },
-    failure: ({ key, fields }) => buildDeployFailure(key, fields.commit, 'upgrade'),
+    failure: ({ key, fields }) => buildDeployFailure(key, fields.commit),
   };
   return { agent_upgrade: handler, helm_release_upgrade: handler };
 }

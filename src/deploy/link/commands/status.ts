@@ -8,7 +8,7 @@ import { toReleaseRequest } from '../../helm/resource.js';
 import { type Kind, toCollection } from '../../kinds.js';
 import { LABEL } from '../../labels.js';
 import type { Manifest } from '../../manifest.js';
-import { getCluster, type Link } from '../context.js';
+import { getCluster, isOutage, type Link } from '../context.js';
 import { type Handlers, requireNamespace } from '../dispatcher.js';
 
 const Question = v.object({
@@ -46,9 +46,13 @@ export function statusCommands(link: Link): Handlers {
         const answers: object[] = [];
         for (const question of call.read(v.array(Question))) {
           const namespace = requireNamespace(call, question.namespace);
-          // An answer with no commit says that the object is not as it should be.
-          const found = await lookUp(cluster, { ...question, namespace }).catch(() => undefined);
-          answers.push({ ...question, commit: undefined, ...found });
+          // The platform fails a deployment whose answer has no commit. It repeats a question that gets no answer.
+          const answer = { ...question, commit: undefined };
+          try {
+            answers.push({ ...answer, ...(await lookUp(cluster, { ...question, namespace })) });
+          } catch (error) {
+            if (!isOutage(error)) answers.push(answer);
+          }
         }
         if (answers.length > 0) call.reply(answers);
       },
@@ -61,8 +65,10 @@ async function lookUp(cluster: Cluster, question: Question): Promise<object | un
   type Found = Manifest & { status?: { phase?: string } };
   const find = (wanted: Kind): Promise<Found | undefined> =>
     cluster.deployer.find<Found>(toCollection(wanted, question.namespace), question.resourceName);
+  const secret = kind === 'Certificate' ? await find('Secret') : undefined;
+  // Given its commit, the platform calls a certificate active. Its Secret has the same name, and exists once it is issued.
+  if (kind === 'Certificate' && !secret) return undefined;
   // An uploaded certificate is only a Secret, and the cluster need not have cert-manager.
-  const secret = kind === 'Certificate' ? await find('Secret').catch(() => undefined) : undefined;
   const object = secret?.metadata.labels?.[LABEL.uploadedCertificate] ? secret : kind && (await find(kind));
   if (!object) return undefined;
   const commit = object.metadata.annotations?.[LABEL.commit];

@@ -7,11 +7,12 @@ import { sleep, untilAborted } from '../../../time/timers.js';
 import { Name, OptionalText } from '../../helm/request.js';
 import { runTool } from '../../program.js';
 import type { AgentLog } from '../agent-log.js';
-import { createInputStream, createOutputStream, withChannel } from '../channel.js';
+import { createInputStream, createOutputStream, createTextOutputStream, type Redial, withChannel } from '../channel.js';
 import { getCluster, type Link } from '../context.js';
 import { type CommandContext, type Handlers, requireNamespace } from '../dispatcher.js';
 import { requirePermission } from '../permissions.js';
 import type { ContainerAccess, PodAccess } from '../pod-access.js';
+import type { PlatformSocket } from '../socket.js';
 
 export interface StreamOptions {
   pods: PodAccess;
@@ -40,6 +41,8 @@ const SHELL_FRAME_BYTES = 1024;
 const LOG_TAIL_LINES = 500;
 /** The platform closes the reader's end with the channel, so it is given time to pass on the last lines. */
 const LINGER_MS = 5000;
+/** Only the replica of the platform that asked for a download accepts it, and a load balancer picks any. */
+const DOWNLOAD_REDIAL: Redial = { tries: 21, initialMs: 50, maxMs: 1000, factor: 1.2 };
 const DESCRIBE_TIMEOUT_MS = 60_000;
 
 export function streamCommands(link: Link, options: StreamOptions): Handlers {
@@ -67,12 +70,18 @@ export function streamCommands(link: Link, options: StreamOptions): Handlers {
       async run(call): Promise<void> {
         const container = await open(call, 'log');
         const { instanceId, previous } = call.read(ContainerRequest);
-        await withChannel(address.channel('agent_download_log', call.key, { instanceId }), signal, async (channel) => {
+        const send = async (channel: PlatformSocket): Promise<void> => {
           const out = createOutputStream(channel, LOG_FRAME_BYTES);
           channel.listen();
           await container.logs({ previous }, out, channel.closed);
           await finished(out.end());
-        });
+        };
+        await withChannel(
+          address.channel('agent_download_log', call.key, { instanceId }),
+          signal,
+          send,
+          DOWNLOAD_REDIAL,
+        );
       },
     },
     agent_get_logs: {
@@ -92,7 +101,7 @@ export function streamCommands(link: Link, options: StreamOptions): Handlers {
         if (container.hasEnded) throw new UserError('the pod has finished, so no shell can be opened in it');
         const shell = await findShell(container, signal);
         await withChannel(address.channel('agent_exec', call.key), signal, async (channel) => {
-          const stdout = createOutputStream(channel, SHELL_FRAME_BYTES);
+          const stdout = createTextOutputStream(channel, SHELL_FRAME_BYTES);
           await container.exec([shell], { stdin: createInputStream(channel), stdout, tty: true }, channel.closed);
           await finished(stdout.end());
         });

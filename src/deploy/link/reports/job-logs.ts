@@ -86,8 +86,14 @@ export class JobLogs {
     if (!pod || !this.#link.allowed.includes('logs') || this.#sent.get(`${namespace}/${name}`) === pod.metadata.uid)
       return;
     this.#sent.set(`${namespace}/${name}`, pod.metadata.uid);
+    const { outbox } = this.#link;
     const payload = await this.#fetchLogTail(pod).catch((error) => `cannot read the log: ${errorMessage(error)}`);
-    if (payload.trim()) this.#link.outbox.putReport({ type: 'helm_job_log', key: formatKey(job), payload });
+    const packet = { type: 'helm_job_log', key: formatKey(job), payload };
+    // Quotes, newlines and colours grow as JSON, and the Job is about to be deleted, so its log is cut until it fits.
+    while (packet.payload && outbox.measureRoom(packet) < 0) {
+      packet.payload = packet.payload.slice(Math.ceil(packet.payload.length / 10));
+    }
+    if (packet.payload.trim()) outbox.put(packet);
   }
 
   async #fetchLogTail({ metadata: { namespace, name: podName } }: Pod): Promise<string> {

@@ -33,7 +33,9 @@ const WATCHED: Kind[] = [
   'PersistentVolumeClaim',
   'Event',
 ];
-/** The kinds whose names are sent in full, so that the platform can drop what went while it was not listening. */
+/** An object with any of these labels is reported. */
+const REPORTED_LABELS = [LABEL.release, LABEL.agent, LABEL.parentWorkload, LABEL.network];
+/** The kinds whose reported objects are also listed by name. The platform drops its record of any that is not named. */
 const LISTED: Kind[] = ['Pod', 'Service', 'ReplicaSet', 'StatefulSet'];
 /** Helm keeps each revision in a Secret, which is large and of no interest. */
 const FIELD_SELECTORS: Partial<Record<Kind, string>> = { Secret: 'type!=helm.sh/release.v1' };
@@ -86,7 +88,7 @@ export class ObjectReporter {
       },
       listed: (objects) => {
         if (!LISTED.includes(kind)) return;
-        const resources = objects.flatMap(({ metadata }) => (metadata.labels?.[LABEL.release] ? [metadata.name] : []));
+        const resources = objects.filter(isReported).map(({ metadata }) => metadata.name);
         this.#put({ type: 'resource_sync', key: `env:${namespace}`, payload: { resourceType: kind, resources } });
       },
       fieldSelector: FIELD_SELECTORS[kind],
@@ -97,11 +99,9 @@ export class ObjectReporter {
 
   async #reportChange(object: KubeObject): Promise<void> {
     const { jobLogs } = this.#options;
-    const { kind, metadata } = object;
+    const { kind } = object;
     if (kind === 'Event') return this.#put(await buildEventPacket(this.#link, object as Event));
-    if (
-      [LABEL.release, LABEL.agent, LABEL.parentWorkload, LABEL.network].some((name) => name in (metadata.labels ?? {}))
-    ) {
+    if (isReported(object)) {
       this.#put({ type: 'resource_update', key: formatKey(object), payload: redactForPlatform(this.#link, object) });
     }
     if (kind === 'Secret') this.#put(await buildIssuedPacket(this.#link, object));
@@ -122,4 +122,8 @@ export class ObjectReporter {
     this.#queues.set(kind, queue);
     return queue;
   }
+}
+
+function isReported({ metadata: { labels = {} } }: KubeObject): boolean {
+  return REPORTED_LABELS.some((name) => name in labels);
 }
