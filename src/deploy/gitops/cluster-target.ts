@@ -38,6 +38,8 @@ export class ClusterTarget implements SyncTarget {
   readonly #pruner: Pruner;
   /** The keys of objects whose last apply failed. */
   readonly #failed = new Set<string>();
+  /** The keys of changed objects that no result has named yet, as when an outage cut a sync short. */
+  readonly #unreported = new Set<string>();
 
   constructor(options: ClusterTargetOptions) {
     this.#options = options;
@@ -56,7 +58,8 @@ export class ClusterTarget implements SyncTarget {
     for (const entry of wanted) {
       const { key, id, path, commit } = entry;
       try {
-        if (await this.#apply(entry, all)) result.changed.push({ id, path, commit });
+        if (await this.#apply(entry, all)) this.#unreported.add(key);
+        if (this.#unreported.has(key)) result.changed.push({ id, path, commit });
         this.#failed.delete(key);
       } catch (error) {
         // With the server away, or the credential refused, every other object would fail alike.
@@ -77,6 +80,7 @@ export class ClusterTarget implements SyncTarget {
       for (const key of this.#ledger.applied.keys()) if (!keys.has(key)) this.#ledger.applied.delete(key);
     }
     this.#ledger.save();
+    this.#unreported.clear();
     return result;
   }
 

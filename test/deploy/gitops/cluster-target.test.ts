@@ -480,6 +480,25 @@ test('an operation is done once, though the API server fails before and after it
   t.deepEqual([done, [...refused]], [['install'], ['GET', 'PATCH']]);
 });
 
+test('what a sync applied before it was cut short is among the changes of the next', async (t) => {
+  const { namespace, ledgerFile } = await place();
+  const gateway = await startGateway(plane.admin);
+  const deployer = new Deployer(new KubeClient({ server: gateway.url }), stopper.signal);
+  t.teardown(() => (deployer.client.close(), gateway.close()));
+  const options = { deployer, releases: cluster.controller, namespace, ledgerFile, log };
+  const target = new ClusterTarget({ ...options, confined: true, restricted: false, owner: () => 'one' });
+  const files = ['a', 'b'].map((name) => ({
+    path: `${name}.json`,
+    commit: 'c0ffee',
+    content: Buffer.from(JSON.stringify(configMap(name))),
+  }));
+  const sync = async () => (await target.sync({ commit: 'c0ffee', files }, false)).changed.map(({ path }) => path);
+  gateway.intercept = ({ path }, response) => path.includes('/configmaps/b') && Boolean(response.writeHead(401).end());
+  await t.throwsAsync(sync());
+  gateway.intercept = () => false;
+  t.deepEqual([await sync(), await sync()], [['a.json', 'b.json'], []]);
+});
+
 test("a chart's login is not sent over http:// to another machine", async (t) => {
   const logins = new ChartLogins(cluster.deployer, await plane.namespace());
   for (const url of ['http://charts.example', 'https://charts.example'])
