@@ -7,12 +7,12 @@ import { FULL_NAME, getBlobPath, REF_NAME } from '../../images/archive/layout.js
 import { computeDigest } from '../../images/oci/digest.js';
 import { type Descriptor, MEDIA_TYPES } from '../../images/oci/documents.js';
 import { ARCHITECTURE } from '../../images/oci/platform.js';
-import { parseReference } from '../../images/reference.js';
+import { parseTagged } from '../../images/reference.js';
 import { addAgent, addSystem, COMMAND, write } from './contents.js';
 
 /** Writes the agent's image as an OCI archive, which Docker reads too. Gives the optional programs that it lacks. */
 export async function writeImageArchive(file: string, name: string): Promise<string[]> {
-  const { full } = parseReference(name);
+  const { full } = parseTagged(name);
   const work = mkdtempSync(join(tmpdir(), 'skiff-image-'));
   const layout = join(work, 'layout');
   const addBlob = (mediaType: string, content: string | Buffer): Descriptor => {
