@@ -28,8 +28,13 @@ export interface Applicant {
 }
 
 const BACKOFF = { initialMs: 50, maxMs: 2000 };
-/** A token's rights reach the API server's authorizer a moment after they are made. This is about three seconds. */
+/**
+ * In a row, which takes three seconds or more. The API server denies a good token until its authorizer has read the
+ * token's roles, and answers 401 while it cannot look up the token's account.
+ */
 const MAX_TRANSIENT_DENIALS = 6;
+/** The authorizer's words. A quota, a webhook or a namespace that is being deleted answers 403 too. */
+const LACKS_RIGHT = /cannot \w+ resource/;
 
 export function buildEndpoint(
   server: string,
@@ -81,15 +86,18 @@ async function requestCredential(
       const answer = await client.find<Secret>(answerPath, { signal });
       if (answer) return decodeData(answer);
       await createIfAbsent(client, registration, { signal });
+      denials = 0;
     } catch (error) {
       signal.throwIfAborted();
-      if (hasStatus(error, 401) || (hasStatus(error, 403) && ++denials > MAX_TRANSIENT_DENIALS)) {
+      denials = hasStatus(error, 401, 403) ? denials + 1 : 0;
+      const isLasting = denials > MAX_TRANSIENT_DENIALS;
+      if (isLasting && (hasStatus(error, 401) || LACKS_RIGHT.test(errorMessage(error)))) {
         throw new JoinRefused(
           `the token for the namespace ${namespace} has expired or been removed; create a new token, and a manifest from it`,
           { cause: error },
         );
       }
-      if (isInvalid(error)) throw new JoinRefused(errorMessage(error), { cause: error });
+      if (isLasting || isInvalid(error)) throw new JoinRefused(errorMessage(error), { cause: error });
       why = errorMessage(error);
     }
     if (attempt > MAX_TRANSIENT_DENIALS) applicant.onWaiting(why);

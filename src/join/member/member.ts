@@ -29,7 +29,10 @@ export interface MemberOptions {
 const BACKOFF = { initialMs: 250, maxMs: 30_000, jitter: 0.25 };
 /** The first check-in comes before the node is ready, so the second follows soon. */
 const SECOND_CHECK_IN_MS = 15_000;
-/** New rights reach the authorizer a moment after the credential, so a 403 means little until it has been repeated. */
+/**
+ * A refusal means little until it has been repeated. The API server denies a good credential until its authorizer has
+ * read the roles, which are new after joining and after its own restart, and answers 401 if it cannot read the account.
+ */
 const LASTING_REFUSALS = 3;
 
 /** A machine's half of joining: gets a credential of its own, renews it, and checks in. */
@@ -41,6 +44,8 @@ export class Member {
   #membership: Membership;
   #isSaved = true;
   #heldSince = performance.now();
+  /** How far the API server's clock was ahead of this machine's at the last renewal. */
+  #skewMs = 0;
   #refused = new AbortController();
   #problem: string | undefined;
 
@@ -91,17 +96,23 @@ export class Member {
   async keep(signal: AbortSignal): Promise<void> {
     signal.addEventListener('abort', () => this.#refused.abort(), { once: true });
     let failures = 0;
+    let refusals = 0;
     for (let checkIns = 0; !signal.aborted; ) {
       try {
         this.#refused = new AbortController();
         await this.#checkInAndRenew(signal);
-        failures = 0;
+        [failures, refusals] = [0, 0];
         checkIns += 1;
         const pauseMs = Math.min(this.#membership.checkInIntervalMs, Math.max(this.#getMsToRenewal(), 60_000));
         await sleep(checkIns === 1 ? Math.min(pauseMs, SECOND_CHECK_IN_MS) : pauseMs, this.#refused.signal);
       } catch (error) {
+        if (signal.aborted) break;
         failures += 1;
-        if (!signal.aborted && (await this.#recoverFrom(error, failures, signal))) failures = 0;
+        refusals = hasStatus(error, 401, 403) || isNotFound(error) ? refusals + 1 : 0;
+        if (refusals < LASTING_REFUSALS) {
+          const level = failures === LASTING_REFUSALS ? 'warn' : 'debug';
+          this.#options.log[level](`cannot check in or renew the credential: ${errorMessage(error)}`);
+        } else if (await this.#joinAgain(signal)) [failures, refusals] = [0, 0];
         await sleep(delayAfter(failures, BACKOFF), signal);
       }
     }
@@ -126,6 +137,7 @@ export class Member {
         signal,
       );
       this.#setMembership({ ...this.#membership, token });
+      this.#skewMs = (parseClaims(token)?.issuedAt ?? Date.now()) - Date.now();
       this.#isSaved = false;
     }
     if (!this.#isSaved) await home.save(this.#membership);
@@ -157,21 +169,15 @@ export class Member {
   #getMsToRenewal(): number {
     const claims = parseClaims(this.#membership.token);
     if (!claims) return Number.POSITIVE_INFINITY;
-    const now = Math.max(Date.now(), claims.issuedAt + performance.now() - this.#heldSince);
+    const now = Math.max(Date.now() + this.#skewMs, claims.issuedAt + performance.now() - this.#heldSince);
     return getRenewalTime(claims) - now;
   }
 
-  /** Answers whether there is a new credential. */
-  async #recoverFrom(error: unknown, failures: number, signal: AbortSignal): Promise<boolean> {
+  /** Answers whether there is a new credential. If not, it sets the problem. */
+  async #joinAgain(signal: AbortSignal): Promise<boolean> {
     const { home, log } = this.#options;
-    const isDenied = (hasStatus(error, 403) || isNotFound(error)) && failures >= LASTING_REFUSALS;
-    if (!hasStatus(error, 401) && !isDenied) {
-      log[failures === LASTING_REFUSALS ? 'warn' : 'debug'](
-        `cannot check in or renew the credential: ${errorMessage(error)}`,
-      );
-      return false;
-    }
-    const hasExpired = (parseClaims(this.#membership.token)?.expiresAt ?? Number.POSITIVE_INFINITY) < Date.now();
+    const hasExpired =
+      (parseClaims(this.#membership.token)?.expiresAt ?? Number.POSITIVE_INFINITY) < Date.now() + this.#skewMs;
     let problem = `this node's credential has ${hasExpired ? 'expired' : 'been revoked'}, and its pods go on running`;
     try {
       const invitation = await home.invitation();
