@@ -39,6 +39,11 @@ export function parseClaims(token: string): Claims | undefined {
   }
 }
 
+/** Whether a token lasts until `time`, or as long as any can. An API server may shorten the life that was asked for. */
+export function lastsUntil({ issuedAt, expiresAt }: Claims, time: number): boolean {
+  return expiresAt + 1000 >= Math.min(time, issuedAt + LONGEST_TOKEN_MS);
+}
+
 /** A third of the way through its life, which leaves time for a long outage. */
 export function getRenewalTime({ issuedAt, expiresAt }: Claims): number {
   return issuedAt + (expiresAt - issuedAt) / 3;

@@ -4,13 +4,14 @@ import { pino } from 'pino';
 import { parseAllDocuments } from 'yaml';
 import { parseClaims } from '../../src/join/account-token.js';
 import { installDefinitions } from '../../src/join/crds.js';
-import { DEFAULT_SYSTEM_NAMESPACE, decodeData, fleetPath, getClusterName } from '../../src/join/fleet.js';
+import { DEFAULT_SYSTEM_NAMESPACE, decodeData, fleetPath, getClusterName, joinName } from '../../src/join/fleet.js';
 import { generateManifest } from '../../src/join/manifest/generate.js';
 import type { ManifestOptions } from '../../src/join/manifest/options.js';
 import { enrol } from '../../src/join/member/enrol.js';
 import { createFileStore } from '../../src/join/member/file-store.js';
 import type { Invitation } from '../../src/join/member/invitation.js';
 import { Member } from '../../src/join/member/member.js';
+import { restrictNodes } from '../../src/join/registrar/node-restriction.js';
 import { runRegistrar } from '../../src/join/registrar/registrar.js';
 import { createToken, getExpiry, removeToken } from '../../src/join/tokens.js';
 import { createNamed } from '../../src/kube/apply.js';
@@ -28,7 +29,7 @@ const log = pino({ level: 'silent' });
 const never = () => new AbortController().signal;
 let plane: ControlPlane;
 test.before(async () => {
-  plane = await startControlPlane();
+  plane = await startControlPlane({ apiServerArgs: ['--service-account-max-token-expiration=48h'] });
   await installDefinitions(plane.client);
 });
 test.after.always(() => plane?.close());
@@ -45,6 +46,15 @@ function startRegistrar(t: ExecutionContext) {
   };
   t.teardown(stop);
   return stop;
+}
+
+/** Sets this process's clock apart from the API server's. */
+function skewClock(t: ExecutionContext, ms: number) {
+  const { now } = Date;
+  Date.now = () => now() + ms;
+  t.teardown(() => {
+    Date.now = now;
+  });
 }
 
 const manifestOf = (namespace: string, options: Partial<ManifestOptions> = {}) =>
@@ -162,10 +172,13 @@ test.serial('a node has the power over its Node and over pods that kubelet has, 
     }
     for (const [whose, nodeName] of Object.entries({ own: name, other: 'another', unbound: undefined })) {
       const pod = apiPath('v1', 'pods', namespace, `${name}-${whose}`);
-      const spec = { nodeName, containers: [{ name: 'a', image: 'a' }] };
+      const resourceClaims = [{ name: 'gpu', resourceClaimTemplateName: 'gpu' }];
+      const spec = { nodeName, resourceClaims, containers: [{ name: 'a', image: 'a' }] };
       await plane.client.create(apiPath('v1', 'pods', namespace), { metadata: { name: `${name}-${whose}` }, spec });
       await attempt(`${whose} status`, client.patch(`${pod}/status`, 'merge', { status: { message: 'a' } }));
       await attempt(`${whose} labels`, client.patch(`${pod}/status`, 'merge', labels('app')));
+      const resourceClaimStatuses = [{ name: 'gpu', resourceClaimName: 'of-another' }];
+      await attempt(`${whose} claims`, client.patch(`${pod}/status`, 'merge', { status: { resourceClaimStatuses } }));
       await attempt(`${whose} delete`, client.delete(pod, { gracePeriodSeconds: 0 }));
     }
     return outcomes;
@@ -176,7 +189,96 @@ test.serial('a node has the power over its Node and over pods that kubelet has, 
   t.like(outcomes, { create: 200, 'create with a role': 403, 'own delete': 200, 'other delete': 403 });
 });
 
+test.serial("a node gets a pod's token only if it is bound to a pod, as kubelet does", async (t) => {
+  startRegistrar(t);
+  const { namespace, invitation } = await invite();
+  const joined = clientWith(t, (await register(invitation, 'binding')).token);
+  const create = (resource: string, name: string, spec?: object) =>
+    plane.client.create<any>(apiPath('v1', resource, namespace), { metadata: { name }, spec });
+  await create('serviceaccounts', 'default');
+  const secret = await create('secrets', 'lasting');
+  const pod = await create('pods', 'task', {
+    nodeName: 'binding',
+    serviceAccountName: 'default',
+    volumes: [{ name: 'token', projected: { sources: [{ serviceAccountToken: { path: 'token' } }] } }],
+    containers: [{ name: 'a', image: 'a' }],
+  });
+  const toPod = { apiVersion: 'v1', kind: 'Pod', name: 'task', uid: pod.metadata.uid };
+  const toSecret = { apiVersion: 'v1', kind: 'Secret', name: 'lasting', uid: secret.metadata.uid };
+  for (const client of [plane.node('binding').client, joined]) {
+    const request = (boundObjectRef?: object) =>
+      client.create(apiPath('v1', 'serviceaccounts', namespace, 'default', 'token'), { spec: { boundObjectRef } });
+    await waitFor("the pod's token", () => request(toPod));
+    for (const reference of [undefined, toSecret, { ...toPod, uid: undefined }]) {
+      await t.throwsAsync(request(reference), { message: /forbidden.*pod/ });
+    }
+  }
+});
+
+test.serial('the policy of one system namespace does not hide that of another', async (t) => {
+  const restrictBoth = () => Promise.all(['east', 'west'].map((name) => restrictNodes(plane.client, name, never())));
+  await t.notThrowsAsync(restrictBoth().then(restrictBoth));
+});
+
+test.serial('machines of a namespace with a long name do not share a role', async (t) => {
+  startRegistrar(t);
+  const { namespace, invitation } = await invite(await plane.namespace('n'.repeat(50)));
+  // Two client IDs whose roles would have one name, if that were cut to 63 characters.
+  const seen = new Map<string, string>();
+  const shorten = (id: string) => joinName('skiff', namespace, getClusterName(id));
+  while (!seen.has(shorten(`m${seen.size}`))) seen.set(shorten(`m${seen.size}`), `m${seen.size}`);
+  const ids = [seen.get(shorten(`m${seen.size}`)) as string, `m${seen.size}`];
+  const accounts = [];
+  for (const id of ids) accounts.push(parseClaims((await register(invitation, id)).token)?.account);
+  const { items } = await plane.client.get<any>(apiPath('rbac.authorization.k8s.io/v1', 'rolebindings', namespace));
+  const bound = items.map(({ subjects }: any) => subjects[0].name);
+  t.deepEqual(
+    accounts.filter((account) => bound.includes(account)),
+    accounts,
+  );
+});
+
+test.serial("tokens and registrations end by the API server's clock", async (t) => {
+  skewClock(t, 8 * 3_600_000);
+  startRegistrar(t);
+  const { invitation } = await invite();
+  t.like(await register(invitation, 'skewed'), { nodeName: 'skewed' });
+});
+
+test.serial('a registrar whose clock is behind lets no token outlast its time', async (t) => {
+  skewClock(t, -8 * 3_600_000);
+  startRegistrar(t);
+  const { namespace, invitation } = await invite();
+  const { issuedAt = 0, expiresAt = Number.NaN } = parseClaims(invitation.token) ?? {};
+  t.is(Math.round((expiresAt - issuedAt) / 3_600_000), 1);
+  const path = fleetPath('clusterregistrationtokens', namespace, 'token');
+  await plane.client.patch(path, 'merge', { spec: { ttl: '1s' } });
+  await waitForValue(() => plane.client.find(path), undefined);
+});
+
+test.serial('a manifest warns if the API server ends its token early', async (t) => {
+  startRegistrar(t);
+  const namespace = await plane.namespace();
+  await createToken(plane.client, namespace, 'token', 0);
+  const warnings: string[] = [];
+  await manifestOf(namespace, { warn: (message) => warnings.push(message) });
+  t.regex(warnings.join(), /^this manifest serves only until \S+Z, .*--service-account-max-token-expiration/);
+});
+
+test.serial("a finalizer on a removed token's account does not stop others from joining", async (t) => {
+  startRegistrar(t);
+  const { namespace, invitation: ended } = await invite();
+  const { invitation: live } = await invite(namespace, 'live');
+  const account = apiPath('v1', 'serviceaccounts', namespace, parseClaims(ended.token)?.account ?? '');
+  await plane.client.patch(account, 'merge', { metadata: { finalizers: ['example.com/backup'] } });
+  await removeToken(plane.client, namespace, 'token');
+  await waitFor('its deletion', async () => (await plane.client.get<any>(account)).metadata.deletionTimestamp);
+  t.like(await register(live, 'unhindered'), { nodeName: 'unhindered' });
+});
+
 test.serial('a clone is refused while its original runs, and takes over once that has stopped', async (t) => {
+  // The registrar's clock is ahead by more than a lease lasts.
+  skewClock(t, 120_000);
   startRegistrar(t);
   const { namespace, invitation } = await invite();
   const original = clientWith(t, (await register(invitation, 'cloned')).token);
@@ -283,12 +385,10 @@ test.serial('a credential is renewed and stored once a third of its life has pas
   const { home } = await invite();
   const member = await Member.join({ home, nodeName: 'renewing', route: {}, log }, never());
   const before = await home.load();
-  const { now } = Date;
-  Date.now = () => now() + 250_000;
+  skewClock(t, 250_000);
   const controller = new AbortController();
   const keeping = member.keep(controller.signal);
   t.teardown(() => {
-    Date.now = now;
     controller.abort();
     return keeping;
   });
@@ -296,6 +396,29 @@ test.serial('a credential is renewed and stored once a third of its life has pas
   const { token = '', namespace } = (await home.load()) ?? {};
   t.deepEqual(await member.endpoint.credentials?.current(), { authorization: `Bearer ${token}` });
   await t.notThrowsAsync(clientWith(t, token).get(apiPath('v1', 'pods', namespace)));
+});
+
+test.serial('a machine whose clock is ahead renews once, not at every check-in', async (t) => {
+  startRegistrar(t);
+  const { home, invitation } = await invite();
+  skewClock(t, 250_000);
+  let [saves, checkIns] = [0, 0];
+  const counting = {
+    ...home,
+    invitation: async () => ({ ...invitation, checkInIntervalMs: 1 }),
+    save: async () => {
+      saves += 1;
+    },
+    forgetInvitation: async () => {
+      checkIns += 1;
+    },
+  };
+  const member = await Member.join({ home: counting, nodeName: 'ahead', route: {}, log }, never());
+  const controller = new AbortController();
+  const keeping = member.keep(controller.signal);
+  await waitFor('some check-ins', () => checkIns > 3).finally(() => controller.abort());
+  await keeping;
+  t.is(saves, 2, 'the first credential and its renewal');
 });
 
 test.serial('a manifest waits for its Secret, holds the options, and is accepted by the API server', async (t) => {

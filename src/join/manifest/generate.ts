@@ -22,7 +22,7 @@ export async function generateManifest(options: ManifestOptions): Promise<string
   checkJoinAddress(apiServerURL);
   const client = new KubeClient(endpoint);
   try {
-    const lookup = { client, token, namespace, systemNamespace, timeoutMs, signal };
+    const lookup = { client, token, namespace, systemNamespace, timeoutMs, signal, warn: options.warn };
     const values = await readValues(lookup);
     const plan: Plan = {
       ...options,

@@ -37,6 +37,6 @@ export interface ManifestOptions {
   /** How long to wait for the registrar to issue the token; a minute unless given. */
   timeoutMs?: number;
   signal?: AbortSignal;
-  /** Told of each option that the control plane's configuration overrides. */
+  /** Told of each option that the control plane's configuration overrides, and if the manifest ends before its token. */
   warn?: (message: string) => void;
 }

@@ -7,7 +7,10 @@ import type { ConfigMap, Secret } from '../../kube/types.js';
 import { listAndWatch } from '../../kube/watch.js';
 import { parseYaml } from '../../kube/yaml.js';
 import { withTimeout } from '../../time/timers.js';
+import { timestamp } from '../../time/timestamp.js';
+import { lastsUntil, parseClaims } from '../account-token.js';
 import { decodeData, fleetPath, getRegistrationNamespace, type Token } from '../fleet.js';
+import { readServerClock } from '../server-clock.js';
 import { getExpiry } from '../tokens.js';
 
 export interface Lookup {
@@ -17,6 +20,7 @@ export interface Lookup {
   systemNamespace: string;
   timeoutMs: number;
   signal?: AbortSignal;
+  warn?: (message: string) => void;
 }
 
 /** What the administrator has settled for every manifest, in the ConfigMap `fleet-controller`. */
@@ -30,7 +34,8 @@ export interface ControllerConfig {
 /** Waits for the token's Secret, checks it, and gives the texts at the top of its `values`. */
 export async function readValues(lookup: Lookup): Promise<Record<string, string>> {
   const { client, namespace, systemNamespace, signal } = lookup;
-  const name = await findSecretName(lookup);
+  const token = await readLiveToken(lookup);
+  const name = token.status?.secretName || (await waitForSecretName(lookup, token));
   const where = `${namespace}/${name}`;
   const secret = await client
     .get<Secret>(apiPath('v1', 'secrets', namespace, name), { signal })
@@ -46,6 +51,12 @@ export async function readValues(lookup: Lookup): Promise<Record<string, string>
       `registration namespace (${actual}) from secret (${where}) does not match expected: ${expected}`,
     );
   }
+  const claims = parseClaims(values.token);
+  if (claims && !lastsUntil(claims, getExpiry(token))) {
+    lookup.warn?.(
+      `this manifest serves only until ${timestamp(claims.expiresAt)}, before its token expires; make another by then, or raise the API server's --service-account-max-token-expiration`,
+    );
+  }
   return values;
 }
 
@@ -56,16 +67,19 @@ export async function readControllerConfig({ client, systemNamespace, signal }: 
   return parseStringFields(stored?.data?.config ?? '', `failed to ${what}`);
 }
 
-async function findSecretName({ client, namespace, token: name, timeoutMs, signal }: Lookup): Promise<string> {
-  const path = fleetPath('clusterregistrationtokens', namespace);
-  const token = await client.get<Token>(`${path}/${encodeURIComponent(name)}`, { signal }).catch((error) => {
-    const cause = hasStatus(error, 404) ? new Error(`not found in namespace ${namespace}; it may have expired`) : error;
-    return rethrowAs(`lookup token ${name}`, signal)(cause);
-  });
-  if (getExpiry(token) <= Date.now()) throw new UserError(`failed to lookup token ${name}: it has expired`);
-  let secretName = token.status?.secretName;
-  if (secretName) return secretName;
+async function readLiveToken({ client, namespace, token: name, signal }: Lookup): Promise<Token> {
+  const fail = rethrowAs(`lookup token ${name}`, signal);
+  const token = await client
+    .get<Token>(fleetPath('clusterregistrationtokens', namespace, name), { signal })
+    .catch((error) => fail(hasStatus(error, 404) ? `not found in namespace ${namespace}; it may have expired` : error));
+  const now = await readServerClock(client, signal).catch(fail);
+  return getExpiry(token) > now() ? token : fail('it has expired');
+}
 
+async function waitForSecretName({ client, timeoutMs, signal }: Lookup, token: Token): Promise<string> {
+  const { namespace, name } = token.metadata;
+  const path = fleetPath('clusterregistrationtokens', namespace);
+  let secretName: string | undefined;
   const found = new AbortController();
   // A token that was made again under the same name is another token.
   const put = ({ metadata, status }: Token): void => {

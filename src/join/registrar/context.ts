@@ -20,6 +20,8 @@ export interface RegistrarOptions {
 export interface Context extends RegistrarOptions {
   registrationNamespace: string;
   signal: AbortSignal;
+  /** The time by the API server's clock. */
+  now: () => number;
 }
 
 /** On all that the registrar makes: the UID of the token, registration or Cluster that it lasts as long as. */

@@ -5,7 +5,7 @@ import { apiPath } from '../../kube/paths.js';
 import type { Secret } from '../../kube/types.js';
 import { parseYamlAsync } from '../../kube/yaml.js';
 import { timestamp } from '../../time/timestamp.js';
-import { getRenewalTime, parseClaims, requestToken } from '../account-token.js';
+import { getRenewalTime, lastsUntil, parseClaims, requestToken } from '../account-token.js';
 import {
   DEFAULT_SYSTEM_NAMESPACE,
   decodeData,
@@ -59,7 +59,7 @@ async function writeValues(context: Context, token: Token): Promise<void> {
     clusterNamespace: namespace,
     apiServerURL: context.apiServerUrl,
     apiServerCA: context.apiServerCa,
-    token: await requestToken(client, namespace, account.name, getExpiry(token) - Date.now(), signal),
+    token: await requestToken(client, namespace, account.name, getExpiry(token) - context.now(), signal),
     systemRegistrationNamespace: registrationNamespace,
   };
   const internal = systemNamespace === DEFAULT_SYSTEM_NAMESPACE ? undefined : { systemNamespace };
@@ -69,13 +69,13 @@ async function writeValues(context: Context, token: Token): Promise<void> {
 }
 
 /** An API server may cap the life of what it issues, so a token that lasts longer gets fresh values in time. */
-async function isCurrent({ apiServerUrl, apiServerCa }: Context, secret: Secret, token: Token): Promise<boolean> {
+async function isCurrent({ apiServerUrl, apiServerCa, now }: Context, secret: Secret, token: Token): Promise<boolean> {
   if (secret.metadata.labels?.[HOLDER_LABEL] !== token.metadata.uid) return false;
   try {
     const values = (await parseYamlAsync(decodeData(secret).values ?? '', 'values'))[0]?.value as Values;
     const claims = parseClaims(values.token);
     if (!claims || values.apiServerURL !== apiServerUrl || values.apiServerCA !== apiServerCa) return false;
-    return claims.expiresAt + 1000 >= getExpiry(token) || Date.now() < getRenewalTime(claims);
+    return lastsUntil(claims, getExpiry(token)) || now() < getRenewalTime(claims);
   } catch {
     return false;
   }

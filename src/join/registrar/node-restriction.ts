@@ -9,13 +9,10 @@ import { sleep } from '../../time/timers.js';
 import { KUBELET_LABELS, KUBERNETES_LABELS } from '../node-labels.js';
 
 const API_VERSION = 'admissionregistration.k8s.io/v1';
-/** The policy refuses a dry run that creates a Node of this name, which shows that it is in force. */
-const PROBE = 'skiff-node-restriction-probe';
 const PROBE_REFUSED = 'the restriction of joined nodes is in force';
 const PROBE_ATTEMPTS = 300;
 const PROBE_INTERVAL_MS = 100;
 
-const isProbe = `request.dryRun && request.resource.resource == 'nodes' && request.name == '${PROBE}'`;
 const isUnchanged = (field: string): string => `oldObject == null || object.${field} == oldObject.${field}`;
 const onlyFor = (resource: string, rule: string): string => `request.resource.resource != '${resource}' || (${rule})`;
 
@@ -28,7 +25,6 @@ const VARIABLES = {
 };
 
 const VALIDATIONS = [
-  { expression: `!(${isProbe})`, message: PROBE_REFUSED },
   {
     expression: onlyFor('nodes', 'size(variables.reserved) == 0'),
     messageExpression: `'a node may not set or remove its label ' + variables.reserved[0] + '; leave that to an administrator'`,
@@ -57,11 +53,28 @@ const VALIDATIONS = [
     expression: onlyFor('pods', 'object == null || size(variables.changed) == 0'),
     message: "a node may not change a pod's labels",
   },
+  ...['resourceClaimStatuses', 'extendedResourceClaimStatus'].map((field) => ({
+    expression: onlyFor('pods', `object == null || ${isUnchanged(`?status.?${field}`)}`),
+    message: `a node may not change a pod's ${field}`,
+  })),
+  {
+    // An unbound token would outlast the node's revocation. A policy cannot look up the pod to see whose it is.
+    expression: onlyFor(
+      'serviceaccounts',
+      `request.userInfo.username == 'system:serviceaccount:' + request.namespace + ':' + request.name
+        || object.spec.?boundObjectRef.?kind.orValue('') == 'Pod' && object.spec.boundObjectRef.?uid.orValue('') != ''`,
+    ),
+    message: "a node may get another account's token only if it is bound to a pod, by name and UID",
+  },
 ];
 
 /** Restricts every service account of `namespace`, and resolves once the API server enforces that. */
 export async function restrictNodes(client: KubeClient, namespace: string, signal: AbortSignal): Promise<void> {
   const name = `skiff-node-restriction.${namespace}`;
+  // The policy refuses a dry run that creates a Node of the policy's name, which shows that it is in force. The API
+  // server reports only one refusal, so two policies must not refuse the same name.
+  const isProbe = `request.dryRun && request.resource.resource == 'nodes' && request.name == '${name}'`;
+  const validations = [{ expression: `!(${isProbe})`, message: PROBE_REFUSED }, ...VALIDATIONS];
   const rule = { apiGroups: [''], apiVersions: ['v1'] };
   const policy = {
     failurePolicy: 'Fail',
@@ -69,6 +82,7 @@ export async function restrictNodes(client: KubeClient, namespace: string, signa
       resourceRules: [
         { ...rule, operations: ['CREATE', 'UPDATE'], resources: ['nodes', 'nodes/status'] },
         { ...rule, operations: ['UPDATE', 'DELETE'], resources: ['pods', 'pods/status'] },
+        { ...rule, operations: ['CREATE'], resources: ['serviceaccounts/token'] },
       ],
     },
     matchConditions: [
@@ -78,7 +92,7 @@ export async function restrictNodes(client: KubeClient, namespace: string, signa
       },
     ],
     variables: Object.entries(VARIABLES).map(([key, expression]) => ({ name: key, expression })),
-    validations: VALIDATIONS.map((validation) => ({ ...validation, reason: 'Forbidden' })),
+    validations: validations.map((validation) => ({ ...validation, reason: 'Forbidden' })),
   };
   const specs = {
     ValidatingAdmissionPolicy: policy,
@@ -98,12 +112,12 @@ export async function restrictNodes(client: KubeClient, namespace: string, signa
   throw cannotRestrict(`does not enforce the ValidatingAdmissionPolicy ${name}`);
 }
 
-async function isEnforced(client: KubeClient, policyName: string, signal: AbortSignal): Promise<boolean> {
+async function isEnforced(client: KubeClient, name: string, signal: AbortSignal): Promise<boolean> {
   try {
-    await client.create(apiPath('v1', 'nodes'), { metadata: { name: PROBE } }, { query: { dryRun: 'All' }, signal });
+    await client.create(apiPath('v1', 'nodes'), { metadata: { name } }, { query: { dryRun: 'All' }, signal });
     return false;
   } catch (error) {
-    if (hasStatus(error, 403) && error.message.includes(PROBE_REFUSED)) return error.message.includes(policyName);
+    if (hasStatus(error, 403) && error.message.includes(PROBE_REFUSED)) return true;
     throw error;
   }
 }

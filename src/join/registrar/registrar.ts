@@ -1,3 +1,4 @@
+import { setMaxListeners } from 'node:events';
 import { errorMessage } from '../../errors/errors.js';
 import { createIfAbsent } from '../../kube/apply.js';
 import { list, listAndWatch } from '../../kube/watch.js';
@@ -11,6 +12,7 @@ import {
   getRegistrationNamespace,
   type Stored,
 } from '../fleet.js';
+import { readServerClock } from '../server-clock.js';
 import { getExpiry, listTokens } from '../tokens.js';
 import { answerRegistration } from './admit.js';
 import type { Context, RegistrarOptions } from './context.js';
@@ -32,7 +34,8 @@ const BACKOFF = { initialMs: 200, maxMs: 30_000, jitter: 0.25 };
 export async function runRegistrar(options: RegistrarOptions, signal: AbortSignal): Promise<void> {
   const { client, log } = options;
   const namespace = getRegistrationNamespace(options.systemNamespace);
-  const context: Context = { ...options, registrationNamespace: namespace, signal };
+  const settings = { ...options, registrationNamespace: namespace, signal };
+  setMaxListeners(0, signal); // Every watch and call under way listens to it.
   await installDefinitions(client, signal);
   await createIfAbsent(client, { apiVersion: 'v1', kind: 'Namespace', metadata: { name: namespace } }, { signal });
   if (options.unrestrictedNodes)
@@ -51,24 +54,21 @@ export async function runRegistrar(options: RegistrarOptions, signal: AbortSigna
 
   for (let failures = 0; !signal.aborted; ) {
     prompted = new AbortController();
-    const { faults, dueAt } = await reconcile(context).catch((error) => ({
+    const { faults, dueInMs } = await reconcile(settings).catch((error) => ({
       faults: [errorMessage(error)],
-      dueAt: Number.POSITIVE_INFINITY,
+      dueInMs: Number.POSITIVE_INFINITY,
     }));
     if (signal.aborted) break;
     for (const fault of faults) log.warn(fault);
     failures = faults.length > 0 ? failures + 1 : 0;
-    await sleep(
-      Math.min(dueAt - Date.now(), failures > 0 ? delayAfter(failures, BACKOFF) : PASS_EVERY_MS),
-      prompted.signal,
-    );
+    await sleep(Math.min(dueInMs, failures > 0 ? delayAfter(failures, BACKOFF) : PASS_EVERY_MS), prompted.signal);
   }
   await Promise.all(watches);
 }
 
-/** Tokens end before anything is granted. One object's fault holds up no other. `dueAt` is when the next pass must run. */
-async function reconcile(context: Context): Promise<{ faults: string[]; dueAt: number }> {
-  const { client, signal, log } = context;
+/** Tokens end before anything is granted. One object's fault holds up no other. `dueInMs` is when the next pass must run. */
+async function reconcile(settings: Omit<Context, 'now'>): Promise<{ faults: string[]; dueInMs: number }> {
+  const { client, signal, log } = settings;
   const faults: string[] = [];
   const recordFault = ({ kind, metadata }: Stored, work: Promise<void>): Promise<unknown> =>
     work.catch((error) => faults.push(`${kind} ${metadata.namespace}/${metadata.name}: ${errorMessage(error)}`));
@@ -78,7 +78,8 @@ async function reconcile(context: Context): Promise<{ faults: string[]; dueAt: n
   // Only those that were there before the tokens were checked are answered in this pass.
   const earlier = new Set((await registrations()).map(({ metadata }) => metadata.uid));
   const all = await listTokens(client, undefined, signal);
-  const now = Date.now();
+  const context: Context = { ...settings, now: await readServerClock(client, signal) };
+  const now = context.now();
   const tokens = all.filter((token) => getExpiry(token) > now && !token.metadata.deletionTimestamp);
   for (const token of all.filter((each) => getExpiry(each) <= now)) {
     await remove(context, token);
@@ -89,7 +90,7 @@ async function reconcile(context: Context): Promise<{ faults: string[]; dueAt: n
   for (const token of tokens) await recordFault(token, issueToken(context, token));
   let dueAt = Math.min(...tokens.map(getExpiry));
   const answer = async (registration: ClusterRegistration): Promise<void> => {
-    if (!(await answerRegistration(context, registration))) dueAt = Math.min(dueAt, Date.now() + RECHECK_MS);
+    if (!(await answerRegistration(context, registration))) dueAt = Math.min(dueAt, context.now() + RECHECK_MS);
   };
   for (const registration of await registrations()) {
     const { metadata, status } = registration;
@@ -98,5 +99,5 @@ async function reconcile(context: Context): Promise<{ faults: string[]; dueAt: n
     else if (status?.granted === undefined && earlier.has(metadata.uid))
       await recordFault(registration, answer(registration));
   }
-  return { faults, dueAt };
+  return { faults, dueInMs: dueAt - context.now() };
 }

@@ -14,7 +14,7 @@ type StoredLease = Lease & { metadata: { managedFields?: { time?: string }[] } }
 
 /** Whether the machine that holds `accounts` still runs. It is `unknown` until its lease is renewed or runs out. */
 export async function checkEarlierMachine(
-  { client, signal }: Context,
+  { client, signal, now }: Context,
   registration: ClusterRegistration,
   nodeName: string,
   accounts: KubeObject[],
@@ -26,8 +26,8 @@ export async function checkEarlierMachine(
   const joinedAt = latest(accounts.map(({ metadata }) => metadata.creationTimestamp));
   const renewedAt = latest(lease?.metadata.managedFields?.map(({ time }) => time) ?? []);
   const isReleased = lease && getHolder(lease)?.released;
-  if (renewedAt < joinedAt) return Date.now() < joinedAt + FIRST_LEASE_MS ? 'unknown' : 'gone';
-  if (isReleased || Date.now() > renewedAt + LEASE_DURATION_MS) return 'gone';
+  if (renewedAt < joinedAt) return now() < joinedAt + FIRST_LEASE_MS ? 'unknown' : 'gone';
+  if (isReleased || now() > renewedAt + LEASE_DURATION_MS) return 'gone';
   return renewedAt > Date.parse(registration.metadata.creationTimestamp) ? 'running' : 'unknown';
 }
 

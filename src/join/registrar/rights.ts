@@ -1,6 +1,6 @@
 import type { TypedObject } from '../../kube/apply.js';
 import type { Metadata } from '../../kube/types.js';
-import { type Cluster, GROUP, joinName } from '../fleet.js';
+import { type Cluster, GROUP } from '../fleet.js';
 import { allow, grant } from '../rbac.js';
 import { buildMetadata, type Context } from './context.js';
 
@@ -18,7 +18,8 @@ export function buildRbacObjects(
 ): [reservation: TypedObject, ...others: TypedObject[]] {
   const { podAccounts, registrationNamespace } = context;
   const { namespace, name } = cluster.metadata;
-  const own = (where: string): Metadata => buildMetadata(cluster, joinName('skiff', namespace, name), where);
+  // A role's name may be longer than 63 characters, and one that was cut could be another machine's.
+  const own = (where: string): Metadata => buildMetadata(cluster, `skiff-${namespace}-${name}`, where);
   const inNamespace = [
     allow('get list watch delete', 'pods'),
     allow('patch', 'pods/status'),

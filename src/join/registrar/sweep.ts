@@ -28,7 +28,8 @@ export async function sweep(context: Context): Promise<void> {
 
   for (const granted of grants.flatMap(({ items }) => items)) {
     const { kind, metadata } = granted;
-    if (live.has(metadata.labels?.[HOLDER_LABEL])) continue;
+    // One that a finalizer holds has been withdrawn already.
+    if (live.has(metadata.labels?.[HOLDER_LABEL]) || !isLive(granted)) continue;
     if (kind === 'ClusterRole' && (await keepsNodeName(context, metadata.name))) continue;
     if (kind === 'ServiceAccount' && metadata.namespace !== registrationNamespace) {
       await dropUnanswered(context, metadata.namespace);
