@@ -35,21 +35,27 @@ export function readMounts(file = '/proc/self/mountinfo'): MountEntry[] {
     });
 }
 
+/** The mount that shows a path, which is free of links. */
+export function findMount(path: string, mounts: MountEntry[]): MountEntry | undefined {
+  return mounts
+    .filter(({ mountPoint }) => holds(mountPoint, path))
+    .sort((a, b) => a.mountPoint.length - b.mountPoint.length)
+    .at(-1);
+}
+
+function holds(folder: string, path: string): boolean {
+  return folder === '/' || `${path}/`.startsWith(`${folder}/`);
+}
+
 /** A path that is free of links, and the other paths at which bind mounts show the same file. */
 export function findAliases(path: string, mounts: MountEntry[]): string[] {
-  const holds = (folder: string, inner: string): boolean => folder === '/' || `${inner}/`.startsWith(`${folder}/`);
-  const findMount = (at: string): MountEntry | undefined =>
-    mounts
-      .filter(({ mountPoint }) => holds(mountPoint, at))
-      .sort((a, b) => a.mountPoint.length - b.mountPoint.length)
-      .at(-1);
-  const own = findMount(path);
+  const own = findMount(path, mounts);
   if (!own) return [path];
   const inFileSystem = join(own.root, relative(own.mountPoint, path));
   const aliases = mounts.flatMap((mount) => {
     if (mount.device !== own.device || !holds(mount.root, inFileSystem)) return [];
     const alias = join(mount.mountPoint, relative(mount.root, inFileSystem));
-    return findMount(alias) === mount ? alias : [];
+    return findMount(alias, mounts) === mount ? alias : [];
   });
   return [...new Set([path, ...aliases])];
 }

@@ -107,7 +107,7 @@ async function approve(command: Command, pod: string | undefined, options: Optio
   for (const fault of faults) warn(fault);
 
   const proposals = subjects.map((subject) => propose(subject, terms, options, approvals));
-  const style = { width: process.stdout.columns ?? UNKNOWN_WIDTH, isFull: options.full === true };
+  const style = { width: process.stdout.columns || UNKNOWN_WIDTH, isFull: options.full === true };
   for (const proposal of proposals) print(`${formatSections(await describeProposal(proposal, approvals), style)}\n`);
   if (!options.yes && !(await confirm(proposals.length)))
     throw new UserError('nothing was approved; answer y, or add --yes');

@@ -2,7 +2,7 @@ import { chmodSync, closeSync, fchownSync, lstatSync, mkdirSync, realpathSync, s
 import { dirname, join } from 'node:path';
 import { hasCode } from '../../errors/errors.js';
 import { openFolderBeneath, pathWithin } from '../../host/beneath.js';
-import { type MountEntry, readMounts } from '../../host/mounts.js';
+import { findMount, type MountEntry, readMounts } from '../../host/mounts.js';
 import { sha256 } from '../../host/sha256.js';
 import { isRoot } from '../../host/user-namespace.js';
 import { isWithin, STAGING_FOLDER, statDataPath } from './paths.js';
@@ -15,6 +15,9 @@ export interface MountedView extends DataView {
 }
 
 export const FILES = 'files';
+
+/** The kernel refuses an overlay's upper folder on these. */
+const UNFIT_FOR_UPPER = ['overlay', 'nfs', 'nfs4', 'cifs', 'smb3'];
 
 /** The owner's data, and the places where tasks' outputs wait to join it. */
 export class DataFolder {
@@ -62,6 +65,14 @@ export class DataFolder {
     });
   }
 
+  /** Why one of these folders cannot have an overlay, as a clause. Its upper folder must be on the same mount. */
+  findOverlayGap(folders: string[]): string | undefined {
+    const mounts = readMounts();
+    const types = folders.map((folder) => findMount(join(this.realPath, folder), mounts)?.type ?? '');
+    const unfit = types.find((type) => UNFIT_FOR_UPPER.includes(type));
+    return unfit && `the data's file system (${unfit}) cannot keep outputs private there, as a local disk can`;
+  }
+
   /** The folders that hold pods' private outputs, each under the pod's UID. */
   listStagingRoots(): string[] {
     const parents = this.#listStagingParents(readMounts()).filter((parent) => this.#hasStaging(parent));
@@ -90,13 +101,7 @@ export class DataFolder {
 
   /** The top of each part of the data that is on another mount than the agent's state, outer ones first. */
   #listStagingParents(mounts: MountEntry[]): string[] {
-    const findMountPoint = (path: string): string =>
-      mounts.reduce(
-        (deepest, { mountPoint }) =>
-          mountPoint.length > deepest.length && pathWithin(mountPoint, path) !== undefined ? mountPoint : deepest,
-        '/',
-      );
-    const isApart = findMountPoint(this.realPath) !== findMountPoint(this.#staging);
+    const isApart = findMount(this.realPath, mounts) !== findMount(this.#staging, mounts);
     return [...(isApart ? ['.'] : []), ...this.listMountPoints(mounts)];
   }
 

@@ -47,9 +47,10 @@ export function isStaged({ access }: DataView): boolean {
   return access === 'create' || access === 'overlay';
 }
 
-export function needsOverlay({ read, create, write }: DataGrants): boolean {
+/** The folders to create in that are also read, and so need an overlay. */
+export function listOverlaidFolders({ read, create, write }: DataGrants): string[] {
   const isWritable = (path: string): boolean => write.some((folder) => isWithin(path, folder));
-  return create.some((folder) => !isWritable(folder) && read.some((path) => isWithin(folder, path)));
+  return create.filter((folder) => !isWritable(folder) && read.some((path) => isWithin(folder, path)));
 }
 
 function chooseAccess(grants: DataGrants, path: string, takesOutputs: boolean): DataView['access'] | undefined {
