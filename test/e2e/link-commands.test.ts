@@ -377,7 +377,7 @@ test('certificates and volumes are reported, and claims are deleted by their lab
     spec: { accessModes, resources: { requests: storage } },
   });
   const items = [
-    { apiVersion: 'cert-manager.io/v1', kind: 'Certificate', metadata: { name: 'site' } },
+    { apiVersion: 'cert-manager.io/v1', kind: 'Certificate', metadata: { name: 'site' }, spec: { secretName: 'tls' } },
     {
       apiVersion: 'v1',
       kind: 'PersistentVolume',
@@ -406,7 +406,7 @@ test('certificates and volumes are reported, and claims are deleted by their lab
     message: 'refused',
   });
   t.like(await platform.take('cert_failed'), { key: `${key}.Cert:site.commit:${commit}`, payload: 'refused' });
-  const metadata = { name: 'site', annotations: { 'cert-manager.io/certificate-name': 'site' } };
+  const metadata = { name: 'tls', annotations: { 'cert-manager.io/certificate-name': 'site' } };
   await plane.client.create(apiPath('v1', 'secrets', namespace), { ...secret('site'), metadata });
   t.is((await platform.take('cert_issued', `${key}.Cert:site.commit:${commit}`)).json.data.password, undefined);
   t.is(await askCommit(), commit);

@@ -37,6 +37,8 @@ const KINDS = new Map<string, Kind>([
   ['daemonset', 'DaemonSet'],
 ]);
 
+type Found = Manifest & { spec?: { secretName?: string }; status?: { phase?: string } };
+
 export function statusCommands(link: Link): Handlers {
   return {
     resource_status_sync: {
@@ -62,18 +64,27 @@ export function statusCommands(link: Link): Handlers {
 
 async function lookUp(cluster: Cluster, question: Question): Promise<object | undefined> {
   const kind = KINDS.get(question.resourceType);
-  type Found = Manifest & { status?: { phase?: string } };
-  const find = (wanted: Kind): Promise<Found | undefined> =>
-    cluster.deployer.find<Found>(toCollection(wanted, question.namespace), question.resourceName);
-  const secret = kind === 'Certificate' ? await find('Secret') : undefined;
-  // Given its commit, the platform calls a certificate active. Its Secret has the same name, and exists once it is issued.
-  if (kind === 'Certificate' && !secret) return undefined;
-  // An uploaded certificate is only a Secret, and the cluster need not have cert-manager.
-  const object = secret?.metadata.labels?.[LABEL.uploadedCertificate] ? secret : kind && (await find(kind));
+  const object =
+    kind === 'Certificate' ? await findIssued(cluster, question) : kind && (await find(cluster, kind, question));
   if (!object) return undefined;
   const commit = object.metadata.annotations?.[LABEL.commit];
   if (kind === 'C7NHelmRelease' && commit === question.commit && !(await isDeployed(cluster, object))) return undefined;
   return { commit, resourceStatus: object.status?.phase };
+}
+
+function find({ deployer }: Cluster, kind: Kind, { namespace, resourceName }: Question): Promise<Found | undefined> {
+  return deployer.find<Found>(toCollection(kind, namespace), resourceName);
+}
+
+/** Given its commit, the platform calls a certificate active. It is so once its Secret exists. */
+async function findIssued(cluster: Cluster, question: Question): Promise<Found | undefined> {
+  // An uploaded certificate is only a Secret, and the cluster need not have cert-manager.
+  const namesake = await find(cluster, 'Secret', question);
+  if (namesake?.metadata.labels?.[LABEL.uploadedCertificate]) return namesake;
+  const certificate = await find(cluster, 'Certificate', question);
+  const resourceName = certificate?.spec?.secretName;
+  const secret = resourceName ? await find(cluster, 'Secret', { ...question, resourceName }) : namesake;
+  return secret && certificate;
 }
 
 async function isDeployed({ releases }: Cluster, object: Manifest): Promise<boolean> {
