@@ -5,8 +5,8 @@ import { sameContent } from '../kube/compare.js';
 import { type Approval, type Grants, pickGrants } from './approval/approval.js';
 import type { Shortfall } from './approval/decision.js';
 import type { Reading, Request, Task } from './approval/request.js';
-import type { DataFolder, MountedView } from './data/data-folder.js';
-import { type DataGrants, listOverlaidFolders, listOverlayViews } from './data/views.js';
+import type { MountedView, OverlayGap } from './data/data-folder.js';
+import { listOverlayViews } from './data/views.js';
 import type { Isolation, SealDeps } from './deps.js';
 import type { RunFacts } from './receipts/statement.js';
 
@@ -44,8 +44,9 @@ export function admit(
   } = reading.request;
   const grants = pickGrants(approval);
   const { gaps } = isolation;
-  const overlayGap = findOverlayGap(grants, isolation, deps.data);
-  const views = deps.runtime ? deps.data.prepareViews(podUid, overlayGap ? toInPlace(grants) : grants) : [];
+  const overlayGap = grants.allow.includes('unconfined') ? findOverlayGap(grants, isolation, deps) : undefined;
+  const write = [...grants.write, ...(overlayGap?.folders ?? [])];
+  const views = deps.runtime ? deps.data.prepareViews(podUid, { ...grants, write }) : [];
   const isNetworkSealed = !gaps.network && !grants.allow.includes('node-network');
   const usesLandlock = gaps.underLandlock !== undefined && !grants.allow.includes('unconfined');
   const keepsSandbox =
@@ -55,7 +56,7 @@ export function admit(
     gaps.underLandlock &&
       (usesLandlock ? `the task could ${gaps.underLandlock}` : 'confinement: it has no namespaces of its own'),
     !isNetworkSealed && 'network: it could reach any address, and its traffic was not counted',
-    overlayGap && `private outputs: it wrote in place, since ${overlayGap}`,
+    overlayGap && `private outputs: it wrote in place, since ${overlayGap.cause}`,
     ...reading.request.needs.flatMap(({ rights, cause }) =>
       rights[0] === 'unconfined' && !gaps.confinement ? `confinement: ${cause}` : [],
     ),
@@ -84,10 +85,10 @@ export function admit(
 }
 
 /** What keeps this node from honouring an approval's grants of data. */
-export function checkDataGrants(approval: Approval, isolation: Isolation, data: DataFolder): Shortfall[] {
-  const gap = findOverlayGap(approval, isolation, data);
-  if (!gap || approval.allow.includes('unconfined')) return [];
-  const cause = `it may read and create in one folder, and ${gap}; grant two folders, or let it write in place`;
+export function checkDataGrants(approval: Approval, isolation: Isolation, deps: SealDeps): Shortfall[] {
+  const gap = approval.allow.includes('unconfined') ? undefined : findOverlayGap(approval, isolation, deps);
+  if (!gap) return [];
+  const cause = `it may read and create in one folder, and ${gap.cause}; grant two folders, or let it write in place`;
   return [{ cause, flag: '--allow unconfined' }];
 }
 
@@ -104,14 +105,8 @@ export function checkTakeover(approval: Approval, before: Admission | undefined)
   return grantsAsMuch ? [] : [{ cause: `the pod has run under ${before.approval.name}, which grants more` }];
 }
 
-/** Why the overlays that these grants need cannot be mounted, if they need any. */
-function findOverlayGap(grants: DataGrants, { gaps }: Isolation, data: DataFolder): string | undefined {
-  const folders = listOverlaidFolders(grants);
-  return folders.length > 0 ? (gaps.overlays ?? data.findOverlayGap(folders)) : undefined;
-}
-
-function toInPlace(grants: DataGrants): DataGrants {
-  return { ...grants, write: [...grants.write, ...listOverlaidFolders(grants)] };
+function findOverlayGap(grants: Grants, { gaps }: Isolation, { runtime, data }: SealDeps): OverlayGap | undefined {
+  return runtime && data.findOverlayGap(grants, gaps.overlays);
 }
 
 function listPresent(values: (string | false | undefined)[]): string[] {

@@ -66,7 +66,7 @@ export class PodApproval {
       this.#pod.retry();
       return { is: 'wait', reason: AWAITING_APPROVAL, message: 'its approval changed as it was starting' };
     }
-    const { approvals, conventions, data, layout } = this.#deps;
+    const { approvals, conventions, layout } = this.#deps;
     const isolation = await this.#deps.getIsolation();
     const reading = await readRequest(start.pod, {
       objects: start.objects,
@@ -75,7 +75,7 @@ export class PodApproval {
       limits: { gaps: isolation.gaps, privateFolders: listPrivateFolders(layout) },
     });
     const selection = await approvals.select(reading.request, (approval) => [
-      ...checkDataGrants(approval, isolation, data),
+      ...checkDataGrants(approval, isolation, this.#deps),
       ...checkTakeover(approval, this.admission),
     ]);
     if (!selection.approval) return this.#wait(subject, reading, selection);

@@ -253,21 +253,24 @@ test("on a disk of their own, outputs wait beside the data, where no task sees a
   t.notRegex(JSON.stringify(await listReceipts(node, task.name)), /skiff-outputs/);
 });
 
-test("on a container's own file system, reading and creating in one folder waits and says why, unless that is a volume", async (t) => {
+test("reading and creating on a container's own file system waits and says why, or writes in place there alone", async (t) => {
   const [root, layers] = [temporaryFolder(), mountDisk(temporaryFolder())];
   for (const name of ['lower', 'upper', 'work']) mkdirSync(join(layers, name));
-  mkdirSync(join(root, 'var/storage'), { recursive: true });
+  const inner = join(root, 'var/storage/data/inner');
+  mkdirSync(inner, { recursive: true });
   const options = `lowerdir=${layers}/lower,upperdir=${layers}/upper,workdir=${layers}/work`;
-  execFileSync('mount', ['-t', 'overlay', '-o', options, 'overlay', join(root, 'var/storage')]);
-  mountDisk(join(root, 'var/storage/volume'));
+  execFileSync('mount', ['-t', 'overlay', '-o', options, 'overlay', inner]);
   const node = await startNode('in-container', { root });
-  const task = await node.submit('echo 1 >$S/volume/out');
-  t.true(await task.waits());
-  await task.approve(...READ_AND_CREATE);
-  await task.until((pod) => /file system \(overlay\).*local disk/.test(firstStatus(pod).state.waiting.message));
-  await task.approve('--read', 'volume', '--create', 'volume');
-  t.like(await task.outcome(), { phase: 'Succeeded' });
-  t.is(node.read('volume/out'), '1\n');
+  for (const [index, read] of ['data', 'data/inner'].entries()) {
+    const grants = ['--read', read, '--create', 'data'];
+    const task = await node.submit(`echo 1 >$S/data/private-${index}; echo 2 >$S/data/inner/${index}; false`);
+    t.true(await task.waits());
+    await task.approve(...grants);
+    await task.until((pod) => /file system \(overlay\).*local disk/.test(firstStatus(pod).state.waiting.message));
+    await task.approve(...grants, '--allow', 'unconfined');
+    t.like(await task.outcome(), { phase: 'Failed' });
+    t.deepEqual([readdirSync(join(node.storage, 'data')), node.read(`data/inner/${index}`)], [['inner'], '2\n']);
+  }
 });
 
 for (const [kind, options, flags] of [

@@ -6,12 +6,18 @@ import { findMount, type MountEntry, readMounts } from '../../host/mounts.js';
 import { sha256 } from '../../host/sha256.js';
 import { isRoot } from '../../host/user-namespace.js';
 import { isWithin, STAGING_FOLDER, statDataPath } from './paths.js';
-import { type DataGrants, type DataView, isStaged, planViews } from './views.js';
+import { type DataFacts, type DataGrants, type DataView, isStaged, listOverlayViews, planViews } from './views.js';
 
 /** A view, with the folder that holds what the pod writes there if it is staged. */
 export interface MountedView extends DataView {
   /** It holds the files in {@link FILES}, beside overlayfs's work folders. */
   staging?: string;
+}
+
+/** Folders of the data that need an overlay and cannot have one, with the cause as a clause. */
+export interface OverlayGap {
+  folders: string[];
+  cause: string;
 }
 
 export const FILES = 'files';
@@ -42,17 +48,11 @@ export class DataFolder {
     if (grants.read.length + grants.create.length + grants.write.length === 0) return [];
     for (const folder of grants.create) if (!statDataPath(this.realPath, folder)) this.#makeFolder(folder);
     const mounts = readMounts();
-    const mountPoints = this.listMountPoints(mounts);
-    // Made before any pod can see the place, so that every pod has it covered.
-    const stagingParents = this.#listStagingParents(mounts).filter((parent) => this.#tryMakeStaging(parent));
-    const findKind = (path: string): 'file' | 'folder' | undefined => {
-      const stats = statDataPath(this.realPath, path);
-      return stats && (stats.isDirectory() ? 'folder' : 'file');
-    };
-    return planViews(grants, { findKind, mountPoints, stagingParents }).map((view) => {
+    const facts = this.#gatherFacts(grants, mounts);
+    return planViews(grants, facts).map((view) => {
       if (!isStaged(view)) return view;
       const parent = this.#listStagingParents(mounts).findLast((each) => isWithin(view.path, each));
-      if (parent !== undefined && !stagingParents.includes(parent))
+      if (parent !== undefined && !facts.stagingParents.includes(parent))
         throw new Error(
           `its outputs must wait on the mount that holds ${view.path}, and the agent cannot make the folder ` +
             `${join(this.realPath, parent, STAGING_FOLDER)}; make it for the agent's user, or grant another folder`,
@@ -65,12 +65,35 @@ export class DataFolder {
     });
   }
 
-  /** Why one of these folders cannot have an overlay, as a clause. Its upper folder must be on the same mount. */
-  findOverlayGap(folders: string[]): string | undefined {
+  /** Undefined if every overlay that the grants need can be mounted. `runtimeGap` says why none can. */
+  findOverlayGap(grants: DataGrants, runtimeGap: string | undefined): OverlayGap | undefined {
+    if (grants.read.length === 0 || grants.create.length === 0) return undefined;
     const mounts = readMounts();
-    const types = folders.map((folder) => findMount(join(this.realPath, folder), mounts)?.type ?? '');
-    const unfit = types.find((type) => UNFIT_FOR_UPPER.includes(type));
-    return unfit && `the data's file system (${unfit}) cannot keep outputs private there, as a local disk can`;
+    const findCause = (path: string): string | undefined => {
+      // An overlay's upper folder is on the same mount as its data.
+      const { type = '' } = findMount(join(this.realPath, path), mounts) ?? {};
+      if (runtimeGap || !UNFIT_FOR_UPPER.includes(type)) return runtimeGap;
+      return `the data's file system (${type}) cannot keep outputs private there, as a local disk can`;
+    };
+    if (!['.', ...this.listMountPoints(mounts)].some(findCause)) return undefined;
+    const overlays = listOverlayViews(planViews(grants, this.#gatherFacts(grants, mounts)));
+    const folders = overlays.map(({ path }) => path).filter(findCause);
+    const [cause] = folders.map(findCause);
+    return cause ? { cause, folders } : undefined;
+  }
+
+  /** A folder to create in counts as there, since it will be made. */
+  #gatherFacts({ create }: DataGrants, mounts: MountEntry[]): DataFacts {
+    return {
+      mountPoints: this.listMountPoints(mounts),
+      // Made before any pod can see the place, so that every pod has it covered.
+      stagingParents: this.#listStagingParents(mounts).filter((parent) => this.#tryMakeStaging(parent)),
+      findKind: (path) => {
+        const stats = statDataPath(this.realPath, path);
+        if (!stats) return create.includes(path) ? 'folder' : undefined;
+        return stats.isDirectory() ? 'folder' : 'file';
+      },
+    };
   }
 
   /** The folders that hold pods' private outputs, each under the pod's UID. */

@@ -47,12 +47,6 @@ export function isStaged({ access }: DataView): boolean {
   return access === 'create' || access === 'overlay';
 }
 
-/** The folders to create in that are also read, and so need an overlay. */
-export function listOverlaidFolders({ read, create, write }: DataGrants): string[] {
-  const isWritable = (path: string): boolean => write.some((folder) => isWithin(path, folder));
-  return create.filter((folder) => !isWritable(folder) && read.some((path) => isWithin(folder, path)));
-}
-
 function chooseAccess(grants: DataGrants, path: string, takesOutputs: boolean): DataView['access'] | undefined {
   const has = (kind: keyof DataGrants): boolean => grants[kind].some((granted) => isWithin(path, granted));
   if (has('write')) return 'write';
