@@ -6,7 +6,7 @@ import { publishFile, readIfPresent } from '../host/files.js';
 import type { Layout } from '../host/layout.js';
 import { KubeClient } from '../kube/client.js';
 import type { Endpoint } from '../kube/endpoint.js';
-import { hasStatus } from '../kube/errors.js';
+import { isOutage } from '../kube/errors.js';
 import { apiPath, fieldIs } from '../kube/paths.js';
 import type { Node } from '../kube/types.js';
 import { delayAfter } from '../time/backoff.js';
@@ -32,7 +32,7 @@ export async function checkTarget(target: Endpoint, node: NodeIdentity, signal: 
       try {
         return await checkOnce(client, node, signal);
       } catch (error) {
-        if (attempt === ATTEMPTS || !hasStatus(error, 0, 429, 500, 502, 503, 504)) throw error;
+        if (attempt === ATTEMPTS || !isOutage(error)) throw error;
         await sleep(delayAfter(attempt, BACKOFF), signal);
       }
     }

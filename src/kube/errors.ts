@@ -29,6 +29,11 @@ export function hasStatus(error: unknown, ...statuses: number[]): error is KubeE
   return error instanceof KubeError && statuses.includes(error.status);
 }
 
+/** Whether the API server is away or busy, so that the same call may work later. */
+export function isOutage(error: unknown): boolean {
+  return hasStatus(error, 0, 429, 500, 502, 503, 504);
+}
+
 /** Whether the API server itself says that there is no such object. A gateway without a route answers 404 too. */
 export function isNotFound(error: unknown): boolean {
   return hasStatus(error, 404) && error.reason === 'NotFound';

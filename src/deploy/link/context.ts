@@ -1,6 +1,5 @@
 import type { Logger } from 'pino';
 import { UserError } from '../../errors/errors.js';
-import { hasStatus } from '../../kube/errors.js';
 import type { KubeObject } from '../../kube/types.js';
 import type { Cluster } from '../deploy.js';
 import type { PlatformAddress } from './address.js';
@@ -24,11 +23,6 @@ export interface Link {
 export function getCluster({ cluster }: Link): Cluster {
   if (cluster) return cluster;
   throw new UserError("this needs a cluster, and the node's owner has given the agent no --deploy-kubeconfig");
-}
-
-/** Whether the API server is away or busy, so that the same call may work later. */
-export function isOutage(error: unknown): boolean {
-  return hasStatus(error, 0, 429, 500, 502, 503, 504);
 }
 
 /** An object as the platform may see it. Every object that may be a Secret must go through here. */

@@ -4,6 +4,7 @@ import * as v from 'valibot';
 import { errorMessage, UserError } from '../../errors/errors.js';
 import { publishFile } from '../../host/files.js';
 import { createIfAbsent } from '../../kube/apply.js';
+import { isOutage } from '../../kube/errors.js';
 import type { Semaphore } from '../../time/semaphore.js';
 import { timestamp } from '../../time/timestamp.js';
 import type { Follower, SyncEvent } from '../gitops/follower.js';
@@ -11,7 +12,7 @@ import { createClusterFollower, type GitSettings } from '../gitops/gitops.js';
 import type { SyncError } from '../gitops/revision.js';
 import { OptionalText } from '../helm/request.js';
 import { toCollection } from '../kinds.js';
-import { getCluster, isOutage, type Link } from './context.js';
+import { getCluster, type Link } from './context.js';
 import { addPlatformLabels } from './platform-labels.js';
 import { createReportingOperator } from './release-reports.js';
 

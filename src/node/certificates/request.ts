@@ -2,7 +2,7 @@ import { generateKeyPairSync, X509Certificate } from 'node:crypto';
 import { UserError } from '../../errors/errors.js';
 import type { CertificateUse } from '../../kube/certificate-store.js';
 import type { KubeClient } from '../../kube/client.js';
-import { hasStatus } from '../../kube/errors.js';
+import { isOutage } from '../../kube/errors.js';
 import { apiPath } from '../../kube/paths.js';
 import type { KubeObject } from '../../kube/types.js';
 import { createSigningRequest } from '../../pki/authority.js';
@@ -66,7 +66,7 @@ export async function requestCertificate(request: CertificateRequest, signal: Ab
       stored = await client.get<SigningRequest>(`${COLLECTION}/${encodeURIComponent(name)}`, { signal });
     } catch (error) {
       // An outage must not waste a request that somebody may be about to approve.
-      if (!hasStatus(error, 0, 429, 500, 502, 503, 504)) throw error;
+      if (!isOutage(error)) throw error;
     }
   }
 

@@ -1,6 +1,8 @@
 // `resource_status_sync`: the platform asks which commit each of its objects is at.
+
 import { isDeepStrictEqual } from 'node:util';
 import * as v from 'valibot';
+import { isOutage } from '../../../kube/errors.js';
 import { parseYamlAsync } from '../../../kube/yaml.js';
 import type { Cluster } from '../../deploy.js';
 import { Id, Name, OptionalText } from '../../helm/request.js';
@@ -8,7 +10,7 @@ import { toReleaseRequest } from '../../helm/resource.js';
 import { type Kind, toCollection } from '../../kinds.js';
 import { LABEL } from '../../labels.js';
 import type { Manifest } from '../../manifest.js';
-import { getCluster, isOutage, type Link } from '../context.js';
+import { getCluster, type Link } from '../context.js';
 import { type Handlers, requireNamespace } from '../dispatcher.js';
 
 const Question = v.object({
